@@ -1,0 +1,1 @@
+"""tenloom: a tensor compiler."""

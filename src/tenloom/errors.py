@@ -1,0 +1,50 @@
+"""Error types. A `TenloomError` is about the user's program; an `InternalError` is our fault."""
+
+import os
+import sys
+from types import FrameType
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class TenloomError(RuntimeError):
+    """Base of every error about the user's program or arguments."""
+
+
+class DefinitionError(TenloomError):
+    """An expression or a tensor definition is malformed."""
+
+
+class ScheduleError(TenloomError):
+    """A schedule is illegal."""
+
+
+class BoundsError(TenloomError):
+    """An access is out of range, or a run-time value breaks a condition of the program."""
+
+
+class ArgumentError(TenloomError):
+    """The arguments given to `build` or to a kernel do not fit the program."""
+
+
+class TargetError(TenloomError):
+    """A target is unknown, or cannot do what the program asks."""
+
+
+class InternalError(AssertionError):
+    """The compiler broke one of its own rules."""
+
+
+def user_line() -> str:
+    """The innermost caller outside tenloom, as `file.py:line`."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    if frame is None:
+        return "unknown line"
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+def diagnosis(what: str, *details: str, line: str | None = None) -> str:
+    """An error's text: what went wrong and where, then why and the way out, a line each."""
+    return "\n  ".join([f"{what} ({line or user_line()})", *details])

@@ -1,0 +1,48 @@
+"""Buffers: named memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tenloom.ir import ops
+from tenloom.ir.dtype import DType
+from tenloom.ir.expr import ONE, ZERO, Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """An array in memory, equal only to itself. Names need not be unique.
+
+    The shape and strides are index expressions of the function's sizes and scalar parameters,
+    never of a loop variable, and are never negative. Strides count elements; without them the
+    layout is row-major. No two buffers overlap unless both are only read.
+    """
+
+    name: str
+    dtype: DType
+    shape: tuple[Expr, ...]
+    scope: str = "global"
+    strides: tuple[Expr, ...] | None = None
+
+    @property
+    def element_strides(self) -> tuple[Expr, ...]:
+        if self.strides is not None:
+            return self.strides
+        strides: list[Expr] = [ONE]
+        for extent in reversed(self.shape):
+            strides.append(ops.multiply(strides[-1], extent))
+        return tuple(reversed(strides[:-1]))
+
+    @property
+    def size(self) -> Expr:
+        """How many elements the memory spans."""
+        return ops.multiply(self.shape[0], self.element_strides[0]) if self.shape else ONE
+
+    def offset(self, indices: tuple[Expr, ...]) -> Expr:
+        """The flat offset of an access. A single index is one already."""
+        if len(indices) == 1:
+            return indices[0]
+        offset: Expr = ZERO
+        for index, stride in zip(indices, self.element_strides, strict=True):
+            offset = ops.add(offset, ops.multiply(index, stride))
+        return offset

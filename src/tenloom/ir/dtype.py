@@ -1,0 +1,124 @@
+"""Element types."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tenloom.errors import DefinitionError, diagnosis
+
+MAX_LANES = 1024
+
+_BITS = {
+    "bool": 1,
+    **{f"{kind}{bits}": bits for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{"float16": 16, "bfloat16": 16, "float32": 32, "float64": 64},
+    **{"index": 64, "handle": 64},
+}
+_ALIASES = {"int": "int32", "uint": "uint32", "float": "float32", "uint1": "bool"}
+
+
+class DType(str):
+    """A scalar or vector type. It is its own name, so it compares with and passes as a string.
+
+    `index` is the type of all index arithmetic: 64 bits, signed, and assumed never to overflow,
+    which is what lets the compiler reason about it. Every other integer type is data, and wraps.
+    """
+
+    element: DType
+    bits: int
+    lanes: int
+    is_bool: bool
+    is_signed: bool
+    is_unsigned: bool
+    is_integer: bool
+    is_float: bool
+
+    def with_lanes(self, lanes: int) -> DType:
+        return _parse(self.element if lanes == 1 else f"{self.element}x{lanes}")
+
+    @property
+    def itemsize(self) -> int:
+        """Bytes in memory. A bool takes one."""
+        return (self.bits + 7) // 8 * self.lanes
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        """NumPy's type for one lane."""
+        if self.element == "bfloat16":
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype({"index": "int64", "handle": "uintp"}.get(self.element, str(self.element)))
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer or bool type."""
+        if self.is_signed:
+            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+        return 0, (1 << self.bits) - 1
+
+    def holds(self, value: int) -> bool:
+        least, greatest = self.limits
+        return least <= value <= greatest
+
+    def wrap(self, value: int) -> int:
+        """`value` modulo the size of this integer type."""
+        least = self.limits[0]
+        return (value - least) % (1 << self.bits) + least
+
+    def round(self, value: float) -> float:
+        """The value of this float type that is nearest to `value`."""
+        with np.errstate(over="ignore"):
+            return float(self.numpy.type(value))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (str(self),)
+
+
+def as_dtype(spec: object) -> DType:
+    """The type named by a string, a NumPy dtype or a NumPy scalar class."""
+    if isinstance(spec, DType):
+        return spec
+    if isinstance(spec, np.dtype) or (isinstance(spec, type) and issubclass(spec, np.generic)):
+        return _parse(np.dtype(spec).name)
+    return _parse(spec.__name__ if isinstance(spec, type) else str(spec))
+
+
+@cache
+def _parse(name: str) -> DType:
+    vector = re.fullmatch(r"(.+)x([0-9]{1,9})", name)
+    element, lanes = (vector[1], int(vector[2])) if vector else (name, 1)
+    element = _ALIASES.get(element, element)
+    if element not in _BITS or not 1 <= lanes <= MAX_LANES:
+        raise DefinitionError(
+            diagnosis(
+                f"unknown dtype {name!r}",
+                "Use bool, int8 to int64, uint8 to uint64, float16, bfloat16, float32 or float64,",
+                f"or a vector of up to {MAX_LANES} of them, such as float32x4.",
+            )
+        )
+    canonical = element if lanes == 1 else f"{element}x{lanes}"
+    if canonical != name:
+        return _parse(canonical)
+    dtype = DType(name)
+    dtype.element = dtype if lanes == 1 else _parse(element)
+    dtype.bits, dtype.lanes = _BITS[element], lanes
+    dtype.is_bool = element == "bool"
+    dtype.is_signed = element.startswith("in")
+    dtype.is_unsigned = element.startswith("uint")
+    dtype.is_integer = dtype.is_signed or dtype.is_unsigned
+    dtype.is_float = "float" in element
+    return dtype
+
+
+BOOL = _parse("bool")
+INDEX = _parse("index")
+INT32 = _parse("int32")
+INT64 = _parse("int64")
+UINT64 = _parse("uint64")
+FLOAT32 = _parse("float32")
+FLOAT64 = _parse("float64")
+HANDLE = _parse("handle")

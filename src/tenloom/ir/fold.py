@@ -1,0 +1,87 @@
+"""Constant folding: what each operation gives for known operands."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+from tenloom.ir import expr as e
+from tenloom.ir.dtype import BOOL, DType
+from tenloom.ir.expr import FALSE, TRUE, Expr, FloatImm, IntImm
+
+
+def _truncdiv(a: int, b: int) -> int:
+    return 0 if b == 0 else abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+# Exact results, before wrapping to the operands' type.
+INTEGER_RESULTS: dict[type[Expr], Callable[[int, int], int]] = {
+    e.Add: operator.add,
+    e.Sub: operator.sub,
+    e.Mul: operator.mul,
+    e.Div: _truncdiv,
+    e.Mod: lambda a, b: a - b * _truncdiv(a, b) if b else 0,
+    e.FloorDiv: lambda a, b: a // b if b else 0,
+    e.FloorMod: lambda a, b: a % b if b else 0,
+    e.Min: min,
+    e.Max: max,
+    e.BitAnd: operator.and_,
+    e.BitOr: operator.or_,
+    e.BitXor: operator.xor,
+    e.ShiftLeft: lambda a, b: a << b if 0 <= b < 64 else 0,
+    e.ShiftRight: lambda a, b: a >> (b if 0 <= b < 64 else 64),
+}
+COMPARISONS: dict[type[Expr], Callable[[float, float], bool]] = {
+    e.EQ: operator.eq,
+    e.NE: operator.ne,
+    e.LT: operator.lt,
+    e.LE: operator.le,
+}
+# A double holds these results closely enough that rounding again to a narrower type is exact.
+_FLOAT_RESULTS: dict[type[Expr], Callable[[float, float], float]] = {
+    e.Add: operator.add,
+    e.Sub: operator.sub,
+    e.Mul: operator.mul,
+}
+
+
+def fold(node: Expr) -> Expr:
+    """`node` with its own operation done, if constant operands settle it. Operands stay as they are."""
+    match node:
+        case e.Cast(dtype, IntImm() | FloatImm() as value):
+            converted = _convert(value.value, dtype)
+            return node if converted is None else converted
+        case e.Not(IntImm(_, truth)):
+            return FALSE if truth else TRUE
+        case e.Not(e.Not(inner)):
+            return inner
+        case e.Select(IntImm(_, truth), if_true, if_false):
+            return if_true if truth else if_false
+        case e.Logical(IntImm(_, truth) as known, other) | e.Logical(
+            other, IntImm(_, truth) as known
+        ):
+            return other if bool(truth) == isinstance(node, e.And) else known
+        case e.Compare(IntImm() | FloatImm() as a, IntImm() | FloatImm() as b):
+            return IntImm(BOOL, COMPARISONS[type(node)](a.value, b.value))
+        case e.Binary(IntImm(dtype, x), IntImm(_, y)):
+            return IntImm(dtype, dtype.wrap(INTEGER_RESULTS[type(node)](x, y)))
+        case e.Binary(FloatImm() as p, FloatImm() as q) if type(node) in _FLOAT_RESULTS:
+            return FloatImm(p.dtype, _FLOAT_RESULTS[type(node)](p.value, q.value))
+        case e.Add(IntImm(_, 0), kept) | e.Mul(IntImm(_, 1), kept):
+            return kept
+        case e.Add(kept, IntImm(_, 0)) | e.Sub(kept, IntImm(_, 0)):
+            return kept
+        case e.Mul(kept, IntImm(_, 1)) | e.FloorDiv(kept, IntImm(_, 1)):
+            return kept
+    return node
+
+
+def _convert(value: float, dtype: DType) -> Expr | None:
+    if dtype.is_bool:
+        return IntImm(BOOL, value != 0)
+    if dtype.is_float:
+        # A larger integer would round twice on its way through a double.
+        return FloatImm(dtype, value) if isinstance(value, float) or abs(value) < 2**53 else None
+    if isinstance(value, int):
+        return IntImm(dtype, dtype.wrap(value))
+    return IntImm(dtype, int(value)) if abs(value) < 2**64 and dtype.holds(int(value)) else None

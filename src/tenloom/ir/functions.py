@@ -1,0 +1,17 @@
+"""The built-in functions that a `Call` may name. Each means what NumPy's or C's namesake does."""
+
+# Float arguments, and a result, all of one type. `round` and `nearbyint` round halves to even.
+FLOAT_UNARY = frozenset(
+    {"exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "sigmoid"}
+    | {"erf", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh"}
+    | {"acosh", "atanh", "floor", "ceil", "trunc", "round", "nearbyint"}
+)
+FLOAT_BINARY = frozenset({"pow", "atan2", "hypot", "copysign", "nextafter"})
+
+# An integer, and a result of its type. `clz` of zero is the width.
+INTEGER_UNARY = frozenset({"popcount", "clz"})
+
+# `abs` takes a float or a signed integer. `reinterpret` keeps the bits and changes the type.
+OTHER = frozenset({"abs", "reinterpret"})
+
+ALL = FLOAT_UNARY | FLOAT_BINARY | INTEGER_UNARY | OTHER

@@ -1,0 +1,104 @@
+"""Python's operators for everything that can stand in an expression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tenloom.ir.expr import Expr
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Operand, Any], Expr]:
+    def method(self: Operand, other: Any) -> Expr:
+        return self.apply(name, other, self) if reflected else self.apply(name, self, other)
+
+    return method
+
+
+class Operand:
+    """An expression, an axis or a tensor. Each operator is the function of its name in `ops`."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # Makes a NumPy scalar on the left defer to the reflected operator.
+
+    def as_expr(self) -> Expr:
+        raise NotImplementedError
+
+    def apply(self, name: str, *operands: Any) -> Expr:
+        """Build the operation `name`. Whole tensors override this to broadcast."""
+        from tenloom.ir import ops
+
+        result: Expr = getattr(ops, name)(*operands)
+        return result
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", True)
+    __mod__, __rmod__ = _operator("floormod"), _operator("floormod", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __lshift__, __rlshift__ = _operator("shift_left"), _operator("shift_left", True)
+    __rshift__, __rrshift__ = _operator("shift_right"), _operator("shift_right", True)
+    __lt__, __gt__ = _operator("less"), _operator("less", True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
+    equal = _operator("equal")
+
+    def __neg__(self) -> Expr:
+        return self.apply("negative", self)
+
+    def __invert__(self) -> Expr:
+        return self.apply("bitwise_not", self)
+
+    def __abs__(self) -> Expr:
+        return self.apply("absolute", self)
+
+    def astype(self, dtype: object) -> Expr:
+        """This value converted to `dtype`."""
+        return self.apply("astype", self, dtype)
+
+    def __eq__(self, other: object) -> Any:
+        return Equality(self, other, True) if _is_value(other) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return Equality(self, other, False) if _is_value(other) else NotImplemented
+
+    __hash__ = object.__hash__
+
+
+def _is_value(other: object) -> bool:
+    return isinstance(other, Operand | int | float) or getattr(other, "shape", None) == ()
+
+
+class Equality(Operand):
+    """`a == b` or `a != b`: a comparison inside an expression, and identity as a truth value.
+
+    Integer constants are the same when their values are.
+    """
+
+    __slots__ = ("a", "b", "wants_equal")
+
+    def __init__(self, a: Operand, b: object, wants_equal: bool) -> None:
+        self.a, self.b, self.wants_equal = a, b, wants_equal
+
+    def as_expr(self) -> Expr:
+        return self.apply("equal" if self.wants_equal else "not_equal", self.a, self.b)
+
+    def __bool__(self) -> bool:
+        a, b = _plain(self.a), _plain(self.b)
+        same = a is b if isinstance(a, Operand) or isinstance(b, Operand) else bool(a == b)
+        return same == self.wants_equal
+
+    def __repr__(self) -> str:
+        return repr(self.as_expr())
+
+
+def _plain(value: Any) -> Any:
+    """An integer constant as a Python int, and anything else as it is."""
+    return (
+        value.__index__() if isinstance(value, Operand) and hasattr(value, "__index__") else value
+    )

@@ -1,0 +1,179 @@
+"""Statement nodes and what each one means.
+
+A `Block` is a flat tuple of statements. `Let` and `Allocate` have no body: what they introduce
+lives to the end of their block. Sibling blocks may bind the same variable or buffer again.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import Expr, Var
+
+Block = tuple["Stmt", ...]
+ExprMap = Callable[[Expr], Expr]
+
+
+class Stmt:
+    __slots__ = ()
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        """The expressions that this statement itself holds, apart from those in its blocks."""
+        return ()
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return ()
+
+    def map_exprs(self, change: ExprMap) -> Stmt:
+        return self
+
+    def map_blocks(self, change: Callable[[Block], Block]) -> Stmt:
+        return self
+
+    def __repr__(self) -> str:
+        from tenloom.ir.printer import format_block
+
+        return format_block((self,))
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Store(Stmt):
+    """Write `value`. Indices and mask are as in `Load`; every lane is computed before any is written."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    value: Expr
+    mask: Expr | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (*self.indices, self.value) + (() if self.mask is None else (self.mask,))
+
+    def map_exprs(self, change: ExprMap) -> Stmt:
+        mask = None if self.mask is None else change(self.mask)
+        return Store(self.buffer, tuple(map(change, self.indices)), change(self.value), mask)
+
+
+class LoopKind(enum.Enum):
+    """How a loop runs. The iterations of a parallel or vectorized loop are independent."""
+
+    SERIAL = "serial"
+    PARALLEL = "parallel"
+    VECTORIZED = "vectorized"
+    UNROLLED = "unroll"
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class For(Stmt):
+    """Run `body` for `var` from `start` up to `stop`. All three are indices; the ends are read once."""
+
+    var: Var
+    start: Expr
+    stop: Expr
+    body: Block
+    kind: LoopKind = LoopKind.SERIAL
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.start, self.stop
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    def map_exprs(self, change: ExprMap) -> Stmt:
+        return replace(self, start=change(self.start), stop=change(self.stop))
+
+    def map_blocks(self, change: Callable[[Block], Block]) -> Stmt:
+        return replace(self, body=change(self.body))
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class If(Stmt):
+    """Branch on a scalar bool."""
+
+    condition: Expr
+    then: Block
+    otherwise: Block = ()
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.then, self.otherwise
+
+    def map_exprs(self, change: ExprMap) -> Stmt:
+        return If(change(self.condition), self.then, self.otherwise)
+
+    def map_blocks(self, change: Callable[[Block], Block]) -> Stmt:
+        return If(self.condition, change(self.then), change(self.otherwise))
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Let(Stmt):
+    """Evaluate `value` now and name it."""
+
+    var: Var
+    value: Expr
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    def map_exprs(self, change: ExprMap) -> Stmt:
+        return Let(self.var, change(self.value))
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Allocate(Stmt):
+    """Make unwritten scratch memory. It lasts until its `Free` or the end of the block."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Free(Stmt):
+    """End early the life of a buffer that the same block allocated."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Check(Stmt):
+    """Stop the call with a `BoundsError` unless the scalar `condition` holds.
+
+    The error's text is `message` joined, its scalar integer expressions evaluated only then.
+    """
+
+    condition: Expr
+    message: tuple[str | Expr, ...]
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.condition, *(part for part in self.message if isinstance(part, Expr))
+
+    def map_exprs(self, change: ExprMap) -> Stmt:
+        message = tuple(change(part) if isinstance(part, Expr) else part for part in self.message)
+        return Check(change(self.condition), message)
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Prefetch(Stmt):
+    """Hint that an element's cache line will be read. The element may be out of range."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.indices
+
+    def map_exprs(self, change: ExprMap) -> Stmt:
+        return Prefetch(self.buffer, tuple(map(change, self.indices)))

@@ -1,0 +1,126 @@
+"""Traversal. Expressions may be very deep, so nothing here recurses on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from tenloom.ir import ops
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import Cast, Expr, Load, Var
+from tenloom.ir.stmt import Block, ExprMap, Stmt, Store
+
+T = TypeVar("T")
+Descent = Generator[Any, Any, T]
+
+
+def descend(call: Descent[T]) -> T:
+    """Run a recursive generator on an explicit stack. It recurses with `x = yield visit(child)`."""
+    stack: list[Descent[Any]] = [call]
+    result: Any = None
+    while stack:
+        try:
+            stack.append(stack[-1].send(result))
+            result = None
+        except StopIteration as finished:
+            stack.pop()
+            result = finished.value
+    return result  # type: ignore[no-any-return]
+
+
+def ordered(variables: Iterable[Var]) -> list[Var]:
+    """Variables in order of creation. A set's own order differs from run to run."""
+    return sorted(variables, key=lambda var: var.serial)
+
+
+def walk(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
+    """Each distinct node once, operands first. A node that `enter` rejects is skipped whole."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        node, finished = stack.pop()
+        if finished:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            if enter is None or enter(node):
+                stack.append((node, True))
+                stack.extend([(operand, False) for operand in reversed(node.operands)])
+
+
+def has_load(expr: Expr) -> bool:
+    return expr.has_load
+
+
+def rebuilt(node: Expr, operands: list[Expr]) -> Expr:
+    """`node` on `operands`: itself if they are its own."""
+    for new, old in zip(operands, node.operands, strict=True):
+        if new is not old:
+            return node.with_operands(operands)
+    return node
+
+
+def rewrite(expr: Expr, change: ExprMap, enter: Callable[[Expr], bool] | None = None) -> Expr:
+    """Apply `change` to each node that `walk` visits, once its operands are rewritten."""
+    done: dict[Expr, Expr] = {}
+    for node in walk(expr, enter=enter):
+        done[node] = change(rebuilt(node, [done.get(x, x) for x in node.operands]))
+    return done.get(expr, expr)
+
+
+def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
+    """Replace variables, all at once.
+
+    An index may replace a variable of another integer type. It is converted straight to whatever
+    type the variable was converted to, so it never wraps on the way.
+    """
+    done: dict[Expr, Expr] = {}
+    for node in walk(expr, enter=lambda node: any(var in values for var in node.free_vars)):
+        if isinstance(node, Var):
+            done[node] = ops.astype(values[node], node.dtype)
+        elif isinstance(node, Cast) and isinstance(node.value, Var):
+            done[node] = ops.astype(values[node.value], node.dtype)
+        else:
+            done[node] = node.with_operands([done.get(x, x) for x in node.operands])
+    return done.get(expr, expr)
+
+
+def statements(block: Block) -> Iterator[Stmt]:
+    """Every statement, each before those inside it."""
+    stack = list(reversed(block))
+    while stack:
+        stmt = stack.pop()
+        yield stmt
+        for inner in reversed(stmt.blocks):
+            stack.extend(reversed(inner))
+
+
+def expressions(block: Block) -> list[Expr]:
+    """The expressions of every statement."""
+    return [expr for stmt in statements(block) for expr in stmt.exprs]
+
+
+def rewrite_statements(block: Block, change: Callable[[Stmt], Iterable[Stmt]]) -> Block:
+    """Replace each statement by any number of others, innermost first."""
+    return tuple(
+        new
+        for stmt in block
+        for new in change(stmt.map_blocks(lambda inner: rewrite_statements(inner, change)))
+    )
+
+
+def map_exprs(block: Block, change: ExprMap) -> Block:
+    """Apply `change` to each whole expression of every statement."""
+    return rewrite_statements(block, lambda stmt: [stmt.map_exprs(change)])
+
+
+def substitute_block(block: Block, values: Mapping[Var, Expr]) -> Block:
+    return map_exprs(block, lambda expr: substitute(expr, values))
+
+
+def loaded_buffers(*exprs: Expr) -> set[Buffer]:
+    return {node.buffer for node in walk(*exprs, enter=has_load) if isinstance(node, Load)}
+
+
+def written_buffers(block: Block) -> set[Buffer]:
+    return {stmt.buffer for stmt in statements(block) if isinstance(stmt, Store)}
