@@ -1,0 +1,97 @@
+"""Writes the straight-line body of a floating-point function, at any number of lanes."""
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+# The name of an LLVM value, or a constant that every lane shares.
+Operand = str | float
+
+
+class FloatCode:
+    """Each method appends instructions and returns the name of their result.
+
+    No instruction carries a fast-math flag, so LLVM keeps every rounding as it is written here.
+    """
+
+    def __init__(self, element: str, lanes: int, fused: bool) -> None:
+        self.element = element
+        self.width = 32 if element == "float" else 64
+        self.fraction_bits = 23 if element == "float" else 52
+        self.suffix = f"f{self.width}" if lanes == 1 else f"v{lanes}f{self.width}"
+        self._lanes = lanes
+        self._fused = fused
+        self._float = self._vector(element)
+        self._integer = self._vector(f"i{self.width}")
+        self._lines: list[str] = []
+        self._declarations: list[str] = []
+
+    def finish(self, symbol: str, parameters: Sequence[str], result: str) -> tuple[str, ...]:
+        """The declarations that the function needs, then its definition."""
+        signature = f"{self._float} @{symbol}({self._arguments(parameters)})"
+        body = "\n  ".join([*self._lines, f"ret {self._float} {result}"])
+        definition = f"define internal {signature} alwaysinline nounwind {{\n  {body}\n}}"
+        return (*self._declarations, definition)
+
+    def arithmetic(self, opcode: str, *operands: Operand) -> str:
+        return self._emit(f"{opcode} {self._float} {', '.join(map(self._value, operands))}")
+
+    def add(self, a: Operand, b: Operand) -> str:
+        return self.arithmetic("fadd", a, b)
+
+    def sub(self, a: Operand, b: Operand) -> str:
+        return self.arithmetic("fsub", a, b)
+
+    def mul(self, a: Operand, b: Operand) -> str:
+        return self.arithmetic("fmul", a, b)
+
+    def div(self, a: Operand, b: Operand) -> str:
+        return self.arithmetic("fdiv", a, b)
+
+    def intrinsic(self, name: str, *operands: Operand) -> str:
+        callee = f"@llvm.{name}.{self.suffix}"
+        return self._emit(f"call {self._float} {callee}({self._arguments(operands)})")
+
+    def libm(self, name: str, *operands: str) -> str:
+        """Call the C library once for each lane. Nothing reads `errno`, so the call is pure."""
+        callee = f"{self.element} @{name}{'f' if self.element == 'float' else ''}"
+        parameters = ", ".join([self.element] * len(operands))
+        self._declarations.append(
+            f"declare {callee}({parameters}) nounwind willreturn memory(none)"
+        )
+        if self._lanes == 1:
+            return self._emit(f"call {callee}({self._arguments(operands)})")
+        result = "poison"
+        for lane in range(self._lanes):
+            scalars = [
+                self._emit(f"extractelement {self._float} {v}, i32 {lane}") for v in operands
+            ]
+            value = self._emit(
+                f"call {callee}({', '.join(f'{self.element} {s}' for s in scalars)})"
+            )
+            result = self._emit(
+                f"insertelement {self._float} {result}, {self.element} {value}, i32 {lane}"
+            )
+        return result
+
+    def _emit(self, instruction: str) -> str:
+        name = f"%t{len(self._lines)}"
+        self._lines.append(f"{name} = {instruction}")
+        return name
+
+    def _arguments(self, operands: Sequence[Operand]) -> str:
+        return ", ".join(f"{self._float} {self._value(operand)}" for operand in operands)
+
+    def _value(self, operand: Operand) -> str:
+        if isinstance(operand, str):
+            return operand
+        # LLVM spells a float as the bits of the double that equals it.
+        rounded = np.float32(operand) if self.element == "float" else operand
+        return self._splat(self.element, f"0x{struct.pack('>d', rounded).hex().upper()}")
+
+    def _splat(self, element: str, constant: str) -> str:
+        return constant if self._lanes == 1 else f"splat ({element} {constant})"
+
+    def _vector(self, element: str) -> str:
+        return element if self._lanes == 1 else f"<{self._lanes} x {element}>"
