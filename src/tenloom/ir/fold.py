@@ -46,7 +46,7 @@ _FLOAT_RESULTS: dict[type[Expr], Callable[[float, float], float]] = {
 
 
 def fold(node: Expr) -> Expr:
-    """`node` with its own operation done, if constant operands settle it. Operands stay as they are."""
+    """`node` with its own operation done, if constants settle it. Operands stay as they are."""
     match node:
         case e.Cast(dtype, IntImm() | FloatImm() as value):
             converted = _convert(value.value, dtype)

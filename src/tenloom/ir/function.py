@@ -14,11 +14,15 @@ from tenloom.ir.visit import ordered, written_buffers
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Function:
-    """A kernel. Its parameters are row-major arrays and scalars, in the caller's order."""
+    """A kernel. Its parameters are row-major arrays and scalars, in the caller's order.
+
+    `llvm_imports` are modules of LLVM IR, as text, that define C functions for the body to call.
+    """
 
     name: str
     params: tuple[Buffer | Var, ...]
     body: Block
+    llvm_imports: tuple[str, ...] = ()
 
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:

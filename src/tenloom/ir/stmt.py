@@ -43,7 +43,7 @@ class Stmt:
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Store(Stmt):
-    """Write `value`. Indices and mask are as in `Load`; every lane is computed before any is written."""
+    """Write `value`. Indices and mask are as in `Load`. All lanes are computed, then written."""
 
     buffer: Buffer
     indices: tuple[Expr, ...]
@@ -70,7 +70,7 @@ class LoopKind(enum.Enum):
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class For(Stmt):
-    """Run `body` for `var` from `start` up to `stop`. All three are indices; the ends are read once."""
+    """Run `body` for `var` from `start` up to `stop`. All are indices; the ends are read once."""
 
     var: Var
     start: Expr
@@ -91,6 +91,28 @@ class For(Stmt):
 
     def map_blocks(self, change: Callable[[Block], Block]) -> Stmt:
         return replace(self, body=change(self.body))
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class While(Stmt):
+    """Run `body` for as long as the scalar `condition` holds."""
+
+    condition: Expr
+    body: Block
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    def map_exprs(self, change: ExprMap) -> Stmt:
+        return While(change(self.condition), self.body)
+
+    def map_blocks(self, change: Callable[[Block], Block]) -> Stmt:
+        return While(self.condition, change(self.body))
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -129,6 +151,20 @@ class Let(Stmt):
 
     def map_exprs(self, change: ExprMap) -> Stmt:
         return Let(self.var, change(self.value))
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Evaluate(Stmt):
+    """Evaluate `value` for the sake of the foreign calls in it."""
+
+    value: Expr
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    def map_exprs(self, change: ExprMap) -> Stmt:
+        return Evaluate(change(self.value))
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Cast, Expr, Load, Var
+from tenloom.ir.foreign import Access, Address
 from tenloom.ir.stmt import Block, ExprMap, Stmt, Store
 
 T = TypeVar("T")
@@ -119,8 +120,16 @@ def substitute_block(block: Block, values: Mapping[Var, Expr]) -> Block:
 
 
 def loaded_buffers(*exprs: Expr) -> set[Buffer]:
-    return {node.buffer for node in walk(*exprs, enter=has_load) if isinstance(node, Load)}
+    """The buffers that the expressions read or point into."""
+    return {
+        node.buffer for node in walk(*exprs, enter=has_load) if isinstance(node, Load | Address)
+    }
 
 
 def written_buffers(block: Block) -> set[Buffer]:
-    return {stmt.buffer for stmt in statements(block) if isinstance(stmt, Store)}
+    """The buffers that the block stores to, or lets outside code write."""
+    return {stmt.buffer for stmt in statements(block) if isinstance(stmt, Store)} | {
+        node.buffer
+        for node in walk(*expressions(block), enter=has_load)
+        if isinstance(node, Address) and Access.WRITE in node.access
+    }
