@@ -1,7 +1,7 @@
 """Writes the straight-line body of a floating-point function, at any number of lanes."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class FloatCode:
         self.element = element
         self.width = 32 if element == "float" else 64
         self.fraction_bits = 23 if element == "float" else 52
+        self.exponent_bias = 127 if element == "float" else 1023
         self.suffix = f"f{self.width}" if lanes == 1 else f"v{lanes}f{self.width}"
         self._lanes = lanes
         self._fused = fused
@@ -49,26 +50,68 @@ class FloatCode:
     def div(self, a: Operand, b: Operand) -> str:
         return self.arithmetic("fdiv", a, b)
 
+    def multiply_add(self, a: Operand, b: Operand, c: Operand) -> str:
+        # `llvm.fmuladd` would let LLVM choose, and it need not choose alike for every width.
+        return self.intrinsic("fma", a, b, c) if self._fused else self.add(self.mul(a, b), c)
+
+    def polynomial(self, x: str, coefficients: Sequence[float]) -> Operand:
+        """Horner's rule, on coefficients that start at the lowest power."""
+        result: Operand = coefficients[-1]
+        for coefficient in reversed(coefficients[:-1]):
+            result = self.multiply_add(result, x, coefficient)
+        return result
+
+    def compare(self, predicate: str, a: Operand, b: Operand) -> str:
+        return self.arithmetic(f"fcmp {predicate}", a, b)
+
+    def select(self, condition: str, if_true: Operand, if_false: Operand) -> str:
+        choices = self._arguments((if_true, if_false))
+        return self._emit(f"select {self._vector('i1')} {condition}, {choices}")
+
+    def at_least(self, x: str, low: float) -> str:
+        """The greater of the two. NaN stays NaN."""
+        return self.select(self.compare("olt", x, low), low, x)
+
+    def at_most(self, x: str, high: float) -> str:
+        """The lesser of the two. NaN stays NaN."""
+        return self.select(self.compare("ogt", x, high), high, x)
+
+    def to_bits(self, x: Operand) -> str:
+        return self._emit(f"bitcast {self._float} {self._value(x)} to {self._integer}")
+
+    def from_bits(self, bits: str) -> str:
+        return self._emit(f"bitcast {self._integer} {bits} to {self._float}")
+
+    def integer(self, opcode: str, a: str, b: str | int) -> str:
+        """An instruction on integers as wide as the floats."""
+        right = b if isinstance(b, str) else self._splat(f"i{self.width}", str(b))
+        return self._emit(f"{opcode} {self._integer} {a}, {right}")
+
     def intrinsic(self, name: str, *operands: Operand) -> str:
         callee = f"@llvm.{name}.{self.suffix}"
         return self._emit(f"call {self._float} {callee}({self._arguments(operands)})")
 
-    def libm(self, name: str, *operands: str) -> str:
+    def libm(self, name: str, *operands: Operand) -> str:
         """Call the C library once for each lane. Nothing reads `errno`, so the call is pure."""
         callee = f"{self.element} @{name}{'f' if self.element == 'float' else ''}"
         parameters = ", ".join([self.element] * len(operands))
         self._declarations.append(
             f"declare {callee}({parameters}) nounwind willreturn memory(none)"
         )
+
+        def call(values: Iterable[str]) -> str:
+            # Without `nobuiltin`, LLVM works out a call on constants itself and may round it
+            # differently, so unrolling a loop could change its result.
+            arguments = ", ".join(f"{self.element} {value}" for value in values)
+            return self._emit(f"call {callee}({arguments}) nobuiltin")
+
+        values = [self._value(operand) for operand in operands]
         if self._lanes == 1:
-            return self._emit(f"call {callee}({self._arguments(operands)})")
+            return call(values)
         result = "poison"
         for lane in range(self._lanes):
-            scalars = [
-                self._emit(f"extractelement {self._float} {v}, i32 {lane}") for v in operands
-            ]
-            value = self._emit(
-                f"call {callee}({', '.join(f'{self.element} {s}' for s in scalars)})"
+            value = call(
+                self._emit(f"extractelement {self._float} {v}, i32 {lane}") for v in values
             )
             result = self._emit(
                 f"insertelement {self._float} {result}, {self.element} {value}, i32 {lane}"

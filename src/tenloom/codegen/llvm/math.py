@@ -3,12 +3,20 @@
 from dataclasses import dataclass
 from functools import cache
 
+from tenloom.codegen.llvm import approximations
 from tenloom.codegen.llvm.float_code import FloatCode
 from tenloom.ir.functions import FLOAT_BINARY
 from tenloom.target import Target
 
-# LLVM has no intrinsic for these.
-_LIBM_ONLY = frozenset({"expm1", "log1p", "erf", "asinh", "acosh", "atanh", "hypot", "nextafter"})
+_APPROXIMATIONS = {
+    "exp": approximations.exp,
+    "exp2": approximations.exp2,
+    "log": approximations.log,
+    "log2": approximations.log2,
+    "tanh": approximations.tanh,
+    "sigmoid": approximations.sigmoid,
+    "erf": approximations.erf,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +32,8 @@ class MathFunction:
 
 def math_function(name: str, element: str, lanes: int, target: Target) -> MathFunction:
     """The function `name` on `lanes` values of `element`, which is "float" or "double"."""
-    return _define(name, element, lanes, target.has_feature("fma"))
+    fused = target.architecture == "aarch64" or target.has_feature("fma")
+    return _define(name, element, lanes, fused)
 
 
 @cache
@@ -38,20 +47,23 @@ def _define(name: str, element: str, lanes: int, fused: bool) -> MathFunction:
 
 def _emit(code: FloatCode, name: str, *arguments: str) -> str:
     match name:
-        case "sigmoid":
-            decay = code.intrinsic("exp", code.sub(-0.0, *arguments))
-            return code.div(1.0, code.add(1.0, decay))
+        case _ if name in _APPROXIMATIONS:
+            return _APPROXIMATIONS[name](code, *arguments)
+        case "sqrt" | "floor" | "ceil" | "trunc" | "nearbyint" | "copysign":
+            return code.intrinsic(name, *arguments)
         case "rsqrt":
             return code.div(1.0, code.intrinsic("sqrt", *arguments))
         case "round":
             # Without SSE4.1 this becomes a call, and not every libm has `roundeven`.
             return code.intrinsic("nearbyint", *arguments)
-        case "exp10":
-            # Not every libm has `exp10`.
-            return code.intrinsic("pow", 10.0, *arguments)
         case "fmod":
             return code.arithmetic("frem", *arguments)
-        case _ if name in _LIBM_ONLY:
-            return code.libm(name, *arguments)
+        case "exp10":
+            # Not every libm has `exp10`.
+            return code.libm("pow", 10.0, *arguments)
+        case "pow":
+            # A constant exponent of 2 leaves only the product.
+            x, y = arguments
+            return code.select(code.compare("oeq", y, 2.0), code.mul(x, x), code.libm(name, x, y))
         case _:
-            return code.intrinsic(name, *arguments)
+            return code.libm(name, *arguments)
