@@ -1,0 +1,174 @@
+"""The rules of a well-formed function that the constructors of its nodes cannot see."""
+
+from __future__ import annotations
+
+from tenloom.errors import InternalError
+from tenloom.ir import expr as e
+from tenloom.ir import functions
+from tenloom.ir import stmt as s
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.dtype import BOOL, INDEX, DType
+from tenloom.ir.expr import Expr, Var
+from tenloom.ir.foreign import Address, ForeignCall
+from tenloom.ir.function import Function
+from tenloom.ir.visit import ordered, walk
+
+# Their constructors check all there is to check.
+_PLAIN = (e.IntImm, e.FloatImm, e.Cast, e.Binary, e.Not, e.Select, e.Ramp, e.Broadcast, ForeignCall)
+
+
+def verify(function: Function) -> None:
+    """Raise `InternalError` unless `function` is well formed."""
+    _Verifier(function).run()
+
+
+class _Verifier:
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._arguments = {*function.params, *function.sizes}
+        self._scope: set[Var | Buffer] = set()
+        self._statement: s.Stmt | None = None
+
+    def run(self) -> None:
+        for argument in (*self._function.params, *self._function.sizes):
+            self._bind(argument)
+        for buffer in self._function.buffers:
+            self._layout(buffer)
+        self._block(self._function.body)
+
+    def _fault(self, what: str) -> InternalError:
+        lines = [f"ill-formed IR in '{self._function.name}': {what}"]
+        if self._statement is not None:
+            header = self._statement.map_blocks(lambda _: ())
+            lines.append(repr(header).split("\n    pass")[0])
+        return InternalError("\n  ".join(lines))
+
+    def _bind(self, thing: Var | Buffer) -> None:
+        if thing in self._scope:
+            raise self._fault(f"'{thing.name}' is bound again while in scope")
+        self._scope.add(thing)
+
+    def _use(self, thing: Var | Buffer) -> None:
+        if thing not in self._scope:
+            raise self._fault(f"'{thing.name}' is used out of scope")
+
+    def _typed(self, role: str, expr: Expr, dtype: DType) -> None:
+        if expr.dtype != dtype:
+            raise self._fault(f"{role} '{expr}' is {expr.dtype}, not {dtype}")
+
+    def _block(self, block: s.Block) -> None:
+        own: set[Var | Buffer] = set()
+        for stmt in block:
+            self._statement = stmt
+            for node in walk(*stmt.exprs):
+                self._node(node)
+            match stmt:
+                case s.Let(var, value):
+                    self._typed("the value", value, var.dtype)
+                    self._bind(var)
+                    own.add(var)
+                case s.Allocate(buffer):
+                    self._layout(buffer)
+                    self._bind(buffer)
+                    own.add(buffer)
+                case s.Free(buffer):
+                    if buffer not in own:
+                        raise self._fault(f"'{buffer.name}' is not this block's to free")
+                    own.remove(buffer)
+                    self._scope.remove(buffer)
+                case _:
+                    self._other_statement(stmt)
+        self._scope -= own
+
+    def _other_statement(self, stmt: s.Stmt) -> None:
+        match stmt:
+            case s.Store(buffer, indices, value, mask):
+                lanes = self._access(buffer, indices)
+                self._typed("the value", value, buffer.dtype.with_lanes(buffer.dtype.lanes * lanes))
+                if mask is not None:
+                    self._typed("the mask", mask, BOOL.with_lanes(lanes))
+            case s.For(var, start, stop, body):
+                self._typed("the loop variable", var, INDEX)
+                self._typed("the start", start, INDEX)
+                self._typed("the stop", stop, INDEX)
+                self._bind(var)
+                self._block(body)
+                self._scope.remove(var)
+            case s.If(condition) | s.While(condition):
+                self._typed("the condition", condition, BOOL)
+                for block in stmt.blocks:
+                    self._block(block)
+            case s.Check(condition):
+                self._typed("the condition", condition, BOOL)
+                for part in stmt.exprs[1:]:
+                    if not part.dtype.is_integer or part.dtype.lanes > 1:
+                        raise self._fault(f"'{part}' in the message is not a scalar integer")
+            case s.Prefetch(buffer, indices):
+                if self._access(buffer, indices) > 1:
+                    raise self._fault("a prefetch names one element")
+            case s.Evaluate():
+                pass
+            case _:
+                raise InternalError(f"ill-formed IR: {type(stmt).__name__} is not a statement")
+
+    def _node(self, node: Expr) -> None:
+        match node:
+            case e.FloorDiv() | e.FloorMod() if node.dtype.is_float:
+                raise self._fault(f"'{node}' needs integers")
+            case _ if isinstance(node, _PLAIN):
+                pass
+            case Var():
+                self._use(node)
+            case e.Load(buffer, indices):
+                self._access(buffer, indices)
+            case Address(buffer, indices, _, layout):
+                self._access(buffer, indices)
+                if layout is not None and len(layout) % 2:
+                    raise self._fault("a layout needs as many strides as extents")
+            case e.Call(_, name):
+                if name not in functions.ALL:
+                    raise self._fault(f"'{name}' is not a built-in function")
+                if not _fits_signature(node):
+                    types = ", ".join(arg.dtype for arg in node.args)
+                    raise self._fault(f"'{name}' cannot make {node.dtype} of ({types})")
+            case _:
+                raise self._fault(f"the {type(node).__name__} '{node}' was not lowered")
+
+    def _access(self, buffer: Buffer, indices: tuple[Expr, ...]) -> int:
+        """Check the place that is accessed, and count its lanes."""
+        self._use(buffer)
+        if len(indices) not in (1, len(buffer.shape)):
+            rank = len(buffer.shape)
+            raise self._fault(f"'{buffer.name}' has rank {rank}, but {len(indices)} indices")
+        lanes = indices[0].dtype.lanes if len(indices) == 1 else 1
+        for index in indices:
+            self._typed("the index", index, INDEX.with_lanes(lanes))
+        return lanes
+
+    def _layout(self, buffer: Buffer) -> None:
+        if buffer.strides is not None and len(buffer.strides) != len(buffer.shape):
+            raise self._fault(f"'{buffer.name}' needs one stride a dimension")
+        for extent in buffer.shape + (buffer.strides or ()):
+            self._typed(f"in the layout of '{buffer.name}',", extent, INDEX)
+            if extent.has_load:
+                raise self._fault(f"the layout of '{buffer.name}' reads memory")
+            for var in ordered(extent.free_vars):
+                if var not in self._arguments:
+                    raise self._fault(
+                        f"the layout of '{buffer.name}' mentions '{var.name}',"
+                        " which is neither a size nor a parameter"
+                    )
+            for node in walk(extent):
+                self._node(node)
+
+
+def _fits_signature(call: e.Call) -> bool:
+    dtype, types = call.dtype, [arg.dtype for arg in call.args]
+    if call.name == "reinterpret":
+        same_size = len(types) == 1 and types[0].itemsize == dtype.itemsize
+        return same_size and not dtype.is_bool and not types[0].is_bool
+    if types != [dtype] * (2 if call.name in functions.FLOAT_BINARY else 1):
+        return False
+    if call.name in functions.INTEGER_UNARY:
+        return dtype.is_integer
+    return dtype.is_float or (call.name == "abs" and dtype.is_signed)
