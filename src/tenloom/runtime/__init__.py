@@ -1,0 +1,21 @@
+"""Everything between compiled code and the user's call."""
+
+from tenloom.runtime.devices import Device, cpu, device
+from tenloom.runtime.module import Module, ModuleGroup
+from tenloom.runtime.ndarray import NDArray
+from tenloom.runtime.registry import get_global_func, register_func
+from tenloom.runtime.signature import Signature
+from tenloom.runtime.timing import BenchmarkResult
+
+__all__ = [
+    "BenchmarkResult",
+    "Device",
+    "Module",
+    "ModuleGroup",
+    "NDArray",
+    "Signature",
+    "cpu",
+    "device",
+    "get_global_func",
+    "register_func",
+]

@@ -1,0 +1,145 @@
+"""Arrays with TVM's interface."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.dtype import DType, as_dtype
+from tenloom.runtime import dlpack
+from tenloom.runtime.devices import Device, cpu
+from tenloom.runtime.dlpack import Array
+
+ALIGNMENT = 64
+_HOST = cpu()
+
+
+class NDArray:
+    """An array on a device. `memory` is a NumPy view of it, with a last axis for vector lanes."""
+
+    __slots__ = ("device", "dtype", "memory")
+
+    def __init__(self, memory: Array, dtype: DType, device: Device = _HOST) -> None:
+        self.memory = memory
+        self.dtype = dtype
+        self.device = device
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.memory.shape[:-1] if self.dtype.lanes > 1 else self.memory.shape
+
+    def numpy(self) -> Array:
+        """A copy, as a NumPy array."""
+        return self.memory.copy()
+
+    def copyfrom(self, source_array: object) -> NDArray:
+        """Fill this array from another of its shape, converting the values to its dtype."""
+        source = _values(source_array)
+        if source.shape != self.memory.shape:
+            raise ArgumentError(
+                diagnosis(f"cannot copy shape {source.shape} into shape {self.memory.shape}")
+            )
+        if not self.memory.flags.writeable:
+            raise ArgumentError(diagnosis("cannot copy into a read-only array"))
+        self.memory[...] = source
+        return self
+
+    def copyto(self, target: NDArray | Device) -> NDArray:
+        """Copy into another array, or into a new one on a device."""
+        if isinstance(target, Device):
+            target = empty(self.shape, self.dtype, target)
+        if not isinstance(target, NDArray):
+            raise ArgumentError(
+                diagnosis(
+                    f"cannot copy to a {type(target).__name__}", "Give an NDArray or a device."
+                )
+            )
+        return target.copyfrom(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        # A view of its own, so that setting its shape cannot change this array's.
+        return np.array(self.memory.view(), dtype=dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return dlpack.export_array(self.memory, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.memory.__dlpack_device__()
+
+    def __repr__(self) -> str:
+        return f"<tenloom.nd.NDArray shape={self.shape}, {self.device}>\n{self.memory!r}"
+
+    def __str__(self) -> str:
+        return str(self.memory)
+
+
+def host_view(value: object, what: str) -> Array | None:
+    """The memory of any kind of array, or None if `value` is none. Errors call it `what`."""
+    if isinstance(value, NDArray):
+        return value.memory
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)
+    if not dlpack.is_tensor(value):
+        return None
+    try:
+        return dlpack.import_tensor(value)
+    except BufferError as refusal:
+        raise ArgumentError(
+            diagnosis(
+                f"cannot reach the memory of {what}: {refusal}",
+                "Pass a dense tensor that is on the CPU.",
+            )
+        ) from refusal
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """An unwritten NumPy array that starts on a cache line."""
+    storage = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, storage, -storage.ctypes.data % ALIGNMENT)
+
+
+def empty(shape: Any, dtype: object = "float32", device: Device = _HOST) -> NDArray:
+    """An unwritten array. Its extents are integers or constant expressions."""
+    kind = as_dtype(dtype)
+    if not isinstance(device, Device):
+        raise ArgumentError(diagnosis(f"{device!r} is not a device", "Use tl.cpu() or tl.device."))
+    try:
+        extents = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+        memory = aligned_empty(extents + (kind.lanes,) * (kind.lanes > 1), kind.numpy)
+    except (TypeError, ValueError) as refusal:
+        raise ArgumentError(
+            diagnosis(
+                f"cannot make an array of shape {shape}: {refusal}",
+                "Give each extent as a known integer that is not negative.",
+            )
+        ) from None
+    return NDArray(memory, kind, device)
+
+
+def array(arr: object, device: Device = _HOST) -> NDArray:
+    """A copy of an array, or of anything that NumPy makes one from."""
+    if isinstance(arr, NDArray):
+        return empty(arr.shape, arr.dtype, device).copyfrom(arr)
+    source = _values(arr)
+    return empty(source.shape, source.dtype, device).copyfrom(source)
+
+
+def from_dlpack(dltensor: object) -> NDArray:
+    """An array that shares the memory of a DLPack tensor or capsule."""
+    memory = host_view(dltensor, "the tensor")
+    if memory is None:
+        raise ArgumentError(
+            diagnosis(
+                f"a {type(dltensor).__name__} is not a DLPack tensor", "Use tl.nd.array to copy it."
+            )
+        )
+    return NDArray(memory.view(), as_dtype(memory.dtype))
+
+
+def _values(source: object) -> Array:
+    view = host_view(source, "the source array")
+    return np.asarray(source) if view is None else view

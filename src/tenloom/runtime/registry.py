@@ -1,0 +1,44 @@
+"""Python functions that kernels call by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tenloom.errors import ArgumentError, diagnosis
+
+Callback = Callable[..., Any]
+
+_functions: dict[str, Callback] = {}
+
+
+def register_func(name: str | Callback, f: Callback | None = None, override: bool = False) -> Any:
+    """Register `f` under a name. Without `f` it is a decorator, and the name is optional too."""
+    if callable(name):
+        return register_func(name.__name__, name, override)
+    if f is None:
+        return lambda function: register_func(name, function, override)
+    if not isinstance(name, str) or not callable(f):
+        raise ArgumentError(
+            diagnosis(f"cannot register {f!r} as {name!r}", "Give a name, then a function.")
+        )
+    if name in _functions and not override:
+        raise ArgumentError(
+            diagnosis(
+                f"a function is already registered as {name!r}", "Pass override=True to replace it."
+            )
+        )
+    _functions[name] = f
+    return f
+
+
+def get_global_func(name: str, allow_missing: bool = False) -> Any:
+    """The function registered under a name. A missing one is an error, or None if allowed."""
+    if name not in _functions and not allow_missing:
+        raise ArgumentError(
+            diagnosis(
+                f"no function is registered as {name!r}",
+                f"Register one with tl.register_func({name!r}, function).",
+            )
+        )
+    return _functions.get(name)

@@ -1,0 +1,230 @@
+"""Checking a call's arguments, and bringing them to the form that kernels take."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.dtype import INDEX
+from tenloom.ir.expr import SizeVar, Var
+from tenloom.ir.function import Function
+from tenloom.ir.visit import ordered
+from tenloom.runtime.dlpack import Array
+from tenloom.runtime.ndarray import aligned_empty, host_view
+from tenloom.runtime.shapes import Equation, SizeSolver, array_shape, evaluate
+
+# Deciding whether strided arrays share an element is NP-hard. Slices take a few steps.
+_OVERLAP_EFFORT = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class BoundCall:
+    """Checked arguments. Leaving its `with` block normally completes the outputs.
+
+    `values` has a C-contiguous, aligned NumPy array or a Python scalar for each parameter.
+    """
+
+    values: list[Any]
+    sizes: dict[Var, int]
+    copied_outputs: list[tuple[Array, Array]]
+
+    def __enter__(self) -> BoundCall:
+        return self
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        if failure is None:
+            for original, copy in self.copied_outputs:
+                original[...] = copy
+
+
+class Signature:
+    """What a function demands of its arguments."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.solver = SizeSolver(function)
+        self._shapes = {buffer: array_shape(buffer) for buffer in function.buffers}
+        self._dtypes = {buffer: buffer.dtype.numpy for buffer in function.buffers}
+        self._labels = {
+            param: f"argument {position} ('{param.name}') of '{function.name}'"
+            for position, param in enumerate(function.params, 1)
+        }
+        for param in function.params:
+            if isinstance(param, Var) and param.dtype.lanes > 1:
+                raise self._error(param, f"is a {param.dtype}", "Pass a vector in an array.")
+
+    def bind(self, args: Sequence[object]) -> BoundCall:
+        """Check `args`, writing to none of them."""
+        function = self.function
+        if len(args) != len(function.params):
+            names = ", ".join(param.name for param in function.params)
+            count = f"{len(function.params)} argument{'s' * (len(function.params) != 1)}"
+            raise ArgumentError(
+                diagnosis(f"'{function.name}' takes {count} ({names}), but got {len(args)}")
+            )
+        arrays: dict[Buffer, Array] = {}
+        scalars: dict[Var, float] = {}
+        for param, arg in zip(function.params, args, strict=True):
+            if isinstance(param, Buffer):
+                arrays[param] = self._array(param, arg)
+            else:
+                scalars[param] = self._scalar(param, arg)
+        self._solve_sizes(arrays, scalars)
+        for output in function.outputs:
+            self._check_output(output, arrays)
+        copied_outputs = []
+        for buffer, array in arrays.items():
+            if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
+                # An output is copied in too: the kernel may read it, or write only part of it.
+                copy = arrays[buffer] = aligned_empty(array.shape, self._dtypes[buffer])
+                copy[...] = array
+                if buffer in function.outputs:
+                    copied_outputs.append((array, copy))
+        values = [arrays[p] if isinstance(p, Buffer) else scalars[p] for p in function.params]
+        return BoundCall(values, {var: int(scalars[var]) for var in function.sizes}, copied_outputs)
+
+    def _error(self, param: Buffer | Var, what: str, *details: str) -> ArgumentError:
+        return ArgumentError(diagnosis(f"{self._labels[param]} {what}", *details))
+
+    def _array(self, buffer: Buffer, arg: object) -> Array:
+        array = host_view(arg, self._labels[buffer])
+        dtype, shape = self._dtypes[buffer], self._shapes[buffer]
+        if array is None or (isinstance(arg, np.generic) and buffer in self.function.outputs):
+            raise self._error(
+                buffer,
+                f"must be an array, but got a value of type {type(arg).__name__}",
+                "Pass a NumPy array, a tl.nd array or a DLPack tensor.",
+            )
+        if array.dtype != dtype and array.dtype != dtype.newbyteorder():
+            raise self._error(
+                buffer,
+                f"must have dtype {dtype}, but got {array.dtype}",
+                "Convert the array, or declare the tensor with the array's dtype.",
+            )
+        if array.ndim != len(shape):
+            raise self._error(
+                buffer,
+                f"must have rank {len(shape)} and shape {shape}, "
+                f"but got rank {array.ndim} and shape {array.shape}",
+            )
+        return array
+
+    def _scalar(self, var: Var, arg: object) -> float:
+        dtype = var.dtype
+        view = host_view(arg, self._labels[var])
+        value: Any = view.item() if view is not None and view.ndim == 0 else arg
+        kind: type = numbers.Real if dtype.is_float else numbers.Integral
+        if not isinstance(value, kind):
+            raise self._error(
+                var, f"must be a scalar {dtype}, but got a value of type {type(arg).__name__}"
+            )
+        if dtype.is_float:
+            rounded = dtype.round(_as_float(value))
+            if math.isinf(rounded) and value != rounded:
+                raise self._error(var, f"must fit in {dtype}, but got {_shown(value)}")
+            return rounded
+        least, greatest = scalar_limits(var)
+        if not least <= int(value) <= greatest:
+            raise self._error(
+                var, f"must be from {least} to {greatest} ({dtype}), but got {_shown(value)}"
+            )
+        return bool(value) if dtype.is_bool else int(value)
+
+    def _solve_sizes(self, arrays: dict[Buffer, Array], values: dict[Var, float]) -> None:
+        sources = self.solver.solve({buffer: x.shape for buffer, x in arrays.items()}, values)
+        for var, source in sources.items():
+            least, greatest = scalar_limits(var)
+            if not least <= values[var] <= greatest:
+                raise self._error(
+                    source.buffer,
+                    f"must have shape {self._shapes[source.buffer]}, "
+                    f"but got {arrays[source.buffer].shape}",
+                    f"That makes '{var.name}' {values[var]}, which is outside its range.",
+                )
+        for buffer, array in arrays.items():
+            expected = tuple([max(evaluate(x, values), 0) for x in self._shapes[buffer]])
+            if array.shape != expected:
+                raise self._shape_error(buffer, expected, array.shape, values, sources)
+
+    def _shape_error(
+        self,
+        buffer: Buffer,
+        expected: tuple[int, ...],
+        shape: tuple[int, ...],
+        values: dict[Var, float],
+        sources: dict[Var, Equation],
+    ) -> ArgumentError:
+        declared = self._shapes[buffer]
+        reasons = []
+        for var in ordered({var for extent in declared for var in extent.free_vars}):
+            if var not in sources:
+                reasons.append(f"'{var.name}' is {values[var]}, as passed.")
+                continue
+            owner, axis = sources[var].buffer, sources[var].axis
+            if owner is buffer and shape[axis] != expected[axis]:
+                return self._error(
+                    buffer,
+                    f"must have shape {declared}, but got {shape}",
+                    f"No whole '{var.name}' makes {declared[axis]} equal {shape[axis]}.",
+                )
+            reasons.append(f"'{var.name}' is {values[var]}, from axis {axis} of '{owner.name}'.")
+        wanted = f"{declared} = {expected}" if reasons else str(expected)
+        return self._error(buffer, f"must have shape {wanted}, but got {shape}", *reasons)
+
+    def _check_output(self, output: Buffer, arrays: dict[Buffer, Array]) -> None:
+        array = arrays[output]
+        if not array.flags.writeable:
+            raise self._error(output, "is an output, but got a read-only array", "Pass a copy.")
+        if not array.flags.c_contiguous and _repeats_elements(array):
+            raise self._error(
+                output,
+                f"is an output, but its strides {array.strides} make elements share memory",
+                "Pass a copy.",
+            )
+        for buffer, other in arrays.items():
+            if buffer is not output and _overlap(array, other):
+                raise self._error(
+                    output,
+                    f"is an output, but overlaps {self._labels[buffer]}",
+                    "Give the output memory of its own.",
+                )
+
+
+def scalar_limits(var: Var) -> tuple[int, int]:
+    """The least and the greatest value that an integer variable may be given."""
+    least, greatest = var.dtype.limits
+    return 0 if isinstance(var, SizeVar) else least, greatest
+
+
+def _as_float(value: Any) -> float:
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf
+
+
+def _shown(value: Any) -> str:
+    """Python refuses to print an integer of thousands of digits."""
+    is_huge = isinstance(value, int) and value.bit_length() > 4 * INDEX.bits
+    return f"an integer of {value.bit_length()} bits" if is_huge else str(value)
+
+
+def _repeats_elements(array: Array) -> bool:
+    """Whether some axis steps by less than the span of the axes with smaller strides."""
+    span = array.itemsize
+    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if extent > 1 and stride < span:
+            return True
+        span += stride * (extent - 1)
+    return False
+
+
+def _overlap(a: Array, b: Array) -> bool:
+    return bool(np.may_share_memory(a, b, _OVERLAP_EFFORT))  # type: ignore[arg-type]

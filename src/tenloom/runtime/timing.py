@@ -1,0 +1,85 @@
+"""Timing calls."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tenloom.errors import ArgumentError, diagnosis
+
+
+@dataclass(frozen=True)
+class BenchmarkResult:
+    """The seconds that one call took, on average, in each repeat."""
+
+    results: tuple[float, ...]
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.results))
+
+    @property
+    def median(self) -> float:
+        return float(np.median(self.results))
+
+    @property
+    def min(self) -> float:
+        return min(self.results)
+
+    @property
+    def max(self) -> float:
+        return max(self.results)
+
+    @property
+    def std(self) -> float:
+        return float(np.std(self.results))
+
+    def __str__(self) -> str:
+        units = (("s", 1.0), ("ms", 1e-3), ("us", 1e-6))
+        unit, scale = next((pair for pair in units if self.median >= pair[1]), units[-1])
+        names = ("mean", "median", "min", "max", "std")
+        return ", ".join(f"{name} {getattr(self, name) / scale:.3f} {unit}" for name in names)
+
+
+@dataclass(frozen=True)
+class Timer:
+    """Times `repeat` runs of `number` calls, after one call to warm up.
+
+    A run shorter than `min_repeat_ms` is dropped, and made again with more calls.
+    """
+
+    function: Callable[..., object]
+    number: int
+    repeat: int
+    min_repeat_ms: float
+
+    def __post_init__(self) -> None:
+        for name, count in (("number", self.number), ("repeat", self.repeat)):
+            if not isinstance(count, numbers.Integral) or count < 1:
+                raise ArgumentError(
+                    diagnosis(f"{name} must be a positive integer, but got {count!r}")
+                )
+        if not isinstance(self.min_repeat_ms, numbers.Real) or not np.isfinite(self.min_repeat_ms):
+            raise ArgumentError(
+                diagnosis(f"min_repeat_ms must be a finite number, but got {self.min_repeat_ms!r}")
+            )
+
+    def __call__(self, *args: object) -> BenchmarkResult:
+        function, number, least = self.function, self.number, self.min_repeat_ms / 1000
+        function(*args)
+        results: list[float] = []
+        while len(results) < self.repeat:
+            start = time.perf_counter()
+            for _ in itertools.repeat(None, number):
+                function(*args)
+            elapsed = time.perf_counter() - start
+            if elapsed >= least:
+                results.append(elapsed / number)
+            else:
+                number = int(1.2 * number * least / max(elapsed, 1e-7)) + 1
+        return BenchmarkResult(tuple(results))
