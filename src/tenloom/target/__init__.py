@@ -1,0 +1,5 @@
+"""What a device is and what it can do."""
+
+from tenloom.target.target import Target, TargetKind
+
+__all__ = ["Target", "TargetKind"]

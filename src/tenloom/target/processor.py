@@ -1,0 +1,150 @@
+"""CPUs: the host, and those that a target names."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from tenloom.errors import TargetError, diagnosis
+
+_TRIPLE = re.compile(
+    r"(?P<architecture>x86_64|aarch64|arm64)(-(unknown|pc|apple|conda|none))?"
+    r"-(?P<system>linux|darwin|macosx?|windows)[0-9.]{0,12}(-(gnu|musl|android|msvc))?"
+)
+_BASELINE_CPU = {"x86_64": "x86-64", "aarch64": "generic"}
+_BASELINE_FEATURE = {"x86_64": "sse2", "aarch64": "neon"}
+
+# An Arm host reports few of its features. These are the others that code generation can use.
+_ARM_FEATURES = (
+    *("neon", "fp-armv8", "fullfp16", "fp16fml", "dotprod", "i8mm", "bf16", "lse", "rdm", "rcpc"),
+    *("complxnum", "fptoint", "sha3", "sve", "sve2", "sme", "mops", "cssc"),
+)
+# No kernel uses these, and virtual machines often hide them.
+_SYSTEM_FEATURES = frozenset(
+    {"clflushopt", "clwb", "clzero", "enqcmd", "fsgsbase", "invpcid", "mwaitx", "pconfig", "pku"}
+    | {"ptwrite", "rdpid", "rdpru", "sgx", "shstk", "uintr", "waitpkg", "wbnoinvd", "xsaves"}
+)
+
+
+@dataclass(frozen=True)
+class Processor:
+    """A CPU as LLVM is told of it, with the features that it then has and is known to lack."""
+
+    triple: str
+    cpu: str
+    features: str
+    enabled: frozenset[str]
+    lacking: frozenset[str] = frozenset()
+
+    @property
+    def architecture(self) -> str:
+        return _platform(self.triple)[0]
+
+    def can_run(self, other: Processor) -> bool:
+        missing = (other.enabled & self.lacking) - _SYSTEM_FEATURES
+        return _platform(other.triple) == _platform(self.triple) and not missing
+
+
+def _platform(triple: str) -> tuple[str, str]:
+    """The architecture and the operating system, each under one name."""
+    parts = _TRIPLE.fullmatch(triple)
+    if parts is None:
+        raise TargetError(
+            diagnosis(
+                f"unknown triple {triple!r}",
+                "Use x86_64 or aarch64 on Linux, macOS or Windows, such as aarch64-linux-gnu.",
+            )
+        )
+    system = "darwin" if parts["system"].startswith("macos") else parts["system"]
+    return parts["architecture"].replace("arm64", "aarch64"), system
+
+
+@cache
+def host_processor() -> Processor:
+    import llvmlite.binding as llvm
+
+    from tenloom.target import probe
+
+    triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    system = _platform(triple)[1]
+    # LLVM has no feature list for Apple's CPUs, whose names say everything.
+    is_apple_silicon = triple.startswith(("arm64", "aarch64")) and system == "darwin"
+    known: dict[str, bool] = {} if is_apple_silicon else dict(llvm.get_host_cpu_features())
+    # LLVM reads the list in order, and turning a feature on turns on those that it builds on.
+    ordered = sorted(known, key=lambda name: (not known[name], name))
+    features = ",".join(("+" if known[name] else "-") + name for name in ordered)
+    if _platform(triple)[0] == "aarch64":
+        implied = probe.enabled_features(triple, cpu, features, _ARM_FEATURES)
+        known = {name: name in implied for name in _ARM_FEATURES} | known
+    enabled = frozenset(name for name in known if known[name])
+    return Processor(triple, cpu, features, enabled, frozenset(known) - enabled)
+
+
+@cache
+def find_processor(mtriple: str = "", mcpu: str = "", mattr: str = "") -> Processor:
+    """The CPU that a target's options describe."""
+    host = host_processor()
+    triple = _with_vendor(mtriple) if mtriple else host.triple
+    architecture = _platform(triple)[0]
+    changes = mattr.split(",") if mattr else []
+    if mcpu == "native" or not (mtriple or mcpu):
+        if architecture != host.architecture:
+            raise TargetError(diagnosis(f"this machine is not {architecture}", "Name its -mcpu."))
+        if triple == host.triple and not changes:
+            return host
+        cpu, features = host.cpu, ",".join(filter(None, [host.features, mattr]))
+    else:
+        cpu, features = mcpu or _BASELINE_CPU[architecture], mattr
+    for change in changes:
+        if not change.startswith(("+", "-")):
+            raise TargetError(
+                diagnosis(f"feature {change!r} has no sign", "Write -mattr=+avx2,-fma.")
+            )
+    report = _probe(triple, cpu, features)
+    _require_known("CPU", cpu, report["cpus"], architecture)
+    for change in changes:
+        _require_known("feature", change[1:], report["features"], architecture)
+    enabled = frozenset(report["enabled"])
+    baseline = _BASELINE_FEATURE[architecture]
+    if baseline not in enabled or "soft-float" in enabled:
+        raise TargetError(
+            diagnosis(
+                f"cannot generate {architecture} code for CPU {cpu!r} with features {mattr!r}",
+                f"Use a 64-bit CPU that has {baseline} and hardware floating point.",
+            )
+        )
+    return Processor(triple, cpu, features, enabled)
+
+
+def _with_vendor(triple: str) -> str:
+    """LLVM reads a triple by position, so `aarch64-linux-gnu` would have `linux` as its vendor."""
+    _platform(triple)
+    return re.sub(r"^(\w+)-(?=linux|darwin|macos|windows)", r"\1-unknown-", triple)
+
+
+def _probe(triple: str, cpu: str, features: str) -> Any:
+    from tenloom.target import probe
+
+    answer = subprocess.run(
+        [sys.executable, "-P", probe.__file__],
+        input=json.dumps([triple, cpu, features]),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if not answer.stdout:
+        raise TargetError(diagnosis(f"could not ask LLVM about CPU {cpu!r}", answer.stderr.strip()))
+    return json.loads(answer.stdout.splitlines()[-1])
+
+
+def _require_known(what: str, name: str, known: list[str], architecture: str) -> None:
+    if name not in known:
+        close = difflib.get_close_matches(name, known)
+        hint = f"Did you mean {' or '.join(close)}?" if close else f"Use: {', '.join(known)}."
+        raise TargetError(diagnosis(f"unknown {architecture} {what} {name!r}", hint))
