@@ -1,0 +1,104 @@
+"""Calls from an interpreted program to outside code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenloom.errors import TargetError, diagnosis
+from tenloom.interp.memory import Memory
+from tenloom.interp.operations import Operation, scalar
+from tenloom.ir.dtype import DType
+from tenloom.ir.expr import Expr
+from tenloom.ir.foreign import Access, Address, ForeignCall, Language
+from tenloom.runtime import NDArray, get_global_func
+
+# Gives the function that runs a call to C or to an LLVM intrinsic. That function takes ints,
+# floats, NumPy vectors and integer addresses.
+Native = Callable[[ForeignCall], Callable[..., Any]]
+
+
+class Pointer(int):
+    """The value of an `Address`: a real address, which remembers what it points into."""
+
+    memory: Memory
+    access: Access
+    start: int
+    layout: tuple[int, ...]
+
+    @classmethod
+    def of(cls, node: Address, memory: Memory, *operands: int) -> Pointer:
+        rank = len(node.indices)
+        start = memory.unchecked_offset(operands[:rank])
+        pointer = cls(memory.data.ctypes.data + start * node.buffer.dtype.itemsize)
+        pointer.memory, pointer.access = memory, node.access
+        pointer.start, pointer.layout = start, operands[rank:]
+        if node.layout is None:
+            pointer.expose()
+        return pointer
+
+    def expose(self) -> None:
+        """Give up on knowing which elements get written through this pointer."""
+        if Access.WRITE in self.access:
+            self.memory.assume_written_from(self.start)
+
+    def array(self) -> NDArray:
+        """The array that the layout describes. All of it counts as accessed."""
+        rank = len(self.layout) // 2
+        shape, strides = [max(x, 0) for x in self.layout[:rank]], self.layout[rank:]
+        offsets = np.array(self.start)
+        for extent, stride in zip(shape, strides, strict=True):
+            offsets = offsets[..., None] + stride * np.arange(extent)
+        # The write goes first: code that may do both is free to write an element, then read it.
+        if Access.WRITE in self.access:
+            self.memory.record_write(offsets.ravel())
+        if Access.READ in self.access:
+            self.memory.record_read(offsets.ravel())
+        data, dtype = self.memory.data, self.memory.buffer.dtype
+        view = np.lib.stride_tricks.as_strided(
+            data[self.start :].view(f"u{data.itemsize}"),  # as_strided cannot keep bfloat16.
+            (*shape, *data.shape[1:]),
+            (*(stride * dtype.itemsize for stride in strides), *data.strides[1:]),
+        )
+        return NDArray(view.view(data.dtype), dtype)
+
+
+def caller(call: ForeignCall, native: Native | None) -> Operation:
+    """The function from the values of the arguments of `call` to whatever the callee returns."""
+    if call.language is Language.PYTHON:
+
+        def function(*args: Any) -> Any:
+            return get_global_func(call.name)(*args)
+
+    elif native is None:
+        raise TargetError(
+            diagnosis(
+                f"the interpreter cannot run the native function '{call.name}'",
+                "Build for 'llvm', or call a Python function with call_packed.",
+            )
+        )
+    else:
+        function = native(call)
+
+    return lambda *values: function(*map(partial(_argument, call.language), call.args, values))
+
+
+def result(dtype: DType, returned: Any) -> Any:
+    """What a function returned, as a value of type `dtype`. Nothing counts as zero."""
+    number = 0 if returned is None else returned
+    if dtype.lanes == 1:
+        return scalar(dtype, number)
+    return np.broadcast_to(number, dtype.lanes).astype(dtype.numpy)
+
+
+def _argument(language: Language, node: Expr, value: Any) -> Any:
+    if language is Language.PYTHON and isinstance(node, Address) and node.layout is not None:
+        return value.array()
+    if isinstance(value, Pointer):
+        value.expose()
+    if node.dtype.lanes > 1:
+        return value.copy()
+    return (float if node.dtype.is_float else bool if node.dtype.is_bool else int)(value)

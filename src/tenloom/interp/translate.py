@@ -1,0 +1,217 @@
+"""From IR to Python code that runs it.
+
+The code runs in one flat namespace. Its names are all made here, and everything else that it needs
+is put in that namespace as an object, so no text of the user's is ever compiled.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from types import CodeType
+from typing import Any, NoReturn
+
+from tenloom.errors import BoundsError
+from tenloom.interp import foreign
+from tenloom.interp.operations import operation, scalar
+from tenloom.ir import expr as e
+from tenloom.ir import stmt as s
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.dtype import BOOL, INDEX
+from tenloom.ir.expr import Expr, IntImm, Var
+from tenloom.ir.foreign import Address, ForeignCall
+from tenloom.ir.visit import Descent, descend, walk
+
+Namespace = dict[str, Any]
+
+# Python compiles at most 20 nested loops and 200 nested brackets.
+_MAX_NESTING = 16
+_MAX_DEPTH = 40
+_MAX_LENGTH = 10_000
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """An expression too large to be one of Python's: for each node, code that sets its name."""
+
+    root: Expr
+    names: dict[Expr, str]
+    code: dict[Expr, CodeType]
+
+    def __call__(self, namespace: Namespace) -> Any:
+        descend(self._evaluate(self.root, namespace, set()))
+        return namespace[self.names[self.root]]
+
+    def _evaluate(self, node: Expr, namespace: Namespace, done: set[Expr]) -> Descent[None]:
+        if node in done:
+            return
+        needed = node.operands
+        if isinstance(node, e.Select | e.Logical) and needed[0].dtype == BOOL:
+            yield self._evaluate(needed[0], namespace, done)
+            holds = bool(namespace[self.names[needed[0]]])
+            if isinstance(node, e.Select):
+                needed = (node.true_value if holds else node.false_value,)
+            elif holds != isinstance(node, e.And):
+                needed = ()
+        for operand in needed:
+            yield self._evaluate(operand, namespace, done)
+        exec(self.code[node], namespace)
+        done.add(node)
+
+
+class Translator:
+    """Makes code to run in a copy of `namespace`.
+
+    Whoever runs it adds the arguments, each under its `name`, and two functions:
+    `allocate(buffer, shape, strides)` gives a `Memory`, and `independent(loop, start, stop)` is the
+    `range` of a parallel or vectorized loop.
+    """
+
+    def __init__(self, native: foreign.Native | None) -> None:
+        self.namespace: Namespace = {}
+        self._native = native
+        self._names: dict[Expr | Buffer, str] = {}
+        self._formulas: dict[Expr, str] = {}
+
+    def name(self, thing: Expr | Buffer) -> str:
+        return self._names.setdefault(thing, f"v{len(self._names)}")
+
+    def block(self, block: s.Block) -> CodeType:
+        return compile("\n".join(self._block(block, 0)), "<interp>", "exec")
+
+    def strides(self, buffer: Buffer) -> CodeType:
+        return compile(self._tuple(buffer.element_strides), "<interp>", "eval")
+
+    def _object(self, value: object) -> str:
+        name = f"k{len(self.namespace)}"
+        self.namespace[name] = value
+        return name
+
+    def _block(self, block: s.Block, nesting: int) -> list[str]:
+        if nesting > _MAX_NESTING:
+            return [f"exec({self._object(self.block(block))})"]
+        return [line for stmt in block for line in self._statement(stmt, nesting)] or ["pass"]
+
+    def _statement(self, stmt: s.Stmt, nesting: int) -> list[str]:
+        if isinstance(stmt, s.Evaluate) and isinstance(call := stmt.value, ForeignCall):
+            return [self._call(call, [self._expr(x) for x in call.args])]
+        values = [self._expr(x) for x in stmt.exprs]
+        blocks = [[f" {line}" for line in self._block(x, nesting + 1)] for x in stmt.blocks]
+        match stmt:
+            case s.Store(buffer, indices, value, mask):
+                if value.dtype == INDEX:
+                    values[len(indices)] = f"{self._object(INDEX.wrap)}({values[len(indices)]})"
+                method = "store" if value.dtype.lanes == 1 and mask is None else "store_lanes"
+                return [self._access(buffer, method, len(indices), values)]
+            case s.For(var, kind=s.LoopKind.SERIAL | s.LoopKind.UNROLLED):
+                return [f"for {self.name(var)} in range({', '.join(values)}):", *blocks[0]]
+            case s.For(var):
+                loop = ", ".join([self._object(stmt), *values])
+                return [f"for {self.name(var)} in independent({loop}):", *blocks[0]]
+            case s.While():
+                return [f"while {values[0]}:", *blocks[0]]
+            case s.If():
+                return [f"if {values[0]}:", *blocks[0], "else:", *blocks[1]]
+            case s.Let(var):
+                return [f"{self.name(var)} = {values[0]}"]
+            case s.Allocate(buffer):
+                layout = f"{self._tuple(buffer.shape)}, {self._tuple(buffer.element_strides)}"
+                return [f"{self.name(buffer)} = allocate({self._object(buffer)}, {layout})"]
+            case s.Free(buffer):
+                return [f"del {self.name(buffer)}"]
+            case s.Check(_, message):
+                fail = self._object(partial(_fail, message))
+                return [f"if not {values[0]}: {fail}({', '.join(values[1:])})"]
+        # An `Evaluate` or a `Prefetch`.
+        return values
+
+    def _access(self, buffer: Buffer, method: str, rank: int, operands: list[str]) -> str:
+        memory = self.name(buffer)
+        offset = operands[0] if rank == 1 else f"{memory}.offset({', '.join(operands[:rank])})"
+        return f"{memory}.{method}({', '.join([offset, *operands[rank:]])})"
+
+    def _call(self, call: ForeignCall, args: list[str]) -> str:
+        return f"{self._object(foreign.caller(call, self._native))}({', '.join(args)})"
+
+    def _tuple(self, exprs: tuple[Expr, ...]) -> str:
+        return f"({''.join(f'{self._expr(x)}, ' for x in exprs)})"
+
+    def _expr(self, root: Expr) -> str:
+        """Code for `root` that performs each distinct load and call in it at most once."""
+        nodes = list(walk(root))
+        uses = Counter(operand for node in nodes for operand in node.operands)
+        texts: dict[Expr, str] = {}
+        depths: dict[Expr, int] = {}
+        resets = []
+        for node in nodes:
+            text = self._formula(node).format(*[texts[x] for x in node.operands])
+            depths[node] = 1 + max([depths[x] for x in node.operands], default=0)
+            if uses[node] > 1 and node.has_load:
+                # Which use comes first is known only at run time, as any may be skipped.
+                name = self.name(node)
+                text = f"({name} if {name} is not None else ({name} := {text}))"
+                resets.append(f"{name} := None")
+                depths[node] += 1
+            if depths[node] > _MAX_DEPTH or len(text) > _MAX_LENGTH:
+                return f"{self._object(self._steps(nodes))}(globals())"
+            texts[node] = text
+        return f"({', '.join(resets)}, {texts[root]})[-1]" if resets else texts[root]
+
+    def _steps(self, nodes: list[Expr]) -> _Steps:
+        names = {node: self.name(node) for node in nodes}
+        code = {}
+        for node in nodes:
+            text = self._formula(node).format(*[names[x] for x in node.operands])
+            code[node] = compile(f"{names[node]} = {text}", "<interp>", "exec")
+        return _Steps(nodes[-1], names, code)
+
+    def _formula(self, node: Expr) -> str:
+        """Code for the operation of `node`, with a numbered gap for each operand."""
+        if node not in self._formulas:
+            self._formulas[node] = self._new_formula(node)
+        return self._formulas[node]
+
+    def _new_formula(self, node: Expr) -> str:
+        gaps = [f"{{{position}}}" for position in range(len(node.operands))]
+        match node:
+            case Var():
+                return self.name(node)
+            case IntImm(_, value):
+                return str(value)
+            case e.FloatImm(dtype, number):
+                return self._object(scalar(dtype, number))
+            case e.Load(buffer, indices, mask):
+                method = "load" if node.dtype.lanes == 1 and mask is None else "load_lanes"
+                return self._access(buffer, method, len(indices), gaps)
+            case Address(buffer):
+                args = ", ".join([self._object(node), self.name(buffer), *gaps])
+                return f"{self._object(foreign.Pointer.of)}({args})"
+            case ForeignCall(dtype):
+                return f"{self._object(partial(foreign.result, dtype))}({self._call(node, gaps)})"
+            case e.Select(condition) if condition.dtype == BOOL:
+                return "({1} if {0} else {2})"
+            case e.Not() if node.dtype == BOOL:
+                return "(not {0})"
+            case e.Binary() if _python_agrees(node):
+                return f"({{0}} {node.symbol} {{1}})"
+        return f"{self._object(operation(node))}({', '.join(gaps)})"
+
+
+def _python_agrees(node: e.Binary) -> bool:
+    """Whether Python's own operator computes `node`."""
+    match node:
+        case e.Compare():
+            return True
+        case e.Logical():
+            return node.dtype == BOOL
+        case e.Add() | e.Sub() | e.Mul():
+            return node.dtype == INDEX or node.dtype.is_float or node.dtype.lanes > 1
+        case e.FloorDiv(_, IntImm(_, divisor)) | e.FloorMod(_, IntImm(_, divisor)):
+            return divisor > 0
+    return False
+
+
+def _fail(message: tuple[str | Expr, ...], *values: int) -> NoReturn:
+    numbers = map(str, values)
+    raise BoundsError("".join(part if isinstance(part, str) else next(numbers) for part in message))
