@@ -5,6 +5,7 @@ from tenloom.runtime.module import Module, ModuleGroup
 from tenloom.runtime.ndarray import NDArray
 from tenloom.runtime.registry import get_global_func, register_func
 from tenloom.runtime.signature import Signature
+from tenloom.runtime.threads import num_threads, set_num_threads
 from tenloom.runtime.timing import BenchmarkResult
 
 __all__ = [
@@ -17,5 +18,7 @@ __all__ = [
     "cpu",
     "device",
     "get_global_func",
+    "num_threads",
     "register_func",
+    "set_num_threads",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 import operator
 from typing import Any
 
@@ -21,7 +22,7 @@ _HOST = cpu()
 class NDArray:
     """An array on a device. `memory` is a NumPy view of it, with a last axis for vector lanes."""
 
-    __slots__ = ("device", "dtype", "memory")
+    __slots__ = ("__weakref__", "device", "dtype", "memory")
 
     def __init__(self, memory: Array, dtype: DType, device: Device = _HOST) -> None:
         self.memory = memory
@@ -96,8 +97,19 @@ def host_view(value: object, what: str) -> Array | None:
         ) from refusal
 
 
+def as_number(value: object, what: str) -> float | None:
+    """A real number, or the one in an array of rank 0. It is None if `value` is neither."""
+    view = host_view(value, what)
+    number: Any = view.item() if view is not None and view.ndim == 0 else value
+    if isinstance(number, numbers.Integral):
+        return int(number)
+    return float(number) if isinstance(number, numbers.Real) else None
+
+
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An unwritten NumPy array that starts on a cache line."""
+    if any(extent < 0 for extent in shape):
+        raise ValueError("an extent is negative")
     storage = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, storage, -storage.ctypes.data % ALIGNMENT)
 
@@ -142,4 +154,10 @@ def from_dlpack(dltensor: object) -> NDArray:
 
 def _values(source: object) -> Array:
     view = host_view(source, "the source array")
-    return np.asarray(source) if view is None else view
+    try:
+        values = np.asarray(source) if view is None else view
+    except ValueError as refusal:
+        raise ArgumentError(diagnosis(f"cannot make an array: {refusal}")) from None
+    if not np.can_cast(values.dtype, np.longdouble):
+        raise ArgumentError(diagnosis(f"an array holds real numbers, but got {values.dtype}"))
+    return values

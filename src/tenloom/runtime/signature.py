@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +11,11 @@ import numpy as np
 
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import SizeVar, Var
 from tenloom.ir.function import Function
 from tenloom.ir.visit import ordered
 from tenloom.runtime.dlpack import Array
-from tenloom.runtime.ndarray import aligned_empty, host_view
+from tenloom.runtime.ndarray import aligned_empty, as_number, host_view
 from tenloom.runtime.shapes import Equation, SizeSolver, array_shape, evaluate
 
 # Deciding whether strided arrays share an element is NP-hard. Slices take a few steps.
@@ -118,10 +116,8 @@ class Signature:
 
     def _scalar(self, var: Var, arg: object) -> float:
         dtype = var.dtype
-        view = host_view(arg, self._labels[var])
-        value: Any = view.item() if view is not None and view.ndim == 0 else arg
-        kind: type = numbers.Real if dtype.is_float else numbers.Integral
-        if not isinstance(value, kind):
+        value = as_number(arg, self._labels[var])
+        if value is None or (isinstance(value, float) and not dtype.is_float):
             raise self._error(
                 var, f"must be a scalar {dtype}, but got a value of type {type(arg).__name__}"
             )
@@ -131,11 +127,11 @@ class Signature:
                 raise self._error(var, f"must fit in {dtype}, but got {_shown(value)}")
             return rounded
         least, greatest = scalar_limits(var)
-        if not least <= int(value) <= greatest:
+        if not least <= value <= greatest:
             raise self._error(
                 var, f"must be from {least} to {greatest} ({dtype}), but got {_shown(value)}"
             )
-        return bool(value) if dtype.is_bool else int(value)
+        return bool(value) if dtype.is_bool else value
 
     def _solve_sizes(self, arrays: dict[Buffer, Array], values: dict[Var, float]) -> None:
         sources = self.solver.solve({buffer: x.shape for buffer, x in arrays.items()}, values)
@@ -203,17 +199,18 @@ def scalar_limits(var: Var) -> tuple[int, int]:
     return 0 if isinstance(var, SizeVar) else least, greatest
 
 
-def _as_float(value: Any) -> float:
+def _as_float(value: float) -> float:
     try:
         return float(value)
     except OverflowError:
         return math.inf
 
 
-def _shown(value: Any) -> str:
+def _shown(value: float) -> str:
     """Python refuses to print an integer of thousands of digits."""
-    is_huge = isinstance(value, int) and value.bit_length() > 4 * INDEX.bits
-    return f"an integer of {value.bit_length()} bits" if is_huge else str(value)
+    if isinstance(value, int) and value.bit_length() > 256:
+        return f"an integer of {value.bit_length()} bits"
+    return str(value)
 
 
 def _repeats_elements(array: Array) -> bool:

@@ -1,0 +1,133 @@
+"""Calls from a kernel to registered Python functions."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.expr import Expr
+from tenloom.ir.foreign import Access, Address, ForeignCall
+from tenloom.ir.stmt import Block, Evaluate
+from tenloom.ir.visit import statements
+from tenloom.runtime.ndarray import NDArray, as_number
+from tenloom.runtime.registry import get_global_func
+from tenloom.runtime.slots import CALLBACK_RAISED, from_slot, to_slot
+
+
+@dataclass(frozen=True)
+class Site:
+    """A call in a kernel."""
+
+    call: ForeignCall
+    ignores_result: bool
+
+
+def find_sites(calls: Sequence[ForeignCall], body: Block) -> list[Site]:
+    """The sites of the calls that `body` makes."""
+    if not calls:
+        return []
+    for_effect = {stmt.value for stmt in statements(body) if isinstance(stmt, Evaluate)}
+    return [Site(call, call in for_effect) for call in calls]
+
+
+@dataclass(frozen=True)
+class _Run:
+    """One call of a kernel: its call sites, and what they have raised."""
+
+    sites: Sequence[Site]
+    raised: list[BaseException] = field(default_factory=list)
+
+
+# By the address of the failure record, which is all that tells a pool thread whose work it does.
+_runs: dict[int, _Run] = {}
+
+
+@contextmanager
+def serving(sites: Sequence[Site], failure: int) -> Iterator[None]:
+    """Serve the kernel whose failure record is at `failure`, then raise what a callback raised."""
+    run = _runs[failure] = _Run(sites)
+    try:
+        yield
+        if run.raised:
+            raise run.raised[0]
+    finally:
+        del _runs[failure]
+        run.raised.clear()  # The traceback holds this frame.
+
+
+def _call_python(failure: int, site: int, slots: Any) -> int:
+    run = _runs[failure]
+    try:
+        slots[0] = _call(run.sites[site], (slots[i] for i in itertools.count(1)))
+    except BaseException as error:
+        run.raised.append(error)
+        ctypes.c_int64.from_address(failure).value = CALLBACK_RAISED
+        return 1
+    return 0
+
+
+_Slots = ctypes.POINTER(ctypes.c_int64)
+_callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, _Slots)(_call_python)
+CALL_PYTHON = ctypes.c_size_t.from_buffer(_callback).value
+
+
+def _call(site: Site, words: Iterator[int]) -> int:
+    function = get_global_func(site.call.name)
+    args = [_argument(arg, words) for arg in site.call.args]
+    lent = [weakref.ref(arg) for arg in args if isinstance(arg, NDArray)]
+    try:
+        return _result(site, function(*args))
+    finally:
+        # The memory may be scratch that is about to go, so an array that is kept (if only by a
+        # traceback) becomes a copy.
+        args.clear()
+        for reference in lent:
+            if (kept := reference()) is not None:
+                kept.memory = kept.memory.copy()
+
+
+def _result(site: Site, result: object) -> int:
+    call = site.call
+    number = 0 if result is None else as_number(result, f"the result of {call.name!r}")
+    if number is None and not site.ignores_result:
+        raise ArgumentError(
+            diagnosis(
+                f"{call.name!r} must return a scalar {call.dtype}, "
+                f"but returned a value of type {type(result).__name__}"
+            )
+        )
+    return to_slot(0 if number is None else number, call.dtype)
+
+
+def _argument(arg: Expr, words: Iterator[int]) -> object:
+    word = next(words)
+    if isinstance(arg, Address) and arg.layout is not None:
+        return _view(arg, word, [next(words) for _ in arg.layout])
+    return from_slot(word, arg.dtype)
+
+
+def _view(address: Address, pointer: int, layout: list[int]) -> NDArray:
+    dtype, rank = address.buffer.dtype, len(layout) // 2
+    shape = [max(extent, 0) for extent in layout[:rank]]
+    strides = [stride * dtype.itemsize for stride in layout[rank:]]
+    if dtype.lanes > 1:
+        shape.append(dtype.lanes)
+        strides.append(dtype.element.itemsize)
+    interface = {
+        "version": 3,
+        "data": (pointer, Access.WRITE not in address.access),
+        "typestr": f"|V{dtype.element.itemsize}",
+        "shape": tuple(shape),
+        "strides": tuple(strides),
+    }
+    memory = np.asarray(SimpleNamespace(__array_interface__=interface))
+    return NDArray(memory.view(dtype.numpy), dtype)

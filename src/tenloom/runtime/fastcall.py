@@ -1,0 +1,97 @@
+"""A built-in function that calls a kernel: the Python side of `call.ll`."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable
+from typing import NoReturn
+
+import numpy as np
+
+from tenloom.ir import ops
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.dtype import BOOL, FLOAT64, INT64
+from tenloom.ir.expr import FloatImm, Var
+from tenloom.ir.function import Function
+from tenloom.runtime import jit
+from tenloom.runtime.ndarray import NDArray
+from tenloom.runtime.signature import scalar_limits
+from tenloom.runtime.slots import to_slot
+
+_INPUT, _OUTPUT, _INTEGER, _FLOAT = range(4)
+_METH_FASTCALL = 0x80
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_new_builtin = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+def fast_function(
+    function: Function,
+    solve: int,
+    run: int,
+    checked_call: Callable[..., None],
+    report_failure: Callable[[int], NoReturn],
+) -> Callable[..., None]:
+    """Call the kernel whose entry points are at the addresses `solve` and `run`.
+
+    Unusual arguments go to `checked_call`, which must keep the kernel's code loaded.
+    `report_failure` receives the address of the failure record.
+    """
+    count = len(function.params)
+    words = [count, count + len(function.sizes), solve, run]
+    words += id(np.ndarray), id(NDArray), _memory_offset(), object.__basicsize__
+    for param in function.params:
+        words += _describe(param, function)
+    table = struct.pack(f"{len(words)}q", *words)
+    _, method = _method()
+    builtin: Callable[..., None] = _new_builtin(
+        ctypes.addressof(method), (table, checked_call, report_failure), None
+    )
+    return builtin
+
+
+def _describe(param: Buffer | Var, function: Function) -> tuple[int, int, int, int, int]:
+    """A parameter's row in the table."""
+    dtype = param.dtype
+    numpy_type = id(dtype.numpy.type)
+    if isinstance(param, Buffer):
+        kind = _OUTPUT if param in function.outputs else _INPUT
+        return kind, numpy_type, 0, len(param.shape) + (dtype.lanes > 1), dtype.numpy.itemsize
+    if dtype.is_float:
+        if dtype.bits < 32:
+            return _FLOAT, 0, 0, 0, 0  # Python does the rounding.
+        greatest = ops.max_value(dtype)
+        assert isinstance(greatest, FloatImm)
+        return _FLOAT, numpy_type, id(float), 0, to_slot(greatest.value, FLOAT64)
+    least, most = scalar_limits(param)
+    # NumPy's bool cannot be converted as an integer.
+    numpy_type = id(bool) if dtype == BOOL else numpy_type
+    return _INTEGER, numpy_type, id(int), least, min(most, INT64.limits[1])
+
+
+def _memory_offset() -> int:
+    """Where an `NDArray` holds its `memory`."""
+    sample = NDArray(np.empty(0, bool), BOOL)
+    layout = ctypes.string_at(id(sample), NDArray.__basicsize__)
+    return layout.index(struct.pack("P", id(sample.memory)))
+
+
+@jit.once
+def _method() -> tuple[jit.Library, _MethodDef]:
+    library = jit.load_support("call.ll", ["tenloom_call"])
+    method = _MethodDef(b"kernel", library["tenloom_call"], _METH_FASTCALL, None)
+    # Built-ins point to the definition without owning it, and may outlive this module at exit.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))
+    return library, method

@@ -1,0 +1,142 @@
+"""Modules of machine code for a CPU."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NoReturn
+
+import numpy as np
+
+from tenloom.errors import ArgumentError, BoundsError, TargetError, diagnosis
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import Expr, Var
+from tenloom.ir.foreign import ForeignCall
+from tenloom.ir.stmt import Check
+from tenloom.runtime import callbacks, jit, scratch, threads
+from tenloom.runtime.fastcall import fast_function
+from tenloom.runtime.module import Module
+from tenloom.runtime.signature import Signature
+from tenloom.runtime.slots import ALLOCATION_FAILED, FAILURE_SLOTS, to_slot
+from tenloom.target import Target
+
+# The entry points of every object file. `codegen.llvm.entry` writes and describes them.
+RUN, SOLVE = "tenloom_run", "tenloom_solve"
+
+# Where each symbol that a kernel may use comes from. Each costs a compilation, once.
+_SUPPORT: dict[str, Callable[[], jit.Library]] = {
+    "tenloom_parallel_for": threads.pool,
+    "tenloom_alloc": scratch.allocator,
+    "tenloom_free": scratch.allocator,
+    "tenloom_call_python": lambda: {"tenloom_call_python": callbacks.CALL_PYTHON},
+}
+
+_Failure = ctypes.c_int64 * FAILURE_SLOTS
+_Run = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+
+
+@dataclass(frozen=True)
+class NativeCode:
+    """An object file, with the checks and Python calls that its code refers to by number."""
+
+    target: Target
+    object_code: bytes
+    checks: tuple[Check, ...]
+    python_calls: tuple[ForeignCall, ...]
+
+
+class NativeModule(Module):
+    """A compiled function. `sources` gives its text in each format, the usual one first."""
+
+    def __init__(
+        self, signature: Signature, code: NativeCode, sources: Mapping[str, Callable[[], str]]
+    ) -> None:
+        super().__init__(signature.function.name)
+        self._sources = sources
+        self._entry = _load(signature, code)
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: object) -> None: ...
+
+    else:
+        # A method would run a Python frame, which takes as long as all the rest of a call.
+        __call__ = property(operator.attrgetter("_entry"))
+
+    def get_source(self, fmt: str = "") -> str:
+        fmt = fmt or next(iter(self._sources))
+        if fmt not in self._sources:
+            known = " or ".join(map(repr, self._sources))
+            raise ArgumentError(diagnosis(f"unknown source format {fmt!r}", f"Use {known}."))
+        return self._sources[fmt]()
+
+
+class _LoadedKernel:
+    """A kernel in memory, and the way to call it that takes any arguments."""
+
+    def __init__(self, signature: Signature, code: NativeCode) -> None:
+        self._signature = signature
+        self._checks = code.checks
+        self._sites = callbacks.find_sites(code.python_calls, signature.function.body)
+        # An object file spells out the symbols that it uses.
+        imports = {
+            symbol: provider()[symbol]
+            for symbol, provider in _SUPPORT.items()
+            if symbol.encode() in code.object_code
+        }
+        self.library = jit.load_object(code.object_code, [RUN, SOLVE], imports)
+        self._run = _Run(self.library[RUN])
+
+    def call(self, *args: object) -> None:
+        with self._signature.bind(args) as call:
+            words = [*map(_slot, self._signature.function.params, call.values)]
+            words += call.sizes.values()
+            slots, failure = (ctypes.c_int64 * len(words))(*words), _Failure()
+            with callbacks.serving(self._sites, ctypes.addressof(failure)):
+                status = self._run(slots, failure)
+            if status:
+                self.report_failure(ctypes.addressof(failure))
+
+    def report_failure(self, record: int) -> NoReturn:
+        cause, *words = _Failure.from_address(record)
+        if cause == ALLOCATION_FAILED:
+            name = self._signature.function.name
+            raise MemoryError(f"'{name}' cannot allocate {words[0] % 2**64:,} bytes of scratch")
+        values = iter(words)
+        raise BoundsError(
+            "".join(
+                str(part.dtype.wrap(next(values))) if isinstance(part, Expr) else part
+                for part in self._checks[cause - 1].message
+            )
+        )
+
+
+def _load(signature: Signature, code: NativeCode) -> Callable[..., None]:
+    function = signature.function
+    if not code.target.runs_here:
+
+        def refuse(*args: object) -> NoReturn:
+            raise TargetError(
+                diagnosis(
+                    f"'{function.name}' was built for '{code.target}', which this CPU cannot run",
+                    "Build it for 'llvm' to call it here.",
+                )
+            )
+
+        return refuse
+    kernel = _LoadedKernel(signature, code)
+    if code.python_calls:
+        return kernel.call
+    solve, run = kernel.library[SOLVE], kernel.library[RUN]
+    return fast_function(function, solve, run, kernel.call, kernel.report_failure)
+
+
+def _slot(param: Buffer | Var, value: object) -> int:
+    if isinstance(value, np.ndarray):
+        return value.ctypes.data
+    assert isinstance(value, int | float)
+    if param.dtype.is_float and param.dtype.bits == 16:
+        return int(param.dtype.numpy.type(value).view(np.uint16))
+    return to_slot(value, param.dtype)

@@ -1,0 +1,166 @@
+; Scratch memory. The C library returns a large block to the system when it is freed, so each call
+; would fault its pages in again. Blocks of 32 KiB and more are kept in a list instead, newest
+; first, of at most 256 blocks and 256 MiB.
+
+; A block starts with this header, and its memory 64 bytes later.
+%Header = type { ptr, i64 }  ; The next block in the list; the capacity, header included.
+
+@kept = internal global ptr null, align 128
+@locked = internal global i32 0
+
+; Call in the child of a fork. A thread that no longer exists may have left the list half changed.
+define void @tenloom_scratch_reset() nounwind {
+  %locked = load i32, ptr @locked
+  %intact = icmp eq i32 %locked, 0
+  %first = load ptr, ptr @kept
+  %trusted = select i1 %intact, ptr %first, ptr null
+  store ptr %trusted, ptr @kept
+  store i32 0, ptr @locked
+  ret void
+}
+
+define ptr @tenloom_alloc(i64 %bytes) nounwind {
+entry:
+  %result = alloca ptr
+  %absurd = icmp ugt i64 %bytes, u0x1000000000000000
+  br i1 %absurd, label %fail, label %measure
+measure:
+  ; From 1 MiB up a block is made of whole huge pages, which spare the TLB.
+  %huge = icmp uge i64 %bytes, 1048576
+  %alignment = select i1 %huge, i64 2097152, i64 64
+  %needed = add i64 %bytes, 63
+  %padded = add i64 %needed, %alignment
+  %mask = sub i64 0, %alignment
+  %capacity = and i64 %padded, %mask
+  %small = icmp ult i64 %capacity, 32768
+  br i1 %small, label %create, label %reuse
+reuse:
+  %old = call ptr @take(i64 %capacity)
+  %missed = icmp eq ptr %old, null
+  br i1 %missed, label %create, label %done
+create:
+  %error = call i32 @posix_memalign(ptr %result, i64 %alignment, i64 %capacity)
+  %created = icmp eq i32 %error, 0
+  br i1 %created, label %prepare, label %fail
+prepare:
+  %new = load ptr, ptr %result
+  br i1 %huge, label %advise, label %label
+advise:
+  ; Linux's MADV_HUGEPAGE. It is only a hint, and macOS refuses it harmlessly.
+  call i32 @madvise(ptr %new, i64 %capacity, i32 14)
+  br label %label
+label:
+  %capacity.field = getelementptr %Header, ptr %new, i64 0, i32 1
+  store i64 %capacity, ptr %capacity.field
+  br label %done
+done:
+  %block = phi ptr [ %old, %reuse ], [ %new, %label ]
+  %memory = getelementptr i8, ptr %block, i64 64
+  ret ptr %memory
+fail:
+  ret ptr null
+}
+
+define void @tenloom_free(ptr %memory) nounwind {
+entry:
+  %none = icmp eq ptr %memory, null
+  br i1 %none, label %done, label %measure
+measure:
+  %block = getelementptr i8, ptr %memory, i64 -64
+  %capacity.field = getelementptr %Header, ptr %block, i64 0, i32 1
+  %capacity = load i64, ptr %capacity.field
+  %small = icmp ult i64 %capacity, 32768
+  %vast = icmp ugt i64 %capacity, 268435456
+  %unwanted = or i1 %small, %vast
+  br i1 %unwanted, label %discard, label %keep
+discard:
+  call void @free(ptr %block)
+  ret void
+keep:
+  %surplus = call ptr @put(ptr %block)
+  br label %look
+look:
+  %old = phi ptr [ %surplus, %keep ], [ %older, %evict ]
+  %end = icmp eq ptr %old, null
+  br i1 %end, label %done, label %evict
+evict:
+  %older = load ptr, ptr %old
+  call void @free(ptr %old)
+  br label %look
+done:
+  ret void
+}
+
+; Unlink the newest block that holds %needed bytes and is less than twice as large, if any does.
+define internal ptr @take(i64 %needed) nounwind {
+entry:
+  call void @lock()
+  br label %look
+look:
+  %link = phi ptr [ @kept, %entry ], [ %block, %compare ]
+  %block = load ptr, ptr %link
+  %end = icmp eq ptr %block, null
+  br i1 %end, label %done, label %compare
+compare:
+  %capacity.field = getelementptr %Header, ptr %block, i64 0, i32 1
+  %capacity = load i64, ptr %capacity.field
+  %spare = sub i64 %capacity, %needed
+  %fits = icmp ult i64 %spare, %needed
+  br i1 %fits, label %unlink, label %look
+unlink:
+  %older = load ptr, ptr %block
+  store ptr %older, ptr %link
+  br label %done
+done:
+  store atomic i32 0, ptr @locked release, align 4
+  ret ptr %block
+}
+
+; Link a block in, then cut off and return the end of the list that is past the limits.
+define internal ptr @put(ptr %newest) nounwind {
+entry:
+  call void @lock()
+  %first = load ptr, ptr @kept
+  store ptr %first, ptr %newest
+  store ptr %newest, ptr @kept
+  br label %look
+look:
+  %link = phi ptr [ @kept, %entry ], [ %block, %tally ]
+  %bytes = phi i64 [ 0, %entry ], [ %bytes.next, %tally ]
+  %blocks = phi i64 [ 0, %entry ], [ %blocks.next, %tally ]
+  %block = load ptr, ptr %link
+  %end = icmp eq ptr %block, null
+  br i1 %end, label %cut, label %tally
+tally:
+  %capacity.field = getelementptr %Header, ptr %block, i64 0, i32 1
+  %capacity = load i64, ptr %capacity.field
+  %bytes.next = add i64 %bytes, %capacity
+  %blocks.next = add i64 %blocks, 1
+  %too.large = icmp ugt i64 %bytes.next, 268435456
+  %too.many = icmp ugt i64 %blocks.next, 256
+  %over = or i1 %too.large, %too.many
+  br i1 %over, label %cut, label %look
+cut:
+  store ptr null, ptr %link
+  store atomic i32 0, ptr @locked release, align 4
+  ret ptr %block
+}
+
+define internal void @lock() nounwind {
+entry:
+  br label %try
+try:
+  %was = atomicrmw xchg ptr @locked, i32 1 acquire
+  %acquired = icmp eq i32 %was, 0
+  br i1 %acquired, label %done, label %wait
+wait:
+  call i32 @sched_yield()
+  br label %try
+done:
+  ret void
+}
+
+declare void @free(ptr)
+declare i32 @madvise(ptr, i64, i32)
+declare i32 @posix_memalign(ptr, i64, i64)
+declare i32 @sched_yield()

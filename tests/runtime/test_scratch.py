@@ -1,0 +1,66 @@
+import ctypes
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tenloom.runtime import scratch
+
+MIB = 2**20
+
+
+def alloc(size):
+    address = scratch.allocator()["tenloom_alloc"]
+    return ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64)(address)(size)
+
+
+def free(pointer):
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(scratch.allocator()["tenloom_free"])(pointer)
+
+
+@pytest.mark.parametrize("size", [-1, 2**59, 2**63 - 1])
+def test_an_impossible_size_gives_null(size):
+    assert alloc(size) is None
+
+
+def test_a_large_block_comes_back_with_its_pages():
+    first = alloc(40 * MIB)
+    ctypes.memset(first + 20 * MIB, 7, 1)
+    free(first)
+    small, second = alloc(2 * MIB), alloc(39 * MIB)
+    assert small != first == second
+    assert ctypes.string_at(second + 20 * MIB, 1) == b"\7"
+    free(small)
+    free(second)
+
+
+def test_live_blocks_are_aligned_and_disjoint_across_threads():
+    def churn(mark):
+        rng, live = np.random.default_rng(mark), []
+        for size in rng.choice([0, 1, 64, 32_640, 32_641, 50_000, 90_000, MIB], 300).tolist():
+            live.append((alloc(size), size))
+            assert live[-1][0] % 64 == 0
+            ctypes.memset(live[-1][0], mark, size)
+            while len(live) > rng.integers(8):
+                pointer, length = live.pop(0)
+                assert ctypes.string_at(pointer, length) == bytes([mark]) * length
+                free(pointer)
+        for pointer, _ in live:
+            free(pointer)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(churn, range(1, 5)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_what_is_kept_is_bounded():
+    def mapped():
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) * 1024 for line in status if "VmSize" in line)
+
+    free(alloc(0))
+    before = mapped()
+    for pointer in [alloc(size * MIB) for size in [70] * 8 + [300]]:
+        free(pointer)
+    assert mapped() - before <= 256 * MIB
