@@ -24,7 +24,7 @@ def const(value: Any, dtype: object = None) -> Expr:
     """A constant. By default an int is int32 if it fits, and a float is float32."""
     if isinstance(value, IntImm | FloatImm):
         value = value.value
-    if not isinstance(value, numbers.Real | np.generic):
+    if not isinstance(value, numbers.Real | np.bool_ | ml_dtypes.bfloat16):
         raise DefinitionError(
             diagnosis(
                 f"cannot use a {type(value).__name__} in an expression",
@@ -36,7 +36,7 @@ def const(value: Any, dtype: object = None) -> Expr:
         return e.Broadcast(const(value, kind.element), kind.lanes)
     if kind.is_float:
         return FloatImm(kind, float(value))
-    if not abs(float(value)) < float("inf"):
+    if not isinstance(value, int) and not abs(float(value)) < float("inf"):
         raise DefinitionError(diagnosis(f"{value} is not an integer of type {kind}"))
     return IntImm(kind, int(value))  # type: ignore[arg-type]
 
@@ -148,8 +148,9 @@ def floordiv(a: Value, b: Value) -> Expr:
     x, y = promote(a, b)
     if x.dtype.is_float:
         # Rounding x / y down would be one too high where the quotient rounds up to a whole number.
-        whole = call("round", e.Div(e.Sub(x, floormod(x, y)), y))
-        return select(equal(y, 0), e.Div(x, y), whole)
+        rest = e.Mod(x, y)
+        whole = call("round", e.Div(e.Sub(x, rest), y))
+        return select(equal(y, 0), e.Div(x, y), select(_opposed(rest, y), whole - 1, whole))
     return fold(e.FloorDiv(x, y))
 
 
@@ -158,9 +159,12 @@ def floormod(a: Value, b: Value) -> Expr:
     x, y = promote(a, b)
     if x.dtype.is_float:
         rest = e.Mod(x, y)
-        wrong_sign = all_of(not_equal(rest, 0), not_equal(less(rest, 0), less(y, 0)))
-        return select(wrong_sign, e.Add(rest, y), rest)
+        return select(_opposed(rest, y), e.Add(rest, y), rest)
     return fold(e.FloorMod(x, y))
+
+
+def _opposed(rest: Expr, divisor: Expr) -> Expr:
+    return all_of(not_equal(rest, 0), not_equal(less(rest, 0), less(divisor, 0)))
 
 
 def ceildiv(a: Value, b: Value) -> Expr:
