@@ -6,7 +6,7 @@ from programs import buffer, index, load, loop, ramp, store
 from tenloom.errors import BoundsError, InternalError
 from tenloom.interp import Interpreter
 from tenloom.ir import ops
-from tenloom.ir.expr import Var
+from tenloom.ir.expr import InRange, Var
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Allocate, Check, Free, If, Let, Prefetch, While
 
@@ -107,6 +107,10 @@ def test_an_element_may_be_a_vector():
             r"S\[0\] is read while still unwritten",
         ),
         ([Allocate(buffer("N", (-1, -1)))], r"cannot allocate 'N' with shape \(-1, -1\)"),
+        (
+            [loop(i, 7, store(B, i, InRange(i, index(5), load(A, i + 1), "axis 0 of 'A'")))],
+            "index 5 is out of range for axis 0 of 'A'",
+        ),
         ([store(B, ramp(2, 2, 0), 0.0)], r"lanes of one store race on B\[2\]"),
         ([loop(i, 6, Check(i < 4, ("{i} is ", i, ", not ", index(3))))], r"^\{i\} is 4, not 3$"),
     ],
@@ -173,10 +177,17 @@ def test_expressions_of_every_depth_run():
 
 
 def test_ten_thousand_nested_choices_run():
-    value = ops.const(-1.0)
-    for case in range(10_000):
-        value = ops.select(ops.equal(i * 1500, case), load(A, i) + case, value)
-    assert run(loop(i, 3, store(B, i, value)))[0][:3] == [0, 1501, 3002]
+    value, never, outside = load(A, i), i < 0, load(A, 99)
+    for _ in range(10_000):
+        value = ops.select(never, outside, value)
+    assert run(loop(i, 2, store(B, i, value)))[0][:3] == [0, 1, 77]
+
+
+def test_a_long_chain_of_conditions_stops_at_the_first_false_one():
+    condition = ops.const(True)
+    for step in reversed(range(100)):
+        condition = (i + step < 6) & ((load(A, i + step) < 0) | condition)
+    assert run(loop(i, 6, store(B, i, condition)))[1].loads["A"] == 6 + 5 + 4 + 3 + 2 + 1
 
 
 def test_shared_operands_are_not_expanded():

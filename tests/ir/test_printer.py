@@ -57,6 +57,7 @@ def expect(text, expected):
         (ops.const(-0.0, "float16"), "T.float16(-0.0)"),
         (ops.const(2**63, "uint64"), "T.uint64(9223372036854775808)"),
         (n + 1, "n + 1"),
+        (e.InRange(i, N, i + j, "axis 0") * 2, "(i + j) * 2"),
         ((n + 1).astype(INDEX), 'T.Cast("index", n + 1)'),
         (x.astype(INDEX), 'T.Cast("index", x)'),
         (Load(A, (i, Load(L, (i,)).astype(INDEX))), "A[i, L[i]]"),
@@ -65,6 +66,10 @@ def expect(text, expected):
         (Load(A, (e.Ramp(i << 1, ONE, 8),)), "A[i << 1:(i << 1) + 8]"),
         (Load(A, (e.Ramp(FOUR, ONE, 8),)), "A[4:12]"),
         (Load(A, (e.Ramp(i, N, 8),)), "A[T.Ramp(i, n, 8)]"),
+        (
+            Address(L, (i,), Access.READ | Access.WRITE, (FOUR, ONE)),
+            'T.address_of(L[i], "rw", shape=(4,), strides=(1,))',
+        ),
         (Load(Buffer("S", FLOAT32, ()), ()), "S[()]"),
         (ops.select(i < N, x, 0), "T.if_then_else(i < n, x, T.float32(0.0))"),
         (e.Call(INT32, "reinterpret", (ops.call("exp", x),)), 'T.reinterpret("int32", T.exp(x))'),
@@ -117,9 +122,7 @@ def test_a_script_tells_index_arithmetic_from_data_arithmetic():
 
 def test_a_module_prints_every_kind_of_statement():
     tile = Buffer("A.local", FLOAT32, (FOUR, FOUR), "local", (IntImm(INDEX, 5), ONE))
-    lanes = e.Ramp(k, ONE, 4)
-    mask = lanes < N
-    view = Address(tile, (ZERO, ZERO), Access.READ | Access.WRITE, (FOUR, ONE))
+    mask = k < N
     body = (
         Allocate(tile),
         For(i, ZERO, FOUR, (For(j, ZERO, N, (Store(A, (i, j), x),)),)),
@@ -131,11 +134,11 @@ def test_a_module_prints_every_kind_of_statement():
             (
                 Let(k, i * 4),
                 Check(k < N, ('"k" is ', k)),
-                If(k < 2, (Store(A, (lanes,), Load(A, (lanes,), mask), mask),), (Free(tile),)),
+                If(k < 2, (Store(A, (k,), Load(A, (k,), mask), mask),), (Free(tile),)),
             ),
             LoopKind.PARALLEL,
         ),
-        While(x < 1, (Evaluate(ForeignCall(INT32, Language.PYTHON, "my.f", (view, x))),)),
+        While(x < 1, (Evaluate(ForeignCall(INT32, Language.PYTHON, "my.f", (x,))),)),
     )
     expect(
         IRModule({"main": Function("main", (A, x, m), body, ("declare void @f()\n",))}).script(),
@@ -156,14 +159,12 @@ def test_a_module_prints_every_kind_of_statement():
                     k: T.index = i * 4
                     T.check(k < n, "\"k\" is ", k)
                     if k < 2:
-                        A.vstore([T.Ramp(k, 1, 4)], A.vload([T.Ramp(k, 1, 4)], predicate=@), predicate=@)
+                        A.vstore([k], A.vload([k], predicate=k < n), predicate=k < n)
                     else:
                         T.free(A_local)
                 while x < T.float32(1.0):
-                    T.evaluate(T.call_packed("int32", "my.f", T.address_of(A_local[0, 0], %), x))
-        """.replace("=@", "=T.Ramp(k, 1, 4) < T.Broadcast(n, 4)").replace(  # noqa: E501
-            "%", '"rw", shape=(4,), strides=(1,)'
-        ),
+                    T.evaluate(T.call_packed("int32", "my.f", x))
+        """,
     )
 
 

@@ -59,6 +59,7 @@ class Memory:
         self.buffer = buffer
         self._name = buffer.name
         self._shape, self._strides = tuple(shape), tuple(strides)
+        self._axes = [(axis, shape[axis], strides[axis]) for axis in range(len(shape))]
         self._size = shape[0] * strides[0] if shape else 1
         self._loads, self._stores = stats.loads, stats.stores
         self._describe = partial(_describe, buffer.name, self._strides)
@@ -84,7 +85,8 @@ class Memory:
     def offset(self, *indices: int) -> int:
         """The flat offset of an element, each of whose indices must be in range."""
         offset = 0
-        for index, extent, stride in zip(indices, self._shape, self._strides, strict=True):
+        for axis, extent, stride in self._axes:
+            index = indices[axis]
             if not 0 <= index < extent:
                 raise self._out_of_range(indices, f"Its shape is {self._shape}.")
             offset += index * stride
@@ -114,12 +116,12 @@ class Memory:
 
     def load_lanes(self, index: Any, mask: Any = None) -> Any:
         """The elements at a flat index or a vector of them, end to end."""
-        offsets = np.atleast_1d(index)
+        offsets = np.array(index, ndmin=1, copy=None)
         if mask is None:
             self.record_read(offsets)
             values = self.data[offsets]
         else:
-            active = np.atleast_1d(mask).astype(bool)
+            active = np.array(mask, bool, ndmin=1, copy=None)
             self.record_read(offsets[active])
             values = _junk(self.buffer.dtype, len(offsets))
             if self.buffer.dtype.is_bool and self._size:
@@ -131,10 +133,10 @@ class Memory:
         return values[0] if self.buffer.dtype.is_float else values.item()
 
     def store_lanes(self, index: Any, value: Any, mask: Any = None) -> None:
-        offsets = np.atleast_1d(index)
+        offsets = np.array(index, ndmin=1, copy=None)
         values = np.asarray(value, self.data.dtype).reshape(len(offsets), *self.data.shape[1:])
         if mask is not None:
-            active = np.atleast_1d(mask).astype(bool)
+            active = np.array(mask, bool, ndmin=1, copy=None)
             offsets, values = offsets[active], values[active]
         self.record_write(offsets)
         if len(set(offsets.tolist())) < len(offsets):
@@ -145,8 +147,8 @@ class Memory:
     def record_read(self, offsets: Array) -> None:
         """Check and count a read of these elements."""
         listed = self._in_range(offsets)
-        if self._written is not None and not (written := self._written[offsets]).all():
-            raise self._unwritten(listed[written.argmin()])
+        if self._written is not None and not all(written := self._written[offsets].tolist()):
+            raise self._unwritten(listed[written.index(False)])
         if self._history is not None:
             self._history.read(*listed)
         self._loads[self._name] += len(listed)

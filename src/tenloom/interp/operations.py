@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.ir import expr as e
-from tenloom.ir.dtype import DType
+from tenloom.ir.dtype import INDEX, DType
 from tenloom.ir.expr import Expr
 from tenloom.ir.fold import COMPARISONS, INTEGER_RESULTS
 
@@ -75,6 +75,11 @@ def operation(node: Expr) -> Operation:
             return _through_arrays(node, lambda x: x.repeat(lanes))
         case e.Ramp(_, _, lanes):
             steps = np.arange(lanes).astype(dtype.numpy)
+            if dtype.element == INDEX and lanes > 1:  # Most ramps, so worth a short cut.
+                wrap = _wrapper(INDEX)
+                return lambda base, stride: (
+                    (steps if stride == 1 else steps * wrap(stride)) + wrap(base)
+                )
             return _through_arrays(node, lambda base, stride: base + stride * steps)
         case e.Call(_, name):
             return _through_arrays(node, _function(name, dtype))
@@ -91,7 +96,7 @@ def _through_arrays(node: Expr, compute: Operation) -> Operation:
     source, result = node.operands[0].dtype, node.dtype
     source_type, result_type = source.numpy, result.numpy
     # Index arithmetic is done without wrapping, and NumPy refuses an int that does not fit.
-    fit = _wrapper(source) if source == "index" else lambda x: x
+    fit = _wrapper(source) if source == INDEX else lambda x: x
 
     def run(*operands: Any) -> Any:
         arrays = [np.array(fit(x), source_type, ndmin=1) for x in operands]

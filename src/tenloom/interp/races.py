@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from tenloom.errors import BoundsError, diagnosis
 from tenloom.ir.stmt import For
 
 
-class Iteration(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Iteration:
     loop: For
     run: object  # Shared by the iterations of one run of the loop.
     value: int
@@ -34,7 +35,7 @@ class Clock:
 
 def _separating_loop(earlier: Moment, now: Moment) -> For | None:
     """The loop, if any, that may run the two moments at the same time."""
-    for a, b in zip(earlier, now, strict=False):
+    for a, b in zip(earlier, now):  # noqa: B905 (Naming `strict` doubles the cost.)
         if a is not b:
             return a.loop if a.run is b.run else None
     return None

@@ -32,32 +32,43 @@ _MAX_LENGTH = 10_000
 
 
 @dataclass(frozen=True)
-class _Steps:
-    """An expression too large to be one of Python's: for each node, code that sets its name."""
+class _Code:
+    """A Python expression, which may use the results of the steps that it `needs`."""
 
-    root: Expr
-    names: dict[Expr, str]
-    code: dict[Expr, CodeType]
+    text: str
+    depth: int = 0
+    needs: tuple[_Step, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    """A part of an expression too large for Python. Running `code` sets `name` to its value.
+
+    The step for a `choice` needs one step for each operand, and runs only those that are chosen.
+    """
+
+    name: str
+    code: CodeType
+    needs: tuple[_Step, ...]
+    choice: Expr | None
 
     def __call__(self, namespace: Namespace) -> Any:
-        descend(self._evaluate(self.root, namespace, set()))
-        return namespace[self.names[self.root]]
+        return descend(self.run(namespace, set()))
 
-    def _evaluate(self, node: Expr, namespace: Namespace, done: set[Expr]) -> Descent[None]:
-        if node in done:
-            return
-        needed = node.operands
-        if isinstance(node, e.Select | e.Logical) and needed[0].dtype == BOOL:
-            yield self._evaluate(needed[0], namespace, done)
-            holds = bool(namespace[self.names[needed[0]]])
-            if isinstance(node, e.Select):
-                needed = (node.true_value if holds else node.false_value,)
-            elif holds != isinstance(node, e.And):
-                needed = ()
-        for operand in needed:
-            yield self._evaluate(operand, namespace, done)
-        exec(self.code[node], namespace)
-        done.add(node)
+    def run(self, namespace: Namespace, done: set[_Step]) -> Descent[Any]:
+        if self not in done:
+            needs = self.needs
+            if self.choice is not None:
+                holds = bool((yield needs[0].run(namespace, done)))
+                if isinstance(self.choice, e.Select):
+                    needs = (needs[1 if holds else 2],)
+                elif holds != isinstance(self.choice, e.And):
+                    needs = ()
+            for step in needs:
+                yield step.run(namespace, done)
+            exec(self.code, namespace)
+            done.add(self)
+        return namespace[self.name]
 
 
 class Translator:
@@ -141,30 +152,37 @@ class Translator:
         """Code for `root` that performs each distinct load and call in it at most once."""
         nodes = list(walk(root))
         uses = Counter(operand for node in nodes for operand in node.operands)
-        texts: dict[Expr, str] = {}
-        depths: dict[Expr, int] = {}
+        codes: dict[Expr, _Code] = {}
         resets = []
         for node in nodes:
-            text = self._formula(node).format(*[texts[x] for x in node.operands])
-            depths[node] = 1 + max([depths[x] for x in node.operands], default=0)
+            operands = [codes[x] for x in node.operands]
+            if _is_choice(node) and any(x.needs for x in operands[1:]):
+                codes[node] = self._step(self._combine(node, list(map(self._step, operands))), node)
+                continue
+            code = self._combine(node, operands)
             if uses[node] > 1 and node.has_load:
                 # Which use comes first is known only at run time, as any may be skipped.
                 name = self.name(node)
-                text = f"({name} if {name} is not None else ({name} := {text}))"
+                text = f"({name} if {name} is not None else ({name} := {code.text}))"
+                code = _Code(text, code.depth + 1, code.needs)
                 resets.append(f"{name} := None")
-                depths[node] += 1
-            if depths[node] > _MAX_DEPTH or len(text) > _MAX_LENGTH:
-                return f"{self._object(self._steps(nodes))}(globals())"
-            texts[node] = text
-        return f"({', '.join(resets)}, {texts[root]})[-1]" if resets else texts[root]
+            too_large = code.depth > _MAX_DEPTH or len(code.text) > _MAX_LENGTH
+            codes[node] = self._step(code) if too_large else code
+        text = codes[root].text
+        if codes[root].needs:
+            text = f"{self._object(self._step(codes[root]).needs[0])}(globals())"
+        return f"({', '.join(resets)}, {text})[-1]" if resets else text
 
-    def _steps(self, nodes: list[Expr]) -> _Steps:
-        names = {node: self.name(node) for node in nodes}
-        code = {}
-        for node in nodes:
-            text = self._formula(node).format(*[names[x] for x in node.operands])
-            code[node] = compile(f"{names[node]} = {text}", "<interp>", "exec")
-        return _Steps(nodes[-1], names, code)
+    def _combine(self, node: Expr, operands: list[_Code]) -> _Code:
+        text = self._formula(node).format(*[x.text for x in operands])
+        depth = 1 + max([x.depth for x in operands], default=0)
+        return _Code(text, depth, tuple(step for x in operands for step in x.needs))
+
+    def _step(self, code: _Code, choice: Expr | None = None) -> _Code:
+        """`code` moved to a step of its own."""
+        name = self._object(None)
+        step = _Step(name, compile(f"{name} = {code.text}", "<interp>", "exec"), code.needs, choice)
+        return _Code(name, needs=(step,))
 
     def _formula(self, node: Expr) -> str:
         """Code for the operation of `node`, with a numbered gap for each operand."""
@@ -189,13 +207,20 @@ class Translator:
                 return f"{self._object(foreign.Pointer.of)}({args})"
             case ForeignCall(dtype):
                 return f"{self._object(partial(foreign.result, dtype))}({self._call(node, gaps)})"
-            case e.Select(condition) if condition.dtype == BOOL:
+            case e.InRange(place=place):
+                return f"({self._object(partial(_check_range, place))}({{0}}, {{1}}) or {{2}})"
+            case e.Select() if _is_choice(node):
                 return "({1} if {0} else {2})"
             case e.Not() if node.dtype == BOOL:
                 return "(not {0})"
             case e.Binary() if _python_agrees(node):
                 return f"({{0}} {node.symbol} {{1}})"
         return f"{self._object(operation(node))}({', '.join(gaps)})"
+
+
+def _is_choice(node: Expr) -> bool:
+    """Whether the first operand of `node` decides which others are evaluated."""
+    return isinstance(node, e.Select | e.Logical) and node.operands[0].dtype == BOOL
 
 
 def _python_agrees(node: e.Binary) -> bool:
@@ -210,6 +235,11 @@ def _python_agrees(node: e.Binary) -> bool:
         case e.FloorDiv(_, IntImm(_, divisor)) | e.FloorMod(_, IntImm(_, divisor)):
             return divisor > 0
     return False
+
+
+def _check_range(place: str, index: int, extent: int) -> None:
+    if not 0 <= index < extent:
+        raise BoundsError(f"index {index} is out of range for {place}, whose extent is {extent}")
 
 
 def _fail(message: tuple[str | Expr, ...], *values: int) -> NoReturn:

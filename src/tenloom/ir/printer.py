@@ -117,6 +117,17 @@ def _call(name: str, *args: str) -> str:
     return f"{name}({', '.join(args)})"
 
 
+def _is_known(node: Expr) -> bool:
+    """A node from a higher layer prints through its own `__repr__` instead."""
+    return isinstance(node, e.InRange) or type(node).__repr__ is Expr.__repr__
+
+
+def _is_stored_integer(node: Expr) -> bool:
+    while isinstance(node, e.InRange):
+        node = node.value
+    return isinstance(node, Var | e.Load | e.Read) and node.dtype.is_integer
+
+
 class _Text(NamedTuple):
     code: str
     precedence: int = _ATOM
@@ -133,7 +144,7 @@ class _ExprPrinter:
         self.parts: list[tuple[str, str]] = []
         self._names = names
         self._texts: dict[Expr, _Text] = {}
-        nodes = list(walk(*roots, enter=lambda node: type(node).__repr__ is Expr.__repr__))
+        nodes = list(walk(*roots, enter=_is_known))
         uses = Counter(operand for node in nodes for operand in node.operands)
         depths: dict[Expr, int] = {}
         for node in nodes:
@@ -185,10 +196,12 @@ class _ExprPrinter:
         match node:
             case e.Binary():
                 return self._binary(node)
+            case e.InRange(value=value):
+                return self._text(value)
             case e.Not(a):
                 rank = _PRECEDENCE["not"]
                 return _Text(f"not {self._text(a).within(rank)}", rank)
-            case e.Cast("index", Var() | e.Load() | e.Read() as value) if value.dtype.is_integer:
+            case e.Cast("index", value) if _is_stored_integer(value):
                 return _Text(self.index(value), hides_cast=True)
             case e.Select(condition, a, b):
                 name = "T.if_then_else" if condition.dtype.lanes == 1 else "T.Select"

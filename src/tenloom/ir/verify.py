@@ -121,6 +121,9 @@ class _Verifier:
                 self._use(node)
             case e.Load(buffer, indices):
                 self._access(buffer, indices)
+            case e.InRange(index, extent):
+                self._typed("the index", index, INDEX)
+                self._typed("the extent", extent, INDEX)
             case Address(buffer, indices, _, layout):
                 self._access(buffer, indices)
                 if layout is not None and len(layout) % 2:
