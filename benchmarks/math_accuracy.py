@@ -1,0 +1,93 @@
+"""The greatest error of each inline floating-point function, and its speed beside NumPy's.
+
+python benchmarks/math_accuracy.py [--only errors|speed] [function ...]
+"""
+
+import argparse
+import sys
+import timeit
+from pathlib import Path
+
+import numpy as np
+import scipy.special
+
+from tenloom.target import Target
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from math_reference import NUMPY, Truth, compiled, sample
+
+REFERENCES = NUMPY | {"erf": scipy.special.erf}
+DTYPES = ("float32", "float64")
+BLOCK = 1 << 14
+
+
+def float32_sweep():
+    """Every float32 of a size from 1/32 to 16, and one in 256 of all others."""
+    steps = np.arange(BLOCK, dtype="uint32")
+    for start in range(*np.float32([1 / 32, 16]).view("uint32"), BLOCK):
+        x = (steps + start).view("float32")
+        yield from (x, -x)
+    # Vary the low bits too: an argument that ends in zeros has less to round.
+    for start in range(0, 1 << 32, 256 * BLOCK):
+        yield (steps * 256 + steps * 37 % 256 + start).view("float32")
+
+
+def greatest_errors(name, dtype, targets):
+    kernels = [compiled(name, dtype, 8, target) for target in targets]
+    worst = np.zeros(len(kernels))
+    for x in float32_sweep() if dtype == "float32" else [sample(name, dtype, 100_000)]:
+        truth = Truth(name, x, REFERENCES)
+        worst = np.maximum(worst, [truth.errors(kernel(x)).max() for kernel in kernels])
+    return worst
+
+
+def report_errors(names):
+    host = Target()
+    targets = {"host": host}
+    if host.has_feature("fma"):
+        targets["no FMA"] = Target("llvm -mattr=-fma")
+    print("\nGreatest error in ULPs")
+    print(f"{'':8}", *(f"{f'{dtype} {label}':>16}" for dtype in DTYPES for label in targets))
+    for name in names:
+        errors = [e for dtype in DTYPES for e in greatest_errors(name, dtype, targets.values())]
+        print(f"{name:8}", *(f"{error:16.3f}" for error in errors), flush=True)
+
+
+def nanoseconds(name, dtype):
+    """For one element, in tenloom and in NumPy, on arrays that stay in the cache."""
+    target, reference = Target(), REFERENCES[name]
+    x = np.random.default_rng(0).uniform(-5, 5, 4 * BLOCK).astype(dtype)
+    x = np.abs(x) if name.startswith("log") else x
+    out = np.empty_like(x)
+    kernel = compiled(name, dtype, target.vector_bytes // x.itemsize, target)
+    into = {"out": out} if isinstance(reference, np.ufunc) else {}
+    calls = (lambda: kernel(x, out=out), lambda: reference(x, **into))
+    return [min(timeit.repeat(call, number=1, repeat=200)) / len(x) * 1e9 for call in calls]
+
+
+def report_speed(names):
+    print("\nNanoseconds an element, on one thread (NumPy has no erf: that row is SciPy's)")
+    print(f"{'':8} {'':8} {'tenloom':>8} {'NumPy':>8} {'ratio':>8}")
+    for dtype in DTYPES:
+        for name in names:
+            ours, theirs = nanoseconds(name, dtype)
+            print(f"{name:8} {dtype:8} {ours:8.2f} {theirs:8.2f} {theirs / ours:8.1f}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("functions", nargs="*", help=f"any of {', '.join(REFERENCES)}")
+    parser.add_argument("--only", choices=["errors", "speed"])
+    arguments = parser.parse_args()
+    names = arguments.functions or list(REFERENCES)
+    if unknown := [name for name in names if name not in REFERENCES]:
+        parser.error(f"unknown function {unknown[0]!r}; use any of {', '.join(REFERENCES)}")
+    print(f"CPU {Target().cpu}, NumPy {np.__version__}")
+    if arguments.only != "speed":
+        report_errors(names)
+    if arguments.only != "errors":
+        report_speed(names)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,217 @@
+import re
+import shutil
+import subprocess
+from functools import cache
+
+import numpy as np
+import pytest
+from math_reference import NUMPY, Truth, compiled, loop_ir, sample
+
+from tenloom.codegen.llvm import compile_ir
+from tenloom.codegen.llvm.math import math_function
+from tenloom.ir.functions import FLOAT_BINARY, FLOAT_UNARY
+from tenloom.target import Target
+
+HOST = Target()
+# On x86-64 the baseline has neither FMA nor an instruction that rounds to a whole number.
+BASELINE = Target(f"llvm -mtriple={HOST.triple}")
+ARM = Target("llvm -mtriple=aarch64-linux-gnu")
+
+# The figures of docs/math.md, rounded up.
+ULPS = {"exp": 1.1, "exp2": 1.1, "log": 1.0, "log2": 1.5, "tanh": 2.7, "sigmoid": 2.5, "erf": 2.1}
+OTHERS = sorted((FLOAT_UNARY | FLOAT_BINARY | {"fmod"}) - set(ULPS))
+EXACT = {"sqrt", "rsqrt", "floor", "ceil", "trunc", "round", "nearbyint"}
+EXACT |= {"copysign", "nextafter", "fmod"}
+SPELLED_OUT = {
+    "exp10": lambda x: np.power(10, x),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "nearbyint": np.rint,
+}
+
+inline = pytest.mark.parametrize("name", ULPS)
+dtypes = pytest.mark.parametrize("dtype", ["float32", "float64"])
+targets = pytest.mark.parametrize("target", [HOST, BASELINE], ids=["host", "baseline"])
+
+
+def edges(dtype):
+    info = np.finfo(dtype)
+    sizes = [0, info.smallest_subnormal, info.smallest_normal, 0.5, 1, 2, 2.5, info.max, np.inf]
+    return np.array([*sizes, np.nan, *np.negative(sizes), -np.nan], dtype)
+
+
+def mixed(dtype):
+    """Edges and ordinary arguments, in a number that 3, 8 and 32 divide."""
+    return np.resize(np.concatenate([edges(dtype), sample("exp", dtype, 4000)]), 96 * 42)
+
+
+@cache
+def arguments_and_truth(name, dtype):
+    x = sample(name, dtype, 200_000 if dtype == "float32" else 4000)
+    return x, Truth(name, x)
+
+
+def assert_same_bits(actual, expected):
+    """Which NaN an operation gives is left to the hardware and to LLVM."""
+    actual, expected = (np.where(np.isnan(v), np.nan, v) for v in (actual, expected))
+    np.testing.assert_array_equal(actual, expected, strict=True)
+    np.testing.assert_array_equal(np.signbit(actual), np.signbit(expected))
+
+
+@inline
+@dtypes
+@targets
+def test_error_is_within_the_documented_bound(name, dtype, target):
+    x, truth = arguments_and_truth(name, dtype)
+    errors = truth.errors(compiled(name, dtype, 8, target)(x))
+    assert errors.max() <= ULPS[name], x[errors.argmax()]
+
+
+@dtypes
+def test_the_measure_counts_steps_from_the_true_value(dtype):
+    truth = Truth("exp2", np.array([3, 3, 3, 0.5, 5000, 5000], dtype))
+    eight, info = np.array(8, dtype), np.finfo(dtype)
+    results = [8, 8 + 3 * np.spacing(eight), np.nan, np.sqrt(2), np.inf, info.max]
+    rounding = {"float32": 0.203, "float64": 0.435}[dtype]
+    expected = [0, 3, np.inf, rounding, 0, np.inf]
+    np.testing.assert_allclose(truth.errors(np.array(results, dtype)), expected, atol=1e-3)
+
+
+@inline
+@dtypes
+@targets
+def test_zeros_infinities_and_nans_come_out_as_in_numpy(name, dtype, target):
+    x = np.resize(edges(dtype), 24)
+    with np.errstate(all="ignore"):
+        expected = NUMPY[name](x).astype(dtype)
+    actual = compiled(name, dtype, 8, target)(x)
+    special = (x == 0) | (np.abs(x) > 1e30) & (name[:3] != "log") | ~np.isfinite(x)
+    special |= (expected == 0) | ~np.isfinite(expected)
+    assert_same_bits(actual[special], expected[special])
+    np.testing.assert_array_max_ulp(actual[~special], expected[~special], 3)
+
+
+@pytest.mark.parametrize("name", ["exp", "exp2", "sigmoid"])
+@dtypes
+@targets
+def test_overflow_and_underflow_begin_at_the_right_argument(name, dtype, target):
+    info = np.finfo(dtype)
+    exponents = np.array([info.maxexp, info.minexp, info.minexp - info.nmant - 1])
+    limits = (exponents * (1 if name == "exp2" else np.log(2))).astype(dtype)[:, None]
+    x = (limits + np.spacing(limits) * np.arange(-32, 32, dtype=dtype)).ravel()
+    truth, actual = Truth(name, x), compiled(name, dtype, 8, target)(x)
+    assert truth.errors(actual).max() <= ULPS[name]
+    np.testing.assert_array_equal(actual == 0, truth.nearest == 0)
+
+
+@dtypes
+@targets
+def test_powers_of_two_are_exact(dtype, target):
+    info = np.finfo(dtype)
+    n = np.resize(np.arange(info.minexp - info.nmant, info.maxexp), 2104)
+    powers = np.ldexp(np.ones(len(n), dtype), n)
+    assert_same_bits(compiled("exp2", dtype, 8, target)(n.astype(dtype)), powers)
+    assert_same_bits(compiled("log2", dtype, 8, target)(powers), n.astype(dtype))
+
+
+@pytest.mark.parametrize("name", ["tanh", "sigmoid", "erf"])
+@dtypes
+@targets
+def test_saturating_functions_reach_one_and_never_pass_it(name, dtype, target):
+    results = compiled(name, dtype, 8, target)(np.linspace(0, 50, 400_000, dtype=dtype))
+    assert results.max() == results[-1] == 1
+
+
+@inline
+@dtypes
+@targets
+def test_every_lane_count_gives_the_same_bits(name, dtype, target):
+    x = mixed(dtype)
+    scalar = compiled(name, dtype, 1, target)(x)
+    for lanes in (3, 8, 32):
+        assert_same_bits(compiled(name, dtype, lanes, target)(x), scalar)
+
+
+@pytest.mark.parametrize("name", OTHERS)
+@dtypes
+def test_other_functions_match_numpy_at_any_lane_count(name, dtype):
+    pairs = [np.resize(v, 402) for v in np.meshgrid(edges(dtype), edges(dtype))]
+    x = np.concatenate([pairs[0], mixed(dtype)])
+    y = np.concatenate([pairs[1], np.random.default_rng(0).permutation(mixed(dtype))])
+    arguments = (x, y) if name in FLOAT_BINARY | {"fmod"} else (x,)
+    reference = SPELLED_OUT.get(name) or getattr(np, name)
+    scalar = compiled(name, dtype, 1, HOST)(x, y)
+    with np.errstate(all="ignore"):
+        if name in EXACT:
+            assert_same_bits(scalar, reference(*arguments))
+        else:
+            expected = reference(*(v.astype("float64") for v in arguments)).astype(dtype)
+            info = np.finfo(dtype)
+            np.testing.assert_allclose(scalar, expected, 4 * info.eps, info.smallest_subnormal)
+    assert_same_bits(compiled(name, dtype, 3, BASELINE)(x, y), scalar)
+
+
+def called_with(name, arguments):
+    """The optimized IR of a float32 function that calls `name` on the given text."""
+    function = math_function(name, "float", 1, HOST)
+    caller = f"""define float @caller(float %x) {{
+      %result = call float @{function.symbol}({arguments})
+      ret float %result
+    }}"""
+    return compile_ir("\n".join([*function.definitions, caller]), HOST).optimized_ir
+
+
+def test_a_constant_argument_still_goes_to_the_c_library():
+    # LLVM would round sin from a double, and an unrolled loop would differ from a rolled one.
+    assert "@sinf(float 3.0" in called_with("sin", "float 3.0")
+
+
+def test_a_square_needs_no_call():
+    assert "call float" not in called_with("pow", "float %x, float 2.0")
+
+
+@inline
+@dtypes
+@pytest.mark.parametrize(
+    ("spec", "jump", "fused"),
+    [
+        ("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell", r"call\w*|j\w+", r"vfmadd\w+p[sd]"),
+        ("llvm -mtriple=aarch64-linux-gnu", r"bl?|b\.\w+|[ct]bn?z", r"fmla\s+v"),
+    ],
+    ids=["avx2", "neon"],
+)
+def test_vector_code_is_fused_and_has_no_call_or_branch(name, dtype, spec, jump, fused):
+    target = Target(spec)
+    assembly = compile_ir(loop_ir(name, dtype, 8, target), target).assembly
+    assert re.search(fused, assembly)
+    assert len(re.findall(rf"^\t({jump})\t", assembly, re.MULTILINE)) == 1  # The loop's own.
+
+
+ARM_MAIN = """
+#include <stdio.h>
+void run(void *, void *, void *, long);
+static char x[1 << 16], results[1 << 16];
+int main(void) {
+  long bytes = fread(x, 1, sizeof x, stdin);
+  run(x, x, results, bytes / ITEMSIZE);
+  fwrite(results, 1, bytes, stdout);
+}
+"""
+
+
+@pytest.mark.skipif(
+    not (
+        HOST.has_feature("fma")
+        and all(map(shutil.which, ["qemu-aarch64", "aarch64-linux-gnu-gcc"]))
+    ),
+    reason="needs FMA, QEMU and a cross compiler",
+)
+@inline
+@dtypes
+def test_aarch64_gives_the_same_bits_as_x86_with_fma(name, dtype, tmp_path):
+    x = mixed(dtype)
+    (tmp_path / "run.o").write_bytes(compile_ir(loop_ir(name, dtype, 8, ARM), ARM).object_code)
+    (tmp_path / "main.c").write_text(ARM_MAIN)
+    link = ["aarch64-linux-gnu-gcc", "-static", f"-DITEMSIZE={x.itemsize}", "main.c", "run.o"]
+    subprocess.run(link, cwd=tmp_path, check=True)
+    output = subprocess.check_output(["qemu-aarch64", tmp_path / "a.out"], input=x.tobytes())
+    assert_same_bits(np.frombuffer(output, dtype), compiled(name, dtype, 8, HOST)(x))
