@@ -1,0 +1,1 @@
+"""Back ends: from a flat function to code for a target."""

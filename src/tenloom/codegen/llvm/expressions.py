@@ -1,0 +1,213 @@
+"""Expressions: the order in which their nodes are emitted, and which are emitted together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from tenloom.codegen.llvm import arithmetic, memory
+from tenloom.codegen.llvm.conversions import convert
+from tenloom.codegen.llvm.foreign import ForeignCalls, passed
+from tenloom.codegen.llvm.frame import Frame
+from tenloom.codegen.llvm.values import I64, Value, constant, is_half, literal, sequence
+from tenloom.errors import InternalError
+from tenloom.ir import expr as e
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.dtype import INDEX
+from tenloom.ir.expr import Expr
+from tenloom.ir.foreign import Address, ForeignCall
+from tenloom.ir.visit import Descent, descend, walk
+
+
+class Evaluation:
+    """Emits the expressions of one statement. Memory does not change meanwhile, so a node that has
+    been emitted on the way to the current block is not emitted again.
+    """
+
+    def __init__(self, frame: Frame, foreign: ForeignCalls, roots: Sequence[Expr]) -> None:
+        self.known: dict[Expr, Value] = {}
+        self._frame = frame
+        self._code = frame.code
+        self._foreign = foreign
+        self._roots = roots
+
+    def value(self, expr: Expr) -> Value:
+        return descend(self._region(expr))
+
+    def discard(self, expr: Expr) -> None:
+        """Evaluate for the sake of the calls, of which the outermost may return nothing."""
+        if isinstance(expr, ForeignCall):
+            args = [self.value(arg) for arg in passed(expr)]
+            self._foreign.call(self._frame, expr, args, is_used=False)
+        else:
+            self.value(expr)
+
+    def place(self, buffer: Buffer, indices: tuple[Expr, ...], mask: Expr | None) -> memory.Place:
+        return descend(self._place(buffer, indices, mask))
+
+    def address(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Value:
+        return descend(self._address(buffer, indices))
+
+    def _visit(self, node: Expr) -> Descent[Value]:
+        value = self.known.get(node)
+        if value is None:
+            value = self.known[node] = yield from self._emit(node)
+        return value
+
+    def _visit_all(self, nodes: Sequence[Expr]) -> Descent[list[Value]]:
+        values = []
+        for node in nodes:
+            values.append(self.known.get(node) or (yield self._visit(node)))
+        return values
+
+    def _emit(self, node: Expr) -> Descent[Value]:
+        code = self._code
+        match node:
+            case e.Var():
+                return self._frame.variable(node)
+            case e.IntImm() | e.FloatImm():
+                return literal(node.dtype, node.value)
+            case e.Load(buffer, indices, mask):
+                return memory.load(code, (yield self._place(buffer, indices, mask)))
+            case e.Add() | e.Sub() if _fuses(node):
+                return (yield from self._multiply_add(node))
+            case e.Compare() if _is_lane_test(node):
+                return (yield from self._lane_test(node))
+            case e.Select() | e.Logical() if _is_lazy(node):
+                return (yield from self._choose(node))
+            case Address(buffer, indices):
+                return (yield from self._address(buffer, indices))
+            case ForeignCall():
+                args = yield from self._visit_all(passed(node))
+                return self._foreign.call(self._frame, node, args, is_used=True)
+        operands = yield from self._visit_all(node.operands)
+        match node:
+            case e.Binary():
+                return arithmetic.binary(code, node, *operands)
+            case e.Ramp():
+                return code.ramp(operands[0], operands[1], node.lanes)
+            case e.Broadcast():
+                return code.splat(operands[0], node.lanes)
+            case e.Cast():
+                return convert(code, operands[0], node.value.dtype, node.dtype)
+            case e.Not():
+                return code.op("xor", operands[0], 1)
+            case e.Select():
+                return code.select(*operands)
+            case e.Call():
+                return arithmetic.builtin(code, node, operands)
+        raise InternalError(f"a flat function cannot hold a {type(node).__name__}")
+
+    def _place(
+        self, buffer: Buffer, indices: tuple[Expr, ...], mask: Expr | None
+    ) -> Descent[memory.Place]:
+        offset = buffer.offset(indices)
+        lanes = offset.dtype.lanes
+        stride: Value | None = None
+        match offset:
+            case _ if lanes == 1:
+                stride = constant(I64, 1)
+            case e.Ramp(offset, step):
+                stride = yield self._visit(step)
+            case e.Broadcast(offset):
+                stride = constant(I64, 0)
+        start = yield self._visit(offset)
+        active = None if mask is None else (yield self._visit(mask))
+        return memory.Place(self._frame.memory(buffer), buffer.dtype, lanes, start, stride, active)
+
+    def _address(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Descent[Value]:
+        offset = yield self._visit(buffer.offset(indices))
+        return memory.address(self._code, self._frame.memory(buffer), buffer.dtype, offset)
+
+    def _multiply_add(self, node: e.Binary) -> Descent[Value]:
+        code, subtracts = self._code, isinstance(node, e.Sub)
+        if isinstance(node.b, e.Mul):
+            addend, x, y = yield from self._visit_all([node.a, *node.b.operands])
+            return code.intrinsic("fmuladd", code.negate(x) if subtracts else x, y, addend)
+        x, y, addend = yield from self._visit_all([*node.a.operands, node.b])
+        return code.intrinsic("fmuladd", x, y, code.negate(addend) if subtracts else addend)
+
+    def _lane_test(self, node: e.Compare) -> Descent[Value]:
+        """Compare lane numbers in 32 bits, which takes half the registers that indices would."""
+        code, ramp_first = self._code, isinstance(node.a, e.Ramp)
+        ramp, bound = node.operands if ramp_first else node.operands[::-1]
+        base, stride, limit = yield from self._visit_all(ramp.operands + bound.operands)
+        lanes, step = node.dtype.lanes, int(stride.ref)
+        reach = abs(step) * lanes + 1
+        room = code.op("sub nsw", limit, base)
+        room = code.intrinsic("smax", code.intrinsic("smin", room, reach), -reach)
+        steps = sequence("i32", (lane * step for lane in range(lanes)))
+        rooms = code.splat(code.cast("trunc", room, "i32"), lanes)
+        a, b = (steps, rooms) if ramp_first else (rooms, steps)
+        return arithmetic.compare_integers(code, node, a, b)
+
+    def _choose(self, node: e.Select | e.Logical) -> Descent[Value]:
+        code = self._code
+        test, *arms = node.operands
+        if isinstance(node, e.Logical):
+            arms = [node.b, e.FALSE] if isinstance(node, e.And) else [e.TRUE, node.b]
+        condition = yield self._visit(test)
+        yield from self._visit_in_order(self._choices_in(arms[0]) & self._choices_in(arms[1]))
+        labels, after = (code.label("yes"), code.label("no")), code.label("chosen")
+        code.branch(condition, *labels)
+        arrivals, known = [], len(self.known)
+        for label, arm in zip(labels, arms, strict=True):
+            code.start(label)
+            arrivals.append(((yield self._region(arm)), code.block))
+            code.jump(after)
+            while len(self.known) > known:
+                self.known.popitem()
+        code.start(after)
+        return code.phi(*arrivals)
+
+    def _region(self, root: Expr) -> Descent[Value]:
+        """Emit all of an expression, or all of one arm of a choice.
+
+        Choices that are certain to be needed come first, inner before outer. One that was first
+        met inside an arm would be emitted again after it, which doubles the code at each level.
+        """
+        yield from self._visit_in_order(self._choices_in(root))
+        return (yield from self._visit(root))
+
+    def _choices_in(self, root: Expr) -> set[Expr]:
+        """The lazy nodes, not yet emitted, that `root` evaluates whatever the conditions are."""
+        choices, seen, stack = set(), set(), [root]
+        while stack:
+            node = stack.pop()
+            if node.has_load and node not in seen and node not in self.known:
+                seen.add(node)
+                if _is_lazy(node):
+                    choices.add(node)
+                stack.extend(node.operands[:1] if node in choices else node.operands)
+        return choices
+
+    def _visit_in_order(self, nodes: set[Expr]) -> Descent[None]:
+        yield from self._visit_all(sorted(nodes, key=lambda node: self._ranks[node]))
+
+    @cached_property
+    def _ranks(self) -> dict[Expr, int]:
+        return {node: rank for rank, node in enumerate(walk(*self._roots))}
+
+
+def _fuses(node: e.Binary) -> bool:
+    has_product = isinstance(node.a, e.Mul) or isinstance(node.b, e.Mul)
+    return has_product and node.dtype.is_float and not is_half(node.dtype)
+
+
+def _is_lane_test(node: e.Compare) -> bool:
+    """Whether evenly spaced indices meet one bound, as in the mask of a tail."""
+    match node.operands:
+        case (e.Ramp(_, e.IntImm(dtype, step), lanes), e.Broadcast()) | (
+            e.Broadcast(),
+            e.Ramp(_, e.IntImm(dtype, step), lanes),
+        ):
+            return dtype == INDEX and lanes > 1 and abs(step) * lanes < 1 << 30
+    return False
+
+
+def _is_lazy(node: Expr) -> bool:
+    """Whether the node must branch, because its condition may be what makes a load safe."""
+    if not isinstance(node, e.Select | e.Logical):
+        return False
+    test, *arms = node.operands
+    return test.dtype.lanes == 1 and any(arm.has_load for arm in arms)

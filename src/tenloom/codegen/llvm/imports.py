@@ -1,0 +1,144 @@
+"""Vets a user's LLVM code: imported modules, intrinsics, and the symbols that they need.
+
+LLVM ends the process on an instruction that the CPU lacks, and on some malformed modules. So such
+code is first compiled by `trial`, in a child process, once for each target.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from tenloom.codegen.llvm.values import Type, Value, global_name
+from tenloom.errors import TargetError, diagnosis
+from tenloom.target import Target
+
+_CHOOSE_CPU = "If the CPU lacks the instruction, name one that has it with -mcpu or -mattr."
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A function's types, as LLVM spells them."""
+
+    result: str
+    params: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"({', '.join(self.params)}) -> {self.result}"
+
+
+@dataclass(frozen=True)
+class Library:
+    """What a kernel uses of its imported modules, known to compile for the target."""
+
+    text: str
+    signatures: Mapping[str, Signature]
+
+    def link_into(self, text: str, target: Target) -> str:
+        from tenloom.codegen.llvm import toolchain
+
+        machine = toolchain.machine(target.triple, target.cpu, target.features)
+        try:
+            with toolchain.parsed(machine, text, self.text) as module:
+                for name in self.signatures:
+                    module.get_function(name).linkage = "internal"
+                return str(module)
+        except RuntimeError as error:
+            what = "cannot link the imported LLVM IR into the kernel"
+            raise TargetError(diagnosis(what, str(error).strip())) from None
+
+
+def load(texts: Sequence[str], called: Iterable[str], target: Target) -> Library:
+    """The functions named in `called` that the modules define, with all that those need."""
+    report = _trial(tuple(dict.fromkeys(texts)), tuple(sorted(called)), target)
+    if "text" not in report:
+        raise TargetError(
+            diagnosis("the imported LLVM IR is malformed", *report["error"].splitlines())
+        )
+    if "error" in report:
+        names, intrinsics = ", ".join(report["signatures"]), ", ".join(report["instructions"])
+        raise TargetError(
+            diagnosis(
+                f"cannot compile the imported {names} for target '{target}'",
+                report["error"],
+                *([f"It uses {intrinsics}."] if intrinsics else []),
+                _CHOOSE_CPU,
+            )
+        )
+    for name in report["undefined"]:
+        require_in_process(name)
+    signatures = report["signatures"].items()
+    return Library(report["text"], {name: Signature(x[0], tuple(x[1:])) for name, x in signatures})
+
+
+def require_in_process(name: str) -> None:
+    try:
+        ctypes.CDLL(None)[name]
+    except (AttributeError, ValueError):
+        raise TargetError(
+            diagnosis(
+                f"unknown C symbol {name!r}",
+                "Define it in LLVM IR given to pragma 'import_llvm', or load its library first",
+                "with ctypes.CDLL(path, ctypes.RTLD_GLOBAL).",
+            )
+        ) from None
+
+
+def require_intrinsic(
+    name: str, result: Type, args: Sequence[Value], description: str, target: Target
+) -> None:
+    """Refuse a call that would not compile. Constants count, since some operands must be ones."""
+    unknown = TargetError(
+        diagnosis(
+            f"unknown LLVM intrinsic {name!r}", "Use a name such as 'llvm.fma' or 'llvm.ctpop.i32'."
+        )
+    )
+    if not re.fullmatch(r"llvm\.[A-Za-z0-9_.]+", name):
+        raise unknown
+    given = [arg if arg.is_constant else Value(arg.type, f"%a{n}") for n, arg in enumerate(args)]
+    params = ", ".join(str(arg) for arg in given if not arg.is_constant)
+    call = f"call {result} {global_name(name)}({', '.join(map(str, given))})"
+    text = f"define {result} @trial({params}) {{\n  %result = {call}\n  ret {result} %result\n}}"
+    report = _trial((text,), ("trial",), target)
+    error = report.get("error")
+    if error is None:
+        return
+    if "unknown intrinsic" in error:
+        raise unknown
+    if "text" in report:
+        raise TargetError(
+            diagnosis(f"cannot compile {description} for target '{target}'", error, _CHOOSE_CPU)
+        )
+    raise TargetError(
+        diagnosis(
+            f"the call {description} does not fit the LLVM intrinsic",
+            re.sub(r"^LLVM IR parsing error\s.*?error: ", "", error).splitlines()[0],
+            "Give it the types, and the constants, that LLVM's reference lists.",
+        )
+    )
+
+
+@lru_cache(maxsize=256)
+def _trial(texts: tuple[str, ...], entries: tuple[str, ...], target: Target) -> Mapping[str, Any]:
+    """What `trial` reports, and an "error" if it did not live to the end."""
+    answer = subprocess.run(
+        [sys.executable, "-P", Path(__file__).with_name("trial.py")],
+        input=json.dumps([[target.triple, target.cpu, target.features], texts, entries]),
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    report: dict[str, Any] = json.loads(answer.stdout or "{}")
+    if answer.returncode:
+        last_words = answer.stderr.strip() or f"LLVM stopped with status {answer.returncode}."
+        report["error"] = last_words.splitlines()[0] if report else last_words
+    return report

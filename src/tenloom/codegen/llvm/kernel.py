@@ -1,0 +1,73 @@
+"""A flat function as a module of LLVM IR.
+
+The kernel is `i32 @symbol(params..., an i64 for each of the function's sizes, ptr %failure)`. A
+buffer is a pointer, aligned to its element. A bool is an i8, and a 16-bit float is its bits.
+
+It returns 0 unless it fails. `failure` is 16 zeroed i64, and then says why:
+
+    slot 0          slots 1 and up
+    n > 0           the values in the message of `checks[n - 1]`
+    -1              the bytes that could not be allocated
+    -2              nothing: a Python function raised, and the runtime has the exception
+
+The runtime provides what it may call:
+
+    ptr @tenloom_alloc(i64 bytes)                   64-byte aligned, or null
+    void @tenloom_free(ptr)
+    i32 @tenloom_parallel_for(ptr task, ptr closure, i64 count)
+                                                    calls i32 task(closure, i64 begin, i64 end)
+    i32 @tenloom_call_python(ptr failure, i64 site, ptr slots)
+                                                    see `foreign`
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tenloom.codegen.llvm.builder import Module
+from tenloom.codegen.llvm.conversions import from_memory
+from tenloom.codegen.llvm.frame import Frame
+from tenloom.codegen.llvm.memory import Memory
+from tenloom.codegen.llvm.statements import Kernel, Statements
+from tenloom.codegen.llvm.values import PTR, identifier, memory_type
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import Var
+from tenloom.ir.foreign import ForeignCall
+from tenloom.ir.function import Function
+from tenloom.ir.stmt import Check
+from tenloom.target import Target
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """A module's text, its kernel's name, and what the numbers that it reports stand for."""
+
+    text: str
+    symbol: str
+    checks: tuple[Check, ...]
+    python_calls: tuple[ForeignCall, ...]
+
+
+def emit_kernel(function: Function, target: Target) -> KernelSource:
+    # The prefix keeps a kernel named `exp` or `free` from standing in for the C library's.
+    symbol = f"tenloom_kernel_{identifier(function.name)}"
+    module = Module(target)
+    kernel, frame = Kernel(function, module, symbol), Frame(module)
+    params = [_bind(frame, param) for param in (*function.params, *function.sizes)]
+    Statements(kernel, frame).block(function.body)
+    frame.code.write("ret i32 0")
+    # A copy inlined into its caller would only double the time to compile.
+    frame.code.define(f"i32 @{symbol}", [*params, str(frame.failure)], "noinline")
+    foreign = kernel.foreign
+    return KernelSource(foreign.linked(), symbol, tuple(kernel.checks), foreign.python_calls)
+
+
+def _bind(frame: Frame, param: Buffer | Var) -> str:
+    """Give a parameter its meaning in the frame, and return its declaration."""
+    if isinstance(param, Buffer):
+        pointer = frame.code.fresh(PTR, param.name)
+        frame.buffers[param] = Memory(pointer)
+        return f"ptr noalias {pointer.ref}"
+    value = frame.code.fresh(memory_type(param.dtype), param.name)
+    frame.variables[param] = from_memory(frame.code, value, param.dtype)
+    return str(value)

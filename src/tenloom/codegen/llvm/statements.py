@@ -1,0 +1,206 @@
+"""Statements: control flow, the lives of scratch buffers, and parallel loops as tasks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tenloom.codegen.llvm import memory, scratch
+from tenloom.codegen.llvm.builder import Module
+from tenloom.codegen.llvm.conversions import convert
+from tenloom.codegen.llvm.expressions import Evaluation
+from tenloom.codegen.llvm.foreign import ForeignCalls
+from tenloom.codegen.llvm.frame import Frame
+from tenloom.codegen.llvm.tasks import run_as_tasks
+from tenloom.codegen.llvm.values import I32, I64, VOID, Value, constant
+from tenloom.errors import InternalError
+from tenloom.ir import stmt as s
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.dtype import INT64
+from tenloom.ir.expr import Expr
+from tenloom.ir.function import Function
+
+# A read, kept in every level of the cache, of data.
+_PREFETCH_HINTS = tuple(constant(I32, hint) for hint in (0, 3, 1))
+
+
+class Kernel:
+    """What the functions that make up one kernel share."""
+
+    def __init__(self, function: Function, module: Module, symbol: str) -> None:
+        self.module = module
+        self.foreign = ForeignCalls(function, module)
+        self.on_stack = scratch.stack_buffers(function.body)
+        self.checks: dict[s.Check, int] = {}
+        self.task_names = (f"{symbol}.task{number}" for number in itertools.count())
+
+
+class Statements:
+    """Emits statements into one frame."""
+
+    def __init__(self, kernel: Kernel, frame: Frame) -> None:
+        self._kernel = kernel
+        self._frame = frame
+        self._code = frame.code
+        # Inside a loop: the heap memory that was requested before the outermost one.
+        self._requested: dict[Buffer, scratch.HeapBlock] | None = None
+
+    def block(self, block: s.Block) -> None:
+        live: list[Buffer] = []
+        for stmt in block:
+            match stmt:
+                case s.Allocate(buffer):
+                    self._allocate(buffer)
+                    live.append(buffer)
+                case s.Free(buffer):
+                    live.remove(buffer)
+                    self._free(buffer)
+                case s.Let(var, value):
+                    self._frame.variables[var] = self._value(value)
+                case _:
+                    self._statement(stmt)
+        for buffer in reversed(live):
+            self._free(buffer)
+
+    def _statement(self, stmt: s.Stmt) -> None:
+        code = self._code
+        evaluation = self._evaluation(stmt.exprs)
+        match stmt:
+            case s.Store(buffer, indices, value, mask):
+                stored = evaluation.value(value)
+                memory.store(code, evaluation.place(buffer, indices, mask), stored)
+            case s.For():
+                start, stop = evaluation.value(stmt.start), evaluation.value(stmt.stop)
+                with code.when(code.compare("slt", start, stop)):
+                    if self._becomes_tasks(stmt):
+                        self._parallel_loop(stmt, start, stop)
+                    else:
+                        self._serial_loop(stmt, start, stop)
+            case s.While():
+                self._while(stmt)
+            case s.If():
+                self._if(stmt, evaluation.value(stmt.condition))
+            case s.Check():
+                self._check(stmt, evaluation)
+            case s.Prefetch(buffer, indices):
+                pointer = evaluation.address(buffer, indices)
+                code.call(VOID, "@llvm.prefetch", pointer, *_PREFETCH_HINTS)
+            case s.Evaluate(value):
+                evaluation.discard(value)
+            case _:
+                raise InternalError(f"a flat function cannot hold a {type(stmt).__name__}")
+
+    def _evaluation(self, roots: Sequence[Expr]) -> Evaluation:
+        return Evaluation(self._frame, self._kernel.foreign, roots)
+
+    def _value(self, expr: Expr) -> Value:
+        return self._evaluation([expr]).value(expr)
+
+    def _if(self, stmt: s.If, condition: Value) -> None:
+        code = self._code
+        labels, after = (code.label("then"), code.label("else")), code.label("after")
+        code.branch(condition, *labels)
+        for label, block in zip(labels, stmt.blocks, strict=True):
+            code.start(label)
+            self.block(block)
+            code.jump(after)
+        code.start(after)
+
+    def _check(self, check: s.Check, evaluation: Evaluation) -> None:
+        checks = self._kernel.checks
+        number = checks.setdefault(check, len(checks))
+        with self._code.unless(evaluation.value(check.condition)):
+            shown = [
+                convert(self._code, evaluation.value(part), part.dtype, INT64)
+                for part in check.message
+                if isinstance(part, Expr)
+            ]
+            self._frame.fail(number + 1, shown)
+
+    def _serial_loop(self, loop: s.For, start: Value, stop: Value) -> None:
+        """A loop that is known to run at least once."""
+        code, name = self._code, loop.var.name
+        head, latch, done = (code.label(f"{name}_{part}") for part in ("loop", "next", "done"))
+        index, following = code.fresh(I64, name), code.fresh(I64)
+        with self._scratch_requested(loop.body):
+            before = code.block
+            code.jump(head)
+            code.start(head)
+            code.write(
+                f"{index.ref} = phi i64 [{start.ref}, %{before}], [{following.ref}, %{latch}]"
+            )
+            self._frame.variables[loop.var] = index
+            self.block(loop.body)
+            code.jump(latch)
+            code.start(latch)
+            code.write(f"{following.ref} = add nsw {index}, 1")
+            code.branch(code.compare("slt", following, stop), head, done)
+            code.start(done)
+
+    def _while(self, loop: s.While) -> None:
+        code = self._code
+        head, body, done = code.label("while"), code.label("do"), code.label("done")
+        with self._scratch_requested(loop.body):
+            code.jump(head)
+            code.start(head)
+            code.branch(self._value(loop.condition), body, done)
+            code.start(body)
+            self.block(loop.body)
+            code.jump(head)
+            code.start(done)
+
+    def _parallel_loop(self, loop: s.For, start: Value, stop: Value) -> None:
+        task = Frame(self._kernel.module, self._frame)
+        with run_as_tasks(task, next(self._kernel.task_names), start, stop) as (first, last):
+            Statements(self._kernel, task)._serial_loop(loop, first, last)
+
+    @contextmanager
+    def _scratch_requested(self, body: s.Block) -> Iterator[None]:
+        """Around an outermost loop, hold the heap memory of every allocation inside it.
+
+        A refusal counts only where the `Allocate` is reached.
+        """
+        if self._requested is not None:
+            yield
+            return
+        self._requested = {}
+        for buffer in dict.fromkeys(self._allocated_here(body)):
+            if buffer not in self._kernel.on_stack:
+                self._requested[buffer] = self._request(buffer)
+        yield
+        for block in reversed(self._requested.values()):
+            self._frame.release(block.pointer)
+        self._requested = None
+
+    def _allocated_here(self, block: s.Block) -> Iterator[Buffer]:
+        """The buffers that this frame allocates for `block`, which leaves out its tasks'."""
+        for stmt in block:
+            if isinstance(stmt, s.Allocate):
+                yield stmt.buffer
+            elif not self._becomes_tasks(stmt):
+                for inner in stmt.blocks:
+                    yield from self._allocated_here(inner)
+
+    def _becomes_tasks(self, stmt: s.Stmt) -> bool:
+        """A parallel loop inside another runs serially: the threads are busy already."""
+        is_parallel = isinstance(stmt, s.For) and stmt.kind is s.LoopKind.PARALLEL
+        return is_parallel and self._frame.outer is None
+
+    def _request(self, buffer: Buffer) -> scratch.HeapBlock:
+        size = scratch.byte_count(buffer)
+        return scratch.request_from_heap(self._frame, self._evaluation([size]), size)
+
+    def _allocate(self, buffer: Buffer) -> None:
+        if buffer in self._kernel.on_stack:
+            self._frame.buffers[buffer] = scratch.allocate_on_stack(self._frame, buffer)
+        else:
+            block = self._request(buffer) if self._requested is None else self._requested[buffer]
+            self._frame.buffers[buffer] = block.require(self._frame)
+
+    def _free(self, buffer: Buffer) -> None:
+        freed = self._frame.buffers.pop(buffer)
+        if buffer in self._kernel.on_stack:
+            scratch.free_on_stack(self._frame, freed)
+        elif self._requested is None:
+            self._frame.release(freed.pointer)

@@ -1,0 +1,72 @@
+"""Hands a parallel loop to the runtime's threads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tenloom.codegen.llvm.builder import Builder
+from tenloom.codegen.llvm.frame import Frame
+from tenloom.codegen.llvm.values import I8, I32, I64, PTR, Type, Value
+from tenloom.ir.buffer import Buffer
+
+_PARALLEL_FOR = "declare i32 @tenloom_parallel_for(ptr, ptr, i64) nounwind"
+
+
+@contextmanager
+def run_as_tasks(task: Frame, name: str, start: Value, stop: Value) -> Iterator[tuple[Value, ...]]:
+    """Make a function of what is emitted into `task`, and run it on parts of a non-empty range.
+
+    It yields the ends of one part. The function takes what it captured as parameters, because only
+    a parameter can be `noalias`. A second one, which the runtime calls, unpacks the closure for it.
+    """
+    outer = task.outer
+    assert outer is not None
+    ends = task.code.fresh(I64, "first"), task.code.fresh(I64, "last")
+    yield ends
+    task.code.write("ret i32 0")
+    # A captured handle may point into any of the buffers.
+    has_handle = any(
+        inside.type.element == "ptr" and not isinstance(key, Buffer)
+        for key, (_, inside) in task.captures.items()
+    )
+    params = [
+        f"ptr noalias {inside.ref}" if isinstance(key, Buffer) and not has_handle else str(inside)
+        for key, (_, inside) in task.captures.items()
+    ]
+    params = [*map(str, ends), str(task.failure), *params]
+    task.code.define(f"internal i32 @{name}.body", params, "noinline")
+
+    packed = [start, outer.failure, *(outside for outside, _ in task.captures.values())]
+    _define_entry(Builder(outer.code.module), name, packed)
+    code = outer.code
+    closure = code.alloca(sum(_slot_bytes(value.type) for value in packed), 8, "closure")
+    for value, slot in zip(packed, _slots(code, closure, packed), strict=True):
+        code.store(value, slot, 8)
+    code.module.include(_PARALLEL_FOR)
+    count = code.op("sub nsw", stop, start)
+    outer.require_success(code.call(I32, "@tenloom_parallel_for", f"ptr @{name}", closure, count))
+
+
+def _define_entry(code: Builder, name: str, packed: list[Value]) -> None:
+    closure, begin, end = Value(PTR, "%closure"), Value(I64, "%begin"), Value(I64, "%end")
+    slots = zip(packed, _slots(code, closure, packed), strict=True)
+    start, *others = (code.load(value.type, slot, 8) for value, slot in slots)
+    if packed[0].is_constant:
+        start = packed[0]
+    ends = (code.op("add nsw", start, offset) for offset in (begin, end))
+    code.write(f"ret {code.call(I32, f'@{name}.body', *ends, *others)}")
+    # Knowing that indices are not negative lets LLVM divide them as unsigned.
+    counts = (f"i64 range(i64 0, u0x8000000000000000) {offset.ref}" for offset in (begin, end))
+    code.define(f"internal i32 @{name}", [str(closure), *counts])
+
+
+def _slot_bytes(kind: Type) -> int:
+    return 8 * kind.lanes
+
+
+def _slots(code: Builder, closure: Value, packed: list[Value]) -> Iterator[Value]:
+    offset = 0
+    for value in packed:
+        yield code.element_pointer(closure, I8, offset)
+        offset += _slot_bytes(value.type)

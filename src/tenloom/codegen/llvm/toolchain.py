@@ -1,0 +1,65 @@
+"""The calls into LLVM. llvmlite takes a lock around each, so threads may share a machine.
+
+This file imports nothing from tenloom, because `trial` runs it in a process of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+
+@cache
+def machine(triple: str, cpu: str, features: str) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, reloc="pic", codemodel="small")
+
+
+@contextmanager
+def parsed(machine: Any, text: str, *others: str) -> Iterator[Any]:
+    """The texts as one verified module. It has its own context, since a context only ever grows."""
+    with llvm.create_context() as context, _parse(machine, text, context) as module:
+        for other in others:
+            module.link_in(_parse(machine, other, context))
+        yield module
+
+
+def _parse(machine: Any, text: str, context: Any) -> Any:
+    module = llvm.parse_assembly(text, context)
+    try:
+        module.verify()
+    except RuntimeError:
+        module.close()  # The traceback would keep it alive for longer than its context.
+        raise
+    module.triple = machine.triple
+    module.data_layout = str(machine.target_data)
+    return module
+
+
+def optimize(machine: Any, module: Any) -> None:
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = True
+    with llvm.create_pass_builder(machine, options) as builder:
+        _run(builder.getModulePassManager(), module, builder)
+
+
+def drop_unused(machine: Any, module: Any) -> None:
+    """Remove the internal definitions and the declarations that nothing refers to."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_global_dead_code_eliminate_pass()
+    with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder:
+        _run(passes, module, builder)
+
+
+def _run(passes: Any, module: Any, builder: Any) -> None:
+    passes.run(module, builder)
+    # The manager's own `close` frees nothing: an empty method of a base class hides the real one.
+    llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
+    passes.detach()
