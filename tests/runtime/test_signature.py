@@ -290,9 +290,48 @@ def test_pytorch_tensors_are_read_and_written_in_place(dtype):
     assert out.tolist() == [[0, 3 * i] for i in range(5)]
 
 
-def test_a_tensor_whose_memory_is_not_its_values_is_refused(add):
+@pytest.fixture
+def torch(add):
+    """PyTorch, after the first call with a tensor has prepared the native entry for them."""
     torch = pytest.importorskip("torch")
-    negated = torch.ones(4, dtype=torch.complex64).conj().imag
-    for tensor in (torch.ones(4).to_sparse(), torch.ones(4, device="meta"), negated):
-        with pytest.raises(ArgumentError, match=r"cannot reach the memory of argument 1 \('A'\)"):
-            add(tensor, floats(4), floats(4))
+    add(torch.ones(1), floats(1), floats(1))
+    return torch
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "float16", "bfloat16", "float64"])
+def test_contiguous_tensors_run_no_python(torch, dtype, python_checks):
+    if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        pytest.skip("this PyTorch has no C exchange interface")
+    memory = torch.arange(24).to(getattr(torch, dtype)).reshape(6, 4)
+    a, b, out = torch.nn.Parameter(memory[:2], requires_grad=False), memory[2:4], memory[4:]
+    compiled(vector_add(f"{dtype}x4"))(a, b, out)
+    assert torch.equal(out, a + b)
+    assert not python_checks
+
+
+def test_transposed_and_unaligned_tensors_are_copied(torch):
+    a, out = torch.arange(16.0).reshape(4, 4), torch.zeros(4, 4)
+    moved = torch.frombuffer(bytearray(65), dtype=torch.float32, offset=1).reshape(4, 4)
+    kernel = compiled(vector_add("float32x4"))
+    kernel(a, a.T, out)
+    assert torch.equal(out, a + a.T)
+    kernel(a, a, moved)
+    assert moved.tolist() == (2 * a).tolist()
+
+
+def test_a_wrong_tensor_is_refused(torch, add):
+    out, freed = torch.zeros(1), torch.ones(1)
+    freed.untyped_storage().resize_(0)
+    for tensor, message in [
+        (torch.ones(1, dtype=torch.int32), "dtype float32, but got int32"),
+        (torch.ones(1, 1), "rank 1"),
+        (torch.ones(2), "shape"),
+        (out, "overlaps"),
+        (freed, "no storage"),
+        (torch.ones(1).to_sparse(), "cannot reach the memory"),
+        (torch.ones(1, device="meta"), "cannot reach the memory"),
+        (torch.ones(1, dtype=torch.complex64).conj().imag, "negation is pending"),
+    ]:
+        with pytest.raises(ArgumentError, match=message):
+            add(floats(1), tensor, out)
+    assert out.item() == 0

@@ -16,7 +16,7 @@
 %Parameter = type {
   i64,  ; 0: 0 for an input array, 1 for an output array, 2 for an integer, 3 for a float
   ptr,  ; 1: the NumPy scalar type of the elements or of the value
-  ptr,  ; 2: a Python type that the value may have too
+  ptr,  ; 2: the DLPack type of the elements; a Python type that the value may have too
   i64,  ; 3: the rank; the least integer
   i64   ; 4: the bytes in an element; the greatest integer; the greatest magnitude, as a double
 }
@@ -25,6 +25,7 @@
 %Array = type { ptr, i32, ptr, ptr, ptr, ptr, i32 }  ; data, nd, dims, strides, base, descr, flags
 %Descr = type { ptr, i8, i8, i8 }                    ; typeobj, kind, type, byteorder
 
+@tenloom_other_array = global ptr null  ; The function in `torch.ll`, once that is needed.
 @_Py_NoneStruct = external global i8
 
 define ptr @tenloom_call(ptr %self, ptr %args, i64 %given) nounwind {
@@ -43,7 +44,7 @@ frame:
   %ends = alloca i64, i64 %count
   br label %next
 next:
-  %i = phi i64 [ 0, %frame ], [ %i.next, %array ], [ %i.next, %scalar ]
+  %i = phi i64 [ 0, %frame ], [ %i.next, %array ], [ %i.next, %other ], [ %i.next, %scalar ]
   %unpacked = icmp eq i64 %i, %count
   br i1 %unpacked, label %solve, label %unpack
 unpack:
@@ -59,7 +60,14 @@ unpack:
   br i1 %is.array, label %array, label %scalar
 array:
   %array.fits = call i1 @array(ptr %table, ptr %parameter, ptr %arg, ptr %slot, ptr %shape, ptr %end)
-  br i1 %array.fits, label %next, label %python
+  br i1 %array.fits, label %next, label %not.numpy
+not.numpy:
+  %unpacker = load ptr, ptr @tenloom_other_array
+  %no.unpacker = icmp eq ptr %unpacker, null
+  br i1 %no.unpacker, label %python, label %other
+other:
+  %other.fits = call i1 %unpacker(ptr %parameter, ptr %arg, ptr %slot, ptr %shape, ptr %end)
+  br i1 %other.fits, label %next, label %python
 scalar:
   store i64 0, ptr %end
   %scalar.fits = call i1 @scalar(ptr %table, ptr %parameter, ptr %arg, ptr %slot)

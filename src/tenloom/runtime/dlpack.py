@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.ir.dtype import as_dtype
+from tenloom.ir.dtype import DType, as_dtype
 
 Array = np.ndarray[tuple[int, ...], np.dtype[Any]]
 
 _BFLOAT16 = as_dtype("bfloat16").numpy
-_UINT_CODE, _BFLOAT_CODE = 1, 4
+_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "b": 6}  # By NumPy's kind. Its bfloat16 is a "V".
+_UINT_CODE, _BFLOAT_CODE = _TYPE_CODES["u"], _TYPE_CODES["V"]
 _LEGACY, _VERSIONED = b"dltensor", b"dltensor_versioned"
 _TENSOR_OFFSET = {_LEGACY: 0, _VERSIONED: 32}
 _TYPE_CODE_OFFSET = 20  # Within a DLTensor, after `data`, `device` and `ndim`.
@@ -29,6 +30,18 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+class _ExchangeAPI(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("previous", ctypes.c_void_p),
+        ("allocate", ctypes.c_void_p),
+        ("from_object", ctypes.c_void_p),
+        ("to_object", ctypes.c_void_p),
+        ("view_object", ctypes.c_void_p),
+    )
+
+
 def is_tensor(value: object) -> bool:
     """Whether `value` exports DLPack, or is a capsule."""
     return hasattr(value, "__dlpack__") or type(value).__name__ == "PyCapsule"
@@ -39,6 +52,7 @@ def import_tensor(tensor: Any) -> Array:
     try:
         capsule = _capsule(tensor)
         is_legacy = _capsule_name(capsule) == _LEGACY
+        has_memory = ctypes.c_void_p.from_address(_tensor(capsule)).value is not None
         code = _type_code(capsule)
         is_bfloat = code.value == _BFLOAT_CODE
         if is_bfloat:
@@ -46,6 +60,8 @@ def import_tensor(tensor: Any) -> Array:
         view = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **options: capsule))
     except (RuntimeError, TypeError, ValueError) as refusal:
         raise BufferError(str(refusal)) from refusal
+    if view.size and not has_memory:
+        raise BufferError("it has no storage")
     if is_legacy:
         # The old format has no read-only flag, which NumPy takes to mean read-only.
         interface = view.__array_interface__ | {"data": (view.ctypes.data, False)}
@@ -62,6 +78,20 @@ def export_array(array: Array, **options: Any) -> Any:
     return capsule
 
 
+def element_type(dtype: DType) -> int:
+    """The DLDataType of one lane, as a little-endian integer."""
+    return _TYPE_CODES[dtype.numpy.kind] | 8 * dtype.numpy.itemsize << 8 | 1 << 16
+
+
+def native_exporter(tensor_type: type) -> int | None:
+    """The address of a type's `dltensor_from_py_object_no_sync`, if it offers one."""
+    capsule = getattr(tensor_type, "__dlpack_c_exchange_api__", None)
+    if type(capsule).__name__ != "PyCapsule":
+        return None
+    api = _ExchangeAPI.from_address(_capsule_pointer(capsule, b"dlpack_exchange_api"))
+    return api.view_object if api.major == 1 else None
+
+
 def _capsule(tensor: Any) -> Any:
     if not hasattr(tensor, "__dlpack__"):
         return tensor
@@ -76,9 +106,13 @@ def _capsule(tensor: Any) -> Any:
         return tensor.__dlpack__()
 
 
-def _type_code(capsule: Any) -> ctypes.c_uint8:
+def _tensor(capsule: Any) -> int:
+    """The address of a capsule's DLTensor, which starts with its data pointer."""
     name = _capsule_name(capsule)
     if name not in _TENSOR_OFFSET:
         raise BufferError("the capsule is used up, or holds no DLPack tensor")
-    tensor = _capsule_pointer(capsule, name) + _TENSOR_OFFSET[name]
-    return ctypes.c_uint8.from_address(tensor + _TYPE_CODE_OFFSET)
+    return int(_capsule_pointer(capsule, name)) + _TENSOR_OFFSET[name]
+
+
+def _type_code(capsule: Any) -> ctypes.c_uint8:
+    return ctypes.c_uint8.from_address(_tensor(capsule) + _TYPE_CODE_OFFSET)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+import sys
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -14,7 +15,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, FLOAT64, INT64
 from tenloom.ir.expr import FloatImm, Var
 from tenloom.ir.function import Function
-from tenloom.runtime import jit
+from tenloom.runtime import dlpack, jit
 from tenloom.runtime.ndarray import NDArray
 from tenloom.runtime.signature import scalar_limits
 from tenloom.runtime.slots import to_slot
@@ -55,9 +56,15 @@ def fast_function(
     for param in function.params:
         words += _describe(param, function)
     table = struct.pack(f"{len(words)}q", *words)
+
+    def unusual_call(*args: object) -> None:
+        if any(type(arg).__module__.partition(".")[0] == "torch" for arg in args):
+            _admit_torch()
+        checked_call(*args)
+
     _, method = _method()
     builtin: Callable[..., None] = _new_builtin(
-        ctypes.addressof(method), (table, checked_call, report_failure), None
+        ctypes.addressof(method), (table, unusual_call, report_failure), None
     )
     return builtin
 
@@ -68,7 +75,8 @@ def _describe(param: Buffer | Var, function: Function) -> tuple[int, int, int, i
     numpy_type = id(dtype.numpy.type)
     if isinstance(param, Buffer):
         kind = _OUTPUT if param in function.outputs else _INPUT
-        return kind, numpy_type, 0, len(param.shape) + (dtype.lanes > 1), dtype.numpy.itemsize
+        rank = len(param.shape) + (dtype.lanes > 1)
+        return kind, numpy_type, dlpack.element_type(dtype), rank, dtype.numpy.itemsize
     if dtype.is_float:
         if dtype.bits < 32:
             return _FLOAT, 0, 0, 0, 0  # Python does the rounding.
@@ -90,8 +98,24 @@ def _memory_offset() -> int:
 
 @jit.once
 def _method() -> tuple[jit.Library, _MethodDef]:
-    library = jit.load_support("call.ll", ["tenloom_call"])
+    library = jit.load_support("call.ll", ["tenloom_call", "tenloom_other_array"])
     method = _MethodDef(b"kernel", library["tenloom_call"], _METH_FASTCALL, None)
     # Built-ins point to the definition without owning it, and may outlive this module at exit.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))
     return library, method
+
+
+@jit.once
+def _admit_torch() -> jit.Library | None:
+    """From now on, take PyTorch's tensors natively, if its version allows that."""
+    torch = sys.modules["torch"]
+    exporter = dlpack.native_exporter(torch.Tensor)
+    if exporter is None:
+        return None
+    library = jit.load_support("torch.ll", ["tenloom_tensor", "tenloom_torch"])
+    # `torch.Tensor.is_neg` might be patched, and then freed. Its base's never is.
+    words = id(torch.Tensor), id(torch.nn.Parameter), exporter, id(torch.Tensor.__base__.is_neg)
+    (ctypes.c_void_p * len(words)).from_address(library["tenloom_torch"])[:] = words
+    hook = ctypes.c_void_p.from_address(_method()[0]["tenloom_other_array"])
+    hook.value = library["tenloom_tensor"]
+    return library

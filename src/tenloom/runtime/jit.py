@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -13,7 +12,6 @@ from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 
-_names = map("library{}".format, itertools.count())
 _loading = threading.RLock()
 os.register_at_fork(
     before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
@@ -40,16 +38,27 @@ def once(make: Callable[[], T]) -> Callable[[], T]:
 
 def load_object(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
     """Link an object file against `imports` and the symbols of the process."""
-    builder = _builder().add_object_img(code)
+    import llvmlite.binding as llvm
+
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for symbol, address in imports.items():
         builder.import_symbol(symbol, address)
-    return _link(builder, exports)
+    for symbol in exports:
+        builder.export_symbol(symbol)
+    # A shared linker would keep 9 KB for every library that it ever loaded. The library holds on
+    # to what it needs of this one.
+    with _loading, llvm.create_lljit_compiler(_machine()) as linker:
+        library: Library = builder.link(linker, "library")
+    return library
 
 
 def load_support(filename: str, exports: Iterable[str]) -> Library:
     """Compile and load one of the runtime's own files of LLVM IR."""
+    import llvmlite.binding as llvm
+
     text = Path(__file__).with_name(filename).read_text(encoding="utf-8")
-    return _link(_builder().add_ir(text), exports)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        return load_object(_machine().emit_object(module), exports, {})
 
 
 def procedure(address: int, *argument_types: Any) -> Callable[..., None]:
@@ -57,24 +66,12 @@ def procedure(address: int, *argument_types: Any) -> Callable[..., None]:
     return ctypes.CFUNCTYPE(None, *argument_types)(address)
 
 
-def _builder() -> Any:
-    import llvmlite.binding as llvm
-
-    return llvm.JITLibraryBuilder()
-
-
-def _link(builder: Any, exports: Iterable[str]) -> Library:
-    for symbol in exports:
-        builder.export_symbol(symbol)
-    with _loading:
-        library: Library = builder.add_current_process().link(_linker(), next(_names))
-    return library
-
-
 @once
-def _linker() -> Any:
+def _machine() -> Any:
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    # Optimizing the runtime's code would take four times as long, in every process.
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(opt=0, reloc="pic", codemodel="small")
