@@ -141,9 +141,9 @@ def test_fork_and_exit_are_clean_while_another_thread_runs_a_kernel():
     script = """
         import signal, threading
         import numpy as np
+        from tenloom.ir.stmt import Allocate
         n = Var("n")
         out, scratch = buffer("Out", n), buffer("Scratch", n)
-        from tenloom.ir.stmt import Allocate
         fill = loop(n, lambda i: [store(scratch, i, i)], LoopKind.PARALLEL)
         flip = loop(n, lambda i: [store(out, i, load(scratch, n - 1 - i))], LoopKind.PARALLEL)
         kernel = compiled(function([out], Allocate(scratch), fill, flip))

@@ -115,7 +115,7 @@ def _admit_torch() -> jit.Library | None:
     library = jit.load_support("torch.ll", ["tenloom_tensor", "tenloom_torch"])
     # `torch.Tensor.is_neg` might be patched, and then freed. Its base's never is.
     words = id(torch.Tensor), id(torch.nn.Parameter), exporter, id(torch.Tensor.__base__.is_neg)
-    (ctypes.c_void_p * len(words)).from_address(library["tenloom_torch"])[:] = words
+    (ctypes.c_void_p * len(words)).from_address(library["tenloom_torch"])[:] = [*words]
     hook = ctypes.c_void_p.from_address(_method()[0]["tenloom_other_array"])
     hook.value = library["tenloom_tensor"]
     return library

@@ -187,12 +187,14 @@ done:
   ret void
 }
 
-; The pause after poll number %polls. Every 256th gives way, in case the awaited thread needs this
-; core, and by sleeping once the wait has grown long.
+; The pause after poll number %polls. Giving way to another process can cost a whole time slice, so
+; the first polls never do. Later every 256th does, in case the awaited thread needs this core.
 define internal void @pause(i64 %polls) nounwind noinline {
 entry:
   %phase = and i64 %polls, 255
-  %due = icmp eq i64 %phase, 255
+  %in.phase = icmp eq i64 %phase, 0
+  %late = icmp ugt i64 %polls, 16384
+  %due = and i1 %in.phase, %late
   br i1 %due, label %give.way, label %done
 give.way:
   %long = icmp ugt i64 %polls, 4194304
