@@ -46,13 +46,14 @@ class _Interning(type):
 class Expr(Operand, metaclass=_Interning):
     """A value. Fields are given by position."""
 
-    __slots__ = ("__weakref__", "dtype", "free_vars", "has_load", "normal_form", "operands")
+    __slots__ = ("__weakref__", "dtype", "free_vars", "has_load", "normal_form", "operands", "rank")
 
     dtype: DType
     operands: tuple[Expr, ...]
     free_vars: frozenset[Var]
     has_load: bool
-    normal_form: Any  # A cache that belongs to `arith`.
+    normal_form: Any  # This and `rank` are caches that belong to `arith`.
+    rank: Any
 
     @classmethod
     def _identity(cls, fields: tuple[Any, ...]) -> tuple[Any, ...] | None:
@@ -69,6 +70,7 @@ class Expr(Operand, metaclass=_Interning):
         _set(self, "free_vars", free)
         _set(self, "has_load", loads)
         _set(self, "normal_form", None)
+        _set(self, "rank", None)
 
     def _require(self, holds: bool, rule: str, *operands: Expr) -> None:
         if not holds:
@@ -480,6 +482,25 @@ class Read(Expr):
 
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
         return Read(self.tensor, tuple(operands))
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class InRange(Expr):
+    """`value`, provided that `0 <= index < extent`. A pass proves that, or makes it a `Check`.
+
+    `place` says what is indexed, as in "axis 0 of 'A'".
+    """
+
+    index: Expr
+    extent: Expr
+    value: Expr
+    place: str
+
+    def __post_init__(self) -> None:
+        self._derive(self.value.dtype, self.index, self.extent, self.value, loads=True)
+
+    def with_operands(self, operands: Sequence[Expr]) -> Expr:
+        return InRange(operands[0], operands[1], operands[2], self.place)
 
 
 TRUE = IntImm(BOOL, 1)

@@ -1,0 +1,101 @@
+"""Builders for the built-in functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir import expr as e
+from tenloom.ir import ops
+from tenloom.ir.dtype import FLOAT32, as_dtype
+from tenloom.ir.expr import Expr
+from tenloom.ir.ops import Value
+
+
+def _as_float(value: Value) -> Expr:
+    node = ops.convert(value)
+    return node if node.dtype.is_float else ops.astype(node, FLOAT32.with_lanes(node.dtype.lanes))
+
+
+def _named(build: Callable[..., Expr], name: str, doc: str) -> Callable[..., Expr]:
+    build.__name__ = build.__qualname__ = name
+    build.__doc__ = doc
+    return build
+
+
+def _unary(name: str) -> Callable[[Value], Expr]:
+    doc = f"`{name}` of a float. An integer becomes float32 first."
+    return _named(lambda x: ops.call(name, _as_float(x)), name, doc)
+
+
+def _binary(name: str) -> Callable[[Value, Value], Expr]:
+    doc = f"`{name}` of two floats. Integers become float32 first."
+    return _named(lambda x1, x2: ops.call(name, *map(_as_float, ops.promote(x1, x2))), name, doc)
+
+
+def _rounding(name: str, direction: str) -> Callable[[Value], Expr]:
+    def build(x: Value) -> Expr:
+        node = ops.convert(x)
+        return ops.call(name, node) if node.dtype.is_float else node
+
+    return _named(build, name, f"`x` rounded {direction}, in its own type.")
+
+
+def _counting(name: str, doc: str) -> Callable[[Value], Expr]:
+    def build(x: Value) -> Expr:
+        node = ops.convert(x)
+        if not node.dtype.is_integer:
+            raise DefinitionError(diagnosis(f"{name} needs an integer, but '{x}' is {node.dtype}"))
+        return ops.call(name, node)
+
+    return _named(build, name, doc)
+
+
+exp, exp2, exp10, expm1 = map(_unary, ("exp", "exp2", "exp10", "expm1"))
+log, log2, log10, log1p = map(_unary, ("log", "log2", "log10", "log1p"))
+sqrt, rsqrt, sigmoid, erf = map(_unary, ("sqrt", "rsqrt", "sigmoid", "erf"))
+sin, cos, tan, asin, acos, atan = map(_unary, ("sin", "cos", "tan", "asin", "acos", "atan"))
+sinh, cosh, tanh = map(_unary, ("sinh", "cosh", "tanh"))
+asinh, acosh, atanh = map(_unary, ("asinh", "acosh", "atanh"))
+atan2, hypot, copysign, nextafter = map(_binary, ("atan2", "hypot", "copysign", "nextafter"))
+floor = _rounding("floor", "down")
+ceil = _rounding("ceil", "up")
+trunc = _rounding("trunc", "toward zero")
+round_ = _rounding("round", "to the nearest whole number, halves to even")
+nearbyint = _rounding("nearbyint", "to the nearest whole number, halves to even")
+popcount = _counting("popcount", "How many bits of `x` are set.")
+clz = _counting("clz", "How many zero bits `x` starts with.")
+
+
+def isnan(x: Value) -> Expr:
+    """Whether `x` is NaN."""
+    return ops.not_equal(x, x)
+
+
+def isinf(x: Value) -> Expr:
+    """Whether `x` is infinite."""
+    return ops.equal(ops.absolute(_as_float(x)), math.inf)
+
+
+def isfinite(x: Value) -> Expr:
+    """Whether `x` is neither infinite nor NaN."""
+    return ops.less(ops.absolute(_as_float(x)), math.inf)
+
+
+def infinity(dtype: object) -> Expr:
+    """Positive infinity."""
+    return ops.const(math.inf, dtype)
+
+
+def reinterpret(dtype: object, value: Value) -> Expr:
+    """The bits of `value` as another type of the same size."""
+    kind, node = as_dtype(dtype), ops.convert(value)
+    if kind.itemsize != node.dtype.itemsize or kind.is_bool or node.dtype.is_bool:
+        raise DefinitionError(
+            diagnosis(
+                f"cannot reinterpret {node.dtype} as {kind}",
+                "Both must be numbers of the same size. Use astype to convert the value.",
+            )
+        )
+    return node if kind == node.dtype else e.Call(kind, "reinterpret", (node,))
