@@ -1,0 +1,1 @@
+"""Reasoning about indices: a normal form, proofs, bounds and simplification."""

@@ -1,0 +1,256 @@
+"""What is known at a point in a program, and what follows from it.
+
+A fact is `polynomial >= 0`, filed under its highest atom as a limit on that atom. To bound a
+polynomial, its highest atom is replaced by each of its limits in turn, as in Fourier-Motzkin
+elimination, until a constant is left. Answers are always true, and not always the best.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tenloom.arith.poly import Poly, poly
+from tenloom.ir import expr as e
+from tenloom.ir import ops
+from tenloom.ir.dtype import INDEX
+from tenloom.ir.expr import FALSE, Expr, IntImm, Var
+
+_UNIT = Poly(1)
+_MAX_STEPS = 400  # For one question.
+_MAX_DEPTH = 30
+_MAX_LIMITS = 8  # On one side of one atom.
+
+
+class Limit(NamedTuple):
+    """On the atom `x` and the side `sign`: `scale * sign * x + offset >= 0`, with `scale > 0`."""
+
+    scale: Poly
+    offset: Poly
+
+
+class _Effort:
+    """What is left to spend on the question in hand."""
+
+    steps = depth = 0
+
+
+class Facts:
+    """An immutable set of facts. Loads in them must keep their values for as long as it is used."""
+
+    def __init__(self, parent: Facts | None = None) -> None:
+        self._parent = parent
+        self._limits: dict[tuple[Expr, int], tuple[Limit, ...]] = {}
+        self._truths: dict[Expr, bool] = {}
+        self._effort: _Effort = parent._effort if parent else _Effort()
+        self.contradictory: bool = parent.contradictory if parent else False
+        if parent:
+            self._limits, self._truths = dict(parent._limits), parent._truths
+        self._lowest_new: Any = None  # The lowest rank that has more limits than in the parent.
+        self._least: dict[object, float] = {}
+        self._children: dict[Expr, Facts] = {}
+        self.simplified: dict[Expr, Expr] = {}  # A cache that belongs to `simplify`.
+
+    def assuming(self, condition: Expr) -> Facts:
+        """These facts and the scalar `condition`."""
+        if condition not in self._children:
+            child = self._children[condition] = Facts(self)
+            child._learn(condition)
+        return self._children[condition]
+
+    def in_loop(self, var: Var, start: Expr, stop: Expr) -> Facts:
+        return self.assuming(e.And(e.LE(start, var), e.LT(var, stop)))
+
+    def truth_of(self, condition: Expr) -> bool | None:
+        """Whether a condition that is no inequality was assumed, or its opposite was."""
+        return self._truths.get(condition)
+
+    def proves(self, value: Poly) -> bool:
+        """Whether `value >= 0` follows."""
+        return self.least(value) >= 0
+
+    def most(self, value: Poly) -> float:
+        return -self.least(-value)
+
+    def least(self, value: Poly) -> float:
+        """An integer that `value` is never below, or minus infinity."""
+        if not value.terms:
+            return value.constant
+        content = value.content
+        unit = Poly(0, value.terms).reduced(content)
+        atoms = unit.atoms
+        # Facts about higher atoms have no bearing, and older facts have more answers ready.
+        facts = self
+        while facts._parent and (facts._lowest_new is None or facts._lowest_new > atoms[0].rank):
+            facts = facts._parent
+        key = unit.key
+        if key not in facts._least:
+            effort = self._effort
+            effort.steps = effort.steps + 1 if effort.depth else 0
+            if effort.steps > _MAX_STEPS or effort.depth > _MAX_DEPTH:
+                return -math.inf
+            effort.depth += 1
+            facts._least[key] = facts._eliminate(unit, atoms)
+            effort.depth -= 1
+        least = facts._least[key]
+        return least if math.isinf(least) else least * content + value.constant
+
+    def sign(self, value: Poly) -> int:
+        """1 if `value` is never negative, -1 if it is never positive, and otherwise 0."""
+        return 1 if self.proves(value) else -1 if self.proves(-value) else 0
+
+    def stated_limits(self, atom: Expr, sign: int) -> tuple[Limit, ...]:
+        return self._limits.get((atom, sign), ())
+
+    def cases(self, value: Poly, atoms: list[Expr]) -> list[tuple[Facts, Poly]]:
+        """Cases that a lower bound must cover, if one of `atoms` may go either of two ways."""
+        for atom in atoms:
+            if isinstance(atom, e.Min | e.Max | e.Select):
+                factor, rest = value.split(atom)
+                a, b = (factor * poly(x) + rest for x in atom.operands[-2:])
+                if isinstance(atom, e.Select):
+                    test = atom.condition
+                    return [(self.assuming(test), a), (self.assuming(ops.logical_not(test)), b)]
+                if self.proves(factor if isinstance(atom, e.Min) else -factor):
+                    return [(self, a), (self, b)]
+        return []
+
+    def _eliminate(self, value: Poly, atoms: list[Expr]) -> float:
+        best = -math.inf
+        atom = atoms[0]
+        factor, rest = value.split(atom)
+        sign = self.sign(factor)
+        limits = list(self.stated_limits(atom, sign))
+        if cases := self.cases(value, atoms):
+            best = min(facts.least(case) for facts, case in cases)
+        elif sign:
+            limits += self.defined_limits(atom, sign, rest)
+        weight = factor * sign
+        for scale, offset in limits:
+            times = weight.over(scale)
+            if times is not None:
+                best = max(best, self.least(rest - times * offset))
+                continue
+            scaled = rest * scale - weight * offset
+            if scale.terms:
+                # The value is at least `guess` if, scaled, it is above the multiple below that.
+                proved = (
+                    guess for guess in (1, 0) if self.proves(scaled - scale * (guess - 1) - 1)
+                )
+                best = max(best, next(proved, best))
+            elif not math.isinf(least := self.least(scaled)):
+                best = max(best, -(-least // scale.constant))
+        return best
+
+    def defined_limits(self, atom: Expr, sign: int, beside: Poly) -> Iterator[Limit]:
+        """The limits that an atom has by its nature. `beside` is the rest of the sum it is in."""
+        match atom:
+            case e.Min() | e.Max() if (sign > 0) == isinstance(atom, e.Max):
+                yield from (Limit(_UNIT, poly(x) * -sign) for x in atom.operands)
+            case e.FloorDiv(a, b):
+                dividend, divisor = poly(a), poly(b)
+                if self.proves(divisor - 1):
+                    yield Limit(divisor, divisor - 1 - dividend if sign > 0 else dividend)
+                if divisor.terms and self.proves(divisor) and self.proves(dividend):
+                    yield Limit(_UNIT, Poly() if sign > 0 else dividend)
+            case e.FloorMod(a, b) if self.proves(poly(b) - 1):
+                dividend, divisor = poly(a), poly(b)
+                if sign > 0:
+                    yield Limit(_UNIT, Poly())
+                else:
+                    yield Limit(_UNIT, divisor - 1)
+                    if self.proves(dividend):
+                        yield Limit(_UNIT, dividend)
+                if beside.free_vars & a.free_vars:
+                    yield Limit(_UNIT, (poly(e.FloorDiv(a, b)) * divisor - dividend) * sign)
+            case e.Cast(_, data):
+                end = _data_range(data)[sign < 0]
+                if end is not None:
+                    yield Limit(_UNIT, Poly(end * -sign))
+
+    def _learn(self, condition: Expr) -> None:
+        stack = [(condition, True)]
+        while stack:
+            node, truth = stack.pop()
+            match node:
+                case IntImm():
+                    self.contradictory |= (node is FALSE) == truth
+                case e.Not(inner):
+                    stack.append((inner, not truth))
+                case e.Logical(a, b) if isinstance(node, e.And) == truth:
+                    stack += (b, truth), (a, truth)
+                case e.LT(a, b) | e.LE(a, b) if a.dtype == INDEX:
+                    slack = poly(b) - poly(a) - isinstance(node, e.LT)
+                    self._add(slack if truth else -slack - 1)
+                case e.EQ(a, b) | e.NE(a, b) if a.dtype == INDEX:
+                    difference = poly(a) - poly(b)
+                    if isinstance(node, e.EQ) == truth:
+                        self._add(difference)
+                        self._add(-difference)
+                    elif sign := self.sign(difference):
+                        self._add(difference * sign - 1)
+                    self._truths = {**self._truths, node: truth}
+                case _:
+                    self._truths = {**self._truths, node: truth}
+
+    def _add(self, fact: Poly, depth: int = 0) -> None:
+        """Learn `fact >= 0`, and what it implies about lower atoms."""
+        if not fact.terms:
+            self.contradictory |= fact.constant < 0
+            return
+        if depth > 6 or self.proves(fact):
+            return
+        fact = fact.reduced(fact.content)
+        atoms = fact.atoms
+        choices = [atom for atom in atoms if not isinstance(atom, e.Select)]
+        if cases := self.cases(fact, choices):
+            for _, case in cases:
+                self._add(case, depth + 1)
+            return
+        atom = atoms[0]
+        factor, rest = fact.split(atom)
+        if not rest.terms and rest.constant < 0 and factor.terms:
+            # A positive product of non-negative factors has no factor of zero.
+            parts = [poly(atom), factor]
+            if any(self.proves(part) for part in parts):
+                for part in parts:
+                    self._add(part - 1, depth + 1)
+        sign = self.sign(factor)
+        scale = factor * sign
+        if not self.proves(scale - 1) or any(x is atom for x in scale.atoms):
+            return
+        opposite = [*self.stated_limits(atom, -sign), *self.defined_limits(atom, -sign, Poly())]
+        self._file(atom, sign, Limit(scale, rest))
+        for other in opposite:
+            times = scale.over(other.scale)
+            if times is None:
+                self._add(rest * other.scale + other.offset * scale, depth + 1)
+            else:
+                self._add(rest + other.offset * times, depth + 1)
+
+    def _file(self, atom: Expr, sign: int, limit: Limit) -> None:
+        # The new limit was not provable, so it is tighter than one that differs by a constant.
+        kept = [
+            old
+            for old in self.stated_limits(atom, sign)
+            if old.offset.terms != limit.offset.terms or old.scale.expr is not limit.scale.expr
+        ]
+        self._limits[atom, sign] = (*kept[: _MAX_LIMITS - 1], limit)
+        if self._lowest_new is None or atom.rank < self._lowest_new:
+            self._lowest_new = atom.rank
+        self._least.clear()
+        self._children.clear()
+
+
+def _data_range(data: Expr) -> tuple[int | None, int | None]:
+    """What an integer of a wrapping type can be, as an index."""
+    match data:
+        case e.FloorMod(_, IntImm(_, divisor)) if 0 < divisor < 2**63:
+            return 0, divisor - 1
+        case e.BitAnd(_, IntImm(_, mask)) | e.BitAnd(IntImm(_, mask), _) if 0 <= mask < 2**63:
+            return 0, mask
+    dtype = data.dtype
+    if dtype.is_bool or (dtype.is_integer and dtype.bits < 32):
+        return dtype.limits
+    return (0 if dtype.is_unsigned and dtype.bits < 64 else None), None
