@@ -9,9 +9,12 @@ import pytest
 from arrays import stale, whole
 from llvm_machines import ARM, AVX2, AVX512, MACHINES, buffer, compiled, function, index, run
 
+from tenloom.codegen.llvm import emit_kernel
 from tenloom.ir import expr as e
 from tenloom.ir import ops
+from tenloom.ir.dtype import INDEX
 from tenloom.ir.stmt import Allocate, For, Prefetch, Store
+from tenloom.target import Target
 
 STRIDES = [1, -1, 0, 2, 3, 4, -2, 5, -7]
 
@@ -166,7 +169,33 @@ def test_a_masked_accumulator_stays_in_registers(spec, fused):
     code = compiled(masked_column_sums(), spec)
     assert "alloca" not in code.optimized_ir
     assert "x i64>" not in code.optimized_ir
+    assert not re.search(
+        r"= select <16 x i1>", emit_kernel(masked_column_sums(), Target(spec)).text
+    )
     assert re.search(fused, code.assembly)
+
+
+@pytest.mark.parametrize("earlier", ["whole", "wider", "shifted", "scalar", "looped", "loaded"])
+def test_a_masked_store_keeps_what_another_store_put_in_scratch(earlier):
+    out, scratch = buffer("out", "int32", 4), buffer("scratch", "int32", 8)
+    count, i, lanes = e.Var("count"), e.Var("i"), (ramp(2, 1, 4),)
+    mask = below(e.Cast(INDEX, e.Load(out, (e.ZERO,))) if earlier == "loaded" else count, 4)
+
+    def fill(value, mask, at=lanes):
+        return Store(scratch, at, ops.astype(value, "int32x4"), mask)
+
+    stores = {
+        "whole": [fill(1, None), fill(2, mask)],
+        "wider": [fill(1, below(count + 1, 4)), fill(2, mask)],
+        "shifted": [fill(1, mask, (ramp(3, 1, 4),)), fill(2, mask)],
+        "scalar": [Store(scratch, (index(4),), ops.const(1)), fill(2, mask)],
+        "looped": [For(i, e.ZERO, count, (fill(i + 1, below(3 - i, 4)),))],
+        "loaded": [fill(1, mask), Store(out, (e.ZERO,), ops.const(2)), fill(2, mask)],
+    }
+    copy = Store(out, (ramp(0, 1, 4),), e.Load(scratch, lanes), below(3, 4))
+    result = np.full(4, 3, "int32")
+    run(function([out, count], Allocate(scratch), *stores[earlier], copy), result, 2)
+    assert result.tolist() == [2, 2, 1, 3]
 
 
 def test_a_prefetch_may_be_out_of_range():

@@ -21,10 +21,12 @@ class Memory:
 
     `private_elements` is the size of a buffer in this function's own frame, and otherwise 0. No
     other thread can touch such a buffer meanwhile, so lanes that are masked off may be rewritten.
+    With `has_spare_lanes` they hold nothing, and may be overwritten.
     """
 
     pointer: Value
     private_elements: int = 0
+    has_spare_lanes: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +70,8 @@ def load(code: Builder, place: Place) -> Value:
 def store(code: Builder, place: Place, value: Value) -> None:
     if place.mask and place.dtype.lanes == 1 and _can_ignore_mask(place):
         # LLVM keeps a buffer in registers only if all its accesses are plain.
-        value = code.select(place.mask, value, load(code, place))
+        if not place.memory.has_spare_lanes:
+            value = code.select(place.mask, value, load(code, place))
         place = replace(place, mask=None)
     _store(code, _in_scalars(code, place), to_memory(code, value, place.dtype))
 

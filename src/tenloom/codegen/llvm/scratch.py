@@ -69,13 +69,13 @@ class HeapBlock:
         return Memory(self.pointer)
 
 
-def allocate_on_stack(frame: Frame, buffer: Buffer) -> Memory:
+def allocate_on_stack(frame: Frame, buffer: Buffer, has_spare_lanes: bool) -> Memory:
     size, elements = _stack_bytes(buffer), _constant_elements(buffer)
     assert size is not None and elements is not None
     pointer = frame.code.alloca(size, ALIGNMENT, buffer.name)
     # This tells LLVM that no value is carried over from the previous iteration.
     frame.code.call(VOID, "@llvm.lifetime.start", pointer)
-    return Memory(pointer, elements)
+    return Memory(pointer, elements, has_spare_lanes)
 
 
 def free_on_stack(frame: Frame, memory: Memory) -> None:

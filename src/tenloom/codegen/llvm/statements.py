@@ -12,6 +12,7 @@ from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.expressions import Evaluation
 from tenloom.codegen.llvm.foreign import ForeignCalls
 from tenloom.codegen.llvm.frame import Frame
+from tenloom.codegen.llvm.spare_lanes import buffers_with_spare_lanes
 from tenloom.codegen.llvm.tasks import run_as_tasks
 from tenloom.codegen.llvm.values import I32, I64, VOID, Value, constant
 from tenloom.errors import InternalError
@@ -24,6 +25,10 @@ from tenloom.ir.function import Function
 # A read, kept in every level of the cache, of data.
 _PREFETCH_HINTS = tuple(constant(I32, hint) for hint in (0, 3, 1))
 
+# A body this long has been unrolled by its schedule. More copies would only be slow to compile.
+_UNROLLED_STATEMENTS = 4
+_NO_MORE_UNROLLING = '!0 = distinct !{!0, !{!"llvm.loop.unroll.runtime.disable"}}'
+
 
 class Kernel:
     """What the functions that make up one kernel share."""
@@ -32,6 +37,7 @@ class Kernel:
         self.module = module
         self.foreign = ForeignCalls(function, module)
         self.on_stack = scratch.stack_buffers(function.body)
+        self.with_spare_lanes = buffers_with_spare_lanes(function.body, self.on_stack)
         self.checks: dict[s.Check, int] = {}
         self.task_names = (f"{symbol}.task{number}" for number in itertools.count())
 
@@ -135,8 +141,14 @@ class Statements:
             code.jump(latch)
             code.start(latch)
             code.write(f"{following.ref} = add nsw {index}, 1")
-            code.branch(code.compare("slt", following, stop), head, done)
+            code.branch(code.compare("slt", following, stop), head, done, self._hints(loop))
             code.start(done)
+
+    def _hints(self, loop: s.For) -> str:
+        if len(loop.body) < _UNROLLED_STATEMENTS:
+            return ""
+        self._kernel.module.include(_NO_MORE_UNROLLING)
+        return ", !llvm.loop !0"
 
     def _while(self, loop: s.While) -> None:
         code = self._code
@@ -193,7 +205,8 @@ class Statements:
 
     def _allocate(self, buffer: Buffer) -> None:
         if buffer in self._kernel.on_stack:
-            self._frame.buffers[buffer] = scratch.allocate_on_stack(self._frame, buffer)
+            spare = buffer in self._kernel.with_spare_lanes
+            self._frame.buffers[buffer] = scratch.allocate_on_stack(self._frame, buffer, spare)
         else:
             block = self._request(buffer) if self._requested is None else self._requested[buffer]
             self._frame.buffers[buffer] = block.require(self._frame)
