@@ -7,7 +7,7 @@ from llvm_machines import buffer, function, index, run
 from tenloom.codegen.llvm import emit_kernel
 from tenloom.ir import expr as e
 from tenloom.ir import ops
-from tenloom.ir.stmt import Store
+from tenloom.ir.stmt import Allocate, For, LoopKind, Store
 from tenloom.target import Target
 
 data, out, at = buffer("data", "int32", 4), buffer("out", "int32"), e.Var("at")
@@ -77,4 +77,20 @@ def test_guards_may_nest_ten_thousand_deep():
     value = element
     for n in range(10_000):
         value = ops.select(ops.equal(at, n + 4), n, value)
-    assert emitted(value).count(" phi ") == 10_000
+    assert evaluate(value, 4 + 1234) == 1234
+
+
+def test_a_huge_vector_expression_may_read_scratch_inside_a_task():
+    scratch, rows, i = buffer("scratch", "int32", 4), buffer("rows", "int32", 2, 4), e.Var("i")
+    lanes = (e.Ramp(e.ZERO, e.ONE, 4),)
+    value, expected = e.Load(scratch, lanes), np.array(VALUES, "int32") + np.int32([[0], [1]])
+    for _ in range(3000):
+        value, expected = value * 3 + 1, expected * 3 + 1
+    body = (
+        Allocate(scratch),
+        Store(scratch, lanes, e.Load(data, lanes) + ops.astype(i, "int32")),
+        Store(rows, (e.Ramp(i * 4, e.ONE, 4),), value),
+    )
+    result = np.zeros((2, 4), "int32")
+    run(function([data, rows], For(i, e.ZERO, index(2), body, LoopKind.PARALLEL)), VALUES, result)
+    np.testing.assert_array_equal(result, expected)

@@ -20,6 +20,11 @@ class Module:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._parts: dict[str, None] = {}
+        self._numbers = itertools.count()
+
+    def fresh_name(self, kind: str) -> str:
+        """A name for an internal function."""
+        return f"tenloom.{kind}{next(self._numbers)}"
 
     def include(self, *parts: str) -> None:
         """Add declarations or definitions, unless the same text is there already."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import islice
 
 from tenloom.codegen.llvm import arithmetic, memory
 from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.foreign import ForeignCalls, passed
 from tenloom.codegen.llvm.frame import Frame
+from tenloom.codegen.llvm.outline import call_unoptimized
 from tenloom.codegen.llvm.values import I64, Value, constant, is_half, literal, sequence
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e
@@ -17,6 +19,9 @@ from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr
 from tenloom.ir.foreign import Address, ForeignCall
 from tenloom.ir.visit import Descent, descend, walk
+
+# LLVM's passes take quadratic time on one expression: seconds at this size, and soon minutes.
+_MAX_OPTIMIZED_NODES = 5000
 
 
 class Evaluation:
@@ -32,7 +37,11 @@ class Evaluation:
         self._roots = roots
 
     def value(self, expr: Expr) -> Value:
-        return descend(self._region(expr))
+        if next(islice(walk(expr), _MAX_OPTIMIZED_NODES, None), None) is None:
+            return descend(self._region(expr))
+        part = Frame(self._code.module, self._frame)
+        result = descend(Evaluation(part, self._foreign, [expr])._region(expr))
+        return call_unoptimized(part, result)
 
     def discard(self, expr: Expr) -> None:
         """Evaluate for the sake of the calls, of which the outermost may return nothing."""

@@ -27,7 +27,7 @@ done:
 
 
 class Frame:
-    """The kernel, or a task inside it. A task captures the kernel's names as it meets them."""
+    """The kernel, or a part of it that captures the names of `outer` as it meets them."""
 
     def __init__(self, module: Module, outer: Frame | None = None) -> None:
         self.code = Builder(module)

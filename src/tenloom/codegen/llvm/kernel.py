@@ -52,7 +52,7 @@ def emit_kernel(function: Function, target: Target) -> KernelSource:
     # The prefix keeps a kernel named `exp` or `free` from standing in for the C library's.
     symbol = f"tenloom_kernel_{identifier(function.name)}"
     module = Module(target)
-    kernel, frame = Kernel(function, module, symbol), Frame(module)
+    kernel, frame = Kernel(function, module), Frame(module)
     params = [_bind(frame, param) for param in (*function.params, *function.sizes)]
     Statements(kernel, frame).block(function.body)
     frame.code.write("ret i32 0")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,8 +11,8 @@ from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.expressions import Evaluation
 from tenloom.codegen.llvm.foreign import ForeignCalls
 from tenloom.codegen.llvm.frame import Frame
+from tenloom.codegen.llvm.outline import run_as_tasks
 from tenloom.codegen.llvm.spare_lanes import buffers_with_spare_lanes
-from tenloom.codegen.llvm.tasks import run_as_tasks
 from tenloom.codegen.llvm.values import I32, I64, VOID, Value, constant
 from tenloom.errors import InternalError
 from tenloom.ir import stmt as s
@@ -33,13 +32,12 @@ _NO_MORE_UNROLLING = '!0 = distinct !{!0, !{!"llvm.loop.unroll.runtime.disable"}
 class Kernel:
     """What the functions that make up one kernel share."""
 
-    def __init__(self, function: Function, module: Module, symbol: str) -> None:
+    def __init__(self, function: Function, module: Module) -> None:
         self.module = module
         self.foreign = ForeignCalls(function, module)
         self.on_stack = scratch.stack_buffers(function.body)
         self.with_spare_lanes = buffers_with_spare_lanes(function.body, self.on_stack)
         self.checks: dict[s.Check, int] = {}
-        self.task_names = (f"{symbol}.task{number}" for number in itertools.count())
 
 
 class Statements:
@@ -164,7 +162,7 @@ class Statements:
 
     def _parallel_loop(self, loop: s.For, start: Value, stop: Value) -> None:
         task = Frame(self._kernel.module, self._frame)
-        with run_as_tasks(task, next(self._kernel.task_names), start, stop) as (first, last):
+        with run_as_tasks(task, start, stop) as (first, last):
             Statements(self._kernel, task)._serial_loop(loop, first, last)
 
     @contextmanager

@@ -1,8 +1,8 @@
-"""Hands a parallel loop to the runtime's threads."""
+"""Parts of a kernel that become functions of their own: parallel loops, and huge expressions."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tenloom.codegen.llvm.builder import Builder
@@ -14,7 +14,7 @@ _PARALLEL_FOR = "declare i32 @tenloom_parallel_for(ptr, ptr, i64) nounwind"
 
 
 @contextmanager
-def run_as_tasks(task: Frame, name: str, start: Value, stop: Value) -> Iterator[tuple[Value, ...]]:
+def run_as_tasks(task: Frame, start: Value, stop: Value) -> Iterator[tuple[Value, ...]]:
     """Make a function of what is emitted into `task`, and run it on parts of a non-empty range.
 
     It yields the ends of one part. The function takes what it captured as parameters, because only
@@ -24,18 +24,8 @@ def run_as_tasks(task: Frame, name: str, start: Value, stop: Value) -> Iterator[
     assert outer is not None
     ends = task.code.fresh(I64, "first"), task.code.fresh(I64, "last")
     yield ends
-    task.code.write("ret i32 0")
-    # A captured handle may point into any of the buffers.
-    has_handle = any(
-        inside.type.element == "ptr" and not isinstance(key, Buffer)
-        for key, (_, inside) in task.captures.items()
-    )
-    params = [
-        f"ptr noalias {inside.ref}" if isinstance(key, Buffer) and not has_handle else str(inside)
-        for key, (_, inside) in task.captures.items()
-    ]
-    params = [*map(str, ends), str(task.failure), *params]
-    task.code.define(f"internal i32 @{name}.body", params, "noinline")
+    name = outer.code.module.fresh_name("task")
+    _define(task, f"{name}.body", ends)
 
     packed = [start, outer.failure, *(outside for outside, _ in task.captures.values())]
     _define_entry(Builder(outer.code.module), name, packed)
@@ -46,6 +36,35 @@ def run_as_tasks(task: Frame, name: str, start: Value, stop: Value) -> Iterator[
     code.module.include(_PARALLEL_FOR)
     count = code.op("sub nsw", stop, start)
     outer.require_success(code.call(I32, "@tenloom_parallel_for", f"ptr @{name}", closure, count))
+
+
+def call_unoptimized(part: Frame, result: Value) -> Value:
+    """Make a function of what was emitted into `part`, which LLVM leaves as it is, and call it."""
+    outer = part.outer
+    assert outer is not None
+    name, answer = outer.code.module.fresh_name("part"), part.code.fresh(PTR, "answer")
+    part.code.store(result, answer, 8)
+    _define(part, name, [answer], "optnone")
+    slot = outer.code.alloca(_slot_bytes(result.type), 8, "answer")
+    captured = (outside for outside, _ in part.captures.values())
+    outer.require_success(outer.code.call(I32, f"@{name}", slot, outer.failure, *captured))
+    return outer.code.load(result.type, slot, 8)
+
+
+def _define(frame: Frame, name: str, params: Sequence[Value], *attributes: str) -> None:
+    """Finish a function that takes `params`, the failure record, and what it captured."""
+    frame.code.write("ret i32 0")
+    # A captured handle may point into any of the buffers.
+    has_handle = any(
+        inside.type.element == "ptr" and not isinstance(key, Buffer)
+        for key, (_, inside) in frame.captures.items()
+    )
+    captured = (
+        f"ptr noalias {inside.ref}" if isinstance(key, Buffer) and not has_handle else str(inside)
+        for key, (_, inside) in frame.captures.items()
+    )
+    declared = [*map(str, params), str(frame.failure), *captured]
+    frame.code.define(f"internal i32 @{name}", declared, "noinline", *attributes)
 
 
 def _define_entry(code: Builder, name: str, packed: list[Value]) -> None:
