@@ -109,6 +109,13 @@ def test_an_intrinsic_needs_no_type_suffix(name, dtype, values, expected):
     assert result.tolist() == expected
 
 
+@pytest.mark.skipif(hasattr(ctypes.CDLL(None), "__truncsfbf2"), reason="the helper is loaded")
+def test_an_intrinsic_that_needs_a_missing_helper_is_refused():
+    call = foreign(Language.LLVM, "bfloat16", "llvm.sqrt", first("bfloat16"))
+    with pytest.raises(TargetError, match=r"(?s)llvm\.sqrt.*__truncsfbf2"):
+        compiled(storing(call), AVX2)
+
+
 @pytest.mark.parametrize("imported", [False, True])
 def test_an_instruction_compiles_only_for_a_cpu_that_has_it(imported):
     sums, a = first("int32x16"), first("int8x64")
@@ -142,6 +149,7 @@ def test_an_instruction_compiles_only_for_a_cpu_that_has_it(imported):
             ("define float @f() { %x = fneg float %x ret float %x }",),
             "malformed",
         ),
+        (Language.C, "twice", [1.0], (TWICE.replace("define", "define fastcc"),), "convention"),
         (Language.LLVM, "llvm.nothing", [1.0], (), "unknown LLVM intrinsic 'llvm.nothing'"),
         (Language.LLVM, "sqrt", [1.0], (), "unknown LLVM intrinsic 'sqrt'"),
         (Language.LLVM, "llvm.fma", [1.0], (), r"llvm.fma\(float32\) -> float32 does not fit"),

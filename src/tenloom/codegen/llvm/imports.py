@@ -80,16 +80,22 @@ def load(texts: Sequence[str], called: Iterable[str], target: Target) -> Library
 
 
 def require_in_process(name: str) -> None:
-    try:
-        ctypes.CDLL(None)[name]
-    except (AttributeError, ValueError):
+    if not _is_in_process(name):
         raise TargetError(
             diagnosis(
                 f"unknown C symbol {name!r}",
                 "Define it in LLVM IR given to pragma 'import_llvm', or load its library first",
                 "with ctypes.CDLL(path, ctypes.RTLD_GLOBAL).",
             )
-        ) from None
+        )
+
+
+def _is_in_process(name: str) -> bool:
+    try:
+        ctypes.CDLL(None)[name]
+    except (AttributeError, ValueError):
+        return False
+    return True
 
 
 def require_intrinsic(
@@ -110,7 +116,10 @@ def require_intrinsic(
     report = _trial((text,), ("trial",), target)
     error = report.get("error")
     if error is None:
-        return
+        missing = [helper for helper in report["undefined"] if not _is_in_process(helper)]
+        if not missing:
+            return
+        error = f"It needs {missing[0]}, which this process does not have."
     if "unknown intrinsic" in error:
         raise unknown
     if "text" in report:
@@ -137,7 +146,7 @@ def _trial(texts: tuple[str, ...], entries: tuple[str, ...], target: Target) -> 
         errors="replace",
         check=False,
     )
-    report: dict[str, Any] = json.loads(answer.stdout or "{}")
+    report: dict[str, Any] = json.loads((answer.stdout or "{}").splitlines()[-1])
     if answer.returncode:
         last_words = answer.stderr.strip() or f"LLVM stopped with status {answer.returncode}."
         report["error"] = last_words.splitlines()[0] if report else last_words

@@ -1,7 +1,7 @@
 """A program that compiles a user's LLVM code, so that it is this process that dies if LLVM does.
 
 It reads a machine, modules and the names of the functions that are wanted. It prints what it makes
-of the modules, then exits with 0 only if they compile.
+of the modules, and once more if they compile.
 """
 
 from __future__ import annotations
@@ -29,6 +29,10 @@ def _describe(machine: Any, module: Any, entries: list[str]) -> dict[str, Any]:
             is_entry = value.name in entries and value.linkage.name not in ("internal", "private")
             value.linkage = "external" if is_entry else "internal"
     toolchain.drop_unused(machine, module)
+    wanted = [x for x in module.functions if not x.is_declaration and x.linkage.name == "external"]
+    for function in wanted:
+        if re.search(r"^define [^@]*\b(\w+cc|cc ?[0-9]+) ", str(function), re.MULTILINE):
+            raise RuntimeError(f"'{function.name}' must have C's calling convention.")
     missing = [x.name for x in [*module.functions, *module.global_variables] if x.is_declaration]
     # A group of attributes may not be empty, so each leaves one that means nothing.
     text = re.sub(
@@ -41,8 +45,7 @@ def _describe(machine: Any, module: Any, entries: list[str]) -> dict[str, Any]:
         "text": text,
         "signatures": {
             function.name: [str(kind) for kind in function.global_value_type.elements]
-            for function in module.functions
-            if not function.is_declaration and function.linkage.name == "external"
+            for function in wanted
         },
         "undefined": [name for name in missing if not name.startswith("llvm.")],
         "instructions": [name for name in missing if re.match(r"llvm\.(x86|aarch64)\.", name)],
@@ -60,7 +63,11 @@ def main() -> None:
     print(json.dumps(report), flush=True)
     with toolchain.parsed(machine, report["text"]) as module:
         toolchain.optimize(machine, module)
-        machine.emit_object(module)
+        code = machine.emit_object(module)
+    # Where an operation has no instruction, LLVM calls a helper from a C compiler's library.
+    helpers = re.findall(rb"__(?:trunc|extend|fix|float)[a-z]+[0-9]?(?=\0)", code)
+    report["undefined"] += [name.decode() for name in helpers]
+    print(json.dumps(report))
 
 
 if __name__ == "__main__":
