@@ -1,6 +1,6 @@
 import pytest
-
 from random_indices import scenes
+
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly
 from tenloom.ir import expr as e

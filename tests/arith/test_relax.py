@@ -1,6 +1,6 @@
 import pytest
-
 from random_indices import index, scenes
+
 from tenloom.arith import rules
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import z3
-
 from random_indices import index, scenes
+
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly
 from tenloom.arith.simplify import at_least_zero, simplify, slack_of
