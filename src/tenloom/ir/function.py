@@ -17,12 +17,14 @@ class Function:
     """A kernel. Its parameters are row-major arrays and scalars, in the caller's order.
 
     `llvm_imports` are modules of LLVM IR, as text, that define C functions for the body to call.
+    `c_imports` are C source that does the same for the target "c".
     """
 
     name: str
     params: tuple[Buffer | Var, ...]
     body: Block
     llvm_imports: tuple[str, ...] = ()
+    c_imports: tuple[str, ...] = ()
 
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:

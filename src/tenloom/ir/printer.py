@@ -316,6 +316,7 @@ def _function(function: Function, name: str) -> list[str]:
     if name != function.name:
         body.insert(0, f'T.func_attr({{"global_symbol": {_quoted(function.name)}}})')
     body += [_call("T.import_llvm", _quoted(text)) for text in function.llvm_imports]
+    body += [_call("T.import_c", _quoted(text)) for text in function.c_imports]
     body += _definitions(shapes) + _block(function.body, names)
     return ["@T.prim_func", f"def {_call(name, *params)}:", *_indented(body)]
 
