@@ -22,6 +22,7 @@ KINDS = {
     kind.name: kind
     for kind in (
         TargetKind("llvm", ("cpu",), ("mtriple", "mcpu", "mattr")),
+        TargetKind("c", ("cpu",)),
         TargetKind("interp", ("cpu",)),
     )
 }

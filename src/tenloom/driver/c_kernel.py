@@ -1,0 +1,139 @@
+"""From a flat function to a module of C, which the system's compiler runs."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tenloom.codegen.c import emit_kernel
+from tenloom.codegen.c.foreign import CALL_PYTHON
+from tenloom.codegen.llvm import compile_ir
+from tenloom.codegen.llvm.entry import emit_entry
+from tenloom.errors import ArgumentError, TargetError, diagnosis
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import Var
+from tenloom.ir.function import Function
+from tenloom.ir.visit import expressions, walk
+from tenloom.runtime import Module, Signature, callbacks
+from tenloom.runtime.native import NativeCode, NativeModule
+from tenloom.target import Target
+
+# No OpenMP: libgomp hangs in a forked child. Protected visibility keeps a function of the process
+# from standing in for an imported one of the same name.
+_FLAGS = ("-std=c11", "-fPIC", "-shared", "-fvisibility=protected")
+# GCC's optimizer takes minutes over one expression of 20,000 operations.
+_MOST_NODES_TO_OPTIMIZE = 2000
+_ERROR_LINES = 20
+
+
+def compile_c(function: Function, target: Target) -> Module:
+    """Write the C for a target of kind `c`. It is compiled when it is first called."""
+    return CModule(function, target)
+
+
+class CModule(Module):
+    """A function as C source."""
+
+    def __init__(self, function: Function, target: Target) -> None:
+        super().__init__(function.name)
+        self._target = target
+        self._signature = Signature(function)
+        self._source = emit_kernel(function)
+        self._native: Module | None = None
+
+    def __call__(self, *args: object) -> None:
+        if self._native is None:
+            self._native = self._load()
+        self._native(*args)
+
+    def get_source(self, fmt: str = "") -> str:
+        if fmt not in ("", "c"):
+            raise ArgumentError(diagnosis(f"unknown source format {fmt!r}", "Use 'c'."))
+        return self._source.text
+
+    def _load(self) -> Module:
+        """Reach the compiled C through the same entry points as any other kernel."""
+        source, signature = self._source, self._signature
+        library = _compiled(source.text, self.entry_name, _optimization(signature.function))
+        if source.python_calls:
+            ctypes.c_void_p.in_dll(library, CALL_PYTHON).value = callbacks.CALL_PYTHON
+        address = ctypes.cast(library[source.symbol], ctypes.c_void_p).value
+        assert address is not None
+        text = _forwarder(signature.function, address) + emit_entry(signature, "forward")
+        object_code = compile_ir(text, self._target).object_code
+        code = NativeCode(self._target, object_code, source.checks, source.python_calls)
+        return NativeModule(signature, code, {"c": self.get_source})
+
+
+def _optimization(function: Function) -> str:
+    largest = max((sum(1 for _ in walk(x)) for x in expressions(function.body)), default=0)
+    return "-O2" if largest <= _MOST_NODES_TO_OPTIMIZE else "-O0"
+
+
+def _compiled(text: str, name: str, optimization: str) -> ctypes.CDLL:
+    """The source as a library, which stays loaded for the life of the process."""
+    compiler = os.environ.get("CC", "").strip() or "cc"
+    with tempfile.TemporaryDirectory(prefix="tenloom-") as folder:
+        Path(folder, "kernel.c").write_text(text, encoding="utf-8", errors="replace")
+        try:
+            command = [*shlex.split(compiler), *_FLAGS, optimization]
+            command += ["kernel.c", "-o", "kernel.so", "-lm"]
+            result = subprocess.run(
+                command, cwd=folder, capture_output=True, text=True, errors="replace"
+            )
+        except (OSError, ValueError) as error:
+            raise TargetError(
+                diagnosis(
+                    f"calling '{name}' needs a C compiler, but {compiler!r} cannot be run: {error}",
+                    "Install one, name one in the variable CC, or build for 'llvm'.",
+                    "get_source() needs no compiler.",
+                )
+            ) from None
+        if result.returncode:
+            details = result.stderr.splitlines()[:_ERROR_LINES]
+            raise TargetError(diagnosis(f"{compiler!r} cannot compile '{name}'", *details))
+        try:
+            return ctypes.CDLL(str(Path(folder, "kernel.so")))
+        except OSError as error:
+            raise _load_error(name, str(error)) from None
+
+
+def _load_error(name: str, message: str) -> TargetError:
+    if missing := re.search(r"undefined symbol: (\w+)", message):
+        return TargetError(
+            diagnosis(
+                f"'{name}' uses the unknown symbol '{missing[1]}'",
+                "Define it in C imported with pragma 'import_c', or load a library that has it",
+                "with ctypes.CDLL(path, ctypes.RTLD_GLOBAL).",
+            )
+        )
+    return TargetError(diagnosis(f"cannot load the compiled '{name}'", message))
+
+
+def _forwarder(function: Function, address: int) -> str:
+    """LLVM IR for `@forward`, which passes its arguments to the C function at `address`."""
+    types = [*map(_passed_as, (*function.params, *function.sizes)), ("ptr", "")]
+    params = ", ".join(f"{kind} %p{n}" for n, (kind, _) in enumerate(types))
+    args = ", ".join(f"{kind} {extension} %p{n}" for n, (kind, extension) in enumerate(types))
+    return (
+        f"define internal i32 @forward({params}) {{\n"
+        f"  %status = call i32 inttoptr (i64 {address} to ptr)({args})\n"
+        "  ret i32 %status\n"
+        "}\n"
+    )
+
+
+def _passed_as(param: Buffer | Var) -> tuple[str, str]:
+    """A parameter's LLVM type, and how a C caller widens it."""
+    dtype = param.dtype
+    if isinstance(param, Buffer) or dtype == "handle":
+        return "ptr", ""
+    if dtype.is_float and dtype.bits > 16:
+        return "float" if dtype.bits == 32 else "double", ""
+    extension = "" if dtype.bits >= 32 else "signext" if dtype.is_signed else "zeroext"
+    return f"i{8 * dtype.itemsize}", extension
