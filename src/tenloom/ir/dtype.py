@@ -6,7 +6,7 @@ import re
 from functools import cache
 from typing import Any
 
-import ml_dtypes
+import ml_dtypes  # noqa: F401  (It teaches NumPy the name bfloat16.)
 import numpy as np
 
 from tenloom.errors import DefinitionError, diagnosis
@@ -50,7 +50,7 @@ class DType(str):
     def numpy(self) -> np.dtype[Any]:
         """NumPy's type for one lane."""
         if self.element == "bfloat16":
-            return np.dtype(ml_dtypes.bfloat16)
+            return np.dtype("bfloat16")
         return np.dtype({"index": "int64", "handle": "uintp"}.get(self.element, str(self.element)))
 
     @property

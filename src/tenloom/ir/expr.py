@@ -263,14 +263,14 @@ class FloorMod(Binary):
 
 
 class Min(Binary):
-    """The lesser operand, or NaN if either is."""
+    """The lesser operand, or NaN if either is. Of zeros with different signs, either."""
 
     __slots__ = ()
     symbol = "min"
 
 
 class Max(Binary):
-    """The greater operand, or NaN if either is."""
+    """The greater operand, or NaN if either is. Of zeros with different signs, either."""
 
     __slots__ = ()
     symbol = "max"
@@ -488,19 +488,20 @@ class Read(Expr):
 class InRange(Expr):
     """`value`, provided that `0 <= index < extent`. A pass proves that, or makes it a `Check`.
 
-    `place` says what is indexed, as in "axis 0 of 'A'".
+    `place` says what is indexed, as in "axis 0 of 'A'", and `reader` by whom.
     """
 
     index: Expr
     extent: Expr
     value: Expr
     place: str
+    reader: str = ""
 
     def __post_init__(self) -> None:
         self._derive(self.value.dtype, self.index, self.extent, self.value, loads=True)
 
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
-        return InRange(operands[0], operands[1], operands[2], self.place)
+        return InRange(operands[0], operands[1], operands[2], self.place, self.reader)
 
 
 TRUE = IntImm(BOOL, 1)

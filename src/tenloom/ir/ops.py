@@ -69,6 +69,11 @@ def astype(value: Value, dtype: object) -> Expr:
     return fold(e.Cast(kind, node))
 
 
+def cast(dtype: object, value: Value) -> Expr:
+    """`astype`, with the type first."""
+    return astype(value, dtype)
+
+
 def _literal_beside(value: Any, other: DType) -> Expr:
     """A Python number, typed so that its value survives meeting an operand of type `other`."""
     if isinstance(value, float) and other.element == FLOAT64:
@@ -223,12 +228,12 @@ def logical_not(a: Value) -> Expr:
 
 def all_of(*conditions: Value) -> Expr:
     """True if every condition is. Each may guard the loads of those after it."""
-    return reduce(bitwise_and, map(as_condition, conditions), TRUE)
+    return reduce(bitwise_and, map(as_condition, (TRUE, *conditions)))
 
 
 def any_of(*conditions: Value) -> Expr:
     """True if some condition is."""
-    return reduce(bitwise_or, map(as_condition, conditions), FALSE)
+    return reduce(bitwise_or, map(as_condition, (FALSE, *conditions)))
 
 
 def conjuncts(condition: Expr) -> list[Expr]:

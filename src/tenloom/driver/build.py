@@ -1,0 +1,102 @@
+"""`lower` and `build`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.function import Function, IRModule
+from tenloom.ir.verify import verify
+from tenloom.lowering.pipeline import run_passes
+from tenloom.lowering.program import loop_function, missing_arguments, require_arguments
+from tenloom.runtime import Module, ModuleGroup
+from tenloom.schedule.schedule import Schedule
+from tenloom.target import Target
+
+
+def lower(
+    inp: Schedule,
+    args: Sequence[Any] | None = None,
+    name: str = "main",
+    binds: None = None,
+    simple_mode: bool = False,
+    *,
+    target: str | Target = "llvm",
+    checks: bool = True,
+) -> IRModule:
+    """The program that a schedule stands for. Print it, or pass it to `build`.
+
+    It prints even if `args` lacks some inputs. `target` decides only the width of its vectors.
+    `simple_mode` is TVM's, and changes nothing.
+    """
+    *_, (_, function) = lowering_steps(inp, args or (), name, Target(target), checks)
+    return IRModule({name: function})
+
+
+def lowering_steps(
+    schedule: Schedule, args: Sequence[Any], name: str, target: Target, checks: bool
+) -> Iterator[tuple[str, Function]]:
+    """The loops of a schedule, then the function after each pass."""
+    if not isinstance(schedule, Schedule):
+        raise ArgumentError(
+            diagnosis(
+                f"cannot lower a {type(schedule).__name__}",
+                "Make a schedule with te.create_schedule.",
+            )
+        )
+    first = loop_function(schedule, args, str(name))
+    should_verify = bool(os.environ.get("TENLOOM_VERIFY")) and not missing_arguments(first)
+    for step in (("build loops", first), *run_passes(first, target, checks)):
+        if should_verify:
+            verify(step[1])
+        yield step
+
+
+def build(
+    inputs: Schedule | IRModule | Sequence[IRModule],
+    args: Sequence[Any] | str | Target | None = None,
+    target: str | Target | None = None,
+    target_host: str | Target | None = None,
+    name: str = "default_function",
+    binds: None = None,
+    *,
+    checks: bool = True,
+) -> Module:
+    """Compile a schedule, or lowered modules, into something to call.
+
+    `args` are the tensors and scalar variables that the kernel takes, in order. `target` is
+    `"llvm"` by default. With `checks=False`, an index that cannot be proved in range is trusted.
+    """
+    if isinstance(args, str | Target) and target is None:
+        args, target = None, args
+    machine = Target("llvm" if target is None else target)
+    if isinstance(inputs, Schedule):
+        if not isinstance(args, list | tuple):
+            raise ArgumentError(
+                diagnosis("build needs the kernel's arguments", "Pass a list, such as [A, B, C].")
+            )
+        inputs = lower(inputs, args, name, target=machine, checks=checks)
+    modules: Sequence[Any] = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if not modules or not all(isinstance(module, IRModule) for module in modules):
+        raise ArgumentError(
+            diagnosis(f"cannot build {inputs!r}", "Pass a schedule, or what lower made of one.")
+        )
+    built = [_compiled(function, machine) for module in modules for function in module.values()]
+    return built[0] if len(built) == 1 else ModuleGroup(built)
+
+
+def _compiled(function: Function, target: Target) -> Module:
+    require_arguments(function)
+    if target.kind.name == "interp":
+        from tenloom.interp import Interpreter
+
+        return Interpreter(function)
+    if target.kind.name == "c":
+        from tenloom.driver.c_kernel import compile_c
+
+        return compile_c(function, target)
+    from tenloom.driver.kernel import compile_function
+
+    return compile_function(function, target)

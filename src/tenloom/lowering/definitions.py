@@ -1,0 +1,180 @@
+"""Each stage's formula, made ready for loops: in indices, with its reads guarded, and inlined.
+
+Nothing here depends on a stage's loops. Most reads are proved in range at this point, where an
+axis is still a plain variable. The rest are wrapped in `InRange`, which survives inlining.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tenloom.arith.facts import Facts
+from tenloom.arith.paths import loads_with_paths
+from tenloom.arith.poly import poly
+from tenloom.arith.simplify import simplify
+from tenloom.errors import ScheduleError, diagnosis
+from tenloom.ir import ops
+from tenloom.ir.expr import ZERO, Expr, InRange, Read, Var
+from tenloom.ir.visit import Descent, descend, has_load, rebuilt, substitute, walk
+from tenloom.lowering.interface import Interface
+from tenloom.schedule.schedule import Schedule
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.axis import IterVar, Range
+from tenloom.tensor.compute import ComputeOp, Formula
+from tenloom.tensor.scan import ScanOp
+from tenloom.tensor.tensor import Tensor, tensor_of
+
+MAX_INLINED_READS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A formula in `variables`, one for each root axis. `facts` hold wherever it is evaluated."""
+
+    variables: dict[IterVar, Var]
+    formula: Formula
+    facts: Facts
+
+
+class Definitions:
+    def __init__(self, schedule: Schedule, interface: Interface) -> None:
+        self._schedule, self._interface = schedule, interface
+        scans = [stage for stage in schedule.created if isinstance(stage.op, ScanOp)]
+        # The step that each scan is at. Its loops give it a value.
+        self.steps = {stage: Var("step") for stage in scans}
+        self.scan_of: dict[Tensor, Stage] = {
+            state: stage
+            for stage in scans
+            if isinstance(stage.op, ScanOp)
+            for state in stage.op.state_placeholder
+        }
+        self._own: dict[Stage, Definition] = {}
+        self._expanded: dict[Expr, Expr] = {}
+        self._inlined_reads = 0
+
+    def __getitem__(self, stage: Stage) -> Definition:
+        """The definition of a compute stage, which reads no inlined tensor."""
+        own = self._own_definition(stage)
+        return replace(own, formula=own.formula.map(self.inlined))
+
+    def inlined(self, expr: Expr) -> Expr:
+        return descend(self._expand(expr))
+
+    def _own_definition(self, stage: Stage) -> Definition:
+        if stage not in self._own:
+            assert isinstance(stage.op, ComputeOp)
+            self._own[stage] = self._prepared(stage.op)
+        return self._own[stage]
+
+    def _prepared(self, op: ComputeOp) -> Definition:
+        variables = {axis: Var(axis.name) for axis in op.root_axes}
+        values = {axis.var: var for axis, var in variables.items()}
+        lookup: dict[Var, Expr] = {v: self._interface.sizes.get(v, v) for v in op.free_vars}
+        formula = op.formula.map(lambda expr: substitute(expr, lookup | values))
+        spans = [Range(ZERO, self._interface.index(extent)) for extent in op.shape]
+        ranges = dict(zip(variables.values(), [*spans, *formula.ranges], strict=True))
+
+        guard = partial(self._guarded, reader=f"'{op.name}' ({op.line})")
+
+        # A range may be evaluated outside every loop but those of the axes that it uses.
+        for var in list(ranges)[len(spans) :]:
+            used = _closure(ranges[var], ranges)
+            known = self._within(
+                {v: ranges[v] for v in ranges if v in used}, formula.domain, ranges
+            )
+            ranges[var] = ranges[var].map(lambda end: guard(end, known))
+        spatial = self._within(dict(list(ranges.items())[: len(spans)]), formula.domain, ranges)
+        inner = self._within(ranges, formula.domain, ranges)
+        where = guard(formula.where, inner)
+        term = inner.assuming(formula.where)
+        guarded = Formula(
+            tuple(guard(value, term) for value in formula.values),
+            formula.combiner and formula.combiner.map(lambda x: guard(x, spatial)),
+            tuple(ranges.values())[len(spans) :],
+            where,
+            tuple(guard(value, spatial) for value in formula.init),
+            formula.domain,
+        )
+        return Definition(variables, guarded, inner)
+
+    def _within(self, ranges: dict[Var, Range], domain: Expr, every: dict[Var, Range]) -> Facts:
+        facts = self._interface.facts
+        for var, span in ranges.items():
+            facts = facts.in_loop(var, span.min, ops.add(span.min, span.extent))
+        for part in ops.conjuncts(domain):
+            if all(var in ranges for var in part.free_vars if var in every):
+                facts = facts.assuming(part)
+        return facts
+
+    def _guarded(self, expr: Expr, facts: Facts, reader: str) -> Expr:
+        """`expr` with an `InRange` for each index that `facts` do not keep in range."""
+        doubtful: set[tuple[Expr, int]] = set()
+        for node, path in loads_with_paths(facts, expr):
+            if isinstance(node, Read):
+                for dimension, (extent, _) in enumerate(self._limits(tensor_of(node))):
+                    index = poly(simplify(node.indices[dimension], path.facts))
+                    if not (
+                        path.facts.proves(index) and path.facts.proves(poly(extent) - 1 - index)
+                    ):
+                        doubtful.add((node, dimension))
+        done: dict[Expr, Expr] = {}
+        for node in walk(expr, enter=has_load) if doubtful else ():
+            new = read = rebuilt(node, [done.get(x, x) for x in node.operands])
+            if isinstance(read, Read):
+                for dimension, (extent, place) in enumerate(self._limits(tensor_of(read))):
+                    if (node, dimension) in doubtful:
+                        new = InRange(read.indices[dimension], extent, new, place, reader)
+            done[node] = new
+        return done.get(expr, expr)
+
+    def _limits(self, tensor: Tensor) -> list[tuple[Expr, str]]:
+        """For each dimension, the end of what may be read, and its name in an error."""
+        name = self._schedule[tensor].copied_name(tensor)
+        limits = [
+            (x, f"axis {n} of '{name}'") for n, x in enumerate(self._interface.shape_of(tensor))
+        ]
+        if tensor in self.scan_of:
+            limits[0] = self.steps[self.scan_of[tensor]], f"the rows of '{name}' so far"
+        return limits
+
+    def _expand(self, node: Expr) -> Descent[Expr]:
+        if not node.has_load:
+            return node
+        if node not in self._expanded:
+            operands = []
+            for operand in node.operands:
+                operands.append((yield self._expand(operand)))
+            new = rebuilt(node, operands)
+            if isinstance(new, Read) and (stage := self._schedule[tensor_of(new)]).is_inlined:
+                # Indices in normal form make overlapping stencils share their reads.
+                indices = tuple(poly(index).expr for index in new.indices)
+                normal = Read(new.tensor, indices)
+                if normal not in self._expanded:
+                    self._expanded[normal] = yield self._expand(self._element(stage, normal))
+                new = self._expanded[normal]
+            self._expanded[node] = new
+        return self._expanded[node]
+
+    def _element(self, stage: Stage, read: Read) -> Expr:
+        self._inlined_reads += 1
+        if self._inlined_reads > MAX_INLINED_READS:
+            raise ScheduleError(
+                diagnosis(
+                    f"inlining '{stage.name}' makes more than {MAX_INLINED_READS} copies",
+                    "Each inlined stage multiplies the reads of the one before. Keep some of them",
+                    "in memory, with compute_at or compute_root.",
+                )
+            )
+        own = self._own_definition(stage)
+        value = own.formula.values[tensor_of(read).value_index]
+        return substitute(value, dict(zip(own.variables.values(), read.indices, strict=True)))
+
+
+def _closure(span: Range, ranges: dict[Var, Range]) -> set[Var]:
+    """The variables that `span` uses, and those that their ranges use in turn."""
+    used = set(span.min.free_vars | span.extent.free_vars)
+    for var, other in reversed(ranges.items()):
+        if var in used:
+            used |= other.min.free_vars | other.extent.free_vars
+    return used

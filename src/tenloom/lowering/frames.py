@@ -1,0 +1,144 @@
+"""The tree of loops and guards, built before the statements that go in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tenloom.arith import rules
+from tenloom.arith.facts import Facts
+from tenloom.arith.poly import Poly, poly
+from tenloom.arith.simplify import at_least_zero, simplify, slack_of
+from tenloom.ir import ops
+from tenloom.ir.expr import TRUE, Expr, Var
+from tenloom.ir.stmt import Block, For, If, LoopKind
+
+
+class Frame:
+    """The inside of a loop or of a guard. `facts` hold there, and `variables` are alive."""
+
+    def __init__(
+        self, facts: Facts, parent: Frame | None = None, loop: For | None = None, guard: Expr = TRUE
+    ) -> None:
+        self.facts, self.parent, self.loop, self.guard = facts, parent, loop, guard
+        self.variables: frozenset[Var] = parent.variables if parent else frozenset()
+        if loop:
+            self.variables |= {loop.var}
+
+    def looping(self, var: Var, start: Expr, stop: Expr, kind: LoopKind = LoopKind.SERIAL) -> Frame:
+        return Frame(self.facts.in_loop(var, start, stop), self, For(var, start, stop, (), kind))
+
+    def guarded(self, condition: Expr) -> Frame:
+        facts = self.facts if condition is TRUE else self.facts.assuming(condition)
+        return Frame(facts, self, guard=condition)
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        """What is evaluated, in the parent, to enter this frame."""
+        return self.loop.exprs if self.loop else (self.guard,)
+
+    def outwards(self) -> Iterator[Frame]:
+        """This frame, then each one around it."""
+        frame: Frame | None = self
+        while frame is not None:
+            yield frame
+            frame = frame.parent
+
+    def is_within(self, other: Frame) -> bool:
+        return other in self.outwards()
+
+    def inside(self, outer: Frame) -> list[Frame]:
+        """The frames that lead from `outer` to this one, outermost first."""
+        chain = list(self.outwards())
+        return chain[: chain.index(outer)][::-1]
+
+    def around(self, body: Block) -> Block:
+        if self.facts.contradictory or not body:
+            return ()
+        if self.loop:
+            return (replace(self.loop, body=body),)
+        return body if self.guard is TRUE else (If(self.guard, body),)
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """A loop from zero to its nominal extent. One of a single iteration has no variable."""
+
+    var: Var | None
+    extent: Expr
+    kind: LoopKind
+
+
+@dataclass(frozen=True, eq=False)
+class Guard:
+    """A condition on iterations, to be tested no further out than the loop numbered `earliest`."""
+
+    condition: Expr
+    earliest: int = -1
+    is_implied: bool = False  # By another guard, so that it only saves time.
+
+
+def open_loops(outer: Frame, loops: Sequence[Loop], guards: Sequence[Guard]) -> list[Frame]:
+    """The frame before the first loop, then the one inside each.
+
+    A guard goes as far out as its variables allow. One that is linear there becomes an end of that
+    loop, so an uneven split gives `range(min(8, 30 - 8 * o))`: a tail is structure, not an `if`.
+    """
+    by_depth = _by_depth(loops, guards)
+    frames = [outer.guarded(_joined(by_depth[-1], outer.facts))]
+    for depth, loop in enumerate(loops):
+        frame, left = frames[-1], by_depth[depth]
+        if loop.var is not None:
+            frame, left = _tightened(frame, loop.var, loop, left)
+        condition = _joined(left, frame.facts)
+        is_enough = condition is TRUE and loop.var is not None
+        frames.append(frame if is_enough else frame.guarded(condition))
+    return frames
+
+
+def _by_depth(loops: Sequence[Loop], guards: Sequence[Guard]) -> dict[int, list[Guard]]:
+    depths = {loop.var: depth for depth, loop in enumerate(loops)}
+    by_depth: dict[int, list[Guard]] = {depth: [] for depth in range(-1, len(loops))}
+
+    def depth_of(condition: Expr) -> int:
+        return max((depths.get(var, -1) for var in condition.free_vars), default=-1)
+
+    for guard in guards:
+        by_depth[max(guard.earliest, depth_of(guard.condition))].append(guard)
+    # An outer iteration in which no inner one passes a guard need not run.
+    for depth, loop in reversed(list(enumerate(loops))):
+        for guard in by_depth[depth]:
+            slack = slack_of(guard.condition)
+            line = slack.linear_in(loop.var) if slack and loop.var is not None else None
+            if line and not line[0].terms and line[0].constant:
+                step, rest = line
+                best = rest if step.constant < 0 else rest + step * (poly(loop.extent) - 1)
+                implied = Guard(at_least_zero(best), guard.earliest, is_implied=True)
+                if depth_of(implied.condition) >= guard.earliest:
+                    by_depth[depth_of(implied.condition)].append(implied)
+    return by_depth
+
+
+def _tightened(
+    outer: Frame, var: Var, loop: Loop, guards: list[Guard]
+) -> tuple[Frame, list[Guard]]:
+    facts = outer.facts
+    extent = simplify(loop.extent, facts)
+    nominal = facts.in_loop(var, Poly().expr, extent)
+    starts, stops, left = [Poly()], [poly(extent)], []
+    for guard in guards:
+        condition = simplify(guard.condition, nominal)
+        slack = slack_of(condition)
+        step, rest = (slack and slack.linear_in(var)) or (Poly(), Poly())
+        if facts.proves(step - 1):
+            starts.append(rules.ceildiv(-rest, step, facts))
+        elif facts.proves(-step - 1):
+            stops.append(rules.floordiv(rest, -step, facts) + 1)
+        else:
+            left.append(guard)
+    start, stop = rules.maximum(starts, facts), rules.minimum(stops, facts)
+    return outer.looping(var, start.expr, stop.expr, loop.kind), left
+
+
+def _joined(guards: list[Guard], facts: Facts) -> Expr:
+    return simplify(ops.all_of(*(g.condition for g in guards if not g.is_implied)), facts)

@@ -1,0 +1,84 @@
+"""What a kernel takes: its parameters, its sizes, and what it demands of them on entry."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tenloom.arith.facts import Facts
+from tenloom.arith.simplify import simplify
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir import ops
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import LE, ONE, TRUE, ZERO, Expr, SizeVar, Var
+from tenloom.ir.index import as_index
+from tenloom.ir.stmt import Check
+from tenloom.ir.visit import ordered, substitute
+from tenloom.passes.context import entry_facts
+from tenloom.schedule.schedule import Schedule
+from tenloom.tensor.axis import AxisVar
+from tenloom.tensor.tensor import Tensor
+
+
+class Interface:
+    """The user's sizes become indices here, whatever their type. Scalar arguments keep theirs."""
+
+    def __init__(self, schedule: Schedule, args: Sequence[Any]) -> None:
+        _check_arguments(args)
+        tensors = [arg for arg in args if isinstance(arg, Tensor)]
+        exprs = [*schedule.positive, *(extent for tensor in tensors for extent in tensor.shape)]
+        used = {var for expr in exprs for var in expr.free_vars}
+        used = used.union(*(stage.op.free_vars for stage in schedule.created))
+        scalars = {arg for arg in args if isinstance(arg, Var)}
+        self.sizes: dict[Var, Expr] = {
+            var: Var(var.name) for var in ordered(used - scalars) if var.dtype.is_integer
+        }
+        self.facts = Facts()
+        self._shapes: dict[Tensor, tuple[Expr, ...]] = {}
+        self.buffers: dict[Tensor, Buffer] = {}
+        params: list[Buffer | Var] = []
+        for arg in args:
+            if isinstance(arg, Tensor):
+                tensor = schedule.original(arg) if arg in schedule else arg
+                arg = self.buffers[tensor] = Buffer(arg.name, arg.dtype, self.shape_of(arg))
+            params.append(arg)
+        self.params = tuple(params)
+        self.facts = entry_facts(self.params)
+        self.checks: list[Check] = []
+        for var in ordered(used | scalars):
+            if isinstance(var, SizeVar):
+                self._require(var, ZERO, f"the size '{var}'")
+        for factor, role in schedule.positive.items():
+            self._require(factor, ONE, role)
+
+    def index(self, value: Expr) -> Expr:
+        """An integer in the user's sizes, as an index in the kernel's."""
+        return simplify(substitute(as_index(value), self.sizes), self.facts)
+
+    def shape_of(self, tensor: Tensor) -> tuple[Expr, ...]:
+        if tensor not in self._shapes:
+            self._shapes[tensor] = tuple(map(self.index, tensor.shape))
+        return self._shapes[tensor]
+
+    def _require(self, value: Expr, least: Expr, role: str) -> None:
+        index = self.index(value)
+        condition = simplify(LE(least, index), self.facts)
+        if condition is not TRUE:
+            message = f"{role} must be at least {least}, but '{index}' is ", index
+            self.checks.append(Check(condition, message))
+            self.facts = self.facts.assuming(ops.as_condition(condition))
+
+
+def _check_arguments(args: Sequence[Any]) -> None:
+    seen: set[Tensor | Var] = set()
+    for position, arg in enumerate(args):
+        if not isinstance(arg, Tensor | Var) or isinstance(arg, AxisVar):
+            raise ArgumentError(
+                diagnosis(
+                    f"argument {position} of the kernel is a {type(arg).__name__}",
+                    "List tensors, and scalars made with te.var.",
+                )
+            )
+        if arg in seen:
+            raise ArgumentError(diagnosis(f"'{arg.name}' is listed twice among the arguments"))
+        seen.add(arg)

@@ -1,0 +1,166 @@
+"""A stage's loops, as a function of its region."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tenloom.arith import rules
+from tenloom.arith.poly import Poly, poly
+from tenloom.arith.relax import Relaxation
+from tenloom.arith.simplify import at_least_zero, normalized
+from tenloom.ir import ops
+from tenloom.ir.expr import ONE, Expr, Read, Var
+from tenloom.ir.stmt import LoopKind
+from tenloom.ir.visit import substitute
+from tenloom.lowering.definitions import Definition
+from tenloom.lowering.frames import Frame, Guard, Loop, open_loops
+from tenloom.lowering.interface import Interface
+from tenloom.schedule.caching import of_kind
+from tenloom.schedule.relations import ByAxis, descendants, extents_down, positions_up
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.axis import AxisKind, IterVar, Range
+from tenloom.tensor.tensor import reads_in
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """`values` gives each root variable in the loops' variables.
+
+    The statement runs in `core`. A reduction's init runs in `init_core`, whose loops branch off at
+    `fork`, just outside the first reduction loop.
+    """
+
+    site: Frame
+    head: Frame
+    inside: dict[IterVar, Frame]
+    core: Frame
+    fork: Frame
+    init_core: Frame
+    ranges: dict[IterVar, Range]
+    values: dict[Var, Expr]
+
+
+class NestBuilder:
+    def __init__(self, stage: Stage, definition: Definition, site: Frame, sizes: Interface) -> None:
+        self.stage, self.definition, self.site, self.sizes = stage, definition, site, sizes
+        self.leaves = stage.leaf_iter_vars
+        self.loop_vars = {leaf: Var(leaf.name) for leaf in self.leaves}
+        self.extents: ByAxis = {}
+        self.values: dict[Var, Expr] = {}
+
+    def build(
+        self, box: tuple[Range, ...], limits: tuple[Expr, ...], outer: Mapping[Var, Expr]
+    ) -> Nest:
+        """The nest over `box`. `outer` has the values of variables that belong to other stages."""
+        op, formula = self.stage.op, self.definition.formula
+        self.values = dict(outer)
+        own = [axis for axis in op.root_axes if axis.kind is not AxisKind.REDUCTION]
+        roots = dict(zip(own, box, strict=True))
+        tails = self._pass_through(roots, AxisKind.SPATIAL if op.axis or not own else AxisKind.SCAN)
+        parts = [part for test in (*limits, formula.domain) for part in ops.conjuncts(test)]
+        spatial = [Guard(test) for test in tails + [self._valued(part) for part in parts]]
+
+        first = next((n for n, x in enumerate(self.leaves) if x.kind is AxisKind.REDUCTION), None)
+        first = len(self.leaves) if first is None else first
+        reductions, where = self._reduction_ranges()
+        tails = self._pass_through(reductions, AxisKind.REDUCTION)
+        roots |= reductions
+        loops = [self._loop(leaf) for leaf in self.leaves]
+        # A last level, with no loop, takes the conditions that must wait for the statement.
+        loops.append(Loop(None, ONE, LoopKind.SERIAL))
+        updating = [Guard(test, first) for test in tails]
+        for test in map(self._valued, ops.conjuncts(ops.all_of(*where))):
+            updating.append(Guard(test, max(first, self._first_read(test, loops))))
+
+        head, *frames = open_loops(self.site, loops, spatial + updating)
+        fork = init_core = [head, *frames][first]
+        if formula.combiner:
+            leaves = zip(self.leaves[first:], loops[first:], strict=False)
+            repeated = [loop for leaf, loop in leaves if leaf.kind is AxisKind.SPATIAL]
+            init_core = open_loops(fork, repeated, spatial)[-1]
+        ranges = {
+            axis: Range(Poly().expr, self._valued(x.expr)) for axis, x in self.extents.items()
+        }
+        ranges |= {axis: span.map(self._valued) for axis, span in roots.items()}
+        inside = dict(zip(self.leaves, frames, strict=False))
+        return Nest(self.site, head, inside, frames[-1], fork, init_core, ranges, self.values)
+
+    def _valued(self, expr: Expr) -> Expr:
+        return substitute(expr, self.values)
+
+    def _pass_through(self, roots: dict[IterVar, Range], kind: AxisKind) -> list[Expr]:
+        """Pass extents down to the leaves and positions back up. Returns the tail conditions."""
+        facts, relations = self.site.facts, of_kind(self.stage, kind)
+        sizes = {axis: normalized(poly(self._valued(x.extent)), facts) for axis, x in roots.items()}
+        extents = extents_down(relations, sizes, facts, lambda size: poly(self.sizes.index(size)))
+        self.extents |= extents
+        leaves = {
+            leaf: Poly() if extents[leaf].expr is ONE else poly(self.loop_vars[leaf])
+            for leaf in self.leaves
+            if leaf in extents
+        }
+        positions, room = positions_up(relations, extents, leaves)
+        found = {
+            self.definition.variables[axis]: (poly(self._valued(span.min)) + positions[axis]).expr
+            for axis, span in roots.items()
+        }
+        # One reduction axis's range may use another.
+        while any(not value.free_vars.isdisjoint(found) for value in found.values()):
+            found = {var: substitute(value, found) for var, value in found.items()}
+        self.values |= found
+        return [self._valued(at_least_zero(left)) for left in room.values()]
+
+    def _loop(self, leaf: IterVar) -> Loop:
+        extent, mark = self.extents[leaf].expr, self.stage.marks.get(leaf)
+        kind = mark.kind if mark else LoopKind.SERIAL
+        return Loop(None if extent is ONE else self.loop_vars[leaf], self._valued(extent), kind)
+
+    def _first_read(self, test: Expr, loops: list[Loop]) -> int:
+        """The first level at which every read in `test` is known to be safe."""
+        pending: set[Read] = set(reads_in(test))
+        for depth, loop in enumerate(loops):
+            pending -= set(reads_in(loop.extent))
+            if not pending:
+                return depth
+        return len(loops) - 1
+
+    def _reduction_ranges(self) -> tuple[dict[IterVar, Range], list[Expr]]:
+        """The ranges to loop over, and the conditions on the terms.
+
+        A ragged loop that is not inside what it depends on runs to its greatest extent, guarded.
+        """
+        formula, variables = self.definition.formula, self.definition.variables
+        ranges, conditions = {}, []
+        for axis, span in zip(self.stage.op.reduce_axis, formula.ranges, strict=True):
+            extent = poly(span.extent)
+            late = [x for x, var in variables.items() if var in extent.free_vars]
+            late = [x for x in late if max(self._depths(x), default=-1) >= min(self._depths(axis))]
+            if late:
+                position = poly(variables[axis]) - poly(span.min)
+                conditions.append(at_least_zero(extent - 1 - position))
+                extent = self._cap(axis, extent, late[0])
+            ranges[axis] = Range(span.min, extent.expr)
+        return ranges, [*conditions, formula.where]
+
+    def _depths(self, root: IterVar) -> list[int]:
+        """Where the loops are that decide the value of `root`."""
+        value = self.values.get(self.definition.variables[root])
+        if value is not None and value.free_vars.isdisjoint(self.loop_vars.values()):
+            return []
+        heirs = descendants(self.stage.relations, root)
+        return [depth for depth, leaf in enumerate(self.leaves) if leaf in heirs]
+
+    def _cap(self, axis: IterVar, extent: Poly, other: IterVar) -> Poly:
+        own, facts = set(self.definition.variables.values()), self.sizes.facts
+        relaxation = Relaxation(lambda x: x.has_load or not own.isdisjoint(x.free_vars), facts)
+        if caps := relaxation.highs(extent, self.definition.facts):
+            return rules.minimum(caps, facts)
+        ragged, needed = self.leaves[self._depths(axis)[0]], self.leaves[self._depths(other)[-1]]
+        raise self.stage.refusal(
+            f"loop over '{ragged}' outside, or as one with,",
+            needed,
+            f"The extent of '{axis}' is {extent}, which is not known until '{other}' is.",
+            f"Keep the loops of '{axis}' inside those of '{other}'.",
+            line=self.stage.reordered_at,
+        )

@@ -1,0 +1,49 @@
+"""From a schedule and its arguments to a function of loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import Var
+from tenloom.ir.function import Function
+from tenloom.ir.stmt import Allocate, For, Let
+from tenloom.ir.visit import expressions, loaded_buffers, statements
+from tenloom.lowering.bounds import Bounds
+from tenloom.lowering.interface import Interface
+from tenloom.lowering.statements import program_body
+from tenloom.schedule.schedule import Schedule, create_schedule
+
+
+def loop_function(schedule: Schedule, args: Sequence[Any], name: str) -> Function:
+    interface = Interface(schedule, args)
+    body = (*interface.checks, *program_body(Bounds(schedule, interface)))
+    # An argument that is inlined or attached is never whole in memory, yet the caller must get it.
+    stages = [schedule[tensor] for tensor in interface.buffers if tensor in schedule]
+    if partial := [stage.origin_op for stage in stages if stage.is_inlined or stage.attachment]:
+        body += program_body(Bounds(create_schedule(partial), interface))
+    return Function(name, interface.params, body)
+
+
+def missing_arguments(function: Function) -> list[Buffer | Var]:
+    """The inputs and variables that the function uses and is not given."""
+    stmts = list(statements(function.body))
+    scratch = [stmt.buffer for stmt in stmts if isinstance(stmt, Allocate)]
+    exprs = expressions(function.body) + [extent for b in scratch for extent in b.shape]
+    used = loaded_buffers(*exprs) | {var for expr in exprs for var in expr.free_vars}
+    bound = [stmt.var for stmt in stmts if isinstance(stmt, For | Let)]
+    missing = used.difference(function.params, function.sizes, scratch, bound)
+    return sorted(missing, key=lambda thing: thing.name)
+
+
+def require_arguments(function: Function) -> None:
+    if missing := missing_arguments(function):
+        names = ", ".join(f"'{thing.name}'" for thing in missing)
+        raise ArgumentError(
+            diagnosis(
+                f"the kernel uses {names}, which its arguments do not give",
+                "List every input tensor, and every variable that is not in the shape of one.",
+            )
+        )

@@ -1,0 +1,229 @@
+"""The region of a tensor that its readers need, seen from where it is computed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+from tenloom.arith import rules
+from tenloom.arith.facts import Facts
+from tenloom.arith.poly import Poly, poly
+from tenloom.arith.relax import Relaxation
+from tenloom.arith.simplify import at_least_zero, normalized, simplify
+from tenloom.ir import ops
+from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, FloorMod, InRange, Read, Var
+from tenloom.ir.visit import has_load, walk
+from tenloom.lowering.directions import directions
+from tenloom.lowering.frames import Frame
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.axis import Range
+from tenloom.tensor.tensor import Tensor, tensor_of
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """A read in `frame`, made if the `conditions` of the expression around it hold."""
+
+    reader: Stage
+    read: Read
+    frame: Frame
+    conditions: tuple[Expr, ...]
+    facts: Facts
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """Bounds on one index. Each of them holds, and a side with none is unbounded."""
+
+    lows: list[Poly]
+    highs: list[Poly]
+
+    def clipped(self, extent: Expr, facts: Facts) -> Span:
+        lows = rules.undominated([*self.lows, Poly()], 1, facts)
+        return Span(lows, rules.undominated([*self.highs, poly(extent) - 1], -1, facts))
+
+    def exact(self, facts: Facts) -> Range:
+        """The range that all the bounds allow."""
+        low = rules.maximum(self.lows, facts)
+        extent = rules.minimum([high - low + 1 for high in self.highs], facts)
+        return Range(low.expr, extent.expr)
+
+    def tile(self) -> Range | None:
+        """A moving range of constant extent that covers this one, if there is one."""
+        pairs = [(high - low, low) for low in self.lows for high in self.highs if low.terms]
+        fixed = [(width.constant, low) for width, low in pairs if not width.terms]
+        if not fixed:
+            return None
+        width, low = min(fixed, key=lambda pair: pair[0])
+        return Range(low.expr, Poly(width + 1).expr)
+
+
+@dataclass(frozen=True, eq=False)
+class Widening:
+    """A place where a region may be larger than what is read, and why."""
+
+    reader: Stage
+    dimension: int
+    cause: str
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A box, less the points that break the `limits`.
+
+    The box is nominal: a tile keeps its full size at the tensor's edge, so that its storage is
+    addressed in the same way everywhere. `limits` are conditions on the stage's root variables.
+    """
+
+    box: tuple[Range, ...]
+    limits: tuple[Expr, ...] = ()
+    requests: dict[Stage, list[Span]] = field(default_factory=dict)
+    union: tuple[Span, ...] = ()
+    widenings: tuple[Widening, ...] = ()
+
+    @staticmethod
+    def whole(shape: Sequence[Expr]) -> Region:
+        return Region(tuple(Range(ZERO, extent) for extent in shape))
+
+    @staticmethod
+    def empty(rank: int) -> Region:
+        return Region((Range(ZERO, ZERO),) * rank, (FALSE,))
+
+
+class RegionFinder:
+    """Relaxes the loops between the frame `site` and each access.
+
+    A bound may read a tensor if `is_ready` says that it has been computed by then.
+    """
+
+    def __init__(
+        self,
+        site: Frame,
+        is_ready: Callable[[Tensor], bool],
+        shape_of: Callable[[Tensor], tuple[Expr, ...]],
+    ) -> None:
+        self.site, self.is_ready, self.shape_of = site, is_ready, shape_of
+        self.widenings: dict[tuple[Stage, int, str], Widening] = {}
+
+    def region(self, accesses: list[Access], variables: Sequence[Var], as_box: bool) -> Region:
+        """What to compute for `accesses`. With `as_box`, no limit cuts a corner or a start off."""
+        facts = self.site.facts
+        accesses = _outermost(accesses)
+        shape = self.shape_of(tensor_of(accesses[0].read))
+        requests: dict[Stage, list[Span]] = {}
+        for reader in dict.fromkeys(access.reader for access in accesses):
+            own = [access for access in accesses if access.reader is reader]
+            requests[reader] = [
+                self._united([self._span(a, poly(a.read.indices[n]), n) for a in own])
+                for n in range(len(shape))
+            ]
+        union = tuple(self._united(spans) for spans in zip(*requests.values(), strict=True))
+        box, limits = [], [self._needed(accesses)]
+        for var, span, extent in zip(variables, union, shape, strict=True):
+            clipped = span.clipped(extent, facts)
+            tile = None if as_box and len(clipped.lows) > 1 else span.tile()
+            if tile and as_box and not facts.proves(poly(tile.min) - clipped.lows[0]):
+                tile = None
+            box.append(tile or clipped.exact(facts))
+            limits += _limits(poly(var), clipped) if tile else []
+        if not as_box:
+            limits += self._slanted_limits(accesses, variables)
+        return Region(tuple(box), tuple(limits), requests, union, tuple(self.widenings.values()))
+
+    def _slanted_limits(self, accesses: list[Access], variables: Sequence[Var]) -> list[Expr]:
+        first, limits = accesses[0], []
+        indices = [poly(index) for index in first.read.indices]
+        for direction in directions(indices, variables, first.facts, self._varying(first)):
+            spans = []
+            for access in accesses:
+                values = zip(variables, map(poly, access.read.indices), strict=True)
+                along = normalized(direction.replace(dict(values)), access.facts)
+                spans.append(self._span(access, along, None))
+            limits += _limits(direction, self._united(spans))
+        return limits
+
+    def _span(self, access: Access, index: Poly, dimension: int | None) -> Span:
+        relaxation = Relaxation(self._varying(access), self.site.facts)
+        span = Span(relaxation.lows(index, access.facts), relaxation.highs(index, access.facts))
+        for atom in relaxation.obstacles if dimension is not None else ():
+            assert dimension is not None
+            cause = self._cause(atom, access)
+            key = access.reader, dimension, cause
+            self.widenings.setdefault(key, Widening(*key))
+        return span
+
+    def _united(self, spans: Sequence[Span]) -> Span:
+        either = Relaxation(bool, self.site.facts).either
+        return reduce(
+            lambda a, b: Span(either(a.lows, b.lows), either(a.highs, b.highs, -1)), spans
+        )
+
+    def _needed(self, accesses: list[Access]) -> Expr:
+        """A condition, known at the site, without which nothing is read."""
+        options: dict[Expr, None] = {}
+        for access in accesses:
+            relaxed = access.frame.variables - self.site.variables
+            parts = [x for test in self._conditions(access) for x in ops.conjuncts(test)]
+            known = [x for x in parts if not x.has_load and not x.free_vars & relaxed]
+            if not known:
+                return TRUE
+            options[ops.all_of(*known)] = None
+        return simplify(ops.any_of(*options), self.site.facts)
+
+    def _conditions(self, access: Access) -> list[Expr]:
+        guards = [frame.guard for frame in access.frame.inside(self.site)]
+        return [test for test in (*guards, *access.conditions) if test is not TRUE]
+
+    def _varying(self, access: Access) -> Callable[[Expr], bool]:
+        relaxed = access.frame.variables - self.site.variables
+        return lambda atom: bool(atom.free_vars & relaxed or self._out_of_reach(atom, access))
+
+    def _out_of_reach(self, atom: Expr, access: Access) -> str:
+        """Why the reads in `atom` cannot be made at the site, if they cannot."""
+        nodes = list(walk(atom, enter=has_load))
+        # A checked read is safe anywhere, but must not raise an error that the program would not.
+        checked = {node.index for node in nodes if isinstance(node, InRange)}
+        if checked and self._conditions(access):
+            checked = set()
+        facts = self.site.facts
+        for read in nodes:
+            if isinstance(read, Read):
+                if not self.is_ready(tensor_of(read)):
+                    return f"'{read.tensor.name}' is not computed yet at that point"
+                for index, extent in zip(read.indices, self.shape_of(tensor_of(read)), strict=True):
+                    room = poly(extent) - 1 - poly(index)
+                    if index not in checked and not (
+                        facts.proves(poly(index)) and facts.proves(room)
+                    ):
+                        return f"'{read}' may be out of range at that point"
+        return ""
+
+    def _cause(self, atom: Expr, access: Access) -> str:
+        if not atom.free_vars & (access.frame.variables - self.site.variables):
+            return self._out_of_reach(atom, access)
+        if atom.has_load:
+            return f"'{atom}' is read in a loop that is relaxed, so it may be any value of its type"
+        if isinstance(atom, FloorMod):
+            return f"'{atom}' may wrap around"
+        return f"'{atom}' is not monotonic in the loops that are relaxed"
+
+
+def _limits(value: Poly, span: Span) -> list[Expr]:
+    room = [value - low for low in span.lows] + [high - value for high in span.highs]
+    return [at_least_zero(slack) for slack in room]
+
+
+def _outermost(accesses: list[Access]) -> list[Access]:
+    """The accesses, less those on a line between two others, as most in a long stencil are."""
+    kept = accesses
+    for dimension in range(len(accesses[0].read.indices)) if len(accesses) > 4 else ():
+        lines: dict[object, list[tuple[int, Access]]] = {}
+        for access in kept:
+            indices = access.read.indices
+            index, others = poly(indices[dimension]), indices[:dimension] + indices[dimension + 1 :]
+            key = access.frame, access.facts, index.key, others
+            lines.setdefault(key, []).append((index.constant, access))
+        ends = [end(line, key=lambda x: x[0])[1] for line in lines.values() for end in (min, max)]
+        kept = list(dict.fromkeys(ends))
+    return kept

@@ -1,0 +1,79 @@
+"""The statements of every stage, put into the frames that bound inference built."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tenloom.ir.expr import Expr, Load, Var
+from tenloom.ir.stmt import Allocate, Block, Let, Stmt, Store
+from tenloom.ir.visit import map_exprs
+from tenloom.lowering.bounds import Bounds, Plan
+from tenloom.lowering.frames import Frame
+from tenloom.lowering.prefetch import prefetches
+from tenloom.lowering.storage import Storage
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.scan import ScanOp
+
+
+def program_body(bounds: Bounds) -> Block:
+    """The loop IR of a whole schedule."""
+    storage = Storage(bounds)
+    # Each frame starts with what is attached to it. Producers come first, so by the time a stage
+    # is built, everything inside its loops is.
+    contents: dict[Frame, list[Stmt]] = defaultdict(list)
+    for stage, plan in bounds.plans.items():
+        for frame, hints in prefetches(stage, bounds, storage):
+            contents[frame][:0] = hints
+        writer = _StageWriter(stage, plan, storage, contents)
+        contents[plan.nest.site] += map(Allocate, storage.allocations[stage])
+        contents[plan.nest.site] += (
+            writer.scan() if isinstance(stage.op, ScanOp) else writer.compute()
+        )
+    return map_exprs(tuple(contents[bounds.root]), storage.loaded)
+
+
+class _StageWriter:
+    def __init__(
+        self, stage: Stage, plan: Plan, storage: Storage, contents: dict[Frame, list[Stmt]]
+    ) -> None:
+        self.plan, self.nest, self.storage, self.contents = plan, plan.nest, storage, contents
+        self.outputs = stage.origin_op.outputs
+
+    def compute(self) -> Block:
+        nest, formula = self.nest, self.plan.formula
+        if formula.combiner is None:
+            return self._nested(nest.site, nest.core, self._stores(formula.values))
+        totals = [Load(store.buffer, store.indices) for store in self._stores(formula.values)]
+        results: Sequence[Expr] = formula.combiner(totals, formula.values)
+        lets: Block = ()
+        if len(results) > 1:
+            # Every result is worked out from the old totals before any is stored.
+            names = [Var(t.name, t.dtype) for t in self.outputs]
+            lets, results = tuple(map(Let, names, results)), names
+        init = self._nested(nest.fork, nest.init_core, self._stores(formula.init))
+        update = self._nested(nest.fork, nest.core, lets + self._stores(results))
+        return self._nested(nest.site, nest.fork, init + update)
+
+    def scan(self) -> Block:
+        nest = self.nest
+        blocks: dict[Frame, Block] = {nest.head: (), nest.core: ()}
+        for copy in self.plan.copies:
+            if copy not in self.storage.elided:
+                store = Store(self.storage.windows[copy.target].buffer, copy.indices, copy.value)
+                blocks[copy.outer] += self._nested(copy.outer, copy.core, (store,))
+        steps = self._nested(nest.head, nest.core, blocks[nest.core])
+        return self._nested(nest.site, nest.head, blocks[nest.head] + steps)
+
+    def _stores(self, values: Sequence[Expr]) -> tuple[Store, ...]:
+        element = tuple(map(self.storage.loaded, self.plan.element))
+        windows = [self.storage.windows[tensor] for tensor in self.outputs]
+        pairs = zip(windows, values, strict=True)
+        return tuple(
+            Store(window.buffer, window.indices(element), value) for window, value in pairs
+        )
+
+    def _nested(self, outer: Frame, inner: Frame, body: Block) -> Block:
+        for frame in reversed(inner.inside(outer)):
+            body = frame.around((*self.contents[frame], *body))
+        return body

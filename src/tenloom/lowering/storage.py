@@ -1,0 +1,139 @@
+"""Where each tensor's elements are kept."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tenloom.arith import rules
+from tenloom.arith.facts import Facts
+from tenloom.arith.poly import Poly, poly
+from tenloom.arith.relax import Relaxation
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import ZERO, Expr, Load, Read
+from tenloom.ir.visit import has_load, rewrite
+from tenloom.lowering.bounds import Bounds, Copy
+from tenloom.lowering.frames import Frame
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.scan import ScanOp
+from tenloom.tensor.tensor import PlaceholderOp, Tensor, tensor_of
+
+# A constant cap up to this is taken even where a symbolic one may be less: it can go on the stack.
+_SMALL_EXTENT = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """A tensor's element at `origin` is the buffer's first."""
+
+    buffer: Buffer
+    origin: tuple[Expr, ...]
+
+    @staticmethod
+    def whole(buffer: Buffer) -> Window:
+        return Window(buffer, (ZERO,) * len(buffer.shape))
+
+    def indices(self, element: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        return tuple(
+            (poly(x) - poly(low)).expr for x, low in zip(element, self.origin, strict=True)
+        )
+
+
+class Storage:
+    """A window for every tensor, and the scratch buffers to allocate before each stage."""
+
+    def __init__(self, bounds: Bounds) -> None:
+        self._bounds, self._interface = bounds, bounds.interface
+        self.windows: dict[Tensor, Window] = {}
+        self.allocations: dict[Stage, list[Buffer]] = defaultdict(list)
+        self.elided: set[Copy] = set()
+        for stage in bounds.schedule.stages:
+            for tensor in stage.origin_op.outputs if not stage.is_inlined else ():
+                self.windows[tensor] = self._window(stage, tensor)
+        for stage, plan in bounds.plans.items():
+            if isinstance(stage.op, ScanOp):
+                for state, tensor in zip(
+                    stage.op.state_placeholder, stage.origin_op.outputs, strict=True
+                ):
+                    self.windows[state] = self.windows[tensor]
+                for copy in plan.copies:
+                    self._compute_in_place(stage, copy)
+
+    def loaded(self, expr: Expr) -> Expr:
+        """`expr` with loads from buffers in place of its reads of tensors."""
+
+        def change(node: Expr) -> Expr:
+            if not isinstance(node, Read):
+                return node
+            window = self.windows[tensor_of(node)]
+            return Load(window.buffer, window.indices(node.indices))
+
+        return rewrite(expr, change, enter=has_load)
+
+    def _window(self, stage: Stage, tensor: Tensor) -> Window:
+        bounds, shape = self._bounds, self._interface.shape_of(tensor)
+        is_input = isinstance(stage.op, PlaceholderOp)
+        if tensor in self._interface.buffers and (is_input or bounds.is_kept_whole(stage)):
+            return Window.whole(self._interface.buffers[tensor])
+        if is_input:
+            # A scan's state, or an input that was not listed: that prints, and does not build.
+            return Window.whole(Buffer(tensor.name, tensor.dtype, shape))
+        plan = bounds.plans[stage]
+        box = plan.region.box if isinstance(stage.op, ComputeOp) else plan.region.whole(shape).box
+        caps = tuple(
+            self._cap(span.extent, whole, plan.nest.site)
+            for span, whole in zip(box, shape, strict=True)
+        )
+        strides = _aligned_strides(caps, stage.alignments) if stage.alignments else None
+        buffer = Buffer(tensor.name, tensor.dtype, caps, stage.scope or "global", strides)
+        self.allocations[stage].append(buffer)
+        return Window(buffer, tuple(self.loaded(span.min) for span in box))
+
+    def _cap(self, extent: Expr, whole: Expr, site: Frame) -> Expr:
+        """A size that holds `extent` in every iteration of the loops around `site`."""
+        facts, exact = self._interface.facts, poly(extent)
+        caps = [exact]
+        if exact.terms:
+            relaxation = Relaxation(
+                lambda x: x.has_load or bool(x.free_vars & site.variables), facts
+            )
+            caps = [*relaxation.highs(exact, site.facts), poly(whole)]
+            if (most := site.facts.most(exact)) <= _SMALL_EXTENT:
+                caps = [Poly(int(most))]
+        return rules.maximum([rules.minimum(caps, facts), Poly()], facts).expr
+
+    def _compute_in_place(self, scan: Stage, copy: Copy) -> None:
+        """Let a stage that only a scan reads write its rows straight into the scan's result."""
+        bounds = self._bounds
+        source, nest = bounds.schedule[copy.source], bounds.plans[scan].nest
+        own = self.windows.get(copy.source)
+        if not own or own.buffer not in self.allocations[source] or bounds.is_kept_whole(source):
+            return
+        is_first = copy.outer is nest.head
+        site = nest.site if is_first else nest.inside[scan.leaf_iter_vars[-1]]
+        readers = [a for a in bounds.accesses[source] if a.read.tensor is copy.source]
+        is_alone = (
+            len(readers) == 1 and source.op.num_outputs == 1 and isinstance(source.op, ComputeOp)
+        )
+        if is_alone and bounds.plans[source].nest.site is site:
+            window = self.windows[copy.source] = self.windows[copy.target]
+            self.allocations[source].remove(own.buffer)
+            self.elided.add(copy)
+            if is_first and window.buffer in self.allocations[scan]:
+                self.allocations[scan].remove(window.buffer)
+                self.allocations[source].append(window.buffer)
+
+
+def _aligned_strides(
+    shape: tuple[Expr, ...], rules_: dict[int, tuple[int, int]]
+) -> tuple[Expr, ...]:
+    strides, stride = [], Poly(1)
+    for dimension in reversed(range(len(shape))):
+        # A lone index is a flat offset, so a vector's elements stay adjacent.
+        if dimension in rules_ and len(shape) > 1:
+            factor, offset = rules_[dimension]
+            stride += rules.floormod(-stride + offset, Poly(factor), Facts())
+        strides.append(stride.expr)
+        stride *= poly(shape[dimension])
+    return tuple(reversed(strides))

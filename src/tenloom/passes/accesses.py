@@ -1,0 +1,58 @@
+"""Rewriting the places where a program touches memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import Expr, Load, Var
+from tenloom.ir.foreign import Address
+from tenloom.ir.stmt import Allocate, Block, Free, Let, Prefetch, Stmt, Store
+from tenloom.ir.visit import has_load, rewrite, rewrite_statements, substitute_block
+
+Indices = tuple[Expr, ...]
+AccessMap = Callable[[Buffer, Indices], tuple[Buffer, Indices]]
+
+
+def map_accesses(block: Block, change: AccessMap) -> Block:
+    """Apply `change` to the buffer and indices of every load, store, address and prefetch."""
+
+    def in_expr(node: Expr) -> Expr:
+        match node:
+            case Load(buffer, indices, mask):
+                return Load(*change(buffer, indices), mask)
+            case Address(buffer, indices, access, layout):
+                return Address(*change(buffer, indices), access, layout)
+        return node
+
+    def in_stmt(stmt: Stmt) -> list[Stmt]:
+        stmt = stmt.map_exprs(lambda expr: rewrite(expr, in_expr, enter=has_load))
+        if isinstance(stmt, Store | Prefetch):
+            buffer, indices = change(stmt.buffer, stmt.indices)
+            stmt = replace(stmt, buffer=buffer, indices=indices)
+        return [stmt]
+
+    return rewrite_statements(block, in_stmt)
+
+
+def with_lifetimes_of(block: Block, buffers: Mapping[Buffer, Buffer]) -> Block:
+    """`block` allocating and freeing other buffers, at its top level."""
+    return tuple(
+        type(stmt)(buffers.get(stmt.buffer, stmt.buffer))
+        if isinstance(stmt, Allocate | Free)
+        else stmt
+        for stmt in block
+    )
+
+
+def spliceable(block: Block) -> Block:
+    """`block` with new variables and buffers of its own, so that it can join another block."""
+    names = {s.var: Var(s.var.name, s.var.dtype) for s in block if isinstance(s, Let)}
+    buffers = {s.buffer: replace(s.buffer) for s in block if isinstance(s, Allocate)}
+    if names:
+        block = substitute_block(block, names)
+        block = tuple(Let(names[s.var], s.value) if isinstance(s, Let) else s for s in block)
+    if buffers:
+        block = map_accesses(block, lambda buffer, indices: (buffers.get(buffer, buffer), indices))
+    return with_lifetimes_of(block, buffers)

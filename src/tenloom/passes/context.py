@@ -1,0 +1,74 @@
+"""The facts that hold at each statement of a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from tenloom.arith.facts import Facts
+from tenloom.ir import ops
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import LE, LT, ZERO, And, Expr, Var
+from tenloom.ir.foreign import ForeignCall
+from tenloom.ir.function import Function
+from tenloom.ir.stmt import Block, Check, For, If, Stmt
+from tenloom.ir.visit import has_load, loaded_buffers, walk, written_buffers
+
+BlockMap = Callable[[Block, Facts], Block]
+
+
+def entry_facts(params: Iterable[Buffer | Var]) -> Facts:
+    """A size that is a whole dimension of an array is not negative. One in `n + 2` may be."""
+    extents = [x for param in params if isinstance(param, Buffer) for x in param.shape]
+    sizes = dict.fromkeys(extent for extent in extents if isinstance(extent, Var))
+    return Facts().assuming(ops.all_of(*(LE(ZERO, size) for size in sizes)))
+
+
+def map_body(function: Function, change: BlockMap) -> Function:
+    return replace(function, body=change(function.body, entry_facts(function.params)))
+
+
+def is_stable(expr: Expr, scope: Block) -> bool:
+    """Whether `expr` keeps its value while `scope` runs."""
+    if not expr.has_load:
+        return True
+    calls_out = any(isinstance(node, ForeignCall) for node in walk(expr, enter=has_load))
+    return not calls_out and loaded_buffers(expr).isdisjoint(written_buffers(scope))
+
+
+def assuming(facts: Facts, condition: Expr, scope: Block) -> Facts:
+    """`facts`, and as much of `condition` as stays true throughout `scope`."""
+    if not is_stable(condition, scope):
+        condition = ops.all_of(*(x for x in ops.conjuncts(condition) if is_stable(x, scope)))
+    return facts.assuming(condition)
+
+
+def inside_loop(loop: For, facts: Facts) -> Facts:
+    return assuming(facts, And(LE(loop.start, loop.var), LT(loop.var, loop.stop)), loop.body)
+
+
+def after(stmt: Stmt, facts: Facts) -> Facts:
+    """The facts for the rest of the block."""
+    if isinstance(stmt, Check) and not stmt.condition.has_load:
+        return facts.assuming(stmt.condition)
+    return facts
+
+
+def map_inside(stmt: Stmt, facts: Facts, change: BlockMap) -> Stmt:
+    """`stmt` with `change` applied to each of its blocks, under the facts that hold there."""
+    match stmt:
+        case For():
+            return replace(stmt, body=change(stmt.body, inside_loop(stmt, facts)))
+        case If(condition, then, otherwise):
+            tests = (then, condition), (otherwise, ops.logical_not(condition))
+            return If(condition, *(b and change(b, assuming(facts, test, b)) for b, test in tests))
+    return stmt.map_blocks(lambda block: change(block, facts))
+
+
+def map_statements(block: Block, facts: Facts, change: Callable[[Stmt, Facts], Block]) -> Block:
+    """Replace each statement of this block, and of no inner one, by any number of others."""
+    changed: list[Stmt] = []
+    for stmt in block:
+        changed += change(stmt, facts)
+        facts = after(stmt, facts)
+    return tuple(changed)

@@ -1,0 +1,77 @@
+"""Unrolling."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from tenloom.arith.facts import Facts
+from tenloom.arith.poly import poly
+from tenloom.errors import ScheduleError, diagnosis
+from tenloom.ir.expr import LT
+from tenloom.ir.function import Function
+from tenloom.ir.stmt import Block, For, If, LoopKind, Stmt
+from tenloom.ir.visit import statements, substitute_block
+from tenloom.passes.context import inside_loop, is_stable, map_body, map_inside, map_statements
+from tenloom.passes.simplify import simplify_block
+
+MAX_UNROLLED = 8192  # Statements, from one nest of unrolled loops.
+_MAX_GUARDED = 32  # A longer loop that may stop early stays a loop.
+
+
+def unroll(function: Function) -> Function:
+    """Write out each unrolled loop. One that may stop early has a test before each copy.
+
+    for i in T.unroll(min(2, n)):    ->    if 0 < n: A[0] = 0
+        A[i] = 0                           if 1 < n: A[1] = 0
+
+    Offsets become constants either way, which is what keeps a small buffer in registers.
+    """
+    return map_body(function, _block)
+
+
+def _block(block: Block, facts: Facts) -> Block:
+    return map_statements(block, facts, _statement)
+
+
+def _statement(stmt: Stmt, facts: Facts) -> Block:
+    if isinstance(stmt, For) and stmt.kind is LoopKind.UNROLLED:
+        if (count := _copies(stmt, facts)) is not None:
+            _refuse_if_huge(stmt, facts)
+            values = [(poly(stmt.start) + step).expr for step in range(count)]
+            copies = (
+                If(LT(x, stmt.stop), substitute_block(stmt.body, {stmt.var: x})) for x in values
+            )
+            return _block(simplify_block(tuple(copies), facts), facts)
+        stmt = replace(stmt, kind=LoopKind.SERIAL)
+    return (map_inside(stmt, facts, _block),)
+
+
+def _copies(loop: For, facts: Facts) -> int | None:
+    """How many times the loop's body will be written out, unless it stays a loop."""
+    extent = poly(loop.stop) - poly(loop.start)
+    most = facts.most(extent)
+    if loop.kind is not LoopKind.UNROLLED or math.isinf(most):
+        return None
+    if not all(is_stable(end, loop.body) for end in loop.exprs):
+        return None
+    return int(most) if most <= _MAX_GUARDED or not extent.terms else None
+
+
+def _size(stmt: Stmt, facts: Facts) -> int:
+    if not isinstance(stmt, For):
+        return sum(_size(inner, facts) for block in stmt.blocks for inner in block) or 1
+    inside = inside_loop(stmt, facts)
+    return (_copies(stmt, facts) or 1) * sum(_size(inner, inside) for inner in stmt.body)
+
+
+def _refuse_if_huge(loop: For, facts: Facts) -> None:
+    if (size := _size(loop, facts)) > MAX_UNROLLED:
+        loops = [x for x in statements((loop,)) if isinstance(x, For) and x.kind is loop.kind]
+        names = ", ".join(dict.fromkeys(f"'{x.var.name}'" for x in loops))
+        raise ScheduleError(
+            diagnosis(
+                f"unrolling {names} makes {size} statements, and the limit is {MAX_UNROLLED}",
+                "Split the axis, and unroll only the inner part.",
+            )
+        )

@@ -1,0 +1,113 @@
+"""Vectorization: how a loop of any extent is cut into vectors."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tenloom.arith import rules
+from tenloom.arith.facts import Facts
+from tenloom.arith.poly import Poly, poly
+from tenloom.arith.simplify import at_least_zero, simplify
+from tenloom.ir import expr as e
+from tenloom.ir.expr import TRUE, ZERO, Expr, Var
+from tenloom.ir.function import Function
+from tenloom.ir.stmt import Block, For, If, LoopKind, Stmt, Store
+from tenloom.ir.visit import expressions, statements, substitute_block, walk
+from tenloom.passes.accesses import spliceable
+from tenloom.passes.context import is_stable, map_body, map_inside, map_statements
+from tenloom.passes.lanes import NotVectorizable, in_lanes
+from tenloom.passes.simplify import simplify_block
+
+_MAX_PIECES = 16  # A loop of more vectors than this stays a loop, over vectors.
+_CHOICES = e.FloorDiv, e.FloorMod, e.Min, e.Max, e.Compare
+
+
+def vectorize(function: Function, vector_bytes: int) -> Function:
+    """Turn each vectorized loop into whole registers, and a masked one for what is left over.
+
+    for i in T.vectorized(13):    ->    B[0:8] = A[0:8]
+        B[i] = A[i]                     B[8:16] = A[8:16], where the lane is under 5
+
+    A loop that cannot run in lanes, such as one that calls outside code, stays a plain loop.
+    """
+
+    def block(stmts: Block, facts: Facts) -> Block:
+        return map_statements(stmts, facts, statement)
+
+    def statement(stmt: Stmt, facts: Facts) -> Block:
+        stmt = map_inside(stmt, facts, block)
+        if not isinstance(stmt, For) or stmt.kind is not LoopKind.VECTORIZED:
+            return (stmt,)
+        try:
+            return _vectorized(stmt, facts, _width(stmt, facts, vector_bytes))
+        except NotVectorizable:
+            return (replace(stmt, kind=LoopKind.SERIAL),)
+
+    return map_body(function, block)
+
+
+def _width(loop: For, facts: Facts, vector_bytes: int) -> int:
+    inner = list(statements(loop.body))
+    widest = max((x.buffer.dtype.itemsize for x in inner if isinstance(x, Store)), default=8)
+    width = max(2, vector_bytes // widest)
+    if any(isinstance(stmt, For) for stmt in inner):
+        # Each piece runs the inner loops by itself, so wide ones keep several sums in flight.
+        width *= 4
+    while width >= 4 and width >= 2 * facts.most(poly(loop.stop) - poly(loop.start)):
+        width //= 2
+    return width
+
+
+def _vectorized(loop: For, facts: Facts, width: int) -> Block:
+    if not all(is_stable(end, loop.body) for end in loop.exprs):
+        raise NotVectorizable
+    start = poly(loop.start)
+    extent = poly(loop.stop) - start
+    most = facts.most(extent)
+    if extent.terms and most <= _MAX_PIECES // 2 * width:
+        return _if_any(extent, facts, loop, start, range(0, int(most), width), width)
+    whole = rules.floordiv(rules.maximum([extent, Poly()], facts), Poly(width), facts)
+    if not whole.terms and whole.constant <= _MAX_PIECES:
+        firsts = [start + width * count for count in range(whole.constant)]
+        body = tuple(stmt for first in firsts for stmt in _piece(loop, first, width, None, facts))
+    else:
+        var = Var(f"{loop.var.name}.vector")
+        inside = facts.in_loop(var, ZERO, whole.expr)
+        body = (
+            For(
+                var, ZERO, whole.expr, _piece(loop, start + poly(var) * width, width, None, inside)
+            ),
+        )
+    left = extent - whole * width
+    while not left.terms and width >= 2 * max(left.constant, 1):
+        width //= 2
+    return body + _if_any(left, facts, loop, start + extent - left, range(1), width)
+
+
+def _if_any(count: Poly, facts: Facts, loop: For, first: Poly, offsets: range, width: int) -> Block:
+    """Masked pieces for the `count` iterations from `first` on, if there is at least one."""
+    test = simplify(at_least_zero(count - 1), facts)
+    known = facts.assuming(test)
+    if known.contradictory:
+        return ()
+    pieces = [_piece(loop, first + offset, width, count - offset, known) for offset in offsets]
+    body = tuple(stmt for piece in pieces for stmt in piece)
+    return body if test is TRUE else (If(test, body),)
+
+
+def _piece(loop: For, first: Poly, width: int, count: Poly | None, facts: Facts) -> Block:
+    """`width` iterations from `first` on, of which only the first `count` are to run."""
+    lane = Var(loop.var.name)
+    value = first if width == 1 else first + poly(lane)
+    body = spliceable(substitute_block(loop.body, {loop.var: value.expr}))
+    inside = facts.in_loop(lane, ZERO, Poly(width).expr)
+    if width == 1 or _has_choices(loop):
+        body = simplify_block(body, inside)
+    exists: Expr = TRUE if count is None else simplify(e.LT(lane, count.expr), inside)
+    return body if width == 1 else in_lanes(body, lane, width, exists)
+
+
+def _has_choices(loop: For) -> bool:
+    """Whether knowing where a piece starts could simplify it."""
+    nodes = walk(*expressions(loop.body), enter=lambda node: loop.var in node.free_vars)
+    return any(isinstance(node, _CHOICES) and node.operands[0].dtype == "index" for node in nodes)

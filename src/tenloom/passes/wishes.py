@@ -1,0 +1,146 @@
+"""The conditions on a loop's iterations under which its body would be simpler."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tenloom.arith import rules
+from tenloom.arith.facts import Facts
+from tenloom.arith.poly import Poly, poly
+from tenloom.arith.relax import Relaxation
+from tenloom.arith.simplify import normalized, slack_of
+from tenloom.ir import expr as e
+from tenloom.ir import ops
+from tenloom.ir.dtype import INDEX
+from tenloom.ir.expr import Expr, Var
+from tenloom.ir.stmt import Block, For, Let, LoopKind, Store
+from tenloom.ir.visit import walk
+from tenloom.passes.context import inside_loop, is_stable
+
+_FLAT_KINDS = LoopKind.VECTORIZED, LoopKind.UNROLLED
+_MAX_FLAT = 128  # A longer vectorized loop is cut like any other.
+_MAX_SHORT = 8  # A serial loop this short, such as a stencil's, is not worth cutting for a border.
+_MAX_TILE = 64  # A serial innermost loop this short gains from a constant extent.
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """Polynomials that had better be at least zero.
+
+    With `tiles`, inner loops have constant extents. With `interior`, padding and clamps vanish.
+    """
+
+    tiles: list[Poly]
+    interior: list[Poly]
+
+
+def wishes_for(loop: For, facts: Facts, interiors: bool) -> Wishes:
+    """The wishes that `loop` is the innermost long loop to decide."""
+    if _is_flat(loop, facts):
+        return Wishes([], [])
+    finder = _Finder(loop, facts, interiors and _length(loop, facts) > _MAX_SHORT)
+    finder.search(loop.body, finder.facts, {})
+    tiles, interior = (
+        rules.undominated(x, -1, finder.facts) for x in (finder.tiles, finder.interior)
+    )
+    return Wishes(tiles, interior)
+
+
+def _length(loop: For, facts: Facts) -> float:
+    return facts.most(poly(loop.stop) - poly(loop.start))
+
+
+def _is_flat(loop: For, facts: Facts) -> bool:
+    """Whether the loop will become straight-line code."""
+    return loop.kind in _FLAT_KINDS and _length(loop, facts) <= _MAX_FLAT
+
+
+class _Finder:
+    def __init__(self, loop: For, outer: Facts, interiors: bool) -> None:
+        self.loop, self.interiors = loop, interiors
+        self.facts = inside_loop(loop, outer)
+        self.tiles: list[Poly] = []
+        self.interior: list[Poly] = []
+        # Only what the loop's own ends load can be loaded before it.
+        ends = walk(*loop.exprs, enter=lambda x: x.has_load and not isinstance(x, e.Select))
+        self.loadable = {end for end in ends if is_stable(end, loop.body)}
+
+    def search(self, block: Block, facts: Facts, inner: dict[Var, For | None]) -> None:
+        """`inner` has the variables bound since the loop, each with its loop if that is short."""
+        for stmt in block:
+            if isinstance(stmt, Let):
+                inner = inner | {stmt.var: None}
+            if isinstance(stmt, For):
+                if self.loop.var in stmt.start.free_vars | stmt.stop.free_vars:
+                    flat = {v: x if x and x.kind in _FLAT_KINDS else None for v, x in inner.items()}
+                    for slack in _full_tile(stmt, facts):
+                        self._wish(self.tiles, slack, flat)
+                is_short = _is_flat(stmt, facts) or _length(stmt, facts) <= _MAX_SHORT
+                deeper = inner | {stmt.var: stmt if is_short else None}
+                self.search(stmt.body, inside_loop(stmt, facts), deeper)
+                continue
+            if self.interiors and isinstance(stmt, Store | Let):
+                for node in walk(*stmt.exprs, enter=lambda x: self.loop.var in x.free_vars):
+                    for slack in _interior(node, self.loop.var):
+                        self._wish(self.interior, slack, inner)
+            for branch in stmt.blocks:
+                self.search(branch, facts, inner)
+
+    def _wish(self, found: list[Poly], slack: Poly, inner: dict[Var, For | None]) -> None:
+        """Add the condition under which `slack >= 0` throughout the short loops that it uses."""
+        facts = self.facts
+        used = set(slack.free_vars)
+        for var, loop in reversed(inner.items()):
+            if var in used:
+                if loop is None:
+                    return
+                used |= loop.start.free_vars | loop.stop.free_vars
+        for var, loop in inner.items():
+            if loop and var in used:
+                # Its nominal extent: the true one would only give back the edge's own condition.
+                start = rules.undominated([*rules.operands_of(e.Max, poly(loop.start))], 1, facts)[
+                    0
+                ]
+                stop = rules.undominated([*rules.operands_of(e.Min, poly(loop.stop))], -1, facts)[0]
+                facts = facts.in_loop(var, start.expr, stop.expr)
+
+        def varies(atom: Expr) -> bool:
+            is_elsewhere = atom.has_load and atom not in self.loadable
+            return is_elsewhere or not atom.free_vars.isdisjoint(inner)
+
+        if not any(atom.has_load and varies(atom) for atom in slack.atoms):
+            for low in Relaxation(varies, self.facts).lows(normalized(slack, facts), facts)[:1]:
+                is_open = not self.facts.proves(low) and not self.facts.proves(-low - 1)
+                if self.loop.var in low.free_vars and is_open:
+                    found.append(low.reduced(low.content))
+
+
+def _full_tile(loop: For, facts: Facts) -> Iterator[Poly]:
+    """What gives `loop` its constant ends, if they would help."""
+    is_innermost = not any(stmt.blocks for stmt in loop.body)
+    length = _length(loop, facts)
+    if _is_flat(loop, facts) or length <= (_MAX_TILE if is_innermost else _MAX_SHORT):
+        for kind, end, sign in (e.Max, loop.start, -1), (e.Min, loop.stop, 1):
+            options = list(rules.operands_of(kind, poly(end)))
+            for fixed in [option for option in options if not option.terms][:1]:
+                yield from ((option - fixed) * sign for option in options if option.terms)
+
+
+def _interior(node: Expr, var: Var) -> Iterator[Poly]:
+    """What makes a clamp do nothing, or a padded read take its branch that loads."""
+    match node:
+        case e.Min(a, b) | e.Max(a, b) if node.dtype == INDEX:
+            if (var in a.free_vars) != (var in b.free_vars):
+                moving, limit = (a, b) if var in a.free_vars else (b, a)
+                yield (poly(limit) - poly(moving)) * (1 if isinstance(node, e.Min) else -1)
+        case e.Select(test, a, b):
+            tests = [(test, a.has_load or not b.has_load)]
+            while tests:
+                test, truth = tests.pop()
+                if isinstance(test, e.Not):
+                    tests.append((test.a, not truth))
+                elif isinstance(test, e.Logical) and isinstance(test, e.And) == truth:
+                    tests += (test.a, truth), (test.b, truth)
+                elif slack := slack_of(test if truth else ops.logical_not(test)):
+                    yield slack

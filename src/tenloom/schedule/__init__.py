@@ -1,0 +1,1 @@
+"""How to compute: stages, the primitives that change them, and a record of those."""

@@ -1,0 +1,67 @@
+"""`cache_read` and `cache_write`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tenloom.errors import ScheduleError, diagnosis
+from tenloom.ir import ops
+from tenloom.ir.visit import substitute
+from tenloom.schedule.rebasing import factor_facts, index_of, leaf_extents, rebased
+from tenloom.schedule.relations import Relation, positions_down
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.axis import AxisKind
+from tenloom.tensor.compute import ComputeOp, Formula, spatial_axis
+from tenloom.tensor.tensor import Tensor
+
+
+def cache_read(tensor: Tensor, scope: str, readers: list[Stage]) -> Tensor:
+    if not readers:
+        raise ScheduleError(diagnosis(f"the cache of '{tensor.name}' needs at least one reader"))
+    for reader in readers:
+        if tensor not in set(reader.op.input_tensors):
+            inputs = ", ".join(f"'{t.name}'" for t in reader.op.input_tensors) or "nothing"
+            raise ScheduleError(
+                diagnosis(
+                    f"cannot cache '{tensor.name}' for '{reader.name}', which does not read it",
+                    f"'{reader.name}' now reads {inputs}. List the stages that read it directly.",
+                )
+            )
+    schedule = readers[0].schedule
+    axes = [spatial_axis(f"ax{n}", extent) for n, extent in enumerate(tensor.shape)]
+    cache = ComputeOp(f"{tensor.name}.{scope}", axes, (), Formula((tensor(*axes),)))
+    stage = schedule.add_stage(cache)
+    stage.scope, stage.copy_of = scope, tensor
+    for reader in dict.fromkeys(readers):
+        schedule.replace_op(reader, reader.op.reading({tensor: cache.output(0)}))
+    return cache.output(0)
+
+
+def cache_write(stage: Stage, scope: str) -> tuple[Tensor, ...]:
+    op, schedule = stage.op, stage.schedule
+    if not isinstance(op, ComputeOp):
+        raise ScheduleError(
+            diagnosis(f"cannot cache the writes of '{stage.name}'", "Only a te.compute has them.")
+        )
+    relations = of_kind(stage, AxisKind.SPATIAL)
+    roots = {axis: axis.dom for axis in op.axis if axis.dom}
+    extents = leaf_extents(relations, roots, factor_facts(schedule.positive))
+    leaves = [leaf for leaf in stage.leaf_iter_vars if leaf.kind is AxisKind.SPATIAL]
+    axes = {leaf: spatial_axis(f"{leaf}.c", extents[leaf].expr) for leaf in leaves}
+    new = rebased(relations, roots, extents, axes)
+    formula = op.formula.map(lambda expr: substitute(expr, new.values))
+    formula = replace(formula, domain=ops.all_of(new.exists, formula.domain))
+    cache = ComputeOp(f"{op.name}.{scope}", list(axes.values()), op.reduce_axis, formula, op.tag)
+    cache.line = op.line
+    schedule.add_stage(cache).scope = scope
+
+    positions = positions_down(relations, extents, {axis: index_of(axis) for axis in op.axis})
+    copies = tuple(t(*(positions[leaf].expr for leaf in leaves)) for t in cache.outputs)
+    schedule.replace_op(stage, op.with_formula(Formula(copies, domain=op.formula.domain), ()))
+    stage.leaf_iter_vars, stage.relations = list(op.axis), []
+    stage.marks = {axis: stage.marks[axis] for axis in op.axis if axis in stage.marks}
+    return cache.outputs
+
+
+def of_kind(stage: Stage, kind: AxisKind) -> list[Relation]:
+    return [relation for relation in stage.relations if relation.results[0].kind is kind]

@@ -1,0 +1,134 @@
+"""`rfactor`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tenloom.arith import rules
+from tenloom.arith.facts import Facts
+from tenloom.arith.poly import Poly, poly
+from tenloom.arith.relax import Relaxation
+from tenloom.arith.simplify import at_least_zero
+from tenloom.ir import expr as e
+from tenloom.ir import ops
+from tenloom.ir.expr import TRUE, ZERO, Expr
+from tenloom.ir.index import as_index
+from tenloom.ir.visit import substitute, walk
+from tenloom.schedule.caching import of_kind
+from tenloom.schedule.rebasing import factor_facts, index_of, leaf_extents, rebased
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.axis import AxisKind, IterVar, Range, axis_vars
+from tenloom.tensor.compute import ComputeOp, spatial_axis
+from tenloom.tensor.tensor import Tensor, tensor_of
+
+
+def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
+    stage.position_of(axis, "rfactor")
+    op, schedule = stage.op, stage.schedule
+    if not isinstance(op, ComputeOp) or axis.kind is not AxisKind.REDUCTION:
+        raise stage.refusal("rfactor", axis, "It is not a reduction axis, nor made from one.")
+    rank = len(op.axis) + 1
+    if not -rank <= place < rank:
+        raise stage.refusal("rfactor", axis, f"Give a factor_axis from {-rank} to {rank - 1}.")
+    facts = factor_facts(schedule.positive)
+    relations = of_kind(stage, AxisKind.REDUCTION)
+    roots = dict(zip(op.reduce_axis, op.formula.ranges, strict=True))
+    extents = leaf_extents(relations, roots, facts)
+    count = extents[axis]
+    if set(axis_vars([count.expr])) & {root.var for root in op.reduce_axis}:
+        raise stage.refusal(
+            "rfactor",
+            axis,
+            f"Its extent, {count}, changes with another reduction axis.",
+            "Split it by a constant factor, and factor the inner part.",
+        )
+    most = count.expr
+    if _varies(most):
+        capped = {root: Range(ZERO, _cap(op, root, stage, axis).expr) for root in op.reduce_axis}
+        most = leaf_extents(relations, capped, facts)[axis].expr
+
+    stand_ins = {axis: spatial_axis(axis.name, most)}
+    for leaf in stage.leaf_iter_vars:
+        if leaf.kind is AxisKind.REDUCTION and leaf is not axis:
+            stand_ins[leaf] = IterVar(leaf.name, leaf.kind, Range(ZERO, extents[leaf].expr))
+    new = rebased(relations, roots, extents, stand_ins)
+    spatial = [spatial_axis(x.name, extent) for x, extent in zip(op.axis, op.shape, strict=True)]
+    renamed: dict[e.Var, Expr] = {a.var: b.var for a, b in zip(op.axis, spatial, strict=True)}
+    factored, *remaining = stand_ins.values()
+    remaining = _dependencies_first(remaining, new.values, stage, axis)
+
+    def moved(expr: Expr) -> Expr:
+        return substitute(substitute(expr, new.values), renamed)
+
+    in_count = TRUE if most is count.expr else at_least_zero(count - 1 - index_of(factored))
+    partial = replace(
+        op.formula,
+        ranges=tuple(x.dom for x in remaining if x.dom),
+        where=ops.all_of(in_count, new.exists, op.formula.where),
+        init=(),
+    ).map(moved)
+    spatial.insert(place % rank, factored)
+    partials = ComputeOp(f"{op.name}.rf", spatial, remaining, partial, op.tag)
+    partials.line = op.line
+    schedule.add_stage(partials)
+
+    joining = IterVar(f"{axis}.v", AxisKind.REDUCTION, Range(ZERO, count.expr))
+    indices = list(op.axis)
+    indices.insert(place % rank, joining)
+    terms = tuple(tensor(*indices) for tensor in partials.outputs)
+    final = replace(op.formula, values=terms, ranges=(Range(ZERO, count.expr),), where=TRUE)
+    schedule.replace_op(stage, op.with_formula(final, [joining]))
+    stage.relations = of_kind(stage, AxisKind.SPATIAL)
+    stage.leaf_iter_vars = [x for x in stage.leaf_iter_vars if x.kind is AxisKind.SPATIAL]
+    stage.marks = {x: stage.marks[x] for x in stage.leaf_iter_vars if x in stage.marks}
+    stage.leaf_iter_vars.append(joining)
+    return partials.outputs
+
+
+def _varies(expr: Expr) -> bool:
+    return expr.has_load or bool(axis_vars([expr]))
+
+
+def _cap(op: ComputeOp, root: IterVar, stage: Stage, factored: IterVar) -> Poly:
+    """A bound on a ragged extent, from the axes that it uses or the tensors that it indexes."""
+    facts = Facts()
+    spans = [x.dom.map(as_index) for x in op.axis if x.dom] + list(op.formula.ranges)
+    for axis, span in zip(op.root_axes, spans, strict=True):
+        position = index_of(axis) - poly(span.min)
+        facts = facts.assuming(at_least_zero(position))
+        facts = facts.assuming(at_least_zero(poly(span.extent) - 1 - position))
+    extent = poly(spans[[x.var for x in op.root_axes].index(root.var)].extent)
+    caps = Relaxation(_varies, Facts()).highs(extent, facts)
+    # Every term reads these, so there are no more terms than the tensor has positions.
+    always = walk(*op.formula.values, enter=lambda x: not isinstance(x, e.Select | e.Logical))
+    for read in always if not caps and op.formula.where is TRUE else ():
+        if isinstance(read, e.Read):
+            for index, size in zip(read.indices, tensor_of(read).shape, strict=True):
+                step, rest = poly(index).split(index_of(root).expr)
+                if not step.terms and step.constant and root.var not in rest.free_vars:
+                    caps.append(poly(as_index(size)))
+    if not caps:
+        raise stage.refusal(
+            "rfactor",
+            factored,
+            f"The extent of '{root}' is {extent}, and nothing bounds the number of parts.",
+            "Split it with nparts and factor the outer part, or with factor and the inner part.",
+        )
+    return rules.minimum(caps, Facts())
+
+
+def _dependencies_first(
+    axes: list[IterVar], values: dict[e.Var, Expr], stage: Stage, factored: IterVar
+) -> list[IterVar]:
+    """The axes, each after those that its extent uses, and otherwise in the same order."""
+    uses = {x: substitute(x.dom.extent, values).free_vars for x in axes if x.dom}
+    ordered: list[IterVar] = []
+    while uses:
+        ready = next((x for x in uses if not any(y.var in uses[x] for y in uses)), None)
+        if ready is None:
+            raise stage.refusal(
+                "rfactor", factored, f"The extent of '{next(iter(uses))}' depends on that loop."
+            )
+        ordered.append(ready)
+        del uses[ready]
+    return ordered

@@ -1,0 +1,106 @@
+"""A schedule: a stage for each operation, and the primitives that add stages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tenloom.errors import ScheduleError, diagnosis
+from tenloom.ir.expr import Expr
+from tenloom.schedule import caching, factoring
+from tenloom.schedule.history import Step, primitive
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.axis import IterVar
+from tenloom.tensor.graph import inputs_in_order, producers_first
+from tenloom.tensor.tensor import Operation, Tensor, as_tensors, one_or_all
+
+
+class Schedule:
+    """Make one with `te.create_schedule`. Index it by a tensor or an operation for its stage."""
+
+    def __init__(self, outputs: Sequence[Operation]) -> None:
+        self.outputs = tuple(outputs)
+        self.created: list[Stage] = []
+        self.history: list[Step] = []
+        self.positive: dict[Expr, str] = {}  # Run-time factors, and what each is the factor of.
+        self._stages: dict[Operation, Stage] = {}
+        for op in producers_first(outputs, lambda op: (t.op for t in op.input_tensors)):
+            self.add_stage(op)
+
+    def __getitem__(self, key: Tensor | Operation | Stage) -> Stage:
+        if isinstance(key, Stage) and key.schedule is self:
+            return key
+        op = key.op if isinstance(key, Tensor) else key
+        if not isinstance(op, Operation) or op not in self._stages:
+            outputs = ", ".join(f"'{op.name}'" for op in self.outputs)
+            raise ScheduleError(
+                diagnosis(
+                    f"'{getattr(key, 'name', key)}' is not part of this schedule",
+                    f"The schedule has only its outputs ({outputs}) and what they read.",
+                )
+            )
+        return self._stages[op]
+
+    def __contains__(self, key: Tensor | Operation) -> bool:
+        return (key.op if isinstance(key, Tensor) else key) in self._stages
+
+    @property
+    def stages(self) -> list[Stage]:
+        """Every stage, each after those that it reads."""
+        roots = [self[op] for op in self.outputs]
+        return producers_first(roots, lambda stage: (self[t] for t in inputs_in_order(stage.op)))
+
+    def normalize(self) -> Schedule:
+        """This schedule. TVM needs the call before inferring bounds, and tenloom does not."""
+        return self
+
+    @primitive
+    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
+        """A copy of `tensor` in `scope`, which `readers` read in its place."""
+        stages = [self[r] for r in (readers if isinstance(readers, list | tuple) else [readers])]
+        return caching.cache_read(self.original(tensor), str(scope), stages)
+
+    @primitive
+    def cache_write(self, tensor: Any, scope: str) -> Any:
+        """A stage in `scope` that does the work of `tensor`'s, which becomes a copy of it.
+
+        The cache's axes are the stage's spatial loops as they are now. A reduction moves to it.
+        """
+        tensors = as_tensors(tensor, "what cache_write caches")
+        if len({self[tensor] for tensor in tensors}) != 1:
+            raise ScheduleError(diagnosis("cache_write takes the outputs of one stage"))
+        outputs = caching.cache_write(self[tensors[0]], str(scope))
+        chosen = [outputs[tensor.value_index] for tensor in tensors]
+        return chosen[0] if isinstance(tensor, Tensor) else chosen
+
+    @primitive
+    def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
+        """A partial result for each step of the reduction loop `axis`. `tensor` then joins them.
+
+        `axis` becomes their spatial axis number `factor_axis`, free to be vectorized or parallel.
+        """
+        return one_or_all(factoring.rfactor(self[tensor], axis, int(factor_axis)))
+
+    def original(self, tensor: Tensor) -> Tensor:
+        """The tensor that readers name, given it or the output of its stage's later `op`."""
+        (checked,) = as_tensors([tensor], "the arguments that name data")
+        return self[checked].origin_op.output(checked.value_index)
+
+    def add_stage(self, op: Operation) -> Stage:
+        stage = self._stages[op] = Stage(self, op)
+        self.created.append(stage)
+        return stage
+
+    def replace_op(self, stage: Stage, op: Operation) -> None:
+        stage.op, self._stages[op] = op, stage
+
+
+def create_schedule(ops: Any) -> Schedule:
+    """The default schedule of one or more outputs: each stage whole, in plain loops, in turn."""
+    given = ops if isinstance(ops, list | tuple) else [ops]
+    outputs = [item.op if isinstance(item, Tensor) else item for item in given]
+    if not outputs or not all(isinstance(op, Operation) for op in outputs):
+        raise ScheduleError(
+            diagnosis(f"cannot schedule {ops!r}", "Pass the output's op, or a list of them.")
+        )
+    return Schedule(list(dict.fromkeys(outputs)))

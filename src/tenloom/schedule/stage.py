@@ -1,0 +1,305 @@
+"""A stage: the loops of one operation, and where they run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tenloom.errors import ScheduleError, diagnosis, user_line
+from tenloom.ir.expr import Expr, IntImm
+from tenloom.ir.index import as_index
+from tenloom.ir.stmt import LoopKind
+from tenloom.schedule.history import primitive
+from tenloom.schedule.relations import Fuse, Relation, Singleton, Split, ancestors, descendants
+from tenloom.tensor.axis import AxisKind, IterVar, as_size
+from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor
+
+if TYPE_CHECKING:
+    from tenloom.schedule.schedule import Schedule
+
+
+@dataclass(frozen=True, eq=False)
+class Attachment:
+    """The loop that a stage is computed inside."""
+
+    host: Stage
+    axis: IterVar
+    line: str
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """How a loop runs."""
+
+    kind: LoopKind
+    line: str
+
+
+@dataclass(frozen=True, eq=False)
+class Lookahead:
+    """A request to prefetch what `axis` will read of `tensor`, `offset` iterations on."""
+
+    tensor: Tensor
+    axis: IterVar
+    offset: Expr
+
+
+class Stage:
+    """Get one with `s[tensor]`.
+
+    `origin_op` defines the tensors that others read. `op` is what the stage now computes: caching
+    and `rfactor` replace it.
+    """
+
+    def __init__(self, schedule: Schedule, op: Operation) -> None:
+        self.schedule, self.index = schedule, len(schedule.created)
+        self.origin_op = self.op = op
+        self.leaf_iter_vars = list(op.root_axes)
+        self.relations: list[Relation] = []
+        self.attachment: Attachment | None = None
+        self.is_inlined = False
+        self.scope = ""
+        self.copy_of: Tensor | None = None  # Set on a stage that `cache_read` made.
+        self.reordered_at = op.line
+        self.marks: dict[IterVar, Mark] = {}
+        self.lookaheads: list[Lookahead] = []
+        self.alignments: dict[int, tuple[int, int]] = {}
+
+    @property
+    def name(self) -> str:
+        return self.op.name
+
+    @property
+    def all_iter_vars(self) -> list[IterVar]:
+        made = [axis for relation in self.relations for axis in relation.results]
+        return [*self.op.root_axes, *made]
+
+    def copied_name(self, tensor: Tensor) -> str:
+        """The name by which the user knows the data of this stage's `tensor`."""
+        source = self.copy_of
+        return tensor.name if source is None else self.schedule[source].copied_name(source)
+
+    def __repr__(self) -> str:
+        return f"Stage({self.name!r}, loops={self.leaf_iter_vars})"
+
+    @primitive
+    def split(
+        self, parent: IterVar, factor: Any = None, nparts: Any = None
+    ) -> tuple[IterVar, IterVar]:
+        """Make an outer and an inner loop: the inner of `factor` steps, or the outer of `nparts`.
+
+        Either may be an expression of sizes and scalar arguments, and need not divide the extent.
+        """
+        position = self.position_of(parent, "split")
+        if (factor is None) == (nparts is None):
+            raise self.refusal("split", parent, "Give either factor or nparts.")
+        role = f"{'the factor' if nparts is None else 'nparts'} of axis '{parent}'"
+        size = as_index(as_size(factor if nparts is None else nparts, role))
+        if isinstance(size, IntImm) and size.value < 1:
+            raise self.refusal("split", parent, f"Make {role} at least 1; it is {size}.")
+        if not isinstance(size, IntImm):
+            self.schedule.positive.setdefault(size, f"{role} of '{self.name}' ({user_line()})")
+        outer, inner = (IterVar(f"{parent}.{part}", parent.kind) for part in ("outer", "inner"))
+        self.relations.append(Split(parent, outer, inner, size, nparts is not None))
+        self.leaf_iter_vars[position : position + 1] = outer, inner
+        if mark := self.marks.pop(parent, None):
+            if mark.kind is not LoopKind.VECTORIZED:
+                self.marks[outer] = mark
+            if mark.kind is not LoopKind.PARALLEL:
+                self.marks[inner] = mark
+        return outer, inner
+
+    @primitive
+    def fuse(self, *args: IterVar) -> IterVar:
+        """Make one loop from adjacent ones, given outermost first."""
+        if not args:
+            self.require_loops("fuse")
+            axis = IterVar("singleton", AxisKind.SPATIAL)
+            self.relations.append(Singleton(axis))
+            self.leaf_iter_vars.insert(0, axis)
+            return axis
+        positions = [self.position_of(axis, "fuse") for axis in args]
+        start, stop = min(positions), min(positions) + len(args)
+        # As in TVM, a pair may come in either order, and is fused in the order of its loops.
+        if (sorted(positions) if len(args) == 2 else positions) != list(range(start, stop)):
+            raise self.refusal(
+                f"fuse {', '.join(map(repr, args[:-1]))} with",
+                args[-1],
+                f"They are not adjacent and in order: the loops are {self.leaf_iter_vars}.",
+                "Reorder them first.",
+            )
+        fused, *others = self.leaf_iter_vars[start:stop]
+        for axis in others:
+            if axis.kind is not fused.kind:
+                raise self.refusal(
+                    f"fuse the {fused.kind.value} axis '{fused}' with the {axis.kind.value}",
+                    axis,
+                    "Fuse only axes of one kind.",
+                )
+        for inner in others:
+            outer, fused = fused, IterVar(f"{fused}.{inner}.fused", fused.kind)
+            self.relations.append(Fuse(outer, inner, fused))
+            marks = [self.marks.pop(axis) for axis in (outer, inner) if axis in self.marks]
+            if marks:
+                self.marks[fused] = marks[0]
+        self.leaf_iter_vars[start:stop] = [fused]
+        self.reordered_at = user_line()
+        return fused
+
+    @primitive
+    def reorder(self, *args: IterVar) -> None:
+        """Put these loops in this order, in the places that they now hold between them."""
+        positions = [self.position_of(axis, "reorder") for axis in args]
+        for count, (axis, position) in enumerate(zip(args, positions, strict=True)):
+            if position in positions[:count]:
+                raise self.refusal("reorder", axis, "It is listed twice. List it once.")
+        steps = [n for axis, n in zip(args, positions, strict=True) if axis.kind is AxisKind.SCAN]
+        if steps != sorted(steps):
+            raise self.refusal("reorder", args[0], "A scan's steps must stay in order.")
+        for axis, position in zip(args, sorted(positions), strict=True):
+            self.leaf_iter_vars[position] = axis
+        self.reordered_at = user_line()
+
+    def tile(
+        self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any
+    ) -> tuple[IterVar, IterVar, IterVar, IterVar]:
+        """Split two loops, and order them `x.outer, y.outer, x.inner, y.inner`."""
+        self.position_of(y_parent, "tile")
+        x_outer, x_inner = self.split(x_parent, x_factor)
+        y_outer, y_inner = self.split(y_parent, y_factor)
+        self.reorder(x_outer, y_outer, x_inner, y_inner)
+        return x_outer, y_outer, x_inner, y_inner
+
+    @primitive
+    def compute_at(self, parent: Stage, scope: IterVar) -> None:
+        """Compute, in each iteration of `parent`'s loop `scope`, just what that iteration reads."""
+        self.require_loops("attach")
+        host = self.schedule[parent]
+        host.position_of(scope, f"compute '{self.name}' at")
+        inside: Stage | None = host
+        while inside is not None and inside is not self:
+            inside = inside.attachment.host if inside.attachment else None
+        if inside is self:
+            raise host.refusal(
+                f"compute '{self.name}' at",
+                scope,
+                f"That loop is itself inside '{self.name}'. Attach a producer to its reader.",
+            )
+        self.attachment, self.is_inlined = Attachment(host, scope, user_line()), False
+
+    @primitive
+    def compute_inline(self) -> None:
+        """Store nothing: work each element out where it is read."""
+        self.require_loops("inline")
+        if not isinstance(self.op, ComputeOp) or self.op.formula.combiner:
+            raise ScheduleError(
+                diagnosis(
+                    f"cannot inline stage '{self.name}'",
+                    "It needs loops of its own, so it is no expression. Use compute_at.",
+                )
+            )
+        self.attachment, self.is_inlined = None, True
+
+    @primitive
+    def compute_root(self) -> None:
+        """Compute all that is read, once, before the readers. This is the default."""
+        self.attachment, self.is_inlined = None, False
+
+    @primitive
+    def set_scope(self, scope: str) -> None:
+        """Name the memory that holds the stage's tensors, such as "local"."""
+        self.scope = str(scope)
+
+    @primitive
+    def vectorize(self, var: IterVar) -> None:
+        """Run a loop's iterations as vector lanes. Its extent may be anything."""
+        self._require_independent(var, "vectorize")
+        self.marks[var] = Mark(LoopKind.VECTORIZED, user_line())
+
+    @primitive
+    def parallel(self, var: IterVar) -> None:
+        """Share a loop's iterations among the threads."""
+        self._require_independent(var, "parallelize")
+        self.marks[var] = Mark(LoopKind.PARALLEL, user_line())
+
+    @primitive
+    def unroll(self, var: IterVar) -> None:
+        """Write out a loop's iterations. One with no constant bound stays a loop."""
+        self.position_of(var, "unroll")
+        self.marks[var] = Mark(LoopKind.UNROLLED, user_line())
+
+    @primitive
+    def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
+        """In each iteration of `var`, prefetch what is read of `tensor` `offset` iterations on."""
+        self.position_of(var, "prefetch at")
+        distance = as_index(as_size(offset, "a prefetch offset"))
+        self.lookaheads.append(Lookahead(self.schedule.original(tensor), var, distance))
+
+    @primitive
+    def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
+        """Pad the storage so that the stride of `axis` leaves `offset` when divided by `factor`."""
+        dimension = next((n for n, own in enumerate(self.op.axis) if own is axis), None)
+        if dimension is None:
+            raise self.refusal("align", axis, f"Use one of its own axes: {list(self.op.axis)}.")
+        if int(factor) < 1:
+            raise self.refusal("align", axis, f"Make the factor at least 1; it is {factor}.")
+        self.alignments[dimension] = int(factor), int(offset) % int(factor)
+
+    def position_of(self, axis: object, action: str) -> int:
+        """Where `axis` is among the loops, or an error that says why it is not one."""
+        self.require_loops(action)
+        for position, leaf in enumerate(self.leaf_iter_vars):
+            if leaf is axis:
+                return position
+        loops = f"The stage's loops are now {self.leaf_iter_vars}."
+        if not isinstance(axis, IterVar):
+            why = f"It is a {type(axis).__name__}, not an axis."
+        elif axis in set(self.all_iter_vars):
+            heirs = descendants(self.relations, axis)
+            why = f"It was split or fused into {[x for x in self.leaf_iter_vars if x in heirs]}."
+        elif owners := [s for s in self.schedule.created if axis in set(s.all_iter_vars)]:
+            why = f"It belongs to stage '{owners[0].name}'."
+        else:
+            why = "It is no axis of this schedule. After rfactor, take axes from s[tensor].op."
+        raise self.refusal(action, axis, why, loops)
+
+    def surviving(self, axis: IterVar) -> IterVar | None:
+        """The innermost loop that stands for `axis`, which may since have been split or fused."""
+        heirs = descendants(self.relations, axis)
+        return next((leaf for leaf in reversed(self.leaf_iter_vars) if leaf in heirs), None)
+
+    def refusal(
+        self, action: str, axis: object, *details: str, line: str | None = None
+    ) -> ScheduleError:
+        what = f"cannot {action} axis '{axis}' of stage '{self.name}'"
+        return ScheduleError(diagnosis(what, *details, line=line))
+
+    def require_loops(self, action: str) -> None:
+        if isinstance(self.op, PlaceholderOp):
+            raise ScheduleError(
+                diagnosis(
+                    f"cannot {action} '{self.name}', which is an input and has no loops",
+                    "Use s.cache_read to make a stage that copies it.",
+                )
+            )
+
+    def _require_independent(self, axis: IterVar, action: str) -> None:
+        self.position_of(axis, action)
+        if axis.kind is AxisKind.SPATIAL:
+            return
+        sources = ancestors(self.relations, axis)
+        root = next(root for root in self.op.root_axes if root in sources)
+        origin = f"'{axis}' is a" if root is axis else f"'{axis}' comes from the"
+        origin += f" {axis.kind.value} axis" + ("" if root is axis else f" '{root}'")
+        if axis.kind is AxisKind.SCAN:
+            why = f"{origin}, so each iteration needs the one before."
+            raise self.refusal(action, axis, why, f"Instead {action} an axis of the update.")
+        others = [f"'{x}'" for x in self.leaf_iter_vars if x.kind is AxisKind.SPATIAL]
+        raise self.refusal(
+            action,
+            axis,
+            f"{origin}, so its iterations add into the same element.",
+            "Use s.rfactor on it first"
+            + (f", or {action} {' or '.join(others)}." if others else "."),
+        )

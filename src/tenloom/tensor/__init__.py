@@ -1,0 +1,1 @@
+"""Immutable definitions of what to compute."""

@@ -1,0 +1,139 @@
+"""Axes, their ranges, and the variables that sizes are written in."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir import ops
+from tenloom.ir.dtype import INT32, INT64
+from tenloom.ir.expr import Expr, IntImm, SizeVar, Var
+from tenloom.ir.index import as_index
+from tenloom.ir.operand import Operand
+from tenloom.ir.stmt import ExprMap
+from tenloom.ir.visit import ordered
+
+
+@dataclass(frozen=True, eq=False)
+class Range:
+    """`extent` integers from `min` on. A negative extent is as empty as zero."""
+
+    min: Expr
+    extent: Expr
+
+    def __iter__(self) -> Iterator[Expr]:
+        return iter((self.min, self.extent))
+
+    def map(self, change: ExprMap) -> Range:
+        return Range(change(self.min), change(self.extent))
+
+    def __repr__(self) -> str:
+        return f"Range(min={self.min}, extent={self.extent})"
+
+
+class AxisKind(enum.Enum):
+    SPATIAL = "spatial"  # Each iteration has its own elements.
+    REDUCTION = "reduction"  # The iterations add into the same elements.
+    SCAN = "scan"  # Each iteration needs those before it.
+
+
+class AxisVar(Var):
+    """The variable of an axis, as opposed to a size or a scalar argument."""
+
+    __slots__ = ()
+
+
+class IterVar(Operand):
+    """An axis, equal only to itself. One that a schedule made has no `dom`: bounds are inferred."""
+
+    __slots__ = ("dom", "kind", "var")
+
+    def __init__(self, name: str, kind: AxisKind, dom: Range | None = None) -> None:
+        # Indices are 64 bits wide whatever this is. It shows only where an axis is used as a value.
+        is_wide = dom is not None and any(_is_wide(end) for end in dom)
+        self.var = AxisVar(name, INT64 if is_wide else INT32)
+        self.kind, self.dom = kind, dom
+
+    @property
+    def name(self) -> str:
+        return self.var.name
+
+    @property
+    def dtype(self) -> str:
+        return self.var.dtype
+
+    def as_expr(self) -> Expr:
+        return self.var
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _is_wide(end: Expr) -> bool:
+    if end.dtype == "index":
+        return isinstance(end, IntImm) and not INT32.holds(end.value)
+    return end.dtype.bits == 64
+
+
+def var(name: str = "tindex", dtype: object = "int32") -> Var:
+    """A size to be solved from the arrays' shapes, or a scalar argument."""
+    return Var(str(name), dtype)
+
+
+def size_var(name: str = "size", dtype: object = "int32") -> Var:
+    """A `var` that is never negative."""
+    return SizeVar(str(name), dtype)
+
+
+def reduce_axis(dom: Any, name: str = "rv") -> IterVar:
+    """An axis to reduce over, from `dom[0]` up to `dom[1]`.
+
+    Either end may read a tensor or use an output's axes. An empty or negative range is no error.
+    """
+    if not isinstance(dom, Range):
+        if not isinstance(dom, tuple | list) or len(dom) != 2:
+            raise DefinitionError(
+                diagnosis(
+                    f"the range of axis '{name}' must be a pair, but is {dom!r}",
+                    "Write te.reduce_axis((start, stop)).",
+                )
+            )
+        start, stop = (as_index(end, f"an end of axis '{name}'") for end in dom)
+        if isinstance(start, IntImm) and start.value == 0:
+            dom = Range(*map(ops.convert, dom))
+        else:
+            dom = Range(start, ops.subtract(stop, start))
+    return IterVar(str(name), AxisKind.REDUCTION, dom)
+
+
+def axis_vars(exprs: Iterable[Expr]) -> list[Var]:
+    """The axis variables that the expressions use."""
+    return ordered({v for expr in exprs for v in expr.free_vars if isinstance(v, AxisVar)})
+
+
+def as_size(value: Any, role: str) -> Expr:
+    """`value`, once it is known to be an integer that is fixed for the whole of a call."""
+    index = as_index(value, role)
+    if index.has_load or axis_vars([index]):
+        raise DefinitionError(
+            diagnosis(
+                f"{role} cannot depend on an axis or on a tensor's elements, but is '{index}'",
+                "Write it in constants, sizes and scalar arguments.",
+            )
+        )
+    return ops.convert(value)
+
+
+def as_shape(shape: Any, name: str) -> tuple[Expr, ...]:
+    """A shape from a sequence of extents, or from one bare extent."""
+    is_bare = isinstance(shape, Operand | str) or not isinstance(shape, Iterable)
+    extents = tuple(as_size(x, f"the shape of '{name}'") for x in ([shape] if is_bare else shape))
+    if any(isinstance(extent, IntImm) and extent.value < 0 for extent in extents):
+        raise DefinitionError(diagnosis(f"the shape {extents} of '{name}' is negative"))
+    return extents

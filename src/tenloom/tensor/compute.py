@@ -1,0 +1,226 @@
+"""Tensors defined element by element."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir import ops
+from tenloom.ir.expr import TRUE, Expr, IntImm, Var
+from tenloom.ir.index import as_index, widen_comparisons
+from tenloom.ir.stmt import ExprMap
+from tenloom.ir.visit import walk
+from tenloom.tensor.axis import AxisKind, IterVar, Range, as_shape, axis_vars
+from tenloom.tensor.reduction import Combiner, Reduce
+from tenloom.tensor.tensor import Operation, Shape, Tensor, one_or_all, redirected, tensors_in
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """What each element is. With a `combiner`, `values` are the terms of a reduction.
+
+    `ranges` are the reduction axes', as indices. They are kept here and not on the axes, so that a
+    cache can redirect their reads while each axis keeps its identity. Elements outside `domain` do
+    not exist: they are the spare part of an uneven tiling.
+    """
+
+    values: tuple[Expr, ...]
+    combiner: Combiner | None = None
+    ranges: tuple[Range, ...] = ()
+    where: Expr = TRUE
+    init: tuple[Expr, ...] = ()
+    domain: Expr = TRUE
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        step = self.combiner.result + self.combiner.identity_element if self.combiner else ()
+        ends = (end for span in self.ranges for end in span)
+        return *self.values, self.where, *self.init, *ends, *step, self.domain
+
+    def map(self, change: ExprMap) -> Formula:
+        return Formula(
+            tuple(map(change, self.values)),
+            self.combiner and self.combiner.map(change),
+            tuple(span.map(change) for span in self.ranges),
+            change(self.where),
+            tuple(map(change, self.init)),
+            change(self.domain),
+        )
+
+
+class ComputeOp(Operation):
+    """Tensors of one shape, with a formula for the element at `axis`."""
+
+    def __init__(
+        self,
+        name: str,
+        axis: Sequence[IterVar],
+        reduce_axis: Sequence[IterVar],
+        formula: Formula,
+        tag: str = "",
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(name, tag, attrs)
+        self.axis, self.reduce_axis, self.formula = tuple(axis), tuple(reduce_axis), formula
+        self.dtypes = tuple(value.dtype for value in formula.values)
+        self.shape = tuple(x.dom.extent for x in axis if x.dom)
+        self.shapes = (self.shape,) * len(self.dtypes)
+
+    @property
+    def body(self) -> tuple[Expr, ...]:
+        """An expression for each output."""
+        f = self.formula
+        if f.combiner is None:
+            return f.values
+        fields = f.combiner, f.values, self.reduce_axis, f.where, f.init
+        return tuple(Reduce(*fields, index) for index in range(self.num_outputs))
+
+    @cached_property
+    def input_tensors(self) -> tuple[Tensor, ...]:
+        return tensors_in(self.formula.exprs)
+
+    @property
+    def free_vars(self) -> frozenset[Var]:
+        combiner = self.formula.combiner
+        bound = [x.var for x in self.root_axes] + [
+            *(combiner.lhs + combiner.rhs if combiner else ())
+        ]
+        return super().free_vars.union(*(x.free_vars for x in self.formula.exprs)).difference(bound)
+
+    def with_formula(self, formula: Formula, reduce_axis: Sequence[IterVar]) -> ComputeOp:
+        changed = ComputeOp(self.name, self.axis, reduce_axis, formula, self.tag, self.attrs)
+        changed.line = self.line
+        return changed
+
+    def reading(self, replacements: Mapping[Tensor, Tensor]) -> Operation:
+        formula = self.formula.map(lambda expr: redirected(expr, replacements))
+        return self.with_formula(formula, self.reduce_axis)
+
+
+def spatial_axis(name: str, extent: Expr) -> IterVar:
+    return IterVar(name, AxisKind.SPATIAL, Range(IntImm(extent.dtype, 0), extent))
+
+
+def compute(
+    shape: Any,
+    fcompute: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Mapping[str, Any] | None = None,
+    varargs_names: Sequence[str] | None = None,
+) -> Any:
+    """The tensor whose element at `indices` is `fcompute(*indices)`.
+
+    If `fcompute` gives several values, so does this. The axes are named after its parameters.
+    """
+    extents = as_shape(shape, name)
+    names = _axis_names(fcompute, len(extents), name, varargs_names)
+    axis = [spatial_axis(*pair) for pair in zip(names, extents, strict=True)]
+    body = fcompute(*(x.var for x in axis))
+    bodies = [ops.convert(x) for x in (body if isinstance(body, tuple | list) else [body])]
+    formula, reduce_axis = _formula(bodies, name)
+    op = ComputeOp(name, axis, reduce_axis, formula.map(widen_comparisons), tag, attrs)
+    _check_axes(op)
+    return one_or_all(op.outputs)
+
+
+def _axis_names(
+    fcompute: Callable[..., Any], rank: int, name: str, rest: Sequence[str] | None
+) -> list[str]:
+    signature = inspect.signature(fcompute)
+    try:
+        bound = signature.bind(*range(rank))
+    except TypeError:
+        raise DefinitionError(
+            diagnosis(
+                f"'{name}' has {rank} axes, but its function takes {signature}",
+                "Give the function one parameter for each axis, or *indices.",
+            )
+        ) from None
+    names = [key for key, value in bound.arguments.items() if isinstance(value, int)]
+    names += rest or []
+    return (names + [f"i{position}" for position in range(len(names), rank)])[:rank]
+
+
+def _formula(bodies: list[Expr], name: str) -> tuple[Formula, tuple[IterVar, ...]]:
+    if not bodies:
+        raise DefinitionError(diagnosis(f"the function of '{name}' gives no value"))
+    first = bodies[0]
+    if not isinstance(first, Reduce):
+        formula, axes = Formula(tuple(bodies)), tuple[IterVar, ...]()
+    else:
+        ranges = tuple(axis.dom.map(as_index) for axis in first.axis if axis.dom)
+        formula = Formula(first.source, first.combiner, ranges, first.condition, first.init)
+        axes = first.axis
+        fields = first.combiner, first.source, axes, first.condition, first.init
+        if bodies != [Reduce(*fields, index) for index in range(len(first.source))]:
+            raise DefinitionError(
+                diagnosis(
+                    f"the outputs of '{name}' are not the values of one reduction, in order",
+                    "Reduce a tuple with te.comm_reducer and return all of it, or use one",
+                    "te.compute for each reduction.",
+                )
+            )
+    if any(isinstance(node, Reduce) for node in walk(*formula.exprs)):
+        raise DefinitionError(
+            diagnosis(
+                f"a reduction is only part of the body of '{name}'",
+                "Give the reduction a te.compute of its own, and read that.",
+            )
+        )
+    return formula, axes
+
+
+def _check_axes(op: ComputeOp) -> None:
+    """Refuse an axis that is used where it has no value."""
+    known = {axis.var for axis in op.axis}
+    formula = op.formula
+    uses: list[Sequence[Expr]] = [formula.init]
+    uses += [tuple(span) for span in formula.ranges]
+    for exprs, next_axis in zip([*uses, formula.exprs], [None, *op.reduce_axis, None], strict=True):
+        for var in axis_vars(exprs):
+            if var not in known:
+                raise DefinitionError(
+                    diagnosis(
+                        f"'{op.name}' uses the axis '{var}' where that has no value",
+                        "Use only its own axes, and those that it reduces over. The range of a",
+                        "reduction axis may use the axes listed before it, and init none of them.",
+                    )
+                )
+        if next_axis is not None:
+            known.add(next_axis.var)
+
+
+def broadcast(name: str, operands: Sequence[Any]) -> Any:
+    """The operation `name` of `ops` on whole tensors, whose shapes join as in NumPy."""
+    build = getattr(ops, name)
+    tensors = [x for x in operands if isinstance(x, Tensor) and x.ndim]
+    if not tensors:
+        return build(*operands)
+
+    def element(tensor: Tensor, indices: tuple[Expr, ...]) -> Expr:
+        own = zip(tensor.shape, indices[-tensor.ndim :], strict=True)
+        return tensor(*(0 if extent == 1 else index for extent, index in own))
+
+    def body(*indices: Expr) -> Any:
+        is_whole = [isinstance(x, Tensor) and x.ndim > 0 for x in operands]
+        pairs = zip(operands, is_whole, strict=True)
+        return build(*(element(x, indices) if whole else x for x, whole in pairs))
+
+    return compute(_joined_shape(tensors), body, name=f"T_{name}", tag="broadcast")
+
+
+def _joined_shape(tensors: list[Tensor]) -> Shape:
+    shape: list[Expr] = []
+    for back in range(1, max(tensor.ndim for tensor in tensors) + 1):
+        extents = [tensor.shape[-back] for tensor in tensors if tensor.ndim >= back]
+        longer = [extent for extent in extents if extent != 1] or extents
+        if any(extent != longer[0] for extent in longer):
+            shapes = " and ".join(f"{tensor.shape} of '{tensor.name}'" for tensor in tensors)
+            raise DefinitionError(diagnosis(f"cannot broadcast the shapes {shapes}"))
+        shape.insert(0, longer[0])
+    return tuple(shape)
