@@ -1,0 +1,60 @@
+"""Fair timing: the sides take turns, and each gets a pause for the last one's threads to sleep."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from threadpoolctl import threadpool_limits
+
+import tenloom as tl
+
+PAUSE = 0.3
+THREADS = (1, 2)
+
+
+def best_times(
+    sides: Mapping[str, Callable[[], object]], rounds: int = 3, seconds: float = 0.25
+) -> dict[str, float]:
+    """Each side's best time for one call. Check the results before asking."""
+    best = dict.fromkeys(sides, math.inf)
+    for _ in range(rounds):
+        for name, run in sides.items():
+            time.sleep(PAUSE)
+            # A batch lasts about a millisecond, so that reading the clock costs nothing.
+            batch = max(1, int(1e-3 / min(_timed(run, 1), _timed(run, 1))))
+            deadline = time.perf_counter() + seconds
+            while True:
+                best[name] = min(best[name], _timed(run, batch))
+                if time.perf_counter() > deadline:
+                    break
+    return best
+
+
+def _timed(run: Callable[[], object], count: int) -> float:
+    start = time.perf_counter()
+    for _ in range(count):
+        run()
+    return (time.perf_counter() - start) / count
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Give tenloom, BLAS and OpenMP the same number of threads."""
+    before = tl.runtime.num_threads()
+    tl.runtime.set_num_threads(count)
+    with threadpool_limits(count):
+        yield
+    tl.runtime.set_num_threads(before)
+
+
+def geometric_mean(values: Sequence[float]) -> float:
+    return math.exp(sum(map(math.log, values)) / len(values))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A Markdown table."""
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
