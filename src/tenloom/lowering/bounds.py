@@ -15,6 +15,7 @@ from tenloom.lowering.frames import Frame
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.nest import Nest, NestBuilder
 from tenloom.lowering.region import Access, Region, RegionFinder
+from tenloom.schedule.loops import refusal, surviving
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.compute import ComputeOp, Formula
@@ -193,7 +194,7 @@ class Bounds:
         """Where the stage is to run, if the loops there are built."""
         if stage.attachment:
             host = stage.attachment.host
-            axis = host.surviving(stage.attachment.axis)
+            axis = surviving(host, stage.attachment.axis)
             return self.plans[host].nest.inside[axis] if host in self.plans and axis else None
         if scan := self._scans.get(stage):
             return self._step_frame(scan) if scan in self.plans else None
@@ -231,7 +232,7 @@ class Bounds:
         host, axis = stage.attachment.host, stage.attachment.axis
         if host.is_inlined:
             why = [f"'{host.name}' is inlined, so it has no loops. Attach it to a reader of that."]
-        elif host.surviving(axis) is None:
+        elif surviving(host, axis) is None:
             why = [
                 "cache_write or rfactor has since moved that loop. Attach it after they are done."
             ]
@@ -242,4 +243,4 @@ class Bounds:
             ]
         else:
             why = ["It depends on a scan's state, so it must stay inside that scan's steps."]
-        raise host.refusal(f"compute '{stage.name}' at", axis, *why, line=stage.attachment.line)
+        raise refusal(host, f"compute '{stage.name}' at", axis, *why, line=stage.attachment.line)

@@ -19,7 +19,7 @@ from tenloom.ir.expr import ZERO, Expr, InRange, Read, Var
 from tenloom.ir.visit import Descent, descend, has_load, rebuilt, substitute, walk
 from tenloom.lowering.interface import Interface
 from tenloom.schedule.schedule import Schedule
-from tenloom.schedule.stage import Stage
+from tenloom.schedule.stage import Stage, copied_name
 from tenloom.tensor.axis import IterVar, Range
 from tenloom.tensor.compute import ComputeOp, Formula
 from tenloom.tensor.scan import ScanOp
@@ -130,7 +130,7 @@ class Definitions:
 
     def _limits(self, tensor: Tensor) -> list[tuple[Expr, str]]:
         """For each dimension, the end of what may be read, and its name in an error."""
-        name = self._schedule[tensor].copied_name(tensor)
+        name = copied_name(self._schedule[tensor], tensor)
         limits = [
             (x, f"axis {n} of '{name}'") for n, x in enumerate(self._interface.shape_of(tensor))
         ]

@@ -16,6 +16,7 @@ from tenloom.ir.stmt import Check
 from tenloom.ir.visit import ordered, substitute
 from tenloom.passes.context import entry_facts
 from tenloom.schedule.schedule import Schedule
+from tenloom.schedule.stage import original
 from tenloom.tensor.axis import AxisVar
 from tenloom.tensor.tensor import Tensor
 
@@ -39,7 +40,7 @@ class Interface:
         params: list[Buffer | Var] = []
         for arg in args:
             if isinstance(arg, Tensor):
-                tensor = schedule.original(arg) if arg in schedule else arg
+                tensor = original(schedule, arg) if arg in schedule else arg
                 arg = self.buffers[tensor] = Buffer(arg.name, arg.dtype, self.shape_of(arg))
             params.append(arg)
         self.params = tuple(params)

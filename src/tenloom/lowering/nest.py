@@ -17,6 +17,7 @@ from tenloom.lowering.definitions import Definition
 from tenloom.lowering.frames import Frame, Guard, Loop, open_loops
 from tenloom.lowering.interface import Interface
 from tenloom.schedule.caching import of_kind
+from tenloom.schedule.loops import refusal
 from tenloom.schedule.relations import ByAxis, descendants, extents_down, positions_up
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import AxisKind, IterVar, Range
@@ -157,7 +158,8 @@ class NestBuilder:
         if caps := relaxation.highs(extent, self.definition.facts):
             return rules.minimum(caps, facts)
         ragged, needed = self.leaves[self._depths(axis)[0]], self.leaves[self._depths(other)[-1]]
-        raise self.stage.refusal(
+        raise refusal(
+            self.stage,
             f"loop over '{ragged}' outside, or as one with,",
             needed,
             f"The extent of '{axis}' is {extent}, which is not known until '{other}' is.",

@@ -15,6 +15,7 @@ from tenloom.lowering.frames import Frame
 from tenloom.lowering.region import RegionFinder
 from tenloom.lowering.storage import Storage
 from tenloom.passes.lookahead import CACHE_LINE, made_safe
+from tenloom.schedule.loops import surviving
 from tenloom.schedule.stage import Lookahead, Stage
 from tenloom.tensor.tensor import PlaceholderOp
 
@@ -22,7 +23,7 @@ from tenloom.tensor.tensor import PlaceholderOp
 def prefetches(stage: Stage, bounds: Bounds, storage: Storage) -> Iterator[tuple[Frame, Block]]:
     """The hints that `stage` asks for, each with its frame. Some may have nothing to fetch."""
     for request in stage.lookaheads:
-        if axis := stage.surviving(request.axis):
+        if axis := surviving(stage, request.axis):
             frame = bounds.plans[stage].nest.inside[axis]
             yield frame, _hints(request, frame, bounds, storage)
 

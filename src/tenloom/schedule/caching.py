@@ -9,7 +9,7 @@ from tenloom.ir import ops
 from tenloom.ir.visit import substitute
 from tenloom.schedule.rebasing import factor_facts, index_of, leaf_extents, rebased
 from tenloom.schedule.relations import Relation, positions_down
-from tenloom.schedule.stage import Stage
+from tenloom.schedule.stage import Stage, add_stage, replace_op
 from tenloom.tensor.axis import AxisKind
 from tenloom.tensor.compute import ComputeOp, Formula, spatial_axis
 from tenloom.tensor.tensor import Tensor
@@ -30,10 +30,10 @@ def cache_read(tensor: Tensor, scope: str, readers: list[Stage]) -> Tensor:
     schedule = readers[0].schedule
     axes = [spatial_axis(f"ax{n}", extent) for n, extent in enumerate(tensor.shape)]
     cache = ComputeOp(f"{tensor.name}.{scope}", axes, (), Formula((tensor(*axes),)))
-    stage = schedule.add_stage(cache)
+    stage = add_stage(schedule, cache)
     stage.scope, stage.copy_of = scope, tensor
     for reader in dict.fromkeys(readers):
-        schedule.replace_op(reader, reader.op.reading({tensor: cache.output(0)}))
+        replace_op(reader, reader.op.reading({tensor: cache.output(0)}))
     return cache.output(0)
 
 
@@ -53,11 +53,11 @@ def cache_write(stage: Stage, scope: str) -> tuple[Tensor, ...]:
     formula = replace(formula, domain=ops.all_of(new.exists, formula.domain))
     cache = ComputeOp(f"{op.name}.{scope}", list(axes.values()), op.reduce_axis, formula, op.tag)
     cache.line = op.line
-    schedule.add_stage(cache).scope = scope
+    add_stage(schedule, cache).scope = scope
 
     positions = positions_down(relations, extents, {axis: index_of(axis) for axis in op.axis})
     copies = tuple(t(*(positions[leaf].expr for leaf in leaves)) for t in cache.outputs)
-    schedule.replace_op(stage, op.with_formula(Formula(copies, domain=op.formula.domain), ()))
+    replace_op(stage, op.with_formula(Formula(copies, domain=op.formula.domain), ()))
     stage.leaf_iter_vars, stage.relations = list(op.axis), []
     stage.marks = {axis: stage.marks[axis] for axis in op.axis if axis in stage.marks}
     return cache.outputs

@@ -15,28 +15,30 @@ from tenloom.ir.expr import TRUE, ZERO, Expr
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import substitute, walk
 from tenloom.schedule.caching import of_kind
+from tenloom.schedule.loops import position_of, refusal
 from tenloom.schedule.rebasing import factor_facts, index_of, leaf_extents, rebased
-from tenloom.schedule.stage import Stage
+from tenloom.schedule.stage import Stage, add_stage, replace_op
 from tenloom.tensor.axis import AxisKind, IterVar, Range, axis_vars
 from tenloom.tensor.compute import ComputeOp, spatial_axis
 from tenloom.tensor.tensor import Tensor, tensor_of
 
 
 def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
-    stage.position_of(axis, "rfactor")
+    position_of(stage, axis, "rfactor")
     op, schedule = stage.op, stage.schedule
     if not isinstance(op, ComputeOp) or axis.kind is not AxisKind.REDUCTION:
-        raise stage.refusal("rfactor", axis, "It is not a reduction axis, nor made from one.")
+        raise refusal(stage, "rfactor", axis, "It is not a reduction axis, nor made from one.")
     rank = len(op.axis) + 1
     if not -rank <= place < rank:
-        raise stage.refusal("rfactor", axis, f"Give a factor_axis from {-rank} to {rank - 1}.")
+        raise refusal(stage, "rfactor", axis, f"Give a factor_axis from {-rank} to {rank - 1}.")
     facts = factor_facts(schedule.positive)
     relations = of_kind(stage, AxisKind.REDUCTION)
     roots = dict(zip(op.reduce_axis, op.formula.ranges, strict=True))
     extents = leaf_extents(relations, roots, facts)
     count = extents[axis]
     if set(axis_vars([count.expr])) & {root.var for root in op.reduce_axis}:
-        raise stage.refusal(
+        raise refusal(
+            stage,
             "rfactor",
             axis,
             f"Its extent, {count}, changes with another reduction axis.",
@@ -70,14 +72,14 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
     spatial.insert(place % rank, factored)
     partials = ComputeOp(f"{op.name}.rf", spatial, remaining, partial, op.tag)
     partials.line = op.line
-    schedule.add_stage(partials)
+    add_stage(schedule, partials)
 
     joining = IterVar(f"{axis}.v", AxisKind.REDUCTION, Range(ZERO, count.expr))
     indices = list(op.axis)
     indices.insert(place % rank, joining)
     terms = tuple(tensor(*indices) for tensor in partials.outputs)
     final = replace(op.formula, values=terms, ranges=(Range(ZERO, count.expr),), where=TRUE)
-    schedule.replace_op(stage, op.with_formula(final, [joining]))
+    replace_op(stage, op.with_formula(final, [joining]))
     stage.relations = of_kind(stage, AxisKind.SPATIAL)
     stage.leaf_iter_vars = [x for x in stage.leaf_iter_vars if x.kind is AxisKind.SPATIAL]
     stage.marks = {x: stage.marks[x] for x in stage.leaf_iter_vars if x in stage.marks}
@@ -108,7 +110,8 @@ def _cap(op: ComputeOp, root: IterVar, stage: Stage, factored: IterVar) -> Poly:
                 if not step.terms and step.constant and root.var not in rest.free_vars:
                     caps.append(poly(as_index(size)))
     if not caps:
-        raise stage.refusal(
+        raise refusal(
+            stage,
             "rfactor",
             factored,
             f"The extent of '{root}' is {extent}, and nothing bounds the number of parts.",
@@ -126,8 +129,11 @@ def _dependencies_first(
     while uses:
         ready = next((x for x in uses if not any(y.var in uses[x] for y in uses)), None)
         if ready is None:
-            raise stage.refusal(
-                "rfactor", factored, f"The extent of '{next(iter(uses))}' depends on that loop."
+            raise refusal(
+                stage,
+                "rfactor",
+                factored,
+                f"The extent of '{next(iter(uses))}' depends on that loop.",
             )
         ordered.append(ready)
         del uses[ready]

@@ -9,7 +9,7 @@ from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir.expr import Expr
 from tenloom.schedule import caching, factoring
 from tenloom.schedule.history import Step, primitive
-from tenloom.schedule.stage import Stage
+from tenloom.schedule.stage import Stage, add_stage, original
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.graph import inputs_in_order, producers_first
 from tenloom.tensor.tensor import Operation, Tensor, as_tensors, one_or_all
@@ -23,15 +23,15 @@ class Schedule:
         self.created: list[Stage] = []
         self.history: list[Step] = []
         self.positive: dict[Expr, str] = {}  # Run-time factors, and what each is the factor of.
-        self._stages: dict[Operation, Stage] = {}
+        self.stage_map: dict[Operation, Stage] = {}
         for op in producers_first(outputs, lambda op: (t.op for t in op.input_tensors)):
-            self.add_stage(op)
+            add_stage(self, op)
 
     def __getitem__(self, key: Tensor | Operation | Stage) -> Stage:
         if isinstance(key, Stage) and key.schedule is self:
             return key
         op = key.op if isinstance(key, Tensor) else key
-        if not isinstance(op, Operation) or op not in self._stages:
+        if not isinstance(op, Operation) or op not in self.stage_map:
             outputs = ", ".join(f"'{op.name}'" for op in self.outputs)
             raise ScheduleError(
                 diagnosis(
@@ -39,10 +39,10 @@ class Schedule:
                     f"The schedule has only its outputs ({outputs}) and what they read.",
                 )
             )
-        return self._stages[op]
+        return self.stage_map[op]
 
     def __contains__(self, key: Tensor | Operation) -> bool:
-        return (key.op if isinstance(key, Tensor) else key) in self._stages
+        return (key.op if isinstance(key, Tensor) else key) in self.stage_map
 
     @property
     def stages(self) -> list[Stage]:
@@ -58,7 +58,7 @@ class Schedule:
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
         """A copy of `tensor` in `scope`, which `readers` read in its place."""
         stages = [self[r] for r in (readers if isinstance(readers, list | tuple) else [readers])]
-        return caching.cache_read(self.original(tensor), str(scope), stages)
+        return caching.cache_read(original(self, tensor), str(scope), stages)
 
     @primitive
     def cache_write(self, tensor: Any, scope: str) -> Any:
@@ -80,19 +80,6 @@ class Schedule:
         `axis` becomes their spatial axis number `factor_axis`, free to be vectorized or parallel.
         """
         return one_or_all(factoring.rfactor(self[tensor], axis, int(factor_axis)))
-
-    def original(self, tensor: Tensor) -> Tensor:
-        """The tensor that readers name, given it or the output of its stage's later `op`."""
-        (checked,) = as_tensors([tensor], "the arguments that name data")
-        return self[checked].origin_op.output(checked.value_index)
-
-    def add_stage(self, op: Operation) -> Stage:
-        stage = self._stages[op] = Stage(self, op)
-        self.created.append(stage)
-        return stage
-
-    def replace_op(self, stage: Stage, op: Operation) -> None:
-        stage.op, self._stages[op] = op, stage
 
 
 def create_schedule(ops: Any) -> Schedule:

@@ -10,10 +10,11 @@ from tenloom.ir.expr import Expr, IntImm
 from tenloom.ir.index import as_index
 from tenloom.ir.stmt import LoopKind
 from tenloom.schedule.history import primitive
-from tenloom.schedule.relations import Fuse, Relation, Singleton, Split, ancestors, descendants
+from tenloom.schedule.loops import position_of, refusal, require_independent, require_loops
+from tenloom.schedule.relations import Fuse, Relation, Singleton, Split
 from tenloom.tensor.axis import AxisKind, IterVar, as_size
 from tenloom.tensor.compute import ComputeOp
-from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor
+from tenloom.tensor.tensor import Operation, Tensor, as_tensors
 
 if TYPE_CHECKING:
     from tenloom.schedule.schedule import Schedule
@@ -75,11 +76,6 @@ class Stage:
         made = [axis for relation in self.relations for axis in relation.results]
         return [*self.op.root_axes, *made]
 
-    def copied_name(self, tensor: Tensor) -> str:
-        """The name by which the user knows the data of this stage's `tensor`."""
-        source = self.copy_of
-        return tensor.name if source is None else self.schedule[source].copied_name(source)
-
     def __repr__(self) -> str:
         return f"Stage({self.name!r}, loops={self.leaf_iter_vars})"
 
@@ -91,13 +87,13 @@ class Stage:
 
         Either may be an expression of sizes and scalar arguments, and need not divide the extent.
         """
-        position = self.position_of(parent, "split")
+        position = position_of(self, parent, "split")
         if (factor is None) == (nparts is None):
-            raise self.refusal("split", parent, "Give either factor or nparts.")
+            raise refusal(self, "split", parent, "Give either factor or nparts.")
         role = f"{'the factor' if nparts is None else 'nparts'} of axis '{parent}'"
         size = as_index(as_size(factor if nparts is None else nparts, role))
         if isinstance(size, IntImm) and size.value < 1:
-            raise self.refusal("split", parent, f"Make {role} at least 1; it is {size}.")
+            raise refusal(self, "split", parent, f"Make {role} at least 1; it is {size}.")
         if not isinstance(size, IntImm):
             self.schedule.positive.setdefault(size, f"{role} of '{self.name}' ({user_line()})")
         outer, inner = (IterVar(f"{parent}.{part}", parent.kind) for part in ("outer", "inner"))
@@ -114,16 +110,17 @@ class Stage:
     def fuse(self, *args: IterVar) -> IterVar:
         """Make one loop from adjacent ones, given outermost first."""
         if not args:
-            self.require_loops("fuse")
+            require_loops(self, "fuse")
             axis = IterVar("singleton", AxisKind.SPATIAL)
             self.relations.append(Singleton(axis))
             self.leaf_iter_vars.insert(0, axis)
             return axis
-        positions = [self.position_of(axis, "fuse") for axis in args]
+        positions = [position_of(self, axis, "fuse") for axis in args]
         start, stop = min(positions), min(positions) + len(args)
         # As in TVM, a pair may come in either order, and is fused in the order of its loops.
         if (sorted(positions) if len(args) == 2 else positions) != list(range(start, stop)):
-            raise self.refusal(
+            raise refusal(
+                self,
                 f"fuse {', '.join(map(repr, args[:-1]))} with",
                 args[-1],
                 f"They are not adjacent and in order: the loops are {self.leaf_iter_vars}.",
@@ -132,7 +129,8 @@ class Stage:
         fused, *others = self.leaf_iter_vars[start:stop]
         for axis in others:
             if axis.kind is not fused.kind:
-                raise self.refusal(
+                raise refusal(
+                    self,
                     f"fuse the {fused.kind.value} axis '{fused}' with the {axis.kind.value}",
                     axis,
                     "Fuse only axes of one kind.",
@@ -150,13 +148,13 @@ class Stage:
     @primitive
     def reorder(self, *args: IterVar) -> None:
         """Put these loops in this order, in the places that they now hold between them."""
-        positions = [self.position_of(axis, "reorder") for axis in args]
+        positions = [position_of(self, axis, "reorder") for axis in args]
         for count, (axis, position) in enumerate(zip(args, positions, strict=True)):
             if position in positions[:count]:
-                raise self.refusal("reorder", axis, "It is listed twice. List it once.")
+                raise refusal(self, "reorder", axis, "It is listed twice. List it once.")
         steps = [n for axis, n in zip(args, positions, strict=True) if axis.kind is AxisKind.SCAN]
         if steps != sorted(steps):
-            raise self.refusal("reorder", args[0], "A scan's steps must stay in order.")
+            raise refusal(self, "reorder", args[0], "A scan's steps must stay in order.")
         for axis, position in zip(args, sorted(positions), strict=True):
             self.leaf_iter_vars[position] = axis
         self.reordered_at = user_line()
@@ -165,7 +163,7 @@ class Stage:
         self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any
     ) -> tuple[IterVar, IterVar, IterVar, IterVar]:
         """Split two loops, and order them `x.outer, y.outer, x.inner, y.inner`."""
-        self.position_of(y_parent, "tile")
+        position_of(self, y_parent, "tile")
         x_outer, x_inner = self.split(x_parent, x_factor)
         y_outer, y_inner = self.split(y_parent, y_factor)
         self.reorder(x_outer, y_outer, x_inner, y_inner)
@@ -174,14 +172,15 @@ class Stage:
     @primitive
     def compute_at(self, parent: Stage, scope: IterVar) -> None:
         """Compute, in each iteration of `parent`'s loop `scope`, just what that iteration reads."""
-        self.require_loops("attach")
+        require_loops(self, "attach")
         host = self.schedule[parent]
-        host.position_of(scope, f"compute '{self.name}' at")
+        position_of(host, scope, f"compute '{self.name}' at")
         inside: Stage | None = host
         while inside is not None and inside is not self:
             inside = inside.attachment.host if inside.attachment else None
         if inside is self:
-            raise host.refusal(
+            raise refusal(
+                host,
                 f"compute '{self.name}' at",
                 scope,
                 f"That loop is itself inside '{self.name}'. Attach a producer to its reader.",
@@ -191,7 +190,7 @@ class Stage:
     @primitive
     def compute_inline(self) -> None:
         """Store nothing: work each element out where it is read."""
-        self.require_loops("inline")
+        require_loops(self, "inline")
         if not isinstance(self.op, ComputeOp) or self.op.formula.combiner:
             raise ScheduleError(
                 diagnosis(
@@ -214,92 +213,56 @@ class Stage:
     @primitive
     def vectorize(self, var: IterVar) -> None:
         """Run a loop's iterations as vector lanes. Its extent may be anything."""
-        self._require_independent(var, "vectorize")
+        require_independent(self, var, "vectorize")
         self.marks[var] = Mark(LoopKind.VECTORIZED, user_line())
 
     @primitive
     def parallel(self, var: IterVar) -> None:
         """Share a loop's iterations among the threads."""
-        self._require_independent(var, "parallelize")
+        require_independent(self, var, "parallelize")
         self.marks[var] = Mark(LoopKind.PARALLEL, user_line())
 
     @primitive
     def unroll(self, var: IterVar) -> None:
         """Write out a loop's iterations. One with no constant bound stays a loop."""
-        self.position_of(var, "unroll")
+        position_of(self, var, "unroll")
         self.marks[var] = Mark(LoopKind.UNROLLED, user_line())
 
     @primitive
     def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
         """In each iteration of `var`, prefetch what is read of `tensor` `offset` iterations on."""
-        self.position_of(var, "prefetch at")
+        position_of(self, var, "prefetch at")
         distance = as_index(as_size(offset, "a prefetch offset"))
-        self.lookaheads.append(Lookahead(self.schedule.original(tensor), var, distance))
+        self.lookaheads.append(Lookahead(original(self.schedule, tensor), var, distance))
 
     @primitive
     def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
         """Pad the storage so that the stride of `axis` leaves `offset` when divided by `factor`."""
         dimension = next((n for n, own in enumerate(self.op.axis) if own is axis), None)
         if dimension is None:
-            raise self.refusal("align", axis, f"Use one of its own axes: {list(self.op.axis)}.")
+            raise refusal(self, "align", axis, f"Use one of its own axes: {list(self.op.axis)}.")
         if int(factor) < 1:
-            raise self.refusal("align", axis, f"Make the factor at least 1; it is {factor}.")
+            raise refusal(self, "align", axis, f"Make the factor at least 1; it is {factor}.")
         self.alignments[dimension] = int(factor), int(offset) % int(factor)
 
-    def position_of(self, axis: object, action: str) -> int:
-        """Where `axis` is among the loops, or an error that says why it is not one."""
-        self.require_loops(action)
-        for position, leaf in enumerate(self.leaf_iter_vars):
-            if leaf is axis:
-                return position
-        loops = f"The stage's loops are now {self.leaf_iter_vars}."
-        if not isinstance(axis, IterVar):
-            why = f"It is a {type(axis).__name__}, not an axis."
-        elif axis in set(self.all_iter_vars):
-            heirs = descendants(self.relations, axis)
-            why = f"It was split or fused into {[x for x in self.leaf_iter_vars if x in heirs]}."
-        elif owners := [s for s in self.schedule.created if axis in set(s.all_iter_vars)]:
-            why = f"It belongs to stage '{owners[0].name}'."
-        else:
-            why = "It is no axis of this schedule. After rfactor, take axes from s[tensor].op."
-        raise self.refusal(action, axis, why, loops)
 
-    def surviving(self, axis: IterVar) -> IterVar | None:
-        """The innermost loop that stands for `axis`, which may since have been split or fused."""
-        heirs = descendants(self.relations, axis)
-        return next((leaf for leaf in reversed(self.leaf_iter_vars) if leaf in heirs), None)
+def add_stage(schedule: Schedule, op: Operation) -> Stage:
+    stage = schedule.stage_map[op] = Stage(schedule, op)
+    schedule.created.append(stage)
+    return stage
 
-    def refusal(
-        self, action: str, axis: object, *details: str, line: str | None = None
-    ) -> ScheduleError:
-        what = f"cannot {action} axis '{axis}' of stage '{self.name}'"
-        return ScheduleError(diagnosis(what, *details, line=line))
 
-    def require_loops(self, action: str) -> None:
-        if isinstance(self.op, PlaceholderOp):
-            raise ScheduleError(
-                diagnosis(
-                    f"cannot {action} '{self.name}', which is an input and has no loops",
-                    "Use s.cache_read to make a stage that copies it.",
-                )
-            )
+def replace_op(stage: Stage, op: Operation) -> None:
+    stage.op, stage.schedule.stage_map[op] = op, stage
 
-    def _require_independent(self, axis: IterVar, action: str) -> None:
-        self.position_of(axis, action)
-        if axis.kind is AxisKind.SPATIAL:
-            return
-        sources = ancestors(self.relations, axis)
-        root = next(root for root in self.op.root_axes if root in sources)
-        origin = f"'{axis}' is a" if root is axis else f"'{axis}' comes from the"
-        origin += f" {axis.kind.value} axis" + ("" if root is axis else f" '{root}'")
-        if axis.kind is AxisKind.SCAN:
-            why = f"{origin}, so each iteration needs the one before."
-            raise self.refusal(action, axis, why, f"Instead {action} an axis of the update.")
-        others = [f"'{x}'" for x in self.leaf_iter_vars if x.kind is AxisKind.SPATIAL]
-        raise self.refusal(
-            action,
-            axis,
-            f"{origin}, so its iterations add into the same element.",
-            "Use s.rfactor on it first"
-            + (f", or {action} {' or '.join(others)}." if others else "."),
-        )
+
+def original(schedule: Schedule, tensor: Tensor) -> Tensor:
+    """The tensor that readers name, given it or the output of its stage's later `op`."""
+    (checked,) = as_tensors([tensor], "the arguments that name data")
+    return schedule[checked].origin_op.output(checked.value_index)
+
+
+def copied_name(stage: Stage, tensor: Tensor) -> str:
+    """The name by which the user knows the data of the stage's `tensor`."""
+    source = stage.copy_of
+    return tensor.name if source is None else copied_name(stage.schedule[source], source)

@@ -1,0 +1,76 @@
+"""Finding a stage's loops, and saying why one cannot be used."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tenloom.errors import ScheduleError, diagnosis
+from tenloom.schedule.relations import ancestors, descendants
+from tenloom.tensor.axis import AxisKind, IterVar
+from tenloom.tensor.tensor import PlaceholderOp
+
+if TYPE_CHECKING:
+    from tenloom.schedule.stage import Stage
+
+
+def position_of(stage: Stage, axis: object, action: str) -> int:
+    """Where `axis` is among the loops, or an error that says why it is not one."""
+    require_loops(stage, action)
+    for position, leaf in enumerate(stage.leaf_iter_vars):
+        if leaf is axis:
+            return position
+    loops = f"The stage's loops are now {stage.leaf_iter_vars}."
+    if not isinstance(axis, IterVar):
+        why = f"It is a {type(axis).__name__}, not an axis."
+    elif axis in set(stage.all_iter_vars):
+        heirs = descendants(stage.relations, axis)
+        why = f"It was split or fused into {[x for x in stage.leaf_iter_vars if x in heirs]}."
+    elif owners := [s for s in stage.schedule.created if axis in set(s.all_iter_vars)]:
+        why = f"It belongs to stage '{owners[0].name}'."
+    else:
+        why = "It is no axis of this schedule. After rfactor, take axes from s[tensor].op."
+    raise refusal(stage, action, axis, why, loops)
+
+
+def surviving(stage: Stage, axis: IterVar) -> IterVar | None:
+    """The innermost loop that stands for `axis`, which may since have been split or fused."""
+    heirs = descendants(stage.relations, axis)
+    return next((leaf for leaf in reversed(stage.leaf_iter_vars) if leaf in heirs), None)
+
+
+def refusal(
+    stage: Stage, action: str, axis: object, *details: str, line: str | None = None
+) -> ScheduleError:
+    what = f"cannot {action} axis '{axis}' of stage '{stage.name}'"
+    return ScheduleError(diagnosis(what, *details, line=line))
+
+
+def require_loops(stage: Stage, action: str) -> None:
+    if isinstance(stage.op, PlaceholderOp):
+        raise ScheduleError(
+            diagnosis(
+                f"cannot {action} '{stage.name}', which is an input and has no loops",
+                "Use s.cache_read to make a stage that copies it.",
+            )
+        )
+
+
+def require_independent(stage: Stage, axis: IterVar, action: str) -> None:
+    position_of(stage, axis, action)
+    if axis.kind is AxisKind.SPATIAL:
+        return
+    sources = ancestors(stage.relations, axis)
+    root = next(root for root in stage.op.root_axes if root in sources)
+    origin = f"'{axis}' is a" if root is axis else f"'{axis}' comes from the"
+    origin += f" {axis.kind.value} axis" + ("" if root is axis else f" '{root}'")
+    if axis.kind is AxisKind.SCAN:
+        why = f"{origin}, so each iteration needs the one before."
+        raise refusal(stage, action, axis, why, f"Instead {action} an axis of the update.")
+    others = [f"'{x}'" for x in stage.leaf_iter_vars if x.kind is AxisKind.SPATIAL]
+    raise refusal(
+        stage,
+        action,
+        axis,
+        f"{origin}, so its iterations add into the same element.",
+        "Use s.rfactor on it first" + (f", or {action} {' or '.join(others)}." if others else "."),
+    )
