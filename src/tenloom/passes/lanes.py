@@ -11,9 +11,8 @@ from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, INDEX
 from tenloom.ir.expr import FALSE, ONE, TRUE, ZERO, Broadcast, Expr, Load, Ramp, Var
-from tenloom.ir.foreign import Address, ForeignCall
 from tenloom.ir.stmt import Allocate, Block, For, Free, If, Let, Stmt, Store
-from tenloom.ir.visit import Descent, descend, expressions, statements, walk
+from tenloom.ir.visit import Descent, descend, expressions, statements
 from tenloom.passes.accesses import Indices, map_accesses, spliceable, with_lifetimes_of
 from tenloom.passes.context import is_stable
 
@@ -22,15 +21,12 @@ class NotVectorizable(Exception):
     """The loop must stay a loop."""
 
 
-def in_lanes(body: Block, lane: Var, width: int, exists: Expr) -> Block:
-    """`for lane in range(width): if exists: body`, with every lane at once.
+def in_lanes(body: Block, lane: Var, first: Poly, width: int, exists: Expr) -> Block:
+    """`for lane in range(first, first + width): if exists: body`, with every lane at once.
 
     What does not use `lane` is evaluated once, unmasked, so it must be safe to.
     """
-    nodes = walk(*expressions(body))
-    if any(node.dtype.lanes > 1 or isinstance(node, ForeignCall | Address) for node in nodes):
-        raise NotVectorizable
-    lanes = _Lanes(lane, width)
+    lanes = _Lanes(lane, first, width)
     return lanes.block(body, replace(lanes.narrowed(_Active(), exists), may_be_none=False))
 
 
@@ -44,9 +40,9 @@ class _Active:
 
 
 class _Lanes:
-    def __init__(self, lane: Var, width: int) -> None:
-        self.lane, self.width = lane, width
-        self.vectors: dict[Var, Expr] = {lane: Ramp(ZERO, ONE, width)}
+    def __init__(self, lane: Var, first: Poly, width: int) -> None:
+        self.lane, self.first, self.width = lane, first, width
+        self.vectors: dict[Var, Expr] = {lane: Ramp(first.expr, ONE, width)}
         self._done: dict[tuple[Expr, Expr | None, bool], Expr] = {}
 
     def block(self, block: Block, active: _Active) -> Block:
@@ -72,7 +68,7 @@ class _Lanes:
         def change(buffer: Buffer, indices: Indices) -> tuple[Buffer, Indices]:
             if buffer not in wide:
                 return buffer, indices
-            offset = poly(buffer.offset(indices)) * self.width + poly(self.lane)
+            offset = poly(buffer.offset(indices)) * self.width + poly(self.lane) - self.first
             return wide[buffer], (offset.expr,)
 
         return with_lifetimes_of(map_accesses(block, change), wide) if wide else block
@@ -106,7 +102,7 @@ class _Lanes:
         used = {var for expr in expressions((stmt,)) for var in expr.free_vars}
         if any(var in used for var in self.vectors if var is not self.lane):
             raise NotVectorizable
-        return (For(self.lane, ZERO, Poly(self.width).expr, (stmt,)),)
+        return (For(self.lane, self.first.expr, (self.first + self.width).expr, (stmt,)),)
 
     def _is_uniform(self, expr: Expr, active: _Active) -> bool:
         # Where no lane may be active, even a load that all lanes share needs the mask.
@@ -118,9 +114,11 @@ class _Lanes:
         return expr if expr.dtype.lanes > 1 else Broadcast(expr, self.width)
 
     def _line(self, value: Poly, active: _Active) -> tuple[Poly, Poly] | None:
+        """The step from lane to lane and the value in the first, if all steps are the same."""
         line = value.linear_in(self.lane)
-        is_straight = line and all(self._is_uniform(x, active) for part in line for x in part.atoms)
-        return line if is_straight else None
+        if line and all(self._is_uniform(x, active) for part in line for x in part.atoms):
+            return line[0], line[0] * self.first + line[1]
+        return None
 
     def _value(self, node: Expr, active: _Active) -> Descent[Expr]:
         """`node` in every lane: a vector, or a scalar if it is the same in all."""
@@ -139,11 +137,11 @@ class _Lanes:
         slack = slack_of(node)
         if slack and (line := self._line(slack, active)) and not line[0].terms:
             # Comparing the lane's number with a scalar needs no 64-bit vector.
-            step, rest = line
+            (step, rest), numbers = line, Ramp(ZERO, ONE, self.width)
             if step.constant == -1:
-                return e.LT(self.vectors[self.lane], self._wide((rest + 1).expr))
+                return e.LT(numbers, self._wide((rest + 1).expr))
             if step.constant == 1:
-                return e.LE(self._wide((-rest).expr), self.vectors[self.lane])
+                return e.LE(self._wide((-rest).expr), numbers)
         if isinstance(node, e.Select | e.Logical):
             return (yield self._choice(node, active))  # type: ignore[no-any-return]
         operands = []

@@ -9,7 +9,9 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import at_least_zero, simplify
 from tenloom.ir import expr as e
-from tenloom.ir.expr import TRUE, ZERO, Expr, Var
+from tenloom.ir.dtype import INDEX
+from tenloom.ir.expr import FALSE, TRUE, ZERO, Var
+from tenloom.ir.foreign import Address, ForeignCall
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Block, For, If, LoopKind, Stmt, Store
 from tenloom.ir.visit import expressions, statements, substitute_block, walk
@@ -39,7 +41,7 @@ def vectorize(function: Function, vector_bytes: int) -> Function:
         if not isinstance(stmt, For) or stmt.kind is not LoopKind.VECTORIZED:
             return (stmt,)
         try:
-            return _vectorized(stmt, facts, _width(stmt, facts, vector_bytes))
+            return _Cutter(stmt).vectors(facts, _width(stmt, facts, vector_bytes))
         except NotVectorizable:
             return (replace(stmt, kind=LoopKind.SERIAL),)
 
@@ -58,56 +60,60 @@ def _width(loop: For, facts: Facts, vector_bytes: int) -> int:
     return width
 
 
-def _vectorized(loop: For, facts: Facts, width: int) -> Block:
-    if not all(is_stable(end, loop.body) for end in loop.exprs):
-        raise NotVectorizable
-    start = poly(loop.start)
-    extent = poly(loop.stop) - start
-    most = facts.most(extent)
-    if extent.terms and most <= _MAX_PIECES // 2 * width:
-        return _if_any(extent, facts, loop, start, range(0, int(most), width), width)
-    whole = rules.floordiv(rules.maximum([extent, Poly()], facts), Poly(width), facts)
-    if not whole.terms and whole.constant <= _MAX_PIECES:
-        firsts = [start + width * count for count in range(whole.constant)]
-        body = tuple(stmt for first in firsts for stmt in _piece(loop, first, width, None, facts))
-    else:
-        var = Var(f"{loop.var.name}.vector")
-        inside = facts.in_loop(var, ZERO, whole.expr)
-        body = (
-            For(
-                var, ZERO, whole.expr, _piece(loop, start + poly(var) * width, width, None, inside)
-            ),
+class _Cutter:
+    def __init__(self, loop: For) -> None:
+        if not all(is_stable(end, loop.body) for end in loop.exprs):
+            raise NotVectorizable
+        self.loop = loop
+        nodes = list(walk(*expressions(loop.body)))
+        if any(node.dtype.lanes > 1 or isinstance(node, ForeignCall | Address) for node in nodes):
+            raise NotVectorizable
+        # Knowing where a piece starts may settle these, and turn a gather into a dense load.
+        self.has_choices = any(
+            isinstance(node, _CHOICES) and node.a.dtype == INDEX and loop.var in node.free_vars
+            for node in nodes
         )
-    left = extent - whole * width
-    while not left.terms and width >= 2 * max(left.constant, 1):
-        width //= 2
-    return body + _if_any(left, facts, loop, start + extent - left, range(1), width)
 
+    def vectors(self, facts: Facts, width: int) -> Block:
+        start = poly(self.loop.start)
+        extent = poly(self.loop.stop) - start
+        most = facts.most(extent)
+        if extent.terms and most <= _MAX_PIECES // 2 * width:
+            return self._partial(start, extent, range(0, int(most), width), width, facts)
+        whole = rules.floordiv(rules.maximum([extent, Poly()], facts), Poly(width), facts)
+        if not whole.terms and whole.constant <= _MAX_PIECES:
+            firsts = [start + width * count for count in range(whole.constant)]
+            body = tuple(stmt for x in firsts for stmt in self._piece(x, width, None, facts))
+        else:
+            var = Var(f"{self.loop.var.name}.vector")
+            inside = facts.in_loop(var, ZERO, whole.expr)
+            piece = self._piece(start + poly(var) * width, width, None, inside)
+            body = (For(var, ZERO, whole.expr, piece),)
+        left = extent - whole * width
+        while not left.terms and width >= 2 * max(left.constant, 1):
+            width //= 2
+        return body + self._partial(start + extent - left, left, range(1), width, facts)
 
-def _if_any(count: Poly, facts: Facts, loop: For, first: Poly, offsets: range, width: int) -> Block:
-    """Masked pieces for the `count` iterations from `first` on, if there is at least one."""
-    test = simplify(at_least_zero(count - 1), facts)
-    known = facts.assuming(test)
-    if known.contradictory:
-        return ()
-    pieces = [_piece(loop, first + offset, width, count - offset, known) for offset in offsets]
-    body = tuple(stmt for piece in pieces for stmt in piece)
-    return body if test is TRUE else (If(test, body),)
+    def _partial(self, first: Poly, count: Poly, offsets: range, width: int, facts: Facts) -> Block:
+        """Masked pieces for the `count` iterations from `first` on, if there is at least one."""
+        test = simplify(at_least_zero(count - 1), facts)
+        if test is FALSE:
+            return ()
+        known = facts if test is TRUE else facts.assuming(test)
+        pieces = [self._piece(first + offset, width, count - offset, known) for offset in offsets]
+        body = tuple(stmt for piece in pieces for stmt in piece)
+        return body if test is TRUE else (If(test, body),)
 
-
-def _piece(loop: For, first: Poly, width: int, count: Poly | None, facts: Facts) -> Block:
-    """`width` iterations from `first` on, of which only the first `count` are to run."""
-    lane = Var(loop.var.name)
-    value = first if width == 1 else first + poly(lane)
-    body = spliceable(substitute_block(loop.body, {loop.var: value.expr}))
-    inside = facts.in_loop(lane, ZERO, Poly(width).expr)
-    if width == 1 or _has_choices(loop):
-        body = simplify_block(body, inside)
-    exists: Expr = TRUE if count is None else simplify(e.LT(lane, count.expr), inside)
-    return body if width == 1 else in_lanes(body, lane, width, exists)
-
-
-def _has_choices(loop: For) -> bool:
-    """Whether knowing where a piece starts could simplify it."""
-    nodes = walk(*expressions(loop.body), enter=lambda node: loop.var in node.free_vars)
-    return any(isinstance(node, _CHOICES) and node.operands[0].dtype == "index" for node in nodes)
+    def _piece(self, first: Poly, width: int, count: Poly | None, facts: Facts) -> Block:
+        """`width` iterations from `first` on, of which only the first `count` are to run."""
+        var, body = self.loop.var, spliceable(self.loop.body)
+        if width == 1:
+            return simplify_block(substitute_block(body, {var: first.expr}), facts)
+        if self.has_choices:
+            lane = Var(var.name)
+            body = substitute_block(body, {var: (first + poly(lane)).expr})
+            body = simplify_block(body, facts.in_loop(lane, ZERO, Poly(width).expr))
+            var, first = lane, Poly()
+        if count is None or facts.proves(count - width):
+            return in_lanes(body, var, first, width, TRUE)
+        return in_lanes(body, var, first, width, e.LT(var, (first + count).expr))
