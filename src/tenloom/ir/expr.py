@@ -496,12 +496,14 @@ class InRange(Expr):
     value: Expr
     place: str
     reader: str = ""
+    is_write: bool = False
 
     def __post_init__(self) -> None:
         self._derive(self.value.dtype, self.index, self.extent, self.value, loads=True)
 
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
-        return InRange(operands[0], operands[1], operands[2], self.place, self.reader)
+        index, extent, value = operands
+        return InRange(index, extent, value, self.place, self.reader, self.is_write)
 
 
 TRUE = IntImm(BOOL, 1)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import HANDLE, INDEX, DType, as_dtype
 from tenloom.ir.expr import Expr
+from tenloom.ir.stmt import Stmt
 
 
 class Access(enum.Flag):
@@ -67,3 +68,11 @@ class ForeignCall(Expr):
 
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
         return ForeignCall(self.dtype, self.language, self.name, tuple(operands))
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Import(Stmt):
+    """Source that defines C functions. Lowering moves it from the body to the `Function`."""
+
+    language: Language
+    text: str

@@ -23,7 +23,7 @@ from tenloom.ir import stmt as s
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, INT32
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Var
-from tenloom.ir.foreign import Access, Address, ForeignCall
+from tenloom.ir.foreign import Access, Address, ForeignCall, Import
 from tenloom.ir.function import Function, IRModule
 from tenloom.ir.visit import walk
 
@@ -364,6 +364,8 @@ def _first_line(stmt: s.Stmt, text: _ExprPrinter, names: _Names) -> str:
             return _call("T.check", text.index(condition), *parts)
         case s.Prefetch(buffer, indices):
             return _call("T.prefetch", text.element(names[buffer], indices))
+        case Import(language, source):
+            return _call(f"T.import_{language.name.lower()}", _quoted(source))
     raise InternalError(f"cannot print a {type(stmt).__name__}")
 
 

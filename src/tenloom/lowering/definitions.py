@@ -124,7 +124,7 @@ class Definitions:
             if isinstance(read, Read):
                 for dimension, (extent, place) in enumerate(self._limits(tensor_of(read))):
                     if (node, dimension) in doubtful:
-                        new = InRange(read.indices[dimension], extent, new, place, reader)
+                        new = InRange(read.indices[dimension], extent, new, place, reader, False)
             done[node] = new
         return done.get(expr, expr)
 

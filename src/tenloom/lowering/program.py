@@ -8,9 +8,10 @@ from typing import Any
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
+from tenloom.ir.foreign import Import, Language
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Allocate, For, Let
-from tenloom.ir.visit import expressions, loaded_buffers, statements
+from tenloom.ir.visit import expressions, loaded_buffers, rewrite_statements, statements
 from tenloom.lowering.bounds import Bounds
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.statements import program_body
@@ -24,7 +25,14 @@ def loop_function(schedule: Schedule, args: Sequence[Any], name: str) -> Functio
     stages = [schedule[tensor] for tensor in interface.buffers if tensor in schedule]
     if partial := [stage.origin_op for stage in stages if stage.is_inlined or stage.attachment]:
         body += program_body(Bounds(create_schedule(partial), interface))
-    return Function(name, interface.params, body)
+    imports = [stmt for stmt in statements(body) if isinstance(stmt, Import)]
+    if imports:
+        body = rewrite_statements(body, lambda stmt: [] if isinstance(stmt, Import) else [stmt])
+    llvm, c = (
+        tuple(dict.fromkeys(x.text for x in imports if x.language is language))
+        for language in (Language.LLVM, Language.C)
+    )
+    return Function(name, interface.params, body, llvm, c)
 
 
 def missing_arguments(function: Function) -> list[Buffer | Var]:

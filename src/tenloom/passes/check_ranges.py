@@ -25,7 +25,7 @@ from tenloom.ir.visit import (
     walk,
     written_buffers,
 )
-from tenloom.passes.context import after, assuming, entry_facts, inside_loop
+from tenloom.passes.context import after, assuming, calls_out, entry_facts, inside_loop
 from tenloom.passes.overrun import Entry, refuse_certain_overrun
 
 _MAX_VALUES = 13  # That a message can carry, besides the index and the extent.
@@ -70,6 +70,8 @@ class _Position:
         if self.entry is None or not used.isdisjoint(self.changed):
             return False
         loop = self.entry
+        if calls_out(*exprs, *self.stmt.exprs):
+            return False
         return not (isinstance(loop, For) and any(loop.var in x.free_vars for x in _loads(exprs)))
 
 
@@ -179,7 +181,10 @@ class _Checker:
         return body
 
     def _is_in_range(self, load: Load, facts: Facts) -> bool:
-        ends = zip(map(poly, load.indices), map(poly, load.buffer.shape), strict=True)
+        if load.indices and load.indices[0].dtype.lanes > 1:
+            return False
+        shape = (load.buffer.size,) if len(load.indices) == 1 else load.buffer.shape
+        ends = zip(map(poly, load.indices), map(poly, shape), strict=True)
         fits = (facts.proves(index) and facts.proves(extent - 1 - index) for index, extent in ends)
         return load.buffer in self.params and all(fits)
 
@@ -197,7 +202,8 @@ class _Checker:
                 else:
                     parts += joint, load, f" read from '{load.buffer.name}'"
                 joint = " and "
-        return (*parts, f"\n  It is read by {demand.reader}." if demand.reader else "")
+        verb = "written" if demand.is_write else "read"
+        return (*parts, f"\n  It is {verb} by {demand.reader}." if demand.reader else "")
 
 
 def _relevant(entries: list[Entry], exprs: list[Expr], facts: Facts) -> list[Entry]:

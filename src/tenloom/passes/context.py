@@ -32,8 +32,11 @@ def is_stable(expr: Expr, scope: Block) -> bool:
     """Whether `expr` keeps its value while `scope` runs."""
     if not expr.has_load:
         return True
-    calls_out = any(isinstance(node, ForeignCall) for node in walk(expr, enter=has_load))
-    return not calls_out and loaded_buffers(expr).isdisjoint(written_buffers(scope))
+    return not calls_out(expr) and loaded_buffers(expr).isdisjoint(written_buffers(scope))
+
+
+def calls_out(*exprs: Expr) -> bool:
+    return any(isinstance(node, ForeignCall) for node in walk(*exprs, enter=has_load))
 
 
 def assuming(facts: Facts, condition: Expr, scope: Block) -> Facts:

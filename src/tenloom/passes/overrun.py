@@ -35,8 +35,11 @@ def refuse_certain_overrun(
             raise BoundsError(
                 diagnosis(
                     f"index {index} is out of range for {demand.place}, of size {extent}",
-                    f"{demand.reader} reads it at {demand.index}.",
-                    "Shrink the reader's shape, or guard the read with te.if_then_else.",
+                    f"{demand.reader} {'writes' if demand.is_write else 'reads'} it "
+                    f"at {demand.index}.",
+                    "Shrink the loop, or guard the write with if_scope."
+                    if demand.is_write
+                    else "Shrink the reader's shape, or guard the read with te.if_then_else.",
                 )
             )
 

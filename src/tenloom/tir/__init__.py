@@ -79,13 +79,30 @@ from tenloom.ir.ops import select as if_then_else
 from tenloom.ir.ops import truncdiv as div
 from tenloom.ir.ops import truncmod as fmod
 from tenloom.tensor.axis import IterVar
+from tenloom.tensor.builder import evaluate as Evaluate
+from tenloom.tensor.calls import broadcast as Broadcast
+from tenloom.tensor.calls import (
+    call_extern,
+    call_intrin,
+    call_llvm_intrin,
+    call_llvm_pure_intrin,
+    call_packed,
+    call_pure_extern,
+)
+from tenloom.tensor.calls import ramp as Ramp
+from tenloom.tensor.declared import DeclaredBuffer as Buffer
+from tenloom.tensor.declared import decl_buffer
 from tenloom.tensor.reduction import Reduce, comm_reducer
 from tenloom.tensor.reduction import max_ as max
 from tenloom.tensor.reduction import min_ as min
 from tenloom.tensor.reduction import sum_ as sum
+from tenloom.tir import ir_builder
 
 __all__ = [
+    "Broadcast",
+    "Buffer",
     "Cast",
+    "Evaluate",
     "FloatImm",
     "IntImm",
     "IterVar",
@@ -93,6 +110,7 @@ __all__ = [
     "Min",
     "Not",
     "PrimExpr",
+    "Ramp",
     "Reduce",
     "Select",
     "SizeVar",
@@ -112,6 +130,12 @@ __all__ = [
     "bitwise_not",
     "bitwise_or",
     "bitwise_xor",
+    "call_extern",
+    "call_intrin",
+    "call_llvm_intrin",
+    "call_llvm_pure_intrin",
+    "call_packed",
+    "call_pure_extern",
     "ceil",
     "ceildiv",
     "clz",
@@ -120,6 +144,7 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "decl_buffer",
     "div",
     "erf",
     "exp",
@@ -135,6 +160,7 @@ __all__ = [
     "indexdiv",
     "indexmod",
     "infinity",
+    "ir_builder",
     "isfinite",
     "isinf",
     "isnan",

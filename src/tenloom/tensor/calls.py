@@ -1,0 +1,106 @@
+"""The user's spellings for calls to outside code, and for vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir import expr as e
+from tenloom.ir import functions, math, ops
+from tenloom.ir.dtype import INT32, MAX_LANES, as_dtype
+from tenloom.ir.expr import Expr, IntImm
+from tenloom.ir.foreign import ForeignCall, Language
+from tenloom.tensor.builder import BufferVar
+from tenloom.tensor.declared import DeclaredBuffer
+
+_BUILT_IN: dict[str, Callable[..., Expr]] = {
+    **{
+        name: getattr(math, "round_" if name == "round" else name)
+        for name in sorted(functions.ALL - functions.OTHER - {"pow"})
+    },
+    **{"pow": ops.power, "fabs": ops.absolute, "abs": ops.absolute, "fmod": ops.truncmod},
+    **{"isnan": math.isnan, "isinf": math.isinf, "isfinite": math.isfinite},
+    **{"if_then_else": ops.select, "likely": ops.convert, "reinterpret": ops.convert},
+    **{name: getattr(ops, name) for name in ("shift_left", "shift_right")},
+    **{f"bitwise_{x}": getattr(ops, f"bitwise_{x}") for x in ("and", "or", "xor", "not")},
+}
+
+
+def _call(dtype: object, language: Language, name: object, args: Sequence[Any]) -> Expr:
+    if not isinstance(name, str) or not name:
+        raise DefinitionError(diagnosis(f"{language.value} needs a name, but is given {name!r}"))
+    kind = INT32 if str(dtype) in ("", "void") else as_dtype(dtype)
+    values = tuple(
+        arg.as_argument() if isinstance(arg, DeclaredBuffer | BufferVar) else ops.convert(arg)
+        for arg in args
+    )
+    return ForeignCall(kind, language, name, values)
+
+
+def call_extern(dtype: object, func_name: str, *args: Any) -> Expr:
+    """Call a C function: one that the kernel imports, or one that the process has loaded."""
+    return _call(dtype, Language.C, func_name, args)
+
+
+def call_pure_extern(dtype: object, func_name: str, *args: Any) -> Expr:
+    """`call_extern`, for a function that has no effect."""
+    return _call(dtype, Language.C, func_name, args)
+
+
+def call_packed(func_name: str, *args: Any) -> Expr:
+    """Call the Python function registered as `func_name`. A buffer arrives as an array."""
+    return _call(INT32, Language.PYTHON, func_name, args)
+
+
+def call_llvm_intrin(dtype: object, name: str, *args: Any) -> Expr:
+    """Call an LLVM intrinsic, such as "llvm.ctpop".
+
+    TVM wants a count of arguments first. So a leading uint32 constant is dropped, unless it is more
+    than the number of those that follow.
+    """
+    match args:
+        case (IntImm("uint32", count), *rest) if rest and count <= len(rest):
+            args = tuple(rest)
+    return _call(dtype, Language.LLVM, name, args)
+
+
+def call_llvm_pure_intrin(dtype: object, name: str, *args: Any) -> Expr:
+    """`call_llvm_intrin`, for an intrinsic that touches no memory."""
+    return call_llvm_intrin(dtype, name, *args)
+
+
+def call_intrin(dtype: object, func_name: str, *args: Any) -> Expr:
+    """Call a built-in function by TVM's name for it, such as "tir.exp"."""
+    name = str(func_name).removeprefix("tir.")
+    if name not in _BUILT_IN:
+        raise DefinitionError(
+            diagnosis(
+                f"unknown built-in function {func_name!r}",
+                f"There are {', '.join(sorted(_BUILT_IN))}.",
+                "Use call_extern for a C function, and call_llvm_pure_intrin for LLVM's.",
+            )
+        )
+    try:
+        value = _BUILT_IN[name](*args)
+    except TypeError:
+        raise DefinitionError(
+            diagnosis(f"{func_name!r} does not take {len(args)} arguments")
+        ) from None
+    return math.reinterpret(dtype, value) if name == "reinterpret" else ops.astype(value, dtype)
+
+
+def ramp(base: Any, stride: Any, lanes: int) -> Expr:
+    """The vector `base, base + stride, base + 2 * stride, ...`."""
+    return e.Ramp(*ops.promote(base, stride), _lanes(lanes))
+
+
+def broadcast(value: Any, lanes: int) -> Expr:
+    """The vector that has `value` in every lane."""
+    return e.Broadcast(ops.convert(value), _lanes(lanes))
+
+
+def _lanes(lanes: Any) -> int:
+    if not hasattr(lanes, "__index__") or not 2 <= int(lanes) <= MAX_LANES:
+        raise DefinitionError(diagnosis(f"a vector has 2 to {MAX_LANES} lanes, not {lanes!r}"))
+    return int(lanes)

@@ -1,0 +1,274 @@
+"""Buffers that a user declares, to write loops by hand against.
+
+A declared buffer stands for a window of real memory that lowering picks later. Until then each
+access is a flat offset into `storage` from the window's first element, wrapped in `InRange`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir import expr as e
+from tenloom.ir import ops
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.dtype import DType, as_dtype
+from tenloom.ir.expr import ONE, ZERO, Expr, InRange, IntImm, Load, Ramp, Var
+from tenloom.ir.foreign import Access, Address, ForeignCall
+from tenloom.ir.index import as_index
+from tenloom.ir.operand import Operand
+from tenloom.ir.stmt import Store
+from tenloom.ir.visit import has_load, walk
+from tenloom.tensor.axis import as_shape, as_size
+
+ANY_ACCESS = Access.READ | Access.WRITE
+_ACCESSES = {"r": Access.READ, "w": Access.WRITE, "rw": ANY_ACCESS, "wr": ANY_ACCESS}
+_ACCESSES |= {str(access.value): access for access in _ACCESSES.values()}
+
+
+class DeclaredBuffer:
+    """Make one with `tir.decl_buffer`. Without `strides`, its elements are adjacent, row by row.
+
+    `valid_shape` is how much of `shape` exists. It is less only in a partial tile.
+    """
+
+    READ, WRITE = Access.READ.value, Access.WRITE.value
+
+    def __init__(
+        self,
+        name: str,
+        dtype: DType,
+        shape: tuple[Expr, ...],
+        scope: str = "",
+        strides: tuple[Expr, ...] = (),
+        elem_offset: Expr = ZERO,
+        offset_factor: int = 0,
+        data_alignment: int = 0,
+        valid_shape: tuple[Expr, ...] | None = None,
+    ) -> None:
+        self.name, self.dtype, self.shape, self.strides = name, dtype, shape, strides
+        self.elem_offset, self.offset_factor = elem_offset, offset_factor
+        self.data_alignment = data_alignment
+        self.valid_shape = shape if valid_shape is None else valid_shape
+        steps = tuple(map(as_index, strides)) or None
+        self.storage = Buffer(name, dtype, tuple(map(as_index, shape)), scope or "global", steps)
+
+    def scope(self) -> str:
+        return self.storage.scope
+
+    @property
+    def data(self) -> Expr:
+        """A pointer to the start of the memory, `elem_offset` elements before the window."""
+        return Address(self.storage, (ops.negative(as_index(self.elem_offset)),), ANY_ACCESS, None)
+
+    def as_argument(self) -> Expr:
+        """The window for outside code: an array for Python, and a pointer for any other."""
+        layout = (*map(as_index, self.valid_shape), *self.storage.element_strides)
+        return Address(self.storage, (ZERO,), ANY_ACCESS, layout)
+
+    def access_ptr(
+        self,
+        access_mask: str | int,
+        ptr_type: object = "handle",
+        content_lanes: int = 1,
+        offset: Any = 0,
+        extent: Any = None,
+    ) -> Expr:
+        """A pointer `offset` elements into the window, to read ("r"), write ("w") or both ("rw").
+
+        What is done through it is not checked. `ptr_type` and `extent` change nothing.
+        """
+        if str(access_mask) not in _ACCESSES:
+            raise DefinitionError(
+                diagnosis(
+                    f"{access_mask!r} is no way to access '{self.name}'", "Use 'r', 'w' or 'rw'."
+                )
+            )
+        start = as_index(offset, f"an offset into '{self.name}'")
+        return Address(self.storage, (start,), _ACCESSES[str(access_mask)], None)
+
+    def vload(self, begin: Any, dtype: object = None) -> Expr:
+        """The element at `begin`, or with a vector `dtype` as many from there on as fill it."""
+        indices = self._indices(begin, None if dtype is None else as_dtype(dtype))
+        return self._guarded(indices, Load(self.storage, (self._offset(indices),)), False)
+
+    def vstore(self, begin: Any, value: Any) -> Store:
+        """The statement that writes `value` at `begin`, and on from there if it is a vector."""
+        stored = value.as_expr() if isinstance(value, Operand) else ops.const(value, self.dtype)
+        if stored.dtype.lanes == 1:
+            stored = ops.astype(stored, stored.dtype.with_lanes(self.dtype.lanes))
+        if stored.dtype == "index" and self.dtype.is_integer:
+            stored = ops.astype(stored, self.dtype)
+        indices = self._indices(begin, stored.dtype)
+        offset = self._offset(indices)
+        if stored.dtype.lanes == 1:
+            stored = ops.astype(stored, stored.dtype.with_lanes(offset.dtype.lanes))
+        return Store(self.storage, (offset,), self._guarded(indices, stored, True))
+
+    def __repr__(self) -> str:
+        return f"Buffer(shape={list(self.shape)}, dtype={self.dtype}, name={self.name!r})"
+
+    def _indices(self, begin: Any, dtype: DType | None) -> list[Expr]:
+        """One index for each axis, or one flat offset. The last may be a `Ramp`."""
+        role = f"an index of '{self.name}'"
+        given = list(begin) if isinstance(begin, Sequence) else [begin]
+        indices = [as_index(x, role) for x in given[:-1]] + [_line(x, role) for x in given[-1:]]
+        if len(indices) not in (1, len(self.shape)):
+            raise DefinitionError(
+                diagnosis(
+                    f"'{self.name}' has {len(self.shape)} axes, but is given {len(given)} indices"
+                )
+            )
+        if any(isinstance(node, ForeignCall) for node in walk(*indices, enter=has_load)):
+            raise DefinitionError(
+                diagnosis(
+                    f"{role} calls outside code, which checking it would do twice",
+                    "Name the result with ib.let, and index with that.",
+                )
+            )
+        indices = indices or [ZERO]
+        given_lanes = indices[-1].dtype.lanes
+        if dtype is not None:
+            count, rest = divmod(dtype.lanes, self.dtype.lanes)
+            fits = 1 in (count, given_lanes) or count == given_lanes
+            if dtype.element != self.dtype.element or rest or not fits:
+                place = self.dtype.with_lanes(self.dtype.lanes * given_lanes)
+                raise DefinitionError(
+                    diagnosis(
+                        f"cannot access '{self.name}' as {dtype}, where it holds {place}",
+                        "Convert the value with astype or tir.reinterpret.",
+                    )
+                )
+            if count > given_lanes:
+                indices[-1] = Ramp(indices[-1], ONE, count)
+        if self.strides and len(indices) < len(self.shape):
+            return self._unraveled(indices[0])
+        return indices
+
+    def _unraveled(self, position: Expr) -> list[Expr]:
+        """The element at `position`, counting row by row."""
+        first = position.base if isinstance(position, Ramp) else position
+        indices: list[Expr] = []
+        for extent in reversed(self.storage.shape[1:]):
+            indices.insert(0, ops.floormod(first, extent))
+            first = ops.floordiv(first, extent)
+        if isinstance(position, Ramp):
+            indices[-1] = Ramp(indices[-1], position.stride, position.lanes)
+        return [first, *indices]
+
+    def _offset(self, indices: list[Expr]) -> Expr:
+        *outer, last = indices
+        strides = self.storage.element_strides if len(indices) == len(self.shape) else (ONE,)
+        first = last.base if isinstance(last, Ramp) else last
+        offset: Expr = reduce(ops.add, map(ops.multiply, [*outer, first], strides))
+        if isinstance(last, Ramp):
+            return Ramp(offset, ops.multiply(last.stride, strides[-1]), last.lanes)
+        return offset
+
+    def _guarded(self, indices: list[Expr], value: Expr, is_write: bool) -> Expr:
+        extents = [as_index(extent) for extent in self.valid_shape]
+        ends = [(x - 1) * y for x, y in zip(extents, self.storage.element_strides, strict=True)]
+        whole = sum(ends, start=ops.convert(ONE)), f"the elements of '{self.name}'"
+        limits = [(extent, f"axis {n} of '{self.name}'") for n, extent in enumerate(extents)]
+        if len(indices) != len(extents):
+            limits = [whole]
+        demands = [
+            (x.base if isinstance(x, Ramp) else x, *y) for x, y in zip(indices, limits, strict=True)
+        ]
+        if isinstance(last := indices[-1], Ramp):
+            # A vector that is longer than a row runs on into the next.
+            row = self.storage.shape[-1] if self.shape else ONE
+            runs_on = isinstance(row, IntImm) and row.value < last.lanes
+            line = self._offset(indices) if runs_on else last
+            assert isinstance(line, Ramp)
+            end = line.base + line.stride * (line.lanes - 1)
+            demands.append((end, *(whole if runs_on else limits[-1])))
+        for index, extent, place in demands:
+            value = InRange(index, extent, value, place, "", is_write)
+        return value
+
+
+def _line(value: Any, role: str) -> Expr:
+    """An index, or a `Ramp` of them."""
+    root = ops.convert(value)
+    if root.dtype.lanes == 1:
+        return as_index(root, role)
+    lines: dict[Expr, tuple[Expr, Expr]] = {}
+    for node in walk(root, enter=lambda node: node.dtype.lanes > 1):
+        match node:
+            case Ramp(base, stride):
+                lines[node] = as_index(base, role), as_index(stride, role)
+            case e.Broadcast(scalar):
+                lines[node] = as_index(scalar, role), ZERO
+            case e.Add(a, b) | e.Sub(a, b):
+                join = ops.add if isinstance(node, e.Add) else ops.subtract
+                lines[node] = join(lines[a][0], lines[b][0]), join(lines[a][1], lines[b][1])
+            case e.Mul(a, e.Broadcast() as factor) | e.Mul(e.Broadcast() as factor, a):
+                lines[node] = lines[a][0] * lines[factor][0], lines[a][1] * lines[factor][0]
+            case _:
+                raise DefinitionError(
+                    diagnosis(
+                        f"{role} is the vector '{root}', whose lanes are not evenly spaced",
+                        "Use a tir.Ramp, or gather in a loop of kind 'vectorize'.",
+                    )
+                )
+    return Ramp(*lines[root], root.dtype.lanes)
+
+
+def decl_buffer(
+    shape: Any,
+    dtype: object = None,
+    name: str = "buffer",
+    data: None = None,
+    strides: Any = None,
+    elem_offset: Any = None,
+    scope: str = "",
+    data_alignment: int = -1,
+    offset_factor: int = 0,
+    buffer_type: str = "",
+    axis_separators: Any = None,
+    span: None = None,
+) -> DeclaredBuffer:
+    """The layout that hand-written code expects of a tensor or a tile. Its dtype is float32.
+
+    A variable in `shape`, `strides` or `elem_offset` takes the real value, and a constant demands
+    it. The window may start at any multiple of `offset_factor`, and with 0 only at the start of its
+    memory. A `scope` demands that one, and `data_alignment` is in bytes.
+    """
+    name = str(name)
+    if data is not None or buffer_type or axis_separators:
+        raise DefinitionError(
+            diagnosis(
+                f"'{name}' is declared with data, buffer_type or axis_separators",
+                "None of them is supported. Leave them out, and take a pointer from .data.",
+            )
+        )
+    extents = as_shape(shape, name)
+    steps = tuple(as_size(x, f"a stride of '{name}'") for x in (() if strides is None else strides))
+    if steps and len(steps) != len(extents):
+        raise DefinitionError(
+            diagnosis(f"'{name}' has {len(extents)} axes, but is given {len(steps)} strides")
+        )
+    if not isinstance(offset_factor, int) or offset_factor < 0:
+        raise DefinitionError(
+            diagnosis(f"the offset_factor of '{name}' must be 0 or more, but is {offset_factor!r}")
+        )
+    if not isinstance(data_alignment, int) or max(data_alignment, 1).bit_count() != 1:
+        raise DefinitionError(
+            diagnosis(f"the data_alignment of '{name}' is {data_alignment!r}, no power of two")
+        )
+    if elem_offset is None:
+        elem_offset = Var(f"{name}_elem_offset", "int32") if offset_factor else 0
+    return DeclaredBuffer(
+        name,
+        as_dtype("float32" if dtype is None else dtype),
+        extents,
+        str(scope),
+        steps,
+        as_size(elem_offset, f"the elem_offset of '{name}'"),
+        offset_factor,
+        max(data_alignment, 0),
+        tuple(Var(f"{name}_valid{n}", extent.dtype) for n, extent in enumerate(extents)),
+    )
