@@ -15,10 +15,10 @@ from tenloom.arith.poly import Poly, poly
 from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX
-from tenloom.ir.expr import FALSE, Expr, IntImm, Var
+from tenloom.ir.expr import FALSE, ONE, Expr, IntImm, Var
 
 _UNIT = Poly(1)
-_MAX_STEPS = 400  # For one question.
+_MAX_STEPS = 150  # For one question.
 _MAX_DEPTH = 30
 _MAX_LIMITS = 8  # On one side of one atom.
 
@@ -48,7 +48,8 @@ class Facts:
         if parent:
             self._limits, self._truths = dict(parent._limits), parent._truths
         self._lowest_new: Any = None  # The lowest rank that has more limits than in the parent.
-        self._least: dict[object, float] = {}
+        # For each sum that was asked about: a lower bound, and the lowest goal that was missed.
+        self._found: dict[object, tuple[float, float]] = {}
         self._children: dict[Expr, Facts] = {}
         self.simplified: dict[Expr, Expr] = {}  # A cache that belongs to `simplify`.
 
@@ -68,32 +69,39 @@ class Facts:
 
     def proves(self, value: Poly) -> bool:
         """Whether `value >= 0` follows."""
-        return self.least(value) >= 0
+        return self._bound(value, 0) >= 0
 
     def most(self, value: Poly) -> float:
         return -self.least(-value)
 
     def least(self, value: Poly) -> float:
         """An integer that `value` is never below, or minus infinity."""
+        return self._bound(value, None)
+
+    def _bound(self, value: Poly, goal: int | None) -> float:
+        """A lower bound: the best to be found, or the first that meets `goal`."""
         if not value.terms:
             return value.constant
         content = value.content
         unit = Poly(0, value.terms).reduced(content)
+        goal = None if goal is None else -((value.constant - goal) // content)
         atoms = unit.atoms
         # Facts about higher atoms have no bearing, and older facts have more answers ready.
-        facts = self
-        while facts._parent and (facts._lowest_new is None or facts._lowest_new > atoms[0].rank):
+        facts, top = self, atoms[0].rank
+        while facts._parent and (facts._lowest_new is None or facts._lowest_new > top):
             facts = facts._parent
-        key = unit.key
-        if key not in facts._least:
-            effort = self._effort
+        key, effort = unit.key, self._effort
+        least, missed = facts._found.get(key, (-math.inf, math.inf))
+        if missed > least + 1 if goal is None else least < goal < missed:
             effort.steps = effort.steps + 1 if effort.depth else 0
-            if effort.steps > _MAX_STEPS or effort.depth > _MAX_DEPTH:
-                return -math.inf
-            effort.depth += 1
-            facts._least[key] = facts._eliminate(unit, atoms)
-            effort.depth -= 1
-        least = facts._least[key]
+            if effort.steps <= _MAX_STEPS and effort.depth <= _MAX_DEPTH:
+                effort.depth += 1
+                least = max(least, facts._eliminate(unit, atoms, goal))
+                effort.depth -= 1
+                # A part that only ran out of steps may do better as a question of its own.
+                if effort.steps <= _MAX_STEPS or not effort.depth:
+                    missed = least + 1 if goal is None else goal if least < goal else missed
+                facts._found[key] = least, missed
         return least if math.isinf(least) else least * content + value.constant
 
     def sign(self, value: Poly) -> int:
@@ -116,32 +124,47 @@ class Facts:
                     return [(self, a), (self, b)]
         return []
 
-    def _eliminate(self, value: Poly, atoms: list[Expr]) -> float:
+    def _eliminate(self, value: Poly, atoms: list[Expr], goal: int | None) -> float:
         best = -math.inf
-        atom = atoms[0]
-        factor, rest = value.split(atom)
-        sign = self.sign(factor)
-        limits = list(self.stated_limits(atom, sign))
-        if cases := self.cases(value, atoms):
-            best = min(facts.least(case) for facts, case in cases)
-        elif sign:
-            limits += self.defined_limits(atom, sign, rest)
-        weight = factor * sign
-        for scale, offset in limits:
-            times = weight.over(scale)
-            if times is not None:
-                best = max(best, self.least(rest - times * offset))
-                continue
-            scaled = rest * scale - weight * offset
-            if scale.terms:
-                # The value is at least `guess` if, scaled, it is above the multiple below that.
-                proved = (
-                    guess for guess in (1, 0) if self.proves(scaled - scale * (guess - 1) - 1)
-                )
-                best = max(best, next(proved, best))
-            elif not math.isinf(least := self.least(scaled)):
-                best = max(best, -(-least // scale.constant))
+        for bound in self._attempts(value, atoms, goal):
+            best = max(best, bound)
+            if (goal is not None and best >= goal) or self._effort.steps > _MAX_STEPS:
+                break
         return best
+
+    def _attempts(self, value: Poly, atoms: list[Expr], goal: int | None) -> Iterator[float]:
+        """A lower bound from each way to be rid of the highest atom."""
+        factor, rest = value.split(atoms[0])
+        sign = self.sign(factor)
+        # The newest limit is the likeliest to be the tightest.
+        for limit in reversed(self.stated_limits(atoms[0], sign)):
+            yield self._at_limit(factor * sign, rest, limit, goal)
+        if cases := self.cases(value, atoms):
+            (first_facts, first), (second_facts, second) = cases
+            least = first_facts._bound(first, goal)
+            if least > -math.inf if goal is None else least >= goal:
+                yield min(least, second_facts._bound(second, goal))
+        elif sign:
+            for limit in self.defined_limits(atoms[0], sign, rest):
+                yield self._at_limit(factor * sign, rest, limit, goal)
+
+    def _at_limit(self, weight: Poly, rest: Poly, limit: Limit, goal: int | None) -> float:
+        """A lower bound on `weight * x + rest`, given that `scale * x + offset >= 0`."""
+        scale, offset = limit
+        times = weight.over(scale)
+        if times is not None:
+            return self._bound(rest - times * offset, goal)
+        scaled = rest * scale - weight * offset
+        if not scale.terms:
+            least = self._bound(scaled, None if goal is None else (goal - 1) * scale.constant + 1)
+            return least if math.isinf(least) else -(-least // scale.constant)
+        # The value is at least `guess` if, scaled, it is above the multiple below that.
+        least = -math.inf
+        for guess in (0, 1) if goal is None else (goal,):
+            if not self.proves(scaled - scale * (guess - 1) - 1):
+                break
+            least = guess
+        return least
 
     def defined_limits(self, atom: Expr, sign: int, beside: Poly) -> Iterator[Limit]:
         """The limits that an atom has by its nature. `beside` is the rest of the sum it is in."""
@@ -154,6 +177,8 @@ class Facts:
                     yield Limit(divisor, divisor - 1 - dividend if sign > 0 else dividend)
                 if divisor.terms and self.proves(divisor) and self.proves(dividend):
                     yield Limit(_UNIT, Poly() if sign > 0 else dividend)
+                if divisor.terms and sign < 0 and self.proves(divisor - 1):
+                    yield from self._row_counts(dividend, divisor)
             case e.FloorMod(a, b) if self.proves(poly(b) - 1):
                 dividend, divisor = poly(a), poly(b)
                 if sign > 0:
@@ -168,6 +193,17 @@ class Facts:
                 end = _data_range(data)[sign < 0]
                 if end is not None:
                     yield Limit(_UNIT, Poly(end * -sign))
+
+    def _row_counts(self, position: Poly, width: Poly) -> Iterator[Limit]:
+        """Upper limits on `position // width`: under `rows * width`, it is under `rows`."""
+        for atom in position.atoms[:1]:
+            factor, rest = position.split(atom)
+            if not factor.terms and factor.constant > 0:
+                limits = *self.stated_limits(atom, -1), *self.defined_limits(atom, -1, Poly())
+                for offset in (x.offset for x in limits if x.scale.expr is ONE):
+                    rows, left = (factor * offset + rest + 1).divide(width)
+                    if rows.terms and self.proves(-left):
+                        yield Limit(_UNIT, rows - 1)
 
     def _learn(self, condition: Expr) -> None:
         stack = [(condition, True)]
@@ -239,7 +275,7 @@ class Facts:
         self._limits[atom, sign] = (*kept[: _MAX_LIMITS - 1], limit)
         if self._lowest_new is None or atom.rank < self._lowest_new:
             self._lowest_new = atom.rank
-        self._least.clear()
+        self._found.clear()
         self._children.clear()
 
 

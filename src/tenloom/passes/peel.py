@@ -10,7 +10,8 @@ from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import at_least_zero, simplify
 from tenloom.ir import ops
 from tenloom.ir.function import Function
-from tenloom.ir.stmt import Block, For, If, LoopKind, Stmt
+from tenloom.ir.stmt import Block, For, If, LoopKind, Stmt, Store
+from tenloom.ir.visit import rewrite_statements, statements
 from tenloom.passes.context import inside_loop, map_body, map_inside, map_statements
 from tenloom.passes.wishes import Wishes, wishes_for
 
@@ -33,6 +34,8 @@ def peel_tails(function: Function) -> Function:
 
 
 def _block(block: Block, facts: Facts, edges: int) -> Block:
+    if edges:
+        block = rewrite_statements(block, _rolled)
     if edges >= _MAX_EDGES or facts.contradictory:
         return block
     return map_statements(block, facts, lambda stmt, known: _statement(stmt, known, edges))
@@ -45,7 +48,7 @@ def _statement(stmt: Stmt, facts: Facts, edges: int) -> Block:
     if not isinstance(stmt, For):
         return (within(stmt, edges),)
     loop = replace(stmt, start=simplify(stmt.start, facts), stop=simplify(stmt.stop, facts))
-    wishes = wishes_for(loop, facts, interiors=edges == 0)
+    wishes = wishes_for(loop, facts, is_steady=edges == 0)
     slacks = wishes.tiles + wishes.interior
     if not slacks:
         return (within(loop, edges),)
@@ -65,6 +68,15 @@ def _statement(stmt: Stmt, facts: Facts, edges: int) -> Block:
     if lasts:
         parts.append(within(part([*firsts, rules.minimum(lasts, facts)], []), edges + 1))
     return tuple(parts)
+
+
+def _rolled(stmt: Stmt) -> Block:
+    """Unrolling a reduction saves only the loop's own cost, which at an edge is not worth code."""
+    if isinstance(stmt, For) and stmt.kind is LoopKind.UNROLLED:
+        stores = [inner for inner in statements(stmt.body) if isinstance(inner, Store)]
+        if stores and not any(stmt.var in i.free_vars for store in stores for i in store.indices):
+            return (replace(stmt, kind=LoopKind.SERIAL),)
+    return (stmt,)
 
 
 def _cuts(loop: For, slacks: list[Poly], facts: Facts) -> tuple[list[Poly], list[Poly]] | None:

@@ -15,7 +15,7 @@ from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.stmt import Block, For, Let, LoopKind, Store
-from tenloom.ir.visit import walk
+from tenloom.ir.visit import statements, walk
 from tenloom.passes.context import inside_loop, is_stable
 
 _FLAT_KINDS = LoopKind.VECTORIZED, LoopKind.UNROLLED
@@ -35,11 +35,14 @@ class Wishes:
     interior: list[Poly]
 
 
-def wishes_for(loop: For, facts: Facts, interiors: bool) -> Wishes:
-    """The wishes that `loop` is the innermost long loop to decide."""
+def wishes_for(loop: For, facts: Facts, is_steady: bool) -> Wishes:
+    """The wishes that `loop` is the innermost long loop to decide.
+
+    At an edge, the only wish is for vectorized and unrolled loops to be whole.
+    """
     if _is_flat(loop, facts):
         return Wishes([], [])
-    finder = _Finder(loop, facts, interiors and _length(loop, facts) > _MAX_SHORT)
+    finder = _Finder(loop, facts, is_steady)
     finder.search(loop.body, finder.facts, {})
     tiles, interior = (
         rules.undominated(x, -1, finder.facts) for x in (finder.tiles, finder.interior)
@@ -57,8 +60,9 @@ def _is_flat(loop: For, facts: Facts) -> bool:
 
 
 class _Finder:
-    def __init__(self, loop: For, outer: Facts, interiors: bool) -> None:
-        self.loop, self.interiors = loop, interiors
+    def __init__(self, loop: For, outer: Facts, is_steady: bool) -> None:
+        self.loop, self.is_steady = loop, is_steady
+        self.interiors = is_steady and _length(loop, outer) > _MAX_SHORT
         self.facts = inside_loop(loop, outer)
         self.tiles: list[Poly] = []
         self.interior: list[Poly] = []
@@ -72,9 +76,10 @@ class _Finder:
             if isinstance(stmt, Let):
                 inner = inner | {stmt.var: None}
             if isinstance(stmt, For):
-                if self.loop.var in stmt.start.free_vars | stmt.stop.free_vars:
+                varies = self.loop.var in stmt.start.free_vars | stmt.stop.free_vars
+                if varies and (_is_flat(stmt, facts) or (self.is_steady and _is_tile(stmt, facts))):
                     flat = {v: x if x and x.kind in _FLAT_KINDS else None for v, x in inner.items()}
-                    for slack in _full_tile(stmt, facts):
+                    for slack in _constant_ends(stmt):
                         self._wish(self.tiles, slack, flat)
                 is_short = _is_flat(stmt, facts) or _length(stmt, facts) <= _MAX_SHORT
                 deeper = inner | {stmt.var: stmt if is_short else None}
@@ -99,10 +104,7 @@ class _Finder:
         for var, loop in inner.items():
             if loop and var in used:
                 # Its nominal extent: the true one would only give back the edge's own condition.
-                start = rules.undominated([*rules.operands_of(e.Max, poly(loop.start))], 1, facts)[
-                    0
-                ]
-                stop = rules.undominated([*rules.operands_of(e.Min, poly(loop.stop))], -1, facts)[0]
+                start, stop = (min(x, key=lambda end: end.size) for x in _ends(loop))
                 facts = facts.in_loop(var, start.expr, stop.expr)
 
         def varies(atom: Expr) -> bool:
@@ -116,15 +118,23 @@ class _Finder:
                     found.append(low.reduced(low.content))
 
 
-def _full_tile(loop: For, facts: Facts) -> Iterator[Poly]:
-    """What gives `loop` its constant ends, if they would help."""
-    is_innermost = not any(stmt.blocks for stmt in loop.body)
-    length = _length(loop, facts)
-    if _is_flat(loop, facts) or length <= (_MAX_TILE if is_innermost else _MAX_SHORT):
-        for kind, end, sign in (e.Max, loop.start, -1), (e.Min, loop.stop, 1):
-            options = list(rules.operands_of(kind, poly(end)))
-            for fixed in [option for option in options if not option.terms][:1]:
-                yield from ((option - fixed) * sign for option in options if option.terms)
+def _is_tile(loop: For, facts: Facts) -> bool:
+    """Whether a serial loop and all inside it are short enough for the back end to unroll."""
+    inner = [stmt for stmt in statements(loop.body) if isinstance(stmt, For)]
+    is_short = _length(loop, facts) <= (_MAX_SHORT if inner else _MAX_TILE)
+    return is_short and all(_length(stmt, facts) <= _MAX_TILE for stmt in inner)
+
+
+def _ends(loop: For) -> tuple[list[Poly], list[Poly]]:
+    """The values that the start is the greatest of, and those that the stop is the least of."""
+    starts = rules.operands_of(e.Max, poly(loop.start))
+    return list(starts), list(rules.operands_of(e.Min, poly(loop.stop)))
+
+
+def _constant_ends(loop: For) -> Iterator[Poly]:
+    for options, sign in zip(_ends(loop), (-1, 1), strict=True):
+        for fixed in [option for option in options if not option.terms][:1]:
+            yield from ((option - fixed) * sign for option in options if option.terms)
 
 
 def _interior(node: Expr, var: Var) -> Iterator[Poly]:
