@@ -31,8 +31,10 @@ def lower(
     It prints even if `args` lacks some inputs. `target` decides only the width of its vectors.
     `simple_mode` is TVM's, and changes nothing.
     """
-    *_, (_, function) = lowering_steps(inp, args or (), name, Target(target), checks)
-    return IRModule({name: function})
+    *_, (_, function) = lowering_steps(
+        inp, () if args is None else args, name, Target(target), checks
+    )
+    return IRModule({function.name: function})
 
 
 def lowering_steps(
@@ -55,7 +57,7 @@ def lowering_steps(
 
 
 def build(
-    inputs: Schedule | IRModule | Sequence[IRModule],
+    inputs: Schedule | Function | IRModule | Sequence[IRModule],
     args: Sequence[Any] | str | Target | None = None,
     target: str | Target | None = None,
     target_host: str | Target | None = None,
@@ -78,6 +80,8 @@ def build(
                 diagnosis("build needs the kernel's arguments", "Pass a list, such as [A, B, C].")
             )
         inputs = lower(inputs, args, name, target=machine, checks=checks)
+    if isinstance(inputs, Function):
+        inputs = IRModule({inputs.name: inputs})
     modules: Sequence[Any] = inputs if isinstance(inputs, list | tuple) else [inputs]
     if not modules or not all(isinstance(module, IRModule) for module in modules):
         raise ArgumentError(

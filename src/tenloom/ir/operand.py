@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Operand, Any], Expr]:
     def method(self: Operand, other: Any) -> Expr:
-        return self.apply(name, other, self) if reflected else self.apply(name, self, other)
+        owner = other if isinstance(other, Operand) and other.broadcasts else self
+        return owner.apply(name, other, self) if reflected else owner.apply(name, self, other)
 
     return method
 
@@ -21,6 +22,7 @@ class Operand:
 
     __slots__ = ()
     __array_ufunc__ = None  # Makes a NumPy scalar on the left defer to the reflected operator.
+    broadcasts = False  # Whether its `apply` decides what an operator does, from either side.
 
     def as_expr(self) -> Expr:
         raise NotImplementedError

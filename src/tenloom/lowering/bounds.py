@@ -224,7 +224,7 @@ class Bounds:
             raise ScheduleError(
                 diagnosis(
                     f"'{outside[0].reader.name}' reads '{stage.name}' outside '{scan.name}'",
-                    f"'{stage.name}' depends on that scan's state, so it exists only during a step.",
+                    f"'{stage.name}' depends on that scan's state, so it lasts for one step.",
                     "Read the scan's output, or make it a state of the scan.",
                     line=outside[0].reader.op.line,
                 )

@@ -18,14 +18,14 @@ from tenloom.passes.context import entry_facts
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import original
 from tenloom.tensor.axis import AxisVar
-from tenloom.tensor.tensor import Tensor
+from tenloom.tensor.tensor import PlaceholderOp, Tensor
 
 
 class Interface:
     """The user's sizes become indices here, whatever their type. Scalar arguments keep theirs."""
 
     def __init__(self, schedule: Schedule, args: Sequence[Any]) -> None:
-        _check_arguments(args)
+        _check_arguments(args, schedule)
         tensors = [arg for arg in args if isinstance(arg, Tensor)]
         exprs = [*schedule.positive, *(extent for tensor in tensors for extent in tensor.shape)]
         used = {var for expr in exprs for var in expr.free_vars}
@@ -70,16 +70,27 @@ class Interface:
             self.facts = self.facts.assuming(ops.as_condition(condition))
 
 
-def _check_arguments(args: Sequence[Any]) -> None:
+def _check_arguments(args: Sequence[Any], schedule: Schedule) -> None:
+    if not isinstance(args, list | tuple):
+        raise ArgumentError(
+            diagnosis(f"the kernel's arguments are {args!r}", "Pass a list, such as [A, B, C].")
+        )
     seen: set[Tensor | Var] = set()
     for position, arg in enumerate(args):
         if not isinstance(arg, Tensor | Var) or isinstance(arg, AxisVar):
             raise ArgumentError(
                 diagnosis(
-                    f"argument {position} of the kernel is a {type(arg).__name__}",
+                    f"argument {position} of the kernel has the type {type(arg).__name__}",
                     "List tensors, and scalars made with te.var.",
                 )
             )
         if arg in seen:
             raise ArgumentError(diagnosis(f"'{arg.name}' is listed twice among the arguments"))
         seen.add(arg)
+        if isinstance(arg, Tensor) and not (arg in schedule or isinstance(arg.op, PlaceholderOp)):
+            raise ArgumentError(
+                diagnosis(
+                    f"the schedule does not compute '{arg.name}', so nothing would write it",
+                    "Give te.create_schedule a list of every output, or leave it out here.",
+                )
+            )

@@ -29,9 +29,9 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
     if not isinstance(op, ComputeOp) or axis.kind is not AxisKind.REDUCTION:
         raise refusal(stage, "rfactor", axis, "It is not a reduction axis, nor made from one.")
     rank = len(op.axis) + 1
-    if not -rank <= place < rank:
+    if place not in range(-rank, rank):
         raise refusal(stage, "rfactor", axis, f"Give a factor_axis from {-rank} to {rank - 1}.")
-    facts = factor_facts(schedule.positive)
+    place, facts = int(place) % rank, factor_facts(schedule.positive)
     relations = of_kind(stage, AxisKind.REDUCTION)
     roots = dict(zip(op.reduce_axis, op.formula.ranges, strict=True))
     extents = leaf_extents(relations, roots, facts)
@@ -69,14 +69,14 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
         where=ops.all_of(in_count, new.exists, op.formula.where),
         init=(),
     ).map(moved)
-    spatial.insert(place % rank, factored)
+    spatial.insert(place, factored)
     partials = ComputeOp(f"{op.name}.rf", spatial, remaining, partial, op.tag)
     partials.line = op.line
     add_stage(schedule, partials)
 
     joining = IterVar(f"{axis}.v", AxisKind.REDUCTION, Range(ZERO, count.expr))
     indices = list(op.axis)
-    indices.insert(place % rank, joining)
+    indices.insert(place, joining)
     terms = tuple(tensor(*indices) for tensor in partials.outputs)
     final = replace(op.formula, values=terms, ranges=(Range(ZERO, count.expr),), where=TRUE)
     replace_op(stage, op.with_formula(final, [joining]))

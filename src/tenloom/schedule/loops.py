@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tenloom.errors import ScheduleError, diagnosis
@@ -21,7 +22,9 @@ def position_of(stage: Stage, axis: object, action: str) -> int:
             return position
     loops = f"The stage's loops are now {stage.leaf_iter_vars}."
     if not isinstance(axis, IterVar):
-        why = f"It is a {type(axis).__name__}, not an axis."
+        why = (
+            f"Pass an axis, such as s[tensor].op.axis[0]; this has the type {type(axis).__name__}."
+        )
     elif axis in set(stage.all_iter_vars):
         heirs = descendants(stage.relations, axis)
         why = f"It was split or fused into {[x for x in stage.leaf_iter_vars if x in heirs]}."
@@ -30,6 +33,15 @@ def position_of(stage: Stage, axis: object, action: str) -> int:
     else:
         why = "It is no axis of this schedule. After rfactor, take axes from s[tensor].op."
     raise refusal(stage, action, axis, why, loops)
+
+
+def set_loops(stage: Stage, positions: Sequence[int], loops: Sequence[IterVar]) -> None:
+    """Put `loops` in place of those at `positions`, which are adjacent.
+
+    The list is a new one, because the user may be iterating over the old.
+    """
+    old = stage.leaf_iter_vars
+    stage.leaf_iter_vars = [*old[: min(positions)], *loops, *old[max(positions) + 1 :]]
 
 
 def surviving(stage: Stage, axis: IterVar) -> IterVar | None:

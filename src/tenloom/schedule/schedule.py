@@ -9,7 +9,7 @@ from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir.expr import Expr
 from tenloom.schedule import caching, factoring
 from tenloom.schedule.history import Step, primitive
-from tenloom.schedule.stage import Stage, add_stage, original
+from tenloom.schedule.stage import Stage, add_stage, as_scope, original
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.graph import inputs_in_order, producers_first
 from tenloom.tensor.tensor import Operation, Tensor, as_tensors, one_or_all
@@ -57,8 +57,9 @@ class Schedule:
     @primitive
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
         """A copy of `tensor` in `scope`, which `readers` read in its place."""
+        source, scope = original(self, tensor), as_scope(scope)
         stages = [self[r] for r in (readers if isinstance(readers, list | tuple) else [readers])]
-        return caching.cache_read(original(self, tensor), str(scope), stages)
+        return caching.cache_read(source, scope, stages)
 
     @primitive
     def cache_write(self, tensor: Any, scope: str) -> Any:
@@ -69,7 +70,7 @@ class Schedule:
         tensors = as_tensors(tensor, "what cache_write caches")
         if len({self[tensor] for tensor in tensors}) != 1:
             raise ScheduleError(diagnosis("cache_write takes the outputs of one stage"))
-        outputs = caching.cache_write(self[tensors[0]], str(scope))
+        outputs = caching.cache_write(self[tensors[0]], as_scope(scope))
         chosen = [outputs[tensor.value_index] for tensor in tensors]
         return chosen[0] if isinstance(tensor, Tensor) else chosen
 
@@ -79,7 +80,7 @@ class Schedule:
 
         `axis` becomes their spatial axis number `factor_axis`, free to be vectorized or parallel.
         """
-        return one_or_all(factoring.rfactor(self[tensor], axis, int(factor_axis)))
+        return one_or_all(factoring.rfactor(self[tensor], axis, factor_axis))
 
 
 def create_schedule(ops: Any) -> Schedule:

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from tenloom.errors import ScheduleError, diagnosis, user_line
 from tenloom.ir.expr import Expr, IntImm
 from tenloom.ir.index import as_index
 from tenloom.ir.stmt import LoopKind
 from tenloom.schedule.history import primitive
-from tenloom.schedule.loops import position_of, refusal, require_independent, require_loops
+from tenloom.schedule.loops import (
+    position_of,
+    refusal,
+    require_independent,
+    require_loops,
+    set_loops,
+)
 from tenloom.schedule.relations import Fuse, Relation, Singleton, Split
 from tenloom.tensor.axis import AxisKind, IterVar, as_size
 from tenloom.tensor.compute import ComputeOp
@@ -88,17 +94,12 @@ class Stage:
         Either may be an expression of sizes and scalar arguments, and need not divide the extent.
         """
         position = position_of(self, parent, "split")
-        if (factor is None) == (nparts is None):
-            raise refusal(self, "split", parent, "Give either factor or nparts.")
-        role = f"{'the factor' if nparts is None else 'nparts'} of axis '{parent}'"
-        size = as_index(as_size(factor if nparts is None else nparts, role))
-        if isinstance(size, IntImm) and size.value < 1:
-            raise refusal(self, "split", parent, f"Make {role} at least 1; it is {size}.")
+        size, role = self._split_size(parent, factor, nparts)
         if not isinstance(size, IntImm):
             self.schedule.positive.setdefault(size, f"{role} of '{self.name}' ({user_line()})")
         outer, inner = (IterVar(f"{parent}.{part}", parent.kind) for part in ("outer", "inner"))
         self.relations.append(Split(parent, outer, inner, size, nparts is not None))
-        self.leaf_iter_vars[position : position + 1] = outer, inner
+        set_loops(self, [position], [outer, inner])
         if mark := self.marks.pop(parent, None):
             if mark.kind is not LoopKind.VECTORIZED:
                 self.marks[outer] = mark
@@ -113,7 +114,7 @@ class Stage:
             require_loops(self, "fuse")
             axis = IterVar("singleton", AxisKind.SPATIAL)
             self.relations.append(Singleton(axis))
-            self.leaf_iter_vars.insert(0, axis)
+            self.leaf_iter_vars = [axis, *self.leaf_iter_vars]
             return axis
         positions = [position_of(self, axis, "fuse") for axis in args]
         start, stop = min(positions), min(positions) + len(args)
@@ -141,7 +142,7 @@ class Stage:
             marks = [self.marks.pop(axis) for axis in (outer, inner) if axis in self.marks]
             if marks:
                 self.marks[fused] = marks[0]
-        self.leaf_iter_vars[start:stop] = [fused]
+        set_loops(self, positions, [fused])
         self.reordered_at = user_line()
         return fused
 
@@ -155,15 +156,18 @@ class Stage:
         steps = [n for axis, n in zip(args, positions, strict=True) if axis.kind is AxisKind.SCAN]
         if steps != sorted(steps):
             raise refusal(self, "reorder", args[0], "A scan's steps must stay in order.")
-        for axis, position in zip(args, sorted(positions), strict=True):
-            self.leaf_iter_vars[position] = axis
+        moved = dict(zip(sorted(positions), args, strict=True))
+        self.leaf_iter_vars = [moved.get(n, axis) for n, axis in enumerate(self.leaf_iter_vars)]
         self.reordered_at = user_line()
 
     def tile(
         self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any
     ) -> tuple[IterVar, IterVar, IterVar, IterVar]:
         """Split two loops, and order them `x.outer, y.outer, x.inner, y.inner`."""
-        position_of(self, y_parent, "tile")
+        # Everything is checked first, so that a refusal leaves the loops as they were.
+        if position_of(self, x_parent, "tile") == position_of(self, y_parent, "tile"):
+            raise refusal(self, "tile", x_parent, "It is listed twice. Give two different axes.")
+        self._split_size(y_parent, y_factor, None)
         x_outer, x_inner = self.split(x_parent, x_factor)
         y_outer, y_inner = self.split(y_parent, y_factor)
         self.reorder(x_outer, y_outer, x_inner, y_inner)
@@ -208,7 +212,7 @@ class Stage:
     @primitive
     def set_scope(self, scope: str) -> None:
         """Name the memory that holds the stage's tensors, such as "local"."""
-        self.scope = str(scope)
+        self.scope = as_scope(scope)
 
     @primitive
     def vectorize(self, var: IterVar) -> None:
@@ -241,9 +245,28 @@ class Stage:
         dimension = next((n for n, own in enumerate(self.op.axis) if own is axis), None)
         if dimension is None:
             raise refusal(self, "align", axis, f"Use one of its own axes: {list(self.op.axis)}.")
-        if int(factor) < 1:
-            raise refusal(self, "align", axis, f"Make the factor at least 1; it is {factor}.")
+        if not all(isinstance(x, SupportsIndex) for x in (factor, offset)) or int(factor) < 1:
+            why = f"Give constant integers, the factor at least 1, not {factor!r} and {offset!r}."
+            raise refusal(self, "align", axis, why)
         self.alignments[dimension] = int(factor), int(offset) % int(factor)
+
+    def _split_size(self, parent: IterVar, factor: Any, nparts: Any) -> tuple[Expr, str]:
+        """The one that is given, as an index, and what an error calls it."""
+        if (factor is None) == (nparts is None):
+            raise refusal(self, "split", parent, "Give either factor or nparts.")
+        role = f"{'the factor' if nparts is None else 'nparts'} of axis '{parent}'"
+        size = as_index(as_size(factor if nparts is None else nparts, role))
+        if isinstance(size, IntImm) and size.value < 1:
+            raise refusal(self, "split", parent, f"Make {role} at least 1; it is {size}.")
+        return size, role
+
+
+def as_scope(scope: object) -> str:
+    if not isinstance(scope, str):
+        raise ScheduleError(
+            diagnosis(f"{scope!r} is not a scope", 'Give a name, such as "local" or "global".')
+        )
+    return scope
 
 
 def add_stage(schedule: Schedule, op: Operation) -> Stage:
@@ -258,7 +281,7 @@ def replace_op(stage: Stage, op: Operation) -> None:
 
 def original(schedule: Schedule, tensor: Tensor) -> Tensor:
     """The tensor that readers name, given it or the output of its stage's later `op`."""
-    (checked,) = as_tensors([tensor], "the arguments that name data")
+    (checked,) = as_tensors([tensor], "what is cached or prefetched")
     return schedule[checked].origin_op.output(checked.value_index)
 
 

@@ -3,35 +3,21 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from tenloom.errors import DefinitionError, diagnosis
-from tenloom.ir import ops
+from tenloom.ir import ops, ranges
 from tenloom.ir.dtype import INT32, INT64
 from tenloom.ir.expr import Expr, IntImm, SizeVar, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
-from tenloom.ir.stmt import ExprMap
 from tenloom.ir.visit import ordered
 
 
-@dataclass(frozen=True, eq=False)
-class Range:
-    """`extent` integers from `min` on. A negative extent is as empty as zero."""
-
-    min: Expr
-    extent: Expr
-
-    def __iter__(self) -> Iterator[Expr]:
-        return iter((self.min, self.extent))
-
-    def map(self, change: ExprMap) -> Range:
-        return Range(change(self.min), change(self.extent))
-
-    def __repr__(self) -> str:
-        return f"Range(min={self.min}, extent={self.extent})"
+Range = ranges.Interval
 
 
 class AxisKind(enum.Enum):
@@ -96,7 +82,7 @@ def reduce_axis(dom: Any, name: str = "rv") -> IterVar:
 
     Either end may read a tensor or use an output's axes. An empty or negative range is no error.
     """
-    if not isinstance(dom, Range):
+    if not isinstance(dom, ranges.Range):
         if not isinstance(dom, tuple | list) or len(dom) != 2:
             raise DefinitionError(
                 diagnosis(
@@ -104,12 +90,10 @@ def reduce_axis(dom: Any, name: str = "rv") -> IterVar:
                     "Write te.reduce_axis((start, stop)).",
                 )
             )
-        start, stop = (as_index(end, f"an end of axis '{name}'") for end in dom)
-        if isinstance(start, IntImm) and start.value == 0:
-            dom = Range(*map(ops.convert, dom))
-        else:
-            dom = Range(start, ops.subtract(stop, start))
-    return IterVar(str(name), AxisKind.REDUCTION, dom)
+        for end in dom:
+            as_index(end, f"an end of axis '{name}'")
+        dom = ranges.Range(*dom)
+    return IterVar(str(name), AxisKind.REDUCTION, Range(*dom))
 
 
 def axis_vars(exprs: Iterable[Expr]) -> list[Var]:
@@ -132,7 +116,7 @@ def as_size(value: Any, role: str) -> Expr:
 
 def as_shape(shape: Any, name: str) -> tuple[Expr, ...]:
     """A shape from a sequence of extents, or from one bare extent."""
-    is_bare = isinstance(shape, Operand | str) or not isinstance(shape, Iterable)
+    is_bare = isinstance(shape, str) or not np.iterable(shape)
     extents = tuple(as_size(x, f"the shape of '{name}'") for x in ([shape] if is_bare else shape))
     if any(isinstance(extent, IntImm) and extent.value < 0 for extent in extents):
         raise DefinitionError(diagnosis(f"the shape {extents} of '{name}' is negative"))

@@ -120,18 +120,34 @@ def compute(
     extents = as_shape(shape, name)
     names = _axis_names(fcompute, len(extents), name, varargs_names)
     axis = [spatial_axis(*pair) for pair in zip(names, extents, strict=True)]
-    body = fcompute(*(x.var for x in axis))
+    try:
+        body = fcompute(*(x.var for x in axis))
+    except (TypeError, IndexError) as error:
+        # The fault may be in any of the user's code, so the exception stays what it is.
+        error.add_note(
+            f"The function of '{name}' runs once, on symbolic indices. It cannot index lists or "
+            "arrays with them, or call NumPy or math: use te.placeholder and te's functions."
+        )
+        raise
     bodies = [ops.convert(x) for x in (body if isinstance(body, tuple | list) else [body])]
     formula, reduce_axis = _formula(bodies, name)
     op = ComputeOp(name, axis, reduce_axis, formula.map(widen_comparisons), tag, attrs)
-    _check_axes(op)
+    check_axes(op)
     return one_or_all(op.outputs)
 
 
 def _axis_names(
     fcompute: Callable[..., Any], rank: int, name: str, rest: Sequence[str] | None
 ) -> list[str]:
-    signature = inspect.signature(fcompute)
+    try:
+        signature = inspect.signature(fcompute)
+    except (TypeError, ValueError):
+        raise DefinitionError(
+            diagnosis(
+                f"'{name}' needs a Python function of its indices, but got {fcompute!r}",
+                "Write te.compute(shape, lambda i, j: ...).",
+            )
+        ) from None
     try:
         bound = signature.bind(*range(rank))
     except TypeError:
@@ -175,7 +191,7 @@ def _formula(bodies: list[Expr], name: str) -> tuple[Formula, tuple[IterVar, ...
     return formula, axes
 
 
-def _check_axes(op: ComputeOp) -> None:
+def check_axes(op: ComputeOp) -> None:
     """Refuse an axis that is used where it has no value."""
     known = {axis.var for axis in op.axis}
     formula = op.formula
@@ -221,6 +237,11 @@ def _joined_shape(tensors: list[Tensor]) -> Shape:
         longer = [extent for extent in extents if extent != 1] or extents
         if any(extent != longer[0] for extent in longer):
             shapes = " and ".join(f"{tensor.shape} of '{tensor.name}'" for tensor in tensors)
-            raise DefinitionError(diagnosis(f"cannot broadcast the shapes {shapes}"))
+            raise DefinitionError(
+                diagnosis(
+                    f"cannot broadcast the shapes {shapes}",
+                    "From the last axis back, extents must be the same, or the constant 1.",
+                )
+            )
         shape.insert(0, longer[0])
     return tuple(shape)

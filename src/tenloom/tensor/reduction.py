@@ -77,20 +77,19 @@ class Reducer:
     ) -> None:
         self.fcombine, self.fidentity, self.__name__ = fcombine, fidentity, name
 
-    def __call__(
-        self, expr: Any, axis: Any, where: Any = None, init: Any = None, *more: Any
-    ) -> Any:
-        is_axis = isinstance(axis, IterVar) and axis.kind is AxisKind.REDUCTION
-        if not is_axis and not isinstance(axis, tuple | list):
-            values = [x for x in (expr, axis, where, init, *more) if x is not None]
-            return reduce(self.fcombine, values)
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if len(args) > 1 and not keywords and not _looks_like_axes(args[1]):
+            return reduce(self.fcombine, args)
+        return self._reduction(*args, **keywords)
+
+    def _reduction(self, expr: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
         several = isinstance(expr, tuple | list)
         source = tuple(map(ops.convert, expr if several else [expr]))
         dtypes = [term.dtype for term in source]
         fields = (
             self._combiner(dtypes, several),
             source,
-            _checked_axes([axis] if is_axis else axis),
+            _checked_axes(axis if isinstance(axis, tuple | list) else [axis]),
             TRUE if where is None else ops.as_condition(where),
             () if init is None else self._typed(init, dtypes, "init"),
         )
@@ -115,11 +114,19 @@ class Reducer:
         return tuple(map(ops.astype, values, dtypes))
 
 
+def _looks_like_axes(value: Any) -> bool:
+    is_axis = isinstance(value, IterVar) and value.kind is AxisKind.REDUCTION
+    return is_axis or isinstance(value, tuple | list)
+
+
 def _checked_axes(axes: Sequence[Any]) -> tuple[IterVar, ...]:
     for position, axis in enumerate(axes):
         if not isinstance(axis, IterVar) or axis.kind is not AxisKind.REDUCTION or not axis.dom:
             raise DefinitionError(
-                diagnosis(f"cannot reduce over '{axis}'", "Make the axis with te.reduce_axis.")
+                diagnosis(
+                    f"cannot reduce over '{axis}'",
+                    "Make an axis with te.reduce_axis, index with it, and pass it as axis=.",
+                )
             )
         if any(axis is earlier for earlier in axes[:position]):
             raise DefinitionError(diagnosis(f"axis '{axis}' is reduced over twice"))
@@ -133,6 +140,14 @@ def comm_reducer(
 
     The step must be associative and commutative. To reduce several values at once, work on tuples.
     """
+    for role, function in ("fcombine", fcombine), ("fidentity", fidentity):
+        if not callable(function):
+            raise DefinitionError(
+                diagnosis(
+                    f"the {role} of '{name}' must be a function, but is {function!r}",
+                    "For a product: te.comm_reducer(lambda x, y: x * y, lambda t: te.const(1, t)).",
+                )
+            )
     return Reducer(fcombine, fidentity, name)
 
 

@@ -38,6 +38,10 @@ class Operation:
         return len(self.dtypes)
 
     def output(self, index: int) -> Tensor:
+        if index not in range(self.num_outputs):
+            raise DefinitionError(
+                diagnosis(f"'{self.name}' has no output {index!r}: it has {self.num_outputs}")
+            )
         return self.outputs[index]
 
     @property
@@ -70,6 +74,7 @@ class PlaceholderOp(Operation):
 
     def __init__(self, name: str, shape: Shape, dtype: DType) -> None:
         super().__init__(name)
+        self.shape, self.dtype = shape, dtype
         self.shapes, self.dtypes = (shape,), (dtype,)
 
 
@@ -83,6 +88,7 @@ class Tensor(Operand):
     """One output of an operation. Index it to read an element; operators on it broadcast."""
 
     __slots__ = ("op", "value_index")
+    broadcasts = True
 
     def __init__(self, op: Operation, value_index: int) -> None:
         self.op, self.value_index = op, value_index
@@ -140,6 +146,10 @@ class TensorSlice(Operand):
 
     def __init__(self, tensor: Tensor, indices: tuple[Any, ...]) -> None:
         self.tensor, self.indices = tensor, indices
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensor.dtype
 
     def __getitem__(self, more: Any) -> Any:
         indices = self.indices + (tuple(more) if isinstance(more, tuple | list) else (more,))
