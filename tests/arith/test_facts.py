@@ -72,3 +72,10 @@ def test_assuming_leaves_the_first_facts_as_they_were():
     facts = Facts().assuming(i >= 0)
     assert facts.assuming(i >= 5).least(poly(i)) == 5
     assert facts.least(poly(i)) == 0
+
+
+def test_whatever_was_assumed_is_proved():
+    for scene in scenes(7000, 100):
+        value = poly(scene.index(3))
+        facts = scene.facts.assuming(value.expr >= 0)
+        assert facts.contradictory or facts.proves(value), (scene, value)

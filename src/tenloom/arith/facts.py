@@ -47,6 +47,8 @@ class Facts:
         self.contradictory: bool = parent.contradictory if parent else False
         if parent:
             self._limits, self._truths = dict(parent._limits), parent._truths
+        # Each fact as it was given, since one with products may not survive being filed.
+        self._stated: dict[object, int] = dict(parent._stated) if parent else {}
         self._lowest_new: Any = None  # The lowest rank that has more limits than in the parent.
         # For each sum that was asked about: a lower bound, and the lowest goal that was missed.
         self._found: dict[object, tuple[float, float]] = {}
@@ -85,12 +87,15 @@ class Facts:
         content = value.content
         unit = Poly(0, value.terms).reduced(content)
         goal = None if goal is None else -((value.constant - goal) // content)
+        key, effort = unit.key, self._effort
+        stated = self._stated.get(key, -math.inf)
+        if goal is not None and stated >= goal:
+            return stated * content + value.constant
         atoms = unit.atoms
         # Facts about higher atoms have no bearing, and older facts have more answers ready.
         facts, top = self, atoms[0].rank
         while facts._parent and (facts._lowest_new is None or facts._lowest_new > top):
             facts = facts._parent
-        key, effort = unit.key, self._effort
         least, missed = facts._found.get(key, (-math.inf, math.inf))
         if missed > least + 1 if goal is None else least < goal < missed:
             effort.steps = effort.steps + 1 if effort.depth else 0
@@ -102,7 +107,7 @@ class Facts:
                 if effort.steps <= _MAX_STEPS or not effort.depth:
                     missed = least + 1 if goal is None else goal if least < goal else missed
                 facts._found[key] = least, missed
-        return least if math.isinf(least) else least * content + value.constant
+        return max(least, stated) * content + value.constant
 
     def sign(self, value: Poly) -> int:
         """1 if `value` is never negative, -1 if it is never positive, and otherwise 0."""
@@ -238,6 +243,7 @@ class Facts:
         if depth > 6 or self.proves(fact):
             return
         fact = fact.reduced(fact.content)
+        self._stated[fact.key] = -fact.constant
         atoms = fact.atoms
         choices = [atom for atom in atoms if not isinstance(atom, e.Select)]
         if cases := self.cases(fact, choices):

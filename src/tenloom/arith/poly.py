@@ -47,7 +47,10 @@ class Poly:
         return self * -1
 
     def __sub__(self, other: Poly | int) -> Poly:
-        return self + -other
+        if isinstance(other, int):
+            return Poly(self.constant - other, self.terms)
+        negated = [(m, -weight) for m, weight in other.terms.items()]
+        return Poly(self.constant - other.constant, _merged(self.terms, negated))
 
     def __mul__(self, other: Poly | int) -> Poly:
         if isinstance(other, int):
@@ -138,6 +141,8 @@ class Poly:
 
     def over(self, divisor: Poly) -> Poly | None:
         """The quotient, if nothing is left over."""
+        if divisor.constant == 1 and not divisor.terms:
+            return self
         quotient, rest = self.divide(divisor)
         return None if rest.terms or rest.constant else quotient
 

@@ -13,6 +13,7 @@ from tenloom.ir.expr import Expr
 
 _MAX_BOUNDS = 4  # On one side of one value.
 _MAX_STEPS = 300
+_MAX_GROWTH = 80  # In size, past twice that of the value asked about.
 
 
 class Relaxation:
@@ -26,10 +27,10 @@ class Relaxation:
         self.varies = varies
         self.outer = outer
         self.obstacles: dict[Expr, None] = {}  # Atoms that were bounded loosely, or not at all.
-        self._steps = 0
+        self._steps = self._max_size = 0
 
     def lows(self, value: Poly, facts: Facts) -> list[Poly]:
-        self._steps = 0
+        self._steps, self._max_size = 0, 2 * value.size + _MAX_GROWTH
         found = self._lows(value, facts)
         if not found and not math.isinf(least := facts.least(value)):
             return [Poly(int(least))]
@@ -44,7 +45,11 @@ class Relaxation:
         return self.best([outermost([a, b], self.outer) for a in first for b in second], sign)
 
     def best(self, bounds: list[Poly], sign: int = 1) -> list[Poly]:
-        return rules.undominated(bounds, sign, self.outer)[:_MAX_BOUNDS]
+        """The tightest of the simplest. Large bounds are slow to compare, and to run."""
+        distinct = {(bound.key, bound.constant): bound for bound in bounds}
+        simplest = sorted(distinct.values(), key=lambda bound: bound.size)[: 2 * _MAX_BOUNDS]
+        kept = [x for x in simplest if x.size <= 2 * simplest[0].size + _MAX_GROWTH]
+        return rules.undominated(kept, sign, self.outer)[:_MAX_BOUNDS]
 
     def _lows(self, value: Poly, facts: Facts) -> list[Poly]:
         atoms = [atom for atom in value.atoms if self.varies(atom)]
@@ -55,7 +60,7 @@ class Relaxation:
         factor, rest = value.split(atom)
         sign = facts.sign(factor)
         found: list[Poly] = []
-        if self._steps < _MAX_STEPS:
+        if self._steps < _MAX_STEPS and value.size <= self._max_size:
             if cases := facts.cases(value, atoms):
                 first, second = (self._lows(case, known) for known, case in cases)
                 found = self.either(first, second)
