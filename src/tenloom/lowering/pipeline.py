@@ -10,6 +10,7 @@ from tenloom.passes.check_ranges import check_ranges
 from tenloom.passes.flatten import flatten
 from tenloom.passes.free_early import free_early
 from tenloom.passes.peel import peel_tails
+from tenloom.passes.prefetch_rows import prefetch_rows
 from tenloom.passes.simplify import simplify_function
 from tenloom.passes.unroll import unroll
 from tenloom.passes.vectorize import vectorize
@@ -22,10 +23,11 @@ def passes(target: Target, checks: bool) -> dict[str, Pass]:
     return {
         "check ranges": partial(check_ranges, at_run_time=checks),
         "flatten": flatten,
+        "prefetch rows": prefetch_rows,
         "peel tails": peel_tails,
         "simplify": simplify_function,
         "unroll": unroll,
-        "vectorize": partial(vectorize, vector_bytes=target.vector_bytes),
+        "vectorize": partial(vectorize, target=target),
         "free early": free_early,
     }
 

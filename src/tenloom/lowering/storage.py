@@ -98,7 +98,10 @@ class Storage:
             relaxation = Relaxation(
                 lambda x: x.has_load or bool(x.free_vars & site.variables), facts
             )
-            caps = [*relaxation.highs(exact, site.facts), poly(whole)]
+            bounds = relaxation.highs(exact, site.facts)
+            # Past the simplest, a bound in the tensor's own size only restates where it ends.
+            others = (x for x in bounds[1:] if x.free_vars.isdisjoint(whole.free_vars))
+            caps = [*bounds[:1], *others, poly(whole)]
             if (most := site.facts.most(exact)) <= _SMALL_EXTENT:
                 caps = [Poly(int(most))]
         return rules.maximum([rules.minimum(caps, facts), Poly()], facts).expr

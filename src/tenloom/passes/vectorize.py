@@ -19,17 +19,19 @@ from tenloom.passes.accesses import spliceable
 from tenloom.passes.context import is_stable, map_body, map_inside, map_statements
 from tenloom.passes.lanes import NotVectorizable, in_lanes
 from tenloom.passes.simplify import simplify_block
+from tenloom.target import Target
 
 _MAX_PIECES = 16  # A loop of more vectors than this stays a loop, over vectors.
 _CHOICES = e.FloorDiv, e.FloorMod, e.Min, e.Max, e.Compare
 
 
-def vectorize(function: Function, vector_bytes: int) -> Function:
+def vectorize(function: Function, target: Target) -> Function:
     """Turn each vectorized loop into whole registers, and a masked one for what is left over.
 
     for i in T.vectorized(13):    ->    B[0:8] = A[0:8]
         B[i] = A[i]                     B[8:16] = A[8:16], where the lane is under 5
 
+    Where the CPU cannot mask elements of that size, the rest is narrower vectors or a plain loop.
     A loop that cannot run in lanes, such as one that calls outside code, stays a plain loop.
     """
 
@@ -41,7 +43,7 @@ def vectorize(function: Function, vector_bytes: int) -> Function:
         if not isinstance(stmt, For) or stmt.kind is not LoopKind.VECTORIZED:
             return (stmt,)
         try:
-            return _Cutter(stmt).vectors(facts, _width(stmt, facts, vector_bytes))
+            return _Cutter(stmt, target).vectors(facts, _width(stmt, facts, target.vector_bytes))
         except NotVectorizable:
             return (replace(stmt, kind=LoopKind.SERIAL),)
 
@@ -61,13 +63,16 @@ def _width(loop: For, facts: Facts, vector_bytes: int) -> int:
 
 
 class _Cutter:
-    def __init__(self, loop: For) -> None:
+    def __init__(self, loop: For, target: Target) -> None:
         if not all(is_stable(end, loop.body) for end in loop.exprs):
             raise NotVectorizable
         self.loop = loop
         nodes = list(walk(*expressions(loop.body)))
         if any(node.dtype.lanes > 1 or isinstance(node, ForeignCall | Address) for node in nodes):
             raise NotVectorizable
+        moved = [x.dtype for x in nodes if isinstance(x, e.Load) and loop.var in x.free_vars]
+        moved += [x.buffer.dtype for x in statements(loop.body) if isinstance(x, Store)]
+        self.can_mask = all(target.can_mask(dtype.itemsize) for dtype in moved)
         # Knowing where a piece starts may settle these, and turn a gather into a dense load.
         self.has_choices = any(
             isinstance(node, _CHOICES) and node.a.dtype == INDEX and loop.var in node.free_vars
@@ -78,7 +83,7 @@ class _Cutter:
         start = poly(self.loop.start)
         extent = poly(self.loop.stop) - start
         most = facts.most(extent)
-        if extent.terms and most <= _MAX_PIECES // 2 * width:
+        if self.can_mask and extent.terms and most <= _MAX_PIECES // 2 * width:
             return self._partial(start, extent, range(0, int(most), width), width, facts)
         whole = rules.floordiv(rules.maximum([extent, Poly()], facts), Poly(width), facts)
         if not whole.terms and whole.constant <= _MAX_PIECES:
@@ -89,10 +94,19 @@ class _Cutter:
             inside = facts.in_loop(var, ZERO, whole.expr)
             piece = self._piece(start + poly(var) * width, width, None, inside)
             body = (For(var, ZERO, whole.expr, piece),)
-        left = extent - whole * width
-        while not left.terms and width >= 2 * max(left.constant, 1):
-            width //= 2
-        return body + self._partial(start + extent - left, left, range(1), width, facts)
+        return body + self._rest(start + whole * width, extent - whole * width, width, facts)
+
+    def _rest(self, first: Poly, count: Poly, width: int, facts: Facts) -> Block:
+        """Fewer than `width` iterations."""
+        if count.terms and not self.can_mask:
+            return (replace(self.loop, start=first.expr, kind=LoopKind.SERIAL),)
+        if not count.terms and count.constant > 0:
+            width = 1 << (count.constant - 1).bit_length()
+            if width > count.constant and not self.can_mask:
+                half = width // 2
+                rest = self._rest(first + half, count - half, half, facts)
+                return self._piece(first, half, None, facts) + rest
+        return self._partial(first, count, range(1), width, facts)
 
     def _partial(self, first: Poly, count: Poly, offsets: range, width: int, facts: Facts) -> Block:
         """Masked pieces for the `count` iterations from `first` on, if there is at least one."""

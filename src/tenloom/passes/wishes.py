@@ -20,7 +20,7 @@ from tenloom.passes.context import inside_loop, is_stable
 
 _FLAT_KINDS = LoopKind.VECTORIZED, LoopKind.UNROLLED
 _MAX_FLAT = 128  # A longer vectorized loop is cut like any other.
-_MAX_SHORT = 8  # A serial loop this short, such as a stencil's, is not worth cutting for a border.
+_MAX_SHORT = 8  # Serial loops this short, such as a stencil's, are not worth cutting for a border.
 _MAX_TILE = 64  # A serial innermost loop this short gains from a constant extent.
 
 
@@ -62,7 +62,7 @@ def _is_flat(loop: For, facts: Facts) -> bool:
 class _Finder:
     def __init__(self, loop: For, outer: Facts, is_steady: bool) -> None:
         self.loop, self.is_steady = loop, is_steady
-        self.interiors = is_steady and _length(loop, outer) > _MAX_SHORT
+        self.interiors = is_steady and not _is_short(loop, outer)
         self.facts = inside_loop(loop, outer)
         self.tiles: list[Poly] = []
         self.interior: list[Poly] = []
@@ -81,7 +81,7 @@ class _Finder:
                     flat = {v: x if x and x.kind in _FLAT_KINDS else None for v, x in inner.items()}
                     for slack in _constant_ends(stmt):
                         self._wish(self.tiles, slack, flat)
-                is_short = _is_flat(stmt, facts) or _length(stmt, facts) <= _MAX_SHORT
+                is_short = _is_flat(stmt, facts) or _is_short(stmt, facts)
                 deeper = inner | {stmt.var: stmt if is_short else None}
                 self.search(stmt.body, inside_loop(stmt, facts), deeper)
                 continue
@@ -118,6 +118,12 @@ class _Finder:
                     found.append(low.reduced(low.content))
 
 
+def _is_short(loop: For, facts: Facts) -> bool:
+    inner = (stmt for stmt in statements(loop.body) if isinstance(stmt, For))
+    is_innermost = all(_is_flat(x, facts) or _length(x, facts) <= _MAX_SHORT for x in inner)
+    return _length(loop, facts) <= (_MAX_SHORT if is_innermost else _MAX_SHORT // 2)
+
+
 def _is_tile(loop: For, facts: Facts) -> bool:
     """Whether a serial loop and all inside it are short enough for the back end to unroll."""
     inner = [stmt for stmt in statements(loop.body) if isinstance(stmt, For)]
@@ -132,8 +138,10 @@ def _ends(loop: For) -> tuple[list[Poly], list[Poly]]:
 
 
 def _constant_ends(loop: For) -> Iterator[Poly]:
-    for options, sign in zip(_ends(loop), (-1, 1), strict=True):
-        for fixed in [option for option in options if not option.terms][:1]:
+    sides = _ends(loop)
+    constants = [min(options, key=lambda option: option.size) for options in sides]
+    if not any(constant.terms for constant in constants):
+        for options, fixed, sign in zip(sides, constants, (-1, 1), strict=True):
             yield from ((option - fixed) * sign for option in options if option.terms)
 
 
