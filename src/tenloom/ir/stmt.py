@@ -66,17 +66,38 @@ class LoopKind(enum.Enum):
     PARALLEL = "parallel"
     VECTORIZED = "vectorized"
     UNROLLED = "unroll"
+    THREAD = "thread_binding"
+
+
+class Thread(enum.Enum):
+    """An axis of a GPU's grid of blocks, of a block's threads, or of one thread's own copies."""
+
+    BLOCK_X, BLOCK_Y, BLOCK_Z = "blockIdx.x", "blockIdx.y", "blockIdx.z"
+    X, Y, Z = "threadIdx.x", "threadIdx.y", "threadIdx.z"
+    VIRTUAL = "vthread"
+
+    @property
+    def is_block(self) -> bool:
+        return self.value.startswith("blockIdx")
+
+    @property
+    def is_in_block(self) -> bool:
+        return self.value.startswith("threadIdx")
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class For(Stmt):
-    """Run `body` for `var` from `start` up to `stop`. All are indices; the ends are read once."""
+    """Run `body` for `var` from `start` up to `stop`. All are indices; the ends are read once.
+
+    A `THREAD` loop starts at zero and names its `thread`. A pass turns such loops into a `Launch`.
+    """
 
     var: Var
     start: Expr
     stop: Expr
     body: Block
     kind: LoopKind = LoopKind.SERIAL
+    thread: Thread | None = None
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
