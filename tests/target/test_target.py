@@ -4,7 +4,8 @@ import platform
 import pytest
 
 from tenloom.errors import TargetError
-from tenloom.target import Target
+from tenloom.target import Target, register
+from tenloom.target.kinds import KINDS
 
 X86 = "llvm -mtriple=x86_64-linux-gnu"
 ARM = "llvm -mtriple=aarch64-linux-gnu"
@@ -55,7 +56,14 @@ def test_the_order_of_options_does_not_matter():
         ("llvm -cpu=haswell", "unknown option '-cpu=haswell'"),
         ("llvm -mcpu", "unknown option '-mcpu'"),
         ("llvm -mcpu=a -mcpu=b", "given twice"),
-        ("interp -mcpu=haswell", "no options"),
+        ("c -mcpu=haswell", "no options"),
+        ("opencl -thread_warp_size=32", "unknown option"),
+        ("cuda -max_num_threads=0", "at least 1, but got '0'"),
+        ("cuda -max_shared_memory_per_block=48k", "must be an integer"),
+        ("interp -thread_warp_size=24", "power of 2"),
+        ("cuda -arch=ampere", "Write -arch=sm_80"),
+        ("nvptx -arch=sm_80 -mcpu=sm_90", "contradicts"),
+        ("rocm -mcpu=gfx90b", "Did you mean .*gfx90a"),
         ("llvm -mtriple=mips-linux-gnu", "unknown triple"),
         (f"{X86} -mcpu=haswel", "Did you mean haswell"),
         (f"{X86} -mcpu=i386", "64-bit CPU"),
@@ -67,3 +75,46 @@ def test_the_order_of_options_does_not_matter():
 def test_a_bad_target_is_refused_by_name(spec, message):
     with pytest.raises(TargetError, match=message):
         Target(spec)
+
+
+@pytest.mark.parametrize(
+    ("spec", "keys", "chip", "limits"),
+    [
+        ("opencl", ("opencl", "gpu"), "", (256, 32768, 1)),
+        ("cuda -arch=sm_90 -max_num_threads=512", ("cuda", "gpu"), "sm_90", (512, 49152, 32)),
+        ("nvptx -mcpu=sm_86", ("cuda", "gpu"), "sm_86", (1024, 49152, 32)),
+        ("rocm", ("rocm", "gpu"), "gfx90a", (256, 65536, 64)),
+    ],
+)
+def test_a_gpu_has_its_kinds_limits_unless_options_replace_them(spec, keys, chip, limits):
+    gpu = Target(spec)
+    assert (gpu.keys, gpu.cpu) == (keys, chip)
+    assert (gpu.max_num_threads, gpu.max_shared_memory_per_block, gpu.thread_warp_size) == limits
+    assert gpu.is_gpu and gpu.vector_bytes == 16 and not gpu.can_mask(4) and not gpu.runs_here
+
+
+def test_a_registered_gpu_differs_from_its_base_only_as_told():
+    register("my-gpu", base="rocm", max_num_threads=2048)
+    try:
+        gpu = Target("my-gpu -thread_warp_size=32")
+        assert (gpu.kind.name, gpu.kind.base, gpu.architecture) == ("my-gpu", "rocm", "amdgcn")
+        assert (gpu.max_num_threads, gpu.thread_warp_size) == (2048, 32)
+        assert Target("rocm").max_num_threads == 256
+    finally:
+        del KINDS["my-gpu"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("cuda", {"base": "rocm"}, "a new name"),
+        ("two words", {"base": "rocm"}, "one word"),
+        ("new", {"base": "metal"}, "unknown base 'metal'"),
+        ("new", {"base": "rocm", "threads": 4}, "unknown limit 'threads'"),
+        ("new", {"base": "rocm", "max_num_threads": 2.5}, "must be an integer"),
+        ("new", {"base": "llvm", "max_num_threads": 4}, "has no max_num_threads"),
+    ],
+)
+def test_a_bad_registration_is_refused(name, options, message):
+    with pytest.raises(TargetError, match=message):
+        register(name, **options)

@@ -93,11 +93,11 @@ def build(
 
 def _compiled(function: Function, target: Target) -> Module:
     require_arguments(function)
-    if target.kind.name == "interp":
+    if target.kind.base == "interp":
         from tenloom.interp import Interpreter
 
         return Interpreter(function)
-    if target.kind.name == "c":
+    if target.kind.base == "c":
         from tenloom.driver.c_kernel import compile_c
 
         return compile_c(function, target)

@@ -1,5 +1,6 @@
 """What a device is and what it can do."""
 
-from tenloom.target.target import Target, TargetKind
+from tenloom.target.kinds import TargetKind, register
+from tenloom.target.target import Target
 
-__all__ = ["Target", "TargetKind"]
+__all__ = ["Target", "TargetKind", "register"]

@@ -1,4 +1,4 @@
-"""CPUs: the host, and those that a target names."""
+"""Processors: the host, and the CPUs and GPUs that a target names."""
 
 from __future__ import annotations
 
@@ -19,6 +19,13 @@ _TRIPLE = re.compile(
 )
 _BASELINE_CPU = {"x86_64": "x86-64", "aarch64": "generic"}
 _BASELINE_FEATURE = {"x86_64": "sse2", "aarch64": "neon"}
+# Each kind's triple and default chip. OpenCL and CUDA compile for the device that they find.
+_GPUS = {
+    "opencl": ("spir64-unknown-unknown", ""),
+    "cuda": ("nvptx64-nvidia-cuda", ""),
+    "nvptx": ("nvptx64-nvidia-cuda", "sm_75"),
+    "rocm": ("amdgcn-amd-amdhsa", "gfx90a"),
+}
 
 # An Arm host reports few of its features. These are the others that code generation can use.
 _ARM_FEATURES = (
@@ -44,7 +51,7 @@ class Processor:
 
     @property
     def architecture(self) -> str:
-        return _platform(self.triple)[0]
+        return self.triple.partition("-")[0].replace("arm64", "aarch64")
 
     def can_run(self, other: Processor) -> bool:
         missing = (other.enabled & self.lacking) - _SYSTEM_FEATURES
@@ -120,6 +127,22 @@ def find_processor(mtriple: str = "", mcpu: str = "", mattr: str = "") -> Proces
             )
         )
     return Processor(triple, cpu, features, enabled)
+
+
+@cache
+def find_gpu(kind: str, arch: str = "", mcpu: str = "") -> Processor:
+    """The GPU that the options of a built-in kind describe."""
+    triple, default = _GPUS[kind]
+    if arch and mcpu and arch != mcpu:
+        raise TargetError(diagnosis(f"-arch={arch} contradicts -mcpu={mcpu}", "Give only one."))
+    gpu = Processor(triple, arch or mcpu or default, "", frozenset())
+    if gpu.cpu == default:
+        return gpu
+    if kind != "cuda":
+        _require_known("GPU", gpu.cpu, _probe(triple, "", "")["cpus"], gpu.architecture)
+    elif not re.fullmatch(r"sm_[0-9]{2,3}[af]?", gpu.cpu):
+        raise TargetError(diagnosis(f"unknown CUDA architecture {gpu.cpu!r}", "Write -arch=sm_80."))
+    return gpu
 
 
 def _with_vendor(triple: str) -> str:

@@ -6,26 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tenloom.errors import TargetError, diagnosis
-from tenloom.target.processor import Processor, find_processor, host_processor
-
-
-@dataclass(frozen=True)
-class TargetKind:
-    """A family of targets: its name, the keys that select its schedules, and its options."""
-
-    name: str
-    keys: tuple[str, ...]
-    options: tuple[str, ...] = ()
-
-
-KINDS = {
-    kind.name: kind
-    for kind in (
-        TargetKind("llvm", ("cpu",), ("mtriple", "mcpu", "mattr")),
-        TargetKind("c", ("cpu",)),
-        TargetKind("interp", ("cpu",)),
-    )
-}
+from tenloom.target.kinds import KINDS, LIMITS, Limits, TargetKind
+from tenloom.target.processor import Processor, find_gpu, find_processor, host_processor
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -34,25 +16,52 @@ class Target:
 
     Plain `"llvm"` is the host CPU with all its features. `-mtriple` without `-mcpu` is the
     architecture's baseline. `-mattr=+a,-b` turns features on and off.
+
+    A GPU's `-arch` or `-mcpu` names its chip, and `-max_num_threads`,
+    `-max_shared_memory_per_block` and `-thread_warp_size` replace the kind's limits.
     """
 
     kind: TargetKind
     options: tuple[tuple[str, str], ...]
     processor: Processor = field(compare=False)
+    limits: Limits = field(compare=False)
 
     def __init__(self, spec: str | Target = "llvm") -> None:
         kind, options = _parse(spec)
         object.__setattr__(self, "kind", kind)
         object.__setattr__(self, "options", tuple(options.items()))
-        object.__setattr__(self, "processor", find_processor(**options))
+        limits = {name: value for name, value in options.items() if name in LIMITS}
+        chip = {name: value for name, value in options.items() if name not in LIMITS}
+        processor = find_gpu(kind.base, **chip) if self.is_gpu else find_processor(**chip)
+        object.__setattr__(self, "processor", processor)
+        object.__setattr__(self, "limits", kind.limits.changed(**limits))
 
     @property
     def keys(self) -> tuple[str, ...]:
         return self.kind.keys
 
     @property
+    def is_gpu(self) -> bool:
+        return "gpu" in self.kind.keys
+
+    @property
+    def max_num_threads(self) -> int:
+        """In one block. Where there is no limit, it is the greatest index."""
+        return self.limits.max_num_threads
+
+    @property
+    def max_shared_memory_per_block(self) -> int:
+        """In bytes. Where there is no limit, it is the greatest index."""
+        return self.limits.max_shared_memory_per_block
+
+    @property
+    def thread_warp_size(self) -> int:
+        """How many threads can shuffle values among themselves. With 1, none can."""
+        return self.limits.thread_warp_size
+
+    @property
     def architecture(self) -> str:
-        """`"x86_64"` or `"aarch64"`."""
+        """`"x86_64"` or `"aarch64"`, or for a GPU `"nvptx64"`, `"amdgcn"` or `"spir64"`."""
         return self.processor.architecture
 
     @property
@@ -83,8 +92,8 @@ class Target:
 
     @property
     def runs_here(self) -> bool:
-        """Whether this machine can execute the target's code."""
-        return host_processor().can_run(self.processor)
+        """Whether this machine's CPU can execute the target's code."""
+        return not self.is_gpu and host_processor().can_run(self.processor)
 
     def __str__(self) -> str:
         return " ".join([self.kind.name, *(f"-{name}={value}" for name, value in self.options)])

@@ -1,0 +1,91 @@
+"""The kinds of target: those built in, and those that a user registers."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from tenloom.errors import TargetError, diagnosis
+
+NO_LIMIT = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one block of threads may use. A warp of one thread means that there are no shuffles."""
+
+    max_num_threads: int = NO_LIMIT
+    max_shared_memory_per_block: int = NO_LIMIT
+    thread_warp_size: int = 1
+
+    def changed(self, **values: object) -> Limits:
+        """These limits with some replaced, by integers or their digits."""
+        numbers = {}
+        for name, value in values.items():
+            if name not in LIMITS:
+                raise TargetError(
+                    diagnosis(f"unknown limit {name!r}", f"Use one of: {', '.join(LIMITS)}.")
+                )
+            least = 0 if name == "max_shared_memory_per_block" else 1
+            if not re.fullmatch(r"[0-9]{1,18}", str(value)) or int(str(value)) < least:
+                raise TargetError(
+                    diagnosis(f"{name} must be an integer of at least {least}, but got {value!r}")
+                )
+            numbers[name] = int(str(value))
+        if numbers.get("thread_warp_size", 1).bit_count() != 1:
+            size = numbers["thread_warp_size"]
+            raise TargetError(diagnosis(f"thread_warp_size must be a power of 2, but got {size}"))
+        return replace(self, **numbers)
+
+
+LIMITS = tuple(Limits.__dataclass_fields__)
+
+
+@dataclass(frozen=True)
+class TargetKind:
+    """A family of targets: its name, the keys that select its schedules, and its options.
+
+    `base` is the built-in kind that generates its code.
+    """
+
+    name: str
+    base: str
+    keys: tuple[str, ...]
+    options: tuple[str, ...] = ()
+    limits: Limits = Limits()
+
+
+_NVIDIA = Limits(1024, 48 * 1024, 32)
+
+KINDS = {
+    name: TargetKind(name, name, keys, options, limits)
+    for name, keys, options, limits in (
+        ("llvm", ("cpu",), ("mtriple", "mcpu", "mattr"), Limits()),
+        ("c", ("cpu",), (), Limits()),
+        ("interp", ("cpu",), LIMITS, Limits(thread_warp_size=32)),
+        ("opencl", ("opencl", "gpu"), LIMITS[:2], Limits(256, 32 * 1024)),
+        ("cuda", ("cuda", "gpu"), ("arch", "mcpu", *LIMITS), _NVIDIA),
+        ("nvptx", ("cuda", "gpu"), ("arch", "mcpu", *LIMITS), _NVIDIA),
+        ("rocm", ("rocm", "gpu"), ("mcpu", *LIMITS), Limits(256, 64 * 1024, 64)),
+    )
+}
+
+
+def register(name: str, *, base: str, **limits: int) -> None:
+    """Describe a device of your own, as a built-in kind with other limits.
+
+    After that, `Target(name)` and `tl.device(name)` know it. Registering a name again replaces it.
+    """
+    built_in = [kind.name for kind in KINDS.values() if kind.name == kind.base]
+    if not isinstance(name, str) or name.split() != [name] or name in (*built_in, "cpu"):
+        raise TargetError(
+            diagnosis(f"cannot register a target named {name!r}", "Give it a new name of one word.")
+        )
+    if not isinstance(base, str) or base not in KINDS:
+        raise TargetError(diagnosis(f"unknown base {base!r}", f"Use one of: {', '.join(KINDS)}."))
+    parent = KINDS[base]
+    changed = parent.limits.changed(**limits)
+    for limit in limits:
+        if limit not in parent.options:
+            raise TargetError(diagnosis(f"a target based on {base!r} has no {limit}", "Omit it."))
+    KINDS[name] = replace(parent, name=name, limits=changed)
