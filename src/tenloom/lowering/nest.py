@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 
 from tenloom.arith import rules
 from tenloom.arith.poly import Poly, poly
@@ -16,6 +17,7 @@ from tenloom.ir.visit import substitute
 from tenloom.lowering.definitions import Definition
 from tenloom.lowering.frames import Frame, Guard, Loop, open_loops
 from tenloom.lowering.interface import Interface
+from tenloom.lowering.tile import Tile, Tiling
 from tenloom.schedule.caching import of_kind
 from tenloom.schedule.loops import refusal
 from tenloom.schedule.relations import ByAxis, descendants, extents_down, positions_up
@@ -29,7 +31,7 @@ class Nest:
     """`values` gives each root variable in the loops' variables.
 
     The statement runs in `core`. A reduction's init runs in `init_core`, whose loops branch off at
-    `fork`, just outside the first reduction loop.
+    `fork`, just outside the first reduction loop. A tensorized stage has a `tile`.
     """
 
     site: Frame
@@ -40,12 +42,14 @@ class Nest:
     init_core: Frame
     ranges: dict[IterVar, Range]
     values: dict[Var, Expr]
+    tile: Tile | None = None
 
 
 class NestBuilder:
     def __init__(self, stage: Stage, definition: Definition, site: Frame, sizes: Interface) -> None:
         self.stage, self.definition, self.site, self.sizes = stage, definition, site, sizes
-        self.leaves = stage.leaf_iter_vars
+        self.tiling = Tiling(stage)
+        self.leaves = self.tiling.leaves
         self.loop_vars = {leaf: Var(leaf.name) for leaf in self.leaves}
         self.extents: ByAxis = {}
         self.values: dict[Var, Expr] = {}
@@ -62,8 +66,8 @@ class NestBuilder:
         parts = [part for test in (*limits, formula.domain) for part in ops.conjuncts(test)]
         spatial = [Guard(test) for test in tails + [self._valued(part) for part in parts]]
 
-        first = next((n for n, x in enumerate(self.leaves) if x.kind is AxisKind.REDUCTION), None)
-        first = len(self.leaves) if first is None else first
+        count = len(self.tiling.outer)
+        first = next((n for n in range(count) if self.leaves[n].kind is AxisKind.REDUCTION), count)
         reductions, where = self._reduction_ranges()
         tails = self._pass_through(reductions, AxisKind.REDUCTION)
         roots |= reductions
@@ -75,17 +79,31 @@ class NestBuilder:
             updating.append(Guard(test, max(first, self._first_read(test, loops))))
 
         head, *frames = open_loops(self.site, loops, spatial + updating)
-        fork = init_core = [head, *frames][first]
+        fork = [head, *frames][first]
+        inits = [fork]
         if formula.combiner:
             leaves = zip(self.leaves[first:], loops[first:], strict=False)
             repeated = [loop for leaf, loop in leaves if leaf.kind is AxisKind.SPATIAL]
-            init_core = open_loops(fork, repeated, spatial)[-1]
+            inits = open_loops(fork, repeated, spatial)
         ranges = {
             axis: Range(Poly().expr, self._valued(x.expr)) for axis, x in self.extents.items()
         }
         ranges |= {axis: span.map(self._valued) for axis, span in roots.items()}
         inside = dict(zip(self.leaves, frames, strict=False))
-        return Nest(self.site, head, inside, frames[-1], fork, init_core, ranges, self.values)
+        tile = None
+        if self.stage.tensorized:
+            by_leaf = dict(zip(self.leaves, loops, strict=False))
+            steps = [by_leaf[x] for x in self.tiling.outer if x.kind is AxisKind.REDUCTION]
+            tile = Tile(
+                [head, *frames][count],
+                inits[count - first - len(steps)],
+                {root: by_leaf[parts[-1]] for root, parts in self.tiling.parts.items()},
+                tuple(steps),
+                tuple(guard.condition for guard in spatial),
+                (*tails, *map(self._valued, where[:-1])),
+                self._valued(formula.where),
+            )
+        return Nest(self.site, head, inside, frames[-1], fork, inits[-1], ranges, self.values, tile)
 
     def _valued(self, expr: Expr) -> Expr:
         return substitute(expr, self.values)
@@ -94,14 +112,21 @@ class NestBuilder:
         """Pass extents down to the leaves and positions back up. Returns the tail conditions."""
         facts, relations = self.site.facts, of_kind(self.stage, kind)
         sizes = {axis: normalized(poly(self._valued(x.extent)), facts) for axis, x in roots.items()}
-        extents = extents_down(relations, sizes, facts, lambda size: poly(self.sizes.index(size)))
+        extents = extents_down(
+            relations,
+            sizes,
+            facts,
+            lambda size: poly(self.sizes.index(size)),
+            may_shrink=lambda axis: axis not in self.tiling.covered,
+        )
         self.extents |= extents
-        leaves = {
-            leaf: Poly() if extents[leaf].expr is ONE else poly(self.loop_vars[leaf])
+        leaves = {part: Poly() for parts in self.tiling.parts.values() for part in parts}
+        leaves |= {
+            leaf: Poly() if self._extent(leaf) is ONE else poly(self.loop_vars[leaf])
             for leaf in self.leaves
             if leaf in extents
         }
-        positions, room = positions_up(relations, extents, leaves)
+        positions, room = positions_up(self.tiling.of_kind(kind), extents, leaves)
         found = {
             self.definition.variables[axis]: (poly(self._valued(span.min)) + positions[axis]).expr
             for axis, span in roots.items()
@@ -112,9 +137,15 @@ class NestBuilder:
         self.values |= found
         return [self._valued(at_least_zero(left)) for left in room.values()]
 
+    def _extent(self, leaf: IterVar) -> Expr:
+        parts = next((parts for parts in self.tiling.parts.values() if parts[-1] is leaf), [leaf])
+        return reduce(Poly.__mul__, (self.extents[part] for part in parts)).expr
+
     def _loop(self, leaf: IterVar) -> Loop:
-        extent, mark = self.extents[leaf].expr, self.stage.marks.get(leaf)
+        extent, mark = self._extent(leaf), self.stage.marks.get(leaf)
         kind = mark.kind if mark else LoopKind.SERIAL
+        if leaf in self.tiling.covered:
+            kind = LoopKind.VECTORIZED if leaf is self.tiling.lanes else LoopKind.SERIAL
         return Loop(None if extent is ONE else self.loop_vars[leaf], self._valued(extent), kind)
 
     def _first_read(self, test: Expr, loops: list[Loop]) -> int:

@@ -12,6 +12,7 @@ from tenloom.lowering.bounds import Bounds, Plan
 from tenloom.lowering.frames import Frame
 from tenloom.lowering.prefetch import prefetches
 from tenloom.lowering.storage import Storage
+from tenloom.lowering.tensorize.calls import Tensorizer
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.scan import ScanOp
 
@@ -27,9 +28,14 @@ def program_body(bounds: Bounds) -> Block:
             contents[frame][:0] = hints
         writer = _StageWriter(stage, plan, storage, contents)
         contents[plan.nest.site] += map(Allocate, storage.allocations[stage])
-        contents[plan.nest.site] += (
-            writer.scan() if isinstance(stage.op, ScanOp) else writer.compute()
-        )
+        if stage.tensorized:
+            tensorizer = Tensorizer(stage, plan, bounds.interface, storage)
+            contents[bounds.root][:0] = tensorizer.entry_checks
+            contents[plan.nest.site] += writer.tensorized(tensorizer)
+        else:
+            contents[plan.nest.site] += (
+                writer.scan() if isinstance(stage.op, ScanOp) else writer.compute()
+            )
     return map_exprs(tuple(contents[bounds.root]), storage.loaded)
 
 
@@ -41,9 +47,24 @@ class _StageWriter:
         self.outputs = stage.origin_op.outputs
 
     def compute(self) -> Block:
-        nest, formula = self.nest, self.plan.formula
+        nest = self.nest
+        init, update = self._init_and_update()
+        init = self._nested(nest.fork, nest.init_core, init)
+        update = self._nested(nest.fork, nest.core, update)
+        return self._nested(nest.site, nest.fork, init + update)
+
+    def tensorized(self, tensorizer: Tensorizer) -> Block:
+        nest, tile = self.nest, tensorizer.tile
+        init, update = self._init_and_update()
+        init = self._nested(nest.fork, tile.init_site, tensorizer.init(init))
+        update = self._nested(nest.fork, tile.site, tensorizer.update(update))
+        return self._nested(nest.site, nest.fork, init + update)
+
+    def _init_and_update(self) -> tuple[Block, Block]:
+        """The statements for one element. Only a reduction has an init."""
+        formula = self.plan.formula
         if formula.combiner is None:
-            return self._nested(nest.site, nest.core, self._stores(formula.values))
+            return (), self._stores(formula.values)
         totals = [Load(store.buffer, store.indices) for store in self._stores(formula.values)]
         results: Sequence[Expr] = formula.combiner(totals, formula.values)
         lets: Block = ()
@@ -51,9 +72,7 @@ class _StageWriter:
             # Every result is worked out from the old totals before any is stored.
             names = [Var(t.name, t.dtype) for t in self.outputs]
             lets, results = tuple(map(Let, names, results)), names
-        init = self._nested(nest.fork, nest.init_core, self._stores(formula.init))
-        update = self._nested(nest.fork, nest.core, lets + self._stores(results))
-        return self._nested(nest.site, nest.fork, init + update)
+        return self._stores(formula.init), lets + self._stores(results)
 
     def scan(self) -> Block:
         nest = self.nest

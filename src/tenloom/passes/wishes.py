@@ -9,12 +9,12 @@ from tenloom.arith import rules
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.relax import Relaxation
-from tenloom.arith.simplify import normalized, slack_of
+from tenloom.arith.simplify import normalized, simplify, slack_of
 from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, Var
-from tenloom.ir.stmt import Block, For, Let, LoopKind, Store
+from tenloom.ir.stmt import Block, For, If, Let, LoopKind, Store
 from tenloom.ir.visit import statements, walk
 from tenloom.passes.context import inside_loop, is_stable
 
@@ -85,6 +85,11 @@ class _Finder:
                 deeper = inner | {stmt.var: stmt if is_short else None}
                 self.search(stmt.body, inside_loop(stmt, facts), deeper)
                 continue
+            if isinstance(stmt, If) and stmt.otherwise and self.is_steady:
+                # As between a tensor intrinsic and the code for its edges.
+                for test in ops.conjuncts(simplify(stmt.condition, facts)):
+                    if (room := slack_of(test)) and self.loop.var in room.free_vars:
+                        self._wish(self.tiles, room, dict.fromkeys(inner))
             if self.interiors and isinstance(stmt, Store | Let):
                 for node in walk(*stmt.exprs, enter=lambda x: self.loop.var in x.free_vars):
                     for slack in _interior(node, self.loop.var):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
@@ -20,6 +21,7 @@ from tenloom.schedule.loops import (
 from tenloom.schedule.relations import Fuse, Relation, Singleton, Split
 from tenloom.tensor.axis import AxisKind, IterVar, as_size
 from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.tensor import Operation, Tensor, as_tensors
 
 if TYPE_CHECKING:
@@ -52,6 +54,24 @@ class Lookahead:
     offset: Expr
 
 
+class Tail(enum.Enum):
+    """What becomes of a tile that is smaller than its intrinsic."""
+
+    LOOPS = "loops"
+    PAD = "pad"
+    PARTIAL = "partial"  # The intrinsic takes it as it is.
+
+
+@dataclass(frozen=True, eq=False)
+class Tensorization:
+    """The intrinsic that replaces the loop `axis` and all inside it."""
+
+    axis: IterVar
+    intrin: TensorIntrin
+    tail: Tail
+    line: str
+
+
 class Stage:
     """Get one with `s[tensor]`.
 
@@ -70,6 +90,7 @@ class Stage:
         self.copy_of: Tensor | None = None  # Set on a stage that `cache_read` made.
         self.reordered_at = op.line
         self.marks: dict[IterVar, Mark] = {}
+        self.tensorized: Tensorization | None = None
         self.lookaheads: list[Lookahead] = []
         self.alignments: dict[int, tuple[int, int]] = {}
 
@@ -231,6 +252,24 @@ class Stage:
         """Write out a loop's iterations. One with no constant bound stays a loop."""
         position_of(self, var, "unroll")
         self.marks[var] = Mark(LoopKind.UNROLLED, user_line())
+
+    @primitive
+    def tensorize(self, var: IterVar, tensor_intrin: TensorIntrin, tail: str = "loops") -> None:
+        """Replace the loop `var`, and all inside it, by an intrinsic that computes the same.
+
+        A tile at an edge runs as ordinary "loops", or with "pad" is copied to padded scratch for
+        the intrinsic. An intrinsic with `partial_tiles` needs neither, and is given every tile.
+        """
+        position_of(self, var, "tensorize")
+        if not isinstance(self.op, ComputeOp):
+            raise refusal(self, "tensorize", var, "Only the loops of a te.compute can be.")
+        if not isinstance(tensor_intrin, TensorIntrin):
+            why = f"Pass what te.decl_tensor_intrin returns, not {tensor_intrin!r}."
+            raise refusal(self, "tensorize", var, why)
+        if not isinstance(tail, str) or tail not in ("loops", "pad"):
+            raise refusal(self, "tensorize", var, f"Give tail='loops' or 'pad', not {tail!r}.")
+        treatment = Tail.PARTIAL if tensor_intrin.partial_tiles else Tail(tail)
+        self.tensorized = Tensorization(var, tensor_intrin, treatment, user_line())
 
     @primitive
     def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:

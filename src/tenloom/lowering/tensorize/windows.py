@@ -1,0 +1,121 @@
+"""The memory that an intrinsic is given: windows of the tensors, or padded copies of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tenloom.arith import rules
+from tenloom.arith.facts import Facts
+from tenloom.arith.paths import loads_with_paths
+from tenloom.arith.poly import Poly, poly
+from tenloom.arith.relax import Relaxation
+from tenloom.arith.simplify import simplify
+from tenloom.ir import ops
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import TRUE, ZERO, Expr, IntImm, Load, Var
+from tenloom.ir.index import as_index
+from tenloom.ir.stmt import Block, For, If, LoopKind, Store
+from tenloom.lowering.binding import View
+from tenloom.lowering.storage import Storage
+from tenloom.lowering.tensorize.matching import Match
+from tenloom.passes.check_ranges import unchecked
+from tenloom.tensor.declared import DeclaredBuffer
+from tenloom.tensor.tensor import Tensor
+
+
+class Windows:
+    """The operands of a tile whose loops have the `valid` extents, where `facts` hold."""
+
+    def __init__(
+        self, match: Match, storage: Storage, valid: Mapping[Var, Expr], facts: Facts
+    ) -> None:
+        self._match, self._storage, self._valid, self._facts = match, storage, valid, facts
+        for var, extent in valid.items():
+            facts = facts.in_loop(var, ZERO, extent)
+        self._inside = facts
+
+    def view(self, formal: Tensor) -> View:
+        """The tensor's own memory. Its valid shape ends with the last element that is used."""
+        operand = self._match.operands[formal]
+        window = self._storage.windows[operand.tensor]
+        start = window.indices(tuple(map(self._storage.loaded, operand.origin)))
+        strides = tuple(window.buffer.element_strides[n] for n in operand.dimensions)
+        shape, valid = [], []
+        for axis, (extent, n) in enumerate(zip(formal.shape, operand.dimensions, strict=True)):
+            is_free = self._match.is_free(extent)
+            room = poly(window.buffer.shape[n]) - poly(start[n])
+            reach = self._reach(formal, axis, room)
+            shape.append(reach.expr if is_free else self._match.size(extent))
+            valid.append(rules.minimum([reach, poly(shape[-1])], self._facts).expr)
+        is_output = formal.op is self._match.intrin.op
+        return View(window.buffer, start, tuple(shape), tuple(valid), strides, is_output)
+
+    def scratch(self, formal: Tensor, declared: DeclaredBuffer) -> Buffer:
+        """Memory for a whole tile of the tensor, laid out as the intrinsic demands."""
+        shape, strides, stride = self.view(formal).shape, [], Poly(1)
+        for n in reversed(range(len(shape))):
+            if declared.strides and isinstance(fixed := as_index(declared.strides[n]), IntImm):
+                stride = rules.maximum([stride, poly(fixed)], self._facts)
+            strides.append(stride.expr)
+            stride *= poly(shape[n])
+        name = f"{self._match.operands[formal].tensor.name}.padded"
+        return Buffer(name, formal.dtype, shape, declared.scope(), tuple(reversed(strides)))
+
+    def copy_in(self, formal: Tensor, scratch: Buffer, pad: Expr) -> Block:
+        """Fill `scratch` with `pad`, and copy over that just the elements that the tile uses."""
+        everywhere = {Var(f"ax{n}"): extent for n, extent in enumerate(scratch.shape)}
+        block = _looped(everywhere, (Store(scratch, _at(scratch, tuple(everywhere)), pad),))
+        for read, indices, conditions in self._uses(formal):
+            body: Block = (Store(scratch, _at(scratch, indices), read),)
+            if conditions:
+                body = (If(ops.all_of(*conditions), body),)
+            block += _looped(self._loops_for([*indices, *conditions]), body)
+        return block
+
+    def copy_out(self, formal: Tensor, scratch: Buffer) -> Block:
+        ((read, indices, _),) = self._uses(formal)
+        real = self._storage.loaded(read)
+        assert isinstance(real, Load)
+        store = Store(real.buffer, real.indices, Load(scratch, _at(scratch, indices)))
+        return _looped(self._loops_for(indices), (store,))
+
+    def _uses(self, formal: Tensor) -> list[tuple[Expr, tuple[Expr, ...], list[Expr]]]:
+        """Each element that the tile uses, with its indices in `formal` and the conditions."""
+        match, uses = self._match, self._match.operands[formal].uses
+        if formal.op is match.intrin.op:
+            return [(read, indices, []) for read, indices in uses.items()]
+        where = TRUE if match.pattern.where is TRUE else unchecked(match.tile.where)
+        values = (unchecked(value) for value in match.plan.formula.values)
+        terms = [ops.select(where, value, ops.const(0, value.dtype)) for value in values]
+        paths = loads_with_paths(self._inside, *terms)
+        return [(node, uses[node], path.conditions) for node, path in paths if node in uses]
+
+    def _reach(self, formal: Tensor, axis: int, room: Poly) -> Poly:
+        """One more than the greatest index used along `axis`, which has `room` in memory."""
+        relaxation = Relaxation(lambda x: not x.free_vars.isdisjoint(self._valid), self._facts)
+        ends = [Poly()]
+        for _, indices, conditions in self._uses(formal):
+            index, facts = poly(indices[axis]), self._inside.assuming(ops.all_of(*conditions))
+            highs = [] if indices[axis].has_load else relaxation.highs(index, facts)
+            # Only a plain line is sure to reach its bound, and so to keep that in range.
+            is_loose = conditions or not highs or not all(isinstance(x, Var) for x in index.atoms)
+            highs += [room - 1] if is_loose else []
+            ends.append(rules.minimum(highs, self._facts) + 1)
+        return poly(simplify(rules.maximum(ends, self._facts).expr, self._facts))
+
+    def _loops_for(self, exprs: Sequence[Expr]) -> dict[Var, Expr]:
+        """The loops that `exprs` use, in the order in which they do."""
+        used = (var for expr in exprs for var in self._valid if var in expr.free_vars)
+        return {var: self._valid[var] for var in used}
+
+
+def _at(scratch: Buffer, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """A lone index is a flat offset, so it must have its stride in it."""
+    return (ops.multiply(indices[0], scratch.element_strides[0]),) if len(indices) == 1 else indices
+
+
+def _looped(extents: Mapping[Var, Expr], body: Block) -> Block:
+    kind = LoopKind.VECTORIZED
+    for var, extent in reversed(list(extents.items())):
+        body, kind = (For(var, ZERO, extent, body, kind),), LoopKind.SERIAL
+    return body
