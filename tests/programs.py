@@ -4,7 +4,8 @@ from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, as_dtype
 from tenloom.ir.expr import Load, Ramp
-from tenloom.ir.stmt import For, LoopKind, Store
+from tenloom.ir.gpu import Launch, LaunchAxis
+from tenloom.ir.stmt import For, LoopKind, Store, Thread
 
 
 def index(value):
@@ -37,3 +38,13 @@ def store(target, at, value, mask=None):
 
 def loop(var, stop, *body, kind="serial"):
     return For(var, index(0), index(stop), body, LoopKind(kind))
+
+
+def scratch(name, shape, scope, dtype="float32"):
+    return Buffer(name, as_dtype(dtype), indices(shape), scope)
+
+
+def launch(axes, *body, narrow=False):
+    """`axes` maps variables, each named for its axis as in "threadIdx.x", to their extents."""
+    listed = [LaunchAxis(Thread(var.name), var, index(extent)) for var, extent in axes.items()]
+    return Launch(tuple(listed), body, narrow)

@@ -20,9 +20,9 @@ from tenloom.runtime import Module, Signature
 class Interpreter(Module):
     """Runs a function, at any stage of lowering. `stats` describes the last call.
 
-    An access out of range, a read of unwritten scratch and a race between the iterations of a
-    parallel or vectorized loop each raise `BoundsError`. Calls to C functions and LLVM intrinsics
-    need `native`.
+    An access out of range, a read of unwritten scratch, a race between the iterations of a
+    parallel or vectorized loop or the threads of a GPU kernel, and a barrier that some threads miss
+    each raise `BoundsError`. Calls to C functions and LLVM intrinsics need `native`.
     """
 
     def __init__(self, function: Function, native: Native | None = None) -> None:
@@ -43,7 +43,7 @@ class Interpreter(Module):
             stats = self.stats = Stats()
             namespace = self._namespace | {
                 "allocate": partial(Memory, stats=stats, clock=clock),
-                "independent": clock.iterate,
+                "clock": clock,
             }
             values = dict(zip(function.params, call.values, strict=True))
             for param, value in [*values.items(), *call.sizes.items()]:

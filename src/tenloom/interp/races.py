@@ -1,4 +1,4 @@
-"""Finding accesses that two iterations of a parallel or vectorized loop both make."""
+"""Finding accesses that two iterations of a loop, or two threads of a GPU, may make at once."""
 
 from __future__ import annotations
 
@@ -15,8 +15,29 @@ class Iteration:
     run: object  # Shared by the iterations of one run of the loop.
     value: int
 
+    @property
+    def label(self) -> str:
+        return f"{self.loop.var.name} = {self.value}"
 
-Moment = tuple[Iteration, ...]
+    @property
+    def peers(self) -> str:
+        return f"iterations of the {self.loop.kind.value} loop '{self.loop.var.name}'"
+
+
+@dataclass(eq=False, slots=True)
+class Worker:
+    """A block of a GPU's grid, or a thread of a block from one barrier to the next."""
+
+    run: object  # Shared by those that run at the same time.
+    label: str
+    is_block: bool
+
+    @property
+    def peers(self) -> str:
+        return "blocks" if self.is_block else "threads of a block, with no barrier between,"
+
+
+Moment = tuple[Iteration | Worker, ...]
 
 
 class Clock:
@@ -33,19 +54,19 @@ class Clock:
         self.now = outer
 
 
-def _separating_loop(earlier: Moment, now: Moment) -> For | None:
-    """The loop, if any, that may run the two moments at the same time."""
+def _fork(earlier: Moment, now: Moment) -> Iteration | Worker | None:
+    """Where the two moments part, if they may run at the same time."""
     for a, b in zip(earlier, now):  # noqa: B905 (Naming `strict` doubles the cost.)
         if a is not b:
-            return a.loop if a.run is b.run else None
+            return a if a.run is b.run else None
     return None
 
 
 class History:
     """The accesses to one buffer that a later one could race with.
 
-    Iterations run in order, so two an element are enough: the last write, and the first read that
-    may still be under way.
+    Three an element are enough: the last write, the first read that may still be under way, and,
+    as threads take turns at a shuffle, the last read that is at the same time as that one.
     """
 
     def __init__(self, clock: Clock, describe: Callable[[int], str]) -> None:
@@ -54,6 +75,7 @@ class History:
         self._birth = clock.now  # No other iteration of these loops can see the buffer.
         self._writes: dict[int, Moment] = {}
         self._reads: dict[int, Moment] = {}
+        self._other_reads: dict[int, Moment] = {}
 
     def read(self, *offsets: int) -> None:
         now = self._clock.now
@@ -63,8 +85,8 @@ class History:
             if (write := self._writes.get(offset, now)) is not now:
                 self._check(offset, "written", write, "read")
             read = self._reads.get(offset, ())
-            if read is not now and not _separating_loop(read, now):
-                self._reads[offset] = now
+            if read is not now:
+                (self._other_reads if _fork(read, now) else self._reads)[offset] = now
 
     def write(self, *offsets: int) -> None:
         now = self._clock.now
@@ -75,14 +97,15 @@ class History:
                 self._check(offset, "written", write, "written")
             if (read := self._reads.get(offset, now)) is not now:
                 self._check(offset, "read", read, "written")
+            if offset in self._other_reads:
+                self._check(offset, "read", self._other_reads.pop(offset), "written")
             self._writes[offset] = now
 
     def _check(self, offset: int, earlier_verb: str, earlier: Moment, verb: str) -> None:
-        if loop := _separating_loop(earlier, self._clock.now):
+        if fork := _fork(earlier, self._clock.now):
             raise BoundsError(
                 diagnosis(
-                    f"iterations of the {loop.kind.value} loop '{loop.var.name}' race"
-                    f" on {self._describe(offset)}",
+                    f"{fork.peers} race on {self._describe(offset)}",
                     f"It is {earlier_verb} where {_values(earlier)},"
                     f" and {verb} where {_values(self._clock.now)}.",
                 )
@@ -90,4 +113,4 @@ class History:
 
 
 def _values(moment: Moment) -> str:
-    return " and ".join(f"{x.loop.var.name} = {x.value}" for x in moment)
+    return " and ".join(x.label for x in moment if x.label)

@@ -13,7 +13,8 @@ from types import CodeType
 from typing import Any, NoReturn
 
 from tenloom.errors import BoundsError
-from tenloom.interp import foreign
+from tenloom.interp import foreign, gpu
+from tenloom.interp.gpu import NARROW_LIMIT, Namespace
 from tenloom.interp.operations import operation, scalar
 from tenloom.ir import expr as e
 from tenloom.ir import stmt as s
@@ -21,9 +22,8 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, INDEX
 from tenloom.ir.expr import Expr, IntImm, Var
 from tenloom.ir.foreign import Address, ForeignCall
+from tenloom.ir.gpu import Barrier, Launch, Shuffle, is_shared
 from tenloom.ir.visit import Descent, descend, walk
-
-Namespace = dict[str, Any]
 
 # Python compiles at most 20 nested loops and 200 nested brackets.
 _MAX_NESTING = 16
@@ -74,9 +74,8 @@ class _Step:
 class Translator:
     """Makes code to run in a copy of `namespace`.
 
-    Whoever runs it adds the arguments, each under its `name`, and two functions:
-    `allocate(buffer, shape, strides)` gives a `Memory`, and `independent(loop, start, stop)` is the
-    `range` of a parallel or vectorized loop.
+    Whoever runs it adds the arguments, each under its `name`, a `clock`, and a function
+    `allocate(buffer, shape, strides)` that gives a `Memory`.
     """
 
     def __init__(self, native: foreign.Native | None) -> None:
@@ -84,6 +83,7 @@ class Translator:
         self._native = native
         self._names: dict[Expr | Buffer, str] = {}
         self._formulas: dict[Expr, str] = {}
+        self._launch: Launch | None = None
 
     def name(self, thing: Expr | Buffer) -> str:
         return self._names.setdefault(thing, f"v{len(self._names)}")
@@ -100,11 +100,37 @@ class Translator:
         return name
 
     def _block(self, block: s.Block, nesting: int) -> list[str]:
+        if nesting > _MAX_NESTING and self._launch:
+            code = self._object(self._generator(block))
+            return [f"yield from {self._object(gpu.start)}({code}, globals())"]
         if nesting > _MAX_NESTING:
             return [f"exec({self._object(self.block(block))})"]
         return [line for stmt in block for line in self._statement(stmt, nesting)] or ["pass"]
 
+    def _generator(self, block: s.Block) -> CodeType:
+        """A function that runs `block` for one GPU thread, which has a namespace of its own."""
+        lines = self._block(block, 1)
+        variables = ", ".join(["checked", *self._names.values()])
+        made: Namespace = {}
+        exec("\n ".join(["def thread():", f"global {variables}", "yield from ()", *lines]), made)
+        code: CodeType = made["thread"].__code__
+        return code
+
+    def _kernel(self, launch: Launch) -> gpu.Kernel:
+        shared = tuple(x for x in launch.body if isinstance(x, s.Allocate) and is_shared(x.buffer))
+        setup = self.block(shared)
+        self._launch = launch
+        body = self._generator(tuple(x for x in launch.body if x not in shared))
+        self._launch = None
+        return gpu.Kernel(launch, [self.name(axis.var) for axis in launch.axes], setup, body)
+
     def _statement(self, stmt: s.Stmt, nesting: int) -> list[str]:
+        if isinstance(stmt, Launch):
+            kernel = self._object(self._kernel(stmt))
+            return [f"{kernel}(globals(), clock, *{self._tuple(stmt.exprs)})"]
+        if isinstance(stmt, s.Let) and isinstance(shuffle := stmt.value, Shuffle):
+            meeting = self._object(gpu.Meeting(shuffle.distance))
+            return [f"{self.name(stmt.var)} = yield {meeting}, {self._expr(shuffle.value)}"]
         if isinstance(stmt, s.Evaluate) and isinstance(call := stmt.value, ForeignCall):
             return [self._call(call, [self._expr(x) for x in call.args])]
         values = [self._expr(x) for x in stmt.exprs]
@@ -119,7 +145,7 @@ class Translator:
                 return [f"for {self.name(var)} in range({', '.join(values)}):", *blocks[0]]
             case s.For(var):
                 loop = ", ".join([self._object(stmt), *values])
-                return [f"for {self.name(var)} in independent({loop}):", *blocks[0]]
+                return [f"for {self.name(var)} in clock.iterate({loop}):", *blocks[0]]
             case s.While():
                 return [f"while {values[0]}:", *blocks[0]]
             case s.If():
@@ -134,6 +160,8 @@ class Translator:
             case s.Check(_, message):
                 fail = self._object(partial(_fail, message))
                 return [f"if not {values[0]}: {fail}({', '.join(values[1:])})"]
+            case Barrier():
+                return [f"yield {self._object(gpu.Meeting())}, None"]
         # An `Evaluate` or a `Prefetch`.
         return values
 
@@ -176,7 +204,19 @@ class Translator:
     def _combine(self, node: Expr, operands: list[_Code]) -> _Code:
         text = self._formula(node).format(*[x.text for x in operands])
         depth = 1 + max([x.depth for x in operands], default=0)
+        if self._launch and self._launch.is_narrow and node.dtype.element == INDEX:
+            text, depth = self._narrow(node, text), depth + 1
         return _Code(text, depth, tuple(step for x in operands for step in x.needs))
+
+    def _narrow(self, index: Expr, text: str) -> str:
+        """`text`, made to fail if its value needs more than 32 bits."""
+        if isinstance(index, IntImm) and -NARROW_LIMIT <= index.value < NARROW_LIMIT:
+            return text
+        value = f"(checked := {text})"
+        if index.dtype.lanes > 1:
+            value += ".min() and checked.max()"
+        fail = f"{self._object(partial(gpu.too_wide, index))}(checked)"
+        return f"(checked if {-NARROW_LIMIT} <= {value} < {NARROW_LIMIT} else {fail})"
 
     def _step(self, code: _Code, choice: Expr | None = None) -> _Code:
         """`code` moved to a step of its own."""

@@ -25,6 +25,7 @@ from tenloom.ir.dtype import INDEX, INT32
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Var
 from tenloom.ir.foreign import Access, Address, ForeignCall, Import
 from tenloom.ir.function import Function, IRModule
+from tenloom.ir.gpu import Barrier, Launch, Shuffle
 from tenloom.ir.visit import walk
 
 _INDENT = "    "
@@ -259,6 +260,8 @@ class _ExprPrinter:
             case e.Read(tensor, indices):
                 name = tensor.name if self._names is None else _identifier(tensor.name)
                 return self.element(name, indices)
+            case Shuffle(value, distance):
+                return _call("T.tvm_warp_shuffle_xor", self.value(value), str(distance))
             case Address():
                 return self._address(node)
             case ForeignCall(dtype, language, name, args):
@@ -329,6 +332,8 @@ def _block(block: s.Block, names: _Names) -> list[str]:
 def _statement(stmt: s.Stmt, names: _Names) -> list[str]:
     if isinstance(stmt, s.For):
         return _loop(stmt, names)
+    if isinstance(stmt, Launch):
+        return _launch(stmt, names)
     text = _ExprPrinter(names, _layout(stmt.buffer) if isinstance(stmt, s.Allocate) else stmt.exprs)
     lines = [*_definitions(text), _first_line(stmt, text, names)]
     if stmt.blocks:
@@ -364,9 +369,23 @@ def _first_line(stmt: s.Stmt, text: _ExprPrinter, names: _Names) -> str:
             return _call("T.check", text.index(condition), *parts)
         case s.Prefetch(buffer, indices):
             return _call("T.prefetch", text.element(names[buffer], indices))
+        case Barrier():
+            return 'T.tvm_storage_sync("shared")'
         case Import(language, source):
             return _call(f"T.import_{language.name.lower()}", _quoted(source))
     raise InternalError(f"cannot print a {type(stmt).__name__}")
+
+
+def _launch(launch: Launch, names: _Names) -> list[str]:
+    text = _ExprPrinter(names, launch.exprs)
+    header = f"with T.kernel({'index_bits=32' if launch.is_narrow else ''}):"
+    with names.scope():
+        axes = [
+            f"{names.bind(x.var)} = "
+            + _call("T.launch_thread", _quoted(x.thread.value), text.index(x.extent))
+            for x in launch.axes
+        ]
+        return [*_definitions(text), header, *_indented(axes + _block(launch.body, names))]
 
 
 def _loop(loop: s.For, names: _Names) -> list[str]:
@@ -375,9 +394,10 @@ def _loop(loop: s.For, names: _Names) -> list[str]:
     text = _ExprPrinter(names, ends)
     serial = "T.grid" if len(nest) > 1 else "range"
     over = serial if loop.kind is s.LoopKind.SERIAL else f"T.{loop.kind.value}"
+    thread = [] if loop.thread is None else [f"thread={_quoted(loop.thread.value)}"]
     with names.scope():
         variables = ", ".join([names.bind(x.var) for x in nest])
-        header = f"for {variables} in {_call(over, *map(text.index, ends))}:"
+        header = f"for {variables} in {_call(over, *map(text.index, ends), *thread)}:"
         return [*_definitions(text), header, *_indented(_block(nest[-1].body, names))]
 
 

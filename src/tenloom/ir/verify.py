@@ -11,6 +11,7 @@ from tenloom.ir.dtype import BOOL, INDEX, DType
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.foreign import Address, ForeignCall
 from tenloom.ir.function import Function
+from tenloom.ir.gpu import Barrier, Launch, Shuffle, is_shared
 from tenloom.ir.visit import ordered, walk
 
 # Their constructors check all there is to check.
@@ -28,6 +29,7 @@ class _Verifier:
         self._arguments = {*function.params, *function.sizes}
         self._scope: set[Var | Buffer] = set()
         self._statement: s.Stmt | None = None
+        self._around: list[s.Stmt] = []
 
     def run(self) -> None:
         for argument in (*self._function.params, *self._function.sizes):
@@ -60,7 +62,11 @@ class _Verifier:
         own: set[Var | Buffer] = set()
         for stmt in block:
             self._statement = stmt
-            for node in walk(*stmt.exprs):
+            exprs = stmt.exprs
+            if isinstance(stmt, s.Let) and isinstance(stmt.value, Shuffle):
+                self._shuffle(stmt.value)
+                exprs = stmt.value.operands
+            for node in walk(*exprs):
                 self._node(node)
             match stmt:
                 case s.Let(var, value):
@@ -69,6 +75,8 @@ class _Verifier:
                     own.add(var)
                 case s.Allocate(buffer):
                     self._layout(buffer)
+                    if self._in_kernel():
+                        self._kernel_scratch(buffer)
                     self._bind(buffer)
                     own.add(buffer)
                 case s.Free(buffer):
@@ -77,7 +85,9 @@ class _Verifier:
                     own.remove(buffer)
                     self._scope.remove(buffer)
                 case _:
+                    self._around.append(stmt)
                     self._other_statement(stmt)
+                    self._around.pop()
         self._scope -= own
 
     def _other_statement(self, stmt: s.Stmt) -> None:
@@ -91,6 +101,10 @@ class _Verifier:
                 self._typed("the loop variable", var, INDEX)
                 self._typed("the start", start, INDEX)
                 self._typed("the stop", stop, INDEX)
+                if (stmt.kind is s.LoopKind.THREAD) != (stmt.thread is not None):
+                    raise self._fault("a thread loop, and no other, names a thread")
+                if stmt.thread is not None and start is not e.ZERO:
+                    raise self._fault("a thread loop starts at zero")
                 self._bind(var)
                 self._block(body)
                 self._scope.remove(var)
@@ -106,10 +120,53 @@ class _Verifier:
             case s.Prefetch(buffer, indices):
                 if self._access(buffer, indices) > 1:
                     raise self._fault("a prefetch names one element")
+            case Launch():
+                self._launch(stmt)
+            case Barrier():
+                self._meeting("a barrier")
             case s.Evaluate():
                 pass
             case _:
                 raise InternalError(f"ill-formed IR: {type(stmt).__name__} is not a statement")
+
+    def _in_kernel(self) -> bool:
+        return any(isinstance(stmt, Launch) for stmt in self._around)
+
+    def _launch(self, launch: Launch) -> None:
+        if sum(isinstance(stmt, Launch) for stmt in self._around) > 1:
+            raise self._fault("a kernel is launched inside another")
+        threads = [axis.thread for axis in launch.axes]
+        if s.Thread.VIRTUAL in threads or len(set(threads)) < len(threads):
+            raise self._fault("the axes of a launch are distinct hardware axes")
+        for axis in launch.axes:
+            self._typed("the axis", axis.var, INDEX)
+            self._typed("the extent", axis.extent, INDEX)
+            if axis.extent.has_load:
+                raise self._fault(f"the extent of {axis.thread.value} reads memory")
+            self._bind(axis.var)
+        self._block(launch.body)
+        self._scope -= {axis.var for axis in launch.axes}
+
+    def _kernel_scratch(self, buffer: Buffer) -> None:
+        if is_shared(buffer):
+            if not isinstance(self._around[-1], Launch):
+                raise self._fault(f"'{buffer.name}' is shared, but not at the top of its kernel")
+        elif not isinstance(buffer.size, e.IntImm):
+            raise self._fault(f"'{buffer.name}' is a thread's own, but has no constant size")
+
+    def _shuffle(self, shuffle: Shuffle) -> None:
+        self._meeting("a shuffle")
+        if shuffle.distance < 1:
+            raise self._fault("a shuffle needs a positive distance")
+
+    def _meeting(self, what: str) -> None:
+        for stmt in reversed(self._around):
+            match stmt:
+                case Launch():
+                    return
+                case s.For(kind=s.LoopKind.PARALLEL | s.LoopKind.VECTORIZED):
+                    raise self._fault(f"{what} is in a {stmt.kind.value} loop")
+        raise self._fault(f"{what} is outside any kernel")
 
     def _node(self, node: Expr) -> None:
         match node:
@@ -128,10 +185,12 @@ class _Verifier:
                 self._access(buffer, indices)
                 if layout is not None and len(layout) % 2:
                     raise self._fault("a layout needs as many strides as extents")
+            case Shuffle():
+                raise self._fault("a shuffle is only ever the whole value of a let")
             case e.Call(_, name):
                 if name not in functions.ALL:
                     raise self._fault(f"'{name}' is not a built-in function")
-                if not _fits_signature(node):
+                if not fits_signature(node):
                     types = ", ".join(arg.dtype for arg in node.args)
                     raise self._fault(f"'{name}' cannot make {node.dtype} of ({types})")
             case _:
@@ -165,7 +224,8 @@ class _Verifier:
                 self._node(node)
 
 
-def _fits_signature(call: e.Call) -> bool:
+def fits_signature(call: e.Call) -> bool:
+    """Whether a built-in function can take these arguments and give this type."""
     dtype, types = call.dtype, [arg.dtype for arg in call.args]
     if call.name == "reinterpret":
         same_size = len(types) == 1 and types[0].itemsize == dtype.itemsize

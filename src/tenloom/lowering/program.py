@@ -8,13 +8,14 @@ from typing import Any
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
-from tenloom.ir.foreign import Import, Language
 from tenloom.ir.function import Function
+from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import Allocate, For, Let
-from tenloom.ir.visit import expressions, loaded_buffers, rewrite_statements, statements
+from tenloom.ir.visit import expressions, loaded_buffers, statements
 from tenloom.lowering.bounds import Bounds
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.statements import program_body
+from tenloom.passes.gather_imports import gather_imports
 from tenloom.schedule.schedule import Schedule, create_schedule
 
 
@@ -25,14 +26,8 @@ def loop_function(schedule: Schedule, args: Sequence[Any], name: str) -> Functio
     stages = [schedule[tensor] for tensor in interface.buffers if tensor in schedule]
     if partial := [stage.origin_op for stage in stages if stage.is_inlined or stage.attachment]:
         body += program_body(Bounds(create_schedule(partial), interface))
-    imports = [stmt for stmt in statements(body) if isinstance(stmt, Import)]
-    if imports:
-        body = rewrite_statements(body, lambda stmt: [] if isinstance(stmt, Import) else [stmt])
-    llvm, c = (
-        tuple(dict.fromkeys(x.text for x in imports if x.language is language))
-        for language in (Language.LLVM, Language.C)
-    )
-    return Function(name, interface.params, body, llvm, c)
+    imports = (x for stage in schedule.created for x in stage.imports)
+    return gather_imports(Function(name, interface.params, (*imports, *body)))
 
 
 def missing_arguments(function: Function) -> list[Buffer | Var]:
@@ -42,6 +37,7 @@ def missing_arguments(function: Function) -> list[Buffer | Var]:
     exprs = expressions(function.body) + [extent for b in scratch for extent in b.shape]
     used = loaded_buffers(*exprs) | {var for expr in exprs for var in expr.free_vars}
     bound = [stmt.var for stmt in stmts if isinstance(stmt, For | Let)]
+    bound += [axis.var for stmt in stmts if isinstance(stmt, Launch) for axis in stmt.axes]
     missing = used.difference(function.params, function.sizes, scratch, bound)
     return sorted(missing, key=lambda thing: thing.name)
 

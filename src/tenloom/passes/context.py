@@ -11,6 +11,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import LE, LT, ZERO, And, Expr, Var
 from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.function import Function
+from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import Block, Check, For, If, Stmt
 from tenloom.ir.visit import has_load, loaded_buffers, walk, written_buffers
 
@@ -50,6 +51,11 @@ def inside_loop(loop: For, facts: Facts) -> Facts:
     return assuming(facts, And(LE(loop.start, loop.var), LT(loop.var, loop.stop)), loop.body)
 
 
+def inside_launch(launch: Launch, facts: Facts) -> Facts:
+    ranges = [And(LE(ZERO, axis.var), LT(axis.var, axis.extent)) for axis in launch.axes]
+    return facts.assuming(ops.all_of(*ranges))
+
+
 def after(stmt: Stmt, facts: Facts) -> Facts:
     """The facts for the rest of the block."""
     if isinstance(stmt, Check) and not stmt.condition.has_load:
@@ -62,6 +68,8 @@ def map_inside(stmt: Stmt, facts: Facts, change: BlockMap) -> Stmt:
     match stmt:
         case For():
             return replace(stmt, body=change(stmt.body, inside_loop(stmt, facts)))
+        case Launch():
+            return replace(stmt, body=change(stmt.body, inside_launch(stmt, facts)))
         case If(condition, then, otherwise):
             tests = (then, condition), (otherwise, ops.logical_not(condition))
             return If(condition, *(b and change(b, assuming(facts, test, b)) for b, test in tests))
