@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tenloom.driver.binds import Binds, unbound_arguments
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.function import Function, IRModule
 from tenloom.ir.verify import verify
@@ -20,7 +21,7 @@ def lower(
     inp: Schedule,
     args: Sequence[Any] | None = None,
     name: str = "main",
-    binds: None = None,
+    binds: Binds | None = None,
     simple_mode: bool = False,
     *,
     target: str | Target = "llvm",
@@ -31,9 +32,8 @@ def lower(
     It prints even if `args` lacks some inputs. `target` decides only the width of its vectors.
     `simple_mode` is TVM's, and changes nothing.
     """
-    *_, (_, function) = lowering_steps(
-        inp, () if args is None else args, name, Target(target), checks
-    )
+    plain = unbound_arguments(() if args is None else args, binds)
+    *_, (_, function) = lowering_steps(inp, plain, name, Target(target), checks)
     return IRModule({function.name: function})
 
 
@@ -62,7 +62,7 @@ def build(
     target: str | Target | None = None,
     target_host: str | Target | None = None,
     name: str = "default_function",
-    binds: None = None,
+    binds: Binds | None = None,
     *,
     checks: bool = True,
 ) -> Module:
@@ -79,7 +79,7 @@ def build(
             raise ArgumentError(
                 diagnosis("build needs the kernel's arguments", "Pass a list, such as [A, B, C].")
             )
-        inputs = lower(inputs, args, name, target=machine, checks=checks)
+        inputs = lower(inputs, args, name, binds, target=machine, checks=checks)
     if isinstance(inputs, Function):
         inputs = IRModule({inputs.name: inputs})
     modules: Sequence[Any] = inputs if isinstance(inputs, list | tuple) else [inputs]
@@ -94,9 +94,10 @@ def build(
 def _compiled(function: Function, target: Target) -> Module:
     require_arguments(function)
     if target.kind.base == "interp":
+        from tenloom.driver.native_calls import native_calls
         from tenloom.interp import Interpreter
 
-        return Interpreter(function)
+        return Interpreter(function, native_calls(function).__getitem__)
     if target.kind.base == "c":
         from tenloom.driver.c_kernel import compile_c
 

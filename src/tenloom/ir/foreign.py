@@ -47,7 +47,7 @@ class Language(enum.Enum):
     """Where a foreign function lives."""
 
     C = "call_extern"  # In the function's imported code, or in the process.
-    LLVM = "call_llvm_pure_intrin"  # An intrinsic, which touches no memory.
+    LLVM = "call_llvm_pure_intrin"  # An intrinsic.
     PYTHON = "call_packed"  # Registered by name.
 
 

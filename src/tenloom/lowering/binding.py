@@ -12,13 +12,14 @@ from tenloom.arith.simplify import simplify
 from tenloom.errors import DefinitionError, ScheduleError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.dtype import INT32
+from tenloom.ir.dtype import INDEX, INT32
 from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, InRange, Load, Ramp, Var
 from tenloom.ir.foreign import Access, Address
 from tenloom.ir.index import as_index, widen_comparisons
 from tenloom.ir.stmt import Allocate, Block, Check, For, Let, Stmt, Store
 from tenloom.ir.visit import has_load, rewrite, substitute
 from tenloom.lowering.frames import Frame
+from tenloom.passes.context import is_stable
 from tenloom.tensor.axis import axis_vars
 from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.tensor import reads_in
@@ -93,7 +94,20 @@ class _Binder:
             if (factor := declared.offset_factor) > 1:
                 rest = ops.floormod(_start(view), factor)
                 pairs.append((declared, f"the offset modulo {factor}", ZERO, rest))
-        return tuple(check for pair in pairs for check in self._demand(*pair))
+        checks = [check for pair in pairs for check in self._demand(*pair)]
+        return *checks, *(check for pair in views.items() for check in self._aligned(*pair))
+
+    def _aligned(self, declared: DeclaredBuffer, view: View) -> Block:
+        """Outside code may crash on memory that is not aligned as it was promised."""
+        real, alignment = view.buffer, declared.data_alignment
+        if alignment <= real.dtype.element.itemsize:
+            return ()
+        address = ops.astype(Address(real, (ZERO,), Access.READ, None), INDEX)
+        message = (
+            f"{self._user} needs '{real.name}' to be aligned to {alignment} bytes\n"
+            "  Pass an array from tl.nd, or leave data_alignment out."
+        )
+        return (Check(ops.equal(ops.floormod(address, alignment), 0), (message,)),)
 
     def _is_unbound(self, expr: Expr) -> bool:
         return isinstance(expr, Var) and expr not in self._values
@@ -145,26 +159,23 @@ class _Binder:
 
     def block(self, block: Block, frame: Frame) -> Block:
         values, views = dict(self._values), dict(self._views)
-        made = tuple(self._statement(stmt, frame) for stmt in block)
+        made = tuple(new for stmt in block for new in self._statement(stmt, frame))
         self._values, self._views = values, views
         return made
 
-    def _statement(self, stmt: Stmt, frame: Frame) -> Stmt:
+    def _statement(self, stmt: Stmt, frame: Frame) -> Block:
         stmt = stmt.map_exprs(self._expr)
         match stmt:
-            case For(var, start, stop, body, kind):
-                index = self._values[var] = Var(var.name)
-                body = self.block(body, frame.looping(index, start, stop))
-                del self._values[var]
-                return For(index, start, stop, body, kind)
+            case For():
+                return self._loop(stmt, frame)
             case Let(var, value):
                 name = self._values[var] = Var(var.name, var.dtype)
-                return Let(name, value)
+                return (Let(name, value),)
             case Allocate(buffer):
                 shape = tuple(self._cap(buffer, self._expr(x), frame) for x in buffer.shape)
                 scratch = replace(buffer, shape=shape)
                 self._views[buffer] = View.whole(scratch, is_output=True)
-                return Allocate(scratch)
+                return (Allocate(scratch),)
             case Store(buffer, (offset,), value, mask):
                 view = self._view(buffer)
                 if not view.is_output:
@@ -174,8 +185,17 @@ class _Binder:
                             "Write to an output, or to scratch from ib.allocate.",
                         )
                     )
-                return Store(view.buffer, (_moved(offset, view),), value, mask)
-        return stmt.map_blocks(lambda inner: self.block(inner, frame))
+                return (Store(view.buffer, (_moved(offset, view),), value, mask),)
+        return (stmt.map_blocks(lambda inner: self.block(inner, frame)),)
+
+    def _loop(self, loop: For, frame: Frame) -> Block:
+        index = self._values[loop.var] = Var(loop.var.name)
+        body = self.block(loop.body, frame.looping(index, loop.start, loop.stop))
+        del self._values[loop.var]
+        # Passes copy a loop's ends, so one that may change meanwhile is read first.
+        names = {x: Var(f"{index.name}.end") for x in loop.exprs if not is_stable(x, body)}
+        start, stop = (names.get(end, end) for end in loop.exprs)
+        return *map(Let, names.values(), names), For(index, start, stop, body, loop.kind)
 
     def _expr(self, expr: Expr) -> Expr:
         for read in reads_in(expr):

@@ -19,6 +19,7 @@ from tenloom.schedule.loops import refusal, surviving
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.compute import ComputeOp, Formula
+from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
 from tenloom.tensor.tensor import PlaceholderOp, Tensor, tensor_of
 
@@ -56,6 +57,7 @@ class Bounds:
         self.root = Frame(interface.facts)
         self.accesses: dict[Stage, list[Access]] = defaultdict(list)
         self.plans: dict[Stage, Plan] = {}
+        self.read_whole: set[Stage] = set()  # The inputs of a `te.extern`.
         self.definitions = Definitions(schedule, interface)
         self._order = {stage: n for n, stage in enumerate(schedule.stages)}
         self._scans = self._enclosing_scans()
@@ -80,6 +82,10 @@ class Bounds:
         is_output = is_argument or stage.origin_op in self.schedule.outputs
         return is_output and not stage.attachment and not stage.is_inlined
 
+    def finder(self, stage: Stage, site: Frame) -> RegionFinder:
+        """What finds the regions of a stage that runs at `site`."""
+        return RegionFinder(site, lambda t: self._is_ready(t, stage, site), self.interface.shape_of)
+
     def _plan(self, stage: Stage) -> Plan:
         op, accesses = stage.op, self.accesses[stage]
         is_whole = self.is_kept_whole(stage)
@@ -96,18 +102,19 @@ class Bounds:
         assert site is not None
         if isinstance(op, ScanOp):
             return self._scan_plan(stage, op, site)
+        if isinstance(op, ExternOp):
+            return self._extern_plan(stage, op, site)
         assert isinstance(op, ComputeOp)
         definition = self.definitions[stage]
         variables = [definition.variables[axis] for axis in op.axis]
         region = Region.empty(len(variables))
         if accesses:
-            finder = RegionFinder(
-                site, lambda t: self._is_ready(t, stage, site), self.interface.shape_of
+            region = self.finder(stage, site).region(
+                accesses, variables, as_box=bool(stage.tensorized)
             )
-            region = finder.region(accesses, variables, as_box=False)
-        if is_whole:
+        if is_whole or stage in self.read_whole:
             shape = self.interface.shape_of(stage.origin_op.output(0))
-            region = replace(region, box=Region.whole(shape).box, limits=(), widenings=())
+            region = replace(region, box=Region.whole(shape).box, limits=())
         builder = NestBuilder(stage, definition, site, self.interface)
         nest = builder.build(region.box, region.limits, self._steps)
         formula = definition.formula.map(lambda expr: substitute(expr, nest.values))
@@ -124,6 +131,31 @@ class Bounds:
         steps = formula.combiner.result if formula.combiner else ()
         self._record(stage, nest.core, *formula.values, *steps)
         return Plan(region, nest, formula, tuple(nest.values[var] for var in variables))
+
+    def _extern_plan(self, stage: Stage, op: ExternOp, site: Frame) -> Plan:
+        if scan := self._scans.get(stage):
+            raise ScheduleError(
+                diagnosis(
+                    f"'{stage.name}' reads the state of the scan '{scan.name}'",
+                    "A te.extern takes whole tensors, and a state is not whole until the scan",
+                    "ends. Use te.compute for a step, or write the whole scan as a te.extern.",
+                    line=op.line,
+                )
+            )
+        for tensor in op.input_tensors:
+            if (source := self.schedule[tensor]).is_inlined:
+                raise ScheduleError(
+                    diagnosis(
+                        f"cannot inline '{source.name}' into the te.extern '{stage.name}'",
+                        "That needs its inputs in memory. Use compute_root.",
+                        line=op.line,
+                    )
+                )
+            self.read_whole.add(source)
+            read = Read(tensor, (ZERO,) * tensor.ndim)
+            self.accesses[source].append(Access(stage, read, site, (), site.facts))
+        region = Region.whole(self.interface.shape_of(stage.origin_op.output(0)))
+        return Plan(region, Nest(site, site, {}, site, site, site, {}, {}), Formula(()))
 
     def _scan_plan(self, stage: Stage, op: ScanOp, site: Frame) -> Plan:
         step, shape_of = self.definitions.steps[stage], self.interface.shape_of

@@ -9,11 +9,13 @@ from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.stmt import Allocate, Block, Let, Stmt, Store
 from tenloom.ir.visit import map_exprs
 from tenloom.lowering.bounds import Bounds, Plan
+from tenloom.lowering.extern import extern_body
 from tenloom.lowering.frames import Frame
 from tenloom.lowering.prefetch import prefetches
 from tenloom.lowering.storage import Storage
 from tenloom.lowering.tensorize.calls import Tensorizer
 from tenloom.schedule.stage import Stage
+from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
 
 
@@ -32,6 +34,8 @@ def program_body(bounds: Bounds) -> Block:
             tensorizer = Tensorizer(stage, plan, bounds.interface, storage)
             contents[bounds.root][:0] = tensorizer.entry_checks
             contents[plan.nest.site] += writer.tensorized(tensorizer)
+        elif isinstance(stage.op, ExternOp):
+            contents[plan.nest.site] += extern_body(stage, stage.op, bounds, storage)
         else:
             contents[plan.nest.site] += (
                 writer.scan() if isinstance(stage.op, ScanOp) else writer.compute()

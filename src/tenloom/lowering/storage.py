@@ -16,6 +16,7 @@ from tenloom.lowering.bounds import Bounds, Copy
 from tenloom.lowering.frames import Frame
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
 from tenloom.tensor.tensor import PlaceholderOp, Tensor, tensor_of
 
@@ -85,6 +86,11 @@ class Storage:
             self._cap(span.extent, whole, plan.nest.site)
             for span, whole in zip(box, shape, strict=True)
         )
+        if isinstance(stage.op, ExternOp) or stage in bounds.read_whole:
+            # Hand-written code knows the tensor's shape, and takes its strides from that.
+            caps = tuple(
+                rules.maximum([poly(x), Poly()], self._interface.facts).expr for x in shape
+            )
         strides = _aligned_strides(caps, stage.alignments) if stage.alignments else None
         buffer = Buffer(tensor.name, tensor.dtype, caps, stage.scope or "global", strides)
         self.allocations[stage].append(buffer)

@@ -11,9 +11,11 @@ from tenloom.arith.paths import Path, loads_with_paths
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.relax import Relaxation
 from tenloom.arith.simplify import at_least_zero, simplify
+from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import LT, TRUE, Expr, InRange, Load, Logical, Select, Var
+from tenloom.ir.foreign import ForeignCall, Language
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Block, Check, For, If, Let, LoopKind, Stmt, While
 from tenloom.ir.visit import (
@@ -122,6 +124,8 @@ class _Checker:
             return
         depth, entries = len(self.way) - 1, list[Entry](path.conditions)
         exprs = [index.expr, extent.expr, *path.conditions]
+        if self.at_run_time:
+            _refuse_repeated_call(demand, exprs)
         while depth and self.way[depth - 1].lets_out(exprs):
             depth -= 1
             entry = self.way[depth].entry
@@ -204,6 +208,19 @@ class _Checker:
                 joint = " and "
         verb = "written" if demand.is_write else "read"
         return (*parts, f"\n  It is {verb} by {demand.reader}." if demand.reader else "")
+
+
+def _refuse_repeated_call(demand: InRange, exprs: list[Expr]) -> None:
+    """A function that is called for the check and again for the access may answer differently."""
+    for node in walk(*exprs, enter=has_load):
+        if isinstance(node, ForeignCall) and node.language is not Language.LLVM:
+            raise DefinitionError(
+                diagnosis(
+                    f"checking an index of {demand.place} would call '{node.name}' twice",
+                    f"In {demand.reader}, name the call's result with ib.let, or give it a",
+                    "te.compute of its own.",
+                )
+            )
 
 
 def _relevant(entries: list[Entry], exprs: list[Expr], facts: Facts) -> list[Entry]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from tenloom.errors import ScheduleError, diagnosis, user_line
 from tenloom.ir.expr import Expr, IntImm
+from tenloom.ir.foreign import Import
 from tenloom.ir.index import as_index
 from tenloom.ir.stmt import LoopKind
 from tenloom.schedule.history import primitive
@@ -21,6 +22,7 @@ from tenloom.schedule.loops import (
 from tenloom.schedule.relations import Fuse, Relation, Singleton, Split
 from tenloom.tensor.axis import AxisKind, IterVar, as_size
 from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.imports import PRAGMAS, imported
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.tensor import Operation, Tensor, as_tensors
 
@@ -93,6 +95,7 @@ class Stage:
         self.tensorized: Tensorization | None = None
         self.lookaheads: list[Lookahead] = []
         self.alignments: dict[int, tuple[int, int]] = {}
+        self.imports: list[Import] = []
 
     @property
     def name(self) -> str:
@@ -288,6 +291,19 @@ class Stage:
             why = f"Give constant integers, the factor at least 1, not {factor!r} and {offset!r}."
             raise refusal(self, "align", axis, why)
         self.alignments[dimension] = int(factor), int(offset) % int(factor)
+
+    @primitive
+    def pragma(self, var: IterVar | None, pragma_type: str, pragma_value: Any = None) -> None:
+        """With "import_llvm" or "import_c", give the kernel source code, or a file of it, to call.
+
+        It serves the whole kernel, so `var` may be any of the stage's axes, or None.
+        """
+        if var is not None and not any(var is axis for axis in self.all_iter_vars):
+            position_of(self, var, "put a pragma on")
+        if pragma_type not in tuple(PRAGMAS):
+            known = " or ".join(map(repr, PRAGMAS))
+            raise ScheduleError(diagnosis(f"unknown pragma {pragma_type!r}", f"Use {known}."))
+        self.imports.append(imported(pragma_type, pragma_value))
 
     def _split_size(self, parent: IterVar, factor: Any, nparts: Any) -> tuple[Expr, str]:
         """The one that is given, as an index, and what an error calls it."""

@@ -54,8 +54,11 @@ from tenloom.ir.ops import truncdiv as div
 from tenloom.ir.ops import truncmod as fmod
 from tenloom.schedule.schedule import Schedule, create_schedule
 from tenloom.schedule.stage import Stage
+from tenloom.te import schedule
 from tenloom.tensor.axis import reduce_axis, size_var, var
 from tenloom.tensor.compute import ComputeOp, compute
+from tenloom.tensor.extern import ExternOp, extern
+from tenloom.tensor.intrinsic import decl_tensor_intrin
 from tenloom.tensor.reduction import comm_reducer
 from tenloom.tensor.reduction import max_ as max
 from tenloom.tensor.reduction import min_ as min
@@ -65,6 +68,7 @@ from tenloom.tensor.tensor import PlaceholderOp, Tensor, TensorSlice, placeholde
 
 __all__ = [
     "ComputeOp",
+    "ExternOp",
     "PlaceholderOp",
     "ScanOp",
     "Schedule",
@@ -88,9 +92,11 @@ __all__ = [
     "cos",
     "cosh",
     "create_schedule",
+    "decl_tensor_intrin",
     "div",
     "erf",
     "exp",
+    "extern",
     "floor",
     "floordiv",
     "floormod",
@@ -117,6 +123,7 @@ __all__ = [
     "round",
     "rsqrt",
     "scan",
+    "schedule",
     "sigmoid",
     "sin",
     "sinh",

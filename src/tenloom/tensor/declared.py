@@ -16,11 +16,11 @@ from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import DType, as_dtype
 from tenloom.ir.expr import ONE, ZERO, Expr, InRange, IntImm, Load, Ramp, Var
-from tenloom.ir.foreign import Access, Address, ForeignCall
+from tenloom.ir.foreign import Access, Address
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
 from tenloom.ir.stmt import Store
-from tenloom.ir.visit import has_load, walk
+from tenloom.ir.visit import walk
 from tenloom.tensor.axis import as_shape, as_size
 
 ANY_ACCESS = Access.READ | Access.WRITE
@@ -57,6 +57,11 @@ class DeclaredBuffer:
 
     def scope(self) -> str:
         return self.storage.scope
+
+    @property
+    def layout(self) -> tuple[Expr, ...]:
+        """Every integer of the declaration."""
+        return *self.shape, *self.valid_shape, *self.strides, self.elem_offset
 
     @property
     def data(self) -> Expr:
@@ -119,13 +124,6 @@ class DeclaredBuffer:
             raise DefinitionError(
                 diagnosis(
                     f"'{self.name}' has {len(self.shape)} axes, but is given {len(given)} indices"
-                )
-            )
-        if any(isinstance(node, ForeignCall) for node in walk(*indices, enter=has_load)):
-            raise DefinitionError(
-                diagnosis(
-                    f"{role} calls outside code, which checking it would do twice",
-                    "Name the result with ib.let, and index with that.",
                 )
             )
         indices = indices or [ZERO]

@@ -9,12 +9,11 @@ from tenloom.codegen.c.names import OWN_PREFIXES
 from tenloom.codegen.c.operations import is_half
 from tenloom.codegen.c.standard import KEYWORDS, LIBRARY
 from tenloom.codegen.c.text import code_only, identifiers
+from tenloom.codegen.common import defined_in_llvm, foreign_calls, with_used_results
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.expr import Expr
 from tenloom.ir.foreign import Address, ForeignCall, Language
 from tenloom.ir.function import Function
-from tenloom.ir.stmt import Evaluate
-from tenloom.ir.visit import expressions, has_load, statements, walk
 
 # A pointer, which whoever loads the kernel sets.
 CALL_PYTHON = "tenloom_call_python"
@@ -30,17 +29,19 @@ class ForeignCalls:
     """
 
     def __init__(self, function: Function, dialect: Dialect) -> None:
-        if function.llvm_imports:
+        calls = foreign_calls(function)
+        only_in_llvm = defined_in_llvm(function) - defined_in_c(function)
+        if function.llvm_imports and (
+            not function.c_imports or any(call.name in only_in_llvm for call in calls)
+        ):
             what = f"'{function.name}' imports LLVM IR, which target 'c' cannot use"
             raise TargetError(diagnosis(what, _USE_C))
         self._dialect = dialect
         self.imports = tuple(dict.fromkeys(function.c_imports))
         imported = "\n".join(map(code_only, self.imports))
         self.imported_functions = frozenset(re.findall(r"\b(\w+)\s*\(", imported))
-        nodes = walk(*expressions(function.body), enter=has_load)
-        calls = [node for node in nodes if isinstance(node, ForeignCall)]
         self.python_calls = tuple(call for call in calls if call.language is Language.PYTHON)
-        used = _with_used_results(function)
+        used = with_used_results(function)
         self._prototypes: dict[str, ForeignCall] = {}
         self._results: set[str] = set()
         # A call whose result is used goes first, as only such a call knows the result's type.
@@ -85,18 +86,19 @@ class ForeignCalls:
         return ", ".join(self._dialect.type_name(arg.dtype) for arg in call.args) or "void"
 
 
+def defined_in_c(function: Function) -> set[str]:
+    """The functions and macros that the imported C defines, and does not merely declare or call."""
+    source, bodies = "\n".join(map(code_only, function.c_imports)), 1
+    macros = re.findall(r"#\s*define\s+(\w+)", source)
+    while bodies:
+        source, bodies = re.subn(r"\{[^{}]*\}", "@", source)
+    return {*macros, *re.findall(r"(\w+)\s*\((?:[^()]|\([^()]*\))*\)\s*@", source)}
+
+
 def slot_values(call: ForeignCall) -> list[Expr]:
     """What a Python function is sent: each argument, and the layout after an `Address`."""
     layouts = [arg.layout or () if isinstance(arg, Address) else () for arg in call.args]
     return [x for arg, layout in zip(call.args, layouts, strict=True) for x in (arg, *layout)]
-
-
-def _with_used_results(function: Function) -> set[Expr]:
-    roots: list[Expr] = []
-    for stmt in statements(function.body):
-        is_call = isinstance(stmt, Evaluate) and isinstance(stmt.exprs[0], ForeignCall)
-        roots += stmt.exprs[0].operands if is_call else stmt.exprs
-    return set(walk(*roots, enter=has_load))
 
 
 def _require_expressible(call: ForeignCall) -> None:

@@ -13,7 +13,7 @@ from tenloom.codegen.c.names import identifier
 from tenloom.codegen.c.standard import HEADERS
 from tenloom.codegen.c.statements import Statements
 from tenloom.codegen.c.text import comment, identifiers, indented
-from tenloom.codegen.llvm import KernelSource
+from tenloom.codegen.common import KernelSource
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
 from tenloom.ir.function import Function

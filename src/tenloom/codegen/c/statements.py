@@ -10,7 +10,7 @@ from tenloom.codegen.c.expressions import choice, evaluate, perform
 from tenloom.codegen.c.frame import Frame
 from tenloom.codegen.c.helpers import helper
 from tenloom.codegen.c.text import Code, Level, braced, comment, indented, prefixed
-from tenloom.codegen.llvm.scratch import byte_count, stack_buffers
+from tenloom.codegen.common import byte_count, stack_buffers
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e
 from tenloom.ir import ops

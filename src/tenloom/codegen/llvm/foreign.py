@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
+from tenloom.codegen.common import foreign_calls
 from tenloom.codegen.llvm import imports
 from tenloom.codegen.llvm.builder import Builder, Module
 from tenloom.codegen.llvm.conversions import convert, reinterpret
@@ -29,7 +31,6 @@ from tenloom.ir.dtype import FLOAT64, INT64, DType, as_dtype
 from tenloom.ir.expr import Expr
 from tenloom.ir.foreign import Address, ForeignCall, Language
 from tenloom.ir.function import Function
-from tenloom.ir.visit import expressions, has_load, walk
 
 _CALL_PYTHON = "declare i32 @tenloom_call_python(ptr, i64, ptr) nounwind"
 _HALVES = {"float16": "half", "bfloat16": "bfloat"}
@@ -46,10 +47,7 @@ class ForeignCalls:
         self._declarations: dict[str, str] = {}
         self._library: imports.Library | None = None
         if function.llvm_imports:
-            nodes = walk(*expressions(function.body), enter=has_load)
-            called = {
-                x.name for x in nodes if isinstance(x, ForeignCall) and x.language is Language.C
-            }
+            called = {x.name for x in foreign_calls(function) if x.language is Language.C}
             self._library = imports.load(function.llvm_imports, called, module.target)
 
     @property
@@ -70,7 +68,7 @@ class ForeignCalls:
         if node.language is Language.PYTHON:
             return self._call_python(frame, node, args)
         if node.language is Language.LLVM:
-            return _call_intrinsic(frame.code, node, args)
+            return _call_intrinsic(frame.code, node, args, is_used)
         if self._library and node.name in self._library.signatures:
             signature = self._library.signatures[node.name]
             return self._call_imported(frame.code, node, args, signature, is_used)
@@ -154,9 +152,14 @@ def passed(node: ForeignCall) -> list[Expr]:
     return values
 
 
-def _call_intrinsic(code: Builder, node: ForeignCall, args: list[Value]) -> Value:
+def _call_intrinsic(code: Builder, node: ForeignCall, args: list[Value], is_used: bool) -> Value:
     kind = _native_type(node.dtype)
     native = _to_native(code, args, [arg.dtype for arg in node.args])
+    if not is_used:
+        # No dtype says void, so that is tried first. The second try says what is wrong.
+        with suppress(TargetError):
+            imports.require_intrinsic(node.name, VOID, native, _describe(node), code.target)
+            return code.call(VOID, global_name(node.name), *native)
     imports.require_intrinsic(node.name, kind, native, _describe(node), code.target)
     return code.bitcast(code.call(kind, global_name(node.name), *native), register_type(node.dtype))
 

@@ -17,7 +17,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from tenloom.codegen.llvm.values import Type, Value, global_name
+from tenloom.codegen.llvm.values import VOID, Type, Value, global_name
 from tenloom.errors import TargetError, diagnosis
 from tenloom.target import Target
 
@@ -112,7 +112,8 @@ def require_intrinsic(
     given = [arg if arg.is_constant else Value(arg.type, f"%a{n}") for n, arg in enumerate(args)]
     params = ", ".join(str(arg) for arg in given if not arg.is_constant)
     call = f"call {result} {global_name(name)}({', '.join(map(str, given))})"
-    text = f"define {result} @trial({params}) {{\n  %result = {call}\n  ret {result} %result\n}}"
+    body = f"{call}\n  ret void" if result == VOID else f"%result = {call}\n  ret {result} %result"
+    text = f"define {result} @trial({params}) {{\n  {body}\n}}"
     report = _trial((text,), ("trial",), target)
     error = report.get("error")
     if error is None:

@@ -22,8 +22,7 @@ The runtime provides what it may call:
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from tenloom.codegen.common import KernelSource
 from tenloom.codegen.llvm.builder import Module
 from tenloom.codegen.llvm.conversions import from_memory
 from tenloom.codegen.llvm.frame import Frame
@@ -32,20 +31,8 @@ from tenloom.codegen.llvm.statements import Kernel, Statements
 from tenloom.codegen.llvm.values import PTR, identifier, memory_type
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
-from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.function import Function
-from tenloom.ir.stmt import Check
 from tenloom.target import Target
-
-
-@dataclass(frozen=True)
-class KernelSource:
-    """A module's text, its kernel's name, and what the numbers that it reports stand for."""
-
-    text: str
-    symbol: str
-    checks: tuple[Check, ...]
-    python_calls: tuple[ForeignCall, ...]
 
 
 def emit_kernel(function: Function, target: Target) -> KernelSource:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from tenloom.codegen.common import byte_count, stack_buffers
 from tenloom.codegen.llvm import memory, scratch
-from tenloom.codegen.llvm.builder import Module
+from tenloom.codegen.llvm.builder import UNLIKELY, Module
 from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.expressions import Evaluation
 from tenloom.codegen.llvm.foreign import ForeignCalls
 from tenloom.codegen.llvm.frame import Frame
-from tenloom.codegen.llvm.outline import run_as_tasks
+from tenloom.codegen.llvm.outline import call_part, run_as_tasks
 from tenloom.codegen.llvm.spare_lanes import buffers_with_spare_lanes
 from tenloom.codegen.llvm.values import I32, I64, VOID, Value, constant
 from tenloom.errors import InternalError
@@ -20,13 +21,20 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INT64
 from tenloom.ir.expr import Expr
 from tenloom.ir.function import Function
+from tenloom.ir.visit import statements
 
 # A read, kept in every level of the cache, of data.
 _PREFETCH_HINTS = tuple(constant(I32, hint) for hint in (0, 3, 1))
 
+# LLVM takes quadratic time on the loops of one function: a minute for a thousand in a row.
+_MAX_LOOPS_IN_A_ROW = 100
+
 # A body this long has been unrolled by its schedule. More copies would only be slow to compile.
 _UNROLLED_STATEMENTS = 4
 _NO_MORE_UNROLLING = '!0 = distinct !{!0, !{!"llvm.loop.unroll.runtime.disable"}}'
+_AS_WRITTEN = (
+    '!1 = distinct !{!1, !{!"llvm.loop.unroll.disable"}, !{!"llvm.loop.isvectorized", i32 1}}'
+)
 
 
 class Kernel:
@@ -35,7 +43,7 @@ class Kernel:
     def __init__(self, function: Function, module: Module) -> None:
         self.module = module
         self.foreign = ForeignCalls(function, module)
-        self.on_stack = scratch.stack_buffers(function.body)
+        self.on_stack = stack_buffers(function.body)
         self.with_spare_lanes = buffers_with_spare_lanes(function.body, self.on_stack)
         self.checks: dict[s.Check, int] = {}
 
@@ -43,8 +51,9 @@ class Kernel:
 class Statements:
     """Emits statements into one frame."""
 
-    def __init__(self, kernel: Kernel, frame: Frame) -> None:
+    def __init__(self, kernel: Kernel, frame: Frame, in_task: bool = False) -> None:
         self._kernel = kernel
+        self._in_task = in_task
         self._frame = frame
         self._code = frame.code
         # Inside a loop: the heap memory that was requested before the outermost one.
@@ -52,6 +61,7 @@ class Statements:
 
     def block(self, block: s.Block) -> None:
         live: list[Buffer] = []
+        parts = _own_functions(block)
         for stmt in block:
             match stmt:
                 case s.Allocate(buffer):
@@ -62,6 +72,10 @@ class Statements:
                     self._free(buffer)
                 case s.Let(var, value):
                     self._frame.variables[var] = self._value(value)
+                case _ if stmt in parts:
+                    part = Frame(self._kernel.module, self._frame)
+                    Statements(self._kernel, part, self._in_task)._statement(stmt)
+                    call_part(part)
                 case _:
                     self._statement(stmt)
         for buffer in reversed(live):
@@ -104,7 +118,9 @@ class Statements:
     def _if(self, stmt: s.If, condition: Value) -> None:
         code = self._code
         labels, after = (code.label("then"), code.label("else")), code.label("after")
-        code.branch(condition, *labels)
+        # Around loops of checks, this is the cheap test that spares a valid call from them.
+        is_screen = _only_checks(stmt) and any(isinstance(x, s.For) for x in statements(stmt.then))
+        code.branch(condition, *labels, UNLIKELY if is_screen else "")
         for label, block in zip(labels, stmt.blocks, strict=True):
             code.start(label)
             self.block(block)
@@ -143,7 +159,12 @@ class Statements:
             code.start(done)
 
     def _hints(self, loop: s.For) -> str:
-        if len(loop.body) < _UNROLLED_STATEMENTS:
+        if _only_checks(loop) or all(isinstance(stmt, s.Prefetch) for stmt in loop.body):
+            self._kernel.module.include(_AS_WRITTEN)
+            return ", !llvm.loop !1"
+        # The end of a ragged loop is mispredicted, and a loop over the remainder's would be too.
+        is_ragged = any(end.has_load for end in loop.exprs)
+        if len(loop.body) < _UNROLLED_STATEMENTS and not is_ragged:
             return ""
         self._kernel.module.include(_NO_MORE_UNROLLING)
         return ", !llvm.loop !0"
@@ -163,7 +184,7 @@ class Statements:
     def _parallel_loop(self, loop: s.For, start: Value, stop: Value) -> None:
         task = Frame(self._kernel.module, self._frame)
         with run_as_tasks(task, start, stop) as (first, last):
-            Statements(self._kernel, task)._serial_loop(loop, first, last)
+            Statements(self._kernel, task, in_task=True)._serial_loop(loop, first, last)
 
     @contextmanager
     def _scratch_requested(self, body: s.Block) -> Iterator[None]:
@@ -184,21 +205,22 @@ class Statements:
         self._requested = None
 
     def _allocated_here(self, block: s.Block) -> Iterator[Buffer]:
-        """The buffers that this frame allocates for `block`, which leaves out its tasks'."""
+        """The buffers that this frame allocates for `block`, but not its tasks or its parts."""
+        parts = _own_functions(block)
         for stmt in block:
             if isinstance(stmt, s.Allocate):
                 yield stmt.buffer
-            elif not self._becomes_tasks(stmt):
+            elif stmt not in parts and not self._becomes_tasks(stmt):
                 for inner in stmt.blocks:
                     yield from self._allocated_here(inner)
 
     def _becomes_tasks(self, stmt: s.Stmt) -> bool:
         """A parallel loop inside another runs serially: the threads are busy already."""
         is_parallel = isinstance(stmt, s.For) and stmt.kind is s.LoopKind.PARALLEL
-        return is_parallel and self._frame.outer is None
+        return is_parallel and not self._in_task
 
     def _request(self, buffer: Buffer) -> scratch.HeapBlock:
-        size = scratch.byte_count(buffer)
+        size = byte_count(buffer)
         return scratch.request_from_heap(self._frame, self._evaluation([size]), size)
 
     def _allocate(self, buffer: Buffer) -> None:
@@ -215,3 +237,15 @@ class Statements:
             scratch.free_on_stack(self._frame, freed)
         elif self._requested is None:
             self._frame.release(freed.pointer)
+
+
+def _own_functions(block: s.Block) -> set[s.Stmt]:
+    """The statements with loops in them, if there are too many for one function."""
+    if len(block) <= _MAX_LOOPS_IN_A_ROW:
+        return set()
+    nests = {stmt for stmt in block if any(isinstance(x, s.For) for x in statements((stmt,)))}
+    return nests if len(nests) > _MAX_LOOPS_IN_A_ROW else set()
+
+
+def _only_checks(stmt: s.Stmt) -> bool:
+    return all(isinstance(inner, s.Check | s.For | s.If) for inner in statements((stmt,)))
