@@ -17,6 +17,7 @@ from tenloom.ir.visit import substitute, walk
 from tenloom.schedule.caching import of_kind
 from tenloom.schedule.loops import position_of, refusal
 from tenloom.schedule.rebasing import factor_facts, index_of, leaf_extents, rebased
+from tenloom.schedule.relations import ancestors
 from tenloom.schedule.stage import Stage, add_stage, replace_op
 from tenloom.tensor.axis import AxisKind, IterVar, Range, axis_vars
 from tenloom.tensor.compute import ComputeOp, spatial_axis
@@ -46,8 +47,9 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
         )
     most = count.expr
     if _varies(most):
-        capped = {root: Range(ZERO, _cap(op, root, stage, axis).expr) for root in op.reduce_axis}
-        most = leaf_extents(relations, capped, facts)[axis].expr
+        sources = [root for root in roots if root in ancestors(relations, axis)]
+        capped = {root: Range(ZERO, _cap(op, root, stage, axis).expr) for root in sources}
+        most = leaf_extents(relations, roots | capped, facts)[axis].expr
 
     stand_ins = {axis: spatial_axis(axis.name, most)}
     for leaf in stage.leaf_iter_vars:
