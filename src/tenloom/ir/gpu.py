@@ -75,3 +75,24 @@ class Shuffle(Expr):
 
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
         return Shuffle(operands[0], self.distance)
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Combine(Stmt):
+    """Give every thread, in `totals`, the reduction of all the `totals` along `threads`.
+
+    `totals` and `others` are private scalars, and `step` folds `others` into `totals`. Every thread
+    of the block must get here. A pass writes it out in shuffles or in shared memory.
+    """
+
+    totals: tuple[Buffer, ...]
+    others: tuple[Buffer, ...]
+    threads: tuple[Thread, ...]
+    step: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.step,)
+
+    def map_blocks(self, change: Callable[[Block], Block]) -> Stmt:
+        return replace(self, step=change(self.step))

@@ -25,7 +25,7 @@ from tenloom.ir.dtype import INDEX, INT32
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Var
 from tenloom.ir.foreign import Access, Address, ForeignCall, Import
 from tenloom.ir.function import Function, IRModule
-from tenloom.ir.gpu import Barrier, Launch, Shuffle
+from tenloom.ir.gpu import Barrier, Combine, Launch, Shuffle
 from tenloom.ir.visit import walk
 
 _INDENT = "    "
@@ -334,7 +334,8 @@ def _statement(stmt: s.Stmt, names: _Names) -> list[str]:
         return _loop(stmt, names)
     if isinstance(stmt, Launch):
         return _launch(stmt, names)
-    text = _ExprPrinter(names, _layout(stmt.buffer) if isinstance(stmt, s.Allocate) else stmt.exprs)
+    layout = _layout(stmt.buffer) if isinstance(stmt, s.Allocate | s.Place) else ()
+    text = _ExprPrinter(names, layout + stmt.exprs)
     lines = [*_definitions(text), _first_line(stmt, text, names)]
     if stmt.blocks:
         lines += _indented(_block(stmt.blocks[0], names))
@@ -360,6 +361,9 @@ def _first_line(stmt: s.Stmt, text: _ExprPrinter, names: _Names) -> str:
             return _call("T.evaluate", text.value(value))
         case s.Allocate(buffer):
             return f"{names.bind(buffer)} = {_buffer_type(buffer, 'T.alloc_buffer', text)}"
+        case s.Place(buffer, pointer):
+            declared = _buffer_type(buffer, "T.decl_buffer", text).removesuffix(")")
+            return f"{names.bind(buffer)} = {declared}, data={text.value(pointer)})"
         case s.Free(buffer):
             return _call("T.free", names[buffer])
         case s.Check(condition, message):
@@ -369,6 +373,14 @@ def _first_line(stmt: s.Stmt, text: _ExprPrinter, names: _Names) -> str:
             return _call("T.check", text.index(condition), *parts)
         case s.Prefetch(buffer, indices):
             return _call("T.prefetch", text.element(names[buffer], indices))
+        case Combine(totals, others, threads):
+            groups = (
+                [names[x] for x in totals],
+                [names[x] for x in others],
+                [_quoted(x.value) for x in threads],
+            )
+            lists = (f"[{', '.join(group)}]" for group in groups)
+            return f"with {_call('T.combine', *lists)}:"
         case Barrier():
             return 'T.tvm_storage_sync("shared")'
         case Import(language, source):

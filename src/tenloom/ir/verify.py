@@ -11,7 +11,7 @@ from tenloom.ir.dtype import BOOL, INDEX, DType
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.foreign import Address, ForeignCall
 from tenloom.ir.function import Function
-from tenloom.ir.gpu import Barrier, Launch, Shuffle, is_shared
+from tenloom.ir.gpu import Barrier, Combine, Launch, Shuffle, is_shared
 from tenloom.ir.visit import ordered, walk
 
 # Their constructors check all there is to check.
@@ -79,6 +79,12 @@ class _Verifier:
                         self._kernel_scratch(buffer)
                     self._bind(buffer)
                     own.add(buffer)
+                case s.Place(buffer, pointer):
+                    if not isinstance(pointer, Address):
+                        raise self._fault(f"'{buffer.name}' is not placed in a buffer")
+                    self._layout(buffer)
+                    self._bind(buffer)
+                    own.add(buffer)
                 case s.Free(buffer):
                     if buffer not in own:
                         raise self._fault(f"'{buffer.name}' is not this block's to free")
@@ -122,6 +128,10 @@ class _Verifier:
                     raise self._fault("a prefetch names one element")
             case Launch():
                 self._launch(stmt)
+            case Combine(totals, others, _, step):
+                for buffer in totals + others:
+                    self._access(buffer, ())
+                self._block(step)
             case Barrier():
                 self._meeting("a barrier")
             case s.Evaluate():

@@ -15,6 +15,7 @@ from tenloom.lowering.frames import Frame
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.nest import Nest, NestBuilder
 from tenloom.lowering.region import Access, Region, RegionFinder
+from tenloom.lowering.teamwork import Teamwork
 from tenloom.schedule.loops import refusal, surviving
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
@@ -59,6 +60,7 @@ class Bounds:
         self.plans: dict[Stage, Plan] = {}
         self.read_whole: set[Stage] = set()  # The inputs of a `te.extern`.
         self.definitions = Definitions(schedule, interface)
+        self.team = Teamwork(schedule)
         self._order = {stage: n for n, stage in enumerate(schedule.stages)}
         self._scans = self._enclosing_scans()
         self._steps: dict[Var, Expr] = {}
@@ -84,7 +86,8 @@ class Bounds:
 
     def finder(self, stage: Stage, site: Frame) -> RegionFinder:
         """What finds the regions of a stage that runs at `site`."""
-        return RegionFinder(site, lambda t: self._is_ready(t, stage, site), self.interface.shape_of)
+        shape_of, threads = self.interface.shape_of, self.team.relaxed(stage, site)
+        return RegionFinder(site, lambda t: self._is_ready(t, stage, site), shape_of, threads)
 
     def _plan(self, stage: Stage) -> Plan:
         op, accesses = stage.op, self.accesses[stage]
@@ -115,7 +118,7 @@ class Bounds:
         if is_whole or stage in self.read_whole:
             shape = self.interface.shape_of(stage.origin_op.output(0))
             region = replace(region, box=Region.whole(shape).box, limits=())
-        builder = NestBuilder(stage, definition, site, self.interface)
+        builder = NestBuilder(stage, definition, site, self.interface, self.team)
         nest = builder.build(region.box, region.limits, self._steps)
         formula = definition.formula.map(lambda expr: substitute(expr, nest.values))
         start = formula.init or (formula.combiner.identity_element if formula.combiner else ())
@@ -160,7 +163,7 @@ class Bounds:
     def _scan_plan(self, stage: Stage, op: ScanOp, site: Frame) -> Plan:
         step, shape_of = self.definitions.steps[stage], self.interface.shape_of
         definition = Definition({op.scan_axis: step}, Formula(()), site.facts)
-        builder = NestBuilder(stage, definition, site, self.interface)
+        builder = NestBuilder(stage, definition, site, self.interface, self.team)
         nest = builder.build((op.steps.map(self.interface.index),), (), self._steps)
         self._steps[step] = nest.values[step]
         copies: list[Copy] = []

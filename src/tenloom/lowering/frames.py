@@ -10,8 +10,8 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import at_least_zero, simplify, slack_of
 from tenloom.ir import ops
-from tenloom.ir.expr import TRUE, Expr, Var
-from tenloom.ir.stmt import Block, For, If, LoopKind
+from tenloom.ir.expr import TRUE, ZERO, Expr, Var
+from tenloom.ir.stmt import Block, For, If, LoopKind, Thread
 
 
 class Frame:
@@ -25,8 +25,16 @@ class Frame:
         if loop:
             self.variables |= {loop.var}
 
-    def looping(self, var: Var, start: Expr, stop: Expr, kind: LoopKind = LoopKind.SERIAL) -> Frame:
-        return Frame(self.facts.in_loop(var, start, stop), self, For(var, start, stop, (), kind))
+    def looping(
+        self,
+        var: Var,
+        start: Expr,
+        stop: Expr,
+        kind: LoopKind = LoopKind.SERIAL,
+        thread: Thread | None = None,
+    ) -> Frame:
+        loop = For(var, start, stop, (), kind, thread)
+        return Frame(self.facts.in_loop(var, start, stop), self, loop)
 
     def guarded(self, condition: Expr) -> Frame:
         facts = self.facts if condition is TRUE else self.facts.assuming(condition)
@@ -36,6 +44,12 @@ class Frame:
     def exprs(self) -> tuple[Expr, ...]:
         """What is evaluated, in the parent, to enter this frame."""
         return self.loop.exprs if self.loop else (self.guard,)
+
+    @property
+    def threads(self) -> dict[Var, Thread]:
+        """The variables that tell apart the threads of one block, real or virtual."""
+        loops = [frame.loop for frame in self.outwards() if frame.loop]
+        return {x.var: x.thread for x in reversed(loops) if x.thread and not x.thread.is_block}
 
     def outwards(self) -> Iterator[Frame]:
         """This frame, then each one around it."""
@@ -67,6 +81,7 @@ class Loop:
     var: Var | None
     extent: Expr
     kind: LoopKind
+    thread: Thread | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,22 +93,50 @@ class Guard:
     is_implied: bool = False  # By another guard, so that it only saves time.
 
 
-def open_loops(outer: Frame, loops: Sequence[Loop], guards: Sequence[Guard]) -> list[Frame]:
+def open_loops(
+    outer: Frame, loops: Sequence[Loop], guards: Sequence[Guard], meeting: int | None = None
+) -> list[Frame]:
     """The frame before the first loop, then the one inside each.
 
     A guard goes as far out as its variables allow. One that is linear there becomes an end of that
     loop, so an uneven split gives `range(min(8, 30 - 8 * o))`: a tail is structure, not an `if`.
+    But every thread must reach what is attached at depth `meeting`, so their guards wait for that.
     """
+    held: list[Guard] = []
+    if meeting is not None:
+        guards, held = _held_back(outer, loops, guards, meeting)
     by_depth = _by_depth(loops, guards)
-    frames = [outer.guarded(_joined(by_depth[-1], outer.facts))]
+    frames = [frame := outer.guarded(_joined(by_depth[-1], outer.facts))]
     for depth, loop in enumerate(loops):
-        frame, left = frames[-1], by_depth[depth]
-        if loop.var is not None:
+        left = by_depth[depth]
+        if loop.var is not None and loop.thread:
+            frame = frame.looping(loop.var, ZERO, loop.extent, loop.kind, loop.thread)
+        elif loop.var is not None:
             frame, left = _tightened(frame, loop.var, loop, left)
         condition = _joined(left, frame.facts)
-        is_enough = condition is TRUE and loop.var is not None
-        frames.append(frame if is_enough else frame.guarded(condition))
+        if condition is not TRUE or loop.var is None:
+            frame = frame.guarded(condition)
+        frames.append(frame)
+        if depth == meeting:
+            frame = frame.guarded(_joined(held, frame.facts))
     return frames
+
+
+def _held_back(
+    outer: Frame, loops: Sequence[Loop], guards: Sequence[Guard], meeting: int
+) -> tuple[list[Guard], list[Guard]]:
+    """The guards to place as usual, and those to test just after the meeting."""
+    threads = {*outer.threads, *(x.var for x in loops if x.thread and not x.thread.is_block)}
+    deeper = {loop.var for loop in loops[meeting + 1 :]}
+    usual, held = [], []
+    for guard in guards:
+        if threads.isdisjoint(guard.condition.free_vars):
+            usual.append(guard)
+        elif guard.earliest <= meeting and deeper.isdisjoint(guard.condition.free_vars):
+            held.append(guard)
+        else:
+            usual.append(replace(guard, earliest=max(guard.earliest, meeting + 1)))
+    return usual, held
 
 
 def _by_depth(loops: Sequence[Loop], guards: Sequence[Guard]) -> dict[int, list[Guard]]:

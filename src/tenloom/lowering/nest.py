@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from tenloom.arith import rules
@@ -11,12 +11,14 @@ from tenloom.arith.poly import Poly, poly
 from tenloom.arith.relax import Relaxation
 from tenloom.arith.simplify import at_least_zero, normalized
 from tenloom.ir import ops
-from tenloom.ir.expr import ONE, Expr, Read, Var
+from tenloom.ir.expr import ONE, ZERO, Expr, Read, Var
 from tenloom.ir.stmt import LoopKind
 from tenloom.ir.visit import substitute
 from tenloom.lowering.definitions import Definition
 from tenloom.lowering.frames import Frame, Guard, Loop, open_loops
 from tenloom.lowering.interface import Interface
+from tenloom.lowering.teamwork import Teamwork, crossing, loop_order
+from tenloom.lowering.threading import Threading
 from tenloom.lowering.tile import Tile, Tiling
 from tenloom.schedule.caching import of_kind
 from tenloom.schedule.loops import refusal
@@ -46,10 +48,13 @@ class Nest:
 
 
 class NestBuilder:
-    def __init__(self, stage: Stage, definition: Definition, site: Frame, sizes: Interface) -> None:
+    def __init__(
+        self, stage: Stage, definition: Definition, site: Frame, sizes: Interface, team: Teamwork
+    ) -> None:
         self.stage, self.definition, self.site, self.sizes = stage, definition, site, sizes
         self.tiling = Tiling(stage)
-        self.leaves = self.tiling.leaves
+        self.threading = Threading(stage, site, sizes, team)
+        self.leaves = loop_order(stage) if crossing(stage) else self.tiling.leaves
         self.loop_vars = {leaf: Var(leaf.name) for leaf in self.leaves}
         self.extents: ByAxis = {}
         self.values: dict[Var, Expr] = {}
@@ -78,10 +83,30 @@ class NestBuilder:
         for test in map(self._valued, ops.conjuncts(ops.all_of(*where))):
             updating.append(Guard(test, max(first, self._first_read(test, loops))))
 
-        head, *frames = open_loops(self.site, loops, spatial + updating)
+        threading = self.threading
+        spatial += threading.idle_guards()
+        for depth, guard in threading.fix_extents(self.leaves, loops):
+            is_term = self.leaves[depth].kind is AxisKind.REDUCTION
+            (updating if is_term else spatial).append(Guard(guard, first if is_term else -1))
+        axes: dict[Var, Expr] = {
+            x.var: self.values[var] for x, var in self.definition.variables.items()
+        }
+        axes = {
+            x.var: ZERO if y.var is None else y.var
+            for x, y in zip(self.leaves, loops, strict=False)
+        } | axes
+        if not threading.crossing:
+            updating += (Guard(x, len(loops) - 1) for x in threading.store_tests(loops, axes))
+
+        head, *frames = open_loops(self.site, loops, spatial + updating, threading.meeting)
         fork = [head, *frames][first]
         inits = [fork]
-        if formula.combiner:
+        if threading.crossing:
+            # There is no init. These frames take the result, once the threads have combined it.
+            again = [replace(x, var=Var("thread")) for x in loops[first:] if x.thread]
+            stores = map(Guard, threading.store_tests([*loops[:first], *again], axes))
+            inits = open_loops(fork, again, [*spatial, *stores])
+        elif formula.combiner:
             leaves = zip(self.leaves[first:], loops[first:], strict=False)
             repeated = [loop for leaf, loop in leaves if leaf.kind is AxisKind.SPATIAL]
             inits = open_loops(fork, repeated, spatial)
@@ -117,7 +142,7 @@ class NestBuilder:
             sizes,
             facts,
             lambda size: poly(self.sizes.index(size)),
-            may_shrink=lambda axis: axis not in self.tiling.covered,
+            may_shrink=lambda x: x not in self.tiling.covered and x not in self.threading.bound,
         )
         self.extents |= extents
         leaves = {part: Poly() for parts in self.tiling.parts.values() for part in parts}
@@ -144,6 +169,8 @@ class NestBuilder:
     def _loop(self, leaf: IterVar) -> Loop:
         extent, mark = self._extent(leaf), self.stage.marks.get(leaf)
         kind = mark.kind if mark else LoopKind.SERIAL
+        if mark and mark.thread:
+            return Loop(self.loop_vars[leaf], self._valued(extent), kind, mark.thread.thread)
         if leaf in self.tiling.covered:
             kind = LoopKind.VECTORIZED if leaf is self.tiling.lanes else LoopKind.SERIAL
         return Loop(None if extent is ONE else self.loop_vars[leaf], self._valued(extent), kind)

@@ -6,29 +6,51 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from tenloom.ir.function import Function
+from tenloom.lowering.copies import use_copy_intrinsic
+from tenloom.passes.barriers import place_barriers
 from tenloom.passes.check_ranges import check_ranges
+from tenloom.passes.combine import expand_combines
 from tenloom.passes.flatten import flatten
 from tenloom.passes.free_early import free_early
+from tenloom.passes.hold_totals import hold_totals
+from tenloom.passes.launch import make_launches
+from tenloom.passes.narrow import narrow_indices
+from tenloom.passes.pack_scopes import pack_scopes
 from tenloom.passes.peel import peel_tails
 from tenloom.passes.prefetch_rows import prefetch_rows
 from tenloom.passes.simplify import simplify_function
 from tenloom.passes.unroll import unroll
 from tenloom.passes.vectorize import vectorize
+from tenloom.passes.virtual_threads import sink_virtual_threads
 from tenloom.target import Target
 
 Pass = Callable[[Function], Function]
 
 
 def passes(target: Target, checks: bool) -> dict[str, Pass]:
+    check = partial(check_ranges, at_run_time=checks)
+    copies: dict[str, Pass] = {
+        "use copy intrinsic": partial(use_copy_intrinsic, target=target),
+        "check its ranges": check,
+    }
+    scopes: dict[str, Pass] = {"pack scopes": partial(pack_scopes, target=target)}
     return {
-        "check ranges": partial(check_ranges, at_run_time=checks),
+        "check ranges": check,
+        **(copies if target.kind.copy else {}),
+        "sink virtual threads": sink_virtual_threads,
+        "make launches": make_launches,
+        "place barriers": place_barriers,
+        "expand combines": partial(expand_combines, warp_size=target.thread_warp_size),
         "flatten": flatten,
+        "hold totals": partial(hold_totals, vector_bytes=target.vector_bytes),
         "prefetch rows": prefetch_rows,
         "peel tails": peel_tails,
         "simplify": simplify_function,
         "unroll": unroll,
         "vectorize": partial(vectorize, target=target),
         "free early": free_early,
+        **(scopes if target.kind.scopes else {}),
+        "narrow indices": narrow_indices,
     }
 
 

@@ -12,7 +12,7 @@ from tenloom.arith.poly import Poly, poly
 from tenloom.arith.relax import Relaxation
 from tenloom.arith.simplify import at_least_zero, normalized, simplify
 from tenloom.ir import ops
-from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, FloorMod, InRange, Read, Var
+from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, InRange, Read, Var
 from tenloom.ir.visit import has_load, walk
 from tenloom.lowering.directions import directions
 from tenloom.lowering.frames import Frame
@@ -60,15 +60,6 @@ class Span:
 
 
 @dataclass(frozen=True, eq=False)
-class Widening:
-    """A place where a region may be larger than what is read, and why."""
-
-    reader: Stage
-    dimension: int
-    cause: str
-
-
-@dataclass(frozen=True, eq=False)
 class Region:
     """A box, less the points that break the `limits`.
 
@@ -80,7 +71,6 @@ class Region:
     limits: tuple[Expr, ...] = ()
     requests: dict[Stage, list[Span]] = field(default_factory=dict)
     union: tuple[Span, ...] = ()
-    widenings: tuple[Widening, ...] = ()
 
     @staticmethod
     def whole(shape: Sequence[Expr]) -> Region:
@@ -94,7 +84,8 @@ class Region:
 class RegionFinder:
     """Relaxes the loops between the frame `site` and each access.
 
-    A bound may read a tensor if `is_ready` says that it has been computed by then.
+    A bound may read a tensor if `is_ready` says that it has been computed by then. The `threads`
+    around the site are relaxed too, for a stage that serves them all.
     """
 
     def __init__(
@@ -102,9 +93,10 @@ class RegionFinder:
         site: Frame,
         is_ready: Callable[[Tensor], bool],
         shape_of: Callable[[Tensor], tuple[Expr, ...]],
+        threads: frozenset[Var] = frozenset(),
     ) -> None:
         self.site, self.is_ready, self.shape_of = site, is_ready, shape_of
-        self.widenings: dict[tuple[Stage, int, str], Widening] = {}
+        self.fixed = site.variables - threads
 
     def region(self, accesses: list[Access], variables: Sequence[Var], as_box: bool) -> Region:
         """What to compute for `accesses`. With `as_box`, no limit cuts a corner or a start off."""
@@ -115,7 +107,7 @@ class RegionFinder:
         for reader in dict.fromkeys(access.reader for access in accesses):
             own = [access for access in accesses if access.reader is reader]
             requests[reader] = [
-                self._united([self._span(a, poly(a.read.indices[n]), n) for a in own])
+                self._united([self._span(a, poly(a.read.indices[n])) for a in own])
                 for n in range(len(shape))
             ]
         union = tuple(self._united(spans) for spans in zip(*requests.values(), strict=True))
@@ -129,29 +121,23 @@ class RegionFinder:
             limits += _limits(poly(var), clipped) if tile else []
         if not as_box:
             limits += self._slanted_limits(accesses, variables)
-        return Region(tuple(box), tuple(limits), requests, union, tuple(self.widenings.values()))
+        return Region(tuple(box), tuple(limits), requests, union)
 
     def _slanted_limits(self, accesses: list[Access], variables: Sequence[Var]) -> list[Expr]:
         first, limits = accesses[0], []
         indices = [poly(index) for index in first.read.indices]
-        for direction in directions(indices, variables, first.facts, self._varying(first)):
+        for direction in directions(indices, variables, first.facts, self.varying(first)):
             spans = []
             for access in accesses:
                 values = zip(variables, map(poly, access.read.indices), strict=True)
                 along = normalized(direction.replace(dict(values)), access.facts)
-                spans.append(self._span(access, along, None))
+                spans.append(self._span(access, along))
             limits += _limits(direction, self._united(spans))
         return limits
 
-    def _span(self, access: Access, index: Poly, dimension: int | None) -> Span:
-        relaxation = Relaxation(self._varying(access), self.site.facts)
-        span = Span(relaxation.lows(index, access.facts), relaxation.highs(index, access.facts))
-        for atom in relaxation.obstacles if dimension is not None else ():
-            assert dimension is not None
-            cause = self._cause(atom, access)
-            key = access.reader, dimension, cause
-            self.widenings.setdefault(key, Widening(*key))
-        return span
+    def _span(self, access: Access, index: Poly) -> Span:
+        relaxation = Relaxation(self.varying(access), self.site.facts)
+        return Span(relaxation.lows(index, access.facts), relaxation.highs(index, access.facts))
 
     def _united(self, spans: Sequence[Span]) -> Span:
         either = Relaxation(bool, self.site.facts).either
@@ -163,7 +149,7 @@ class RegionFinder:
         """A condition, known at the site, without which nothing is read."""
         options: dict[Expr, None] = {}
         for access in accesses:
-            relaxed = access.frame.variables - self.site.variables
+            relaxed = access.frame.variables - self.fixed
             parts = [x for test in self._conditions(access) for x in ops.conjuncts(test)]
             known = [x for x in parts if not x.has_load and not x.free_vars & relaxed]
             if not known:
@@ -175,11 +161,12 @@ class RegionFinder:
         guards = [frame.guard for frame in access.frame.inside(self.site)]
         return [test for test in (*guards, *access.conditions) if test is not TRUE]
 
-    def _varying(self, access: Access) -> Callable[[Expr], bool]:
-        relaxed = access.frame.variables - self.site.variables
-        return lambda atom: bool(atom.free_vars & relaxed or self._out_of_reach(atom, access))
+    def varying(self, access: Access) -> Callable[[Expr], bool]:
+        """Picks the atoms that have no one value at the site."""
+        relaxed = access.frame.variables - self.fixed
+        return lambda atom: bool(atom.free_vars & relaxed or self.out_of_reach(atom, access))
 
-    def _out_of_reach(self, atom: Expr, access: Access) -> str:
+    def out_of_reach(self, atom: Expr, access: Access) -> str:
         """Why the reads in `atom` cannot be made at the site, if they cannot."""
         nodes = list(walk(atom, enter=has_load))
         # A checked read is safe anywhere, but must not raise an error that the program would not.
@@ -198,15 +185,6 @@ class RegionFinder:
                     ):
                         return f"'{read}' may be out of range at that point"
         return ""
-
-    def _cause(self, atom: Expr, access: Access) -> str:
-        if not atom.free_vars & (access.frame.variables - self.site.variables):
-            return self._out_of_reach(atom, access)
-        if atom.has_load:
-            return f"'{atom}' is read in a loop that is relaxed, so it may be any value of its type"
-        if isinstance(atom, FloorMod):
-            return f"'{atom}' may wrap around"
-        return f"'{atom}' is not monotonic in the loops that are relaxed"
 
 
 def _limits(value: Poly, span: Span) -> list[Expr]:

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Expr, Load, Var
+from tenloom.ir.gpu import Combine
 from tenloom.ir.stmt import Allocate, Block, Let, Stmt, Store
 from tenloom.ir.visit import map_exprs
 from tenloom.lowering.bounds import Bounds, Plan
+from tenloom.lowering.double_buffer import double_buffered
 from tenloom.lowering.extern import extern_body
 from tenloom.lowering.frames import Frame
 from tenloom.lowering.prefetch import prefetches
 from tenloom.lowering.storage import Storage
+from tenloom.lowering.teamwork import crossing
 from tenloom.lowering.tensorize.calls import Tensorizer
 from tenloom.schedule.stage import Stage
+from tenloom.schedule.threads import bindings
+from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
 
@@ -36,11 +42,14 @@ def program_body(bounds: Bounds) -> Block:
             contents[plan.nest.site] += writer.tensorized(tensorizer)
         elif isinstance(stage.op, ExternOp):
             contents[plan.nest.site] += extern_body(stage, stage.op, bounds, storage)
+        elif crossing(stage):
+            contents[plan.nest.site] += writer.across_threads()
         else:
             contents[plan.nest.site] += (
                 writer.scan() if isinstance(stage.op, ScanOp) else writer.compute()
             )
-    return map_exprs(tuple(contents[bounds.root]), storage.loaded)
+    doubled = {x for s in bounds.plans if s.is_double_buffered for x in storage.allocations[s]}
+    return double_buffered(map_exprs(tuple(contents[bounds.root]), storage.loaded), doubled)
 
 
 class _StageWriter:
@@ -48,7 +57,7 @@ class _StageWriter:
         self, stage: Stage, plan: Plan, storage: Storage, contents: dict[Frame, list[Stmt]]
     ) -> None:
         self.plan, self.nest, self.storage, self.contents = plan, plan.nest, storage, contents
-        self.outputs = stage.origin_op.outputs
+        self.stage, self.outputs = stage, stage.origin_op.outputs
 
     def compute(self) -> Block:
         nest = self.nest
@@ -64,19 +73,53 @@ class _StageWriter:
         update = self._nested(nest.fork, tile.site, tensorizer.update(update))
         return self._nested(nest.site, nest.fork, init + update)
 
+    def across_threads(self) -> Block:
+        """Each thread sums its own terms, they combine their sums, and one stores the result."""
+        nest, formula = self.nest, self.plan.formula
+        assert formula.combiner is not None and isinstance(self.stage.op, ComputeOp)
+        totals, others = (
+            tuple(Buffer(f"{t.name}.{role}", t.dtype, (), "local") for t in self.outputs)
+            for role in ("total", "other")
+        )
+
+        def keep(values: Sequence[Expr]) -> Block:
+            return tuple(Store(total, (), x) for total, x in zip(totals, values, strict=True))
+
+        sums = [Load(total, ()) for total in totals]
+        threads = tuple(bindings(self.stage)[leaf].thread for leaf in crossing(self.stage))
+        step = self._update(sums, [Load(other, ()) for other in others], keep)
+        has_init = self.stage.op.formula.init
+        result = self._update(formula.init, sums, self._stores) if has_init else self._stores(sums)
+        body = (
+            *map(Allocate, totals + others),
+            *keep(formula.combiner.identity_element),
+            *self._nested(nest.fork, nest.core, self._update(sums, formula.values, keep)),
+            Combine(totals, others, threads, step),
+            *self._nested(nest.fork, nest.init_core, result),
+        )
+        return self._nested(nest.site, nest.fork, body)
+
     def _init_and_update(self) -> tuple[Block, Block]:
         """The statements for one element. Only a reduction has an init."""
         formula = self.plan.formula
         if formula.combiner is None:
             return (), self._stores(formula.values)
         totals = [Load(store.buffer, store.indices) for store in self._stores(formula.values)]
-        results: Sequence[Expr] = formula.combiner(totals, formula.values)
-        lets: Block = ()
-        if len(results) > 1:
-            # Every result is worked out from the old totals before any is stored.
-            names = [Var(t.name, t.dtype) for t in self.outputs]
-            lets, results = tuple(map(Let, names, results)), names
-        return self._stores(formula.init), lets + self._stores(results)
+        return self._stores(formula.init), self._update(totals, formula.values, self._stores)
+
+    def _update(
+        self,
+        totals: Sequence[Expr],
+        terms: Sequence[Expr],
+        stores: Callable[[Sequence[Expr]], Block],
+    ) -> Block:
+        assert self.plan.formula.combiner is not None
+        results = self.plan.formula.combiner(totals, terms)
+        if len(results) == 1:
+            return stores(results)
+        # Every result is worked out from the old totals before any is stored.
+        names = [Var(tensor.name, tensor.dtype) for tensor in self.outputs]
+        return (*map(Let, names, results), *stores(names))
 
     def scan(self) -> Block:
         nest = self.nest

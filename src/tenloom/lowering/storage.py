@@ -92,7 +92,7 @@ class Storage:
                 rules.maximum([poly(x), Poly()], self._interface.facts).expr for x in shape
             )
         strides = _aligned_strides(caps, stage.alignments) if stage.alignments else None
-        buffer = Buffer(tensor.name, tensor.dtype, caps, stage.scope or "global", strides)
+        buffer = Buffer(tensor.name, tensor.dtype, caps, bounds.team.scope(stage), strides)
         self.allocations[stage].append(buffer)
         return Window(buffer, tuple(self.loaded(span.min) for span in box))
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.foreign import Address
+from tenloom.ir.gpu import Combine
 from tenloom.ir.stmt import Allocate, Block, Free, Let, Prefetch, Stmt, Store
 from tenloom.ir.visit import has_load, rewrite, rewrite_statements, substitute_block
 
@@ -31,6 +32,9 @@ def map_accesses(block: Block, change: AccessMap) -> Block:
         if isinstance(stmt, Store | Prefetch):
             buffer, indices = change(stmt.buffer, stmt.indices)
             stmt = replace(stmt, buffer=buffer, indices=indices)
+        if isinstance(stmt, Combine):
+            totals, others = ([change(x, ())[0] for x in xs] for xs in (stmt.totals, stmt.others))
+            stmt = replace(stmt, totals=tuple(totals), others=tuple(others))
         return [stmt]
 
     return rewrite_statements(block, in_stmt)
@@ -46,10 +50,12 @@ def with_lifetimes_of(block: Block, buffers: Mapping[Buffer, Buffer]) -> Block:
     )
 
 
-def spliceable(block: Block) -> Block:
+def spliceable(block: Block, keep: Callable[[Buffer], bool] = lambda buffer: False) -> Block:
     """`block` with new variables and buffers of its own, so that it can join another block."""
     names = {s.var: Var(s.var.name, s.var.dtype) for s in block if isinstance(s, Let)}
-    buffers = {s.buffer: replace(s.buffer) for s in block if isinstance(s, Allocate)}
+    buffers = {
+        s.buffer: replace(s.buffer) for s in block if isinstance(s, Allocate) and not keep(s.buffer)
+    }
     if names:
         block = substitute_block(block, names)
         block = tuple(Let(names[s.var], s.value) if isinstance(s, Let) else s for s in block)

@@ -29,6 +29,7 @@ from tenloom.ir.visit import (
 )
 from tenloom.passes.context import after, assuming, calls_out, entry_facts, inside_loop
 from tenloom.passes.overrun import Entry, refuse_certain_overrun
+from tenloom.passes.wild_ends import limits_on_ends
 
 _MAX_VALUES = 13  # That a message can carry, besides the index and the extent.
 
@@ -97,6 +98,7 @@ class _Checker:
         self._check_reads(stmt.exprs, facts)
         match stmt:
             case For():
+                self._limit_ends(stmt, here)
                 here.entry = stmt
                 return replace(stmt, body=self.block(stmt.body, inside_loop(stmt, facts)))
             case If(condition, then, otherwise):
@@ -110,6 +112,13 @@ class _Checker:
                 *checked, _ = self.block((*body, If(condition, ())), facts)
                 return While(condition, tuple(checked))
         return stmt
+
+    def _limit_ends(self, loop: For, here: _Position) -> None:
+        for load, condition in limits_on_ends(loop) if self.at_run_time else ():
+            if not any(condition in position.placed for position in self.way):
+                here.placed.add(condition)
+                message = f"an end of the loop over '{loop.var.name}' is out of range, with "
+                here.done.append(Check(condition, (message, *self._shown(load))))
 
     def _check_reads(self, exprs: Iterable[Expr], facts: Facts) -> None:
         if any(isinstance(node, InRange) for node in walk(*exprs, enter=has_load)):
@@ -126,7 +135,9 @@ class _Checker:
         exprs = [index.expr, extent.expr, *path.conditions]
         if self.at_run_time:
             _refuse_repeated_call(demand, exprs)
-        while depth and self.way[depth - 1].lets_out(exprs):
+        while (
+            depth and self.way[depth - 1].lets_out(exprs) and not self._is_threads_own(depth, exprs)
+        ):
             depth -= 1
             entry = self.way[depth].entry
             assert entry is not None
@@ -153,6 +164,15 @@ class _Checker:
             else:
                 here.done += block
 
+    def _is_threads_own(self, depth: int, exprs: list[Expr]) -> bool:
+        """A check leaves a GPU thread's loop only for the host, which can read no data."""
+        loop = self.way[depth - 1].stmt
+        if not isinstance(loop, For) or loop.thread is None:
+            return False
+        around = [expr for position in self.way[:depth] for expr in position.stmt.exprs]
+        names = [stmt for x in self.way[:depth] for stmt in x.done if isinstance(stmt, Let)]
+        return bool(names) or any(expr.has_load for expr in exprs + around)
+
     def _is_size(self, expr: Expr, here: _Position) -> bool:
         return expr.free_vars.isdisjoint(stmt.var for stmt in here.done if isinstance(stmt, Let))
 
@@ -166,7 +186,7 @@ class _Checker:
             if not isinstance(entry, For):
                 body = (If(entry, body),)
                 continue
-            body = (replace(entry, body=body, kind=LoopKind.SERIAL),)
+            body = (replace(entry, body=body, kind=LoopKind.SERIAL, thread=None),)
             if entry is loops[0]:
                 safe = set(_certain_loads(entry.exprs))
                 if entries[-1] is entry:
@@ -200,14 +220,16 @@ class _Checker:
         for load in _certain_loads([demand.index, *ends]):
             count += 1 + len(load.indices)
             if load.dtype.is_integer and count <= _MAX_VALUES:
-                if load.buffer in self.params:
-                    indices: list[str | Expr] = [x for i in load.indices for x in (", ", i)]
-                    parts += f"{joint}{load.buffer.name}[", *indices[1:], "] = ", load
-                else:
-                    parts += joint, load, f" read from '{load.buffer.name}'"
+                parts += joint, *self._shown(load)
                 joint = " and "
         verb = "written" if demand.is_write else "read"
         return (*parts, f"\n  It is {verb} by {demand.reader}." if demand.reader else "")
+
+    def _shown(self, load: Load) -> tuple[str | Expr, ...]:
+        if load.buffer not in self.params:
+            return load, f" read from '{load.buffer.name}'"
+        indices: list[str | Expr] = [x for index in load.indices for x in (", ", index)]
+        return f"{load.buffer.name}[", *indices[1:], "] = ", load
 
 
 def _refuse_repeated_call(demand: InRange, exprs: list[Expr]) -> None:

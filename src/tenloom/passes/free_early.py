@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.function import Function
+from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import Allocate, Block, Free, Prefetch, Stmt, Store
 from tenloom.ir.visit import expressions, loaded_buffers, statements
 
@@ -21,7 +22,9 @@ def free_early(function: Function) -> Function:
 
 
 def _block(block: Block) -> Block:
-    block = tuple(stmt.map_blocks(_block) for stmt in block if not isinstance(stmt, Free))
+    # A kernel's scratch has its place for as long as the kernel runs.
+    kept = (stmt for stmt in block if not isinstance(stmt, Free))
+    block = tuple(stmt if isinstance(stmt, Launch) else stmt.map_blocks(_block) for stmt in kept)
     unused = [stmt.buffer for stmt in block if isinstance(stmt, Allocate)]
     if not unused:
         return block

@@ -9,15 +9,20 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import at_least_zero, simplify
 from tenloom.ir import ops
+from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
+from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import Block, For, If, LoopKind, Stmt, Store
 from tenloom.ir.visit import rewrite_statements, statements
 from tenloom.passes.context import inside_loop, map_body, map_inside, map_statements
+from tenloom.passes.full_blocks import with_full_blocks
 from tenloom.passes.wishes import Wishes, wishes_for
 
 # An edge is peeled again, along another axis, only this many times. Past that it is a corner, which
 # runs too rarely to be worth its code.
 _MAX_EDGES = 2
+
+Threads = frozenset[Var]
 
 
 def peel_tails(function: Function) -> Function:
@@ -30,31 +35,38 @@ def peel_tails(function: Function) -> Function:
 
     The bodies are copied as they are. In each, the simplifier then knows which way a choice goes.
     """
-    return map_body(function, lambda block, facts: _block(block, facts, 0))
+    return map_body(function, lambda block, facts: _block(block, facts, 0, frozenset()))
 
 
-def _block(block: Block, facts: Facts, edges: int) -> Block:
+def _block(block: Block, facts: Facts, edges: int, threads: Threads) -> Block:
     if edges:
         block = rewrite_statements(block, _rolled)
     if edges >= _MAX_EDGES or facts.contradictory:
         return block
-    return map_statements(block, facts, lambda stmt, known: _statement(stmt, known, edges))
+    return map_statements(block, facts, lambda stmt, known: _statement(stmt, known, edges, threads))
 
 
-def _statement(stmt: Stmt, facts: Facts, edges: int) -> Block:
+def _statement(stmt: Stmt, facts: Facts, edges: int, threads: Threads) -> Block:
     def within(part: Stmt, count: int) -> Stmt:
-        return map_inside(part, facts, lambda body, known: _block(body, known, count))
+        return map_inside(part, facts, lambda body, known: _block(body, known, count, threads))
 
+    if isinstance(stmt, Launch):
+        threads = frozenset(axis.var for axis in stmt.axes if axis.thread.is_in_block)
+        return (with_full_blocks(stmt, facts, lambda x, known: _block(x, known, edges, threads)),)
     if not isinstance(stmt, For):
         return (within(stmt, edges),)
     loop = replace(stmt, start=simplify(stmt.start, facts), stop=simplify(stmt.stop, facts))
-    wishes = wishes_for(loop, facts, is_steady=edges == 0)
+    wishes = wishes_for(loop, facts, edges == 0, threads)
     slacks = wishes.tiles + wishes.interior
     if not slacks:
         return (within(loop, edges),)
     cuts = None if loop.kind is LoopKind.PARALLEL else _cuts(loop, slacks, facts)
     if cuts is None:
-        return (replace(loop, body=_versions(loop.body, inside_loop(loop, facts), wishes, edges)),)
+        return (
+            replace(
+                loop, body=_versions(loop.body, inside_loop(loop, facts), wishes, edges, threads)
+            ),
+        )
 
     def part(starts: list[Poly], stops: list[Poly]) -> For:
         start = rules.maximum([poly(loop.start), *starts], facts)
@@ -93,15 +105,15 @@ def _cuts(loop: For, slacks: list[Poly], facts: Facts) -> tuple[list[Poly], list
     return firsts, lasts
 
 
-def _versions(body: Block, facts: Facts, wishes: Wishes, edges: int) -> Block:
+def _versions(body: Block, facts: Facts, wishes: Wishes, edges: int, threads: Threads) -> Block:
     """For a loop that cannot be cut, a branch on each wish in turn."""
     if edges >= _MAX_EDGES or not (wishes.tiles or (wishes.interior and edges == 0)):
-        return _block(body, facts, edges)
+        return _block(body, facts, edges, threads)
     if wishes.tiles:
         slacks, left = wishes.tiles[:1], Wishes(wishes.tiles[1:], wishes.interior)
     else:
         slacks, left = wishes.interior, Wishes([], [])
     test = ops.all_of(*map(at_least_zero, slacks))
-    steady = _versions(body, facts.assuming(test), left, edges)
-    edge = _versions(body, facts.assuming(ops.logical_not(test)), left, edges + 1)
+    steady = _versions(body, facts.assuming(test), left, edges, threads)
+    edge = _versions(body, facts.assuming(ops.logical_not(test)), left, edges + 1, threads)
     return (If(test, steady, edge),)

@@ -14,6 +14,7 @@ from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import LE, LT, ZERO, Expr, Load, Var
 from tenloom.ir.function import Function
+from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import Allocate, Block, For, If, Let, LoopKind, Prefetch, Stmt, Store
 from tenloom.ir.visit import has_load, loaded_buffers, statements, substitute, walk
 from tenloom.passes.context import calls_out, inside_loop, map_body, map_inside, map_statements
@@ -54,7 +55,7 @@ def prefetch_rows(function: Function) -> Function:
 
     def statement(stmt: Stmt, facts: Facts) -> Block:
         is_vector = isinstance(stmt, For) and stmt.kind is LoopKind.VECTORIZED
-        if is_vector or not any(map(_gathers, statements((stmt,)))):
+        if is_vector or isinstance(stmt, Launch) or not any(map(_gathers, statements((stmt,)))):
             return (stmt,)
         stmt = map_inside(stmt, facts, block)
         if not isinstance(stmt, For):

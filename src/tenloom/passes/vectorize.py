@@ -13,8 +13,16 @@ from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import FALSE, TRUE, ZERO, Var
 from tenloom.ir.foreign import Address, ForeignCall
 from tenloom.ir.function import Function
+from tenloom.ir.gpu import Barrier, Launch, is_shared
 from tenloom.ir.stmt import Block, For, If, LoopKind, Stmt, Store
-from tenloom.ir.visit import expressions, statements, substitute_block, walk
+from tenloom.ir.visit import (
+    expressions,
+    loaded_buffers,
+    statements,
+    substitute_block,
+    walk,
+    written_buffers,
+)
 from tenloom.passes.accesses import spliceable
 from tenloom.passes.context import is_stable, map_body, map_inside, map_statements
 from tenloom.passes.lanes import NotVectorizable, in_lanes
@@ -69,6 +77,11 @@ class _Cutter:
         self.loop = loop
         nodes = list(walk(*expressions(loop.body)))
         if any(node.dtype.lanes > 1 or isinstance(node, ForeignCall | Address) for node in nodes):
+            raise NotVectorizable
+        # Iterations that pass values through a block's shared memory reuse it, one after another.
+        exchanged = written_buffers(loop.body) & loaded_buffers(*expressions(loop.body))
+        waits = any(isinstance(stmt, Barrier | Launch) for stmt in statements(loop.body))
+        if waits or any(map(is_shared, exchanged)):
             raise NotVectorizable
         moved = [x.dtype for x in nodes if isinstance(x, e.Load) and loop.var in x.free_vars]
         moved += [x.buffer.dtype for x in statements(loop.body) if isinstance(x, Store)]

@@ -35,17 +35,19 @@ class Wishes:
     interior: list[Poly]
 
 
-def wishes_for(loop: For, facts: Facts, is_steady: bool) -> Wishes:
+def wishes_for(loop: For, facts: Facts, is_steady: bool, threads: frozenset[Var]) -> Wishes:
     """The wishes that `loop` is the innermost long loop to decide.
 
-    At an edge, the only wish is for vectorized and unrolled loops to be whole.
+    At an edge, the only wish is for vectorized and unrolled loops to be whole. None mentions
+    `threads`, which must stay in step.
     """
     if _is_flat(loop, facts):
         return Wishes([], [])
     finder = _Finder(loop, facts, is_steady)
     finder.search(loop.body, finder.facts, {})
     tiles, interior = (
-        rules.undominated(x, -1, finder.facts) for x in (finder.tiles, finder.interior)
+        rules.undominated([x for x in found if threads.isdisjoint(x.free_vars)], -1, finder.facts)
+        for found in (finder.tiles, finder.interior)
     )
     return Wishes(tiles, interior)
 
@@ -79,7 +81,7 @@ class _Finder:
                 varies = self.loop.var in stmt.start.free_vars | stmt.stop.free_vars
                 if varies and (_is_flat(stmt, facts) or (self.is_steady and _is_tile(stmt, facts))):
                     flat = {v: x if x and x.kind in _FLAT_KINDS else None for v, x in inner.items()}
-                    for slack in _constant_ends(stmt):
+                    for slack in constant_ends(stmt):
                         self._wish(self.tiles, slack, flat)
                 is_short = _is_flat(stmt, facts) or _is_short(stmt, facts)
                 deeper = inner | {stmt.var: stmt if is_short else None}
@@ -109,8 +111,7 @@ class _Finder:
         for var, loop in inner.items():
             if loop and var in used:
                 # Its nominal extent: the true one would only give back the edge's own condition.
-                start, stop = (min(x, key=lambda end: end.size) for x in _ends(loop))
-                facts = facts.in_loop(var, start.expr, stop.expr)
+                facts = facts.in_loop(var, *nominal_ends(loop))
 
         def varies(atom: Expr) -> bool:
             is_elsewhere = atom.has_load and atom not in self.loadable
@@ -142,7 +143,13 @@ def _ends(loop: For) -> tuple[list[Poly], list[Poly]]:
     return list(starts), list(rules.operands_of(e.Min, poly(loop.stop)))
 
 
-def _constant_ends(loop: For) -> Iterator[Poly]:
+def nominal_ends(loop: For) -> list[Expr]:
+    """The start and the stop of a full tile."""
+    return [min(options, key=lambda end: end.size).expr for options in _ends(loop)]
+
+
+def constant_ends(loop: For) -> Iterator[Poly]:
+    """What must be at least zero for the loop to have constant ends, if it can."""
     sides = _ends(loop)
     constants = [min(options, key=lambda option: option.size) for options in sides]
     if not any(constant.terms for constant in constants):

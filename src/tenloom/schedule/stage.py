@@ -20,6 +20,7 @@ from tenloom.schedule.loops import (
     set_loops,
 )
 from tenloom.schedule.relations import Fuse, Relation, Singleton, Split
+from tenloom.schedule.threads import ThreadAxis, as_predicate, require_bindable, require_unbound
 from tenloom.tensor.axis import AxisKind, IterVar, as_size
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.imports import PRAGMAS, imported
@@ -45,6 +46,7 @@ class Mark:
 
     kind: LoopKind
     line: str
+    thread: ThreadAxis | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +95,8 @@ class Stage:
         self.reordered_at = op.line
         self.marks: dict[IterVar, Mark] = {}
         self.tensorized: Tensorization | None = None
+        self.store_predicate: Expr | None = None
+        self.is_double_buffered = False
         self.lookaheads: list[Lookahead] = []
         self.alignments: dict[int, tuple[int, int]] = {}
         self.imports: list[Import] = []
@@ -118,6 +122,7 @@ class Stage:
         Either may be an expression of sizes and scalar arguments, and need not divide the extent.
         """
         position = position_of(self, parent, "split")
+        require_unbound(self, parent, "split")
         size, role = self._split_size(parent, factor, nparts)
         if not isinstance(size, IntImm):
             self.schedule.positive.setdefault(size, f"{role} of '{self.name}' ({user_line()})")
@@ -152,6 +157,8 @@ class Stage:
                 "Reorder them first.",
             )
         fused, *others = self.leaf_iter_vars[start:stop]
+        for axis in args if others else ():
+            require_unbound(self, axis, "fuse")
         for axis in others:
             if axis.kind is not fused.kind:
                 raise refusal(
@@ -275,6 +282,24 @@ class Stage:
         self.tensorized = Tensorization(var, tensor_intrin, treatment, user_line())
 
     @primitive
+    def bind(self, ivar: IterVar, thread_ivar: ThreadAxis) -> None:
+        """Run a loop's iterations as a GPU's blocks, threads or virtual threads."""
+        require_bindable(self, ivar, thread_ivar)
+        self.marks[ivar] = Mark(LoopKind.THREAD, user_line(), thread_ivar)
+
+    @primitive
+    def set_store_predicate(self, predicate: Any) -> None:
+        """Store only where `predicate` holds: in a reduction across threads, which thread does."""
+        require_loops(self, "set the store predicate of")
+        self.store_predicate = as_predicate(self, predicate)
+
+    @primitive
+    def double_buffer(self) -> None:
+        """Compute the next iteration's tile, in a second buffer, before this one's is used."""
+        require_loops(self, "double buffer")
+        self.is_double_buffered = True
+
+    @primitive
     def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
         """In each iteration of `var`, prefetch what is read of `tensor` `offset` iterations on."""
         position_of(self, var, "prefetch at")
@@ -292,7 +317,6 @@ class Stage:
             raise refusal(self, "align", axis, why)
         self.alignments[dimension] = int(factor), int(offset) % int(factor)
 
-    @primitive
     def pragma(self, var: IterVar | None, pragma_type: str, pragma_value: Any = None) -> None:
         """With "import_llvm" or "import_c", give the kernel source code, or a file of it, to call.
 
@@ -303,7 +327,14 @@ class Stage:
         if pragma_type not in tuple(PRAGMAS):
             known = " or ".join(map(repr, PRAGMAS))
             raise ScheduleError(diagnosis(f"unknown pragma {pragma_type!r}", f"Use {known}."))
-        self.imports.append(imported(pragma_type, pragma_value))
+        self._import_source(imported(pragma_type, pragma_value))
+
+    @primitive
+    def _import_source(self, source: Import) -> None:
+        """Recorded in place of its pragma, so that loading a schedule opens no file."""
+        if not isinstance(source, Import):
+            raise ScheduleError(diagnosis(f"a {type(source).__name__} is not source code"))
+        self.imports.append(source)
 
     def _split_size(self, parent: IterVar, factor: Any, nparts: Any) -> tuple[Expr, str]:
         """The one that is given, as an index, and what an error calls it."""

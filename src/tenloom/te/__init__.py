@@ -54,6 +54,7 @@ from tenloom.ir.ops import truncdiv as div
 from tenloom.ir.ops import truncmod as fmod
 from tenloom.schedule.schedule import Schedule, create_schedule
 from tenloom.schedule.stage import Stage
+from tenloom.schedule.threads import thread_axis
 from tenloom.te import schedule
 from tenloom.tensor.axis import reduce_axis, size_var, var
 from tenloom.tensor.compute import ComputeOp, compute
@@ -133,6 +134,7 @@ __all__ = [
     "sum",
     "tan",
     "tanh",
+    "thread_axis",
     "trunc",
     "truncdiv",
     "truncmod",
