@@ -55,6 +55,9 @@ class NestBuilder:
         self.tiling = Tiling(stage)
         self.threading = Threading(stage, site, sizes, team)
         self.leaves = loop_order(stage) if crossing(stage) else self.tiling.leaves
+        # The depth of the first reduction loop, or else of the tile or the statement.
+        kinds = [leaf.kind for leaf in self.leaves[: len(self.tiling.outer)]]
+        self.first = [*kinds, AxisKind.REDUCTION].index(AxisKind.REDUCTION)
         self.loop_vars = {leaf: Var(leaf.name) for leaf in self.leaves}
         self.extents: ByAxis = {}
         self.values: dict[Var, Expr] = {}
@@ -68,67 +71,72 @@ class NestBuilder:
         own = [axis for axis in op.root_axes if axis.kind is not AxisKind.REDUCTION]
         roots = dict(zip(own, box, strict=True))
         tails = self._pass_through(roots, AxisKind.SPATIAL if op.axis or not own else AxisKind.SCAN)
-        parts = [part for test in (*limits, formula.domain) for part in ops.conjuncts(test)]
-        spatial = [Guard(test) for test in tails + [self._valued(part) for part in parts]]
-
-        count = len(self.tiling.outer)
-        first = next((n for n in range(count) if self.leaves[n].kind is AxisKind.REDUCTION), count)
-        reductions, where = self._reduction_ranges()
+        parts = map(self._valued, ops.conjuncts(ops.all_of(*limits, formula.domain)))
+        spatial = [*map(Guard, [*tails, *parts]), *self.threading.idle_guards()]
+        reductions, capped = self._reduction_ranges()
         tails = self._pass_through(reductions, AxisKind.REDUCTION)
-        roots |= reductions
-        loops = [self._loop(leaf) for leaf in self.leaves]
+
         # A last level, with no loop, takes the conditions that must wait for the statement.
-        loops.append(Loop(None, ONE, LoopKind.SERIAL))
-        updating = [Guard(test, first) for test in tails]
-        for test in map(self._valued, ops.conjuncts(ops.all_of(*where))):
-            updating.append(Guard(test, max(first, self._first_read(test, loops))))
-
-        threading = self.threading
-        spatial += threading.idle_guards()
-        for depth, guard in threading.fix_extents(self.leaves, loops):
+        loops = [*map(self._loop, self.leaves), Loop(None, ONE, LoopKind.SERIAL)]
+        updating = [Guard(test, self.first) for test in tails]
+        for test in map(self._valued, ops.conjuncts(ops.all_of(*capped, formula.where))):
+            updating.append(Guard(test, max(self.first, self._first_read(test, loops))))
+        for depth, test in self.threading.fix_extents(self.leaves, loops):
             is_term = self.leaves[depth].kind is AxisKind.REDUCTION
-            (updating if is_term else spatial).append(Guard(guard, first if is_term else -1))
-        axes: dict[Var, Expr] = {
-            x.var: self.values[var] for x, var in self.definition.variables.items()
-        }
-        axes = {
-            x.var: ZERO if y.var is None else y.var
-            for x, y in zip(self.leaves, loops, strict=False)
-        } | axes
-        if not threading.crossing:
-            updating += (Guard(x, len(loops) - 1) for x in threading.store_tests(loops, axes))
+            (updating if is_term else spatial).append(Guard(test, self.first if is_term else -1))
+        if not self.threading.crossing:
+            updating += (Guard(test, len(loops) - 1) for test in self._store_tests(loops))
 
-        head, *frames = open_loops(self.site, loops, spatial + updating, threading.meeting)
-        fork = [head, *frames][first]
-        inits = [fork]
-        if threading.crossing:
-            # There is no init. These frames take the result, once the threads have combined it.
-            again = [replace(x, var=Var("thread")) for x in loops[first:] if x.thread]
-            stores = map(Guard, threading.store_tests([*loops[:first], *again], axes))
-            inits = open_loops(fork, again, [*spatial, *stores])
-        elif formula.combiner:
-            leaves = zip(self.leaves[first:], loops[first:], strict=False)
-            repeated = [loop for leaf, loop in leaves if leaf.kind is AxisKind.SPATIAL]
-            inits = open_loops(fork, repeated, spatial)
-        ranges = {
-            axis: Range(Poly().expr, self._valued(x.expr)) for axis, x in self.extents.items()
-        }
-        ranges |= {axis: span.map(self._valued) for axis, span in roots.items()}
-        inside = dict(zip(self.leaves, frames, strict=False))
+        frames = open_loops(self.site, loops, spatial + updating, self.threading.meeting)
+        fork = frames[self.first]
+        inits = self._init_frames(fork, loops, spatial)
         tile = None
         if self.stage.tensorized:
-            by_leaf = dict(zip(self.leaves, loops, strict=False))
-            steps = [by_leaf[x] for x in self.tiling.outer if x.kind is AxisKind.REDUCTION]
-            tile = Tile(
-                [head, *frames][count],
-                inits[count - first - len(steps)],
-                {root: by_leaf[parts[-1]] for root, parts in self.tiling.parts.items()},
-                tuple(steps),
-                tuple(guard.condition for guard in spatial),
-                (*tails, *map(self._valued, where[:-1])),
-                self._valued(formula.where),
-            )
-        return Nest(self.site, head, inside, frames[-1], fork, inits[-1], ranges, self.values, tile)
+            tile = self._tile(frames, inits, loops, spatial, [*tails, *map(self._valued, capped)])
+        ranges = {axis: Range(ZERO, self._valued(x.expr)) for axis, x in self.extents.items()}
+        ranges |= {axis: span.map(self._valued) for axis, span in (roots | reductions).items()}
+        inside = dict(zip(self.leaves, frames[1:], strict=False))
+        head, core = frames[0], frames[-1]
+        return Nest(self.site, head, inside, core, fork, inits[-1], ranges, self.values, tile)
+
+    def _init_frames(self, fork: Frame, loops: list[Loop], spatial: list[Guard]) -> list[Frame]:
+        inner = list(zip(self.leaves[self.first :], loops[self.first :], strict=False))
+        if self.threading.crossing:
+            # There is no init. These frames take the result, once the threads have combined it.
+            again = [replace(loop, var=Var("thread")) for _, loop in inner if loop.thread]
+            stores = map(Guard, self._store_tests([*loops[: self.first], *again]))
+            return open_loops(fork, again, [*spatial, *stores])
+        if self.definition.formula.combiner:
+            repeated = [loop for leaf, loop in inner if leaf.kind is AxisKind.SPATIAL]
+            return open_loops(fork, repeated, spatial)
+        return [fork]
+
+    def _store_tests(self, loops: list[Loop]) -> list[Expr]:
+        axes: dict[Var, Expr] = {}
+        for leaf, loop in zip(self.leaves, loops, strict=False):
+            axes[leaf.var] = ZERO if loop.var is None else loop.var
+        axes |= {root.var: self.values[var] for root, var in self.definition.variables.items()}
+        return self.threading.store_tests(loops, axes)
+
+    def _tile(
+        self,
+        frames: list[Frame],
+        inits: list[Frame],
+        loops: list[Loop],
+        spatial: list[Guard],
+        term_bounds: list[Expr],
+    ) -> Tile:
+        by_leaf, outer = dict(zip(self.leaves, loops, strict=False)), self.tiling.outer
+        steps = [by_leaf[leaf] for leaf in outer if leaf.kind is AxisKind.REDUCTION]
+        return Tile(
+            frames[len(outer)],
+            inits[len(outer) - self.first - len(steps)],
+            {root: by_leaf[parts[-1]] for root, parts in self.tiling.parts.items()},
+            tuple(steps),
+            tuple(guard.condition for guard in spatial),
+            tuple(term_bounds),
+            self._valued(self.definition.formula.where),
+        )
 
     def _valued(self, expr: Expr) -> Expr:
         return substitute(expr, self.values)
@@ -185,7 +193,7 @@ class NestBuilder:
         return len(loops) - 1
 
     def _reduction_ranges(self) -> tuple[dict[IterVar, Range], list[Expr]]:
-        """The ranges to loop over, and the conditions on the terms.
+        """The ranges to loop over, and the conditions that keep the terms inside the true ones.
 
         A ragged loop that is not inside what it depends on runs to its greatest extent, guarded.
         """
@@ -200,7 +208,7 @@ class NestBuilder:
                 conditions.append(at_least_zero(extent - 1 - position))
                 extent = self._cap(axis, extent, late[0])
             ranges[axis] = Range(span.min, extent.expr)
-        return ranges, [*conditions, formula.where]
+        return ranges, conditions
 
     def _depths(self, root: IterVar) -> list[int]:
         """Where the loops are that decide the value of `root`."""
