@@ -12,6 +12,7 @@ from tenloom.ir.function import Function, IRModule
 from tenloom.ir.verify import verify
 from tenloom.lowering.pipeline import run_passes
 from tenloom.lowering.program import loop_function, missing_arguments, require_arguments
+from tenloom.passes.pack_scopes import pack_scopes
 from tenloom.runtime import Module, ModuleGroup
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
@@ -29,8 +30,8 @@ def lower(
 ) -> IRModule:
     """The program that a schedule stands for. Print it, or pass it to `build`.
 
-    It prints even if `args` lacks some inputs. `target` decides only the width of its vectors.
-    `simple_mode` is TVM's, and changes nothing.
+    It prints even if `args` lacks some inputs. `target` decides the width of its vectors, and on
+    an accelerator its copies. `simple_mode` is TVM's, and changes nothing.
     """
     plain = unbound_arguments(() if args is None else args, binds)
     *_, (_, function) = lowering_steps(inp, plain, name, Target(target), checks)
@@ -93,6 +94,8 @@ def build(
 
 def _compiled(function: Function, target: Target) -> Module:
     require_arguments(function)
+    if target.kind.scopes:
+        function = pack_scopes(function, target)  # It may have been lowered for another target.
     if target.kind.base == "interp":
         from tenloom.driver.native_calls import native_calls
         from tenloom.interp import Interpreter

@@ -24,8 +24,8 @@ from tenloom.runtime.native import NativeCode, NativeModule
 from tenloom.target import Target
 
 # No OpenMP: libgomp hangs in a forked child. Protected visibility keeps a function of the process
-# from standing in for an imported one of the same name.
-_FLAGS = ("-std=c11", "-fPIC", "-shared", "-fvisibility=protected")
+# from standing in for an imported one of the same name. Buffers of any types share a scope.
+_FLAGS = ("-std=c11", "-fPIC", "-shared", "-fvisibility=protected", "-fno-strict-aliasing")
 # GCC's optimizer takes minutes over one expression of 20,000 operations.
 _MOST_NODES_TO_OPTIMIZE = 2000
 _ERROR_LINES = 20

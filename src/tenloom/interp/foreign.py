@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.errors import TargetError, diagnosis
-from tenloom.interp.memory import Memory
+from tenloom.interp.memory import Array, Memory
 from tenloom.interp.operations import Operation, scalar
 from tenloom.ir.dtype import DType
 from tenloom.ir.expr import Expr
@@ -44,6 +44,10 @@ class Pointer(int):
         """Give up on knowing which elements get written through this pointer."""
         if Access.WRITE in self.access:
             self.memory.assume_written_from(self.start)
+
+    def rest(self) -> Array:
+        """The memory from here on."""
+        return self.memory.data[self.start :]
 
     def array(self) -> NDArray:
         """The array that the layout describes. All of it counts as accessed."""

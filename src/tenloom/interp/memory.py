@@ -16,6 +16,7 @@ from tenloom.errors import BoundsError, diagnosis
 from tenloom.interp.races import Clock, History
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import DType
+from tenloom.runtime.ndarray import aligned_empty
 
 Array = NDArray[Any]
 
@@ -54,8 +55,12 @@ class Memory:
         stats: Stats,
         clock: Clock | None,
         array: Array | None = None,
+        space: Array | None = None,
     ) -> None:
-        """The memory of `array`, or else scratch. Without a `clock`, races are not looked for."""
+        """The memory of `array`, or else scratch, which starts the bytes of `space` if given.
+
+        Without a `clock`, races are not looked for.
+        """
         self.buffer = buffer
         self._name = buffer.name
         self._shape, self._strides = tuple(shape), tuple(strides)
@@ -67,7 +72,12 @@ class Memory:
         self._written: Array | None = None
         if array is None:
             self._check_allocation()
-            self.data = _junk(buffer.dtype, self._size)
+            junk = _junk(buffer.dtype, self._size)
+            if space is None:
+                self.data = aligned_empty(junk.shape, junk.dtype)
+            else:
+                self.data = space[: junk.nbytes].view(junk.dtype).reshape(junk.shape)
+            self.data[...] = junk
             self._written = np.zeros(self._size, bool)
             stats.peak_elements[self._name] = max(stats.peak_elements[self._name], self._size)
         else:

@@ -152,8 +152,9 @@ class Translator:
                 return [f"if {values[0]}:", *blocks[0], "else:", *blocks[1]]
             case s.Let(var):
                 return [f"{self.name(var)} = {values[0]}"]
-            case s.Allocate(buffer):
+            case s.Allocate(buffer) | s.Place(buffer):
                 layout = f"{self._tuple(buffer.shape)}, {self._tuple(buffer.element_strides)}"
+                layout += "".join(f", space={pointer}.rest()" for pointer in values)
                 return [f"{self.name(buffer)} = allocate({self._object(buffer)}, {layout})"]
             case s.Free(buffer):
                 return [f"del {self.name(buffer)}"]

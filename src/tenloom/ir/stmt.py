@@ -196,6 +196,24 @@ class Allocate(Stmt):
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Place(Stmt):
+    """Make unwritten scratch of the memory at `pointer`, an `Address` in another buffer.
+
+    It is not used once another is placed over it. Only the last pass makes these.
+    """
+
+    buffer: Buffer
+    pointer: Expr
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.pointer,)
+
+    def map_exprs(self, change: ExprMap) -> Stmt:
+        return Place(self.buffer, change(self.pointer))
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Free(Stmt):
     """End early the life of a buffer that the same block allocated."""
 

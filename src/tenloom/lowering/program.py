@@ -10,7 +10,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Launch
-from tenloom.ir.stmt import Allocate, For, Let
+from tenloom.ir.stmt import Allocate, For, Let, Place
 from tenloom.ir.visit import expressions, loaded_buffers, statements
 from tenloom.lowering.bounds import Bounds
 from tenloom.lowering.interface import Interface
@@ -33,7 +33,7 @@ def loop_function(schedule: Schedule, args: Sequence[Any], name: str) -> Functio
 def missing_arguments(function: Function) -> list[Buffer | Var]:
     """The inputs and variables that the function uses and is not given."""
     stmts = list(statements(function.body))
-    scratch = [stmt.buffer for stmt in stmts if isinstance(stmt, Allocate)]
+    scratch = [stmt.buffer for stmt in stmts if isinstance(stmt, Allocate | Place)]
     exprs = expressions(function.body) + [extent for b in scratch for extent in b.shape]
     used = loaded_buffers(*exprs) | {var for expr in exprs for var in expr.free_vars}
     bound = [stmt.var for stmt in stmts if isinstance(stmt, For | Let)]

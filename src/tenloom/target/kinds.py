@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from tenloom.errors import TargetError, diagnosis
+from tenloom.target.scopes import Scope, named_scopes
 
 NO_LIMIT = 2**63 - 1
 
@@ -53,6 +55,8 @@ class TargetKind:
     keys: tuple[str, ...]
     options: tuple[str, ...] = ()
     limits: Limits = Limits()
+    scopes: tuple[tuple[str, Scope], ...] = ()
+    copy: Callable[..., object] | None = field(default=None, compare=False)
 
 
 _NVIDIA = Limits(1024, 48 * 1024, 32)
@@ -71,8 +75,18 @@ KINDS = {
 }
 
 
-def register(name: str, *, base: str, **limits: int) -> None:
-    """Describe a device of your own, as a built-in kind with other limits.
+def register(
+    name: str,
+    *,
+    base: str,
+    scopes: Mapping[str, Scope] | None = None,
+    copy: Callable[..., object] | None = None,
+    **limits: int,
+) -> None:
+    """Describe a device of your own, as another kind with other limits.
+
+    An accelerator has named `scopes`. `copy(src, dst, pad_before, pad_after, pad_value)` gives the
+    statement that replaces loops which copy into or out of them, or None to keep the outermost.
 
     After that, `Target(name)` and `tl.device(name)` know it. Registering a name again replaces it.
     """
@@ -88,4 +102,15 @@ def register(name: str, *, base: str, **limits: int) -> None:
     for limit in limits:
         if limit not in parent.options:
             raise TargetError(diagnosis(f"a target based on {base!r} has no {limit}", "Omit it."))
-    KINDS[name] = replace(parent, name=name, limits=changed)
+    memories = dict(parent.scopes) | named_scopes({} if scopes is None else scopes)
+    if memories and "gpu" in parent.keys:
+        raise TargetError(
+            diagnosis(f"a target based on {base!r} has no scopes", "Base it on 'c' or 'llvm'.")
+        )
+    if copy is not None and not (callable(copy) and memories):
+        raise TargetError(
+            diagnosis(f"the copy of {name!r} must be a function, and needs scopes to copy to")
+        )
+    KINDS[name] = replace(
+        parent, name=name, limits=changed, scopes=tuple(memories.items()), copy=copy or parent.copy
+    )

@@ -40,6 +40,10 @@ class Dialect:
         is_constant = not is_written and buffer.dtype.element != "handle"
         return "const " * is_constant + self._memory(buffer, f"*restrict {name}")
 
+    def alias(self, buffer: Buffer, name: str) -> str:
+        """A pointer into memory that other buffers have before and after."""
+        return self._memory(buffer, f"*{name}")
+
     def array(self, buffer: Buffer, name: str, length: int) -> str:
         return "_Alignas(64) " + self._memory(buffer, f"{name}[{length}]")
 

@@ -67,6 +67,12 @@ class Statements:
                 return self._let(Var("ignored", value.dtype), value)
             case s.Allocate(buffer):
                 return self._allocate(buffer)
+            case s.Place(buffer, pointer):
+                lines, (place,) = self._evaluate(pointer)
+                memory = self._frame.lanes.memory(buffer)
+                alias = self._frame.dialect.alias(memory, self._names.bind(memory))
+                self._names.read(memory)  # A store through a pointer uses it.
+                return [*lines, f"{alias} = {prefixed('(void *)', place)};"]
             case s.Free(buffer) if buffer not in self._on_stack:
                 self._frame.on_heap.remove(buffer)
                 return [self._frame.release(buffer)]

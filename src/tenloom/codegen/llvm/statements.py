@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tenloom.codegen.common import byte_count, stack_buffers
-from tenloom.codegen.llvm import memory, scratch
+from tenloom.codegen.llvm import hardware, memory, scratch
 from tenloom.codegen.llvm.builder import UNLIKELY, Module
 from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.expressions import Evaluation
@@ -21,6 +21,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INT64
 from tenloom.ir.expr import Expr
 from tenloom.ir.function import Function
+from tenloom.ir.gpu import Barrier, Shuffle
 from tenloom.ir.visit import statements
 
 # A read, kept in every level of the cache, of data.
@@ -61,15 +62,20 @@ class Statements:
 
     def block(self, block: s.Block) -> None:
         live: list[Buffer] = []
-        parts = _own_functions(block)
+        parts = set() if self._code.target.is_gpu else _own_functions(block)
         for stmt in block:
             match stmt:
                 case s.Allocate(buffer):
                     self._allocate(buffer)
                     live.append(buffer)
+                case s.Place(buffer, pointer):
+                    self._frame.buffers[buffer] = memory.Memory(self._value(pointer))
                 case s.Free(buffer):
                     live.remove(buffer)
                     self._free(buffer)
+                case s.Let(var, Shuffle(value, distance)):
+                    moved = hardware.shuffle(self._code, self._value(value), var.dtype, distance)
+                    self._frame.variables[var] = moved
                 case s.Let(var, value):
                     self._frame.variables[var] = self._value(value)
                 case _ if stmt in parts:
@@ -104,6 +110,8 @@ class Statements:
             case s.Prefetch(buffer, indices):
                 pointer = evaluation.address(buffer, indices)
                 code.call(VOID, "@llvm.prefetch", pointer, *_PREFETCH_HINTS)
+            case Barrier():
+                hardware.barrier(code, may_leave=bool(self._kernel.checks))
             case s.Evaluate(value):
                 evaluation.discard(value)
             case _:
@@ -142,15 +150,17 @@ class Statements:
         """A loop that is known to run at least once."""
         code, name = self._code, loop.var.name
         head, latch, done = (code.label(f"{name}_{part}") for part in ("loop", "next", "done"))
-        index, following = code.fresh(I64, name), code.fresh(I64)
+        kind = I32 if self._frame.is_narrow else I64
+        start, stop = (code.cast("trunc", end, kind.element) for end in (start, stop))
+        index, following = code.fresh(kind, name), code.fresh(kind)
         with self._scratch_requested(loop.body):
             before = code.block
             code.jump(head)
             code.start(head)
             code.write(
-                f"{index.ref} = phi i64 [{start.ref}, %{before}], [{following.ref}, %{latch}]"
+                f"{index.ref} = phi {kind} [{start.ref}, %{before}], [{following.ref}, %{latch}]"
             )
-            self._frame.variables[loop.var] = index
+            self._frame.variables[loop.var] = code.cast("sext", index, "i64")
             self.block(loop.body)
             code.jump(latch)
             code.start(latch)

@@ -1,0 +1,122 @@
+"""An accelerator's copy intrinsic, in place of the loops that fill and empty its scopes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tenloom.arith.simplify import simplify
+from tenloom.errors import TargetError, diagnosis
+from tenloom.ir import ops
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.dtype import INDEX, INT64
+from tenloom.ir.expr import Expr, Var
+from tenloom.ir.function import Function
+from tenloom.ir.stmt import Block, For, If, Let, Stmt
+from tenloom.lowering.binding import View, instantiate
+from tenloom.lowering.frames import Frame
+from tenloom.passes.context import after, entry_facts, map_inside
+from tenloom.passes.gather_imports import gather_imports
+from tenloom.passes.transfers import Transfer, as_transfer, overlaid
+from tenloom.target import Target
+from tenloom.tensor.builder import as_block
+from tenloom.tensor.declared import DeclaredBuffer
+
+
+def use_copy_intrinsic(function: Function, target: Target) -> Function:
+    """Offer the target each nest that copies into or out of one of its scopes.
+
+    for i in range(16):
+        for j in range(16):                        ->    dma(A[o:o + 14, 0:16], UB, pad=(2, 0))
+            UB[i, j] = A[o + i, j] if i < 14 else 0
+
+    If it declines, the outermost loop stays, and it is offered the rest.
+    """
+    body = _Replacer(target).block(function.body, Frame(entry_facts(function.params)))
+    return gather_imports(replace(function, body=body))
+
+
+class _Replacer:
+    def __init__(self, target: Target) -> None:
+        assert target.kind.copy is not None
+        self._copy, self._scopes = target.kind.copy, dict(target.kind.scopes)
+        self._user = f"the copy intrinsic of '{target}'"
+
+    def block(self, block: Block, frame: Frame) -> Block:
+        done: list[Stmt] = []
+        fill: Transfer | None = None
+        for stmt in block:
+            transfer = as_transfer(stmt, frame.facts)
+            both = fill and transfer and overlaid(fill, transfer, frame.facts)
+            if both and (call := self._call(both, frame)):
+                done[-1] = call
+            else:
+                done.append((transfer and self._call(transfer, frame)) or self._inside(stmt, frame))
+            fill = transfer
+            if (facts := after(stmt, frame.facts)) is not frame.facts or isinstance(stmt, Let):
+                frame = Frame(facts, frame)
+                frame.variables |= {stmt.var} if isinstance(stmt, Let) else set()
+        return tuple(done)
+
+    def _inside(self, stmt: Stmt, frame: Frame) -> Stmt:
+        loop = stmt if isinstance(stmt, For) else None
+        return map_inside(
+            stmt, frame.facts, lambda x, facts: self.block(x, Frame(facts, frame, loop))
+        )
+
+    def _call(self, transfer: Transfer, outer: Frame) -> Stmt | None:
+        source, target, sides = transfer.source, transfer.target, transfer.sides
+        if source is None or not {source.scope, target.scope} & self._scopes.keys():
+            return None
+        frame = outer.guarded(transfer.runs)
+        if frame.facts.contradictory:
+            return None
+        names = _Names(frame)
+        counts, extents = [x.count for x in sides], [x.extent for x in sides]
+        src = names.buffer(source, (transfer.offset,), counts, [x.source_stride for x in sides])
+        dst = names.buffer(target, transfer.start, extents, [x.stride for x in sides], True)
+        before = [names.of(x.before) for x in sides]
+        after = [names.of(x.extent - x.before - x.count) for x in sides]
+        args = src, dst, before, after, names.of(transfer.pad)
+        try:
+            inspect.signature(self._copy).bind(*args)
+        except TypeError:
+            wanted = "It must take (src, dst, pad_before, pad_after, pad_value)."
+            raise TargetError(diagnosis(f"cannot call {self._user}", wanted)) from None
+        if (code := self._copy(*args)) is None:
+            return None
+        body = as_block(code, f"what {self._user} returns")
+        return If(transfer.runs, instantiate(body, names.views, frame, names.values, self._user))
+
+
+class _Names:
+    """What the user's function sees: a constant as it is, and a variable for any other value."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._facts = frame.facts
+        self.values: dict[Var, Expr] = {}
+        self.views: dict[DeclaredBuffer, View] = {}
+
+    def of(self, value: Expr) -> Expr:
+        value = simplify(value, self._facts)
+        dtype = INT64 if value.dtype == INDEX else value.dtype
+        if not value.free_vars and not value.has_load:
+            return ops.astype(value, dtype)
+        name = Var("value", dtype)
+        self.values[name] = value
+        return name
+
+    def buffer(
+        self,
+        real: Buffer,
+        start: tuple[Expr, ...],
+        shape: Sequence[Expr],
+        strides: Sequence[Expr],
+        is_output: bool = False,
+    ) -> DeclaredBuffer:
+        extents, steps = (tuple(simplify(x, self._facts) for x in y) for y in (shape, strides))
+        layout = tuple(map(self.of, extents)), real.scope, tuple(map(self.of, steps))
+        declared = DeclaredBuffer(real.name, real.dtype, *layout, Var("offset", INT64), 1)
+        self.views[declared] = View(real, start, extents, extents, steps, is_output)
+        return declared
