@@ -19,3 +19,13 @@ def test_rfactor_needs_no_bound_on_another_ragged_axis():
     s.rfactor(B, B.op.reduce_axis[1])
     a, lengths = whole((4, 5)), np.array([2, 0, 9, 1], "int32")
     check(s, {A: a, Lengths: lengths}, {B: np.tril(a).sum(1) * lengths})
+
+
+def test_an_output_may_be_attached_where_an_input_says_what_is_read():
+    A, Rows = te.placeholder((3,), name="A"), te.placeholder((4,), "int32", "Rows")
+    B = te.compute((3,), lambda i: A[i] + 1, name="B")
+    C = te.compute((4,), lambda i: B[Rows[i]], name="C")
+    s = te.create_schedule([B.op, C.op])
+    s[B].compute_at(s[C], C.op.axis[0])
+    a, rows = whole((3,)), np.array([2, 0, 2, 1], "int32")
+    check(s, {A: a, Rows: rows}, {B: a + 1, C: a[rows] + 1})

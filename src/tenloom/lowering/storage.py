@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tenloom.arith import rules
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.relax import Relaxation
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import ZERO, Expr, Load, Read
+from tenloom.ir.expr import ONE, ZERO, Expr, Load, Read
 from tenloom.ir.visit import has_load, rewrite
 from tenloom.lowering.bounds import Bounds, Copy
 from tenloom.lowering.frames import Frame
 from tenloom.schedule.stage import Stage
+from tenloom.tensor.axis import Range
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
@@ -26,19 +27,24 @@ _SMALL_EXTENT = 64
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """A tensor's element at `origin` is the buffer's first."""
+    """A tensor's element at `origin` is the buffer's first.
+
+    The axes in `weights` hold a `Run`: the last of them takes their weighted sum, the others zero.
+    """
 
     buffer: Buffer
     origin: tuple[Expr, ...]
+    weights: dict[int, Poly] = field(default_factory=dict)
 
     @staticmethod
     def whole(buffer: Buffer) -> Window:
         return Window(buffer, (ZERO,) * len(buffer.shape))
 
     def indices(self, element: tuple[Expr, ...]) -> tuple[Expr, ...]:
-        return tuple(
-            (poly(x) - poly(low)).expr for x, low in zip(element, self.origin, strict=True)
-        )
+        at = [Poly() if n in self.weights else poly(x) for n, x in enumerate(element)]
+        for n, weight in self.weights.items():
+            at[max(self.weights)] += poly(element[n]) * weight
+        return tuple((x - poly(low)).expr for x, low in zip(at, self.origin, strict=True))
 
 
 class Storage:
@@ -49,7 +55,8 @@ class Storage:
         self.windows: dict[Tensor, Window] = {}
         self.allocations: dict[Stage, list[Buffer]] = defaultdict(list)
         self.elided: set[Copy] = set()
-        for stage in bounds.schedule.stages:
+        # Inputs first: a window's origin may read one that only a later stage names.
+        for stage in sorted(bounds.schedule.stages, key=lambda x: x in bounds.plans):
             for tensor in stage.origin_op.outputs if not stage.is_inlined else ():
                 self.windows[tensor] = self._window(stage, tensor)
         for stage, plan in bounds.plans.items():
@@ -82,6 +89,16 @@ class Storage:
             return Window.whole(Buffer(tensor.name, tensor.dtype, shape))
         plan = bounds.plans[stage]
         box = plan.region.box if isinstance(stage.op, ComputeOp) else plan.region.whole(shape).box
+        run = plan.region.run if self._may_wrap(stage) else None
+        if run:
+            # Keep the run itself, and not the whole rows that it touches.
+            last, point = max(run.weights), Range(ZERO, ONE)
+            size = (run.weights[min(run.weights)] * poly(shape[min(run.weights)])).expr
+            box = tuple(
+                run.span if n == last else point if n in run.weights else x
+                for n, x in enumerate(box)
+            )
+            shape = (*shape[:last], size, *shape[last + 1 :])
         caps = tuple(
             self._cap(span.extent, whole, plan.nest.site)
             for span, whole in zip(box, shape, strict=True)
@@ -94,7 +111,13 @@ class Storage:
         strides = _aligned_strides(caps, stage.alignments) if stage.alignments else None
         buffer = Buffer(tensor.name, tensor.dtype, caps, bounds.team.scope(stage), strides)
         self.allocations[stage].append(buffer)
-        return Window(buffer, tuple(self.loaded(span.min) for span in box))
+        origin = tuple(self.loaded(span.min) for span in box)
+        return Window(buffer, origin, run.weights if run else {})
+
+    def _may_wrap(self, stage: Stage) -> bool:
+        """Whether nothing relies on the stage's rows being a fixed stride apart."""
+        readers = (access.reader for access in self._bounds.accesses[stage])
+        return not stage.alignments and not any(reader.tensorized for reader in readers)
 
     def _cap(self, extent: Expr, whole: Expr, site: Frame) -> Expr:
         """A size that holds `extent` in every iteration of the loops around `site`."""
