@@ -1,4 +1,4 @@
-"""Parts of a kernel that become functions of their own: parallel loops, and huge expressions."""
+"""Parts of a kernel that become functions of their own: parallel loops, and whatever is huge."""
 
 from __future__ import annotations
 
@@ -42,13 +42,23 @@ def call_unoptimized(part: Frame, result: Value) -> Value:
     """Make a function of what was emitted into `part`, which LLVM leaves as it is, and call it."""
     outer = part.outer
     assert outer is not None
-    name, answer = outer.code.module.fresh_name("part"), part.code.fresh(PTR, "answer")
+    answer = part.code.fresh(PTR, "answer")
     part.code.store(result, answer, 8)
-    _define(part, name, [answer], "optnone")
     slot = outer.code.alloca(_slot_bytes(result.type), 8, "answer")
-    captured = (outside for outside, _ in part.captures.values())
-    outer.require_success(outer.code.call(I32, f"@{name}", slot, outer.failure, *captured))
+    call_part(part, [answer], [slot], "optnone")
     return outer.code.load(result.type, slot, 8)
+
+
+def call_part(
+    part: Frame, params: Sequence[Value] = (), args: Sequence[Value] = (), *attributes: str
+) -> None:
+    """Make a function of what was emitted into `part`, and call it."""
+    outer = part.outer
+    assert outer is not None
+    name = outer.code.module.fresh_name("part")
+    _define(part, name, params, *attributes)
+    captured = (outside for outside, _ in part.captures.values())
+    outer.require_success(outer.code.call(I32, f"@{name}", *args, outer.failure, *captured))
 
 
 def _define(frame: Frame, name: str, params: Sequence[Value], *attributes: str) -> None:
