@@ -23,9 +23,9 @@ from tenloom.schedule.stage import Stage, copied_name
 from tenloom.tensor.axis import IterVar, Range
 from tenloom.tensor.compute import ComputeOp, Formula
 from tenloom.tensor.scan import ScanOp
-from tenloom.tensor.tensor import Tensor, tensor_of
+from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
 
-MAX_INLINED_READS = 20_000
+MAX_INLINED_COPIES = 4096  # In one expression, besides two for each read that the user wrote.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,9 @@ class Definitions:
         }
         self._own: dict[Stage, Definition] = {}
         self._expanded: dict[Expr, Expr] = {}
-        self._inlined_reads = 0
+        computes = [stage.op for stage in schedule.created if isinstance(stage.op, ComputeOp)]
+        written = sum(len(reads_in(*op.formula.exprs)) for op in computes)
+        self._copies, self._max_copies = 0, MAX_INLINED_COPIES + 2 * written
 
     def __getitem__(self, stage: Stage) -> Definition:
         """The definition of a compute stage, which reads no inlined tensor."""
@@ -59,6 +61,7 @@ class Definitions:
         return replace(own, formula=own.formula.map(self.inlined))
 
     def inlined(self, expr: Expr) -> Expr:
+        self._copies = 0
         return descend(self._expand(expr))
 
     def _own_definition(self, stage: Stage) -> Definition:
@@ -157,13 +160,14 @@ class Definitions:
         return self._expanded[node]
 
     def _element(self, stage: Stage, read: Read) -> Expr:
-        self._inlined_reads += 1
-        if self._inlined_reads > MAX_INLINED_READS:
+        self._copies += 1
+        if self._copies > self._max_copies:
             raise ScheduleError(
                 diagnosis(
-                    f"inlining '{stage.name}' makes more than {MAX_INLINED_READS} copies",
+                    f"inlining '{stage.name}' makes more than {self._max_copies} copies",
                     "Each inlined stage multiplies the reads of the one before. Keep some of them",
                     "in memory, with compute_at or compute_root.",
+                    line=stage.op.line,
                 )
             )
         own = self._own_definition(stage)

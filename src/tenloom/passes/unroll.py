@@ -10,12 +10,13 @@ from tenloom.arith.poly import poly
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir.expr import LT
 from tenloom.ir.function import Function
-from tenloom.ir.stmt import Block, For, If, LoopKind, Stmt
-from tenloom.ir.visit import statements, substitute_block
+from tenloom.ir.stmt import Block, For, If, LoopKind, Stmt, Store
+from tenloom.ir.visit import statements, substitute_block, walk
 from tenloom.passes.context import inside_loop, is_stable, map_body, map_inside, map_statements
 from tenloom.passes.simplify import simplify_block
 
 MAX_UNROLLED = 8192  # Statements, from one nest of unrolled loops.
+_NODES_IN_A_STATEMENT = 64  # A longer one counts as several.
 _MAX_GUARDED = 32  # A longer loop that may stop early stays a loop.
 
 
@@ -60,18 +61,22 @@ def _copies(loop: For, facts: Facts) -> int | None:
 
 def _size(stmt: Stmt, facts: Facts) -> int:
     if not isinstance(stmt, For):
-        return sum(_size(inner, facts) for block in stmt.blocks for inner in block) or 1
-    inside = inside_loop(stmt, facts)
-    return (_copies(stmt, facts) or 1) * sum(_size(inner, inside) for inner in stmt.body)
+        inside = sum(_size(inner, facts) for block in stmt.blocks for inner in block)
+        return inside or 1 + sum(1 for _ in walk(*stmt.exprs)) // _NODES_IN_A_STATEMENT
+    known = inside_loop(stmt, facts)
+    return (_copies(stmt, facts) or 1) * sum(_size(inner, known) for inner in stmt.body)
 
 
 def _refuse_if_huge(loop: For, facts: Facts) -> None:
     if (size := _size(loop, facts)) > MAX_UNROLLED:
         loops = [x for x in statements((loop,)) if isinstance(x, For) and x.kind is loop.kind]
         names = ", ".join(dict.fromkeys(f"'{x.var.name}'" for x in loops))
+        written = [x.buffer.name for x in statements((loop,)) if isinstance(x, Store)]
+        stage = f" of '{written[-1]}'" if written else ""
         raise ScheduleError(
             diagnosis(
-                f"unrolling {names} makes {size} statements, and the limit is {MAX_UNROLLED}",
+                f"cannot unroll {names}{stage}",
+                f"It would be as long as {size} statements, and the limit is {MAX_UNROLLED}.",
                 "Split the axis, and unroll only the inner part.",
             )
         )
