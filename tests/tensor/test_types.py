@@ -82,7 +82,8 @@ def test_math_functions_agree_with_numpy():
     names += ["asin", "acos", "atan", "asinh", "atanh"]
     cases = [(getattr(te, name), getattr(np, name)(a)) for name in names]
     for name in "floor", "ceil", "trunc", "round":
-        cases.append((lambda x, f=getattr(te, name): f(x * 8 - 4), getattr(np, name)(a * 8 - 4)))
+        rounding = getattr(te, name)
+        cases.append((lambda x, f=rounding: f(x * 8 - 4), getattr(np, name)(a * 8 - 4)))
     cases += [
         (te.sigmoid, 1 / (1 + np.exp(-a))),
         (te.erf, [math.erf(x) for x in a]),
