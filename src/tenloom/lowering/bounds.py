@@ -117,7 +117,7 @@ class Bounds:
             )
         if is_whole or stage in self.read_whole:
             shape = self.interface.shape_of(stage.origin_op.output(0))
-            region = replace(region, box=Region.whole(shape).box, limits=())
+            region = replace(region, box=Region.whole(shape).box, limits=(), run=None)
         builder = NestBuilder(stage, definition, site, self.interface, self.team)
         nest = builder.build(region.box, region.limits, self._steps)
         formula = definition.formula.map(lambda expr: substitute(expr, nest.values))
@@ -129,7 +129,8 @@ class Bounds:
         )
         self._record_frames(stage, site, nest.core)
         self._record_frames(stage, nest.fork, nest.init_core)
-        self._record(stage, nest.head, *(span.min for span in region.box))
+        spans = [*region.box, *([region.run.span] if region.run else [])]
+        self._record(stage, nest.head, *(span.min for span in spans))
         self._record(stage, nest.init_core, *formula.init)
         steps = formula.combiner.result if formula.combiner else ()
         self._record(stage, nest.core, *formula.values, *steps)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -60,6 +60,17 @@ class Span:
 
 
 @dataclass(frozen=True, eq=False)
+class Run:
+    """A stretch of a tensor's row-major order that wraps from one row to the next.
+
+    It is the `span` of the sum of the indices in `weights`, each times its weight.
+    """
+
+    weights: dict[int, Poly]
+    span: Range
+
+
+@dataclass(frozen=True, eq=False)
 class Region:
     """A box, less the points that break the `limits`.
 
@@ -71,6 +82,7 @@ class Region:
     limits: tuple[Expr, ...] = ()
     requests: dict[Stage, list[Span]] = field(default_factory=dict)
     union: tuple[Span, ...] = ()
+    run: Run | None = None
 
     @staticmethod
     def whole(shape: Sequence[Expr]) -> Region:
@@ -119,12 +131,31 @@ class RegionFinder:
                 tile = None
             box.append(tile or clipped.exact(facts))
             limits += _limits(poly(var), clipped) if tile else []
-        if not as_box:
-            limits += self._slanted_limits(accesses, variables)
-        return Region(tuple(box), tuple(limits), requests, union)
+        runs: list[Run] = []
+        for direction, span in () if as_box else self._slants(accesses, variables):
+            limits += _limits(direction, span)
+            runs += self._run(direction, span, variables, shape)
+        longest = max(runs, key=lambda run: len(run.weights), default=None)
+        return Region(tuple(box), tuple(limits), requests, union, longest)
 
-    def _slanted_limits(self, accesses: list[Access], variables: Sequence[Var]) -> list[Expr]:
-        first, limits = accesses[0], []
+    def _run(
+        self, direction: Poly, span: Span, variables: Sequence[Var], shape: Sequence[Expr]
+    ) -> Iterator[Run]:
+        """The run that a moving slant is, if it goes through adjacent axes in their own order."""
+        used = [n for n, var in enumerate(variables) if var in direction.free_vars]
+        weights, weight, offset = {}, Poly(1), Poly()
+        for n in reversed(range(used[0], used[-1] + 1)):
+            weights[n], offset = weight, offset + poly(variables[n]) * weight
+            weight *= poly(shape[n])
+        if (-direction).expr is offset.expr:
+            direction, span = offset, Span([-x for x in span.highs], [-x for x in span.lows])
+        if direction.expr is offset.expr and span.highs and any(x.terms for x in span.lows):
+            yield Run(weights, span.tile() or span.exact(self.site.facts))
+
+    def _slants(
+        self, accesses: list[Access], variables: Sequence[Var]
+    ) -> Iterator[tuple[Poly, Span]]:
+        first = accesses[0]
         indices = [poly(index) for index in first.read.indices]
         for direction in directions(indices, variables, first.facts, self.varying(first)):
             spans = []
@@ -132,8 +163,7 @@ class RegionFinder:
                 values = zip(variables, map(poly, access.read.indices), strict=True)
                 along = normalized(direction.replace(dict(values)), access.facts)
                 spans.append(self._span(access, along))
-            limits += _limits(direction, self._united(spans))
-        return limits
+            yield direction, self._united(spans)
 
     def _span(self, access: Access, index: Poly) -> Span:
         relaxation = Relaxation(self.varying(access), self.site.facts)

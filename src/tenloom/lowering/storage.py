@@ -127,7 +127,8 @@ class Storage:
             relaxation = Relaxation(
                 lambda x: x.has_load or bool(x.free_vars & site.variables), facts
             )
-            bounds = relaxation.highs(exact, site.facts)
+            highs = relaxation.highs(exact, site.facts)
+            bounds = [high for high in highs if not facts.proves(high - poly(whole))]
             # Past the simplest, a bound in the tensor's own size only restates where it ends.
             others = (x for x in bounds[1:] if x.free_vars.isdisjoint(whole.free_vars))
             caps = [*bounds[:1], *others, poly(whole)]

@@ -1,0 +1,36 @@
+"""A tile of fused axes wraps from row to row, and is still stored as one tile."""
+
+import pytest
+from arrays import stale, whole
+from numpy.testing import assert_array_equal
+
+import tenloom as tl
+from tenloom import te
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize("shape", [(5, 37), (3, 4, 11)])
+@pytest.mark.parametrize("factor", [1, 6, 50])
+def test_a_fused_and_split_tile_allocates_only_itself(symbolic, shape, factor):
+    X = te.placeholder([te.var(f"n{d}") for d in range(len(shape))] if symbolic else shape)
+    Twice = te.compute(X.shape, lambda *i: X(*i) * 2.0, name="Twice")
+    Out = te.compute(X.shape, lambda *i: Twice(*i) + 1.0, name="Out")
+    s = te.create_schedule(Out.op)
+    s[Twice].compute_at(s[Out], s[Out].split(s[Out].fuse(*Out.op.axis), factor)[0])
+    f = tl.build(s, [X, Out], "interp")
+    x, out = whole(shape), stale(shape)
+    f(x, out)
+    assert_array_equal(out, x * 2 + 1)
+    assert f.stats.stores["Twice"] == x.size
+    assert f.stats.peak_elements["Twice"] <= factor
+
+
+def test_a_packed_layout_is_kept_when_its_last_panel_is_partial():
+    B = te.placeholder((5, 21), name="B")
+    Panels = te.compute((3, 5, 8), lambda p, k, j: B[k, p * 8 + j], name="Panels")
+    Out = te.compute((5, 21), lambda k, j: Panels[j // 8, k, j % 8], name="Out")
+    s = te.create_schedule(Out.op)
+    outer, inner = s[Out].split(Out.op.axis[1], 16)
+    s[Out].reorder(outer, Out.op.axis[0], inner)
+    s[Panels].compute_at(s[Out], outer)
+    assert "T.alloc_buffer((2, 5, 8)" in str(tl.lower(s, [B, Out]))
