@@ -202,6 +202,13 @@ def test_shapes_that_do_not_broadcast_are_both_named():
         A + te.placeholder((4,), name="V")
 
 
+def test_a_size_is_an_integer_and_attrs_are_a_dict():
+    with refused(DefinitionError, "size_var must be an integer", "'n'", next_line()):
+        te.size_var("n", "float32")
+    with refused(DefinitionError, "attrs of 'B'", next_line()):
+        te.compute((1,), lambda i: i, "B", attrs=3)
+
+
 def test_a_missing_output_is_refused():
     with refused(DefinitionError, "'A' has no output 1"):
         A.op.output(1)

@@ -130,6 +130,7 @@ BAD = {
     "an axis twice": (lambda i: te.sum(A[i, k], axis=[k, k]), "'k' is reduced over twice"),
     "the axis in init": (lambda i: te.sum(A[i, k], axis=k, init=A[i, k]), "uses the axis 'k'"),
     "too short an init": (lambda i: pair((A[i, k], 1), axis=k, init=0), "'pair' reduces 2"),
+    "a vector where": (lambda i: te.sum(i, k, where=k.astype("boolx2")), "te.if_then_else"),
     "a bare extent": (lambda i: te.reduce_axis(7, "r"), "te.reduce_axis((start, stop))"),
     "a bare identity": (lambda i: te.comm_reducer(te.add, 0), "must be a function"),
 }

@@ -145,6 +145,19 @@ def test_the_steps_cannot_run_at_once(primitive):
         getattr(stage, primitive)(Sums.op.scan_axis)
 
 
+def test_a_scan_has_no_spatial_loop_to_make():
+    *_, Sums = cumulative_sum((6, 3))
+    with refused(tl.ScheduleError, "stage 'Sums'", "one that it reads", next_line()):
+        te.create_schedule(Sums.op)[Sums].fuse(*Sums.op.axis)
+
+
+def test_two_scans_cannot_share_a_state():
+    X, init, update, Sums = cumulative_sum((6, 3))
+    Again = te.scan(init, update, Sums.op.state_placeholder, name="Again")
+    with refused(tl.DefinitionError, "'state' is a state of both 'Sums' and 'Again'", "its own"):
+        tl.lower(te.create_schedule([Sums.op, Again.op]), [X, Sums, Again])
+
+
 def test_the_steps_cannot_be_reordered():
     *_, Sums = cumulative_sum((6, 3))
     stage = te.create_schedule(Sums.op)[Sums]

@@ -13,7 +13,7 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.paths import loads_with_paths
 from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
-from tenloom.errors import ScheduleError, diagnosis
+from tenloom.errors import DefinitionError, ScheduleError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, InRange, Read, Var
 from tenloom.ir.visit import Descent, descend, has_load, rebuilt, substitute, walk
@@ -43,12 +43,7 @@ class Definitions:
         scans = [stage for stage in schedule.created if isinstance(stage.op, ScanOp)]
         # The step that each scan is at. Its loops give it a value.
         self.steps = {stage: Var("step") for stage in scans}
-        self.scan_of: dict[Tensor, Stage] = {
-            state: stage
-            for stage in scans
-            if isinstance(stage.op, ScanOp)
-            for state in stage.op.state_placeholder
-        }
+        self.scan_of = _scans_by_state(scans)
         self._own: dict[Stage, Definition] = {}
         self._expanded: dict[Expr, Expr] = {}
         computes = [stage.op for stage in schedule.created if isinstance(stage.op, ComputeOp)]
@@ -173,6 +168,22 @@ class Definitions:
         own = self._own_definition(stage)
         value = own.formula.values[tensor_of(read).value_index]
         return substitute(value, dict(zip(own.variables.values(), read.indices, strict=True)))
+
+
+def _scans_by_state(scans: list[Stage]) -> dict[Tensor, Stage]:
+    owners: dict[Tensor, Stage] = {}
+    for stage in scans:
+        assert isinstance(stage.op, ScanOp)
+        for state in stage.op.state_placeholder:
+            if (owner := owners.setdefault(state, stage)) is not stage:
+                raise DefinitionError(
+                    diagnosis(
+                        f"'{state.name}' is a state of both '{owner.name}' and '{stage.name}'",
+                        "Give each scan a placeholder of its own.",
+                        line=stage.op.line,
+                    )
+                )
+    return owners
 
 
 def _closure(span: Range, ranges: dict[Var, Range]) -> set[Var]:

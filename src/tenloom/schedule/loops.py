@@ -31,7 +31,7 @@ def position_of(stage: Stage, axis: object, action: str) -> int:
     elif owners := [s for s in stage.schedule.created if axis in set(s.all_iter_vars)]:
         why = f"It belongs to stage '{owners[0].name}'."
     else:
-        why = "It is no axis of this schedule. After rfactor, take axes from s[tensor].op."
+        why = "It is no axis of this schedule. After cache_write or rfactor, use s[tensor].op's."
     raise refusal(stage, action, axis, why, loops)
 
 

@@ -23,6 +23,7 @@ from tenloom.schedule.relations import Fuse, Relation, Singleton, Split
 from tenloom.schedule.threads import ThreadAxis, as_predicate, require_bindable, require_unbound
 from tenloom.tensor.axis import AxisKind, IterVar, as_size
 from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.imports import PRAGMAS, imported
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.tensor import Operation, Tensor, as_tensors
@@ -141,6 +142,15 @@ class Stage:
         """Make one loop from adjacent ones, given outermost first."""
         if not args:
             require_loops(self, "fuse")
+            if not isinstance(self.op, ComputeOp):
+                raise ScheduleError(
+                    diagnosis(
+                        f"cannot fuse no axes of stage '{self.name}'",
+                        "Only a te.compute has spatial loops. Schedule one that it reads.",
+                    )
+                )
+            if isinstance(self.op, ExternOp):
+                raise ScheduleError(diagnosis(f"the te.extern '{self.name}' has no loops to fuse"))
             axis = IterVar("singleton", AxisKind.SPATIAL)
             self.relations.append(Singleton(axis))
             self.leaf_iter_vars = [axis, *self.leaf_iter_vars]

@@ -16,7 +16,6 @@ from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
 from tenloom.ir.visit import ordered
 
-
 Range = ranges.Interval
 
 
@@ -74,7 +73,9 @@ def var(name: str = "tindex", dtype: object = "int32") -> Var:
 
 def size_var(name: str = "size", dtype: object = "int32") -> Var:
     """A `var` that is never negative."""
-    return SizeVar(str(name), dtype)
+    size = SizeVar(str(name), dtype)
+    as_index(size, "a size_var")
+    return size
 
 
 def reduce_axis(dom: Any, name: str = "rv") -> IterVar:

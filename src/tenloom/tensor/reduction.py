@@ -90,7 +90,7 @@ class Reducer:
             self._combiner(dtypes, several),
             source,
             _checked_axes(axis if isinstance(axis, tuple | list) else [axis]),
-            TRUE if where is None else ops.as_condition(where),
+            TRUE if where is None else _checked_condition(where),
             () if init is None else self._typed(init, dtypes, "init"),
         )
         outputs = tuple(Reduce(*fields, index) for index in range(len(source)))
@@ -117,6 +117,18 @@ class Reducer:
 def _looks_like_axes(value: Any) -> bool:
     is_axis = isinstance(value, IterVar) and value.kind is AxisKind.REDUCTION
     return is_axis or isinstance(value, tuple | list)
+
+
+def _checked_condition(where: Any) -> Expr:
+    condition = ops.as_condition(where)
+    if condition.dtype.lanes > 1:
+        raise DefinitionError(
+            diagnosis(
+                f"where must be one bool, but '{condition}' is {condition.dtype}",
+                "To choose lane by lane, use te.if_then_else in the term.",
+            )
+        )
+    return condition
 
 
 def _checked_axes(axes: Sequence[Any]) -> tuple[IterVar, ...]:

@@ -26,6 +26,8 @@ class Operation:
     dtypes: tuple[DType, ...]
 
     def __init__(self, name: str, tag: str = "", attrs: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(attrs, Mapping | None):
+            raise DefinitionError(diagnosis(f"the attrs of '{name}' must be a dict, not {attrs!r}"))
         self.name, self.tag, self.attrs = str(name), tag, dict(attrs or {})
         self.line = user_line()
 
