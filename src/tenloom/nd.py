@@ -1,6 +1,6 @@
 """Arrays, as `tvm.nd` spells them."""
 
-from tenloom.runtime.devices import cpu, device
+from tenloom.runtime.devices import cpu, cuda, device, opencl, rocm
 from tenloom.runtime.ndarray import NDArray, array, empty, from_dlpack
 
-__all__ = ["NDArray", "array", "cpu", "device", "empty", "from_dlpack"]
+__all__ = ["NDArray", "array", "cpu", "cuda", "device", "empty", "from_dlpack", "opencl", "rocm"]

@@ -1,14 +1,9 @@
 """The target "c", against the interpreter. Every kernel must also compile without a warning."""
 
-import itertools
-import math
 import os
 import random
-import shlex
-import shutil
 import textwrap
 
-import ml_dtypes
 import numpy as np
 import pytest
 from arrays import stale, whole
@@ -18,7 +13,7 @@ from tenloom.driver.c_kernel import compile_c
 from tenloom.errors import ArgumentError, BoundsError, TargetError
 from tenloom.interp import Interpreter
 from tenloom.ir import expr as e
-from tenloom.ir import functions, ops
+from tenloom.ir import ops
 from tenloom.ir import stmt as s
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import as_dtype
@@ -29,22 +24,8 @@ from tenloom.target import Target
 
 INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
-COMPARISONS = [e.EQ, e.NE, e.LT, e.LE]
-ARITHMETIC = [e.Add, e.Sub, e.Mul, e.Div, e.Mod, e.Min, e.Max]
-INTEGER_ONLY = [e.FloorDiv, e.FloorMod, e.BitAnd, e.BitOr, e.BitXor, e.ShiftLeft, e.ShiftRight]
-COMPILER = os.environ.get("CC") or "cc"
-STRICT = "-Wall -Wextra -pedantic -Werror"
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-
-@pytest.fixture
-def strict(monkeypatch):
-    """Warnings are errors, and undefined behaviour traps."""
-    if not shutil.which(shlex.split(COMPILER)[0]):
-        pytest.skip("there is no C compiler")
-    checks = "-fsanitize=undefined,float-cast-overflow -fsanitize-undefined-trap-on-error"
-    monkeypatch.setenv("CC", f"{COMPILER} {STRICT} {checks}")
 
 
 def build(params, *body, name="f", **imports):
@@ -64,39 +45,6 @@ def both(params, body, *args):
 def agree(params, body, *args):
     for param, actual, expected in zip(params, *both(params, body, *args), strict=True):
         np.testing.assert_array_equal(actual, expected, param.name)
-
-
-def elementwise(formulas, *arrays):
-    """Each formula's node, with its values by the C and by the interpreter."""
-    i, size = e.Var("i"), len(arrays[0])
-    inputs = [buffer("x", size, x.dtype) for x in arrays]
-    nodes = [formula(*(load(x, i) for x in inputs)) for formula in formulas]
-    outputs = [buffer("y", size, node.dtype) for node in nodes]
-    body = [loop(i, size, *map(store, outputs, itertools.repeat(i), nodes))]
-    results = both(inputs + outputs, body, *arrays, *(np.zeros(size, x.dtype.numpy) for x in nodes))
-    return zip(nodes, *(result[len(arrays) :] for result in results), strict=True)
-
-
-def same_bits(actual, expected):
-    bits = f"u{actual.itemsize}"
-    return (actual.view(bits) == expected.view(bits)) | (actual != actual) & (expected != expected)
-
-
-def samples(dtype):
-    kind = as_dtype(dtype)
-    if kind.is_bool:
-        return np.array([False, True])
-    if kind.is_float:
-        info = ml_dtypes.finfo(kind.numpy)
-        sizes = [0, 0.3, 1, 2.5, 127.9, 2**15, 2**31, 2**63, math.inf, math.nan]
-        sizes += [info.max, info.smallest_subnormal]
-        return np.array([sign * float(x) for x in sizes for sign in (1, -1)]).astype(kind.numpy)
-    numbers = [0, 1, -1, 3, -7, kind.bits - 1, kind.bits, 0x5A5A5A5A5A5A5A5A, *kind.limits]
-    return np.array([kind.wrap(x) for x in numbers], kind.numpy)
-
-
-def all_pairs(dtype):
-    return np.repeat(x := samples(dtype), len(x)), np.tile(x, len(x))
 
 
 def foreign(dtype, name, *args, language=Language.C):
@@ -143,92 +91,11 @@ def test_the_source_reads_like_the_program():
         module.get_source("asm")
 
 
-@pytest.mark.parametrize("dtype", ["bool", *INTEGERS, *FLOATS])
-def test_operators_match_the_interpreter(dtype, strict):
-    kind = as_dtype(dtype)
-    if kind.is_bool:
-        nodes, unary = [*COMPARISONS, e.And, e.Or], []
-    elif kind.is_float:
-        nodes, unary = COMPARISONS + ARITHMETIC, ["abs", "sqrt", "floor", "ceil", "trunc", "round"]
-    else:
-        nodes = COMPARISONS + ARITHMETIC + INTEGER_ONLY
-        unary = ["popcount", "clz", *["abs"] * kind.is_signed]
-    formulas = [*nodes, *(lambda x, y, name=name: ops.call(name, x) for name in unary)]
-    formulas += [lambda x, y, node=node: node(x, x) for node in COMPARISONS]
-    values = samples(dtype)
-    for value in dict.fromkeys(values[[0, 1, len(values) // 4, -2, -1]].tolist()):
-        c = (e.FloatImm if kind.is_float else e.IntImm)(kind, value)
-        formulas += [lambda x, y, node=node, c=c: node(x, c) for node in nodes]
-        formulas += [lambda x, y, node=node, c=c: node(c, x) for node in nodes[:6]]
-    for node, actual, expected in elementwise(formulas, *all_pairs(dtype)):
-        # Which of two zeros is the lesser is not specified.
-        either_zero = isinstance(node, e.Min | e.Max) & (actual == expected)
-        assert np.all(same_bits(actual, expected) | either_zero), node
-
-
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_float_functions_are_within_a_few_ulps_of_the_interpreter(dtype, strict):
-    formulas = [lambda x, y, f=f: ops.call(f, x) for f in sorted(functions.FLOAT_UNARY)]
-    formulas += [lambda x, y, f=f: ops.call(f, x, y) for f in sorted(functions.FLOAT_BINARY)]
-    info = ml_dtypes.finfo(as_dtype(dtype).numpy)
-    for node, actual, expected in elementwise(formulas, *all_pairs(dtype)):
-        ulps = 0 if node.name in ("nextafter", "copysign") else 3
-        np.testing.assert_allclose(
-            *(x.astype("float64") for x in (actual, expected)),
-            rtol=ulps * float(info.eps),
-            atol=ulps * float(info.smallest_subnormal),
-            err_msg=node.name,
-        )
-
-
-@pytest.mark.parametrize("source", ["bool", *INTEGERS, *FLOATS])
-def test_conversions_match_the_interpreter(source, strict):
-    values = samples(source)
-    formulas = [lambda x, t=t: e.Cast(as_dtype(t), x) for t in ["bool", *INTEGERS, *FLOATS]]
-    for node, actual, expected in elementwise(formulas, values):
-        unspecified = False
-        if node.dtype.is_integer and as_dtype(source).is_float:
-            exact = values.astype("float64").tolist()
-            unspecified = ~np.array([math.isfinite(x) and node.dtype.holds(int(x)) for x in exact])
-        assert np.all(same_bits(actual, expected) | unspecified), node
-
-
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_16_bit_floats_widen_exactly_and_round_once(dtype, strict):
-    kind, i, n = as_dtype(dtype), e.Var("i"), e.SizeVar("n")
-
-    def convert(values, result):
-        x, y = buffer("x", n, values.dtype), buffer("y", n, result)
-        out = np.empty(len(values), y.dtype.numpy)
-        build([x, y], loop(i, n, store(y, i, load(x, i))))(values, out)
-        return out
-
-    every = np.arange(2**16, dtype="uint16").view(kind.numpy)
-    assert same_bits(convert(every, "float32"), every.astype("float32")).all()
-    finite = every[: np.argmax(every == np.inf)]
-    ties = (finite[:-1].astype("float64") + finite[1:].astype("float64")) / 2
-    even = np.where(np.arange(len(ties)) % 2, finite[1:], finite[:-1])
-    values = np.concatenate([np.nextafter(ties, 0), ties, -np.nextafter(ties, np.inf)])
-    assert same_bits(convert(values, dtype), np.concatenate([finite[:-1], even, -finite[1:]])).all()
-    past_a_tie = np.array([2**62 + 2**54 + 1, -(2**62) - 2**54 - 1])
-    assert convert(past_a_tie, "bfloat16").tolist() == [2**62 + 2**55, -(2**62) - 2**55]
-
-
 def test_small_constants_do_not_make_64_bit_arithmetic_narrow(strict):
     out, flag = buffer("out", 2, "int64"), e.Var("flag", "bool")
     big = [e.Select(flag, *(ops.const(x, t) for x in (2**30, 1))) for t in ("index", "uint64")]
     body = [store(out, k, e.Mul(x, x)) for k, x in enumerate(big)]
     agree([out, flag], body, stale(2, "int64"), True)
-
-
-def test_comparisons_that_look_settled_draw_no_warning(strict):
-    formulas = [
-        lambda x: e.LE(index(0), index(x)),
-        lambda x: e.EQ(e.BitAnd(x, ops.const(2, "uint8")), ops.const(1, "uint8")),
-        lambda x: e.LT(ops.astype(x, "int16"), e.Cast(as_dtype("int16"), ops.const(2**16))),
-    ]
-    for node, actual, expected in elementwise(formulas, samples("uint8")):
-        assert actual.tolist() == expected.tolist(), node
 
 
 def test_scalars_of_every_type_arrive(strict):

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tenloom.driver.binds import Binds, unbound_arguments
-from tenloom.errors import ArgumentError, diagnosis
+from tenloom.errors import ArgumentError, TargetError, diagnosis
 from tenloom.ir.function import Function, IRModule
+from tenloom.ir.gpu import Launch
 from tenloom.ir.verify import verify
+from tenloom.ir.visit import statements
 from tenloom.lowering.pipeline import run_passes
 from tenloom.lowering.program import loop_function, missing_arguments, require_arguments
 from tenloom.passes.pack_scopes import pack_scopes
@@ -101,6 +103,17 @@ def _compiled(function: Function, target: Target) -> Module:
         from tenloom.interp import Interpreter
 
         return Interpreter(function, native_calls(function).__getitem__)
+    if target.is_gpu:
+        from tenloom.driver.gpu import compile_gpu
+
+        return compile_gpu(function, target)
+    if any(isinstance(stmt, Launch) for stmt in statements(function.body)):
+        raise TargetError(
+            diagnosis(
+                f"'{function.name}' binds loops to GPU threads, which target '{target}' lacks",
+                "Build it for 'cuda', 'opencl' or 'interp', or use parallel in place of bind.",
+            )
+        )
     if target.kind.base == "c":
         from tenloom.driver.c_kernel import compile_c
 

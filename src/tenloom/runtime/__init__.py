@@ -1,6 +1,6 @@
 """Everything between compiled code and the user's call."""
 
-from tenloom.runtime.devices import Device, cpu, device
+from tenloom.runtime.devices import Device, cpu, cuda, device, opencl, rocm
 from tenloom.runtime.module import Module, ModuleGroup
 from tenloom.runtime.ndarray import NDArray
 from tenloom.runtime.registry import get_global_func, register_func
@@ -16,9 +16,12 @@ __all__ = [
     "NDArray",
     "Signature",
     "cpu",
+    "cuda",
     "device",
     "get_global_func",
     "num_threads",
+    "opencl",
     "register_func",
+    "rocm",
     "set_num_threads",
 ]

@@ -2,31 +2,56 @@
 
 from __future__ import annotations
 
+import numbers
+import os
+import threading
 from dataclasses import dataclass
 
 from tenloom.errors import TargetError, diagnosis
+from tenloom.runtime.gpu.driver import Driver
+from tenloom.runtime.gpu.opencl import OpenCL
 from tenloom.target import Target
+from tenloom.target.kinds import KINDS
 
-CPU = 1  # DLPack's number for host memory.
-_DEVICE_TYPES = {"cpu": CPU, "llvm": CPU, "interp": CPU}
+CPU, CUDA, OPENCL, ROCM = 1, 2, 4, 10  # DLPack's numbers.
+_NAMES = {CPU: "cpu", CUDA: "cuda", OPENCL: "opencl", ROCM: "rocm"}
+_GPU_TYPES = {"cuda": CUDA, "nvptx": CUDA, "opencl": OPENCL, "rocm": ROCM}  # By a target's base.
+_DRIVERS = {OPENCL: OpenCL}
+
+_opened: dict[Device, Driver] = {}
+_opening = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Device:
-    """A kind of memory, as DLPack numbers them, and which one of that kind."""
+    """A kind of memory, as DLPack numbers them, and which one of that kind.
+
+    Naming a GPU needs no hardware. Using one that is missing raises `TargetError`.
+    """
 
     device_type: int
     device_id: int
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.device_id, numbers.Integral) or self.device_id < 0:
+            raise TargetError(
+                diagnosis(f"{self.device_id!r} is not a device's number", "They count from 0.")
+            )
+
     @property
     def exist(self) -> bool:
-        return self.device_type == CPU
+        try:
+            return self.device_type == CPU or driver_of(self) is not None
+        except TargetError:
+            return False
 
     def sync(self) -> None:
         """Wait for the device's work. A call on the CPU has finished when it returns."""
+        if self.device_type != CPU:
+            driver_of(self).synchronize()
 
     def __repr__(self) -> str:
-        return f"cpu({self.device_id})"
+        return f"{_NAMES[self.device_type]}({self.device_id})"
 
 
 def cpu(dev_id: int = 0) -> Device:
@@ -34,15 +59,59 @@ def cpu(dev_id: int = 0) -> Device:
     return Device(CPU, dev_id)
 
 
+def cuda(dev_id: int = 0) -> Device:
+    """An NVIDIA GPU."""
+    return Device(CUDA, dev_id)
+
+
+def opencl(dev_id: int = 0) -> Device:
+    """An OpenCL device. They are numbered across all platforms, GPUs first."""
+    return Device(OPENCL, dev_id)
+
+
+def rocm(dev_id: int = 0) -> Device:
+    """An AMD GPU. Code is generated for it, but tenloom has no driver to run that code."""
+    return Device(ROCM, dev_id)
+
+
 def device(dev_type: str | int | Target | Device, dev_id: int = 0) -> Device:
     """The device with a name or a DLPack number, or the one that a target runs on."""
     if isinstance(dev_type, Device):
         return dev_type
-    if isinstance(dev_type, int) and dev_type in _DEVICE_TYPES.values():
+    if isinstance(dev_type, int) and dev_type in _NAMES:
         return Device(dev_type, dev_id)
     name = str(dev_type).strip().partition(" ")[0]
-    if name not in _DEVICE_TYPES:
+    if name == "cpu":
+        return cpu(dev_id)
+    if name not in KINDS:
         raise TargetError(
-            diagnosis(f"unknown device {name!r}", f"Use one of: {', '.join(_DEVICE_TYPES)}.")
+            diagnosis(f"unknown device {name!r}", f"Use one of: cpu, {', '.join(KINDS)}.")
         )
-    return Device(_DEVICE_TYPES[name], dev_id)
+    return Device(_GPU_TYPES.get(KINDS[name].base, CPU), dev_id)
+
+
+def driver_of(gpu: Device) -> Driver:
+    """The driver of a GPU, which is opened when it is first needed."""
+    driver = _opened.get(gpu) or _open(gpu)
+    if driver.process != os.getpid():
+        raise TargetError(
+            diagnosis(
+                f"cannot use {gpu} in a process that was forked after the device was opened",
+                "Start the process with multiprocessing's method 'spawn'.",
+            )
+        )
+    return driver
+
+
+def _open(gpu: Device) -> Driver:
+    if gpu.device_type not in _DRIVERS:
+        raise TargetError(
+            diagnosis(
+                f"cannot use {gpu}: tenloom generates code for it, but has no driver to run that",
+                "Take the code from get_source(), or run the schedule on 'opencl' or 'interp'.",
+            )
+        )
+    with _opening:
+        if gpu not in _opened:
+            _opened[gpu] = _DRIVERS[gpu.device_type](gpu.device_id)
+        return _opened[gpu]

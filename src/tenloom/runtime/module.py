@@ -6,12 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from tenloom.errors import ArgumentError, diagnosis
-from tenloom.runtime.devices import Device
+from tenloom.runtime.devices import CPU, Device
 from tenloom.runtime.timing import Timer
 
 
 class Module(ABC):
     """Functions that are ready to call. Calling the module calls the one named `entry_name`."""
+
+    device_type = CPU
 
     def __init__(self, entry_name: str, imported_modules: Sequence[Module] = ()) -> None:
         self.entry_name = entry_name
@@ -51,7 +53,11 @@ class Module(ABC):
         """A function that takes the arguments of `func_name` and returns how long a call takes."""
         if not isinstance(dev, Device):
             raise ArgumentError(diagnosis(f"{dev!r} is not a device", "Use tl.cpu() or tl.device."))
-        return Timer(self[func_name].__call__, number, repeat, min_repeat_ms)
+        function = self[func_name]
+        if dev.device_type != function.device_type:
+            own = Device(function.device_type, 0)
+            raise ArgumentError(diagnosis(f"'{func_name}' does not run on {dev}", f"Use tl.{own}."))
+        return Timer(function.__call__, number, repeat, min_repeat_ms, dev.sync)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {', '.join(map(repr, self.functions))}>"

@@ -12,15 +12,16 @@ import numpy as np
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.dtype import DType, as_dtype
 from tenloom.runtime import dlpack
-from tenloom.runtime.devices import Device, cpu
+from tenloom.runtime.devices import CPU, Device, cpu, driver_of
 from tenloom.runtime.dlpack import Array
+from tenloom.runtime.gpu.driver import Memory
 
 ALIGNMENT = 64
 _HOST = cpu()
 
 
 class NDArray:
-    """An array on a device. `memory` is a NumPy view of it, with a last axis for vector lanes."""
+    """An array. On the host, `memory` is a NumPy view of it, with a last axis for vector lanes."""
 
     __slots__ = ("__weakref__", "device", "dtype", "memory")
 
@@ -40,10 +41,7 @@ class NDArray:
     def copyfrom(self, source_array: object) -> NDArray:
         """Fill this array from another of its shape, converting the values to its dtype."""
         source = _values(source_array)
-        if source.shape != self.memory.shape:
-            raise ArgumentError(
-                diagnosis(f"cannot copy shape {source.shape} into shape {self.memory.shape}")
-            )
+        _require_shape(source.shape, self.memory.shape)
         if not self.memory.flags.writeable:
             raise ArgumentError(diagnosis("cannot copy into a read-only array"))
         self.memory[...] = source
@@ -78,8 +76,75 @@ class NDArray:
         return str(self.memory)
 
 
+class DeviceArray(NDArray):
+    """A row-major array in a GPU's memory. `extents` has a last axis for vector lanes."""
+
+    __slots__ = ("extents", "storage")
+
+    def __init__(
+        self, storage: Memory, extents: tuple[int, ...], dtype: DType, device: Device
+    ) -> None:
+        self.storage = storage
+        self.extents = extents
+        self.dtype = dtype
+        self.device = device
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.extents[:-1] if self.dtype.lanes > 1 else self.extents
+
+    def numpy(self) -> Array:
+        """A copy on the host, made once the device's earlier work is done."""
+        copy = np.empty(self.extents, self.dtype.numpy)
+        self._move(self.storage, _as_bytes(copy))
+        return copy
+
+    def copyfrom(self, source_array: object) -> NDArray:
+        twin = source_array if isinstance(source_array, DeviceArray) else None
+        if twin is not None and (twin.device, twin.dtype) == (self.device, self.dtype):
+            _require_shape(twin.extents, self.extents)
+            if not twin.storage.overlaps(self.storage):
+                self._move(twin.storage, self.storage)
+                return self
+        source = _values(source_array)
+        _require_shape(source.shape, self.extents)
+        self._move(_as_bytes(np.ascontiguousarray(source, self.dtype.numpy)), self.storage)
+        return self
+
+    def _move(self, source: Memory | Array, target: Memory | Array) -> None:
+        if self.storage.size:
+            driver_of(self.device).copy(source, target, self.storage.size)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError(f"NumPy cannot view an array on {self.device} without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        raise BufferError(f"an array on {self.device} cannot be shared; copy it with .numpy()")
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device.device_type, self.device.device_id
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self.numpy(), self.shape, self.dtype, self.device)
+
+    def __repr__(self) -> str:
+        return f"<tenloom.nd.NDArray shape={self.shape}, {self.device}>\n{self.numpy()!r}"
+
+    def __str__(self) -> str:
+        return str(self.numpy())
+
+
 def host_view(value: object, what: str) -> Array | None:
     """The memory of any kind of array, or None if `value` is none. Errors call it `what`."""
+    if isinstance(value, DeviceArray):
+        raise ArgumentError(
+            diagnosis(
+                f"{what} must be on the host, but is on {value.device}",
+                "Copy it with .numpy() or .copyto(tl.cpu()), or build for that device.",
+            )
+        )
     if isinstance(value, NDArray):
         return value.memory
     if isinstance(value, np.ndarray | np.generic):
@@ -108,9 +173,7 @@ def as_number(value: object, what: str) -> float | None:
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An unwritten NumPy array that starts on a cache line."""
-    if any(extent < 0 for extent in shape):
-        raise ValueError("an extent is negative")
-    storage = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    storage = np.empty(_byte_count(shape, dtype) + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, storage, -storage.ctypes.data % ALIGNMENT)
 
 
@@ -121,7 +184,10 @@ def empty(shape: Any, dtype: object = "float32", device: Device = _HOST) -> NDAr
         raise ArgumentError(diagnosis(f"{device!r} is not a device", "Use tl.cpu() or tl.device."))
     try:
         extents = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
-        memory = aligned_empty(extents + (kind.lanes,) * (kind.lanes > 1), kind.numpy)
+        extents += (kind.lanes,) * (kind.lanes > 1)
+        if device.device_type == CPU:
+            return NDArray(aligned_empty(extents, kind.numpy), kind, device)
+        size = _byte_count(extents, kind.numpy)
     except (TypeError, ValueError) as refusal:
         raise ArgumentError(
             diagnosis(
@@ -129,7 +195,7 @@ def empty(shape: Any, dtype: object = "float32", device: Device = _HOST) -> NDAr
                 "Give each extent as a known integer that is not negative.",
             )
         ) from None
-    return NDArray(memory, kind, device)
+    return DeviceArray(driver_of(device).memory(size), extents, kind, device)
 
 
 def array(arr: object, device: Device = _HOST) -> NDArray:
@@ -152,7 +218,29 @@ def from_dlpack(dltensor: object) -> NDArray:
     return NDArray(memory.view(), as_dtype(memory.dtype))
 
 
+def _restored(values: Array, shape: tuple[int, ...], dtype: DType, device: Device) -> NDArray:
+    return empty(shape, dtype, device).copyfrom(values)
+
+
+def _byte_count(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+    if any(extent < 0 for extent in shape):
+        raise ValueError("an extent is negative")
+    return math.prod(shape) * dtype.itemsize
+
+
+def _as_bytes(contiguous: Array) -> Array:
+    """Drivers take buffers, and NumPy's bfloat16 arrays are none."""
+    return contiguous.reshape(-1).view(np.uint8)
+
+
+def _require_shape(source: tuple[int, ...], target: tuple[int, ...]) -> None:
+    if source != target:
+        raise ArgumentError(diagnosis(f"cannot copy shape {source} into shape {target}"))
+
+
 def _values(source: object) -> Array:
+    if isinstance(source, DeviceArray):
+        return source.numpy()
     view = host_view(source, "the source array")
     try:
         values = np.asarray(source) if view is None else view

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +14,10 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import SizeVar, Var
 from tenloom.ir.function import Function
 from tenloom.ir.visit import ordered
+from tenloom.runtime.devices import Device
 from tenloom.runtime.dlpack import Array
-from tenloom.runtime.ndarray import aligned_empty, as_number, host_view
+from tenloom.runtime.gpu.driver import Memory
+from tenloom.runtime.ndarray import DeviceArray, NDArray, aligned_empty, as_number, host_view
 from tenloom.runtime.shapes import Equation, SizeSolver, array_shape, evaluate
 
 # Deciding whether strided arrays share an element is NP-hard. Slices take a few steps.
@@ -42,6 +44,15 @@ class BoundCall:
                 original[...] = copy
 
 
+@dataclass(frozen=True, eq=False)
+class DeviceCall:
+    """Checked arguments on a GPU: each array's memory, and the value of each scalar and size."""
+
+    device: Device
+    memories: list[Memory]
+    values: dict[Var, float]
+
+
 class Signature:
     """What a function demands of its arguments."""
 
@@ -61,12 +72,7 @@ class Signature:
     def bind(self, args: Sequence[object]) -> BoundCall:
         """Check `args`, writing to none of them."""
         function = self.function
-        if len(args) != len(function.params):
-            names = ", ".join(param.name for param in function.params)
-            count = f"{len(function.params)} argument{'s' * (len(function.params) != 1)}"
-            raise ArgumentError(
-                diagnosis(f"'{function.name}' takes {count} ({names}), but got {len(args)}")
-            )
+        self._check_count(args)
         arrays: dict[Buffer, Array] = {}
         scalars: dict[Var, float] = {}
         for param, arg in zip(function.params, args, strict=True):
@@ -74,7 +80,7 @@ class Signature:
                 arrays[param] = self._array(param, arg)
             else:
                 scalars[param] = self._scalar(param, arg)
-        self._solve_sizes(arrays, scalars)
+        self._solve_sizes({buffer: array.shape for buffer, array in arrays.items()}, scalars)
         for output in function.outputs:
             self._check_output(output, arrays)
         copied_outputs = []
@@ -88,31 +94,88 @@ class Signature:
         values = [arrays[p] if isinstance(p, Buffer) else scalars[p] for p in function.params]
         return BoundCall(values, {var: int(scalars[var]) for var in function.sizes}, copied_outputs)
 
+    def bind_on_device(
+        self, args: Sequence[object], device_type: int, alignments: Mapping[Buffer, int]
+    ) -> DeviceCall:
+        """Check `args`, whose arrays must all be on one device of the given type."""
+        self._check_count(args)
+        device: Device | None = None
+        arrays: dict[Buffer, DeviceArray] = {}
+        values: dict[Var, float] = {}
+        for param, arg in zip(self.function.params, args, strict=True):
+            if isinstance(param, Buffer):
+                arrays[param] = self._device_array(param, arg, device_type, device)
+                device = arrays[param].device
+            else:
+                values[param] = self._scalar(param, arg)
+        self._solve_sizes({buffer: array.extents for buffer, array in arrays.items()}, values)
+        for buffer, array in arrays.items():
+            if buffer in alignments and not array.storage.is_aligned(alignments[buffer]):
+                what = f"is used in vectors, so it must start on a multiple of {alignments[buffer]}"
+                raise self._error(buffer, f"{what} bytes", "Pass a copy.")
+            for output in self.function.outputs:
+                if buffer is not output and array.storage.overlaps(arrays[output].storage):
+                    raise self._overlap_error(output, buffer)
+        memories = [array.storage for array in arrays.values()]
+        return DeviceCall(device or Device(device_type, 0), memories, values)
+
+    def _check_count(self, args: Sequence[object]) -> None:
+        function = self.function
+        if len(args) != len(function.params):
+            names = ", ".join(param.name for param in function.params)
+            count = f"{len(function.params)} argument{'s' * (len(function.params) != 1)}"
+            raise ArgumentError(
+                diagnosis(f"'{function.name}' takes {count} ({names}), but got {len(args)}")
+            )
+
     def _error(self, param: Buffer | Var, what: str, *details: str) -> ArgumentError:
         return ArgumentError(diagnosis(f"{self._labels[param]} {what}", *details))
 
     def _array(self, buffer: Buffer, arg: object) -> Array:
         array = host_view(arg, self._labels[buffer])
-        dtype, shape = self._dtypes[buffer], self._shapes[buffer]
         if array is None or (isinstance(arg, np.generic) and buffer in self.function.outputs):
             raise self._error(
                 buffer,
                 f"must be an array, but got a value of type {type(arg).__name__}",
                 "Pass a NumPy array, a tl.nd array or a DLPack tensor.",
             )
-        if array.dtype != dtype and array.dtype != dtype.newbyteorder():
+        self._check_type(buffer, array.dtype, array.shape)
+        return array
+
+    def _device_array(
+        self, buffer: Buffer, arg: object, device_type: int, device: Device | None
+    ) -> DeviceArray:
+        """`device` is where the arrays before this one are."""
+        if (
+            isinstance(arg, DeviceArray)
+            and arg.device.device_type == device_type
+            and device in (None, arg.device)
+        ):
+            self._check_type(buffer, arg.dtype.numpy, arg.extents)
+            return arg
+        device = device or Device(device_type, 0)
+        got = f"an array on {arg.device}" if isinstance(arg, NDArray) else f"a {type(arg).__name__}"
+        raise self._error(
+            buffer,
+            f"must be an array on the device {device}, but got "
+            + ("a NumPy array, which is on the host" if isinstance(arg, np.ndarray) else got),
+            f"Copy it there with tl.nd.array(x, tl.{device}), and results back with .numpy().",
+        )
+
+    def _check_type(self, buffer: Buffer, given: np.dtype[Any], extents: tuple[int, ...]) -> None:
+        dtype, shape = self._dtypes[buffer], self._shapes[buffer]
+        if given != dtype and given != dtype.newbyteorder():
             raise self._error(
                 buffer,
-                f"must have dtype {dtype}, but got {array.dtype}",
+                f"must have dtype {dtype}, but got {given}",
                 "Convert the array, or declare the tensor with the array's dtype.",
             )
-        if array.ndim != len(shape):
+        if len(extents) != len(shape):
             raise self._error(
                 buffer,
                 f"must have rank {len(shape)} and shape {shape}, "
-                f"but got rank {array.ndim} and shape {array.shape}",
+                f"but got rank {len(extents)} and shape {extents}",
             )
-        return array
 
     def _scalar(self, var: Var, arg: object) -> float:
         dtype = var.dtype
@@ -133,21 +196,21 @@ class Signature:
             )
         return bool(value) if dtype.is_bool else value
 
-    def _solve_sizes(self, arrays: dict[Buffer, Array], values: dict[Var, float]) -> None:
-        sources = self.solver.solve({buffer: x.shape for buffer, x in arrays.items()}, values)
+    def _solve_sizes(self, shapes: dict[Buffer, tuple[int, ...]], values: dict[Var, float]) -> None:
+        sources = self.solver.solve(shapes, values)
         for var, source in sources.items():
             least, greatest = scalar_limits(var)
             if not least <= values[var] <= greatest:
                 raise self._error(
                     source.buffer,
                     f"must have shape {self._shapes[source.buffer]}, "
-                    f"but got {arrays[source.buffer].shape}",
+                    f"but got {shapes[source.buffer]}",
                     f"That makes '{var.name}' {values[var]}, which is outside its range.",
                 )
-        for buffer, array in arrays.items():
+        for buffer, shape in shapes.items():
             expected = tuple([max(evaluate(x, values), 0) for x in self._shapes[buffer]])
-            if array.shape != expected:
-                raise self._shape_error(buffer, expected, array.shape, values, sources)
+            if shape != expected:
+                raise self._shape_error(buffer, expected, shape, values, sources)
 
     def _shape_error(
         self,
@@ -186,11 +249,11 @@ class Signature:
             )
         for buffer, other in arrays.items():
             if buffer is not output and _overlap(array, other):
-                raise self._error(
-                    output,
-                    f"is an output, but overlaps {self._labels[buffer]}",
-                    "Give the output memory of its own.",
-                )
+                raise self._overlap_error(output, buffer)
+
+    def _overlap_error(self, output: Buffer, other: Buffer) -> ArgumentError:
+        what = f"is an output, but overlaps {self._labels[other]}"
+        return self._error(output, what, "Give the output memory of its own.")
 
 
 def scalar_limits(var: Var) -> tuple[int, int]:

@@ -50,13 +50,15 @@ class BenchmarkResult:
 class Timer:
     """Times `repeat` runs of `number` calls, after one call to warm up.
 
-    A run shorter than `min_repeat_ms` is dropped, and made again with more calls.
+    A run shorter than `min_repeat_ms` is dropped, and made again with more calls. `wait` returns
+    when the calls so far have finished.
     """
 
     function: Callable[..., object]
     number: int
     repeat: int
     min_repeat_ms: float
+    wait: Callable[[], None]
 
     def __post_init__(self) -> None:
         for name, count in (("number", self.number), ("repeat", self.repeat)):
@@ -72,11 +74,13 @@ class Timer:
     def __call__(self, *args: object) -> BenchmarkResult:
         function, number, least = self.function, self.number, self.min_repeat_ms / 1000
         function(*args)
+        self.wait()
         results: list[float] = []
         while len(results) < self.repeat:
             start = time.perf_counter()
             for _ in itertools.repeat(None, number):
                 function(*args)
+            self.wait()
             elapsed = time.perf_counter() - start
             if elapsed >= least:
                 results.append(elapsed / number)

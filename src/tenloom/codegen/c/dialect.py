@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
-from tenloom.codegen.c.text import comment
+from tenloom.codegen.c.text import Code, Level, comment
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.dtype import DType
+from tenloom.ir.dtype import FLOAT64, INT64, DType
 
 # A 16-bit float is its bits: C11 has no type for it.
 _TYPES = {
@@ -23,8 +23,15 @@ _TYPES = {
 class Dialect:
     """Standard C11. It has no vector types, so a vector is an array of its lanes."""
 
+    name = "c"
+    index_type = INT64
+    half_functions_type = FLOAT64  # What a math function of a 16-bit float is computed in.
+    needs_prototypes = True
+    has_arithmetic_shift = False
+    reserved: frozenset[str] = frozenset()
     helper_qualifiers = "static inline"
-    parallel_loop = ("#ifdef _OPENMP", "#pragma omp parallel for", "#endif")
+    helper_templates: Mapping[str, str] = {}  # In addition to those of `helpers`, or instead.
+    parallel_loop: tuple[str, ...] = ("#ifdef _OPENMP", "#pragma omp parallel for", "#endif")
 
     def type_name(self, dtype: DType) -> str:
         return _TYPES.get(dtype.element, f"{dtype.element}_t")
@@ -47,12 +54,12 @@ class Dialect:
     def array(self, buffer: Buffer, name: str, length: int) -> str:
         return "_Alignas(64) " + self._memory(buffer, f"{name}[{length}]")
 
-    def kernel_head(self, symbol: str, params: Sequence[str]) -> list[str]:
-        line = f"int32_t {symbol}({', '.join(params)}) {{"
-        if len(line) <= 100:
-            return [line]
-        *others, last = params
-        return [f"int32_t {symbol}(", *(f"    {param}," for param in others), f"    {last}) {{"]
+    def address(self, element: str) -> Code:
+        return Code(f"(void *)&{element}", Level.UNARY)
+
+    def record_failure(self, record: str, number: int, note: str, rest: list[str]) -> list[str]:
+        """Statements that write a failed check's number, and run `rest` to write its values."""
+        return [f"{record}[0] = {number}; {note}", *rest]
 
     def _memory(self, buffer: Buffer, declarator: str) -> str:
         # An array of the caller's may hold bytes other than 0 and 1, which a C bool must not.

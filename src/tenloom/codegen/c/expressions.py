@@ -157,7 +157,7 @@ class _Evaluation:
             case Var():
                 return Code(names.read(node))
             case Address(buffer):
-                return Code(f"(void *)&{names.read(buffer)}[{operands[0]}]", Level.UNARY)
+                return self.frame.dialect.address(f"{names.read(buffer)}[{operands[0]}]")
             case e.Load(buffer):
                 element = f"{names.read(buffer)}[{operands[0]}]"
                 return (

@@ -34,7 +34,7 @@ class ForeignCalls:
         if function.llvm_imports and (
             not function.c_imports or any(call.name in only_in_llvm for call in calls)
         ):
-            what = f"'{function.name}' imports LLVM IR, which target 'c' cannot use"
+            what = f"'{function.name}' imports LLVM IR, which target '{dialect.name}' cannot use"
             raise TargetError(diagnosis(what, _USE_C))
         self._dialect = dialect
         self.imports = tuple(dict.fromkeys(function.c_imports))
@@ -46,7 +46,7 @@ class ForeignCalls:
         self._results: set[str] = set()
         # A call whose result is used goes first, as only such a call knows the result's type.
         for call in sorted(calls, key=lambda call: call not in used):
-            _require_expressible(call)
+            _require_expressible(call, dialect)
             if call.language is Language.C and not self.is_declared_elsewhere(call):
                 self._add_prototype(call, call in used)
         macros = re.findall(r"#\s*define\s+(\w+)", imported)
@@ -55,7 +55,8 @@ class ForeignCalls:
             self.reserved.append("I")
 
     def is_declared_elsewhere(self, call: ForeignCall) -> bool:
-        return call.name in self.imported_functions or call.name in LIBRARY
+        is_known = call.name in self.imported_functions or call.name in LIBRARY
+        return is_known or not self._dialect.needs_prototypes
 
     def declarations(self) -> list[str]:
         lines = []
@@ -101,17 +102,18 @@ def slot_values(call: ForeignCall) -> list[Expr]:
     return [x for arg, layout in zip(call.args, layouts, strict=True) for x in (arg, *layout)]
 
 
-def _require_expressible(call: ForeignCall) -> None:
+def _require_expressible(call: ForeignCall, dialect: Dialect) -> None:
     name, dtypes = call.name, [call.dtype, *(arg.dtype for arg in call.args)]
+    target = f"target '{dialect.name}'"
     if call.language is Language.LLVM:
-        raise TargetError(diagnosis(f"target 'c' cannot call the LLVM intrinsic '{name}'", _USE_C))
+        raise TargetError(diagnosis(f"{target} cannot call the LLVM intrinsic '{name}'", _USE_C))
     if any(dtype.lanes > 1 for dtype in dtypes):
-        what = f"the call {_describe(call)} passes a vector, which target 'c' has no type for"
+        what = f"the call {_describe(call)} passes a vector, which {target} has no type for"
         raise TargetError(diagnosis(what, "Pass scalars or buffers."))
     if call.language is Language.PYTHON:
         return
     if any(map(is_half, dtypes)):
-        what = f"the call {_describe(call)} passes a 16-bit float, which target 'c' has no type for"
+        what = f"the call {_describe(call)} passes a 16-bit float, which {target} has no type for"
         raise TargetError(diagnosis(what, "Pass a float32, or the bits as a uint16."))
     if not (name.isascii() and name.isidentifier()) or name in KEYWORDS:
         raise TargetError(diagnosis(f"{name!r} is not a name that a C function can have"))

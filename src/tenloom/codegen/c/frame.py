@@ -19,10 +19,11 @@ class Frame:
         self.operations = Operations(dialect)
         self.foreign = ForeignCalls(function, dialect)
         self.lanes = Lanes()
-        self.names = Names(self.foreign.reserved)
+        self.names = Names([*self.foreign.reserved, *dialect.reserved])
         self.failure = Var("failure")
         self.on_heap: list[Buffer] = []
         self.exits = 0
+        self.way_out = ["return 1;"]
         self._sites = {self.lanes.of(x): n for n, x in enumerate(self.foreign.python_calls)}
 
     def site(self, call: ForeignCall) -> int:
@@ -35,4 +36,4 @@ class Frame:
     def give_up(self) -> list[str]:
         """Statements that leave the kernel once the failure is recorded."""
         self.exits += 1
-        return [*map(self.release, reversed(self.on_heap)), "return 1;"]
+        return [*map(self.release, reversed(self.on_heap)), *self.way_out]

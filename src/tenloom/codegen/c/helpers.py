@@ -63,7 +63,7 @@ _TEMPLATES = {
           for ($U rest = ($U)a; rest != 0; rest >>= 1) --count;
           return count;
         }""",
-    "exp10": "$T $name($T x) { return $pow(10, x); }",
+    "exp10": "$T $name($T x) { return $pow(($T)10, x); }",
     "rsqrt": "$T $name($T x) { return 1 / $sqrt(x); }",
     "sigmoid": """
         $T $name($T x) {
@@ -84,9 +84,24 @@ _TEMPLATES = {
           memcpy(&result, &x, sizeof result);
           return result;
         }""",
-    "to": "$T $name(double x) { return x > $below && x < $above ? ($T)x : $least; }",
+    "to": "$T $name($S x) { return x > $below && x < $above ? ($T)x : $least; }",
     "to float16": "$T $name(double x) { return tl_narrow(x, 10); }",
     "to bfloat16": "$T $name(double x) { return tl_narrow(x, 7); }",
+    "round float16": """
+        $T $name(float x) {
+          uint32_t bits = tl_reinterpret_uint32_float32(x);
+          uint32_t sign = bits >> 16 & 0x8000, rest = bits & 0x7fffffff;
+          if (rest >= 0x47800000) return sign | (rest > 0x7f800000 ? 0x7e00 : 0x7c00);
+          if (rest >= 0x38800000) return sign | (rest - 0x37fff001 + (rest >> 13 & 1)) >> 13;
+          /* Beside a half, a float has the spacing of the subnormals. */
+          float rounded = tl_reinterpret_float32_uint32(rest) + 0.5f;
+          return sign | (tl_reinterpret_uint32_float32(rounded) - 0x3f000000);
+        }""",
+    "round bfloat16": """
+        $T $name(float x) {
+          uint32_t bits = tl_reinterpret_uint32_float32(x);
+          return x != x ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+        }""",
     "from bfloat16": """
         float $name($T x) {
           return tl_reinterpret_float32_uint32((uint32_t)x << 16);
@@ -165,13 +180,15 @@ def _definition(name: str, dialect: Dialect) -> str:
         kind = "float" if dtype.is_float else "unsigned" if dtype.is_unsigned else "signed"
         keys = [f"{operation} {dtype}", f"{operation} {kind}", operation]
         fields |= _fields(dtype, as_dtype(parts[-1]), dialect)
-    template = next(_TEMPLATES[key] for key in keys if key in _TEMPLATES)
+    templates = {**_TEMPLATES, **dialect.helper_templates}
+    template = next(templates[key] for key in keys if key in templates)
     text = Template(textwrap.dedent(template).strip()).substitute(fields)
     return f"{dialect.helper_qualifiers} {text}"
 
 
 def _fields(dtype: DType, source: DType, dialect: Dialect) -> dict[str, str]:
     least, greatest = dtype.limits
+    point = ".0f" if source == "float32" else ".0"
     return {
         "dtype": dtype,
         "T": dialect.type_name(dtype),
@@ -180,6 +197,6 @@ def _fields(dtype: DType, source: DType, dialect: Dialect) -> dict[str, str]:
         "W": dialect.type_name(as_dtype(f"uint{max(dtype.bits, 32)}")),
         "bits": str(dtype.bits),
         "least": f"INT{dtype.bits}_MIN" if least else "0",
-        "below": f"{least - 1}.0",
-        "above": f"{greatest + 1}.0",
+        "below": f"{least - 1}{point}",
+        "above": f"{greatest + 1}{point}",
     } | {name: dialect.math_function(name, dtype) for name in ("exp", "fabs", "pow", "sqrt")}

@@ -12,7 +12,7 @@ from tenloom.codegen.c.frame import Frame
 from tenloom.codegen.c.names import identifier
 from tenloom.codegen.c.standard import HEADERS
 from tenloom.codegen.c.statements import Statements
-from tenloom.codegen.c.text import comment, identifiers, indented
+from tenloom.codegen.c.text import comment, function_head, identifiers, indented
 from tenloom.codegen.common import KernelSource
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
@@ -32,7 +32,7 @@ def emit_kernel(function: Function) -> KernelSource:
         params = [_declare(x, function, frame) for x in (*function.params, *function.sizes)]
         params.append(f"int64_t *{frame.names.bind(frame.failure)}")
         body = statements.block(function.body)
-    head = dialect.kernel_head(symbol, params)
+    head = function_head(f"int32_t {symbol}", params)
     kernel = "\n".join([comment(_CONTRACT), *head, *indented([*excuses, *body, "return 0;"]), "}"])
 
     foreign = frame.foreign

@@ -14,8 +14,8 @@ from tenloom.codegen.c.standard import KEYWORDS, LIBRARY, MACROS
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
 
-# Types, and macros such as INT8_MAX and M_PI.
-_LOOKS_STANDARD = re.compile(r"\w+_t|(?:[A-Z][A-Z0-9]+|M)_[A-Z0-9_]+")
+# Types, and macros such as INT8_MAX, M_PI and cl_khr_fp64.
+_LOOKS_STANDARD = re.compile(r"\w+_t|cl_\w+|(?:[A-Z][A-Z0-9]+|M)_[A-Z0-9_]+")
 OWN_PREFIXES = ("tl_", "tenloom_")
 
 

@@ -10,7 +10,7 @@ from tenloom.codegen.c.helpers import helper
 from tenloom.codegen.c.text import Code, Level, call, prefixed
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e
-from tenloom.ir.dtype import FLOAT32, FLOAT64, HANDLE, INDEX, INT64, UINT64, DType
+from tenloom.ir.dtype import FLOAT32, FLOAT64, HANDLE, INDEX, UINT64, DType
 from tenloom.ir.expr import Expr, FloatImm, IntImm
 
 _OPERATORS: dict[type[Expr], tuple[str, Level]] = {
@@ -63,7 +63,7 @@ class Operations:
                 return self._compare(node, *operands)
             case e.Binary() if node.dtype.is_float:
                 result = self._float_arithmetic(node, *_widened(node, operands))
-                return _rounded(result, node.dtype)
+                return _rounded(result, FLOAT32, node.dtype)
             case e.Binary():
                 return self._integer_arithmetic(node, *operands)
             case e.Call():
@@ -72,7 +72,7 @@ class Operations:
 
     def convert(self, value: Code, source: DType, result: DType) -> Code:
         """To any type but bool."""
-        if source == result or {source, result} == {INDEX, INT64}:
+        if self._held_as(source) == self._held_as(result):
             return value
         if source == HANDLE:
             return self.convert(prefixed("(uint64_t)(uintptr_t)", value), UINT64, result)
@@ -82,19 +82,26 @@ class Operations:
             return self.convert(helper("from", (source,), value), FLOAT32, result)
         if is_half(result) and source.is_integer and source.bits == 64:
             value = helper("sticky", (source,), value)
-        if is_half(result) or (source.is_float and not result.is_float):
-            return helper("to", (result,), value)
+        if is_half(result):
+            # A GPU may have no doubles, and a float holds any 16 bits.
+            is_float = source == FLOAT32 or source.bits <= 16
+            return _rounded(value, FLOAT32 if is_float else FLOAT64, result)
+        if source.is_float and not result.is_float:
+            return helper("to", (self._held_as(result), source), value)
         return self.cast(value, result)
 
     def cast(self, value: Code, dtype: DType) -> Code:
         return prefixed(f"({self._dialect.type_name(dtype)})", value)
+
+    def _held_as(self, dtype: DType) -> DType:
+        return self._dialect.index_type if dtype == INDEX else dtype
 
     def _compare(self, node: e.Compare, a: Code, b: Code) -> Code:
         dtype = node.a.dtype
         if dtype == HANDLE:
             dtype, a, b = UINT64, self.convert(a, HANDLE, UINT64), self.convert(b, HANDLE, UINT64)
         if not dtype.is_float and _may_look_settled(node):
-            return helper(type(node).__name__.lower(), (dtype,), a, b)
+            return helper(type(node).__name__.lower(), (self._held_as(dtype),), a, b)
         texts = [x.within(Level.SUM) for x in _widened(node, [a, b])]
         return Code(f" {node.symbol} ".join(texts), Level.COMPARISON)
 
@@ -113,15 +120,20 @@ class Operations:
             kind = _TRUNCATING.get(kind, kind)
         constant = node.b.value if isinstance(node.b, IntImm) else None
         if kind in (e.BitAnd, e.BitOr, e.BitXor):
-            text = f"{a.within(Level.UNARY)} {node.symbol} {b.within(Level.UNARY)}"
-            return Code(text, Level.BITWISE, a.is_narrow and b.is_narrow)
+            return _bitwise(node.symbol, a, b)
+        is_power = constant is not None and 0 < constant < 2**31 and constant.bit_count() == 1
+        if constant and is_power and self._dialect.has_arithmetic_shift:
+            if kind is e.FloorDiv:
+                return _bitwise(">>", a, _integer(dtype, constant.bit_length() - 1))
+            if kind is e.FloorMod:
+                return _bitwise("&", a, _integer(dtype, constant - 1))
         if kind in (e.Div, e.Mod):
             is_defined = constant is not None and constant > 0
         else:
             never_overflows = dtype == INDEX or (dtype.is_unsigned and dtype.bits >= 32)
             is_defined = kind in _OPERATORS and never_overflows
         if not is_defined:
-            return helper(kind.__name__.lower(), (dtype,), a, b)
+            return helper(kind.__name__.lower(), (self._held_as(dtype),), a, b)
         if a.is_narrow and b.is_narrow:
             a = self.cast(a, dtype)
         if kind is e.Add and constant is not None and constant < 0 and dtype.holds(-constant):
@@ -134,16 +146,22 @@ class Operations:
             return helper(name, (dtype, node.args[0].dtype), *args)
         if dtype.is_integer or (is_half(dtype) and name == "nextafter"):
             return helper(name, (dtype,), *args)
-        working, args = FLOAT64 if is_half(dtype) else dtype, _widened(node, args)
+        working = self._dialect.half_functions_type if is_half(dtype) else dtype
+        args = _widened(node, args)
         if name in _MISSING_FROM_C:
-            return _rounded(helper(name, (working,), *args), dtype)
+            return _rounded(helper(name, (working,), *args), working, dtype)
         function = self._dialect.math_function(_MATH_NAMES.get(name, name), working)
-        return _rounded(call(function, *args), dtype)
+        return _rounded(call(function, *args), working, dtype)
 
 
 def _infix(kind: type[Expr], a: Code, b: Code) -> Code:
     symbol, level = _OPERATORS[kind]
     return Code(f"{a.within(level)} {symbol} {b.within(Level(level - 1))}", level)
+
+
+def _bitwise(symbol: str, a: Code, b: Code) -> Code:
+    text = f"{a.within(Level.UNARY)} {symbol} {b.within(Level.UNARY)}"
+    return Code(text, Level.BITWISE, a.is_narrow and b.is_narrow)
 
 
 def _widened(node: Expr, operands: Sequence[Code]) -> Sequence[Code]:
@@ -156,8 +174,10 @@ def _widened(node: Expr, operands: Sequence[Code]) -> Sequence[Code]:
     ]
 
 
-def _rounded(value: Code, dtype: DType) -> Code:
-    return helper("to", (dtype,), value) if is_half(dtype) else value
+def _rounded(value: Code, working: DType, dtype: DType) -> Code:
+    if not is_half(dtype):
+        return value
+    return helper("round" if working == FLOAT32 else "to", (dtype,), value)
 
 
 def _integer(dtype: DType, value: int) -> Code:
@@ -173,7 +193,7 @@ def _integer(dtype: DType, value: int) -> Code:
 
 def _float(dtype: DType, value: float) -> Code:
     if is_half(dtype):
-        return helper("to", (dtype,), _float(FLOAT32, value))
+        return _rounded(_float(FLOAT32, value), FLOAT32, dtype)
     size = abs(value)
     if not math.isfinite(size):
         text = "INFINITY" if size == math.inf else "NAN"

@@ -36,12 +36,12 @@ class Statements:
         on_heap = self._frame.on_heap
         outer = len(on_heap)
         with self._names.scope() as excuses:
-            lines = [line for stmt in block for line in self._statement(stmt)]
+            lines = [line for stmt in block for line in self.statement(stmt)]
             while len(on_heap) > outer:
                 lines.append(self._frame.release(on_heap.pop()))
         return lines + excuses
 
-    def _statement(self, stmt: s.Stmt) -> list[str]:
+    def statement(self, stmt: s.Stmt) -> list[str]:
         match stmt:
             case s.Store():
                 return self._store(stmt)
@@ -72,7 +72,7 @@ class Statements:
                 memory = self._frame.lanes.memory(buffer)
                 alias = self._frame.dialect.alias(memory, self._names.bind(memory))
                 self._names.read(memory)  # A store through a pointer uses it.
-                return [*lines, f"{alias} = {prefixed('(void *)', place)};"]
+                return [*lines, f"{alias} = {place};"]
             case s.Free(buffer) if buffer not in self._on_stack:
                 self._frame.on_heap.remove(buffer)
                 return [self._frame.release(buffer)]
@@ -187,10 +187,11 @@ class Statements:
         parts = check.exprs[1:]
         lines, values = self._evaluate(*parts)
         message = "".join(part if isinstance(part, str) else "{}" for part in check.message)
-        lines.append(f"{failure}[0] = {number}; {comment(message)}")
+        stores = []
         for slot, (part, value) in enumerate(zip(parts, values, strict=True), 1):
             word = frame.operations.convert(value, part.dtype, INT64)
-            lines.append(f"{failure}[{slot}] = {word};")
+            stores.append(f"{failure}[{slot}] = {word};")
+        lines += frame.dialect.record_failure(failure, number, comment(message), stores)
         return before + braced(f"if ({failed})", lines + frame.give_up())
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 _NOT_CODE = re.compile(r"""/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL)
@@ -72,3 +72,12 @@ def code_only(source: str) -> str:
 def identifiers(source: str) -> list[str]:
     """The names in `source`, in order of first use."""
     return list(dict.fromkeys(re.findall(r"\b[A-Za-z_]\w*", code_only(source))))
+
+
+def function_head(name: str, params: Sequence[str]) -> list[str]:
+    """`name`, with its result and qualifiers, up to the opening brace."""
+    line = f"{name}({', '.join(params)}) {{"
+    if len(line) <= 100 or not params:
+        return [line]
+    *others, last = params
+    return [f"{name}(", *(f"    {param}," for param in others), f"    {last}) {{"]

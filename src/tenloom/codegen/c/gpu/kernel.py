@@ -1,0 +1,111 @@
+"""A function's kernels as one file of OpenCL C or CUDA C. `codegen.kernels` has their interface."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tenloom.codegen.c import helpers
+from tenloom.codegen.c.expressions import evaluate
+from tenloom.codegen.c.frame import Frame
+from tenloom.codegen.c.gpu.dialects import Cuda, GpuDialect, OpenCL
+from tenloom.codegen.c.gpu.failures import Guarded, Leave, guard_failures
+from tenloom.codegen.c.gpu.statements import GpuStatements
+from tenloom.codegen.c.text import function_head, identifiers, indented
+from tenloom.codegen.kernels import Kernel
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.dtype import BOOL, INDEX, INT64
+from tenloom.ir.expr import Var
+from tenloom.ir.function import Function
+from tenloom.ir.stmt import Block
+from tenloom.ir.visit import expressions, statements
+
+_POOL = "tenloom_dynamic"
+
+
+@dataclass(frozen=True)
+class GpuSource:
+    """`alignments` are the boundaries, in bytes, on which the code needs buffers to start."""
+
+    text: str
+    alignments: Mapping[Buffer, int]
+
+
+def emit_opencl(function: Function, kernels: Sequence[Kernel]) -> GpuSource:
+    source = _emit(function, kernels, OpenCL)
+    if "double" not in identifiers(source.text):
+        return source
+    return replace(source, text=f"#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n\n{source.text}")
+
+
+def emit_cuda(function: Function, kernels: Sequence[Kernel]) -> GpuSource:
+    return _emit(function, kernels, Cuda)
+
+
+def _emit(function: Function, kernels: Sequence[Kernel], language: type[GpuDialect]) -> GpuSource:
+    texts: list[str] = []
+    alignments: dict[Buffer, int] = {}
+    for kernel in kernels:
+        own = replace(function, params=kernel.params, body=kernel.launch.body)
+        dialect = language(kernel.index_type)
+        writer = GpuStatements(own, kernel, Frame(own, dialect), dialect)
+        texts.append("\n".join(_definition(kernel, writer)))
+        for buffer, boundary in writer.alignments.items():
+            alignments[buffer] = max(boundary, alignments.get(buffer, 1))
+    dialect = language()
+    generated = [*helpers.definitions("\n".join(texts), dialect), *texts]
+    imports = [text.strip("\n") for text in dict.fromkeys(function.c_imports)]
+    return GpuSource("\n\n".join([*imports, *map(dialect.respelled, generated)]) + "\n", alignments)
+
+
+def _definition(kernel: Kernel, writer: GpuStatements) -> list[str]:
+    frame, dialect = writer.frame, writer.dialect
+    body = guard_failures(kernel.launch.body, writer.failed)
+    with frame.names.scope():
+        params = [_parameter(param, kernel, frame) for param in kernel.params]
+        if kernel.checks:
+            record = Buffer("failure", INT64, ())
+            params.append(dialect.pointer(record, frame.names.bind(frame.failure), is_written=True))
+        pool_params, pool = dialect.dynamic_shared(_POOL) if kernel.shared.dynamic else ([], [])
+        lines = [*pool, *_shared(kernel, writer), *_state(body, writer), *_ids(kernel, writer)]
+        lines += writer.block(body)
+    return [*function_head(dialect.qualified(kernel), params + pool_params), *indented(lines), "}"]
+
+
+def _parameter(param: Buffer | Var, kernel: Kernel, frame: Frame) -> str:
+    if isinstance(param, Var):
+        dtype = kernel.passed_as(param) if param.dtype == BOOL else param.dtype
+        return frame.dialect.variable(dtype, frame.names.bind(param))
+    memory = frame.lanes.memory(param)
+    return frame.dialect.pointer(memory, frame.names.bind(memory), param in kernel.written)
+
+
+def _shared(kernel: Kernel, writer: GpuStatements) -> list[str]:
+    frame, dialect = writer.frame, writer.dialect
+    lines = [dialect.shared(writer.array(buffer)) for buffer in kernel.shared.static]
+    for buffer, offset in kernel.shared.dynamic.items():
+        before, (place,) = evaluate(frame, [offset])
+        memory = frame.lanes.memory(buffer)
+        lines += [*before, dialect.carved(memory, frame.names.bind(memory), f"{_POOL}[{place}]")]
+    return lines
+
+
+def _state(body: Block, writer: GpuStatements) -> list[str]:
+    """The variables that failed checks need."""
+    bind, inside = writer.frame.names.bind, list(statements(body))
+    lines = []
+    if any(isinstance(stmt, Leave) and stmt.together for stmt in inside):
+        lines += writer.dialect.ballot_box(bind(writer.ballot))
+    if any(isinstance(stmt, Guarded) for stmt in inside):
+        lines.append(f"bool {bind(writer.failed)} = false;")
+    return lines
+
+
+def _ids(kernel: Kernel, writer: GpuStatements) -> list[str]:
+    dialect, bind = writer.dialect, writer.frame.names.bind
+    used = {var for expr in expressions(kernel.launch.body) for var in expr.free_vars}
+    return [
+        f"const {dialect.variable(INDEX, bind(axis.var))} = {dialect.hardware_id(axis.thread)};"
+        for axis in kernel.launch.axes
+        if axis.var in used
+    ]

@@ -1,0 +1,169 @@
+"""The kernels of a function, and how the host calls each one. Every GPU back end keeps to this.
+
+A kernel takes its `params` in order: a pointer into global memory for a buffer, and a value of the
+type `passed_as` for a variable. If it has `checks`, a pointer to a failure record follows: 64-bit
+words, all zero. The thread that first changes the low half of word 0, atomically, to the number of
+its failed check goes on to write the values of that check's message in the next words.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from tenloom.codegen.common import byte_count, constant_elements
+from tenloom.errors import TargetError, diagnosis
+from tenloom.ir import ops
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.dtype import INDEX, INT32, INT64, DType, as_dtype
+from tenloom.ir.expr import ZERO, Expr, IntImm, Load, Var
+from tenloom.ir.foreign import Address, ForeignCall, Language
+from tenloom.ir.function import Function
+from tenloom.ir.gpu import Launch, is_shared
+from tenloom.ir.stmt import Allocate, Block, Check, For, Free, If, Let, Stmt, Store
+from tenloom.ir.visit import expressions, has_load, ordered, statements, walk, written_buffers
+
+SHARED_ALIGNMENT = 16  # That of the widest access.
+_MOST_STATIC_BYTES = 48 * 1024  # CUDA gives more only as dynamic memory.
+_LONGEST_NAME = 64  # PoCL names a folder after each kernel.
+
+
+@dataclass(frozen=True, eq=False)
+class SharedMemory:
+    """A block's scratch. The `dynamic` buffers lie, at byte offsets, in memory sized at launch."""
+
+    static: tuple[Buffer, ...]
+    dynamic: Mapping[Buffer, Expr]
+    static_bytes: int
+    dynamic_bytes: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One `Launch`. Its checks are numbered from 1."""
+
+    symbol: str
+    launch: Launch
+    params: tuple[Buffer | Var, ...]
+    written: frozenset[Buffer]
+    shared: SharedMemory
+    local_bytes: int  # Each thread's own scratch.
+    checks: tuple[Check, ...]
+
+    @property
+    def index_type(self) -> DType:
+        return INT32 if self.launch.is_narrow else INT64
+
+    @property
+    def threads(self) -> int | None:
+        """The size of a block, if it is constant."""
+        extents = [axis.extent for axis in self.launch.axes if axis.thread.is_in_block]
+        known = [max(extent.value, 1) for extent in extents if isinstance(extent, IntImm)]
+        return math.prod(known) if len(known) == len(extents) else None
+
+    def passed_as(self, var: Var) -> DType:
+        """A bool is passed as a byte, and a 16-bit float or a handle as its bits."""
+        dtype = var.dtype
+        if dtype == INDEX:
+            return self.index_type
+        is_native = dtype.is_integer or (dtype.is_float and dtype.bits > 16)
+        return dtype if is_native else as_dtype(f"uint{8 * dtype.itemsize}")
+
+
+def split_kernels(function: Function) -> tuple[Kernel, ...]:
+    """The kernels, in order. It refuses a function whose host would have to touch an array."""
+    stem = "_".join(re.findall(r"[A-Za-z0-9]+", function.name))[:_LONGEST_NAME]
+    if not stem[:1].isalpha() or f"{stem}_".startswith("tl_"):
+        stem = f"f{stem}"
+    return tuple(
+        _kernel(f"{stem}_kernel" + f"_{number}" * (number > 0), launch, function)
+        for number, launch in enumerate(dict.fromkeys(_launches(function.body, function)))
+    )
+
+
+def _launches(block: Block, function: Function) -> Iterator[Launch]:
+    for stmt in block:
+        is_for_host = isinstance(stmt, Launch | Allocate | Free | Let | Check | For | If)
+        if not is_for_host or any(map(has_load, stmt.exprs)):
+            used = [f"'{buffer.name}'" for buffer in _used_buffers((stmt,))]
+            raise TargetError(
+                diagnosis(
+                    f"'{function.name}' {f'uses {used[0]}' if used else 'does work'} "
+                    "outside any GPU kernel",
+                    "Bind the loops around it to te.thread_axis('blockIdx.x') and 'threadIdx.x'.",
+                )
+            )
+        if isinstance(stmt, Launch):
+            yield stmt
+        else:
+            for inner in stmt.blocks:
+                yield from _launches(inner, function)
+
+
+def _kernel(symbol: str, launch: Launch, function: Function) -> Kernel:
+    inside, exprs = list(statements(launch.body)), expressions(launch.body)
+    for node in walk(*exprs, enter=has_load):
+        if isinstance(node, ForeignCall) and node.language is Language.PYTHON:
+            what = f"a GPU kernel of '{function.name}' calls the Python function '{node.name}'"
+            raise TargetError(diagnosis(what, "Build it for 'interp', or remove the call."))
+    scratch = dict.fromkeys(stmt.buffer for stmt in inside if isinstance(stmt, Allocate))
+    shared = _shared_memory([buffer for buffer in scratch if is_shared(buffer)])
+    local_bytes = sum(_local_bytes(buffer) for buffer in scratch if not is_shared(buffer))
+
+    used = _used_buffers(launch.body)
+    buffers = [buffer for buffer in dict.fromkeys([*function.buffers, *used]) if buffer in used]
+    own = {axis.var for axis in launch.axes} | {x.var for x in inside if isinstance(x, Let | For)}
+    exprs += [*shared.dynamic.values(), *_strides(inside, exprs)]
+    scalars = ordered({var for expr in exprs for var in expr.free_vars} - own)
+    params: tuple[Buffer | Var, ...] = (*(x for x in buffers if x not in scratch), *scalars)
+    checks = tuple(dict.fromkeys(stmt for stmt in inside if isinstance(stmt, Check)))
+    written = frozenset(written_buffers(launch.body))
+    return Kernel(symbol, launch, params, written, shared, local_bytes, checks)
+
+
+def _used_buffers(block: Block) -> dict[Buffer, None]:
+    nodes = walk(*expressions(block), enter=has_load)
+    accesses = [*statements(block), *nodes]
+    return dict.fromkeys(x.buffer for x in accesses if isinstance(x, Store | Load | Address))
+
+
+def _strides(inside: list[Stmt], exprs: list[Expr]) -> list[Expr]:
+    """What the accesses with several indices need, to work out their offsets."""
+    return [
+        stride
+        for access in [*inside, *walk(*exprs, enter=has_load)]
+        if isinstance(access, Store | Load | Address) and len(access.indices) > 1
+        for stride in access.buffer.element_strides
+    ]
+
+
+def _local_bytes(buffer: Buffer) -> int:
+    elements = constant_elements(buffer)
+    if elements is None:
+        raise TargetError(
+            diagnosis(
+                f"a GPU thread's scratch '{buffer.name}' has the run-time shape {buffer.shape}",
+                "Split its loops by constants, or give it the scope 'shared'.",
+            )
+        )
+    return elements * buffer.dtype.itemsize
+
+
+def _shared_memory(buffers: list[Buffer]) -> SharedMemory:
+    static = {
+        buffer: -(-max(elements * buffer.dtype.itemsize, 1) // SHARED_ALIGNMENT) * SHARED_ALIGNMENT
+        for buffer in buffers
+        if (elements := constant_elements(buffer)) is not None and buffer.scope != "shared.dyn"
+    }
+    if sum(static.values()) > _MOST_STATIC_BYTES:
+        static = {}
+    offsets: dict[Buffer, Expr] = {}
+    end: Expr = ZERO
+    for buffer in buffers:
+        if buffer not in static:
+            units = ops.floordiv(ops.add(end, SHARED_ALIGNMENT - 1), SHARED_ALIGNMENT)
+            offsets[buffer] = ops.multiply(units, SHARED_ALIGNMENT)
+            end = ops.add(offsets[buffer], byte_count(buffer))
+    return SharedMemory(tuple(static), offsets, sum(static.values()), end)

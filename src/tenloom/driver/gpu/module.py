@@ -1,0 +1,146 @@
+"""From a flat function with launches to a module that can be called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+
+from tenloom.codegen.c.gpu import emit_cuda, emit_opencl
+from tenloom.codegen.kernels import Kernel, split_kernels
+from tenloom.codegen.llvm import compile_ir, emit_gpu
+from tenloom.driver.gpu.plan import Plan, Step, failure_text, make_plan
+from tenloom.errors import ArgumentError, BoundsError, TargetError, diagnosis
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import Var
+from tenloom.ir.function import Function
+from tenloom.runtime import Device, Module, Signature, device
+from tenloom.runtime.devices import ROCM, driver_of
+from tenloom.runtime.gpu.driver import Driver, LoadedKernel
+from tenloom.runtime.slots import FAILURE_SLOTS, from_slot, to_slot
+from tenloom.target import Target
+
+_PLANS_KEPT = 32
+
+
+@dataclass(frozen=True)
+class DeviceCode:
+    """The kernels' text in each format, the usual one first. A driver is given `loaded_format`.
+
+    `alignments` are the boundaries, in bytes, on which vector accesses need arrays to start.
+    """
+
+    sources: Mapping[str, Callable[[], str]]
+    loaded_format: str
+    alignments: Mapping[Buffer, int] = field(default_factory=dict)
+    object_code: bytes | None = None
+
+
+def compile_gpu(function: Function, target: Target) -> Module:
+    """Generate the kernels. No driver is needed until the module is called."""
+    kernels = split_kernels(function)
+    return GpuModule(function, target, kernels, _generate(function, target, kernels))
+
+
+def _generate(function: Function, target: Target, kernels: Sequence[Kernel]) -> DeviceCode:
+    match target.kind.base:
+        case "opencl":
+            opencl = emit_opencl(function, kernels)
+            return DeviceCode({"cl": lambda: opencl.text}, "cl")
+        case "cuda":
+            cuda = emit_cuda(function, kernels)
+            return DeviceCode({"cu": lambda: cuda.text}, "cu", cuda.alignments)
+    source = emit_gpu(function, kernels, target)
+    compiled = compile_ir(source.text, target)
+    formats = {"ll": lambda: compiled.optimized_ir, "asm": lambda: compiled.assembly}
+    if target.kind.base == "nvptx":
+        formats["ptx"] = formats["asm"] = compiled.object_code.decode
+    return DeviceCode(formats, "asm", source.alignments, compiled.object_code)
+
+
+class DeviceModule(Module):
+    """The kernels alone, which TVM keeps among a module's `imported_modules`."""
+
+    def __init__(self, name: str, code: DeviceCode) -> None:
+        super().__init__(name)
+        self._sources = code.sources
+        self.object_code = code.object_code  # PTX for 'nvptx', and an ELF object for 'rocm'.
+
+    def __call__(self, *args: object) -> None:
+        raise ArgumentError(
+            diagnosis("kernels cannot be called on their own", "Call the module that build gave.")
+        )
+
+    def get_source(self, fmt: str = "") -> str:
+        fmt = fmt or next(iter(self._sources))
+        if fmt not in self._sources:
+            known = " or ".join(map(repr, self._sources))
+            raise ArgumentError(diagnosis(f"unknown source format {fmt!r}", f"Use {known}."))
+        return self._sources[fmt]()
+
+
+class GpuModule(Module):
+    """A call queues its kernels on its arrays' device, and waits only for those with checks."""
+
+    def __init__(
+        self, function: Function, target: Target, kernels: Sequence[Kernel], code: DeviceCode
+    ) -> None:
+        super().__init__(function.name, [DeviceModule(function.name, code)])
+        self.device_type = device(target).device_type
+        self._function, self._target, self._kernels, self._code = function, target, kernels, code
+        self._signature = Signature(function)
+        self._variables = [p for p in (*function.params, *function.sizes) if isinstance(p, Var)]
+        self._loaded: dict[Device, dict[Kernel, LoadedKernel]] = {}
+        self._plan = lru_cache(_PLANS_KEPT)(self._new_plan)
+
+    def __call__(self, *args: object) -> None:
+        if self.device_type == ROCM:  # No array can be there, so asking for one would mislead.
+            driver_of(device(ROCM))
+        call = self._signature.bind_on_device(args, self.device_type, self._code.alignments)
+        driver = driver_of(call.device)
+        # As words, the two zeros differ and a NaN equals itself.
+        words = tuple([to_slot(call.values[var], var.dtype) for var in self._variables])
+        plan = self._plan(call.device, words)
+        scratch = [driver.take_scratch(size) for size in plan.scratch]
+        handles = [memory.handle for memory in (*call.memories, *scratch)]
+        try:
+            for step in plan.steps:
+                launch_args = [*map(handles.__getitem__, step.memories), *step.scalars]
+                if step.kernel.checks:
+                    _launch_and_check(driver, step, launch_args)
+                else:
+                    driver.launch(step.loaded, step.geometry, launch_args)
+        finally:
+            driver.return_scratch(scratch)
+
+    def get_source(self, fmt: str = "") -> str:
+        """The kernels. The host's side is not generated code."""
+        return self.imported_modules[0].get_source(fmt)
+
+    def _new_plan(self, gpu: Device, words: tuple[int, ...]) -> Plan:
+        if gpu not in self._loaded:
+            self._loaded[gpu] = self._load(driver_of(gpu))
+        values = {x: from_slot(y, x.dtype) for x, y in zip(self._variables, words, strict=True)}
+        return make_plan(self._function, self._loaded[gpu], values)
+
+    def _load(self, driver: Driver) -> dict[Kernel, LoadedKernel]:
+        if not self._kernels:
+            return {}
+        source = self.get_source(self._code.loaded_format)
+        loaded = driver.load(self._target, source, [kernel.symbol for kernel in self._kernels])
+        return dict(zip(self._kernels, loaded, strict=True))
+
+
+def _launch_and_check(driver: Driver, step: Step, args: Sequence[object]) -> None:
+    """Later kernels may rely on what this one checks, so they must wait for its verdict."""
+    words = np.zeros(FAILURE_SLOTS, np.int64)
+    record = driver.take_scratch(words.nbytes)
+    driver.copy(words, record, words.nbytes)
+    driver.launch(step.loaded, step.geometry, [*args, record.handle])
+    driver.copy(record, words, words.nbytes)
+    driver.return_scratch([record])
+    number, *values = words.tolist()
+    if number:
+        raise BoundsError(failure_text(step.kernel.checks[number - 1], values))

@@ -1,0 +1,114 @@
+"""OpenCL, through pyopencl."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tenloom.errors import TargetError, diagnosis
+from tenloom.runtime.dlpack import Array
+from tenloom.runtime.gpu.driver import Capacity, Driver, Geometry, LoadedKernel, Memory
+from tenloom.target import Target
+from tenloom.target.kinds import NO_LIMIT
+
+_MOST_BLOCKS = (2**31 - 1,) * 3
+# A CPU keeps the scratch of all a block's threads on one stack, and dies if that overflows.
+_MOST_LOCAL_BYTES_ON_A_CPU = 2**20
+_ERROR_LINES = 20
+
+
+class OpenCL(Driver):
+    """Devices are numbered across all platforms, GPUs first."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        try:
+            import pyopencl
+        except ImportError as error:
+            raise TargetError(
+                diagnosis(
+                    f"an OpenCL device needs pyopencl: {error}",
+                    "Install it with: pip install 'tenloom[opencl]'.",
+                )
+            ) from None
+        self._cl: Any = pyopencl
+        devices = sorted(self._devices(), key=lambda x: not x.type & pyopencl.device_type.GPU)
+        if number >= len(devices):
+            raise TargetError(
+                diagnosis(
+                    f"there is no device opencl({number}): OpenCL's drivers offer {len(devices)}",
+                    "Install your GPU's driver, or PoCL to run on the CPU "
+                    "(pip install pocl-binary-distribution).",
+                )
+            )
+        self._device = devices[number]
+        self._arguments_lock = threading.Lock()
+        with self._errors("open the device"):
+            self._context = self._cl.Context([self._device])
+            self._queue = self._cl.CommandQueue(self._context)
+
+    def allocate(self, size: int) -> Any:
+        if size > self._device.max_mem_alloc_size:
+            raise MemoryError(f"'{self._device.name}' cannot allocate {size:,} bytes")
+        with self._errors(f"allocate {size:,} bytes"):
+            return self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, size)
+
+    def free(self, handle: Any) -> None:
+        handle.release()
+
+    def copy(self, source: Memory | Array, target: Memory | Array, size: int) -> None:
+        ends = [x.handle if isinstance(x, Memory) else x for x in (target, source)]
+        is_within = isinstance(source, Memory) and isinstance(target, Memory)
+        with self._errors(f"copy {size:,} bytes"):
+            self._cl.enqueue_copy(self._queue, *ends, **{"byte_count": size} if is_within else {})
+
+    def load(self, target: Target, source: str, symbols: Sequence[str]) -> list[LoadedKernel]:
+        options = ["-w"]
+        if self._device.single_fp_config & self._cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        with self._errors(f"compile '{symbols[0]}'"):
+            program = self._cl.Program(self._context, source).build(options, cache_dir=False)
+            kernels = [self._cl.Kernel(program, symbol) for symbol in symbols]
+            return [LoadedKernel(kernel, self._capacity(kernel)) for kernel in kernels]
+
+    def launch(self, kernel: LoadedKernel, geometry: Geometry, args: Sequence[Any]) -> None:
+        (columns, rows, layers), (x, y, z) = geometry.grid, geometry.block
+        if geometry.shared_bytes is not None:
+            args = [*args, self._cl.LocalMemory(geometry.shared_bytes)]
+        # A kernel holds its arguments until it is queued.
+        with self._arguments_lock, self._errors("launch a kernel"):
+            for position, arg in enumerate(args):
+                kernel.handle.set_arg(position, arg)
+            items = columns * x, rows * y, layers * z
+            self._cl.enqueue_nd_range_kernel(self._queue, kernel.handle, items, geometry.block)
+
+    def synchronize(self) -> None:
+        with self._errors("finish its work"):
+            self._queue.finish()
+
+    def _devices(self) -> list[Any]:
+        try:
+            platforms = self._cl.get_platforms()
+        except self._cl.Error:  # How OpenCL says that there are none.
+            return []
+        return [device for platform in platforms for device in platform.get_devices()]
+
+    def _capacity(self, kernel: Any) -> Capacity:
+        cl, device = self._cl, self._device
+        threads = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        x, y, z = device.max_work_item_sizes[:3]
+        local_bytes = _MOST_LOCAL_BYTES_ON_A_CPU if device.type & cl.device_type.CPU else NO_LIMIT
+        return Capacity(_MOST_BLOCKS, (x, y, z), threads, device.local_mem_size, local_bytes)
+
+    @contextmanager
+    def _errors(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except self._cl.MemoryError as error:
+            raise MemoryError(f"'{self._device.name}' cannot {doing}: {error}") from None
+        except self._cl.Error as error:
+            details = [line for line in str(error).splitlines() if line][:_ERROR_LINES]
+            what = f"the OpenCL device '{self._device.name}' cannot {doing}"
+            raise TargetError(diagnosis(what, *details)) from None

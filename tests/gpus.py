@@ -1,0 +1,39 @@
+"""Running on OpenCL and compiling as CUDA, where this machine can."""
+
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+import tenloom as tl
+from tenloom.runtime.gpu.nvrtc import compile_cuda
+
+HAS_NVRTC = all(
+    find_spec(parent) and find_spec(f"{parent}.{child}")
+    for parent, child in [("cuda", "bindings"), ("nvidia", "cu13")]
+)
+needs_nvrtc = pytest.mark.skipif(not HAS_NVRTC, reason="the extra 'cuda' is not installed")
+
+
+def opencl():
+    """The OpenCL device. Without one, the test is skipped."""
+    if not tl.opencl().exist:
+        pytest.skip("there is no OpenCL device")
+    return tl.opencl()
+
+
+def run(module, *args):
+    """The arguments after a call on OpenCL, which is given copies of the arrays."""
+    sent = [tl.nd.array(x, opencl()) if isinstance(x, np.ndarray) else x for x in args]
+    module(*sent)
+    return [x.numpy() if isinstance(x, tl.nd.NDArray) else x for x in sent]
+
+
+def ptx(module):
+    return compile_cuda(module.get_source(), "compute_80").decode()
+
+
+def also_compile_as_cuda(function):
+    """Generate CUDA, and have NVRTC accept it if that is installed."""
+    module = tl.build(function, target="cuda")
+    assert not HAS_NVRTC or ".entry" in ptx(module)
