@@ -225,6 +225,37 @@ def test_a_malformed_body_is_refused(fill, message):
         built([A, written((4,), [A], fill)])
 
 
+@pytest.mark.parametrize("target", EVERY_TARGET)
+@pytest.mark.parametrize("size", [0, 1, 6])
+def test_an_attached_extern_and_its_input_are_still_whole(size, target):
+    n = te.var("n")
+    A = te.placeholder((n,), name="A")
+    B = te.compute((n,), lambda i: A[i] + 1, name="B")
+
+    def reverse(ib, b, c):
+        with ib.for_range(0, n) as i:
+            c[i] = b[n - 1 - i]
+
+    C = written((n,), [B], reverse)
+    D = te.compute((n,), lambda i: B[i] * C[i], name="D")
+    s = te.create_schedule(D.op)
+    outer, _ = s[D].split(D.op.axis[0], 4)
+    s[D].parallel(outer)
+    s[B].compute_at(s[D], outer)
+    s[C].compute_at(s[D], outer)
+    a, d = whole(size), stale(size)
+    tl.build(s, [A, D], target)(a, d)
+    assert_array_equal(d, (a + 1) * (a + 1)[::-1])
+
+
+def test_reading_the_state_of_a_scan_is_refused():
+    State = te.placeholder((4, 2), name="State")
+    Step = written((4, 2), [State], lambda *_: None)
+    Rows = te.scan(te.compute((1, 2), lambda t, i: 0.0), Step, State, name="Rows")
+    with pytest.raises(tl.ScheduleError, match="reads the state of the scan 'Rows'"):
+        built([Rows])
+
+
 def test_an_inlined_input_is_refused():
     A = te.placeholder((4,), name="A")
     B = te.compute((4,), lambda i: A[i] + 1, name="B")

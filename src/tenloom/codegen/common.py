@@ -69,7 +69,7 @@ def stack_buffers(body: Block) -> set[Buffer]:
 def byte_count(buffer: Buffer) -> Expr:
     """Not `Buffer.size`, which folds constants and so would hide an overflow."""
     size: Expr = IntImm(INDEX, buffer.dtype.itemsize)
-    return reduce(Mul, _factors(buffer), size)
+    return reduce(Mul, buffer.size_factors, size)
 
 
 def stack_bytes(buffer: Buffer) -> int | None:
@@ -81,9 +81,5 @@ def stack_bytes(buffer: Buffer) -> int | None:
 
 
 def constant_elements(buffer: Buffer) -> int | None:
-    extents = [factor.value for factor in _factors(buffer) if isinstance(factor, IntImm)]
-    return math.prod(extents) if len(extents) == len(_factors(buffer)) else None
-
-
-def _factors(buffer: Buffer) -> tuple[Expr, ...]:
-    return buffer.shape if buffer.strides is None else buffer.shape[:1] + buffer.strides[:1]
+    extents = [factor.value for factor in buffer.size_factors if isinstance(factor, IntImm)]
+    return math.prod(extents) if len(extents) == len(buffer.size_factors) else None

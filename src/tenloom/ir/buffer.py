@@ -38,6 +38,11 @@ class Buffer:
         """How many elements the memory spans."""
         return ops.multiply(self.shape[0], self.element_strides[0]) if self.shape else ONE
 
+    @property
+    def size_factors(self) -> tuple[Expr, ...]:
+        """What `size` is the product of, for those who must notice if that overflows."""
+        return self.shape if self.strides is None else self.shape[:1] + self.strides[:1]
+
     def offset(self, indices: tuple[Expr, ...]) -> Expr:
         """The flat offset of an access. A single index is one already."""
         if len(indices) == 1:

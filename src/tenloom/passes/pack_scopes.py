@@ -110,12 +110,8 @@ def _find_lives(block: Block, scope: str, clock: Iterator[int], lives: list[_Lif
         life.last = end
 
 
-def _factors(buffer: Buffer) -> tuple[Expr, ...]:
-    return buffer.shape if buffer.strides is None else buffer.shape[:1] + buffer.strides[:1]
-
-
 def _bytes(buffer: Buffer, facts: Facts) -> Poly:
-    factors = (normalized(poly(factor), facts) for factor in _factors(buffer))
+    factors = (normalized(poly(factor), facts) for factor in buffer.size_factors)
     return reduce(Poly.__mul__, factors, Poly(buffer.dtype.itemsize))
 
 
@@ -170,11 +166,11 @@ def _fit(lives: list[_Life], name: str, scope: Scope, facts: Facts) -> Block:
     total = _end(lives, facts)
     holds = simplify(at_least_zero(Poly(scope.capacity) - total), facts)
     buffers = list(dict.fromkeys(life.buffer for life in lives))
-    for buffer in buffers:
-        if facts.most(_bytes(buffer, facts)) > 2**56:
-            # A product of sizes may wrap around in 64 bits, and then seem to fit.
-            size = reduce(ops.multiply, (ops.astype(x, FLOAT64) for x in _factors(buffer)))
-            holds = ops.all_of(ops.less_equal(size, float(scope.capacity)), holds)
+    # A product of sizes may wrap around in 64 bits, and then seem to fit.
+    risky = (x.size_factors for x in buffers if facts.most(_bytes(x, facts)) > 2**56)
+    for factors in dict.fromkeys(risky):
+        size = reduce(ops.multiply, (ops.astype(x, FLOAT64) for x in factors))
+        holds = ops.all_of(ops.less_equal(size, float(scope.capacity)), holds)
     if holds is TRUE:
         return ()
     listed = list({(x.name, _bytes(x, facts).expr): None for x in buffers})
