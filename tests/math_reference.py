@@ -11,6 +11,7 @@ from tenloom.codegen.llvm import compile_ir
 from tenloom.codegen.llvm.math import math_function
 from tenloom.ir.functions import FLOAT_BINARY
 from tenloom.runtime.jit import load_object, procedure
+from tenloom.target import Target
 
 # In float64, these are as good as exact for a float32 result.
 NUMPY = {
@@ -70,7 +71,8 @@ def loop_ir(name, dtype, lanes, target):
 @cache
 def compiled(name, dtype, lanes, target):
     """A function of contiguous arrays, whose length `lanes` divides."""
-    code = compile_ir(loop_ir(name, dtype, lanes, target), target).object_code
+    machine = Target() if target.is_gpu else target  # A GPU's math is plain IR, so it runs here.
+    code = compile_ir(loop_ir(name, dtype, lanes, target), machine).object_code
     library = load_object(code, ["run"], {})
     run = procedure(library["run"], *[ctypes.c_void_p] * 3, ctypes.c_int64)
 

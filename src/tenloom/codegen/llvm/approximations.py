@@ -59,7 +59,7 @@ def sigmoid(code: FloatCode, x: str) -> str:
 def tanh(code: FloatCode, x: str) -> str:
     # tanh rounds to 1 before 20, in either type.
     size = code.at_most(code.intrinsic("fabs", x), 20.0)
-    growth = _expm1(code, code.add(size, size))
+    growth = expm1_in_range(code, code.add(size, size))
     return code.intrinsic("copysign", code.div(growth, code.add(growth, 2.0)), x)
 
 
@@ -68,7 +68,7 @@ def erf(code: FloatCode, x: str) -> str:
     size = code.at_most(code.intrinsic("fabs", x), _ERF_SATURATION[code.element])
     slope = code.polynomial(size, LOG_ERFC[code.element])
     log_erfc = code.multiply_add(size, slope, code.arithmetic("fneg", size))
-    return code.intrinsic("copysign", _expm1(code, log_erfc), x)
+    return code.intrinsic("copysign", expm1_in_range(code, log_erfc), x)
 
 
 def log(code: FloatCode, x: str) -> str:
@@ -132,7 +132,7 @@ def _exp_within_limit(code: FloatCode, x: str) -> str:
     return _scale(code, _split_exponential(code, x, 2 * code.exponent_bias))
 
 
-def _expm1(code: FloatCode, x: str) -> str:
+def expm1_in_range(code: FloatCode, x: str) -> str:
     """exp(x) - 1, where exp(x) is a normal number."""
     parts = _split_exponential(code, x, code.exponent_bias)
     power = _power_of_two(code, parts.exponent)

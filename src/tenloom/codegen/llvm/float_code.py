@@ -28,10 +28,13 @@ class FloatCode:
         self._lines: list[str] = []
         self._declarations: list[str] = []
 
-    def finish(self, symbol: str, parameters: Sequence[str], result: str) -> tuple[str, ...]:
-        """The declarations that the function needs, then its definition."""
-        signature = f"{self._float} @{symbol}({self._arguments(parameters)})"
-        body = "\n  ".join([*self._lines, f"ret {self._float} {result}"])
+    def finish(
+        self, symbol: str, parameters: Sequence[str], result: str, element: str = ""
+    ) -> tuple[str, ...]:
+        """What the function needs, then its definition. It may take and give another `element`."""
+        kind = self._vector(element or self.element)
+        signature = f"{kind} @{symbol}({', '.join(f'{kind} {name}' for name in parameters)})"
+        body = "\n  ".join([*self._lines, f"ret {kind} {result}"])
         definition = f"define internal {signature} alwaysinline nounwind {{\n  {body}\n}}"
         return (*self._declarations, definition)
 
@@ -82,6 +85,12 @@ class FloatCode:
     def from_bits(self, bits: str) -> str:
         return self._emit(f"bitcast {self._integer} {bits} to {self._float}")
 
+    def from_float32(self, x: str) -> str:
+        return self._emit(f"fpext {self._vector('float')} {x} to {self._float}")
+
+    def to_float32(self, x: str) -> str:
+        return self._emit(f"fptrunc {self._float} {x} to {self._vector('float')}")
+
     def integer(self, opcode: str, a: str, b: str | int) -> str:
         """An instruction on integers as wide as the floats."""
         right = b if isinstance(b, str) else self._splat(f"i{self.width}", str(b))
@@ -93,11 +102,15 @@ class FloatCode:
 
     def libm(self, name: str, *operands: Operand) -> str:
         """Call the C library once for each lane. Nothing reads `errno`, so the call is pure."""
-        callee = f"{self.element} @{name}{'f' if self.element == 'float' else ''}"
-        parameters = ", ".join([self.element] * len(operands))
-        self._declarations.append(
-            f"declare {callee}({parameters}) nounwind willreturn memory(none)"
-        )
+        symbol = f"{name}f" if self.element == "float" else name
+        head = f"{self.element} @{symbol}({', '.join([self.element] * len(operands))})"
+        declaration = f"declare {head} nounwind willreturn memory(none)"
+        return self.each_lane(symbol, [declaration], *operands)
+
+    def each_lane(self, symbol: str, declarations: Iterable[str], *operands: Operand) -> str:
+        """Call a scalar function, which `declarations` declare or define, once for each lane."""
+        callee = f"{self.element} @{symbol}"
+        self._declarations += declarations
 
         def call(values: Iterable[str]) -> str:
             # Without `nobuiltin`, LLVM works out a call on constants itself and may round it

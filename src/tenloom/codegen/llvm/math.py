@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
-from tenloom.codegen.llvm import approximations
+from tenloom.codegen.llvm import approximations, gpu_math
 from tenloom.codegen.llvm.float_code import FloatCode
 from tenloom.ir.functions import FLOAT_BINARY
 from tenloom.target import Target
@@ -32,20 +32,21 @@ class MathFunction:
 
 def math_function(name: str, element: str, lanes: int, target: Target) -> MathFunction:
     """The function `name` on `lanes` values of `element`, which is "float" or "double"."""
-    fused = target.architecture == "aarch64" or target.has_feature("fma")
-    return _define(name, element, lanes, fused)
+    fused = target.architecture == "aarch64" or target.has_feature("fma") or target.is_gpu
+    return _define(name, element, lanes, fused, target.is_gpu)
 
 
 @cache
-def _define(name: str, element: str, lanes: int, fused: bool) -> MathFunction:
+def _define(name: str, element: str, lanes: int, fused: bool, on_gpu: bool) -> MathFunction:
     code = FloatCode(element, lanes, fused)
     arguments = ("%x", "%y") if name in FLOAT_BINARY or name == "fmod" else ("%x",)
-    result = _emit(code, name, *arguments)
+    result = _emit(code, name, on_gpu, *arguments)
     symbol = f"tenloom.{name}.{code.suffix}"
     return MathFunction(symbol, code.finish(symbol, arguments, result))
 
 
-def _emit(code: FloatCode, name: str, *arguments: str) -> str:
+def _emit(code: FloatCode, name: str, on_gpu: bool, *arguments: str) -> str:
+    library = gpu_math.call if on_gpu else FloatCode.libm
     match name:
         case _ if name in _APPROXIMATIONS:
             return _APPROXIMATIONS[name](code, *arguments)
@@ -56,14 +57,15 @@ def _emit(code: FloatCode, name: str, *arguments: str) -> str:
         case "round":
             # Without SSE4.1 this becomes a call, and not every libm has `roundeven`.
             return code.intrinsic("nearbyint", *arguments)
-        case "fmod":
+        case "fmod" if not on_gpu:
             return code.arithmetic("frem", *arguments)
-        case "exp10":
+        case "exp10" if not on_gpu:
             # Not every libm has `exp10`.
             return code.libm("pow", 10.0, *arguments)
         case "pow":
             # A constant exponent of 2 leaves only the product.
             x, y = arguments
-            return code.select(code.compare("oeq", y, 2.0), code.mul(x, x), code.libm(name, x, y))
+            is_square = code.compare("oeq", y, 2.0)
+            return code.select(is_square, code.mul(x, x), library(code, name, x, y))
         case _:
-            return code.libm(name, *arguments)
+            return library(code, name, *arguments)
