@@ -27,6 +27,9 @@ _GPUS = {
     "rocm": ("amdgcn-amd-amdhsa", "gfx90a"),
 }
 
+# On older chips LLVM has no shuffle, and ends the process when it meets one.
+_GPU_WITH_SHUFFLES = re.compile(r"sm_([7-9][0-9]|1[0-9][0-9])[af]?|gfx[891].*")
+
 # An Arm host reports few of its features. These are the others that code generation can use.
 _ARM_FEATURES = (
     *("neon", "fp-armv8", "fullfp16", "fp16fml", "dotprod", "i8mm", "bf16", "lse", "rdm", "rcpc"),
@@ -48,6 +51,11 @@ class Processor:
     features: str
     enabled: frozenset[str]
     lacking: frozenset[str] = frozenset()
+
+    @property
+    def warp_size(self) -> int:
+        """How far a shuffle reaches on an NVIDIA or AMD GPU. AMD's have 32 from gfx10 on."""
+        return 64 if self.cpu.startswith(("gfx8", "gfx9")) else 32
 
     @property
     def architecture(self) -> str:
@@ -139,7 +147,8 @@ def find_gpu(kind: str, arch: str = "", mcpu: str = "") -> Processor:
     if gpu.cpu == default:
         return gpu
     if kind != "cuda":
-        _require_known("GPU", gpu.cpu, _probe(triple, "", "")["cpus"], gpu.architecture)
+        chips = [x for x in _probe(triple, "", "")["cpus"] if _GPU_WITH_SHUFFLES.fullmatch(x)]
+        _require_known("GPU", gpu.cpu, chips, gpu.architecture)
     elif not re.fullmatch(r"sm_[0-9]{2,3}[af]?", gpu.cpu):
         raise TargetError(diagnosis(f"unknown CUDA architecture {gpu.cpu!r}", "Write -arch=sm_80."))
     return gpu

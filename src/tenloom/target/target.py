@@ -34,6 +34,8 @@ class Target:
         chip = {name: value for name, value in options.items() if name not in LIMITS}
         processor = find_gpu(kind.base, **chip) if self.is_gpu else find_processor(**chip)
         object.__setattr__(self, "processor", processor)
+        if kind.base == "rocm" and processor.warp_size < kind.limits.thread_warp_size:
+            limits.setdefault("thread_warp_size", str(processor.warp_size))
         object.__setattr__(self, "limits", kind.limits.changed(**limits))
 
     @property

@@ -33,6 +33,12 @@ def binary(code: Builder, node: e.Binary, a: Value, b: Value) -> Value:
     return narrow(code, result, node.dtype)
 
 
+def narrow_binary(code: Builder, node: e.Binary, a: Value, b: Value) -> Value:
+    """`binary` on indices that fit 32 bits. LLVM cancels the conversions between two of these."""
+    result = _integer_binary(code, node, code.cast("trunc", a, "i32"), code.cast("trunc", b, "i32"))
+    return code.cast("sext", result, "i64")
+
+
 def compare_integers(code: Builder, node: e.Compare, a: Value, b: Value) -> Value:
     sign = "s" if node.a.dtype.is_signed else "u"
     predicates = {e.EQ: "eq", e.NE: "ne", e.LT: f"{sign}lt", e.LE: f"{sign}le"}
@@ -106,7 +112,8 @@ def _float_extreme(code: Builder, node: e.Min | e.Max, a: Value, b: Value) -> Va
     winner = code.select(code.compare(f"o{beats}", a, b), a, b)
     if left is not None and not math.isnan(left):
         return winner
-    return code.select(code.compare("uno", a, a), a, winner)
+    # Unfrozen, the two selects merge, and a scalar one becomes a branch that the data decides.
+    return code.select(code.compare("uno", a, a), a, code.freeze(winner))
 
 
 def _integer_binary(code: Builder, node: e.Binary, a: Value, b: Value) -> Value:
@@ -150,7 +157,7 @@ def _divide_by_positive(code: Builder, node: e.Binary, a: Value, divisor: int) -
             return code.op("ashr", a, divisor.bit_length() - 1)
         return code.op("and", a, divisor - 1)
     # For a negative `a`, a // d is ~(~a // d), and ~a is not negative.
-    sign = code.op("ashr", a, dtype.bits - 1)
+    sign = code.op("ashr", a, int(a.type.element.removeprefix("i")) - 1)
     quotient = code.op("xor", code.op("udiv", code.op("xor", a, sign), divisor), sign)
     return quotient if is_quotient else code.op("sub", a, code.op("mul", quotient, divisor))
 

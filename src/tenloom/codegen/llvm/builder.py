@@ -12,6 +12,7 @@ from tenloom.target import Target
 Operand = Value | float  # A number takes the type of the value beside it.
 
 _LIKELY = ', !prof !{!"branch_weights", i32 2000, i32 1}'
+UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 2000}'
 
 
 class Module:
@@ -72,7 +73,11 @@ class Builder:
     def alloca(self, size: int, alignment: int, hint: str) -> Value:
         """Bytes in the function's frame."""
         pointer = self.fresh(Type("ptr"), hint)
-        self._prologue.append(f"  {pointer.ref} = alloca [{size} x i8], align {alignment}")
+        slot = f"alloca [{size} x i8], align {alignment}"
+        if self.target.architecture == "amdgcn":  # Its frames have an address space of their own.
+            self._prologue.append(f"  {pointer.ref}.private = {slot}, addrspace(5)")
+            slot = f"addrspacecast ptr addrspace(5) {pointer.ref}.private to ptr"
+        self._prologue.append(f"  {pointer.ref} = {slot}")
         return pointer
 
     def start(self, label: str) -> None:

@@ -12,15 +12,17 @@ T = TypeVar("T")
 
 
 class Compiled:
-    """An optimized, position-independent object file.
+    """An optimized, position-independent object file, or PTX.
 
     Its IR and its assembly are seldom wanted, so each is made on request, by compiling again.
     """
 
     def __init__(self, text: str, target: Target) -> None:
+        from tenloom.codegen.llvm import toolchain
+
         self._text = text
         self._target = target
-        self.object_code: bytes = self._compile(lambda machine, module: machine.emit_object(module))
+        self.object_code = self._compile(toolchain.object_code)
 
     @cached_property
     def optimized_ir(self) -> str:

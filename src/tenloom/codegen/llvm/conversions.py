@@ -80,7 +80,7 @@ def narrow(code: Builder, value: Value, dtype: DType) -> Value:
 
 
 def _converts_float16(code: Builder) -> bool:
-    return code.target.architecture == "aarch64" or code.target.has_feature("f16c")
+    return code.target.architecture != "x86_64" or code.target.has_feature("f16c")
 
 
 def _widen_float16(code: Builder, bits: Value) -> Value:

@@ -82,6 +82,9 @@ class Evaluation:
                 return (yield from self._multiply_add(node))
             case e.Compare() if _is_lane_test(node):
                 return (yield from self._lane_test(node))
+            case e.And(e.LE(_, index), e.LT(_, size)) if _is_range_test(node):
+                value, limit = yield from self._visit_all([index, size])
+                return code.compare("ult", value, code.intrinsic("smax", limit, 0))
             case e.Select() | e.Logical() if _is_lazy(node):
                 return (yield from self._choose(node))
             case Address(buffer, indices):
@@ -91,6 +94,8 @@ class Evaluation:
                 return self._foreign.call(self._frame, node, args, is_used=True)
         operands = yield from self._visit_all(node.operands)
         match node:
+            case e.Binary() if self._frame.is_narrow and _is_index_arithmetic(node):
+                return arithmetic.narrow_binary(code, node, *operands)
             case e.Binary():
                 return arithmetic.binary(code, node, *operands)
             case e.Ramp():
@@ -203,6 +208,10 @@ def _fuses(node: e.Binary) -> bool:
     return has_product and node.dtype.is_float and not is_half(node.dtype)
 
 
+def _is_index_arithmetic(node: e.Binary) -> bool:
+    return node.dtype.element == INDEX and not isinstance(node, e.Bitwise)
+
+
 def _is_lane_test(node: e.Compare) -> bool:
     """Whether evenly spaced indices meet one bound, as in the mask of a tail."""
     match node.operands:
@@ -212,6 +221,12 @@ def _is_lane_test(node: e.Compare) -> bool:
         ):
             return dtype == INDEX and lanes > 1 and abs(step) * lanes < 1 << 30
     return False
+
+
+def _is_range_test(node: e.And) -> bool:
+    """Whether it is `0 <= i and i < n`, which one unsigned comparison decides."""
+    (low, index), (same, size) = node.a.operands, node.b.operands
+    return low is e.ZERO and same is index and not size.has_load
 
 
 def _is_lazy(node: Expr) -> bool:

@@ -72,7 +72,7 @@ class ForeignCalls:
         if self._library and node.name in self._library.signatures:
             signature = self._library.signatures[node.name]
             return self._call_imported(frame.code, node, args, signature, is_used)
-        imports.require_in_process(node.name)
+        imports.require_symbol(node.name, frame.code.target)
         dtypes = [arg.dtype for arg in node.args]
         return self._call_c(frame.code, node.name, node.dtype, dtypes, args)
 

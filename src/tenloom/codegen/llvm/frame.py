@@ -33,6 +33,7 @@ class Frame:
         self.code = Builder(module)
         self.outer = outer
         self.failure = Value(PTR, "%failure")
+        self.is_narrow = False  # Whether every index is known to fit 32 bits.
         self.variables: dict[Var, Value] = {}
         self.buffers: dict[Buffer, Memory] = {}
         self.captures: dict[Var | Buffer, tuple[Value, Value]] = {}  # Outside, then inside.

@@ -74,12 +74,19 @@ def load(texts: Sequence[str], called: Iterable[str], target: Target) -> Library
             )
         )
     for name in report["undefined"]:
-        require_in_process(name)
+        require_symbol(name, target)
     signatures = report["signatures"].items()
     return Library(report["text"], {name: Signature(x[0], tuple(x[1:])) for name, x in signatures})
 
 
-def require_in_process(name: str) -> None:
+def require_symbol(name: str, target: Target) -> None:
+    if target.is_gpu:
+        raise TargetError(
+            diagnosis(
+                f"a kernel calls {name!r}, but target '{target}' links no library",
+                "Use one of te's functions, or define it in LLVM IR given to pragma 'import_llvm'.",
+            )
+        )
     if not _is_in_process(name):
         raise TargetError(
             diagnosis(

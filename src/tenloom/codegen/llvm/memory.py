@@ -13,6 +13,7 @@ from tenloom.ir.dtype import DType
 _MAX_SHUFFLED_STRIDE = 4
 # Past this many lanes, an instruction for each would take too long to compile.
 _MAX_SPELLED_LANES = 64
+PADDING = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,12 +22,14 @@ class Memory:
 
     `private_elements` is the size of a buffer in this function's own frame, and otherwise 0. No
     other thread can touch such a buffer meanwhile, so lanes that are masked off may be rewritten.
-    With `has_spare_lanes` they hold nothing, and may be overwritten.
+    With `has_spare_lanes` they hold nothing, and may be overwritten. A buffer that `is_padded` is
+    this function's own too, and has `PADDING` bytes to spare after its last element.
     """
 
     pointer: Value
     private_elements: int = 0
     has_spare_lanes: bool = False
+    is_padded: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,13 +76,22 @@ def store(code: Builder, place: Place, value: Value) -> None:
         if not place.memory.has_spare_lanes:
             value = code.select(place.mask, value, load(code, place))
         place = replace(place, mask=None)
+    elif place.mask and _can_blend(code, place):
+        # With its first lane in range, the whole vector is in the buffer or its padding.
+        starts_inside, whole = code.lane(place.mask, 0), replace(place, mask=None)
+        with code.when(starts_inside):
+            store(code, whole, code.select(place.mask, value, load(code, whole)))
+        with code.when(code.op("xor", starts_inside, 1)):
+            _store(code, place, to_memory(code, value, place.dtype))
+        return
     _store(code, _in_scalars(code, place), to_memory(code, value, place.dtype))
 
 
 def address(code: Builder, memory: Memory, dtype: DType, offset: Value) -> Value:
-    """A pointer to an element, which may be out of range."""
+    """A generic pointer to an element, which may be out of range."""
     scalars = offset if dtype.lanes == 1 else code.op("mul", offset, dtype.lanes)
-    return code.element_pointer(memory.pointer, memory_type(dtype.element), scalars, inbounds=False)
+    start = code.cast("addrspacecast", memory.pointer, "ptr")
+    return code.element_pointer(start, memory_type(dtype.element), scalars, inbounds=False)
 
 
 def _can_ignore_mask(place: Place) -> bool:
@@ -88,6 +100,13 @@ def _can_ignore_mask(place: Place) -> bool:
     first = int(place.offset.ref)
     ends = first, first + place.step * (place.lanes - 1)
     return all(0 <= end < place.memory.private_elements for end in ends)
+
+
+def _can_blend(code: Builder, place: Place) -> bool:
+    """Whether to load, blend and store: before AVX-512, a masked store takes tens of cycles."""
+    is_dense = place.step == 1 and place.lanes > 1 and place.dtype.lanes == 1
+    fits = place.memory.is_padded and place.lanes * place.dtype.itemsize <= PADDING
+    return is_dense and fits and not code.target.has_feature("avx512f")
 
 
 def _in_scalars(code: Builder, place: Place) -> Place:

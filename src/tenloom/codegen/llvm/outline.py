@@ -70,7 +70,9 @@ def _define(frame: Frame, name: str, params: Sequence[Value], *attributes: str) 
         for key, (_, inside) in frame.captures.items()
     )
     captured = (
-        f"ptr noalias {inside.ref}" if isinstance(key, Buffer) and not has_handle else str(inside)
+        f"{inside.type} noalias {inside.ref}"
+        if isinstance(key, Buffer) and not has_handle
+        else str(inside)
         for key, (_, inside) in frame.captures.items()
     )
     declared = [*map(str, params), str(frame.failure), *captured]

@@ -50,6 +50,13 @@ def optimize(machine: Any, module: Any) -> None:
         _run(builder.getModulePassManager(), module, builder)
 
 
+def object_code(machine: Any, module: Any) -> bytes:
+    """An object file, or for NVPTX, which has none, the text that its driver loads."""
+    if machine.triple.startswith("nvptx"):
+        return str(machine.emit_assembly(module)).encode()
+    return bytes(machine.emit_object(module))
+
+
 def drop_unused(machine: Any, module: Any) -> None:
     """Remove the internal definitions and the declarations that nothing refers to."""
     passes = llvm.create_new_module_pass_manager()

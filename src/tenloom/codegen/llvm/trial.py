@@ -63,7 +63,7 @@ def main() -> None:
     print(json.dumps(report), flush=True)
     with toolchain.parsed(machine, report["text"]) as module:
         toolchain.optimize(machine, module)
-        code = machine.emit_object(module)
+        code = toolchain.object_code(machine, module)
     # Where an operation has no instruction, LLVM calls a helper from a C compiler's library.
     helpers = re.findall(rb"__(?:trunc|extend|fix|float)[a-z]+[0-9]?(?=\0)", code)
     report["undefined"] += [name.decode() for name in helpers]
