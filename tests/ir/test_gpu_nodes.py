@@ -2,6 +2,7 @@ import pytest
 from programs import buffer, index, launch, load, loop, scratch, store
 
 from tenloom.errors import InternalError
+from tenloom.ir import load_json, save_json, structural_equal
 from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier, Shuffle
@@ -67,3 +68,9 @@ def test_passes_know_the_axes_of_a_launch():
     assert missing_arguments(guarded) == []
     [kernel] = simplify_function(guarded).body
     assert repr(kernel.body) == "(B[blockIdx_x] = T.float32(0.0),)"
+
+
+def test_kernels_survive_saving():
+    saved = function(BOUND, KERNEL)
+    loaded = load_json(save_json(saved))
+    assert loaded.script() == saved.script() and structural_equal(loaded, saved)
