@@ -6,6 +6,7 @@ from arrays import stale, whole
 from llvm_machines import AVX2, AVX512, MACHINES, buffer, compiled, function, index, run
 
 from tenloom.codegen.llvm import emit_kernel
+from tenloom.codegen.llvm.memory import PADDING
 from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.function import Function
@@ -147,14 +148,14 @@ def test_scratch_is_requested_once_a_call_or_task_unless_it_is_small(size, kind,
     values = whole((6, length))
     expected = values[:, ::-1].copy()
     outcome = run(kernel, values, *[length] * len(kernel.sizes))
-    assert outcome.requests == [4 * length] * requests
+    assert outcome.requests == [4 * length + PADDING] * requests
     np.testing.assert_array_equal(values, expected)
 
 
 def test_the_stack_holds_a_bounded_total_and_prefers_small_buffers():
     sizes = [4096] * 10 + [16]
     outcome = run(function([], *(Allocate(buffer("scratch", "float32", size)) for size in sizes)))
-    assert outcome.requests == [16384] * 7
+    assert outcome.requests == [16384 + PADDING] * 7
 
 
 def test_free_releases_at_once():

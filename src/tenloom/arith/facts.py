@@ -18,7 +18,7 @@ from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import FALSE, ONE, Expr, IntImm, Var
 
 _UNIT = Poly(1)
-_MAX_STEPS = 150  # For one question.
+_MAX_STEPS = 150  # For one question, and for the consequences of one fact.
 _MAX_DEPTH = 30
 _MAX_LIMITS = 8  # On one side of one atom.
 
@@ -31,9 +31,9 @@ class Limit(NamedTuple):
 
 
 class _Effort:
-    """What is left to spend on the question in hand."""
+    """What has been spent on the question in hand, and in `total` on all of them."""
 
-    steps = depth = 0
+    steps = depth = total = 0
 
 
 class Facts:
@@ -52,6 +52,7 @@ class Facts:
         self._lowest_new: Any = None  # The lowest rank that has more limits than in the parent.
         # For each sum that was asked about: a lower bound, and the lowest goal that was missed.
         self._found: dict[object, tuple[float, float]] = {}
+        self._deadline = 0
         self._children: dict[Expr, Facts] = {}
         self.simplified: dict[Expr, Expr] = {}  # A cache that belongs to `simplify`.
 
@@ -100,7 +101,7 @@ class Facts:
         if missed > least + 1 if goal is None else least < goal < missed:
             effort.steps = effort.steps + 1 if effort.depth else 0
             if effort.steps <= _MAX_STEPS and effort.depth <= _MAX_DEPTH:
-                effort.depth += 1
+                effort.depth, effort.total = effort.depth + 1, effort.total + 1
                 least = max(least, facts._eliminate(unit, atoms, goal))
                 effort.depth -= 1
                 # A part that only ran out of steps may do better as a question of its own.
@@ -224,6 +225,10 @@ class Facts:
                 case e.LT(a, b) | e.LE(a, b) if a.dtype == INDEX:
                     slack = poly(b) - poly(a) - isinstance(node, e.LT)
                     self._add(slack if truth else -slack - 1)
+                case e.LT(a, b) | e.LE(a, b) if _converts_exactly(a):
+                    # Data that guards a read is the same data that indexes it.
+                    stack.append((type(node)(ops.astype(a, INDEX), ops.astype(b, INDEX)), truth))
+                    self._truths = {**self._truths, node: truth}
                 case e.EQ(a, b) | e.NE(a, b) if a.dtype == INDEX:
                     difference = poly(a) - poly(b)
                     if isinstance(node, e.EQ) == truth:
@@ -240,6 +245,8 @@ class Facts:
         if not fact.terms:
             self.contradictory |= fact.constant < 0
             return
+        if not depth:
+            self._deadline = self._effort.total + _MAX_STEPS
         if depth > 6 or self.proves(fact):
             return
         fact = fact.reduced(fact.content)
@@ -265,6 +272,8 @@ class Facts:
         opposite = [*self.stated_limits(atom, -sign), *self.defined_limits(atom, -sign, Poly())]
         self._file(atom, sign, Limit(scale, rest))
         for other in opposite:
+            if self._effort.total > self._deadline:
+                break
             times = scale.over(other.scale)
             if times is None:
                 self._add(rest * other.scale + other.offset * scale, depth + 1)
@@ -283,6 +292,11 @@ class Facts:
             self._lowest_new = atom.rank
         self._found.clear()
         self._children.clear()
+
+
+def _converts_exactly(data: Expr) -> bool:
+    dtype = data.dtype
+    return dtype.is_integer and dtype.lanes == 1 and (dtype.is_signed or dtype.bits < 64)
 
 
 def _data_range(data: Expr) -> tuple[int | None, int | None]:

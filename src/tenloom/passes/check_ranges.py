@@ -215,7 +215,9 @@ class _Checker:
     def _message(self, demand: InRange, entries: list[Entry]) -> tuple[str | Expr, ...]:
         parts: list[str | Expr] = ["index ", demand.index, " is out of range for "]
         parts += f"{demand.place}, of size ", demand.extent
-        ends = [end for entry in entries if isinstance(entry, For) for end in entry.exprs]
+        ends = [
+            end for x in entries for end in (x.exprs if isinstance(x, For) else ops.conjuncts(x))
+        ]
         joint, count = ", with ", 0
         for load in _certain_loads([demand.index, *ends]):
             count += 1 + len(load.indices)
