@@ -166,7 +166,11 @@ class Scene:
             a, b = (self.condition(depth - 1, variables) for _ in range(2))
             return rng.choice([e.And(a, b), e.Or(a, b), e.Not(a)])
         kind = rng.choice([e.LT, e.LT, e.LE, e.LE, e.EQ, e.NE])
-        return kind(self.index(depth, variables), self.index(rng.randrange(depth + 1), variables))
+        sides = self.index(depth, variables), self.index(rng.randrange(depth + 1), variables)
+        if not self.linear and rng.random() < 0.1:
+            dtype = rng.choice(["int8", "uint8", "int32", "uint64"])
+            return kind(*(e.Cast(dtype, side) for side in sides))
+        return kind(*sides)
 
 
 def scenes(first, count, linear=False):
