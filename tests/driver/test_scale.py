@@ -1,5 +1,6 @@
 """Large programs build, with work in proportion to their size, and blow-ups are refused."""
 
+import itertools
 import sys
 
 import numpy as np
@@ -119,3 +120,11 @@ def test_inlined_stencils_share_their_reads():
     s, (A, Last) = inlined_chain(40, 30, lambda n: n - 1, lambda X, i: X[i + 1] - X[i])
     a = whole(40, "int32")
     check(s, {A: a}, {Last: np.diff(a, 30)})
+
+
+def test_loops_nested_too_deep_are_refused():
+    s, args = inlined_chain(300, 120, lambda n: n - 1, lambda X, i: X[i] + X[i + 1])
+    for producer, reader in itertools.pairwise(s.stages[1:]):
+        producer.compute_at(reader, reader.op.axis[0])
+    with refused(tl.ScheduleError, "more than 100 deep", "to one loop"):
+        tl.lower(s, args)
