@@ -18,6 +18,8 @@ from tenloom.lowering.prefetch import prefetches
 from tenloom.lowering.storage import Storage
 from tenloom.lowering.teamwork import crossing
 from tenloom.lowering.tensorize.calls import Tensorizer
+from tenloom.lowering.tensorize.matching import Match
+from tenloom.lowering.tensorize.windows import demanded_extents
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import bindings
 from tenloom.tensor.compute import ComputeOp
@@ -27,7 +29,11 @@ from tenloom.tensor.scan import ScanOp
 
 def program_body(bounds: Bounds) -> Block:
     """The loop IR of a whole schedule."""
-    storage = Storage(bounds)
+    plans = bounds.plans.items()
+    matches = {
+        stage: Match(stage, plan, bounds.interface) for stage, plan in plans if stage.tensorized
+    }
+    storage = Storage(bounds, demanded_extents(matches.values()))
     # Each frame starts with what is attached to it. Producers come first, so by the time a stage
     # is built, everything inside its loops is.
     contents: dict[Frame, list[Stmt]] = defaultdict(list)
@@ -37,7 +43,7 @@ def program_body(bounds: Bounds) -> Block:
         writer = _StageWriter(stage, plan, storage, contents)
         contents[plan.nest.site] += map(Allocate, storage.allocations[stage])
         if stage.tensorized:
-            tensorizer = Tensorizer(stage, plan, bounds.interface, storage)
+            tensorizer = Tensorizer(matches[stage], storage)
             contents[bounds.root][:0] = tensorizer.entry_checks
             contents[plan.nest.site] += writer.tensorized(tensorizer)
         elif isinstance(stage.op, ExternOp):

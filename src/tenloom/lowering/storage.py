@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tenloom.arith import rules
@@ -48,9 +49,15 @@ class Window:
 
 
 class Storage:
-    """A window for every tensor, and the scratch buffers to allocate before each stage."""
+    """A window for every tensor, and the scratch buffers to allocate before each stage.
 
-    def __init__(self, bounds: Bounds) -> None:
+    `least` has extents that axes of scratch tensors must have, however little of them is used.
+    """
+
+    def __init__(
+        self, bounds: Bounds, least: Mapping[tuple[Tensor, int], Poly] | None = None
+    ) -> None:
+        self._least = least or {}
         self._bounds, self._interface = bounds, bounds.interface
         self.windows: dict[Tensor, Window] = {}
         self.allocations: dict[Stage, list[Buffer]] = defaultdict(list)
@@ -100,8 +107,8 @@ class Storage:
             )
             shape = (*shape[:last], size, *shape[last + 1 :])
         caps = tuple(
-            self._cap(span.extent, whole, plan.nest.site)
-            for span, whole in zip(box, shape, strict=True)
+            self._cap(span.extent, whole, plan.nest.site, self._least.get((tensor, n), Poly()))
+            for n, (span, whole) in enumerate(zip(box, shape, strict=True))
         )
         if isinstance(stage.op, ExternOp) or stage in bounds.read_whole:
             # Hand-written code knows the tensor's shape, and takes its strides from that.
@@ -119,7 +126,7 @@ class Storage:
         readers = (access.reader for access in self._bounds.accesses[stage])
         return not stage.alignments and not any(reader.tensorized for reader in readers)
 
-    def _cap(self, extent: Expr, whole: Expr, site: Frame) -> Expr:
+    def _cap(self, extent: Expr, whole: Expr, site: Frame, least: Poly) -> Expr:
         """A size that holds `extent` in every iteration of the loops around `site`."""
         facts, exact = self._interface.facts, poly(extent)
         caps = [exact]
@@ -134,7 +141,7 @@ class Storage:
             caps = [*bounds[:1], *others, poly(whole)]
             if (most := site.facts.most(exact)) <= _SMALL_EXTENT:
                 caps = [Poly(int(most))]
-        return rules.maximum([rules.minimum(caps, facts), Poly()], facts).expr
+        return rules.maximum([rules.minimum(caps, facts), least, Poly()], facts).expr
 
     def _compute_in_place(self, scan: Stage, copy: Copy) -> None:
         """Let a stage that only a scan reads write its rows straight into the scan's result."""

@@ -62,6 +62,7 @@ class Tiling:
         if stage.tensorized:
             self._require_nothing_attached()
             self._require_even_ranges()
+            self._require_one_thread()
 
     def of_kind(self, kind: AxisKind) -> list[Relation]:
         return [relation for relation in self.relations if relation.results[0].kind is kind]
@@ -113,6 +114,15 @@ class Tiling:
                         f"The range of '{axis}' changes with '{other}', so the tile is no box.",
                         f"Keep every loop of '{other}' outside the tile.",
                     )
+
+    def _require_one_thread(self) -> None:
+        stage = self.stage
+        if stage.store_predicate is not None:
+            raise tile_refusal(stage, "An intrinsic stores a whole tile. Drop the store predicate.")
+        for leaf, mark in stage.marks.items():
+            if mark.thread and leaf in self.covered:
+                why = f"'{leaf}' is bound to a thread, and the intrinsic replaces that loop."
+                raise tile_refusal(stage, why, "Bind a loop outside the tile.")
 
 
 def _first_inside(stage: Stage) -> int:

@@ -57,6 +57,10 @@ def decl_tensor_intrin(
     """
     name = str(name)
     _check_op(op, name)
+    if not isinstance(scalar_params, Sequence | None):
+        raise _malformed(name, "Give scalar_params as a list.")
+    if not all(isinstance(x, Mapping | None) for x in (binds, default_buffer_params)):
+        raise _malformed(name, "Give binds and default_buffer_params each as a dict.")
     scalars = tuple(scalar_params or ())
     for scalar in scalars:
         if not isinstance(scalar, Var) or isinstance(scalar, AxisVar):
@@ -97,6 +101,9 @@ def _buffer(
     tensor: Tensor, given: object, defaults: Mapping[str, Any], name: str
 ) -> DeclaredBuffer:
     if given is None:
+        options = list(inspect.signature(decl_buffer).parameters)[3:]
+        if any(key not in options for key in defaults):
+            raise _malformed(name, f"The keys of default_buffer_params must be among {options}.")
         return decl_buffer(tensor.shape, tensor.dtype, tensor.name, **defaults)
     if not isinstance(given, DeclaredBuffer):
         raise _malformed(name, f"Bind '{tensor.name}' to a tir.decl_buffer, not to {given!r}.")

@@ -14,16 +14,14 @@ from tenloom.ir.expr import FALSE, LE, LT, TRUE, ZERO, Expr, FloatImm, InRange, 
 from tenloom.ir.stmt import Allocate, Block, Check, Evaluate, If
 from tenloom.ir.visit import substitute
 from tenloom.lowering.binding import View, instantiate
-from tenloom.lowering.bounds import Plan
 from tenloom.lowering.frames import Frame
-from tenloom.lowering.interface import Interface
 from tenloom.lowering.storage import Storage
 from tenloom.lowering.tensorize.coverage import Coverage
 from tenloom.lowering.tensorize.matching import Match, Side
 from tenloom.lowering.tensorize.padding import NoPadding, pad_values
 from tenloom.lowering.tensorize.windows import Windows
 from tenloom.lowering.tile import tile_refusal
-from tenloom.schedule.stage import Stage, Tail
+from tenloom.schedule.stage import Tail
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
 
@@ -36,10 +34,10 @@ class Tensorizer:
     else: C[tile] += ...              # Or with padding: copy in, body, copy out.
     """
 
-    def __init__(self, stage: Stage, plan: Plan, interface: Interface, storage: Storage) -> None:
+    def __init__(self, match: Match, storage: Storage) -> None:
+        stage = match.stage
         assert isinstance(stage.op, ComputeOp)
-        self._stage, self._plan, self._storage = stage, plan, storage
-        self._match = match = Match(stage, plan, interface)
+        self._match, self._stage, self._plan, self._storage = match, stage, match.plan, storage
         self.tile, self._intrin, self._tail = match.tile, match.intrin, match.tail
         tensors = *match.intrin.inputs, *match.intrin.op.outputs
         self._declared = dict(zip(tensors, match.intrin.buffers, strict=True))
@@ -55,7 +53,7 @@ class Tensorizer:
         self._require_boxes()
         self._starts_with_body = self._chooses_body()
         checks = self._size_checks()
-        self.entry_checks = tuple(check for check in checks if self._is_fixed(check.condition))
+        self.entry_checks = tuple(check for check in checks if match.is_fixed(check.condition))
         self._checks = tuple(check for check in checks if check not in self.entry_checks)
 
     def init(self, stores: Block) -> Block:
@@ -165,7 +163,7 @@ class Tensorizer:
                 views[tensor] = windows.view(tensor)
                 continue
             scratch, is_output = windows.scratch(tensor, declared), tensor.op is op
-            if not all(map(self._is_fixed, scratch.shape)):
+            if not all(map(self._match.is_fixed, scratch.shape)):
                 raise self._cannot_pad(f"The shape {list(scratch.shape)} is not fixed for a call.")
             views[tensor] = View.whole(scratch, is_output)
             before += (Allocate(scratch),)
@@ -229,19 +227,15 @@ class Tensorizer:
         checks = []
         for side in self._match.sides:
             facts, size = self.tile.site.facts, side.loop.extent
-            size = size if self._is_fixed(size) else self._coverage.valid(side)
+            size = size if self._match.is_fixed(size) else self._coverage.valid(side)
             if not facts.proves(poly(side.extent) - poly(size)):
                 what = f"a tile of '{self._stage.name}' has ", size, f" steps of '{side.loop.var}'"
                 message = *what, f", but {self._user} takes at most ", side.extent
                 fits: Expr = LE(size, side.extent)
-                if not self._is_fixed(size):
+                if not self._match.is_fixed(size):
                     fits = ops.any_of(ops.logical_not(self._coverage.has_start), fits)
                 checks.append(Check(fits, message))
         return checks
-
-    def _is_fixed(self, expr: Expr) -> bool:
-        """Whether `expr` has one value for the whole call."""
-        return not expr.has_load and expr.free_vars.isdisjoint(self.tile.site.variables)
 
     def _require_boxes(self) -> None:
         coverage = self._coverage

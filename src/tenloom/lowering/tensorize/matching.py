@@ -93,6 +93,10 @@ class Match:
         """An integer in the intrinsic's variables, as an index in the kernel's."""
         return simplify(substitute(as_index(extent), self.known), self.tile.site.facts)
 
+    def is_fixed(self, expr: Expr) -> bool:
+        """Whether `expr` has one value for a whole call of the kernel."""
+        return not expr.has_load and expr.free_vars.isdisjoint(self.tile.site.variables)
+
     def is_free(self, extent: Expr) -> bool:
         """Whether `extent` is a variable that neither the tile nor the kernel gives a value."""
         return isinstance(extent, Var) and extent not in {*self.known, *self._interface.params}
@@ -178,6 +182,9 @@ class Match:
             if theirs.where is not TRUE:
                 pairs.append((theirs.where, ours.where))
         self._compare(pairs)
+        for formal in self.intrin.inputs:
+            if formal not in self.operands:
+                self._differ(formal.name, "", f"Nothing in the loops stands for '{formal.name}'.")
         for scalar in self.intrin.scalar_params:
             if scalar not in self.values:
                 self._differ(scalar, "", f"Nothing in the loops gives '{scalar}' a value.")

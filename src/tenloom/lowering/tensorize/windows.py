@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 
 from tenloom.arith import rules
 from tenloom.arith.facts import Facts
@@ -15,9 +16,11 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import TRUE, ZERO, Expr, IntImm, Load, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.stmt import Block, For, If, LoopKind, Store
+from tenloom.ir.visit import substitute
 from tenloom.lowering.binding import View
 from tenloom.lowering.storage import Storage
 from tenloom.lowering.tensorize.matching import Match
+from tenloom.lowering.tile import tile_refusal
 from tenloom.passes.check_ranges import unchecked
 from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.tensor import Tensor
@@ -36,6 +39,18 @@ class Windows:
 
     def view(self, formal: Tensor) -> View:
         """The tensor's own memory. Its valid shape ends with the last element that is used."""
+        view, operand = self._window(formal), self._match.operands[formal]
+        for axis, n in enumerate(operand.dimensions):
+            if not self._uses_start(formal, axis) and not self._facts.proves(poly(view.start[n])):
+                raise tile_refusal(
+                    self._match.stage,
+                    f"The intrinsic's '{formal.name}' would start at {view.start[n]} on axis {n} "
+                    f"of '{operand.tensor.name}', which may be before its memory.",
+                    "Write the intrinsic so that the first step of a tile reads index 0.",
+                )
+        return view
+
+    def _window(self, formal: Tensor) -> View:
         operand = self._match.operands[formal]
         window = self._storage.windows[operand.tensor]
         start = window.indices(tuple(map(self._storage.loaded, operand.origin)))
@@ -52,7 +67,7 @@ class Windows:
 
     def scratch(self, formal: Tensor, declared: DeclaredBuffer) -> Buffer:
         """Memory for a whole tile of the tensor, laid out as the intrinsic demands."""
-        shape, strides, stride = self.view(formal).shape, [], Poly(1)
+        shape, strides, stride = self._window(formal).shape, [], Poly(1)
         for n in reversed(range(len(shape))):
             if declared.strides and isinstance(fixed := as_index(declared.strides[n]), IntImm):
                 stride = rules.maximum([stride, poly(fixed)], self._facts)
@@ -103,10 +118,39 @@ class Windows:
             ends.append(rules.minimum(highs, self._facts) + 1)
         return poly(simplify(rules.maximum(ends, self._facts).expr, self._facts))
 
+    def _uses_start(self, formal: Tensor, axis: int) -> bool:
+        """Whether index 0 of `axis` is sure to be used, and so to be in range."""
+        firsts = dict.fromkeys(self._valid, ZERO)
+        lasts = {var: ops.subtract(extent, 1) for var, extent in self._valid.items()}
+        return any(
+            simplify(substitute(indices[axis], corner), self._facts) is ZERO
+            for _, indices, conditions in self._uses(formal)
+            for corner in (() if conditions else (firsts, lasts))
+        )
+
     def _loops_for(self, exprs: Sequence[Expr]) -> dict[Var, Expr]:
         """The loops that `exprs` use, in the order in which they do."""
         used = (var for expr in exprs for var in self._valid if var in expr.free_vars)
         return {var: self._valid[var] for var in used}
+
+
+def demanded_extents(matches: Iterable[Match]) -> dict[tuple[Tensor, int], Poly]:
+    """The extents that would give axes of the tensors the strides that their intrinsics declare.
+
+    Scratch takes them, or a tensor smaller than a tile would have rows that are too short.
+    """
+    extents = {}
+    for match in matches:
+        intrin, known = match.intrin, match.known
+        for formal, declared in zip(intrin.inputs + intrin.op.outputs, intrin.buffers, strict=True):
+            operand, strides = match.operands[formal], declared.storage.element_strides
+            for n, pair in zip(operand.dimensions[1:], pairwise(strides), strict=True):
+                if all(var in known for stride in pair for var in stride.free_vars):
+                    outer, inner = (poly(match.size(stride)) for stride in pair)
+                    extent = outer.over(inner) if inner.expr is not ZERO else None
+                    if extent is not None and match.is_fixed(extent.expr):
+                        extents[operand.tensor, n] = extent
+    return extents
 
 
 def _at(scratch: Buffer, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
