@@ -1,0 +1,64 @@
+"""Each CPU's way to multiply groups of four bytes and add them into 32-bit totals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tenloom import tir
+from tenloom.ir.expr import Expr
+from tenloom.target import Target
+
+GROUP = 4
+
+
+@dataclass(frozen=True)
+class Dot:
+    """`step(totals, a, b)` adds the products of two vectors, each of `columns` groups.
+
+    `a` has elements of `a_dtype`, and `b` bytes. With `is_offset` those are unsigned, 128 above the
+    true ones. Each column has `sums` adjacent totals. `rows` by `vectors` fill the registers.
+    """
+
+    name: str
+    step: Callable[[Expr, Expr, Expr], Expr]
+    a_dtype: str
+    columns: int
+    rows: int
+    vectors: int
+    sums: int = 1
+    is_offset: bool = False
+
+
+def best_dot(target: Target, dtype: str) -> Dot:
+    """The fastest way that `target` has to multiply `dtype`, int8 or uint8, by int8."""
+    if target.kind.name == "llvm":
+        if target.has_feature("avx512vnni"):
+            return Dot("avx512_vnni", _vnni, dtype, 16, 12, 2, is_offset=dtype == "int8")
+        if target.has_feature("avx2"):
+            return Dot("avx2", _avx2, "int16", 4, 6, 2, sums=2)
+        if target.has_feature("dotprod"):
+            return Dot("arm_dotprod", _arm, dtype, 4, 6, 4, is_offset=dtype == "uint8")
+    return Dot("portable", _portable, "int16", 2, 3, 2, sums=GROUP)
+
+
+def _vnni(totals: Expr, a: Expr, b: Expr) -> Expr:
+    unsigned, signed = (a, b) if a.dtype.is_unsigned else (b, a)
+    name = "llvm.x86.avx512.vpdpbusd.512"
+    return tir.call_llvm_pure_intrin(totals.dtype, name, totals, unsigned, signed)
+
+
+def _avx2(totals: Expr, a: Expr, b: Expr) -> Expr:
+    # vpmaddubsw takes bytes as they are, but its 16-bit sums saturate.
+    name = "llvm.x86.avx2.pmadd.wd"
+    return totals + tir.call_llvm_pure_intrin(totals.dtype, name, a, b.astype(a.dtype))
+
+
+def _arm(totals: Expr, a: Expr, b: Expr) -> Expr:
+    name = f"llvm.aarch64.neon.{'udot' if a.dtype.is_unsigned else 'sdot'}.v4i32.v16i8"
+    return tir.call_llvm_pure_intrin(totals.dtype, name, totals, b, a)
+
+
+def _portable(totals: Expr, a: Expr, b: Expr) -> Expr:
+    # The product of two bytes, of which one is signed, fits in 16 bits.
+    return totals + (a * b.astype(a.dtype)).astype(totals.dtype)

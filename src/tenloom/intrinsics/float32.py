@@ -1,0 +1,59 @@
+"""A float32 matrix product of one register tile, masked at the edges."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tenloom import te, tir
+from tenloom.target import Target
+from tenloom.tensor.builder import Body
+from tenloom.tensor.intrinsic import TensorIntrin
+
+_ROWS = 6
+
+
+def float32_gemm(target: str | Target = "llvm") -> TensorIntrin:
+    """`C[i, j] = sum(A[i, k] * B[k, j])` for as large a tile of `C` as fits in the registers.
+
+    `.op.shape` is that tile. The sum may have any length, and the tile may be partial.
+    """
+    machine = Target(target)
+    has_32_registers = machine.has_feature("avx512f") or machine.architecture == "aarch64"
+    columns = machine.vector_bytes // 4 * (4 if has_32_registers else 2)
+    depth = te.var("depth")
+    A = te.placeholder((_ROWS, depth), name="A")
+    B = te.placeholder((depth, columns), name="B")
+    k = te.reduce_axis((0, depth), name="k")
+    C = te.compute((_ROWS, columns), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k), name="C")
+    binds = {
+        t: tir.decl_buffer(t.shape, t.dtype, t.name, strides=[te.var("row"), 1], offset_factor=1)
+        for t in (A, B, C)
+    }
+
+    def implement(ins: Sequence[tir.Buffer], outs: Sequence[tir.Buffer]) -> tuple[Body, None, Body]:
+        (a, b), (c,) = ins, outs
+        return _kernel(a, b, c, adds=False), None, _kernel(a, b, c, adds=True)
+
+    return te.decl_tensor_intrin(C.op, implement, "float32_gemm", binds, partial_tiles=True)
+
+
+def _kernel(a: tir.Buffer, b: tir.Buffer, c: tir.Buffer, adds: bool) -> Body:
+    (rows, columns), depth = c.valid_shape, a.valid_shape[1]
+    ib = tir.ir_builder.create()
+    totals = ib.allocate("float32", c.shape, "totals", "local")
+    with (
+        ib.for_range(0, _ROWS, "i", kind="unroll") as i,
+        ib.for_range(0, columns, "j", kind="vectorize") as j,
+    ):
+        totals[i, j] = 0.0
+    with ib.for_range(0, depth, "k") as k, ib.for_range(0, _ROWS, "i", kind="unroll") as i:
+        # A spare row repeats the last one, which costs less than a branch around it.
+        row = tir.Min(i, rows - 1)
+        with ib.for_range(0, columns, "j", kind="vectorize") as j:
+            totals[i, j] += a.vload([row, k]) * b.vload([k, j])
+    with (
+        ib.for_range(0, rows, "i", kind="unroll") as i,
+        ib.for_range(0, columns, "j", kind="vectorize") as j,
+    ):
+        ib.emit(c.vstore([i, j], c.vload([i, j]) + totals[i, j] if adds else totals[i, j]))
+    return ib.get()
