@@ -1,6 +1,7 @@
 """Small cases of faults that the random pipelines found."""
 
 import numpy as np
+import pytest
 from arrays import whole
 from both_targets import check
 
@@ -29,3 +30,20 @@ def test_an_output_may_be_attached_where_an_input_says_what_is_read():
     s[B].compute_at(s[C], C.op.axis[0])
     a, rows = whole((3,)), np.array([2, 0, 2, 1], "int32")
     check(s, {A: a, Rows: rows}, {B: a + 1, C: a[rows] + 1})
+
+
+@pytest.mark.parametrize("way", ["factor", "nparts"])
+def test_the_fixed_part_of_a_ragged_axis_may_run_outside_its_row(way):
+    A, Lengths = te.placeholder((5, 7), name="A"), te.placeholder((5,), "int32", "Lengths")
+
+    def prefix(i):
+        k = te.reduce_axis((0, Lengths[i]), "k")
+        return te.sum(A[i, k], axis=k)
+
+    B = te.compute((5,), prefix, name="B")
+    s = te.create_schedule(B.op)
+    outer, inner = s[B].split(B.op.reduce_axis[0], **{way: 3})
+    fixed, ragged = (inner, outer) if way == "factor" else (outer, inner)
+    s[B].reorder(fixed, *s[B].split(B.op.axis[0], 2), ragged)
+    a, lengths = whole((5, 7)), np.array([2, 0, 7, -1, 4], "int32")
+    check(s, {A: a, Lengths: lengths}, {B: (a * (np.arange(7) < lengths[:, None])).sum(1)})

@@ -22,7 +22,7 @@ from tenloom.lowering.threading import Threading
 from tenloom.lowering.tile import Tile, Tiling
 from tenloom.schedule.caching import of_kind
 from tenloom.schedule.loops import refusal
-from tenloom.schedule.relations import ByAxis, descendants, extents_down, positions_up
+from tenloom.schedule.relations import ByAxis, descendants, extents_down, positions_up, stretching
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import AxisKind, IterVar, Range
 from tenloom.tensor.tensor import reads_in
@@ -60,6 +60,7 @@ class NestBuilder:
         self.first = [*kinds, AxisKind.REDUCTION].index(AxisKind.REDUCTION)
         self.loop_vars = {leaf: Var(leaf.name) for leaf in self.leaves}
         self.extents: ByAxis = {}
+        self._rigid: set[IterVar] = set()
         self.values: dict[Var, Expr] = {}
 
     def build(
@@ -150,7 +151,11 @@ class NestBuilder:
             sizes,
             facts,
             lambda size: poly(self.sizes.index(size)),
-            may_shrink=lambda x: x not in self.tiling.covered and x not in self.threading.bound,
+            may_shrink=lambda x: (
+                x not in self._rigid
+                and x not in self.tiling.covered
+                and x not in self.threading.bound
+            ),
         )
         self.extents |= extents
         leaves = {part: Poly() for parts in self.tiling.parts.values() for part in parts}
@@ -202,13 +207,23 @@ class NestBuilder:
         for axis, span in zip(self.stage.op.reduce_axis, formula.ranges, strict=True):
             extent = poly(span.extent)
             late = [x for x, var in variables.items() if var in extent.free_vars]
-            late = [x for x in late if max(self._depths(x), default=-1) >= min(self._depths(axis))]
+            first = self._first_ragged(axis, extent) if late else 0
+            late = [x for x in late if max(self._depths(x), default=-1) >= first]
             if late:
                 position = poly(variables[axis]) - poly(span.min)
                 conditions.append(at_least_zero(extent - 1 - position))
                 extent = self._cap(axis, extent, late[0])
             ranges[axis] = Range(span.min, extent.expr)
         return ranges, conditions
+
+    def _first_ragged(self, axis: IterVar, extent: Poly) -> int:
+        """Where the first loop is that needs to know `extent`."""
+        first, ragged = min(self._depths(axis)), stretching(self.stage.relations, axis)
+        if not extent.expr.has_load or self.leaves[first] in ragged:
+            return first
+        # A part of a fixed size may run anywhere, as long as it keeps that size.
+        self._rigid |= descendants(self.stage.relations, axis) - ragged
+        return min((n for n, leaf in enumerate(self.leaves) if leaf in ragged), default=first)
 
     def _depths(self, root: IterVar) -> list[int]:
         """Where the loops are that decide the value of `root`."""

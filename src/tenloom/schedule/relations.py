@@ -147,6 +147,19 @@ def descendants(relations: Sequence[Relation], axis: IterVar) -> set[IterVar]:
     return found
 
 
+def stretching(relations: Sequence[Relation], axis: IterVar) -> set[IterVar]:
+    """`axis`, and the axes made from it whose extents follow its own, and not a split's size."""
+    found = {axis}
+    for relation in relations:
+        if found.intersection(relation.sources):
+            match relation:
+                case Split(_, outer, inner, _, counts_parts):
+                    found.add(inner if counts_parts else outer)
+                case _:
+                    found.update(relation.results)
+    return found
+
+
 def ancestors(relations: Sequence[Relation], axis: IterVar) -> set[IterVar]:
     """`axis`, and the axes that it was made from."""
     found = {axis}
