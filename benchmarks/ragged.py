@@ -108,8 +108,7 @@ def pooling_sides(width: int, as_bag: bool, count: int) -> Sides:
 
     def composed() -> torch.Tensor:
         torch.mul(Data, softmax()[:, None], out=Weighted)
-        owners = Owner[:, None].expand_as(Data)
-        return torch.zeros(SEGMENTS, width).scatter_add_(0, owners, Weighted)
+        return torch.zeros(SEGMENTS, width).index_add_(0, Owner, Weighted)
 
     def bag() -> torch.Tensor:
         options = {"mode": "sum", "per_sample_weights": softmax(), "include_last_offset": True}

@@ -75,7 +75,8 @@ def numba_kernel(width: int, gathers: bool, parallel: bool) -> Callable[..., Non
                 p = np.uint64(position)
                 row = np.uint64(columns[p]) if gathers else p
                 value = values[p] if gathers else np.float32(1)
-                for j in range(width):
+                # A short loop of a known length is unrolled into scalars, and never vectorized.
+                for j in range(width if width > 32 else dense.shape[1]):
                     total[j] += value * dense[row, j]
             for j in range(width):
                 out[i, j] = total[j]

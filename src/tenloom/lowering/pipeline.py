@@ -34,6 +34,10 @@ def passes(target: Target, checks: bool) -> dict[str, Pass]:
         "check its ranges": check,
     }
     scopes: dict[str, Pass] = {"pack scopes": partial(pack_scopes, target=target)}
+    ragged: dict[str, Pass] = {
+        "hold totals": partial(hold_totals, vector_bytes=target.vector_bytes),
+        "prefetch rows": prefetch_rows,
+    }
     return {
         "check ranges": check,
         **(copies if target.kind.copy else {}),
@@ -42,8 +46,7 @@ def passes(target: Target, checks: bool) -> dict[str, Pass]:
         "place barriers": place_barriers,
         "expand combines": partial(expand_combines, warp_size=target.thread_warp_size),
         "flatten": flatten,
-        "hold totals": partial(hold_totals, vector_bytes=target.vector_bytes),
-        "prefetch rows": prefetch_rows,
+        **(ragged if "cpu" in target.keys and not target.kind.scopes else {}),
         "peel tails": peel_tails,
         "simplify": simplify_function,
         "unroll": unroll,
