@@ -1,0 +1,1 @@
+"""The report of bound inference: what it found for each stage, and why."""

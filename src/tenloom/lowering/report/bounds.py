@@ -1,0 +1,166 @@
+"""`explain_bounds` and `InferBound`, and how a report is printed and rendered."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.expr import Expr
+from tenloom.lowering.bounds import Bounds
+from tenloom.lowering.interface import Interface
+from tenloom.lowering.report.causes import Widening
+from tenloom.lowering.report.findings import Examiner, Findings
+from tenloom.lowering.report.pictures import TONES, Graph, escaped
+from tenloom.lowering.report.wording import Wording
+from tenloom.lowering.storage import Storage
+from tenloom.schedule.schedule import Schedule
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.axis import IterVar, Range
+from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor
+
+_WIDTH, _LABEL = 100, 12
+_RULE = f"1px solid {TONES['plain']}66"
+_CODE = "font:12.5px/1.5 monospace;text-align:left"
+
+
+def _inferred(schedule: Schedule, args: Sequence[Any] | None) -> Bounds:
+    if not isinstance(schedule, Schedule):
+        raise ArgumentError(
+            diagnosis(
+                f"cannot infer the bounds of a {type(schedule).__name__}",
+                "Make a schedule with te.create_schedule.",
+            )
+        )
+    if args is None:
+        inputs = [stage.op for stage in schedule.created if isinstance(stage.op, PlaceholderOp)]
+        args = [
+            tensor for op in dict.fromkeys([*inputs, *schedule.outputs]) for tensor in op.outputs
+        ]
+    return Bounds(schedule, Interface(schedule, args))
+
+
+def infer_bound(sch: Schedule) -> dict[IterVar, Range]:
+    """The range of every axis of every stage. Those of a split ignore its tail."""
+    bounds = _inferred(sch, None)
+    say = Wording(bounds)
+    found = {x: x.dom for stage in sch.stages for x in stage.op.root_axes if x.dom}
+    for plan in bounds.plans.values():
+        found |= {axis: span.map(say.expr) for axis, span in plan.nest.ranges.items()}
+    return found
+
+
+def explain_bounds(s: Schedule, args: Sequence[Any] | None = None) -> BoundsReport:
+    """What each stage computes and stores, and why. Print it, or index it by a tensor.
+
+    `args` are as for `build`, and by default the inputs and the outputs.
+    """
+    return BoundsReport(_inferred(s, args))
+
+
+class StageReport:
+    """One stage's part of a report. Its ranges are in the loops around the stage.
+
+    `requests` has what each reader asks for, by name, and `union` the box around those. `region` is
+    the box that the loops cover, `loops` each axis's range, and `storage` the buffer's shape.
+    """
+
+    def __init__(self, found: Findings) -> None:
+        self._found, self.name = found, found.name
+        self.requests: dict[str, tuple[Range, ...]] = found.requests
+        self.union: tuple[Range, ...] = found.union
+        self.widenings: list[Widening] = found.widenings
+        self.region: tuple[Range, ...] = found.region
+        self.loops: dict[str, Range] = found.loops
+        self.storage: tuple[Expr, ...] | None = found.storage
+
+    def __repr__(self) -> str:
+        found = self._found
+        lines = [f"{found.name}: {found.type}, {found.place}"]
+        for label, row in found.rows.items():
+            parts = [part for line in row for part in _wrapped(line)]
+            lines += [f"  {'' if n else label:{_LABEL - 2}}{x}" for n, x in enumerate(parts)]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        found, rows = self._found, []
+        for label, lines in found.rows.items():
+            text = "\n".join(part for line in lines for part in _wrapped(line))
+            tint = f"background:{TONES['warm']}24;border-radius:4px" if label == "widened" else ""
+            rows.append(
+                f'<div style="display:flex;padding:2px 6px;{tint}">'
+                f'<div style="flex:0 0 10ch;opacity:.7">{label}</div>'
+                f'<div style="white-space:pre-wrap;overflow-wrap:anywhere">'
+                f"{escaped(text)}</div></div>"
+            )
+        tree = found.axis_tree
+        picture = tree.svg(f"The axes of {found.name}") if tree.nodes else ""
+        return (
+            f'<details open style="{_CODE};border:{_RULE};border-radius:8px;margin:8px 0;'
+            f'padding:6px 10px"><summary style="cursor:pointer"><b>{escaped(found.name)}</b>: '
+            f"{escaped(found.type)}, {escaped(found.place)}</summary>"
+            '<div style="display:flex;flex-wrap:wrap;gap:8px 32px;margin-top:4px">'
+            f'<div style="flex:0 1 auto;min-width:min(60ch,100%)">{"".join(rows)}</div>'
+            f'<div style="overflow-x:auto">{picture}</div></div></details>'
+        )
+
+
+class BoundsReport(Mapping[Stage, StageReport]):
+    """A report for each stage, from the outputs back. Index it as you would the schedule."""
+
+    def __init__(self, bounds: Bounds) -> None:
+        self._schedule, self._graph = bounds.schedule, Graph()
+        storage, say = Storage(bounds), Wording(bounds)
+        stages, guests = self._schedule.stages, defaultdict[Stage, list[Stage]](list)
+        self._stages: dict[Stage, StageReport] = {}
+        for stage in stages:
+            found = Examiner(stage, bounds, storage, say, guests[stage]).findings()
+            self._stages[stage] = StageReport(found)
+            if stage.attachment:
+                guests[stage.attachment.host].append(stage)
+            tone = "warm" if found.widenings else "cool" if stage in bounds.plans else "plain"
+            detail = found.place.removeprefix("computed ") + ", widened" * bool(found.widenings)
+            self._graph.add(stage, stage.name, detail, tone)
+            producers = dict.fromkeys(self._schedule[x] for x in stage.op.input_tensors)
+            self._graph.edges += [(producer, stage) for producer in producers]
+
+    def __getitem__(self, key: Tensor | Operation | Stage) -> StageReport:
+        return self._stages[self._schedule[key]]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._schedule if isinstance(key, Tensor | Operation) else key in self._stages
+
+    def __iter__(self) -> Iterator[Stage]:
+        return reversed(self._stages)
+
+    def __len__(self) -> int:
+        return len(self._stages)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self.values()))
+
+    def _repr_html_(self) -> str:
+        picture = self._graph.svg("The stages, each above its readers")
+        cards = "".join(stage._repr_html_() for stage in self.values())
+        return f'<div><div style="overflow:auto;max-height:640px">{picture}</div>{cards}</div>'
+
+
+def _wrapped(line: str) -> list[str]:
+    """`line` within the page's width, broken where it is least deep in brackets."""
+    indent, parts = len(line) - len(line.lstrip()) + 4, []
+    width = max(_WIDTH - _LABEL, indent + 40)
+    while len(line) > width:
+        depths = accumulate((x in "([") - (x in ")]") for x in line[: width + 1])
+        breaks = [
+            (depth - 2 * (line[n - 1] == ",") - (line[n - 1] == ":"), -n)
+            for n, depth in enumerate(depths)
+            if line[n] == " " and n > indent + 15
+        ]
+        if not breaks:
+            break
+        cut = -min(breaks)[1]
+        parts.append(line[:cut])
+        line = " " * indent + line[cut + 1 :]
+    return [*parts, line]

@@ -1,0 +1,341 @@
+"""What bound inference found for one stage, as values and as lines to print."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tenloom.arith import rules
+from tenloom.arith.poly import Poly, poly
+from tenloom.arith.simplify import simplify
+from tenloom.ir import ops
+from tenloom.ir.expr import TRUE, ZERO, Expr, IntImm, Read, Var
+from tenloom.ir.stmt import For, LoopKind
+from tenloom.ir.visit import substitute
+from tenloom.lowering.bounds import Bounds, Plan
+from tenloom.lowering.region import Access, Region, Span
+from tenloom.lowering.report.causes import Widening, union_widenings
+from tenloom.lowering.report.census import census
+from tenloom.lowering.report.pictures import Graph
+from tenloom.lowering.report.wording import Wording, leaf_loops
+from tenloom.lowering.storage import Storage
+from tenloom.schedule.loops import surviving
+from tenloom.schedule.relations import Fuse, Singleton, Split
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.axis import AxisKind, IterVar, Range
+from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.extern import ExternOp
+from tenloom.tensor.scan import ScanOp
+from tenloom.tensor.tensor import PlaceholderOp
+
+_LONG_LIST = 70  # Letters.
+_MAX_READS = 3  # Listed for one reader.
+_MAX_WIDENINGS = 8  # Listed for one stage.
+
+
+@dataclass
+class Findings:
+    """`rows` are labelled groups of lines, in the order of the algorithm's steps."""
+
+    name: str
+    type: str
+    place: str = ""
+    requests: dict[str, tuple[Range, ...]] = field(default_factory=dict)
+    union: tuple[Range, ...] = ()
+    region: tuple[Range, ...] = ()
+    widenings: list[Widening] = field(default_factory=list)
+    loops: dict[str, Range] = field(default_factory=dict)
+    storage: tuple[Expr, ...] | None = None
+    rows: dict[str, list[str]] = field(default_factory=dict)
+    axis_tree: Graph = field(default_factory=Graph)
+
+
+def _distinct_name(name: str, taken: Container[str]) -> str:
+    """Names may repeat, and keys must not."""
+    count, key = 1, name
+    while key in taken:
+        count += 1
+        key = f"{name} ({count})"
+    return key
+
+
+class Examiner:
+    """Works out the `Findings` of one stage."""
+
+    def __init__(
+        self, stage: Stage, bounds: Bounds, storage: Storage, say: Wording, guests: Sequence[Stage]
+    ) -> None:
+        self.stage, self.bounds, self.storage, self.say = stage, bounds, storage, say
+        self.guests, self._last_box = guests, ""
+        self.plan = bounds.plans.get(stage)
+        self.site = self.plan.nest.site if self.plan else bounds.root
+        self.finder = bounds.finder(stage, self.site)
+        self.tensors = stage.origin_op.outputs
+        self.shape = bounds.interface.shape_of(self.tensors[0])
+        # The outputs of a scan may differ in shape, and one box cannot speak for them all.
+        self.accesses = [
+            _in_full(access, self.shape) if isinstance(access.reader.op, ExternOp) else access
+            for access in bounds.accesses[stage]
+            if isinstance(stage.op, ComputeOp) or access.read.tensor is self.tensors[0]
+        ]
+        say.look_from(self.site, {stage, *(access.reader for access in self.accesses)})
+        types = [f"{t.dtype}{say.shape(bounds.interface.shape_of(t))}" for t in self.tensors]
+        self.found = Findings(stage.name, ", ".join(types), self._place())
+
+    def findings(self) -> Findings:
+        found, plan = self.found, self.plan
+        if self.accesses:
+            union = self._requests()
+            if plan is None:
+                found.region = found.union
+        if plan:
+            found.rows["widened"] = []
+            self._region(plan)
+            if self.accesses:
+                self._widen_region(plan, union)
+            self._axes(plan)
+            found.rows["loops"] = list(self._loops(plan))
+            self._storage(plan)
+        lines = [str(widening) for widening in found.widenings]
+        found.rows["widened"] = _abridged(lines, _MAX_WIDENINGS)
+        found.rows = {label: lines for label, lines in found.rows.items() if lines}
+        return found
+
+    def _place(self) -> str:
+        stage = self.stage
+        if isinstance(stage.op, PlaceholderOp):
+            scan = self.bounds.definitions.scan_of.get(self.tensors[0])
+            return f"the state of {scan.name}" if scan else "input"
+        if stage.is_inlined:
+            return "inlined"
+        if stage.attachment:
+            host = stage.attachment.host
+            return f"computed at {surviving(host, stage.attachment.axis)} of {host.name}"
+        if self.site is not self.bounds.root:
+            return "computed in each step of its scan"
+        return "output" if self.bounds.is_kept_whole(stage) else "computed at the root"
+
+    def _exact(self, spans: Sequence[Span]) -> list[Range]:
+        facts = self.site.facts
+        return [x.clipped(n, facts).exact(facts) for x, n in zip(spans, self.shape, strict=True)]
+
+    def _bounds_text(self, spans: Sequence[Span]) -> str:
+        facts = self.site.facts
+        clipped = [span.clipped(n, facts) for span, n in zip(spans, self.shape, strict=True)]
+        ends = [(rules.maximum(x.lows, facts), rules.minimum(x.highs, facts)) for x in clipped]
+        return self.say.box(Range(low.expr, (high - low + 1).expr) for low, high in ends)
+
+    def _requests(self) -> tuple[Span, ...]:
+        found, say, lines = self.found, self.say, []
+        region: Region | None = self.plan.region if self.plan else None
+        if region is None or not region.requests or self.stage in self.bounds.read_whole:
+            variables = [Var("axis") for _ in self.shape]
+            region = self.finder.region(self.accesses, variables, True)
+        for reader, spans in region.requests.items():
+            box, own = self._exact(spans), [a for a in self.accesses if a.reader is reader]
+            name = _distinct_name(reader.name, found.requests)
+            found.requests[name] = say.ranges(box)
+            reads = dict.fromkeys(map(self._read, own))
+            self._last_box = self._bounds_text(spans) if len(region.requests) == 1 else ""
+            lines += [f"{name} asks for {self._bounds_text(spans)}"]
+            lines += [f"  {line}" for line in _abridged(list(reads), _MAX_READS)]
+            lines += [f"  relaxing {self._relaxed(own) or 'no loop'}"]
+        union = self._exact(region.union)
+        found.union = say.ranges(union)
+        found.rows |= {
+            "requests": lines,
+            "union": [self._box(self._bounds_text(region.union), "the request")],
+        }
+        return region.union
+
+    def _box(self, box: str, before: str) -> str:
+        """A long box is not spelled out twice running."""
+        last, self._last_box = self._last_box, box
+        return f"the same as {before}" if last == box and len(box) > 40 else box
+
+    def _read(self, access: Access) -> str:
+        where = f" where {self.say.text(ops.all_of(*access.conditions))}"
+        return f"reading {self.say.text(access.read)}{where if access.conditions else ''}"
+
+    def _relaxed(self, accesses: list[Access]) -> str:
+        frames = dict.fromkeys(access.frame for access in accesses)
+        around = (x for frame in frames for x in frame.inside(self.bounds.root))
+        loops = [x.loop for x in around if x.loop and x.loop.var not in self.finder.fixed]
+        spans = dict.fromkeys(f"{x.var.name} in {self.say.ends(*x.exprs)}" for x in loops)
+        # The reader's own part of the report has their ranges too.
+        is_long = sum(map(len, spans)) > _LONG_LIST
+        return ", ".join(dict.fromkeys(x.var.name for x in loops) if is_long else spans)
+
+    def _region(self, plan: Plan) -> None:
+        region, facts = plan.region, self.site.facts
+        self.found.region = self.say.ranges(region.box)
+        lines = self.found.rows["region"] = [self._box(self.say.box(region.box), "the union")]
+        if region.limits and isinstance(self.stage.op, ComputeOp):
+            variables = self.bounds.definitions[self.stage].variables
+            for axis, (start, extent) in zip(self.stage.op.axis, region.box, strict=True):
+                facts = facts.in_loop(variables[axis], start, ops.add(start, extent))
+            limits = dict.fromkeys(simplify(limit, facts) for limit in region.limits)
+            lines += [f"only where {self.say.text(x)}" for x in limits if x is not TRUE]
+
+    def _widen_region(self, plan: Plan, union: tuple[Span, ...]) -> None:
+        found, facts = self.found, self.site.facts
+        causes = union_widenings(self.accesses, union, self.shape, self.finder, self.say.text)
+        is_compute = isinstance(self.stage.op, ComputeOp)
+        if self.bounds.is_kept_whole(self.stage) or not is_compute:
+            asked = zip(self._exact(union), self.shape, strict=True)
+            if causes or not all(facts.proves(poly(x.extent) - poly(n)) for x, n in asked):
+                causes = [self._kept_whole()]
+        counts = census(plan, self.accesses, self.shape) if is_compute else None
+        if counts is None:
+            found.widenings += causes
+            return
+        if counts.boxed > counts.read:
+            loose = Widening(
+                "loose", "the bounds found for the reads are not the tightest there are"
+            )
+            found.widenings += causes or [loose]
+        spare = counts.computed - counts.read
+        waste = f"{spare} of them never read" if spare else "each of them read"
+        found.rows["region"].append(f"{_elements(counts.computed)} computed in a call, {waste}")
+
+    def _kept_whole(self) -> Widening:
+        if self.bounds.is_kept_whole(self.stage):
+            return Widening("output", "the caller gets all of it, though its readers need less")
+        kind = "a scan" if isinstance(self.stage.op, ScanOp) else "hand-written code"
+        return Widening("whole", f"{kind} computes all of its result, though its readers need less")
+
+    def _axes(self, plan: Plan) -> None:
+        found, say, stage, ranges = self.found, self.say, self.stage, plan.nest.ranges
+
+        def named(*axes: IterVar) -> str:
+            return ", ".join(f"{axis} in {say.span(ranges[axis])}" for axis in axes)
+
+        leaves, tree, loops = set(stage.leaf_iter_vars), found.axis_tree, leaf_loops(plan.nest)
+        for axis in stage.all_iter_vars:
+            found.loops[_distinct_name(axis.name, found.loops)] = ranges[axis].map(say.expr)
+            manner = _manner(loops[axis]) if axis in loops else ""
+            detail = f"{manner}, " * bool(manner) + say.span(ranges[axis])
+            tone = "plain" if axis not in leaves else "violet" if _reduces(axis) else "cool"
+            tree.add(axis, axis.name, detail, tone)
+        steps = []
+        for relation in stage.relations:
+            match relation:
+                case Split(parent, _, _, size, counts_parts):
+                    count = say.text(self.bounds.interface.index(size))
+                    how = f"into {count} parts" if counts_parts else f"by {count}"
+                    label, step = f"split {how}", f"split {parent} {how}"
+                case Fuse(outer, inner):
+                    label, step = "fuse", f"fuse {outer}, {inner}"
+                case Singleton():
+                    label, step = "fuse", "fuse nothing"
+            steps.append((step, named(*relation.results)))
+            tree.add(relation, label, "", "bare")
+            tree.edges += [(axis, relation) for axis in relation.sources]
+            tree.edges += [(relation, axis) for axis in relation.results]
+        width = max((len(step) for step, _ in steps), default=0)
+        roots = [named(*stage.op.root_axes)] if stage.op.root_axes else []
+        found.rows["axes"] = roots + [f"{step:{width}} -> {made}" for step, made in steps]
+        if stage.op.reduce_axis:
+            self._widen_reductions(plan)
+
+    def _widen_reductions(self, plan: Plan) -> None:
+        defined = self.bounds.definitions[self.stage].formula.ranges
+        for axis, span in zip(self.stage.op.reduce_axis, defined, strict=True):
+            exact, run = substitute(span.extent, plan.nest.values), plan.nest.ranges[axis].extent
+            if not plan.nest.core.facts.proves(poly(exact) - poly(run)):
+                cause = (
+                    f"the extent of '{axis}' is {self.say.text(span.extent)}, which is not known "
+                    f"where its loop starts, so it runs to {self.say.text(run)} under a guard"
+                )
+                self.found.widenings.append(Widening("ragged", cause))
+
+    def _loops(self, plan: Plan) -> Iterator[str]:
+        nest, say, depth = plan.nest, self.say, 0
+        outer, loops, tensorized = nest.site, leaf_loops(nest), self.stage.tensorized
+        for leaf, inner in [(None, nest.head), *nest.inside.items(), (None, nest.core)]:
+            lines = []
+            if leaf is not None:
+                loop = loops.get(leaf)
+                kind = f"  ({_manner(loop)})" if loop and _manner(loop) else ""
+                lines.append(f"for {leaf} in {say.ends(*loop.exprs) if loop else '0:1'}{kind}")
+                if tensorized and tensorized.axis is leaf:
+                    lines[0] += f"  (tensorized with {tensorized.intrin.name})"
+            guards = [frame.guard for frame in inner.inside(outer) if frame.guard is not TRUE]
+            for line in lines + [f"if {say.text(guard)}" for guard in guards]:
+                yield "  " * depth + line
+                depth += 1
+            for guest in self.guests if leaf is not None else ():
+                if self.bounds.plans[guest].nest.site is inner:
+                    yield "  " * depth + f"compute {guest.name}"
+            outer = inner
+
+    def _storage(self, plan: Plan) -> None:
+        lines = self.found.rows["storage"] = []
+        for tensor in self.tensors:
+            buffer = self.storage.windows[tensor].buffer
+            line = f"{buffer.dtype}{self.say.shape(buffer.shape)}"
+            if isinstance(size := simplify(buffer.size, self.bounds.root.facts), IntImm):
+                line += f", {_bytes(size.value * buffer.dtype.itemsize)}"
+            is_own = buffer.name == tensor.name
+            if buffer in self.bounds.interface.buffers.values():
+                line += ", the caller's array" + ("" if is_own else f" {buffer.name}")
+            else:
+                line += f", {buffer.scope} scratch" + ("" if is_own else f" of {buffer.name}")
+            lines.append(line)
+        buffer = self.storage.windows[self.tensors[0]].buffer
+        self.found.storage = tuple(map(self.say.expr, buffer.shape))
+        if isinstance(self.stage.op, ComputeOp) and buffer in self.storage.allocations[self.stage]:
+            if buffer.name == self.tensors[0].name:
+                self.found.widenings += self._caps(plan, buffer.shape)
+            dense = ops.convert(math.prod(map(poly, buffer.shape), start=Poly(1)).expr)
+            if not self.site.facts.proves(poly(dense) - poly(buffer.size)):
+                strides = self.say.shape(buffer.element_strides)
+                cause = f"storage_align pads the strides to {strides}"
+                self.found.widenings.append(Widening("alignment", cause))
+
+    def _caps(self, plan: Plan, caps: tuple[Expr, ...]) -> Iterator[Widening]:
+        facts = self.site.facts
+        for axis, (span, cap) in enumerate(zip(plan.region.box, caps, strict=True)):
+            if plan.region.run and axis in self.storage.windows[self.tensors[0]].weights:
+                span = plan.region.run.span
+            if not facts.proves(rules.maximum([poly(span.extent), Poly()], facts) - poly(cap)):
+                varies = span.extent.has_load or span.extent.free_vars & self.site.variables
+                why = "one size must serve every iteration"
+                why = why if varies else "a small constant size can go on the stack"
+                needs = f"axis {axis} needs {self.say.text(span.extent)}"
+                yield Widening("storage", f"{needs} and gets {self.say.text(cap)}, because {why}")
+
+
+def _manner(loop: For) -> str:
+    """How a loop runs, unless it is a plain one."""
+    if loop.thread:
+        return loop.thread.value
+    return "" if loop.kind is LoopKind.SERIAL else loop.kind.name.lower()
+
+
+def _in_full(access: Access, shape: Sequence[Expr]) -> Access:
+    """Hand-written code may read any element, so it asks as a loop over all of them would."""
+    frame, indices = access.frame, tuple(Var(f"ax{n}") for n in range(len(shape)))
+    for index, extent in zip(indices, shape, strict=True):
+        frame = frame.looping(index, ZERO, extent)
+    return Access(access.reader, Read(access.read.tensor, indices), frame, (), frame.facts)
+
+
+def _reduces(axis: IterVar) -> bool:
+    return axis.kind is not AxisKind.SPATIAL
+
+
+def _abridged(lines: list[str], most: int) -> list[str]:
+    return lines if len(lines) <= most + 1 else [*lines[:most], f"and {len(lines) - most} more"]
+
+
+def _elements(count: int) -> str:
+    return f"{count} element{'s' * (count != 1)}"
+
+
+def _bytes(count: int) -> str:
+    for unit, size in ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10):
+        if count >= size:
+            return f"{round(count / size, 1):g} {unit}"
+    return f"{count} byte{'s' * (count != 1)}"
