@@ -287,4 +287,4 @@ def _repeats_elements(array: Array) -> bool:
 
 
 def _overlap(a: Array, b: Array) -> bool:
-    return bool(np.may_share_memory(a, b, _OVERLAP_EFFORT))  # type: ignore[arg-type]
+    return bool(np.may_share_memory(a, b, _OVERLAP_EFFORT))  # type: ignore[arg-type, unused-ignore]
