@@ -1,8 +1,9 @@
 """A tensor compiler: write what to compute and how, get fast machine code."""
 
-from tenloom import ir, nd, runtime, target, te, tir
+from tenloom import intrinsics, ir, nd, runtime, target, te, tir
 from tenloom._version import __version__
 from tenloom.driver.build import build, lower
+from tenloom.driver.explain import explain_lowering
 from tenloom.errors import (
     ArgumentError,
     BoundsError,
@@ -13,7 +14,8 @@ from tenloom.errors import (
 )
 from tenloom.errors import TenloomError as TVMError
 from tenloom.ir.function import IRModule
-from tenloom.runtime import cpu, device, get_global_func, register_func
+from tenloom.lowering.report.bounds import explain_bounds
+from tenloom.runtime import cpu, cuda, device, get_global_func, opencl, register_func, rocm
 
 __all__ = [
     "ArgumentError",
@@ -27,12 +29,18 @@ __all__ = [
     "__version__",
     "build",
     "cpu",
+    "cuda",
     "device",
+    "explain_bounds",
+    "explain_lowering",
     "get_global_func",
+    "intrinsics",
     "ir",
     "lower",
     "nd",
+    "opencl",
     "register_func",
+    "rocm",
     "runtime",
     "target",
     "te",
