@@ -20,7 +20,9 @@ from tenloom.ir.visit import has_load, loaded_buffers, statements, substitute, w
 from tenloom.passes.context import calls_out, inside_loop, map_body, map_inside, map_statements
 from tenloom.passes.lookahead import CACHE_LINE
 
-_CACHED_BYTES = 1 << 19  # A table this small stays in a core's own cache.
+_FIRST_CACHE, _SECOND_CACHE = 1 << 16, 1 << 19  # About how many bytes they hold.
+# A core runs far enough ahead by itself to fetch shorter rows from its second cache.
+_LONG_ROW = 4 * CACHE_LINE
 # Far enough ahead to hide a miss, and near enough for the rows to stay in the first cache.
 _BYTES_AHEAD = 4096
 _FEWEST_AHEAD, _MOST_AHEAD = 8, 32
@@ -119,9 +121,10 @@ class _RowFinder:
 def _hints(row: _Row, var: Var, facts: Facts) -> Stmt:
     table, itemsize = row.table, row.table.dtype.itemsize
     step = Poly(CACHE_LINE // itemsize)
-    count = rules.minimum([poly(row.count), step * _MAX_LINES], facts)
-    distance = _BYTES_AHEAD // max(1, facts.most(count) * itemsize)
-    distance = int(min(max(distance, _FEWEST_AHEAD), _MOST_AHEAD))
+    longest = step.constant * _MAX_LINES
+    count = rules.minimum([poly(row.count), Poly(longest)], facts)
+    row_bytes = max(1, int(min(facts.most(count), longest)) * itemsize)
+    distance = min(max(_BYTES_AHEAD // row_bytes, _FEWEST_AHEAD), _MOST_AHEAD)
     ahead = simplify(substitute(row.first, {var: ops.add(var, distance)}), facts)
 
     first, line = Var("row"), Var("line")
@@ -136,4 +139,5 @@ def _hints(row: _Row, var: Var, facts: Facts) -> Stmt:
     for load in reversed(_loads(ahead)):
         for index in load.indices:
             body = (If(ops.all_of(LE(ZERO, index), LT(index, load.buffer.size)), body),)
-    return If(at_least_zero(poly(table.size) - _CACHED_BYTES // itemsize - 1), body)
+    cached = _FIRST_CACHE if row_bytes >= _LONG_ROW else _SECOND_CACHE
+    return If(at_least_zero(poly(table.size) - cached // itemsize - 1), body)
