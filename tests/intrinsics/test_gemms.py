@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,15 @@ def test_one_int8_kernel_takes_every_size():
         a, b, c = operands(*size, "int8")
         kernel(a, b, c)
         assert_array_equal(c, a.astype("int32") @ b)
+
+
+@pytest.mark.parametrize("target", ["c", "interp"])
+def test_the_portable_int8_kernel_needs_no_llvm(target):
+    if target == "c" and not shutil.which("cc"):
+        pytest.skip("no C compiler")
+    a, b, c = operands(4, 9, 14, "uint8")
+    tl.build(*int8_gemm(4, 9, 14, target, "uint8"), target)(a, b, c)
+    assert_array_equal(c, a.astype("int32") @ b)
 
 
 def vpdpbusd(totals, unsigned, signed):

@@ -70,6 +70,22 @@ def test_a_body_that_no_value_silences_is_refused(reducer, term, dtype):
     padded(define, 8)  # With no edge there is nothing to refuse.
 
 
+def test_an_argmax_is_padded_with_both_its_identities():
+    argmax = te.comm_reducer(
+        lambda x, y: tuple(te.if_then_else(x[1] >= y[1], a, b) for a, b in zip(x, y, strict=True)),
+        lambda index, value: (te.const(-1, index), te.min_value(value)),
+    )
+
+    def define(length):
+        A, k = te.placeholder((2, length), name="A"), te.reduce_axis((0, length), "k")
+        Ids = te.placeholder((length,), "int32", "Ids")
+        return A, Ids, *te.compute((2,), lambda i: argmax((Ids[k], A[i, k]), axis=k), "B")
+
+    a, at, best = -1 - abs(whole((2, 7))), stale(2, "int32"), stale(2)
+    padded(define, 7)(a, np.arange(7, dtype="int32"), at, best)
+    assert_array_equal([at, best], [a.argmax(1), a.max(1)])
+
+
 def correlation(dtype):
     def define(length):
         X, W = te.placeholder((length + 2,), dtype, "X"), te.placeholder((length,), dtype, "W")
