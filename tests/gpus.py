@@ -1,6 +1,12 @@
 """Running on OpenCL and compiling as CUDA, where this machine can."""
 
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,6 +33,17 @@ def run(module, *args):
     sent = [tl.nd.array(x, opencl()) if isinstance(x, np.ndarray) else x for x in args]
     module(*sent)
     return [x.numpy() if isinstance(x, tl.nd.NDArray) else x for x in sent]
+
+
+def oclgrind(*python_args):
+    """Run Python with Oclgrind as its OpenCL device, and give the races and faults reported."""
+    if not (shutil.which("oclgrind") and find_spec("pyopencl")):
+        pytest.skip("Oclgrind or pyopencl is not installed")
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    with tempfile.NamedTemporaryFile("r") as log:
+        command = ["oclgrind", "--data-races", "--uniform-writes", "--log", log.name]
+        subprocess.run([*command, sys.executable, *python_args], env=environment, check=True)
+        return log.read()
 
 
 def ptx(module):

@@ -44,12 +44,12 @@ def reversal(target, narrow):
     a, b, tile = buffer("A", n), buffer("B", n), scratch("A.shared", 8, "shared")
     at = bx * 8 + tx
     body = Allocate(tile), store(tile, tx, load(a, at)), Barrier(), store(b, at, load(tile, 7 - tx))
-    return build(target, [a, b], launch({bx: n // 8, tx: 8}, *body, narrow=narrow), name="flip")
+    return build(target, [a, b], launch({bx: n // 8, tx: 8}, *body, narrow=narrow), name="reverse")
 
 
 def test_opencl_reads_like_the_program():
     assert reversal("opencl", narrow=False).get_source() == textwrap.dedent("""\
-        __kernel void flip_kernel(__global const float *restrict A, __global float *restrict B) {
+        __kernel void reverse_kernel(__global const float *restrict A, __global float *B) {
           __local float A_shared[8];
           const long blockIdx_x = get_group_id(0);
           const long threadIdx_x = get_local_id(0);
@@ -63,9 +63,9 @@ def test_opencl_reads_like_the_program():
 def test_cuda_reads_like_the_program():
     module = reversal("cuda", narrow=True)
     assert module.imported_modules[0].get_source() == textwrap.dedent("""\
-        extern "C" __global__ void __launch_bounds__(8) flip_kernel(
+        extern "C" __global__ void __launch_bounds__(8) reverse_kernel(
             const float *__restrict__ A,
-            float *__restrict__ B) {
+            float *B) {
           __shared__ __align__(16) float A_shared[8];
           const int blockIdx_x = blockIdx.x;
           const int threadIdx_x = threadIdx.x;
@@ -117,7 +117,8 @@ def test_shared_buffers_of_run_time_size_lie_apart(size):
 def test_cuda_takes_more_than_48_kb_of_shared_memory_dynamically():
     out, tile = buffer("out", 32), scratch("tile", 2**14, "shared")
     body = Allocate(tile), store(tile, tx, 1.0), Barrier(), store(out, tx, load(tile, 31 - tx))
-    source = build("cuda", [out], launch({tx: 32}, *body)).get_source()
+    roomy = "cuda -max_shared_memory_per_block=65536"
+    source = build(roomy, [out], launch({tx: 32}, *body)).get_source()
     assert compile_cuda(source, "sm_80").startswith(b"\x7fELF")
 
 
@@ -170,6 +171,8 @@ def test_cuda_shuffles_every_word_of_a_value(dtype):
     assert code.count("shfl.sync.bfly") == -(-as_dtype(dtype).itemsize // 4)
     with pytest.raises(tl.TargetError, match="no warp shuffles"):
         build("opencl", [a], kernel)
+    with pytest.raises(tl.TargetError, match="thread_warp_size=32"):
+        build("cuda", [a], launch({tx: 64}, Let(x, Shuffle(load(a, 0), 32))))
 
 
 def gather_rounds():
@@ -214,6 +217,24 @@ def test_a_thread_that_fails_between_barriers_touches_no_more_memory(position):
     arrays[0][0], at[position] = 100, 0
     with pytest.raises(tl.BoundsError, match="the table is too large"):
         gpus.run(module, *arrays)
+
+
+def test_oclgrind_finds_nothing_wrong_when_threads_fail_or_share_memory():
+    chosen = "fails_between_barriers or checks_that_pass or lie_apart or many_threads"
+    assert gpus.oclgrind("-m", "pytest", __file__, "-k", chosen) == ""
+
+
+def test_oclgrind_does_report_a_missing_barrier():
+    script = """if True:
+        import numpy as np, tenloom as tl, gpus, programs as p
+        from tenloom.ir import expr, function, stmt
+
+        x, out, tile = expr.Var("threadIdx.x"), p.buffer("B", 8), p.scratch("S", 8, "shared")
+        body = stmt.Allocate(tile), p.store(tile, x, 1.0), p.store(out, x, p.load(tile, 7 - x))
+        racing = function.Function("f", (out,), (p.launch({x: 8}, *body),))
+        gpus.run(tl.build(racing, target="opencl"), np.zeros(8, "float32"))
+    """
+    assert "data race at local memory" in gpus.oclgrind("-c", script)
 
 
 def test_one_failure_is_reported_whole_when_many_threads_fail():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.runtime.devices import CPU, Device
@@ -61,6 +61,15 @@ class Module(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {', '.join(map(repr, self.functions))}>"
+
+
+def source_in(fmt: str, sources: Mapping[str, Callable[[], str]]) -> str:
+    """The text in the format `fmt`. The usual format comes first in `sources`."""
+    fmt = fmt or next(iter(sources))
+    if fmt not in sources:
+        known = " or ".join(map(repr, sources))
+        raise ArgumentError(diagnosis(f"unknown source format {fmt!r}", f"Use {known}."))
+    return sources[fmt]()
 
 
 class ModuleGroup(Module):

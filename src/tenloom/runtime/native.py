@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
-from tenloom.errors import ArgumentError, BoundsError, TargetError, diagnosis
+from tenloom.errors import BoundsError, TargetError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.stmt import Check
 from tenloom.runtime import callbacks, jit, scratch, threads
 from tenloom.runtime.fastcall import fast_function
-from tenloom.runtime.module import Module
+from tenloom.runtime.module import Module, source_in
 from tenloom.runtime.signature import Signature
 from tenloom.runtime.slots import ALLOCATION_FAILED, FAILURE_SLOTS, to_slot
 from tenloom.target import Target
@@ -66,11 +66,7 @@ class NativeModule(Module):
         __call__ = property(operator.attrgetter("_entry"))
 
     def get_source(self, fmt: str = "") -> str:
-        fmt = fmt or next(iter(self._sources))
-        if fmt not in self._sources:
-            known = " or ".join(map(repr, self._sources))
-            raise ArgumentError(diagnosis(f"unknown source format {fmt!r}", f"Use {known}."))
-        return self._sources[fmt]()
+        return source_in(fmt, self._sources)
 
 
 class _LoadedKernel:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,7 +16,7 @@ from tenloom.target.kinds import NO_LIMIT
 
 _MOST_BLOCKS = (2**31 - 1,) * 3
 # A CPU keeps the scratch of all a block's threads on one stack, and dies if that overflows.
-_MOST_LOCAL_BYTES_ON_A_CPU = 2**20
+_MOST_LOCAL_BYTES_ON_A_CPU = 4 * 2**20  # Half of the usual stack.
 _ERROR_LINES = 20
 
 
@@ -45,6 +46,7 @@ class OpenCL(Driver):
             )
         self._device = devices[number]
         self._arguments_lock = threading.Lock()
+        self._typed: weakref.WeakSet[LoadedKernel] = weakref.WeakSet()
         with self._errors("open the device"):
             self._context = self._cl.Context([self._device])
             self._queue = self._cl.CommandQueue(self._context)
@@ -79,10 +81,12 @@ class OpenCL(Driver):
             args = [*args, self._cl.LocalMemory(geometry.shared_bytes)]
         # A kernel holds its arguments until it is queued.
         with self._arguments_lock, self._errors("launch a kernel"):
-            for position, arg in enumerate(args):
-                kernel.handle.set_arg(position, arg)
+            if kernel not in self._typed:
+                # Otherwise pyopencl takes 20 us to find out that an argument is a scalar.
+                kernel.handle.set_scalar_arg_dtypes([getattr(x, "dtype", None) for x in args])
+                self._typed.add(kernel)
             items = columns * x, rows * y, layers * z
-            self._cl.enqueue_nd_range_kernel(self._queue, kernel.handle, items, geometry.block)
+            kernel.handle(self._queue, items, geometry.block, *args)
 
     def synchronize(self) -> None:
         with self._errors("finish its work"):

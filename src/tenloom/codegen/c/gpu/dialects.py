@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from tenloom.codegen.c.dialect import Dialect
-from tenloom.codegen.c.text import Code, Level, braced, call
+from tenloom.codegen.c.text import Code, Level, braced, call, prefixed
 from tenloom.codegen.kernels import SHARED_ALIGNMENT, Kernel
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import FLOAT32, INDEX, INT32, INT64, DType, as_dtype
 from tenloom.ir.stmt import Thread
 
+_WARP = 32
 _SIZED = [f"{kind}{bits}_t" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 _OPENCL_SCALARS = "char short int long uchar ushort uint ulong float double half bool"
 _OPENCL_WORDS = """
@@ -45,8 +46,9 @@ class GpuDialect(Dialect, ABC):
     barrier: ClassVar[str]
     spellings: ClassVar[Mapping[str, str]]  # For the names that C's headers define.
 
-    def __init__(self, index_type: DType = INT64) -> None:
+    def __init__(self, index_type: DType = INT64, has_barrier: bool = False) -> None:
         self.index_type = index_type
+        self._has_barrier = has_barrier
 
     def respelled(self, text: str) -> str:
         """No variable has one of the standard names, so none is touched."""
@@ -63,7 +65,9 @@ class GpuDialect(Dialect, ABC):
 
     def pointer(self, buffer: Buffer, name: str, is_written: bool) -> str:
         element = "const " * (not is_written) + self.stored_type(buffer)
-        return f"{self.global_space}{element} *{self.restrict} {name}"
+        # `restrict` would deny other threads' writes, and let accesses move across a barrier.
+        promise = "" if is_written and self._has_barrier else f"{self.restrict} "
+        return f"{self.global_space}{element} *{promise}{name}"
 
     def array(self, buffer: Buffer, name: str, length: int) -> str:
         return f"{self.stored_type(buffer)} {name}[{length}]"
@@ -240,9 +244,15 @@ class Cuda(GpuDialect):
         return call(f"tl_copy{dtype.itemsize}", target, source)
 
     def shuffle(self, value: Code, dtype: DType, distance: int) -> Code:
+        if distance >= _WARP:
+            raise TargetError(
+                diagnosis(
+                    f"a reduction shuffles across more than the {_WARP} threads of a warp",
+                    f"Lower and build it for target 'cuda' with -thread_warp_size={_WARP}.",
+                )
+            )
         carrier = INT32 if dtype.bits < 32 else INT64 if dtype == "handle" else dtype
-        sent = f"({self.type_name(carrier)}){value.within(Level.UNARY)}"
+        # The cast picks the overload. A float has its type already, but a small constant has not.
+        sent = value if carrier.is_float else prefixed(f"({self.type_name(carrier)})", value)
         received = call("__shfl_xor_sync", "0xffffffffu", sent, str(distance))
-        if carrier == dtype:
-            return received
-        return Code(f"({self.type_name(dtype)}){received}", Level.UNARY)
+        return received if carrier == dtype else prefixed(f"({self.type_name(dtype)})", received)

@@ -17,6 +17,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, INDEX, INT64
 from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
+from tenloom.ir.gpu import Barrier
 from tenloom.ir.stmt import Block
 from tenloom.ir.visit import expressions, statements
 
@@ -47,7 +48,8 @@ def _emit(function: Function, kernels: Sequence[Kernel], language: type[GpuDiale
     alignments: dict[Buffer, int] = {}
     for kernel in kernels:
         own = replace(function, params=kernel.params, body=kernel.launch.body)
-        dialect = language(kernel.index_type)
+        has_barrier = any(isinstance(stmt, Barrier) for stmt in statements(own.body))
+        dialect = language(kernel.index_type, has_barrier)
         writer = GpuStatements(own, kernel, Frame(own, dialect), dialect)
         texts.append("\n".join(_definition(kernel, writer)))
         for buffer, boundary in writer.alignments.items():
