@@ -19,6 +19,8 @@ from tenloom.ir.expr import FALSE, ONE, Expr, IntImm, Var
 
 _UNIT = Poly(1)
 _MAX_STEPS = 150  # For one question, and for the consequences of one fact.
+_MAX_LOST = 100  # Questions that may run out of steps, before the rest get only a few.
+_FEW_STEPS = 20
 _MAX_DEPTH = 30
 _MAX_LIMITS = 8  # On one side of one atom.
 
@@ -33,7 +35,11 @@ class Limit(NamedTuple):
 class _Effort:
     """What has been spent on the question in hand, and in `total` on all of them."""
 
-    steps = depth = total = 0
+    steps = depth = total = lost = 0
+
+    @property
+    def limit(self) -> int:
+        return _MAX_STEPS if self.lost < _MAX_LOST else _FEW_STEPS
 
 
 class Facts:
@@ -100,12 +106,13 @@ class Facts:
         least, missed = facts._found.get(key, (-math.inf, math.inf))
         if missed > least + 1 if goal is None else least < goal < missed:
             effort.steps = effort.steps + 1 if effort.depth else 0
-            if effort.steps <= _MAX_STEPS and effort.depth <= _MAX_DEPTH:
+            if effort.steps <= effort.limit and effort.depth <= _MAX_DEPTH:
                 effort.depth, effort.total = effort.depth + 1, effort.total + 1
                 least = max(least, facts._eliminate(unit, atoms, goal))
                 effort.depth -= 1
+                effort.lost += not effort.depth and effort.steps > effort.limit
                 # A part that only ran out of steps may do better as a question of its own.
-                if effort.steps <= _MAX_STEPS or not effort.depth:
+                if effort.steps <= effort.limit or not effort.depth:
                     missed = least + 1 if goal is None else goal if least < goal else missed
                 facts._found[key] = least, missed
         return max(least, stated) * content + value.constant
@@ -134,7 +141,7 @@ class Facts:
         best = -math.inf
         for bound in self._attempts(value, atoms, goal):
             best = max(best, bound)
-            if (goal is not None and best >= goal) or self._effort.steps > _MAX_STEPS:
+            if (goal is not None and best >= goal) or self._effort.steps > self._effort.limit:
                 break
         return best
 
@@ -246,7 +253,7 @@ class Facts:
             self.contradictory |= fact.constant < 0
             return
         if not depth:
-            self._deadline = self._effort.total + _MAX_STEPS
+            self._deadline = self._effort.total + self._effort.limit
         if depth > 6 or self.proves(fact):
             return
         fact = fact.reduced(fact.content)

@@ -42,14 +42,15 @@ class Relaxation:
     def either(self, first: list[Poly], second: list[Poly], sign: int = 1) -> list[Poly]:
         """Lower bounds, or with `sign` -1 upper ones, on a value that has one set or the other."""
         outermost = rules.minimum if sign > 0 else rules.maximum
-        return self.best([outermost([a, b], self.outer) for a in first for b in second], sign)
+        pairs = [outermost([a, b], self.outer) for a in first for b in second]
+        return self.best(pairs, sign, self.outer)
 
-    def best(self, bounds: list[Poly], sign: int = 1) -> list[Poly]:
+    def best(self, bounds: list[Poly], sign: int, facts: Facts) -> list[Poly]:
         """The tightest of the simplest. Large bounds are slow to compare, and to run."""
         distinct = {(bound.key, bound.constant): bound for bound in bounds}
         simplest = sorted(distinct.values(), key=lambda bound: bound.size)[: 2 * _MAX_BOUNDS]
         kept = [x for x in simplest if x.size <= 2 * simplest[0].size + _MAX_GROWTH]
-        return rules.undominated(kept, sign, self.outer)[:_MAX_BOUNDS]
+        return rules.undominated(kept, sign, facts)[:_MAX_BOUNDS]
 
     def _lows(self, value: Poly, facts: Facts) -> list[Poly]:
         atoms = [atom for atom in value.atoms if self.varies(atom)]
@@ -71,7 +72,8 @@ class Relaxation:
                 found += self._lows(factor * end + rest, facts)
         if not found and not self.obstacles:
             self.obstacles[atom] = None
-        return self.best(found)
+        # A bound matters only where the value is used, so all that is known there may prune them.
+        return self.best(found, 1, facts)
 
     def _by_definition(self, atom: Expr, factor: Poly, rest: Poly, facts: Facts) -> Iterator[Poly]:
         sign = facts.sign(factor)

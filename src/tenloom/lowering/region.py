@@ -20,6 +20,8 @@ from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import Range
 from tenloom.tensor.tensor import Tensor, tensor_of
 
+_MAX_SLANT = 16  # Nodes in one bound.
+
 
 @dataclass(frozen=True, eq=False)
 class Access:
@@ -163,7 +165,12 @@ class RegionFinder:
                 values = zip(variables, map(poly, access.read.indices), strict=True)
                 along = normalized(direction.replace(dict(values)), access.facts)
                 spans.append(self._span(access, along))
-            yield direction, self._united(spans)
+            span = self._united(spans)
+            # A slant only saves work, which a long test on every iteration would cost again.
+            lows, highs = (
+                [x for x in side if x.size <= _MAX_SLANT] for side in (span.lows, span.highs)
+            )
+            yield direction, Span(lows, highs)
 
     def _span(self, access: Access, index: Poly) -> Span:
         relaxation = Relaxation(self.varying(access), self.site.facts)

@@ -12,8 +12,8 @@ from tenloom.ir.expr import LE, LT, ZERO, And, Expr, Var
 from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Launch
-from tenloom.ir.stmt import Block, Check, For, If, Stmt
-from tenloom.ir.visit import has_load, loaded_buffers, walk, written_buffers
+from tenloom.ir.stmt import Block, Check, For, If, LoopKind, Stmt
+from tenloom.ir.visit import has_load, loaded_buffers, statements, walk, written_buffers
 
 BlockMap = Callable[[Block, Facts], Block]
 
@@ -83,3 +83,7 @@ def map_statements(block: Block, facts: Facts, change: Callable[[Stmt, Facts], B
         changed += change(stmt, facts)
         facts = after(stmt, facts)
     return tuple(changed)
+
+
+def has_loop(stmt: Stmt, kind: LoopKind) -> bool:
+    return any(isinstance(x, For) and x.kind is kind for x in statements((stmt,)))

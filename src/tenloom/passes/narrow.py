@@ -11,13 +11,14 @@ from tenloom.ir.expr import Expr, Ramp
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import Block, Stmt
-from tenloom.ir.visit import walk
+from tenloom.ir.visit import statements, walk
 from tenloom.passes.context import map_body, map_inside, map_statements
 
 
 def narrow_indices(function: Function) -> Function:
     """Mark each kernel in which every index, and every step toward one, provably fits 32 bits."""
-    return map_body(function, _host)
+    has_kernels = any(isinstance(stmt, Launch) for stmt in statements(function.body))
+    return map_body(function, _host) if has_kernels else function
 
 
 def _host(block: Block, facts: Facts) -> Block:

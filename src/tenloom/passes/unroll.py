@@ -12,7 +12,14 @@ from tenloom.ir.expr import LT
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Block, For, If, LoopKind, Stmt, Store
 from tenloom.ir.visit import statements, substitute_block, walk
-from tenloom.passes.context import inside_loop, is_stable, map_body, map_inside, map_statements
+from tenloom.passes.context import (
+    has_loop,
+    inside_loop,
+    is_stable,
+    map_body,
+    map_inside,
+    map_statements,
+)
 from tenloom.passes.simplify import simplify_block
 
 MAX_UNROLLED = 8192  # Statements, from one nest of unrolled loops.
@@ -36,6 +43,8 @@ def _block(block: Block, facts: Facts) -> Block:
 
 
 def _statement(stmt: Stmt, facts: Facts) -> Block:
+    if not has_loop(stmt, LoopKind.UNROLLED):
+        return (stmt,)
     if isinstance(stmt, For) and stmt.kind is LoopKind.UNROLLED:
         if (count := _copies(stmt, facts)) is not None:
             _refuse_if_huge(stmt, facts)

@@ -24,7 +24,7 @@ from tenloom.ir.visit import (
     written_buffers,
 )
 from tenloom.passes.accesses import spliceable
-from tenloom.passes.context import is_stable, map_body, map_inside, map_statements
+from tenloom.passes.context import has_loop, is_stable, map_body, map_inside, map_statements
 from tenloom.passes.lanes import NotVectorizable, in_lanes
 from tenloom.passes.simplify import simplify_block
 from tenloom.target import Target
@@ -47,6 +47,8 @@ def vectorize(function: Function, target: Target) -> Function:
         return map_statements(stmts, facts, statement)
 
     def statement(stmt: Stmt, facts: Facts) -> Block:
+        if not has_loop(stmt, LoopKind.VECTORIZED):
+            return (stmt,)
         stmt = map_inside(stmt, facts, block)
         if not isinstance(stmt, For) or stmt.kind is not LoopKind.VECTORIZED:
             return (stmt,)
