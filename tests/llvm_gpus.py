@@ -4,6 +4,7 @@ What runs is the IR as it was optimized for the GPU. Only the vendor's intrinsic
 """
 
 import ctypes
+import functools
 import itertools
 import re
 import threading
@@ -117,18 +118,29 @@ def _junk(size):
     return memory
 
 
+def load(llvm_ir, gpu, symbols):
+    """A function that launches one of these kernels, given its geometry and ctypes arguments."""
+    text = _VENDOR.sub(r"@shim.\1", _ONLY_FOR_GPUS.sub("", llvm_ir))
+    me, shared = threading.local(), _junk(1 << 16)
+    shims = _intrinsics(me, Target(gpu).processor.warp_size)
+
+    @functools.cache
+    def library():
+        imports = {name: ctypes.cast(shim, ctypes.c_void_p).value for name, shim in shims.items()}
+        imports["tl_dynamic_shared"] = shared.ctypes.data
+        return load_object(compile_ir(text, Target()).object_code, symbols, imports)
+
+    def launch(symbol, geometry, passed):
+        entry = procedure(library()[symbol], *map(type, passed))
+        _launch(lambda: entry(*passed), geometry, me)
+
+    return launch
+
+
 def run(function, gpu, *args):
     """Build a lowered function for `gpu`, and call it on NumPy arrays. Gives the built module."""
     built, kernels = tl.build(function, target=gpu), split_kernels(function)
-    text = _VENDOR.sub(r"@shim.\1", _ONLY_FOR_GPUS.sub("", built.get_source("ll")))
-    me, shared = threading.local(), _junk(1 << 16)
-    shims = _intrinsics(me, Target(gpu).processor.warp_size)
-    imports = {name: ctypes.cast(shim, ctypes.c_void_p).value for name, shim in shims.items()}
-    library = load_object(
-        compile_ir(text, Target()).object_code,
-        [kernel.symbol for kernel in kernels],
-        imports | {"tl_dynamic_shared": shared.ctypes.data},
-    )
+    launch = load(built.get_source("ll"), gpu, [kernel.symbol for kernel in kernels])
     with Signature(function).bind(args) as call:
         given = dict(zip(function.params, call.values, strict=True))
         values = {x: y for x, y in given.items() if isinstance(x, Var)} | dict(call.sizes)
@@ -139,8 +151,7 @@ def run(function, gpu, *args):
             passed = [ctypes.c_void_p(arrays[n].ctypes.data) for n in step.memories]
             passed += [np.ctypeslib.as_ctypes_type(x.dtype)(x.item()) for x in step.scalars]
             passed += [ctypes.c_void_p(record.ctypes.data)] * bool(step.kernel.checks)
-            entry = procedure(library[step.kernel.symbol], *map(type, passed))
-            _launch(lambda: entry(*passed), step.geometry, me)
+            launch(step.kernel.symbol, step.geometry, passed)
             number, *shown = record.tolist()
             if number:
                 raise BoundsError(failure_text(step.kernel.checks[number - 1], shown))

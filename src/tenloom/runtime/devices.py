@@ -5,9 +5,11 @@ from __future__ import annotations
 import numbers
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tenloom.errors import TargetError, diagnosis
+from tenloom.runtime.gpu.cuda import Cuda
 from tenloom.runtime.gpu.driver import Driver
 from tenloom.runtime.gpu.opencl import OpenCL
 from tenloom.target import Target
@@ -16,7 +18,7 @@ from tenloom.target.kinds import KINDS
 CPU, CUDA, OPENCL, ROCM = 1, 2, 4, 10  # DLPack's numbers.
 _NAMES = {CPU: "cpu", CUDA: "cuda", OPENCL: "opencl", ROCM: "rocm"}
 _GPU_TYPES = {"cuda": CUDA, "nvptx": CUDA, "opencl": OPENCL, "rocm": ROCM}  # By a target's base.
-_DRIVERS = {OPENCL: OpenCL}
+_DRIVERS: dict[int, Callable[[int], Driver]] = {CUDA: Cuda, OPENCL: OpenCL}
 
 _opened: dict[Device, Driver] = {}
 _opening = threading.Lock()

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.dtype import DType, as_dtype
 from tenloom.runtime import dlpack
-from tenloom.runtime.devices import CPU, Device, cpu, driver_of
+from tenloom.runtime.devices import CPU, Device, cpu, cuda, driver_of
 from tenloom.runtime.dlpack import Array
+from tenloom.runtime.gpu import exchange
+from tenloom.runtime.gpu.cuda import Cuda
 from tenloom.runtime.gpu.driver import Memory
 
 ALIGNMENT = 64
@@ -100,13 +102,15 @@ class DeviceArray(NDArray):
         return copy
 
     def copyfrom(self, source_array: object) -> NDArray:
-        twin = source_array if isinstance(source_array, DeviceArray) else None
+        if self.storage.is_read_only:
+            raise ArgumentError(diagnosis("cannot copy into a read-only array"))
+        twin = device_view(source_array, "the source array")
         if twin is not None and (twin.device, twin.dtype) == (self.device, self.dtype):
             _require_shape(twin.extents, self.extents)
             if not twin.storage.overlaps(self.storage):
                 self._move(twin.storage, self.storage)
                 return self
-        source = _values(source_array)
+        source = _values(source_array) if twin is None else twin.numpy()
         _require_shape(source.shape, self.extents)
         self._move(_as_bytes(np.ascontiguousarray(source, self.dtype.numpy)), self.storage)
         return self
@@ -120,8 +124,28 @@ class DeviceArray(NDArray):
             raise ValueError(f"NumPy cannot view an array on {self.device} without a copy")
         return np.asarray(self.numpy(), dtype)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        raise BufferError(f"an array on {self.device} cannot be shared; copy it with .numpy()")
+    def __dlpack__(  # type: ignore[override]
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """`stream` is the consumer's, and is made to wait for the work that is queued so far."""
+        if dl_device == (CPU, 0) and copy is not False:
+            return dlpack.export_array(self.numpy(), max_version=max_version, copy=copy)
+        driver = driver_of(self.device)
+        if not isinstance(driver, Cuda) or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError(f"an array on {self.device} cannot be shared; copy it with .numpy()")
+        if stream is not None and not (isinstance(stream, int) and -1 <= stream < 2**64):
+            raise ValueError(f"{stream!r} is not the number of a CUDA stream")
+        storage = (cast(DeviceArray, self.copyto(self.device)) if copy else self).storage
+        if stream != -1:
+            with driver.sharing([storage]):
+                driver.hand_over(stream or exchange.LEGACY_STREAM)
+        tensor = exchange.DeviceTensor(storage, self.extents, self.dtype, self.device.device_id)
+        return exchange.lend(tensor, max_version, bool(copy))
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device.device_type, self.device.device_id
@@ -162,6 +186,27 @@ def host_view(value: object, what: str) -> Array | None:
         ) from refusal
 
 
+def device_view(value: object, what: str) -> DeviceArray | None:
+    """The memory of any kind of array on a GPU, or None if `value` is none."""
+    if isinstance(value, DeviceArray):
+        return value
+    if not exchange.is_on_cuda(value):
+        return None
+    try:
+        tensor = exchange.borrow(value)
+    except BufferError as refusal:
+        raise ArgumentError(
+            diagnosis(
+                f"cannot reach the memory of {what}: {refusal}",
+                "Pass a dense, row-major tensor, such as x.contiguous() or x.copy() gives.",
+            )
+        ) from refusal
+    gpu = cuda(tensor.device_id)
+    if not hasattr(value, "__dlpack__"):  # A bare capsule cannot say which stream is writing it.
+        gpu.sync()
+    return DeviceArray(tensor.memory, tensor.extents, tensor.dtype, gpu)
+
+
 def as_number(value: object, what: str) -> float | None:
     """A real number, or the one in an array of rank 0. It is None if `value` is neither."""
     view = host_view(value, what)
@@ -200,6 +245,7 @@ def empty(shape: Any, dtype: object = "float32", device: Device = _HOST) -> NDAr
 
 def array(arr: object, device: Device = _HOST) -> NDArray:
     """A copy of an array, or of anything that NumPy makes one from."""
+    arr = device_view(arr, "the source array") or arr
     if isinstance(arr, NDArray):
         return empty(arr.shape, arr.dtype, device).copyfrom(arr)
     source = _values(arr)
@@ -208,6 +254,8 @@ def array(arr: object, device: Device = _HOST) -> NDArray:
 
 def from_dlpack(dltensor: object) -> NDArray:
     """An array that shares the memory of a DLPack tensor or capsule."""
+    if (shared := device_view(dltensor, "the tensor")) is not None:
+        return shared
     memory = host_view(dltensor, "the tensor")
     if memory is None:
         raise ArgumentError(
@@ -239,8 +287,8 @@ def _require_shape(source: tuple[int, ...], target: tuple[int, ...]) -> None:
 
 
 def _values(source: object) -> Array:
-    if isinstance(source, DeviceArray):
-        return source.numpy()
+    if (remote := device_view(source, "the source array")) is not None:
+        return remote.numpy()
     view = host_view(source, "the source array")
     try:
         values = np.asarray(source) if view is None else view

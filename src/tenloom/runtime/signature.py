@@ -17,7 +17,14 @@ from tenloom.ir.visit import ordered
 from tenloom.runtime.devices import Device
 from tenloom.runtime.dlpack import Array
 from tenloom.runtime.gpu.driver import Memory
-from tenloom.runtime.ndarray import DeviceArray, NDArray, aligned_empty, as_number, host_view
+from tenloom.runtime.ndarray import (
+    DeviceArray,
+    NDArray,
+    aligned_empty,
+    as_number,
+    device_view,
+    host_view,
+)
 from tenloom.runtime.shapes import Equation, SizeSolver, array_shape, evaluate
 
 # Deciding whether strided arrays share an element is NP-hard. Slices take a few steps.
@@ -42,15 +49,6 @@ class BoundCall:
         if failure is None:
             for original, copy in self.copied_outputs:
                 original[...] = copy
-
-
-@dataclass(frozen=True, eq=False)
-class DeviceCall:
-    """Checked arguments on a GPU: each array's memory, and the value of each scalar and size."""
-
-    device: Device
-    memories: list[Memory]
-    values: dict[Var, float]
 
 
 class Signature:
@@ -94,11 +92,21 @@ class Signature:
         values = [arrays[p] if isinstance(p, Buffer) else scalars[p] for p in function.params]
         return BoundCall(values, {var: int(scalars[var]) for var in function.sizes}, copied_outputs)
 
-    def bind_on_device(
-        self, args: Sequence[object], device_type: int, alignments: Mapping[Buffer, int]
-    ) -> DeviceCall:
-        """Check `args`, whose arrays must all be on one device of the given type."""
+    def device_views(self, args: Sequence[object]) -> tuple[object, ...]:
+        """`args`, with each tensor that is on a GPU as a `DeviceArray`, for the methods below."""
         self._check_count(args)
+        return tuple(
+            (device_view(arg, self._labels[param]) or arg) if isinstance(param, Buffer) else arg
+            for param, arg in zip(self.function.params, args, strict=True)
+        )
+
+    def solve_on_device(
+        self, args: Sequence[object], device_type: int
+    ) -> tuple[Device, dict[Var, float]]:
+        """The one device that the arrays are on, and the value of each scalar and size.
+
+        It checks all but where in its memory the arrays lie, which is for `device_memories`.
+        """
         device: Device | None = None
         arrays: dict[Buffer, DeviceArray] = {}
         values: dict[Var, float] = {}
@@ -109,15 +117,24 @@ class Signature:
             else:
                 values[param] = self._scalar(param, arg)
         self._solve_sizes({buffer: array.extents for buffer, array in arrays.items()}, values)
-        for buffer, array in arrays.items():
-            if buffer in alignments and not array.storage.is_aligned(alignments[buffer]):
+        return device or Device(device_type, 0), values
+
+    def device_memories(
+        self, args: Sequence[object], alignments: Mapping[Buffer, int]
+    ) -> list[Memory]:
+        """The memory of each array, among arguments that `solve_on_device` would accept."""
+        storage = [arg.storage for arg in args if isinstance(arg, DeviceArray)]
+        memories = dict(zip(self.function.buffers, storage, strict=True))
+        for buffer, memory in memories.items():
+            if buffer in alignments and not memory.is_aligned(alignments[buffer]):
                 what = f"is used in vectors, so it must start on a multiple of {alignments[buffer]}"
                 raise self._error(buffer, f"{what} bytes", "Pass a copy.")
+            if memory.is_read_only and buffer in self.function.outputs:
+                raise self._error(buffer, "is an output, but got a read-only array", "Pass a copy.")
             for output in self.function.outputs:
-                if buffer is not output and array.storage.overlaps(arrays[output].storage):
+                if buffer is not output and memory.overlaps(memories[output]):
                     raise self._overlap_error(output, buffer)
-        memories = [array.storage for array in arrays.values()]
-        return DeviceCall(device or Device(device_type, 0), memories, values)
+        return storage
 
     def _check_count(self, args: Sequence[object]) -> None:
         function = self.function

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 import numpy as np
 
@@ -12,17 +11,18 @@ from tenloom.codegen.c.gpu import emit_cuda, emit_opencl
 from tenloom.codegen.kernels import Kernel, split_kernels
 from tenloom.codegen.llvm import compile_ir, emit_gpu
 from tenloom.driver.gpu.plan import Plan, Step, failure_text, make_plan
-from tenloom.errors import ArgumentError, BoundsError, TargetError, diagnosis
+from tenloom.errors import ArgumentError, BoundsError, diagnosis
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
 from tenloom.runtime import Device, Module, Signature, device
 from tenloom.runtime.devices import ROCM, driver_of
 from tenloom.runtime.gpu.driver import Driver, LoadedKernel
-from tenloom.runtime.slots import FAILURE_SLOTS, from_slot, to_slot
+from tenloom.runtime.module import source_in
+from tenloom.runtime.ndarray import DeviceArray
+from tenloom.runtime.slots import FAILURE_SLOTS
 from tenloom.target import Target
 
-_PLANS_KEPT = 32
+_PLANS_KEPT = 64
 
 
 @dataclass(frozen=True)
@@ -74,11 +74,7 @@ class DeviceModule(Module):
         )
 
     def get_source(self, fmt: str = "") -> str:
-        fmt = fmt or next(iter(self._sources))
-        if fmt not in self._sources:
-            known = " or ".join(map(repr, self._sources))
-            raise ArgumentError(diagnosis(f"unknown source format {fmt!r}", f"Use {known}."))
-        return self._sources[fmt]()
+        return source_in(fmt, self._sources)
 
 
 class GpuModule(Module):
@@ -91,27 +87,27 @@ class GpuModule(Module):
         self.device_type = device(target).device_type
         self._function, self._target, self._kernels, self._code = function, target, kernels, code
         self._signature = Signature(function)
-        self._variables = [p for p in (*function.params, *function.sizes) if isinstance(p, Var)]
         self._loaded: dict[Device, dict[Kernel, LoadedKernel]] = {}
-        self._plan = lru_cache(_PLANS_KEPT)(self._new_plan)
+        self._plans: dict[tuple[object, ...], tuple[Device, Plan]] = {}
 
     def __call__(self, *args: object) -> None:
         if self.device_type == ROCM:  # No array can be there, so asking for one would mislead.
             driver_of(device(ROCM))
-        call = self._signature.bind_on_device(args, self.device_type, self._code.alignments)
-        driver = driver_of(call.device)
-        # As words, the two zeros differ and a NaN equals itself.
-        words = tuple([to_slot(call.values[var], var.dtype) for var in self._variables])
-        plan = self._plan(call.device, words)
+        args = self._signature.device_views(args)
+        key = tuple(map(_as_key, args))
+        gpu, plan = self._plans.get(key) or self._new_plan(key, args)
+        memories = self._signature.device_memories(args, self._code.alignments)
+        driver = driver_of(gpu)
         scratch = [driver.take_scratch(size) for size in plan.scratch]
-        handles = [memory.handle for memory in (*call.memories, *scratch)]
+        handles = [memory.handle for memory in (*memories, *scratch)]
         try:
-            for step in plan.steps:
-                launch_args = [*map(handles.__getitem__, step.memories), *step.scalars]
-                if step.kernel.checks:
-                    _launch_and_check(driver, step, launch_args)
-                else:
-                    driver.launch(step.loaded, step.geometry, launch_args)
+            with driver.sharing(memories):
+                for step in plan.steps:
+                    launch_args = [*map(handles.__getitem__, step.memories), *step.scalars]
+                    if step.kernel.checks:
+                        _launch_and_check(driver, step, launch_args)
+                    else:
+                        driver.launch(step.loaded, step.geometry, launch_args)
         finally:
             driver.return_scratch(scratch)
 
@@ -119,11 +115,14 @@ class GpuModule(Module):
         """The kernels. The host's side is not generated code."""
         return self.imported_modules[0].get_source(fmt)
 
-    def _new_plan(self, gpu: Device, words: tuple[int, ...]) -> Plan:
+    def _new_plan(self, key: tuple[object, ...], args: Sequence[object]) -> tuple[Device, Plan]:
+        gpu, values = self._signature.solve_on_device(args, self.device_type)
         if gpu not in self._loaded:
             self._loaded[gpu] = self._load(driver_of(gpu))
-        values = {x: from_slot(y, x.dtype) for x, y in zip(self._variables, words, strict=True)}
-        return make_plan(self._function, self._loaded[gpu], values)
+        if len(self._plans) >= _PLANS_KEPT:
+            self._plans.clear()
+        planned = self._plans[key] = gpu, make_plan(self._function, self._loaded[gpu], values)
+        return planned
 
     def _load(self, driver: Driver) -> dict[Kernel, LoadedKernel]:
         if not self._kernels:
@@ -131,6 +130,20 @@ class GpuModule(Module):
         source = self.get_source(self._code.loaded_format)
         loaded = driver.load(self._target, source, [kernel.symbol for kernel in self._kernels])
         return dict(zip(self._kernels, loaded, strict=True))
+
+
+def _as_key(arg: object) -> object:
+    """All that a plan depends on. An argument of an unusual type matches no other."""
+    match arg:
+        case DeviceArray():
+            return arg.extents, arg.dtype, arg.device.device_type, arg.device.device_id
+        case int():
+            return arg
+        case float():
+            return arg.hex()  # The two zeros differ, and a NaN equals itself.
+        case np.generic():
+            return arg.dtype, arg.tobytes()
+    return object()
 
 
 def _launch_and_check(driver: Driver, step: Step, args: Sequence[object]) -> None:

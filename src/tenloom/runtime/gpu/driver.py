@@ -7,6 +7,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,7 @@ class Memory:
     handle: Any
     size: int
     owner: object = None
+    is_read_only: bool = False
 
     def overlaps(self, other: Memory) -> bool:
         if not (self.size and other.size):
@@ -98,6 +100,10 @@ class Driver(ABC):
     @abstractmethod
     def synchronize(self) -> None:
         """Wait for all the work that is queued."""
+
+    def sharing(self, memories: Sequence[Memory]) -> AbstractContextManager[None]:
+        """Work queued inside comes after the earlier work of their owners, and before the later."""
+        return nullcontext()
 
     def memory(self, size: int) -> Memory:
         """Unwritten memory, which is freed when nothing refers to it."""
