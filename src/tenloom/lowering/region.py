@@ -20,7 +20,7 @@ from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import Range
 from tenloom.tensor.tensor import Tensor, tensor_of
 
-_MAX_SLANT = 16  # Nodes in one bound.
+_MAX_SLANT = 12  # Nodes in one bound, past twice those of the reads.
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,9 +167,8 @@ class RegionFinder:
                 spans.append(self._span(access, along))
             span = self._united(spans)
             # A slant only saves work, which a long test on every iteration would cost again.
-            lows, highs = (
-                [x for x in side if x.size <= _MAX_SLANT] for side in (span.lows, span.highs)
-            )
+            most = _MAX_SLANT + 2 * max(index.size for index in indices)
+            lows, highs = ([x for x in side if x.size <= most] for side in (span.lows, span.highs))
             yield direction, Span(lows, highs)
 
     def _span(self, access: Access, index: Poly) -> Span:
