@@ -21,8 +21,10 @@ from tenloom.ir.foreign import ForeignCall, Language
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier
 from tenloom.ir.stmt import Allocate, Check, Evaluate, Free, If, Let
+from tenloom.runtime import Signature
 from tenloom.runtime.devices import driver_of
 from tenloom.runtime.gpu.driver import Memory
+from tenloom.runtime.ndarray import DeviceArray
 from tenloom.target.kinds import KINDS
 
 bx, tx, n, m, i = Var("blockIdx.x"), Var("threadIdx.x"), SizeVar("n"), SizeVar("m"), Var("i")
@@ -126,6 +128,22 @@ def test_the_host_runs_loops_branches_and_arithmetic():
         assert_array_equal(gpus.run(module, whole(size), value)[0], whole(size) + added)
 
 
+def test_a_call_never_takes_the_scalars_of_an_earlier_one():
+    x = Var("x", "float32")
+    module = build([B, x], increment(B, B, x))
+    for value in 1, 1.5, np.float32(2), np.int32(2**30), 1, 2:
+        assert gpus.run(module, whole(1) * 0, tl.nd.array(value))[0] == value
+        assert gpus.run(module, whole(1) * 0, value)[0] == value
+
+
+def test_an_array_that_vectors_need_aligned_is_checked():
+    signature = Signature(Function("f", (A,), ()))
+    at = [DeviceArray(Memory(address, 32), (8,), A.dtype, tl.cuda()) for address in (4096, 4100)]
+    assert signature.device_memories(at[:1], {A: 16})[0].handle == 4096
+    with pytest.raises(tl.ArgumentError, match=r"'A'.*multiple of 16 bytes"):
+        signature.device_memories(at[1:], {A: 16})
+
+
 def test_a_chain_reuses_two_intermediates_and_never_waits(dev, calls):
     stages = [A, *(buffer("T", n) for _ in range(9))]
     body = []
@@ -156,7 +174,7 @@ def test_threads_share_a_module_but_not_its_intermediates(dev):
 
 def test_an_empty_launch_runs_nothing(dev, calls):
     middle = buffer("T", n)
-    fewer = launch({bx: n - 5, tx: 10**6}, store(B, 0, 1.0))
+    fewer = launch({bx: n - 5, tx: n + 10**6}, store(B, 0, 1.0))
     gpus.run(build([A, B], Allocate(middle), increment(A, middle), fewer), whole(0), whole(0))
     assert "launch" not in calls
 
@@ -219,7 +237,7 @@ def test_timing_waits_for_the_device(dev, calls):
     [
         ("llvm", increment(A, B), "binds loops to GPU threads"),
         ("c", increment(A, B), "binds loops to GPU threads"),
-        ("cuda", loop(i, n, store(B, i, 1.0)), "uses 'B' outside any GPU kernel"),
+        ("cuda", loop(i, n, store(B, i, 1.0)), "'B' has no thread binding"),
         ("cuda", If(load(A, 0) < 1, (increment(A, B),)), "outside any GPU kernel"),
         ("opencl", launch({}, Allocate(scratch("L", n, "local"))), "'L' has the run-time shape"),
         (

@@ -10,6 +10,7 @@ import sys
 import time
 from collections import defaultdict
 
+from fuzz import gpu_schedules
 from fuzz.cases import TARGETS, Case, Failure
 from fuzz.choices import Choices, shrunk
 
@@ -31,12 +32,12 @@ def isolated_failure(case, options):
 
 def report(seed, record, failure, options):
     def fails_alike(rest):
-        found = isolated_failure(Case(Choices(record=rest)), options)
+        found = isolated_failure(Case(Choices(record=rest), options.gpu), options)
         return found is not None and found.kind == failure.kind
 
     if failure.kind != "too slow":
         record = shrunk(record, fails_alike)
-    case = Case(Choices(record=record))
+    case = Case(Choices(record=record), options.gpu)
     detail = (isolated_failure(case, options) or failure).detail
     notes = "".join(
         f"# {line}\n" for line in [f"Seed {seed}: {failure.kind}", *detail.splitlines()]
@@ -50,14 +51,17 @@ def main():
     parser.add_argument("--count", type=int, default=1000, help="how many seeds to try")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="when to stop early")
     parser.add_argument("--patience", type=float, default=30, help="seconds for one case")
-    parser.add_argument("--targets", nargs="+", default=TARGETS)
+    parser.add_argument("--targets", nargs="+", help="with --gpu, these may include opencl")
+    parser.add_argument("--gpu", action="store_true", help="draw schedules for a GPU")
     options = parser.parse_args()
-    Case(Choices()).failure(options.targets)  # Load the compiler once, for every child.
+    options.targets = options.targets or (gpu_schedules.TARGETS if options.gpu else TARGETS)
+    # Load the compiler once, for every child. A driver would not survive the fork.
+    Case(Choices(), options.gpu).failure([x for x in options.targets if x != "opencl"])
     start, tried, seeds = time.monotonic(), 0, defaultdict(list)
     while tried < options.count and time.monotonic() - start < options.seconds:
         seed, tried = options.first + tried, tried + 1
         choices = Choices(seed)
-        if failure := isolated_failure(Case(choices), options):
+        if failure := isolated_failure(Case(choices, options.gpu), options):
             if failure.kind not in seeds:
                 report(seed, choices.record, failure, options)
             seeds[failure.kind].append(seed)

@@ -1,10 +1,13 @@
 """A whole case: drawing it, holding the compiler to it, and writing it out as a program."""
 
+import inspect
 import re
 import traceback
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from fuzz.gpu_schedules import draw_gpu_schedule, is_fair_refusal
 from fuzz.loops import Model
 from fuzz.pipelines import draw_pipeline
 from fuzz.reference import Reference
@@ -29,7 +32,7 @@ class Failure:
 class Case:
     """If it `is_damaged`, a length or an index in its inputs may be out of range."""
 
-    def __init__(self, choices):
+    def __init__(self, choices, is_gpu=False):
         program = draw_pipeline(choices)
         read = {tensor for nest in program.nests.values() for tensor in nest.reads}
         last = [name for name, nest in program.nests.items() if read.isdisjoint(nest.tensors)]
@@ -37,7 +40,9 @@ class Case:
         shown = [x for x in whole if x in last or choices[x].chance("is an argument", 0.1)]
         roots = [x for x in shown if x in last or choices[x].chance("is an output", 0.6)]
         outputs = [tensor for name in shown for tensor in program.nests[name].tensors]
-        steps, model = draw_schedule(choices, program, Model(program.nests, last))
+        self.is_gpu, self.was_refused = is_gpu, False
+        draw = draw_gpu_schedule if is_gpu else draw_schedule
+        steps, model = draw(choices, program, Model(program.nests, last))
         self.may_be_refused = model.may_be_refused()
         self.is_damaged = _damage(choices["damage"], program)
         self.checks = self.is_damaged or not choices.chance("is unchecked", 0.1)
@@ -60,10 +65,14 @@ class Case:
             exec(HEADER + self.text, names)
             for stage in targets:
                 kernel = tl.build(names["s"], names["args"], stage, checks=self.checks)
+                if stage == "opencl":
+                    kernel = partial(through_opencl, kernel)
                 if wrong := self._wrong_result(kernel):
                     return Failure(f"{stage}: {wrong}")
         except Exception as error:
-            if self.may_be_refused and isinstance(error, ScheduleError):
+            is_fair = self.may_be_refused or (self.is_gpu and is_fair_refusal(error))
+            if is_fair and isinstance(error, ScheduleError):
+                self.was_refused = True
                 return None
             place = traceback.extract_tb(error.__traceback__)[-1].name
             words = re.sub(r"'.*?'|\(.*\)|\[.*\]|-?\d+", "_", str(error).partition("\n")[0])
@@ -97,15 +106,27 @@ class Case:
         outputs = "".join(
             f"np.full_like(expected[{n}], {STALE}), " for n in range(len(self.expected))
         )
+        call, helper = "kernel(*given, *outputs)", ""
+        if "opencl" in targets:
+            call = f'through_opencl(kernel, *given, *outputs) if target == "opencl" else {call}'
+            helper = inspect.getsource(through_opencl)
         return (
-            f"{HEADER}\n{self.text}\n\n"
+            f"{HEADER}{helper}\n{self.text}\n\n"
             f"given = [{', '.join(map(_literal, self.given.values()))}]\n"
             f"expected = [{', '.join(map(_literal, self.expected.values()))}]\n"
             f"for target in {list(targets)}:\n"
             f"    outputs = [{outputs[:-2]}]\n"
-            f"    tl.build(s, args, target, checks={self.checks})(*given, *outputs)\n"
+            f"    kernel = tl.build(s, args, target, checks={self.checks})\n    {call}\n"
             "    np.testing.assert_equal(outputs, expected)\n"
         )
+
+
+def through_opencl(kernel, *args):
+    sent = [tl.nd.array(x, tl.opencl()) if isinstance(x, np.ndarray) else x for x in args]
+    kernel(*sent)
+    for array, copy in zip(args, sent, strict=True):
+        if isinstance(array, np.ndarray):
+            array[...] = copy.numpy()
 
 
 def _damage(choices, program):

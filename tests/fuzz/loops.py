@@ -13,6 +13,7 @@ class Loop:
     needs: frozenset = frozenset()
     is_loaded: bool = False  # Its extent comes from a tensor.
     is_ragged: bool = False  # It was made from an axis whose range varies.
+    thread: str = ""
 
     def __str__(self):
         return self.name

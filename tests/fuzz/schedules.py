@@ -149,10 +149,11 @@ class Scheduler:
             return line
 
     def compute_at(self, choices):
+        nest = self.stage(choices, self.model.can_move)
+        return nest and self.attached(choices, nest)
+
+    def attached(self, choices, nest):
         model = self.model
-        nest = self.stage(choices, model.can_move)
-        if nest is None:
-            return None
         readers = [reader for reader, _ in model.readers(nest)]
         hosts = {*map(str, readers), *(name for x in readers for name in model.around(x))}
         host = self.stage(

@@ -14,6 +14,7 @@ from tenloom.ir.verify import verify
 from tenloom.ir.visit import statements
 from tenloom.lowering.pipeline import run_passes
 from tenloom.lowering.program import loop_function, missing_arguments, require_arguments
+from tenloom.passes.limits import require_within_limits
 from tenloom.passes.pack_scopes import pack_scopes
 from tenloom.runtime import Module, ModuleGroup
 from tenloom.schedule.schedule import Schedule
@@ -96,6 +97,7 @@ def build(
 
 def _compiled(function: Function, target: Target) -> Module:
     require_arguments(function)
+    require_within_limits(function, target)
     if target.kind.scopes:
         function = pack_scopes(function, target)  # It may have been lowered for another target.
     if target.kind.base == "interp":

@@ -170,6 +170,8 @@ class _Verifier:
             raise self._fault("a shuffle needs a positive distance")
 
     def _meeting(self, what: str) -> None:
+        if any(isinstance(stmt, s.For) and stmt.thread for stmt in self._around):
+            return  # Launches are yet to be made.
         for stmt in reversed(self._around):
             match stmt:
                 case Launch():

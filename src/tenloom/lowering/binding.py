@@ -195,7 +195,9 @@ class _Binder:
         # Passes copy a loop's ends, so one that may change meanwhile is read first.
         names = {x: Var(f"{index.name}.end") for x in loop.exprs if not is_stable(x, body)}
         start, stop = (names.get(end, end) for end in loop.exprs)
-        return *map(Let, names.values(), names), For(index, start, stop, body, loop.kind)
+        return *map(Let, names.values(), names), For(
+            index, start, stop, body, loop.kind, loop.thread
+        )
 
     def _expr(self, expr: Expr) -> Expr:
         for read in reads_in(expr):

@@ -16,6 +16,7 @@ from tenloom.lowering.interface import Interface
 from tenloom.lowering.nest import Nest, NestBuilder
 from tenloom.lowering.region import Access, Region, RegionFinder
 from tenloom.lowering.teamwork import Teamwork
+from tenloom.lowering.threading import copy_loops
 from tenloom.schedule.loops import refusal, surviving
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
@@ -60,9 +61,9 @@ class Bounds:
         self.plans: dict[Stage, Plan] = {}
         self.read_whole: set[Stage] = set()  # The inputs of a `te.extern`.
         self.definitions = Definitions(schedule, interface)
-        self.team = Teamwork(schedule)
         self._order = {stage: n for n, stage in enumerate(schedule.stages)}
         self._scans = self._enclosing_scans()
+        self.team = Teamwork(schedule, self._scans)
         self._steps: dict[Var, Expr] = {}
         read = {schedule[tensor] for stage in self._order for tensor in stage.op.input_tensors}
         for stage in reversed(self._order):
@@ -188,10 +189,8 @@ class Bounds:
         indices: tuple[Expr, ...],
         extents: tuple[Expr, ...],
     ) -> Copy:
-        core = outer
-        for extent in extents:
-            var = Var(f"ax{len(indices)}")
-            core, indices = core.looping(var, ZERO, extent), (*indices, var)
+        core, element = copy_loops(stage, self.team, outer, extents, len(indices))
+        indices += element
         value = substitute(self.definitions.inlined(Read(source, indices)), self._steps)
         self._record(stage, core, value)
         return Copy(source, target, outer, core, indices, value)

@@ -16,7 +16,7 @@ from tenloom.ir.visit import (
     substitute_block,
     written_buffers,
 )
-from tenloom.passes.accesses import map_accesses
+from tenloom.passes.replicas import in_replica, replicated
 
 
 def double_buffered(body: Block, buffers: set[Buffer]) -> Block:
@@ -51,13 +51,13 @@ def _pipelined(loop: For, buffer: Buffer) -> tuple[Block, For]:
     fill, others = body[first:last], body[:first] + body[last:]
     touched = written_buffers(fill) | loaded_buffers(*expressions(fill))
     is_entangled = not touched.isdisjoint(written_buffers(others) | _allocated(others))
-    if is_entangled or any(isinstance(stmt, Let) for stmt in body):
+    leaks = written_buffers(fill) & loaded_buffers(*expressions(others)) - {buffer}
+    if is_entangled or leaks or any(isinstance(stmt, Let) for stmt in body):
         return (), loop
-    strides = buffer.strides and (buffer.size, *buffer.strides)
-    both = replace(buffer, shape=(ops.const(2, "index"), *buffer.shape), strides=strides or None)
+    both = replicated(buffer, ops.const(2, "index"))
 
     def in_half(block: Block, half: Expr) -> Block:
-        return map_accesses(block, lambda x, at: (both, (half, *at)) if x is buffer else (x, at))
+        return in_replica(block, {buffer: both}, half)
 
     now, following = ops.floormod(loop.var, 2), ops.add(loop.var, 1)
     opening = in_half(substitute_block(fill, {loop.var: loop.start}), ops.floormod(loop.start, 2))

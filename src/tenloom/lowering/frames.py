@@ -14,6 +14,10 @@ from tenloom.ir.expr import TRUE, ZERO, Expr, Var
 from tenloom.ir.stmt import Block, For, If, LoopKind, Thread
 
 
+def is_hardware(thread: Thread | None) -> bool:
+    return thread not in (None, Thread.VIRTUAL)
+
+
 class Frame:
     """The inside of a loop or of a guard. `facts` hold there, and `variables` are alive."""
 
@@ -50,6 +54,10 @@ class Frame:
         """The variables that tell apart the threads of one block, real or virtual."""
         loops = [frame.loop for frame in self.outwards() if frame.loop]
         return {x.var: x.thread for x in reversed(loops) if x.thread and not x.thread.is_block}
+
+    @property
+    def is_in_kernel(self) -> bool:
+        return any(frame.loop and is_hardware(frame.loop.thread) for frame in self.outwards())
 
     def outwards(self) -> Iterator[Frame]:
         """This frame, then each one around it."""
@@ -103,6 +111,16 @@ def open_loops(
     But every thread must reach what is attached at depth `meeting`, so their guards wait for that.
     """
     held: list[Guard] = []
+    launch = launch_depth(outer, loops)
+    if launch is not None or meeting is not None:
+        # Guards that come together keep their order, since one may protect a read in the next.
+        depths = {loop.var: depth for depth, loop in enumerate(loops)}
+        guards = sorted(guards, key=lambda x: max(x.earliest, _depth_of(x.condition, depths)))
+    if launch is not None:  # The host cannot read a device's memory.
+        guards = [
+            replace(x, earliest=max(x.earliest, launch)) if x.condition.has_load else x
+            for x in guards
+        ]
     if meeting is not None:
         guards, held = _held_back(outer, loops, guards, meeting)
     by_depth = _by_depth(loops, guards)
@@ -120,6 +138,16 @@ def open_loops(
         if depth == meeting:
             frame = frame.guarded(_joined(held, frame.facts))
     return frames
+
+
+def launch_depth(outer: Frame, loops: Sequence[Loop]) -> int | None:
+    """Which of the `loops` begins a GPU kernel, if one does."""
+    first = next((depth for depth, loop in enumerate(loops) if is_hardware(loop.thread)), None)
+    return None if first is None or outer.is_in_kernel else first
+
+
+def _depth_of(condition: Expr, depths: dict[Var | None, int]) -> int:
+    return max((depths.get(var, -1) for var in condition.free_vars), default=-1)
 
 
 def _held_back(
@@ -142,12 +170,8 @@ def _held_back(
 def _by_depth(loops: Sequence[Loop], guards: Sequence[Guard]) -> dict[int, list[Guard]]:
     depths = {loop.var: depth for depth, loop in enumerate(loops)}
     by_depth: dict[int, list[Guard]] = {depth: [] for depth in range(-1, len(loops))}
-
-    def depth_of(condition: Expr) -> int:
-        return max((depths.get(var, -1) for var in condition.free_vars), default=-1)
-
     for guard in guards:
-        by_depth[max(guard.earliest, depth_of(guard.condition))].append(guard)
+        by_depth[max(guard.earliest, _depth_of(guard.condition, depths))].append(guard)
     # An outer iteration in which no inner one passes a guard need not run.
     for depth, loop in reversed(list(enumerate(loops))):
         for guard in by_depth[depth]:
@@ -157,8 +181,8 @@ def _by_depth(loops: Sequence[Loop], guards: Sequence[Guard]) -> dict[int, list[
                 step, rest = line
                 best = rest if step.constant < 0 else rest + step * (poly(loop.extent) - 1)
                 implied = Guard(at_least_zero(best), guard.earliest, is_implied=True)
-                if depth_of(implied.condition) >= guard.earliest:
-                    by_depth[depth_of(implied.condition)].append(implied)
+                if (place := _depth_of(implied.condition, depths)) >= guard.earliest:
+                    by_depth[place].append(implied)
     return by_depth
 
 

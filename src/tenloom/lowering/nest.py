@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 
 from tenloom.arith import rules
@@ -104,7 +104,7 @@ class NestBuilder:
         inner = list(zip(self.leaves[self.first :], loops[self.first :], strict=False))
         if self.threading.crossing:
             # There is no init. These frames take the result, once the threads have combined it.
-            again = [replace(loop, var=Var("thread")) for _, loop in inner if loop.thread]
+            again = [loop for _, loop in inner if loop.thread]
             stores = map(Guard, self._store_tests([*loops[: self.first], *again]))
             return open_loops(fork, again, [*spatial, *stores])
         if self.definition.formula.combiner:
@@ -113,10 +113,14 @@ class NestBuilder:
         return [fork]
 
     def _store_tests(self, loops: list[Loop]) -> list[Expr]:
-        axes: dict[Var, Expr] = {}
-        for leaf, loop in zip(self.leaves, loops, strict=False):
-            axes[leaf.var] = ZERO if loop.var is None else loop.var
-        axes |= {root.var: self.values[var] for root, var in self.definition.variables.items()}
+        if self.stage.store_predicate is None:
+            return self.threading.store_tests(loops, {})
+        # A loop that is over by the time of the store counts as at its first iteration.
+        alive = {loop.var for loop in loops}
+        now = {var: var if var in alive else ZERO for var in self.loop_vars.values()}
+        axes: dict[Var, Expr] = {leaf.var: now[var] for leaf, var in self.loop_vars.items()}
+        for root, var in self.definition.variables.items():
+            axes[root.var] = substitute(self.values[var], now)
         return self.threading.store_tests(loops, axes)
 
     def _tile(

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import Expr, Load, Var
+from tenloom.ir.expr import ONE, ZERO, Expr, Load, Var
 from tenloom.ir.gpu import Combine
-from tenloom.ir.stmt import Allocate, Block, Let, Stmt, Store
+from tenloom.ir.stmt import Allocate, Block, For, Let, LoopKind, Stmt, Store, Thread
 from tenloom.ir.visit import map_exprs
 from tenloom.lowering.bounds import Bounds, Plan
 from tenloom.lowering.double_buffer import double_buffered
@@ -47,7 +48,9 @@ def program_body(bounds: Bounds) -> Block:
             contents[bounds.root][:0] = tensorizer.entry_checks
             contents[plan.nest.site] += writer.tensorized(tensorizer)
         elif isinstance(stage.op, ExternOp):
-            contents[plan.nest.site] += extern_body(stage, stage.op, bounds, storage)
+            site = plan.nest.site
+            worker = site.guarded(ops.all_of(*bounds.team.working(stage, site)))
+            contents[site] += worker.around(extern_body(stage, stage.op, bounds, storage))
         elif crossing(stage):
             contents[plan.nest.site] += writer.across_threads()
         else:
@@ -96,13 +99,15 @@ class _StageWriter:
         step = self._update(sums, [Load(other, ()) for other in others], keep)
         has_init = self.stage.op.formula.init
         result = self._update(formula.init, sums, self._stores) if has_init else self._stores(sums)
-        body = (
+        body: Block = (
             *map(Allocate, totals + others),
             *keep(formula.combiner.identity_element),
             *self._nested(nest.fork, nest.core, self._update(sums, formula.values, keep)),
             Combine(totals, others, threads, step),
             *self._nested(nest.fork, nest.init_core, result),
         )
+        if not nest.fork.is_in_kernel:  # The totals must be inside the kernel too.
+            body = (For(Var("block"), ZERO, ONE, body, LoopKind.THREAD, Thread.BLOCK_X),)
         return self._nested(nest.site, nest.fork, body)
 
     def _init_and_update(self) -> tuple[Block, Block]:

@@ -156,7 +156,8 @@ class Storage:
         is_alone = (
             len(readers) == 1 and source.op.num_outputs == 1 and isinstance(source.op, ComputeOp)
         )
-        if is_alone and bounds.plans[source].nest.site is site:
+        is_alike = bounds.team.is_shared(source) == bounds.team.is_shared(scan)
+        if is_alone and is_alike and bounds.plans[source].nest.site is site:
             window = self.windows[copy.source] = self.windows[copy.target]
             self.allocations[source].remove(own.buffer)
             self.elided.add(copy)

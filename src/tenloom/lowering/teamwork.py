@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 
-from tenloom.ir.expr import Var
-from tenloom.ir.stmt import Thread
-from tenloom.lowering.frames import Frame
+from tenloom.errors import ScheduleError, diagnosis
+from tenloom.ir.expr import EQ, ZERO, Expr, Var
+from tenloom.ir.stmt import For, Thread
+from tenloom.ir.visit import statements
+from tenloom.lowering.frames import Frame, is_hardware
 from tenloom.schedule.loops import refusal, surviving
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import bindings
 from tenloom.tensor.axis import AxisKind, IterVar
+from tenloom.tensor.extern import ExternOp
 
 
 def crossing(stage: Stage) -> list[IterVar]:
@@ -32,12 +36,14 @@ def loop_order(stage: Stage) -> list[IterVar]:
 class Teamwork:
     """A stage is shared if the threads of a block compute it together, each for all the others."""
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, scans: Mapping[Stage, Stage]) -> None:
+        """`scans` has, for each stage that runs in the steps of a scan, that scan."""
         stages = [stage for stage in schedule.stages if not stage.is_inlined]
+        self.has_kernels = any(map(_launches, stages))
         self._around: dict[Stage, set[Thread]] = defaultdict(set)
         self._meetings: dict[Stage, list[IterVar]] = defaultdict(list)
         for stage in reversed(stages):
-            if place := _place(stage):
+            if place := _place(stage, scans):
                 host, leaf = place
                 order, bound = loop_order(host), bindings(host)
                 outer = order[: order.index(leaf) + 1]
@@ -48,7 +54,7 @@ class Teamwork:
         for stage in stages:
             self._meetings[stage] += crossing(stage)
             has_threads = any(x.thread.is_in_block for x in bindings(stage).values())
-            if (place := _place(stage)) and (
+            if (place := _place(stage, scans)) and (
                 self.is_shared(stage) or has_threads or self._meetings[stage]
             ):
                 self._meetings[place[0]].append(place[1])
@@ -66,11 +72,14 @@ class Teamwork:
             return not any(thread.is_in_block for thread in self._around[stage])
         return stage.scope.startswith(("shared", "warp"))
 
+    def is_private(self, stage: Stage) -> bool:
+        """Whether each thread has a copy of its own."""
+        return self.is_in_kernel(stage) and not self.is_shared(stage)
+
     def scope(self, stage: Stage) -> str:
         """The memory that holds the stage's tensors."""
         if not self.is_in_kernel(stage):
-            is_a_kernel = any(x.thread is not Thread.VIRTUAL for x in bindings(stage).values())
-            return "global" if is_a_kernel or not stage.scope else stage.scope
+            return "global" if _launches(stage) or not stage.scope else stage.scope
         if self.is_shared(stage):
             return stage.scope if stage.scope.startswith("shared") else "shared"
         return "local" if stage.scope in ("", "global") else stage.scope
@@ -81,11 +90,11 @@ class Teamwork:
         threads = site.threads
         return frozenset(x for x in threads if self.is_shared(stage) or threads[x] in own)
 
-    def idle(self, stage: Stage, site: Frame) -> list[Var]:
-        """The threads around `site` of which only the first has any part in a shared stage."""
+    def working(self, stage: Stage, site: Frame) -> list[Expr]:
+        """Along each axis around `site` that a shared stage does not bind, only the first works."""
         own = {axis.thread for axis in bindings(stage).values()}
         threads = site.threads if self.is_shared(stage) else {}
-        return [var for var, thread in threads.items() if thread.is_in_block and thread not in own]
+        return [EQ(var, ZERO) for var, x in threads.items() if x.is_in_block and x not in own]
 
     def meeting(self, stage: Stage) -> int | None:
         """The depth of the innermost loop that every thread must enter, to work with the others."""
@@ -93,6 +102,10 @@ class Teamwork:
         return max((depths[leaf] for leaf in self._meetings[stage]), default=None)
 
     def _refuse_nested_blocks(self, stage: Stage) -> None:
+        if isinstance(stage.op, ExternOp) and _launches(stage) and self.is_in_kernel(stage):
+            what = f"cannot compute '{stage.name}' inside a kernel, since it launches its own"
+            line = stage.attachment.line if stage.attachment else None
+            raise ScheduleError(diagnosis(what, "Compute it at the root.", line=line))
         for leaf, axis in bindings(stage).items():
             if axis.thread.is_block and self.is_in_kernel(stage):
                 raise refusal(
@@ -105,7 +118,14 @@ class Teamwork:
                 )
 
 
-def _place(stage: Stage) -> tuple[Stage, IterVar] | None:
-    at = stage.attachment
-    leaf = surviving(at.host, at.axis) if at else None
-    return (at.host, leaf) if at and leaf else None
+def _launches(stage: Stage) -> bool:
+    if isinstance(stage.op, ExternOp):
+        return any(isinstance(x, For) and is_hardware(x.thread) for x in statements(stage.op.body))
+    return any(is_hardware(axis.thread) for axis in bindings(stage).values())
+
+
+def _place(stage: Stage, scans: Mapping[Stage, Stage]) -> tuple[Stage, IterVar] | None:
+    if at := stage.attachment:
+        leaf = surviving(at.host, at.axis)
+        return (at.host, leaf) if leaf else None
+    return (scans[stage], scans[stage].leaf_iter_vars[-1]) if stage in scans else None

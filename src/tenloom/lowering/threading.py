@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
 from tenloom.arith import rules
-from tenloom.arith.poly import poly
+from tenloom.arith.facts import Facts
+from tenloom.arith.poly import Poly, poly
 from tenloom.arith.relax import Relaxation
 from tenloom.arith.simplify import simplify
-from tenloom.ir.expr import EQ, LT, ZERO, Expr, IntImm, Var
-from tenloom.ir.stmt import Thread
+from tenloom.ir import ops
+from tenloom.ir.expr import EQ, LT, ONE, ZERO, Expr, IntImm, Var
+from tenloom.ir.stmt import LoopKind, Thread
 from tenloom.ir.visit import substitute
-from tenloom.lowering.frames import Frame, Guard, Loop
+from tenloom.lowering.frames import Frame, Guard, Loop, launch_depth
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.teamwork import Teamwork, crossing
 from tenloom.schedule.loops import refusal
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import ThreadVar, bindings
 from tenloom.tensor.axis import IterVar
+
+_COPYING_THREADS = 64
+_FOR_THE_HOST = (
+    "It is outside the bound loops, so it runs on the host, which cannot read a device's memory.",
+    "Reorder the loops, so that the bound ones are outermost.",
+)
+_FOR_THE_TEAM = (
+    "That varies by thread, so some would never arrive at the barrier that is needed inside it.",
+    "Compute the shared stage outside it, cache in 'local' scope, or run one in each block.",
+)
 
 
 class Threading:
@@ -31,29 +43,57 @@ class Threading:
             raise self._refusal(self.crossing[0], why)
 
     def idle_guards(self) -> list[Guard]:
-        return [Guard(EQ(var, ZERO)) for var in self.team.idle(self.stage, self.site)]
+        return list(map(Guard, self.team.working(self.stage, self.site)))
 
     def fix_extents(
         self, leaves: Sequence[IterVar], loops: list[Loop]
     ) -> Iterator[tuple[int, Expr]]:
-        """Give each bound loop an extent that the host knows. Yields the guards that this takes."""
-        facts, fixed = self.site.facts, self.sizes.facts
-        varying = self.site.variables | {loop.var for loop in loops}
-        relaxation = Relaxation(lambda x: x.has_load or bool(x.free_vars & varying), fixed)
-        for depth, (leaf, loop) in enumerate(
-            zip(leaves, loops, strict=False) if self.bound else ()
-        ):
-            if leaf in self.bound and loop.var is not None:
-                caps = relaxation.highs(poly(loop.extent), facts)
-                cap = rules.minimum(caps, fixed).expr if caps else None
-                cap = self._checked_extent(leaf, loop.extent, cap)
-                loops[depth] = replace(loop, extent=cap)
-                if cap is not loop.extent:
-                    yield depth, LT(loop.var, loop.extent)
-            if loop.var is not None:
-                facts = facts.in_loop(loop.var, ZERO, loop.extent)
+        """Give each loop an extent that whoever runs it can know. Yields the guards that it takes.
 
-    def _checked_extent(self, leaf: IterVar, extent: Expr, cap: Expr | None) -> Expr:
+        The host runs the loops down to the launch and sets the extents of the bound ones. The
+        threads of a block run the loops down to their meeting together.
+        """
+        if not self.bound and self.meeting is None:
+            return
+        facts, launch = self.site.facts, launch_depth(self.site, loops) or 0
+        meeting = -1 if self.meeting is None else self.meeting
+        variables = self.site.variables | {loop.var for loop in loops}
+        uneven = set(self.site.threads)
+        for depth, (leaf, loop) in enumerate(zip(leaves, loops, strict=False)):
+            if loop.var is None:
+                continue
+            extent = loop.extent
+            if loop.thread:
+                extent = self._bound_extent(leaf, extent, self._cap(extent, variables, facts))
+            elif depth < launch and extent.has_load:
+                extent = self._cap_or_refuse(leaf, extent, set(), facts, _FOR_THE_HOST)
+            elif depth <= meeting and not uneven.isdisjoint(extent.free_vars):
+                extent = self._cap_or_refuse(leaf, extent, uneven, facts, _FOR_THE_TEAM)
+                uneven.add(loop.var)
+            if loop.thread and not loop.thread.is_block:
+                uneven.add(loop.var)
+            if extent is not loop.extent:
+                loops[depth] = replace(loop, extent=extent)
+                yield depth, LT(loop.var, loop.extent)
+            facts = facts.in_loop(loop.var, ZERO, loop.extent)
+
+    def _cap(self, extent: Expr, variables: Set[Var | None], facts: Facts) -> Expr | None:
+        fixed = self.sizes.facts
+        relaxation = Relaxation(lambda x: x.has_load or bool(x.free_vars & variables), fixed)
+        caps = relaxation.highs(poly(extent), facts)
+        return rules.minimum(caps, fixed).expr if caps else None
+
+    def _cap_or_refuse(
+        self, leaf: IterVar, extent: Expr, variables: set[Var], facts: Facts, why: Sequence[str]
+    ) -> Expr:
+        if (cap := self._cap(extent, variables, facts)) is None:
+            line = self.stage.reordered_at
+            raise refusal(
+                self.stage, "loop over", leaf, f"Its extent is {extent}.", *why, line=line
+            )
+        return cap
+
+    def _bound_extent(self, leaf: IterVar, extent: Expr, cap: Expr | None) -> Expr:
         axis, facts = self.bound[leaf], self.sizes.facts
         remedy = "Split it by a constant, and bind the part that has a constant extent."
         if cap is None:
@@ -66,15 +106,22 @@ class Threading:
             cap = declared
         if axis.thread is Thread.VIRTUAL and not isinstance(cap, IntImm):
             raise self._refusal(leaf, f"A vthread needs a constant extent, not {cap}.", remedy)
+        if axis.thread.is_in_block:
+            # With no thread, the rest of the kernel would not run, nor an empty sum be written.
+            return rules.maximum([poly(cap), Poly(1)], facts).expr
         return cap
 
     def store_tests(self, loops: Sequence[Loop], axes: Mapping[Var, Expr]) -> list[Expr]:
         """What must hold for the store inside `loops`. `axes` has the values of the stage's own."""
         predicate = self.stage.store_predicate
+        if self.crossing and self.team.is_private(self.stage):
+            # Every thread has the combined result, and needs it in its own memory.
+            parts = () if predicate is None else ops.conjuncts(predicate)
+            predicate = ops.all_of(
+                *(x for x in parts if not any(isinstance(var, ThreadVar) for var in x.free_vars))
+            )
         if predicate is None:
-            # Every thread has the combined result. Unless each keeps its own, the first stores it.
-            is_private = self.team.is_in_kernel(self.stage) and not self.team.is_shared(self.stage)
-            across = loops[len(loops) - len(self.crossing) :] if not is_private else ()
+            across = loops[len(loops) - len(self.crossing) :]
             return [EQ(loop.var, ZERO) for loop in across if loop.var is not None]
         around = [frame.loop for frame in self.site.outwards() if frame.loop][::-1]
         numbers: dict[Thread | None, Expr | None] = {x.thread: x.var for x in around}
@@ -89,3 +136,28 @@ class Threading:
 
     def _refusal(self, leaf: IterVar, *details: str) -> Exception:
         return refusal(self.stage, "bind", leaf, *details, line=self.stage.marks[leaf].line)
+
+
+def copy_loops(
+    scan: Stage, team: Teamwork, outer: Frame, extents: Sequence[Expr], first: int
+) -> tuple[Frame, tuple[Expr, ...]]:
+    """The inside of the loops in which a scan takes in rows, and their indices.
+
+    A schedule cannot bind these loops, so in a GPU program the last is spread over threads here.
+    """
+    core, last = outer, list[Expr]()
+    if working := team.working(scan, outer):
+        core = core.guarded(ops.all_of(*working))
+    if team.has_kernels and not outer.is_in_kernel:
+        block, thread, kind = Var("block"), Var("thread"), LoopKind.THREAD
+        width = extents[-1] if extents else ONE
+        count = rules.ceildiv(poly(width), Poly(_COPYING_THREADS), core.facts)
+        core = core.looping(block, ZERO, count.expr, kind, Thread.BLOCK_X)
+        core = core.looping(thread, ZERO, Poly(_COPYING_THREADS).expr, kind, Thread.X)
+        position = (poly(block) * _COPYING_THREADS + poly(thread)).expr
+        core = core.guarded(LT(position, width))
+        extents, last = extents[:-1], [position] if extents else []
+    variables = [Var(f"ax{first + n}") for n in range(len(extents))]
+    for var, extent in zip(variables, extents, strict=True):
+        core = core.looping(var, ZERO, extent)
+    return core, (*variables, *last)

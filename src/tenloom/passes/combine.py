@@ -11,11 +11,11 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import EQ, LT, ONE, ZERO, Expr, Load, Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier, Combine, Launch, Shuffle
-from tenloom.ir.stmt import Allocate, Block, If, Let, Stmt, Store, Thread
+from tenloom.ir.stmt import Allocate, Block, Check, If, Let, Stmt, Store, Thread
 from tenloom.ir.visit import rewrite_statements
 from tenloom.passes.accesses import spliceable
 
-_MAX_THREADS = 4096  # Along one axis, on any device.
+_MAX_THREADS = 4096  # That a tree combines, if their number is not a constant.
 
 
 def expand_combines(function: Function, warp_size: int) -> Function:
@@ -33,7 +33,7 @@ def expand_combines(function: Function, warp_size: int) -> Function:
         body = rewrite_statements(
             stmt.body, lambda x: team.combined(x) if isinstance(x, Combine) else (x,)
         )
-        return (replace(stmt, body=(*map(Allocate, team.scratch), *body)),)
+        return *team.checks.values(), replace(stmt, body=(*map(Allocate, team.scratch), *body))
 
     return replace(function, body=rewrite_statements(function.body, kernel))
 
@@ -51,6 +51,7 @@ class _Team:
             self.size *= poly(ops.maximum(self.axes[thread].extent, 0))
         self.warp = warp_size if not self.size.terms and self.size.constant % warp_size == 0 else 1
         self.scratch: list[Buffer] = []
+        self.checks: dict[Thread, Check] = {}
 
     def combined(self, combine: Combine) -> Iterator[Stmt]:
         for thread in combine.threads:
@@ -89,6 +90,10 @@ class _Team:
     def _in_a_tree(self, combine: Combine, thread: Thread) -> Iterator[Stmt]:
         parts, axis = self._parts(combine, self.size), self.axes[thread]
         extent, stride = poly(axis.extent), self.strides[thread]
+        if extent.terms:
+            most = f" threads along {thread.value}: split the axis, to bind at most {_MAX_THREADS}"
+            message = "cannot reduce across ", axis.extent, most
+            self.checks[thread] = Check(axis.extent <= _MAX_THREADS, message)
         yield from (*_put(parts, self.number, combine.totals), Barrier())
         for distance in _halvings(_MAX_THREADS if extent.terms else extent.constant):
             theirs = _take(combine.others, parts, self.number + stride * distance)

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Expr, Var
-from tenloom.ir.gpu import is_shared
-from tenloom.ir.stmt import Allocate, Block, Let, Store
+from tenloom.ir.stmt import Block, Let, Store
 from tenloom.ir.visit import loaded_buffers, statements, written_buffers
 
 
@@ -17,10 +16,8 @@ def mentions(exprs: Iterable[Expr], things: set[Var | Buffer]) -> bool:
     return uses_variable or not things.isdisjoint(loaded_buffers(*roots))
 
 
-def dependents(body: Block, variables: Iterable[Var]) -> set[Var | Buffer]:
-    """The `variables`, and the names and private scratch in `body` that follow from them."""
-    scratch = (stmt.buffer for stmt in statements(body) if isinstance(stmt, Allocate))
-    private = {buffer for buffer in scratch if not is_shared(buffer)}
+def dependents(body: Block, variables: Iterable[Var], private: set[Buffer]) -> set[Var | Buffer]:
+    """The `variables`, and the names and `private` buffers in `body` that follow from them."""
     found: set[Var | Buffer] = set(variables)
     count = -1
     while count < len(found):

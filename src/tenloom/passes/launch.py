@@ -11,7 +11,7 @@ from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import EQ, ONE, ZERO, IntImm, Var
 from tenloom.ir.function import Function
-from tenloom.ir.gpu import Combine, Launch, LaunchAxis, is_shared
+from tenloom.ir.gpu import Barrier, Combine, Launch, LaunchAxis, is_shared
 from tenloom.ir.stmt import Allocate, Block, For, Free, If, Let, LoopKind, Stmt, Thread
 from tenloom.ir.visit import (
     rewrite_statements,
@@ -35,9 +35,20 @@ def make_launches(function: Function) -> Function:
     What is written outside the loops of an axis is left to that axis's first thread.
     """
     if not _thread_loops(function.body):
+        _refuse_barriers(function.body)
         return function
     body = rewrite_statements(function.body, _on_one_core)
     return replace(function, body=_host(body, entry_facts(function.params)))
+
+
+def _refuse_barriers(host: Block) -> None:
+    if any(isinstance(stmt, Barrier) for stmt in statements(host)):
+        raise ScheduleError(
+            diagnosis(
+                "tvm_storage_sync is called outside any GPU kernel",
+                'Put it after ib.scope_attr(thread_axis, "thread_extent", n).',
+            )
+        )
 
 
 def _on_one_core(stmt: Stmt) -> Block:
@@ -66,6 +77,8 @@ def _host(block: Block, facts: Facts) -> Block:
             )
         elif loops:
             stmt = stmt.map_blocks(lambda inner: _host(inner, facts))
+        else:
+            _refuse_barriers((stmt,))
         done.append(stmt)
     return tuple(done)
 
@@ -134,7 +147,7 @@ class _Kernel:
         """The axes along which all threads would make the same writes, if `group` is no more."""
         written = written_buffers(group)
         is_private = any(x in self.scratch and not is_shared(x) for x in written)
-        is_compound = any(isinstance(x, Allocate | Combine) for x in statements(group))
+        is_compound = any(isinstance(x, Allocate | Combine | Barrier) for x in statements(group))
         if not written or is_private or is_compound or _thread_loops(group):
             return []
         is_global = not written <= self.scratch

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import Expr, Var
+from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Combine
 from tenloom.ir.stmt import Allocate, Block, For, Let, LoopKind, Stmt, Thread
 from tenloom.ir.visit import expressions, rewrite_statements, statements
-from tenloom.passes.accesses import Indices, map_accesses, with_lifetimes_of
+from tenloom.passes.accesses import with_lifetimes_of
 from tenloom.passes.dependence import dependents, mentions
+from tenloom.passes.replicas import in_replica, replicated
 
 
 def sink_virtual_threads(function: Function) -> Function:
@@ -30,24 +31,15 @@ def _statement(stmt: Stmt) -> Block:
     if not isinstance(stmt, For) or stmt.thread is not Thread.VIRTUAL:
         return (stmt,)
     plain = replace(stmt, kind=LoopKind.UNROLLED, thread=None)
-    varying = dependents(stmt.body, {stmt.var})
-    scratch = [x.buffer for x in statements(stmt.body) if isinstance(x, Allocate)]
-    copies = {x: _copied(x, stmt.stop) for x in scratch if x in varying}
-
-    def change(buffer: Buffer, indices: Indices) -> tuple[Buffer, Indices]:
-        return (copies[buffer], (stmt.var, *indices)) if buffer in copies else (buffer, indices)
-
     if any(isinstance(inner, Combine) for inner in statements(stmt.body)):
         return (plain,)  # Its totals are single values, so each virtual thread takes its turn.
+    scratch = [x.buffer for x in statements(stmt.body) if isinstance(x, Allocate)]
+    varying = dependents(stmt.body, {stmt.var}, set(scratch))
+    copies = {x: replicated(x, stmt.stop) for x in scratch if x in varying}
     body = rewrite_statements(
-        map_accesses(stmt.body, change), lambda x: with_lifetimes_of((x,), copies)
+        in_replica(stmt.body, copies, stmt.var), lambda x: with_lifetimes_of((x,), copies)
     )
     return _sunk(body, plain, varying.union(copies.values()))
-
-
-def _copied(buffer: Buffer, count: Expr) -> Buffer:
-    strides = buffer.strides and (buffer.size, *buffer.strides)
-    return replace(buffer, shape=(count, *buffer.shape), strides=strides or None)
 
 
 def _sunk(block: Block, loop: For, varying: set[Var | Buffer]) -> Block:

@@ -8,17 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.dtype import BOOL, DType, as_dtype
-from tenloom.ir.expr import Expr, IntImm, Var
+from tenloom.ir.expr import ZERO, Expr, IntImm, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
-from tenloom.ir.stmt import Allocate, Block, Evaluate, For, If, Let, LoopKind, Stmt, While
-from tenloom.tensor.axis import AxisVar
+from tenloom.ir.stmt import Allocate, Block, Evaluate, For, If, Let, LoopKind, Stmt, Thread, While
+from tenloom.tensor.axis import AxisVar, IterVar, as_size
 from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.imports import PRAGMAS, imported
 
@@ -93,6 +93,23 @@ class BufferVar:
     __iter__ = None  # Indexing never runs out, so Python would otherwise iterate for ever.
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class _Opening(Stmt):
+    """A loop whose body is the rest of the block that is being built."""
+
+    loop: For
+
+
+def _closed(block: Sequence[Stmt]) -> Block:
+    rest: list[Stmt] = []
+    for stmt in reversed(block):
+        if isinstance(stmt, _Opening):
+            rest = [replace(stmt.loop, body=tuple(reversed(rest)))]
+        else:
+            rest.append(stmt)
+    return tuple(reversed(rest))
+
+
 class IRBuilder:
     """Collects statements. Those made inside a `with` go inside what it opened."""
 
@@ -110,7 +127,7 @@ class IRBuilder:
             raise DefinitionError(
                 diagnosis("ib.get() is called inside a loop or a branch", "Leave the 'with' first.")
             )
-        return Body(tuple(self._blocks[0]))
+        return Body(_closed(self._blocks[0]))
 
     def for_range(
         self, begin: Any, end: Any, name: str = "i", dtype: object = None, kind: str = "serial"
@@ -193,13 +210,33 @@ class IRBuilder:
         return BufferVar(self, buf)
 
     def scope_attr(self, node: object, attr_key: str, value: Any) -> None:
-        """Import code, with the key "pragma_import_llvm" or "pragma_import_c". `node` is unused."""
-        keys = [f"pragma_{name}" for name in PRAGMAS]
+        """With "thread_extent", run the rest of the block in `value` threads of the axis `node`.
+
+        With "pragma_import_llvm" or "pragma_import_c", import code. Then `node` is unused.
+        """
+        keys = ["thread_extent", "virtual_thread", *(f"pragma_{name}" for name in PRAGMAS)]
         if attr_key not in keys:
             raise DefinitionError(
-                diagnosis(f"unknown attribute {attr_key!r}", f"Use {' or '.join(keys)}.")
+                diagnosis(f"unknown attribute {attr_key!r}", f"Use one of {', '.join(keys)}.")
             )
-        self.emit(imported(attr_key.removeprefix("pragma_"), value))
+        if attr_key.startswith("pragma_"):
+            self.emit(imported(attr_key.removeprefix("pragma_"), value))
+        else:
+            self._open_threads(node, value)
+
+    def _open_threads(self, axis: object, count: Any) -> None:
+        thread = getattr(axis, "thread", None)
+        if not isinstance(axis, IterVar) or not isinstance(thread, Thread):
+            why = 'Make one with te.thread_axis("threadIdx.x").'
+            raise DefinitionError(diagnosis(f"{axis!r} is no thread axis", why))
+        extent = as_index(as_size(count, f"the extent of {thread.value}"))
+        if thread is Thread.VIRTUAL and not isinstance(extent, IntImm):
+            raise DefinitionError(diagnosis(f"a vthread needs a constant extent, not {extent}"))
+        # Shared and local scratch belongs to the kernel, even if it was allocated just before.
+        block, scratch = self._blocks[-1], list[Stmt]()
+        while block and isinstance(block[-1], Allocate) and block[-1].buffer.scope != "global":
+            scratch.insert(0, block.pop())
+        block += _Opening(For(axis.var, ZERO, extent, (), LoopKind.THREAD, thread)), *scratch
 
     @contextmanager
     def _nested(self, given: T, close: Callable[[Block], Stmt]) -> Iterator[T]:
@@ -207,7 +244,7 @@ class IRBuilder:
         try:
             yield given
         finally:
-            body = tuple(self._blocks.pop())
+            body = _closed(self._blocks.pop())
         self.emit(close(body))
 
 

@@ -11,6 +11,7 @@ from tenloom.ir import functions, math, ops
 from tenloom.ir.dtype import INT32, MAX_LANES, as_dtype
 from tenloom.ir.expr import Expr, IntImm
 from tenloom.ir.foreign import ForeignCall, Language
+from tenloom.ir.gpu import Barrier
 from tenloom.tensor.builder import BufferVar
 from tenloom.tensor.declared import DeclaredBuffer
 
@@ -70,9 +71,17 @@ def call_llvm_pure_intrin(dtype: object, name: str, *args: Any) -> Expr:
     return call_llvm_intrin(dtype, name, *args)
 
 
-def call_intrin(dtype: object, func_name: str, *args: Any) -> Expr:
-    """Call a built-in function by TVM's name for it, such as "tir.exp"."""
+def call_intrin(dtype: object, func_name: str, *args: Any) -> Expr | Barrier:
+    """Call a built-in function by TVM's name for it, such as "tir.exp".
+
+    "tir.tvm_storage_sync" gives a statement: a barrier for the threads of a GPU's block.
+    """
     name = str(func_name).removeprefix("tir.")
+    if name == "tvm_storage_sync":
+        if len(args) != 1 or str(args[0]) not in ("shared", "shared.dyn", "warp"):
+            why = 'Pass "shared". Blocks cannot wait for each other: for that, start a new kernel.'
+            raise DefinitionError(diagnosis(f"{func_name!r} cannot take {list(args)}", why))
+        return Barrier()
     if name not in _BUILT_IN:
         raise DefinitionError(
             diagnosis(

@@ -162,10 +162,11 @@ class Examiner:
         frames = dict.fromkeys(access.frame for access in accesses)
         around = (x for frame in frames for x in frame.inside(self.bounds.root))
         loops = [x.loop for x in around if x.loop and x.loop.var not in self.finder.fixed]
-        spans = dict.fromkeys(f"{x.var.name} in {self.say.ends(*x.exprs)}" for x in loops)
+        names = {x: x.var.name + (f" ({x.thread.value})" if x.thread else "") for x in loops}
+        spans = dict.fromkeys(f"{names[x]} in {self.say.ends(*x.exprs)}" for x in loops)
         # The reader's own part of the report has their ranges too.
         is_long = sum(map(len, spans)) > _LONG_LIST
-        return ", ".join(dict.fromkeys(x.var.name for x in loops) if is_long else spans)
+        return ", ".join(dict.fromkeys(names.values()) if is_long else spans)
 
     def _region(self, plan: Plan) -> None:
         region, facts = plan.region, self.site.facts
