@@ -42,6 +42,8 @@ def oclgrind(*python_args):
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
     with tempfile.NamedTemporaryFile("r") as log:
         command = ["oclgrind", "--data-races", "--uniform-writes", "--log", log.name]
+        # Its optimizer makes intrinsics that it cannot run, and could drop a racing access.
+        command += ["--build-options", "-cl-opt-disable"]
         subprocess.run([*command, sys.executable, *python_args], env=environment, check=True)
         return log.read()
 
