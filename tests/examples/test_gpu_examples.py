@@ -64,6 +64,14 @@ def test_a_kernel_gives_numpys_answer(name, form, target):
     check(name, lowered(name, form, target), target)
 
 
+def test_idle_threads_stay_idle_after_a_loop_of_barriers():
+    """Optimizing, PoCL ran the last guard as the first thread did, and wrote out of range."""
+    sizes = 2, 5, 11, 3
+    inputs, expected = gpu_references.convolution(*sizes)
+    module = tl.build(*gpu_references.EXAMPLES["convolution"](*sizes), "opencl")
+    assert_allclose(gpus.run(module, *inputs, stale(expected.shape))[-1], expected, rtol=0)
+
+
 def test_oclgrind_finds_no_race_in_any_kernel():
     assert gpus.oclgrind("-m", "pytest", "-q", __file__, "-k", "numpys_answer and opencl") == ""
 

@@ -70,6 +70,10 @@ class OpenCL(Driver):
         options = ["-w"]
         if self._device.single_fp_config & self._cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        # PoCL runs a block's threads as loops between its barriers. Once LLVM has merged or copied
+        # the branches around those, it sends all the threads the way that the first one goes.
+        if self._device.platform.name == "Portable Computing Language" and "barrier(" in source:
+            options.append("-cl-opt-disable")
         with self._errors(f"compile '{symbols[0]}'"):
             program = self._cl.Program(self._context, source).build(options, cache_dir=False)
             kernels = [self._cl.Kernel(program, symbol) for symbol in symbols]
