@@ -5,35 +5,35 @@ import numpy as np
 import tenloom as tl
 from tenloom import intrinsics, te
 
-BLOCK = 128  # Columns of B that stay in the cache while all the rows of A pass by.
+BLOCK = 256  # Columns of B that stay in the cache while all the rows of A pass by.
 
 
 def int8_gemm(m, n, depth, target="llvm", dtype="int8"):
     """The schedule and arguments of `A @ B` in int32, for `A` of `dtype` and `B` of int8."""
     intrin = intrinsics.int8_gemm(target, dtype)
-    rows, columns, steps = (int(axis.dom.extent) for axis in intrin.op.root_axes)
+    steps, width = int(intrin.inputs[0].shape[1]), int(intrin.inputs[1].shape[2])
     A = te.placeholder((m, depth), dtype, name="A")
     B = te.placeholder((depth, n), "int8", name="B")
 
     def packed(panel, group, j, k):
-        k, j = group * 4 + k, panel * columns + j
+        k, j = group * 4 + k, panel * width + j
         return te.if_then_else(te.all(k < depth, j < n), B[k, j], te.const(0, "int8"))
 
-    shape = tl.tir.ceildiv(n, columns), tl.tir.ceildiv(depth, 4), columns, 4
+    shape = tl.tir.ceildiv(n, width), tl.tir.ceildiv(depth, 4), width, 4
     P = te.compute(shape, packed, name="P")
     k = te.reduce_axis((0, depth), name="k")
 
     def cell(i, j):
-        right = P[j // columns, k // 4, j % columns, k % 4]
+        right = P[j // width, k // 4, j % width, k % 4]
         return te.sum(A[i, k].astype("int32") * right.astype("int32"), axis=k)
 
     C = te.compute((m, n), cell, name="C")
     s = te.create_schedule(C.op)
-    i_outer, j_outer, i_inner, j_inner = s[C].tile(*C.op.axis, rows, columns)
-    block, panel = s[C].split(j_outer, BLOCK // columns)
+    i, j = C.op.axis
+    block, j_inner = s[C].split(j, BLOCK)
     k_outer, k_inner = s[C].split(k, steps)
-    s[C].reorder(block, k_outer, i_outer, panel, i_inner, j_inner, k_inner)
-    s[C].tensorize(i_inner, intrin)
+    s[C].reorder(block, k_outer, i, j_inner, k_inner)
+    s[C].tensorize(i, intrin)
     s[C].parallel(block)
 
     s[P].compute_at(s[C], k_outer)

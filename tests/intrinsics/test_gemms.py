@@ -65,7 +65,7 @@ def test_an_int8_product_is_exact_on_each_machine_that_can_run_it(target, dtype)
 
 def test_one_int8_kernel_takes_every_size():
     kernel = tl.build(*int8_gemm(*map(te.var, "mnk")))
-    for size in (24, 64, 64), (1, 1, 1), (13, 131, 3), (5, 7, 2050), (3, 5, 0), (0, 5, 4):
+    for size in (24, 64, 64), (1, 1, 1), (13, 531, 3), (5, 7, 2050), (3, 5, 0), (0, 5, 4):
         a, b, c = operands(*size, "int8")
         kernel(a, b, c)
         assert_array_equal(c, a.astype("int32") @ b)
@@ -89,10 +89,9 @@ def vpdpbusd(totals, unsigned, signed):
 @dtypes
 @pytest.mark.parametrize("size", [(13, 35, 70), (2, 32, 3)])
 def test_the_vnni_kernel_is_exact_and_in_range_with_its_instruction_emulated(size, dtype):
-    emulated = {"llvm.x86.avx512.vpdpbusd.512": vpdpbusd, "llvm.vector.reduce.add": np.sum}
     a, b, c = operands(*size, dtype)
     function = lowered(int8_gemm(*size, AVX512, dtype), AVX512)
-    Interpreter(function, lambda call: emulated[call.name])(a, b, c)
+    Interpreter(function, lambda call: vpdpbusd)(a, b, c)
     assert_array_equal(c, a.astype("int32") @ b)
 
 
@@ -116,6 +115,15 @@ def test_the_int8_inner_loop_keeps_its_totals_in_registers(target, instruction, 
     stores = [line for line in loop if re.search(r"^\tst|mm\d+, -?\d*\(|Spill|Reload", line)]
     assert stores == []
     assert len(loop) <= 3 * found
+
+
+@pytest.mark.parametrize("cpu", ["znver4", "cascadelake"])
+def test_the_vnni_inner_loop_spends_nothing_on_signs_or_edges(cpu):
+    target = f"{X86} -mcpu={cpu}"
+    kernel = tl.build(*int8_gemm(23, 61, 1019, target), target)
+    loop = hottest_loop(kernel.get_source("asm"), "vpdpbusd")
+    vector_work = {line.split()[0] for line in loop if "zmm" in line}
+    assert {x for x in vector_work if not x.startswith("vmovdq")} == {"vpdpbusd", "vpbroadcastd"}
 
 
 @pytest.mark.parametrize("target", ["llvm", "interp"])

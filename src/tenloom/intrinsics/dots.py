@@ -16,8 +16,9 @@ GROUP = 4
 class Dot:
     """`step(totals, a, b)` adds the products of two vectors, each of `columns` groups.
 
-    `a` has elements of `a_dtype`, and `b` bytes. With `is_offset` those are unsigned, 128 above the
-    true ones. Each column has `sums` adjacent totals. `rows` by `vectors` fill the registers.
+    `a` has elements of `a_dtype`, and `b` signed bytes. With `is_offset`, A has the other
+    signedness, and is moved by 128 to fit. Each column has `sums` adjacent totals. `rows` by
+    `vectors` of those fill the registers.
     """
 
     name: str
@@ -34,18 +35,16 @@ def best_dot(target: Target, dtype: str) -> Dot:
     """The fastest way that `target` has to multiply `dtype`, int8 or uint8, by int8."""
     if target.kind.name == "llvm":
         if target.has_feature("avx512vnni"):
-            return Dot("avx512_vnni", _vnni, dtype, 16, 12, 2, is_offset=dtype == "int8")
+            return Dot("avx512_vnni", _vnni, "uint8", 16, 12, 2, is_offset=dtype == "int8")
         if target.has_feature("avx2"):
             return Dot("avx2", _avx2, "int16", 4, 6, 2, sums=2)
         if target.has_feature("dotprod"):
-            return Dot("arm_dotprod", _arm, dtype, 4, 6, 4, is_offset=dtype == "uint8")
+            return Dot("arm_dotprod", _arm, "int8", 4, 6, 4, is_offset=dtype == "uint8")
     return Dot("portable", _portable, "int16", 2, 3, 2, sums=GROUP)
 
 
 def _vnni(totals: Expr, a: Expr, b: Expr) -> Expr:
-    unsigned, signed = (a, b) if a.dtype.is_unsigned else (b, a)
-    name = "llvm.x86.avx512.vpdpbusd.512"
-    return tir.call_llvm_pure_intrin(totals.dtype, name, totals, unsigned, signed)
+    return tir.call_llvm_pure_intrin(totals.dtype, "llvm.x86.avx512.vpdpbusd.512", totals, a, b)
 
 
 def _avx2(totals: Expr, a: Expr, b: Expr) -> Expr:
@@ -55,7 +54,7 @@ def _avx2(totals: Expr, a: Expr, b: Expr) -> Expr:
 
 
 def _arm(totals: Expr, a: Expr, b: Expr) -> Expr:
-    name = f"llvm.aarch64.neon.{'udot' if a.dtype.is_unsigned else 'sdot'}.v4i32.v16i8"
+    name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
     return tir.call_llvm_pure_intrin(totals.dtype, name, totals, b, a)
 
 

@@ -1,4 +1,4 @@
-"""An exact 8-bit matrix product of one register tile, on dot-product instructions."""
+"""An exact 8-bit matrix product of one cache block, on dot-product instructions."""
 
 from __future__ import annotations
 
@@ -12,34 +12,36 @@ from tenloom.target import Target
 from tenloom.tensor.builder import Body
 from tenloom.tensor.intrinsic import TensorIntrin
 
-_DEPTH = 1024  # A tile's rows of A, at this length, leave most of the first-level cache to B.
+_DEPTH = 1024  # A strip's rows of A, at this length, leave most of the first-level cache to B.
 
 
 def int8_gemm(target: str | Target = "llvm", dtype: str = "int8") -> TensorIntrin:
-    """`C[i, j] = sum(int32(A[i, k]) * int32(B[k // 4, j, k % 4]))`, as fast as `target` can.
+    """`C[i, j] = sum(int32(A[i, k]) * int32(B[j // width, k // 4, j % width, k % 4]))`.
 
-    `A` is of `dtype`, int8 or uint8, and `B` is int8. The extents of `.op.root_axes` are the tile,
-    which may be partial. `.name` says which instructions it uses.
+    `A` is of `dtype`, int8 or uint8, and `B` is int8, with `.inputs[1].shape[2]` as its `width`.
+    A tile has any number of rows and columns, and up to 1024 steps of `k`. `.name` says which of
+    the target's instructions it uses.
     """
     if str(dtype) not in ("int8", "uint8"):
         raise DefinitionError(
             diagnosis(f"int8_gemm cannot take {dtype!r} on the left", "Use 'int8' or 'uint8'.")
         )
     dot = best_dot(Target(target), str(dtype))
-    columns = dot.columns * dot.vectors
-    A = te.placeholder((dot.rows, _DEPTH), dtype, "A")
-    B = te.placeholder((_DEPTH // GROUP, columns, GROUP), "int8", "B")
+    rows, columns, width = te.var("rows"), te.var("columns"), dot.columns * dot.vectors
+    A = te.placeholder((rows, _DEPTH), dtype, "A")
+    B = te.placeholder((tir.ceildiv(columns, width), _DEPTH // GROUP, width, GROUP), "int8", "B")
     k = te.reduce_axis((0, _DEPTH), "k")
 
     def cell(i: Expr, j: Expr) -> object:
-        return te.sum(A[i, k].astype("int32") * B[k // GROUP, j, k % GROUP].astype("int32"), k)
+        right = B[j // width, k // GROUP, j % width, k % GROUP]
+        return te.sum(A[i, k].astype("int32") * right.astype("int32"), k)
 
-    C = te.compute((dot.rows, columns), cell, "C")
+    C = te.compute((rows, columns), cell, "C")
     binds = {
         t: tir.decl_buffer(
-            t.shape, t.dtype, t.name, strides=[te.var("row"), *rest], offset_factor=1
+            t.shape, t.dtype, t.name, strides=[te.var("stride"), *rest], offset_factor=1
         )
-        for t, rest in ((A, [1]), (B, [GROUP, 1]), (C, [1]))
+        for t, rest in ((A, [1]), (B, [te.var("group"), GROUP, 1]), (C, [1]))
     }
 
     def implement(ins: Sequence[tir.Buffer], outs: Sequence[tir.Buffer]) -> tuple[Body, None, Body]:
@@ -52,85 +54,112 @@ def int8_gemm(target: str | Target = "llvm", dtype: str = "int8") -> TensorIntri
 
 
 class _Kernel:
+    """Each strip of rows of A meets each panel of columns of B, with their totals in registers.
+
+    What a strip or a panel needs is prepared once, outside the loop over the other.
+    """
+
     def __init__(self, dot: Dot, a: tir.Buffer, b: tir.Buffer, c: tir.Buffer) -> None:
         self.dot, self.a, self.b, self.c = dot, a, b, c
         (self.rows, self.columns), self.depth = c.valid_shape, a.valid_shape[1]
-        self.bytes, self.lanes = dot.columns * GROUP, dot.columns * dot.sums
-        self.ib = ib = tir.ir_builder.create()
-        self.left = ib.allocate(dot.a_dtype, (dot.rows, _DEPTH), "left").asobject()
-        self.totals = ib.allocate(
-            "int32", (dot.rows, dot.vectors * self.lanes), "totals"
-        ).asobject()
-        self.starts = ib.allocate("int32", dot.rows, "starts") if dot.is_offset else None
+        self.width, self.bytes = dot.columns * dot.vectors, dot.columns * GROUP
+        self.panels = tir.ceildiv(self.columns, self.width)
+        self.zero = tir.const(0, f"int32x{dot.columns * dot.sums}")
+        self.ib = tir.ir_builder.create()
 
     def code(self, adds: bool) -> Body:
-        dot, ib, b = self.dot, self.ib, self.b
-        self._copy_rows()
-        for i in range(dot.rows):
-            start = tir.const(0, "int32") if self.starts is None else self.starts[i]
-            for v in range(dot.vectors):
-                ib.emit(self.totals.vstore([i, v * self.lanes], tir.Broadcast(start, self.lanes)))
-        bytes_type = f"int8x{self.bytes}"
-        is_wide, groups = self.columns >= b.shape[1], self.depth // GROUP
-        with ib.if_scope(is_wide), ib.for_range(0, groups, "group") as group:
-            self._step(group, lambda v: b.vload([group, v * dot.columns, 0], bytes_type))
-        # A group that lacks some columns or some steps is read under a mask.
-        first = tir.Select(is_wide, groups, 0)
-        with ib.for_range(first, tir.ceildiv(self.depth, GROUP), "group") as group:
-            right = ib.allocate("int8", dot.vectors * self.bytes, "right")
-            with ib.for_range(0, dot.vectors * self.bytes, "byte", kind="vectorize") as byte:
-                j, k = byte // GROUP, byte % GROUP
-                exists = tir.all(j < self.columns, group * GROUP + k < self.depth)
-                right[byte] = tir.Select(exists, b.vload([group, j, k]), tir.const(0, "int8"))
-            self._step(group, lambda v: right.asobject().vload(v * self.bytes, bytes_type))
-        self._store(adds)
+        dot, ib = self.dot, self.ib
+        starts = self._corrections() if dot.is_offset else None
+        with ib.for_range(0, tir.ceildiv(self.rows, dot.rows), "strip") as strip:
+            left = self._copied_rows(strip * dot.rows)
+
+            def repeated(i: int, group: Expr) -> Expr:
+                four = left.vload([i, group * GROUP], f"{dot.a_dtype}x{GROUP}")
+                word = tir.reinterpret(f"int{four.dtype.element.bits * GROUP}", four)
+                return tir.reinterpret(
+                    f"{dot.a_dtype}x{self.bytes}", tir.Broadcast(word, dot.columns)
+                )
+
+            with ib.for_range(0, self.panels, "panel") as panel:
+                firsts = [
+                    self.zero if starts is None else starts.vload([panel, v])
+                    for v in range(dot.vectors)
+                ]
+                totals = self._totals(panel, dot.rows, repeated, firsts)
+                self._store(totals, strip * dot.rows, panel * self.width, adds)
         return ib.get()
 
-    def _copy_rows(self) -> None:
-        """Put A in the instruction's type, at fixed offsets, with zeros up to a whole vector."""
-        dot, ib, size = self.dot, self.ib, self.bytes
-        vector_type, zero = f"{dot.a_dtype}x{size}", tir.const(0, dot.a_dtype)
-        count = tir.ceildiv(self.depth, size)
+    def _corrections(self) -> tir.Buffer:
+        """What offsetting A adds to each column, negated: the product with a row of zeros."""
+        dot, ib, dtype = self.dot, self.ib, self.zero.dtype
+        starts = ib.allocate(dtype, (self.b.shape[0], dot.vectors), "starts").asobject()
+        zeros = tir.Broadcast(self._converted(tir.const(0, self.a.dtype)), self.bytes)
+        with ib.for_range(0, self.panels, "panel") as panel:
+            totals = self._totals(panel, 1, lambda *_: zeros, [self.zero] * dot.vectors)
+            for v in range(dot.vectors):
+                ib.emit(starts.vstore([panel, v], -totals.vload([0, v * dtype.lanes], dtype)))
+        return starts
+
+    def _converted(self, a: Expr) -> Expr:
+        offset = tir.const(128, "uint8").astype(self.dot.a_dtype)
+        return a.astype(offset.dtype) ^ offset if self.dot.is_offset else a.astype(offset.dtype)
+
+    def _copied_rows(self, first: Expr) -> tir.Buffer:
+        """A strip of A in the instruction's type, at fixed offsets, and in whole groups."""
+        dot, ib = self.dot, self.ib
+        left = ib.allocate(dot.a_dtype, (dot.rows, _DEPTH), "left").asobject()
         with ib.for_range(0, dot.rows, "i") as i:
             # A spare row repeats the last one, which costs less than a branch around it.
-            row = tir.Min(i, self.rows - 1)
-            ib.emit(self.left.vstore([i, (count - 1) * size], tir.Broadcast(zero, size)))
+            row, last = tir.Min(first + i, self.rows - 1), (self.depth - 1) // GROUP * GROUP
+            ib.emit(left.vstore([i, last], tir.const(0, f"{dot.a_dtype}x{GROUP}")))
             with ib.for_range(0, self.depth, "k", kind="vectorize") as k:
-                ib.emit(self.left.vstore([i, k], self.a.vload([row, k]).astype(dot.a_dtype)))
-            if self.starts is not None:
-                # sum(a * b) is sum(a * (b + 128)) - sum(a * 128).
-                excess = ib.allocate(f"int32x{self.lanes}", 1, "excess")
-                excess[0] = 0
-                with ib.for_range(0, count, "vector") as n:
-                    a = self.left.vload([i, n * size], vector_type)
-                    excess[0] = dot.step(excess[0], a, tir.const(128, f"uint8x{size}"))
-                total = tir.call_llvm_pure_intrin("int32", "llvm.vector.reduce.add", excess[0])
-                self.starts[i] = -total
+                ib.emit(left.vstore([i, k], self._converted(self.a.vload([row, k]))))
+        return left
 
-    def _step(self, group: Expr, load: Callable[[int], Expr]) -> None:
-        """Add one group's products. `load` gives each of its vectors of B."""
-        dot, ib = self.dot, self.ib
-        vectors = [load(v) for v in range(dot.vectors)]
-        if dot.is_offset:
-            kind = f"uint8x{self.bytes}"
-            vectors = [tir.reinterpret(kind, b) ^ tir.const(128, kind) for b in vectors]
-        vectors = [ib.let("b", b) for b in vectors]
-        for i in range(dot.rows):
-            four = self.left.vload([i, group * GROUP], f"{dot.a_dtype}x{GROUP}")
-            word = tir.reinterpret(f"int{four.dtype.element.bits * GROUP}", four)
-            a = tir.reinterpret(f"{dot.a_dtype}x{self.bytes}", tir.Broadcast(word, dot.columns))
-            a = ib.let("a", a)
-            for v, b in enumerate(vectors):
-                place = [i, v * self.lanes]
-                total = self.totals.vload(place, f"int32x{self.lanes}")
-                ib.emit(self.totals.vstore(place, dot.step(total, a, b)))
+    def _totals(
+        self, panel: Expr, rows: int, left: Callable[[int, Expr], Expr], firsts: Sequence[Expr]
+    ) -> tir.Buffer:
+        """`firsts` plus a panel's products with some rows. `left` gives a group of one of them."""
+        dot, ib, b, dtype = self.dot, self.ib, self.b, self.zero.dtype
+        totals = ib.allocate("int32", (rows, dot.vectors * dtype.lanes), "totals").asobject()
+        for i in range(rows):
+            for v, first in enumerate(firsts):
+                ib.emit(totals.vstore([i, v * dtype.lanes], first))
 
-    def _store(self, adds: bool) -> None:
+        def step(group: Expr, right: Callable[[int], Expr]) -> None:
+            vectors = [ib.let("b", right(v)) for v in range(dot.vectors)]
+            for i in range(rows):
+                a = ib.let("a", left(i, group))
+                for v, vector in enumerate(vectors):
+                    place = [i, v * dtype.lanes]
+                    ib.emit(totals.vstore(place, dot.step(totals.vload(place, dtype), a, vector)))
+
+        bytes_type, columns = f"int8x{self.bytes}", self.columns - panel * self.width
+
+        def masked_step(group: Expr, steps: Expr | int) -> None:
+            right = ib.allocate("int8", self.width * GROUP, "right").asobject()
+            with ib.for_range(0, self.width * GROUP, "byte", kind="vectorize") as byte:
+                j, k = byte // GROUP, byte % GROUP
+                exists, value = tir.all(j < columns, k < steps), b.vload([panel, group, j, k])
+                ib.emit(right.vstore(byte, tir.Select(exists, value, tir.const(0, "int8"))))
+            step(group, lambda v: right.vload(v * self.bytes, bytes_type))
+
+        groups = self.depth // GROUP
+        with ib.if_scope(columns >= self.width), ib.for_range(0, groups, "group") as group:
+            step(group, lambda v: b.vload([panel, group, v * dot.columns, 0], bytes_type))
+        with ib.else_scope(), ib.for_range(0, groups, "group") as group:
+            masked_step(group, GROUP)
+        with ib.if_scope(groups * GROUP < self.depth):
+            masked_step(groups, self.depth - groups * GROUP)
+        return totals
+
+    def _store(self, totals: tir.Buffer, row: Expr, column: Expr, adds: bool) -> None:
         ib, c, sums = self.ib, self.c, self.dot.sums
         with (
-            ib.for_range(0, self.rows, "i", kind="unroll") as i,
-            ib.for_range(0, self.columns, "j", kind="vectorize") as j,
+            ib.for_range(0, tir.Min(self.rows - row, self.dot.rows), "i", kind="unroll") as i,
+            ib.for_range(0, tir.Min(self.columns - column, self.width), "j", kind="vectorize") as j,
         ):
-            terms = [self.totals.vload([i, j * sums + n]) for n in range(sums)]
-            terms += [c.vload([i, j])] if adds else []
-            ib.emit(c.vstore([i, j], sum(terms[1:], start=terms[0])))
+            place = [row + i, column + j]
+            terms = [totals.vload([i, j * sums + n]) for n in range(sums)]
+            terms += [c.vload(place)] if adds else []
+            ib.emit(c.vstore(place, sum(terms[1:], start=terms[0])))
