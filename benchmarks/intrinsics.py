@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
+from timeit import repeat, timeit
 
 import numpy as np
 import torch
@@ -17,6 +18,9 @@ from tensorized_gemm import int8_gemm, small_gemm
 # Rows of C, columns of C, and the length of each sum.
 INT8_SIZES = [(1024, 1024, 1024), (1023, 1021, 1019)]
 SMALL = 30
+# Without VNNI, PyTorch falls back on plain loops that take seconds. One call is then enough.
+SLOW_SECONDS = 0.5
+SAMPLE_ROWS = 32
 
 
 def int8_rows(m: int, n: int, depth: int) -> list[list[str]]:
@@ -37,7 +41,13 @@ def int8_rows(m: int, n: int, depth: int) -> list[list[str]]:
     for count in THREADS:
         torch.set_num_threads(count)
         with threads(count):
-            times = best_times(sides)
+            # A few rows warm PyTorch up, and show how long all of them would take.
+            sample = min(repeat(lambda: torch._int_mm(x[:SAMPLE_ROWS], y), number=1, repeat=3))
+            is_slow = sample * m / SAMPLE_ROWS > SLOW_SECONDS
+            once = {"torch": timeit(sides["torch"], number=1)} if is_slow else {}
+            times = once | best_times(
+                {name: run for name, run in sides.items() if name not in once}
+            )
         speeds = [f"{2e-9 * m * n * depth / times[side]:.1f}" for side in ("tenloom", "torch")]
         ratios = [f"{times[side] / times['tenloom']:.2f}x" for side in ("torch", "float32")]
         rows.append([f"{m} x {n} x {depth}", str(count), *speeds, *ratios])
