@@ -126,6 +126,16 @@ def test_an_unknown_symbol_is_named(target):
         counted(target)
 
 
+def test_an_intrinsic_may_be_called_again_with_the_types_that_it_once_had():
+    def step(totals, x):
+        return tir.call_llvm_pure_intrin("int32x16", "llvm.x86.avx512.vpdpbusd.512", totals, x, x)
+
+    A = te.placeholder((4,), "int32x16")
+    B = te.compute((4,), lambda i: step(step(A[i], A[i]), A[i]))
+    target = "llvm -mtriple=x86_64-linux-gnu -mcpu=cascadelake"
+    assert "vpdpbusd" in tl.build(te.create_schedule(B.op), [A, B], target).get_source("asm")
+
+
 def test_an_instruction_that_the_target_lacks_is_named():
     name = "llvm.x86.avx512.vpermilvar.ps.512"
 

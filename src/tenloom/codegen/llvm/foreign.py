@@ -68,13 +68,40 @@ class ForeignCalls:
         if node.language is Language.PYTHON:
             return self._call_python(frame, node, args)
         if node.language is Language.LLVM:
-            return _call_intrinsic(frame.code, node, args, is_used)
+            return self._call_intrinsic(frame.code, node, args, is_used)
         if self._library and node.name in self._library.signatures:
             signature = self._library.signatures[node.name]
             return self._call_imported(frame.code, node, args, signature, is_used)
         imports.require_symbol(node.name, frame.code.target)
         dtypes = [arg.dtype for arg in node.args]
         return self._call_c(frame.code, node.name, node.dtype, dtypes, args)
+
+    def _call_intrinsic(
+        self, code: Builder, node: ForeignCall, args: list[Value], is_used: bool
+    ) -> Value:
+        symbol, native = (
+            global_name(node.name),
+            _to_native(code, args, [x.dtype for x in node.args]),
+        )
+
+        def call(kind: Type) -> Value:
+            is_overloaded = imports.require_intrinsic(
+                node.name, kind, native, _describe(node), code.target
+            )
+            # LLVM upgrades every call to an older form that is declared, and else only the first.
+            if not is_overloaded:
+                types = ", ".join(str(arg.type) for arg in native)
+                declaration = f"declare {kind} {symbol}({types})"
+                if self._declarations.setdefault(symbol, declaration) != declaration:
+                    what = f"the call {_describe(node)} has other types than an earlier one"
+                    raise TargetError(diagnosis(what, "Give them the same with tir.reinterpret."))
+            return code.call(kind, symbol, *native)
+
+        if not is_used:
+            # No dtype says void, so that is tried first. The second try says what is wrong.
+            with suppress(TargetError):
+                return call(VOID)
+        return code.bitcast(call(_native_type(node.dtype)), register_type(node.dtype))
 
     def _call_imported(
         self,
@@ -150,18 +177,6 @@ def passed(node: ForeignCall) -> list[Expr]:
         if isinstance(arg, Address) and arg.layout and node.language is Language.PYTHON:
             values.extend(arg.layout)
     return values
-
-
-def _call_intrinsic(code: Builder, node: ForeignCall, args: list[Value], is_used: bool) -> Value:
-    kind = _native_type(node.dtype)
-    native = _to_native(code, args, [arg.dtype for arg in node.args])
-    if not is_used:
-        # No dtype says void, so that is tried first. The second try says what is wrong.
-        with suppress(TargetError):
-            imports.require_intrinsic(node.name, VOID, native, _describe(node), code.target)
-            return code.call(VOID, global_name(node.name), *native)
-    imports.require_intrinsic(node.name, kind, native, _describe(node), code.target)
-    return code.bitcast(code.call(kind, global_name(node.name), *native), register_type(node.dtype))
 
 
 def _native_type(dtype: DType) -> Type:

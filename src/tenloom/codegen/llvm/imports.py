@@ -107,8 +107,11 @@ def _is_in_process(name: str) -> bool:
 
 def require_intrinsic(
     name: str, result: Type, args: Sequence[Value], description: str, target: Target
-) -> None:
-    """Refuse a call that would not compile. Constants count, since some operands must be ones."""
+) -> bool:
+    """Refuse a call that would not compile. Constants count, since some operands must be ones.
+
+    Returns whether `name` is overloaded, so that LLVM adds the types to it.
+    """
     unknown = TargetError(
         diagnosis(
             f"unknown LLVM intrinsic {name!r}", "Use a name such as 'llvm.fma' or 'llvm.ctpop.i32'."
@@ -126,7 +129,7 @@ def require_intrinsic(
     if error is None:
         missing = [helper for helper in report["undefined"] if not _is_in_process(helper)]
         if not missing:
-            return
+            return f"@{name}." in report["text"]
         error = f"It needs {missing[0]}, which this process does not have."
     if "unknown intrinsic" in error:
         raise unknown
