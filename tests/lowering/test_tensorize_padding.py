@@ -47,6 +47,22 @@ def test_the_padding_suits_the_reducer_and_the_body(reducer, term, reference):
     assert_allclose(b, reference(a), rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("reducer", "term", "dtype"),
+    [
+        ("max", lambda a: a.astype("int32"), "int8"),
+        ("min", lambda a: a.astype("float32"), "uint8"),
+        ("max", lambda a: a.astype("uint16"), "int8"),
+        ("max", abs, "float32"),
+    ],
+)
+def test_an_extreme_is_padded_with_the_weakest_term_that_there_can_be(reducer, term, dtype):
+    a = np.array([[-100] * 7, range(7)]).astype(dtype)
+    b = stale(2, term(a).dtype)
+    padded(reduction(getattr(te, reducer), term, dtype), 7)(a, b)
+    assert_array_equal(b, getattr(term(a), reducer)(1))
+
+
 def test_a_max_that_starts_below_every_number_stays_there():
     a, b = np.full((2, 7), -np.inf, "float32"), stale(2)
     padded(reduction(te.max, lambda a: a, init=-np.inf), 7)(a, b)
@@ -57,8 +73,8 @@ def test_a_max_that_starts_below_every_number_stays_there():
     ("reducer", "term", "dtype"),
     [
         (te.sum, lambda a: a * a + 1, "float32"),
-        (te.max, te.abs, "float32"),
-        (te.max, lambda a: a.astype("int32"), "int8"),
+        (te.max, te.sin, "float32"),
+        (te.max, lambda a: a.astype("uint8").astype("int32") + 1, "int8"),
         # Rounded, 0.1 * 0.1 cancels. Fused into the subtraction, it does not.
         (te.sum, lambda a: a * 0.1 - np.float32(0.1) * np.float32(0.1), "float32"),
     ],

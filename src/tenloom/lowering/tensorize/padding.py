@@ -104,6 +104,10 @@ def _is_ignored(formula: Formula, pads: Mapping[Tensor, Expr], has_init: bool) -
         return True
     terms = [rewrite(value, settled) for value in formula.values]
     match combiner.result, terms:
+        case [e.Min(Var(), Var()) | e.Max(Var(), Var()) as step], [term] if (
+            formula.where is e.TRUE and term is _weakest(formula.values[0], step)
+        ):
+            return True  # A tile that is called has a real term too, which is at least as strong.
         case [e.Add(Var(), Var())], [FloatImm(_, 0.0)]:
             return True
         case [e.Min(Var(), Var()) | e.Max(Var(), Var()) as step], [FloatImm(_, value)]:
@@ -112,6 +116,19 @@ def _is_ignored(formula: Formula, pads: Mapping[Tensor, Expr], has_init: bool) -
             if has_init:
                 return False  # The identity is finite, and an init may lie beyond it.
     return all(a is b for a, b in zip(terms, combiner.identity_element, strict=True))
+
+
+def _weakest(term: Expr, step: e.Min | e.Max) -> Expr | None:
+    """The least value that `term` can have for a max, or the greatest for a min, if it is plain."""
+    match term:
+        case e.Call(dtype, "abs") if dtype.is_float and isinstance(step, e.Max):
+            return ops.const(0, dtype)
+        case e.Cast(dtype, value) if value.dtype.is_integer:
+            low, high = value.dtype.limits
+            if dtype.is_float or dtype.limits[0] <= low <= high <= dtype.limits[1]:
+                end = ops.const(low if isinstance(step, e.Max) else high, value.dtype)
+                return fold(term.with_operands([end]))
+    return None
 
 
 def _folded(node: Expr) -> Expr:
