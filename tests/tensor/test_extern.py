@@ -299,3 +299,45 @@ def test_tensors_of_vectors_compute_reduce_and_schedule(target):
     tl.build(s, [A, Scale, C], target)(a, scale, c)
     b = abs(a) * scale[:, None, None] + np.add.outer(range(3), range(4))
     assert_array_equal(c, np.where(b > 1, b, 0).sum(1))
+
+
+def copied_in_vectors(predicate):
+    A = te.placeholder((te.var("n"),), name="A")
+
+    def body(ins, outs):
+        ib, n = tir.ir_builder.create(), A.shape[0]
+        with ib.for_range(0, n // 4 + 2) as i:
+            mask = predicate(tir.Ramp(i * 4, 1, 4), n)
+            value = ins[0].vload(i * 4, "float32x4", predicate=mask)
+            ib.emit(outs[0].vstore(i * 4, value + 1, predicate=mask))
+        return ib.get()
+
+    return A, te.extern(A.shape, [A], body, name="B")
+
+
+@pytest.mark.parametrize("target", EVERY_TARGET)
+@pytest.mark.parametrize("predicate", [lambda x, n: x < n, lambda x, n: n - 1 >= x])
+def test_a_predicate_keeps_a_vector_inside_its_array(predicate, target):
+    kernel = built(copied_in_vectors(predicate), target)
+    for n in 0, 3, 8, 10:
+        a, b = whole(n), np.zeros(n + 8, "float32")
+        kernel(a, b[:n])
+        assert_array_equal(b, [*(a + 1), *[0] * 8])
+
+
+def test_the_lanes_that_a_predicate_keeps_are_checked():
+    with pytest.raises(tl.TenloomError, match="out of range"):
+        built(copied_in_vectors(lambda x, n: x <= n))(whole(6), stale(6))
+    with pytest.raises(tl.DefinitionError, match="must keep the first of a vector's lanes"):
+        copied_in_vectors(lambda x, n: x > n)
+
+
+def test_statements_are_joined_without_a_builder():
+    A = te.placeholder((2,), name="A")
+
+    def swap(ins, outs):
+        return tir.stmt_seq(*(outs[0].vstore(i, ins[0][1 - i]) for i in range(2)))
+
+    a, b = np.array([1, 2], "float32"), stale(2)
+    built([A, te.extern((2,), [A], swap)])(a, b)
+    assert_array_equal(b, [2, 1])

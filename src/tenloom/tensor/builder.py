@@ -58,7 +58,7 @@ def as_block(value: object, role: str) -> Block:
     raise DefinitionError(
         diagnosis(
             f"{role} must be a statement, but is a {type(value).__name__}",
-            "Give what ib.get() or vstore returns, or a call such as tir.call_packed(...).",
+            "Give what ib.get(), vstore or stmt_seq returns, or a call such as tir.call_packed.",
         )
     )
 
@@ -66,6 +66,11 @@ def as_block(value: object, role: str) -> Block:
 def evaluate(value: Any) -> Stmt:
     """The statement that evaluates `value`, for the sake of the calls in it."""
     return Evaluate(ops.convert(value))
+
+
+def stmt_seq(*args: Any) -> Body:
+    """The statements or calls, one after another."""
+    return Body(tuple(stmt for arg in args for stmt in as_block(arg, "each part of stmt_seq")))
 
 
 class BufferVar:

@@ -19,7 +19,7 @@ from tenloom.ir.expr import ONE, ZERO, Expr, InRange, IntImm, Load, Ramp, Var
 from tenloom.ir.foreign import Access, Address
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
-from tenloom.ir.stmt import Store
+from tenloom.ir.stmt import If, Stmt, Store
 from tenloom.ir.visit import walk
 from tenloom.tensor.axis import as_shape, as_size
 
@@ -94,13 +94,26 @@ class DeclaredBuffer:
         start = as_index(offset, f"an offset into '{self.name}'")
         return Address(self.storage, (start,), _ACCESSES[str(access_mask)], None)
 
-    def vload(self, begin: Any, dtype: object = None) -> Expr:
-        """The element at `begin`, or with a vector `dtype` as many from there on as fill it."""
-        indices = self._indices(begin, None if dtype is None else as_dtype(dtype))
-        return self._guarded(indices, Load(self.storage, (self._offset(indices),)), False)
+    def vload(self, begin: Any, dtype: object = None, predicate: Any = None) -> Expr:
+        """The element at `begin`, or with a vector `dtype` as many from there on as fill it.
 
-    def vstore(self, begin: Any, value: Any) -> Store:
-        """The statement that writes `value` at `begin`, and on from there if it is a vector."""
+        A `predicate`, `tir.Ramp(i, 1, lanes) < n`, reads only the first lanes. The others are 0.
+        """
+        indices = self._indices(begin, None if dtype is None else as_dtype(dtype))
+        offset = self._offset(indices)
+        if predicate is None:
+            return self._guarded(indices, Load(self.storage, (offset,)), False)
+        count, mask = self._first_lanes(predicate, offset)
+        load = Load(self.storage, (offset,), mask)
+        zeros = ops.const(0, load.dtype)
+        value = self._guarded(indices, e.Select(mask, load, zeros), False, count)
+        return e.Select(e.LT(ZERO, count), value, zeros)
+
+    def vstore(self, begin: Any, value: Any, predicate: Any = None) -> Stmt:
+        """The statement that writes `value` at `begin`, and on from there if it is a vector.
+
+        A `predicate` is as for `vload`.
+        """
         stored = value.as_expr() if isinstance(value, Operand) else ops.const(value, self.dtype)
         if stored.dtype.lanes == 1:
             stored = ops.astype(stored, stored.dtype.with_lanes(self.dtype.lanes))
@@ -110,7 +123,16 @@ class DeclaredBuffer:
         offset = self._offset(indices)
         if stored.dtype.lanes == 1:
             stored = ops.astype(stored, stored.dtype.with_lanes(offset.dtype.lanes))
-        return Store(self.storage, (offset,), self._guarded(indices, stored, True))
+        if predicate is None:
+            return Store(self.storage, (offset,), self._guarded(indices, stored, True))
+        count, mask = self._first_lanes(predicate, offset)
+        store = Store(self.storage, (offset,), self._guarded(indices, stored, True, count), mask)
+        return If(e.LT(ZERO, count), (store,))
+
+    def __getitem__(self, indices: Any) -> Expr:
+        return self.vload(indices)
+
+    __iter__ = None  # Indexing never runs out, so Python would otherwise iterate for ever.
 
     def __repr__(self) -> str:
         return f"Buffer(shape={list(self.shape)}, dtype={self.dtype}, name={self.name!r})"
@@ -165,7 +187,27 @@ class DeclaredBuffer:
             return Ramp(offset, ops.multiply(last.stride, strides[-1]), last.lanes)
         return offset
 
-    def _guarded(self, indices: list[Expr], value: Expr, is_write: bool) -> Expr:
+    def _first_lanes(self, predicate: Any, offset: Expr) -> tuple[Expr, Expr]:
+        """How many lanes `predicate` keeps, and their mask. Only a prefix has ends to check."""
+        role, lanes = f"a predicate of '{self.name}'", offset.dtype.lanes
+        match ops.convert(predicate):
+            case e.LT(a, b) | e.LE(a, b) as test if 1 < lanes == test.dtype.lanes:
+                low, high = _line(a, role), _line(b, role)
+                assert isinstance(low, Ramp) and isinstance(high, Ramp)
+                if low.stride is ONE and high.stride is ZERO and self.dtype.lanes == 1:
+                    count = high.base - low.base + int(isinstance(test, e.LE))
+                    mask = e.LT(Ramp(ZERO, ONE, lanes), e.Broadcast(count, lanes))
+                    return ops.minimum(count, lanes), mask
+        raise DefinitionError(
+            diagnosis(
+                f"{role} must keep the first of a vector's lanes, but is '{predicate}'",
+                "Write it as tir.Ramp(i, 1, lanes) < n, or branch in a loop of kind 'vectorize'.",
+            )
+        )
+
+    def _guarded(
+        self, indices: list[Expr], value: Expr, is_write: bool, lanes: Expr | None = None
+    ) -> Expr:
         extents = [as_index(extent) for extent in self.valid_shape]
         ends = [(x - 1) * y for x, y in zip(extents, self.storage.element_strides, strict=True)]
         whole = sum(ends, start=ops.convert(ONE)), f"the elements of '{self.name}'"
@@ -181,7 +223,7 @@ class DeclaredBuffer:
             runs_on = isinstance(row, IntImm) and row.value < last.lanes
             line = self._offset(indices) if runs_on else last
             assert isinstance(line, Ramp)
-            end = line.base + line.stride * (line.lanes - 1)
+            end = line.base + line.stride * ((line.lanes if lanes is None else lanes) - 1)
             demands.append((end, *(whole if runs_on else limits[-1])))
         for index, extent, place in demands:
             value = InRange(index, extent, value, place, "", is_write)

@@ -80,6 +80,7 @@ from tenloom.ir.ops import truncdiv as div
 from tenloom.ir.ops import truncmod as fmod
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.builder import evaluate as Evaluate
+from tenloom.tensor.builder import stmt_seq
 from tenloom.tensor.calls import broadcast as Broadcast
 from tenloom.tensor.calls import (
     call_extern,
@@ -187,6 +188,7 @@ __all__ = [
     "sin",
     "sinh",
     "sqrt",
+    "stmt_seq",
     "subtract",
     "sum",
     "tan",
