@@ -251,9 +251,55 @@ def test_padded_scratch_has_the_declared_strides():
 def test_a_cache_gets_the_rows_that_a_contiguous_intrinsic_demands(size):
     (A, B), (X, unit) = row_sums(size, size), row_sums(4, 4)
     s = tensorized(B, unit, [4, 4], "partial", binds={X: strided(X, strides=None)})
-    s[s.cache_read(A, "local", [B])].compute_at(s[B], s[B].leaf_iter_vars[1])
+    cache = s.cache_read(A, "local", [B])
+    s[cache].compute_at(s[B], s[B].leaf_iter_vars[1])
     a = whole((size, size))
     assert_array_equal(run(s, [A, B], a)[0], a.sum(1))
+    assert int(tl.explain_bounds(s)[cache].storage[1]) == 4
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda a, b, c: c + b * a,
+        lambda a, b, c: c + a * b,
+        lambda a, b, c: b * a + c,
+    ],
+)
+def test_operands_that_commute_match_in_either_order(term):
+    def define(size, term):
+        A, B = te.placeholder((size, size), name="A"), te.placeholder((size,), name="B")
+        k = te.reduce_axis((0, size), "k")
+        return A, B, te.compute((size,), lambda i: te.sum(term(A[i, k], B[k], A[i, k]), k), "C")
+
+    A, B, C = define(8, term)
+    s = tensorized(C, define(4, lambda a, b, c: a * b + c)[2], [4, 4])
+    a, b = whole((8, 8)), whole(8, seed=1)
+    c, calls = run(s, [A, B, C], a, b)
+    assert_array_equal(c, a @ b + a.sum(1))
+    assert calls.count(("update", 4)) == 4
+
+
+@treatments
+@pytest.mark.parametrize("shape", [(3, 8), (2, 3, 4), (te.var("n"), 12)])
+def test_a_part_of_a_fused_loop_is_a_tile_if_it_keeps_within_a_row(shape, treatment):
+    A = te.placeholder(shape, name="A")
+    B = te.compute(shape, lambda *i: A[i] * 2, name="B")
+    s = te.create_schedule(B.op)
+    _, inner = s[B].split(s[B].fuse(*B.op.axis), 4)
+    intrin = in_loops(doubled(4)[1], partial_tiles=treatment == "partial")
+    s[B].tensorize(inner, intrin, "pad" if treatment == "pad" else "loops")
+    a, calls = whole([x if isinstance(x, int) else 5 for x in shape]), recorded_calls()
+    b = stale(a.shape)
+    tl.build(s, [A, B], "interp")(a, b)
+    assert_array_equal(b, a * 2)
+    assert calls == [("body", 4)] * (a.size // 4)
+
+
+def test_a_tile_that_never_runs_makes_no_demands():
+    (A, B), (X, unit) = doubled(0), doubled(4)
+    s = tensorized(B, unit, [4], binds={X: strided(X, offset_factor=0)})
+    assert run(s, [A, B], whole(0))[1] == []
 
 
 def test_only_edge_tiles_are_copied():

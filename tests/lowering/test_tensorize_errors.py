@@ -88,7 +88,12 @@ def test_a_tile_must_be_a_box():
     s[C].reorder(inner[0], outer[0])
     assert "gaps along 'i'" in refusal(s, C, outer[0])
     s = te.create_schedule(C.op)
-    assert "not a box in 'i' and 'j'" in refusal(s, C, s[C].split(s[C].fuse(*C.op.axis), 4)[1])
+    _, part = s[C].split(s[C].fuse(*C.op.axis), 5)
+    assert "from one row into the next" in refusal(s, C, part)
+    s = te.create_schedule(C.op)
+    i, j = C.op.axis
+    _, part = s[C].split(s[C].fuse(i, s[C].split(j, 2)[0]), 3)
+    assert "not a box in 'i' and 'j.outer'" in refusal(s, C, part)
 
 
 def test_a_range_may_not_change_within_a_tile():

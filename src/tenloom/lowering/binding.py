@@ -130,7 +130,7 @@ class _Binder:
         wanted = simplify(substitute(as_index(wanted), self._values), facts)
         real = simplify(real, facts)
         holds = simplify(ops.equal(wanted, real), facts)
-        if holds is TRUE:
+        if holds is TRUE or facts.contradictory:
             return ()
         in_loops = holds.free_vars <= self._site.variables and not holds.has_load
         if holds is not FALSE and not (in_loops and self._fails_soon(holds)):

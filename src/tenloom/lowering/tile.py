@@ -67,12 +67,12 @@ class Tiling:
     def of_kind(self, kind: AxisKind) -> list[Relation]:
         return [relation for relation in self.relations if relation.results[0].kind is kind]
 
-    def _parts(self, axis: IterVar) -> list[IterVar]:
+    def _parts(self, axis: IterVar, is_finest: bool = True) -> list[IterVar]:
         if axis in self.covered:
             return [axis]
         match next((r for r in self.relations if axis in set(r.sources)), None):
             case Split(_, outer, inner):
-                coarse = self._parts(outer)
+                coarse = self._parts(outer, False)
                 if coarse and inner not in self.covered:
                     raise tile_refusal(
                         self.stage,
@@ -80,8 +80,13 @@ class Tiling:
                         f"but not all of '{inner}'.",
                         "Reorder the loops so that the inner parts of each axis are in the tile.",
                     )
-                return coarse + self._parts(inner)
-            case Fuse(outer, inner, fused) if self._parts(fused):
+                return coarse + self._parts(inner, is_finest and not coarse)
+            case Fuse(outer, inner, fused) if parts := self._parts(fused):
+                if axis is outer:
+                    return []
+                # One loop may keep within a row. Matching checks that it does.
+                if is_finest and len(parts) == 1 and axis.kind is AxisKind.SPATIAL:
+                    return parts
                 raise tile_refusal(
                     self.stage,
                     f"A part of '{fused}' is not a box in '{outer}' and '{inner}'.",

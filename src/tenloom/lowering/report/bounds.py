@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
-from tenloom.errors import ArgumentError, diagnosis
+from tenloom.errors import ArgumentError, ScheduleError, diagnosis
 from tenloom.ir.expr import Expr
 from tenloom.lowering.bounds import Bounds
 from tenloom.lowering.interface import Interface
@@ -16,6 +17,8 @@ from tenloom.lowering.report.findings import Examiner, Findings
 from tenloom.lowering.report.pictures import TONES, Graph, escaped
 from tenloom.lowering.report.wording import Wording
 from tenloom.lowering.storage import Storage
+from tenloom.lowering.tensorize.matching import Match
+from tenloom.lowering.tensorize.windows import demanded_extents
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import IterVar, Range
@@ -112,7 +115,7 @@ class BoundsReport(Mapping[Stage, StageReport]):
 
     def __init__(self, bounds: Bounds) -> None:
         self._schedule, self._graph = bounds.schedule, Graph()
-        storage, say = Storage(bounds), Wording(bounds)
+        storage, say = _storage(bounds), Wording(bounds)
         stages, guests = self._schedule.stages, defaultdict[Stage, list[Stage]](list)
         self._stages: dict[Stage, StageReport] = {}
         for stage in stages:
@@ -145,6 +148,15 @@ class BoundsReport(Mapping[Stage, StageReport]):
         picture = self._graph.svg("The stages, each above its readers")
         cards = "".join(stage._repr_html_() for stage in self.values())
         return f'<div><div style="overflow:auto;max-height:640px">{picture}</div>{cards}</div>'
+
+
+def _storage(bounds: Bounds) -> Storage:
+    matches = []
+    for stage, plan in bounds.plans.items():
+        if stage.tensorized:
+            with suppress(ScheduleError):  # The report is a way to find out why it does not match.
+                matches.append(Match(stage, plan, bounds.interface))
+    return Storage(bounds, demanded_extents(matches))
 
 
 def _wrapped(line: str) -> list[str]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from tenloom.arith.paths import loads_with_paths
 from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
+from tenloom.errors import ScheduleError
+from tenloom.ir import expr as e
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import ONE, TRUE, ZERO, Cast, Expr, IntImm, Read, Var
 from tenloom.ir.index import as_index
@@ -25,6 +27,8 @@ from tenloom.tensor.axis import IterVar
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
 
 _POINT = Loop(None, ONE, LoopKind.SERIAL)  # For an axis with no loop in the tile.
+_COMMUTING = e.Add, e.Mul, e.Min, e.Max, e.BitAnd, e.BitOr, e.BitXor, e.EQ, e.NE
+_MAX_ORDERS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +78,8 @@ class Match:
         # The facts inside the tile include its conditions, so they would simplify this away.
         self._formula = replace(plan.formula, where=self.tile.where).map(unchecked)
         self._require_same_kind()
+        element = tuple(map(unchecked, plan.element))
+        origin = self._origin(element)
         spatial = self._paired(op.axis, stage.op.axis, "spatial")
         self._paired(op.reduce_axis, stage.op.reduce_axis, "reduction")
         self._fit_extents()
@@ -83,8 +89,6 @@ class Match:
         self.pattern = replace(self.pattern, values=values)
         self._compare_formulas()
         self._require_safe_hoisting()
-        element = tuple(map(unchecked, plan.element))
-        origin = tuple(substitute(x, dict.fromkeys(self._locals, ZERO)) for x in element)
         own = tuple(side.position for side in self.sides[: len(spatial)])
         for formal, tensor in zip(op.outputs, stage.origin_op.outputs, strict=True):
             self.operands[formal] = Operand(tensor, origin, spatial, {Read(tensor, element): own})
@@ -106,6 +110,22 @@ class Match:
         """`values`, and the sizes that the intrinsic may share with the kernel."""
         own = set(self.intrin.scalar_params)
         return {v: x for v, x in self._interface.sizes.items() if v not in own} | self.values
+
+    def _origin(self, element: Sequence[Expr]) -> tuple[Expr, ...]:
+        """The tile's first element. Under a fuse, it is only now that a box can be told."""
+        facts, origin = self.tile.init_site.facts, []  # A reset uses it too, before any `where`.
+        for loop in self.tile.loops.values():
+            facts = facts if loop.var is None else facts.in_loop(loop.var, ZERO, loop.extent)
+        for axis, given in zip(self.stage.op.axis, element, strict=True):
+            index, step = simplify(given, facts), self.tile.loops.get(axis, _POINT).var
+            origin.append(index if step is None else (poly(index) - poly(step)).expr)
+            if not self._locals.isdisjoint(origin[-1].free_vars):
+                raise tile_refusal(
+                    self.stage,
+                    f"A tile may run from one row into the next, as '{axis}' is {index}.",
+                    "Split the axes that the tile needs first, and fuse only the outer parts.",
+                )
+        return tuple(origin)
 
     def _require_same_kind(self) -> None:
         theirs, ours = self.pattern, self._formula
@@ -181,7 +201,7 @@ class Match:
             pairs += zip(starts, ours.init, strict=False)
             if theirs.where is not TRUE:
                 pairs.append((theirs.where, ours.where))
-        self._compare(pairs)
+        self._compare_in_any_order(pairs)
         for formal in self.intrin.inputs:
             if formal not in self.operands:
                 self._differ(formal.name, "", f"Nothing in the loops stands for '{formal.name}'.")
@@ -189,8 +209,25 @@ class Match:
             if scalar not in self.values:
                 self._differ(scalar, "", f"Nothing in the loops gives '{scalar}' a value.")
 
-    def _compare(self, pairs: Iterable[tuple[Expr, Expr]]) -> None:
-        stack, seen = list(pairs)[::-1], set()
+    def _compare_in_any_order(self, pairs: Sequence[tuple[Expr, Expr]]) -> None:
+        """Backtrack over the order of commuting operands. An error is for the order as written."""
+        values, swaps, errors = self.values, list[bool](), []
+        for _ in range(_MAX_ORDERS):
+            self.values, self.operands = dict(values), {}
+            try:
+                return self._compare(pairs, swaps)
+            except ScheduleError as error:
+                errors.append(error)
+            while swaps and swaps[-1]:
+                swaps.pop()
+            if not swaps:
+                break
+            swaps[-1] = True
+        raise errors[0]
+
+    def _compare(self, pairs: Sequence[tuple[Expr, Expr]], swaps: list[bool]) -> None:
+        """`swaps` has a choice for each commuting operation that is met, and grows to fit."""
+        stack, seen, choices = list(pairs)[::-1], set(), 0
         scalars = set(self.intrin.scalar_params)
         while stack:
             pair = theirs, ours = stack.pop()
@@ -204,7 +241,12 @@ class Match:
             elif isinstance(theirs, Read) and isinstance(ours, Read):
                 stack += reversed(self._pair_reads(theirs, ours))
             elif _is_same_operation(theirs, ours):
-                stack += reversed(list(zip(theirs.operands, ours.operands, strict=True)))
+                operands = ours.operands
+                if isinstance(ours, _COMMUTING):
+                    swaps += [False] * (choices == len(swaps))
+                    operands = operands[::-1] if swaps[choices] else operands
+                    choices += 1
+                stack += reversed(list(zip(theirs.operands, operands, strict=True)))
             else:
                 self._differ(theirs, ours, "Inline or rewrite until the two bodies are the same.")
 
