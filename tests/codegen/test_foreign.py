@@ -10,6 +10,7 @@ from arrays import stale
 from llvm_machines import ARM, AVX2, AVX512, buffer, compiled, function, index, run
 
 from tenloom.codegen.llvm import emit_kernel
+from tenloom.codegen.llvm.memory import PADDING
 from tenloom.errors import TargetError
 from tenloom.ir import expr as e
 from tenloom.ir import ops
@@ -185,4 +186,4 @@ def test_a_python_exception_stops_the_kernel():
     kernel = function([out], Allocate(buffer("big", "int8", 10**5)), Store(out, (e.ZERO,), call))
     outcome = run(kernel, result, python=lambda site, slots: 1)
     assert outcome.status != 0
-    assert (result[0], outcome.requests, outcome.live) == (77, [10**5], {})
+    assert (result[0], outcome.requests, outcome.live) == (77, [10**5 + PADDING], {})
