@@ -13,7 +13,9 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.expr import Var
+from tenloom.ir.fold import fold
 from tenloom.ir.function import Function
+from tenloom.ir.visit import rewrite
 
 INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
@@ -34,6 +36,8 @@ def samples(name):
 
 def assert_folds_to(node, expected):
     node = ops.convert(node)
+    if node.dtype == "int32":  # What overflows is left for later, when it is known to be data.
+        node = rewrite(node, fold)
     assert node.dtype.numpy == expected.dtype
     assert repr(float(node.value)) == repr(float(expected))
     assert node.dtype.is_float or node.value == int(expected)
@@ -101,7 +105,7 @@ def test_operands_are_promoted_to_one_type(a, b, expected):
 
 
 def test_an_integer_power_wraps():
-    assert (ops.const(-7) ** 21).value == int((np.array([-7], "int32") ** 21)[0])
+    assert_folds_to(ops.const(-7) ** 21, (np.array([-7], "int32") ** 21)[0])
 
 
 def test_a_literal_keeps_its_precision_beside_a_double():

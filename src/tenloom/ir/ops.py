@@ -14,7 +14,7 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64, UINT64, DType, as_dtype
 from tenloom.ir.expr import FALSE, TRUE, Expr, FloatImm, IntImm
-from tenloom.ir.fold import fold
+from tenloom.ir.fold import COMPARISONS, INTEGER_RESULTS, fold
 from tenloom.ir.operand import Operand
 
 Value = Operand | int | float
@@ -78,6 +78,8 @@ def _literal_beside(value: Any, other: DType) -> Expr:
     """A Python number, typed so that its value survives meeting an operand of type `other`."""
     if isinstance(value, float) and other.element == FLOAT64:
         return const(value, FLOAT64)
+    if isinstance(value, int) and other.is_float and not INT64.holds(value):
+        return const(value, other.element)
     if isinstance(value, numbers.Integral) and other.is_integer and other.bits >= 32:
         if other.holds(int(value)):
             return const(value, other.element)
@@ -112,7 +114,31 @@ def promote(a: Value, b: Value) -> tuple[Expr, Expr]:
 def _builder(node: type[e.Binary], on_bools: type[e.Binary] | None = None) -> Callable[..., Expr]:
     def build(a: Value, b: Value) -> Expr:
         x, y = promote(a, b)
-        return fold((on_bools if on_bools and x.dtype.is_bool else node)(x, y))
+        built = (on_bools if on_bools and x.dtype.is_bool else node)(x, y)
+        return built if _overflows(built) else fold(built)
+
+    return build
+
+
+def _overflows(node: e.Binary) -> bool:
+    """Whether folding would wrap a constant that, as an extent or an index, must not wrap."""
+    match node.operands:
+        case IntImm(dtype, x), IntImm(_, y) if isinstance(node, e.Add | e.Sub | e.Mul):
+            return dtype == INT32 and not INT32.holds(INTEGER_RESULTS[type(node)](x, y))
+    return False
+
+
+def _comparer(node: type[e.Compare]) -> Callable[..., Expr]:
+    def is_beyond(literal: int, other: Value) -> bool:
+        return isinstance(other, Operand) and not other.as_expr().dtype.holds(literal)
+
+    def build(a: Value, b: Value) -> Expr:
+        x, y = promote(a, b)
+        literal, other = (a, b) if isinstance(b, Operand) else (b, a)
+        # No type holds both a uint64 and a negative number, but the number's sign settles it.
+        if x.dtype == UINT64 and isinstance(literal, int) and is_beyond(literal, other):
+            return const(COMPARISONS[node](*(literal if v is literal else 0 for v in (a, b))))
+        return fold(node(x, y))
 
     return build
 
@@ -129,10 +155,10 @@ bitwise_or = _builder(e.BitOr, e.Or)
 bitwise_xor = _builder(e.BitXor, e.NE)
 shift_left = _builder(e.ShiftLeft)
 shift_right = _builder(e.ShiftRight)
-equal = _builder(e.EQ)
-not_equal = _builder(e.NE)
-less = _builder(e.LT)
-less_equal = _builder(e.LE)
+equal = _comparer(e.EQ)
+not_equal = _comparer(e.NE)
+less = _comparer(e.LT)
+less_equal = _comparer(e.LE)
 
 
 def divide(a: Value, b: Value) -> Expr:

@@ -6,9 +6,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from tenloom.ir import ops
+from tenloom.ir.dtype import INT32, INT64, UINT64
 from tenloom.ir.expr import Expr, IntImm
 from tenloom.ir.index import as_index
 from tenloom.ir.stmt import ExprMap
+
+
+def fits_int32(value: Expr) -> bool:
+    """Whether an axis with this end is an int32 value. An index counts as the size it came from."""
+    if isinstance(value, IntImm) and value.dtype not in (INT64, UINT64):
+        return INT32.holds(value.value)
+    return value.dtype == "index" or all(map(INT32.holds, value.dtype.limits))
 
 
 class Range:
@@ -23,11 +31,15 @@ class Range:
     def __init__(self, begin: Any, end: Any = None) -> None:
         if end is None:
             begin, end = 0, begin
-        start, stop = (as_index(x, "an end of a range") for x in (begin, end))
+        start, _ = (as_index(x, "an end of a range") for x in (begin, end))
         if isinstance(start, IntImm) and start.value == 0:
             self.min, self.extent = ops.convert(begin), ops.convert(end)
         else:
-            self.min, self.extent = start, ops.subtract(stop, start)
+            # One signed type that holds both, so that the extent of a backward range is negative.
+            ends = ops.convert(begin), ops.convert(end)
+            dtype = INT32 if all(map(fits_int32, ends)) else INT64
+            self.min, last = (ops.astype(x, dtype) for x in ends)
+            self.extent = ops.subtract(last, self.min)
 
     @staticmethod
     def from_min_extent(min_value: Any, extent: Any) -> Range:

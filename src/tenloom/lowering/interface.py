@@ -6,18 +6,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from tenloom.arith.facts import Facts
+from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import LE, ONE, TRUE, ZERO, Expr, SizeVar, Var
-from tenloom.ir.index import as_index
+from tenloom.ir.index import INDEX_LIMIT, as_index
 from tenloom.ir.stmt import Check
 from tenloom.ir.visit import ordered, substitute
 from tenloom.passes.context import entry_facts
+from tenloom.schedule.relations import Split, stretching
 from tenloom.schedule.schedule import Schedule
-from tenloom.schedule.stage import original
-from tenloom.tensor.axis import AxisVar
+from tenloom.schedule.stage import Stage, original
+from tenloom.tensor.axis import AxisVar, IterVar
 from tenloom.tensor.tensor import PlaceholderOp, Tensor
 
 
@@ -51,6 +53,9 @@ class Interface:
                 self._require(var, ZERO, f"the size '{var}'")
         for factor, role in schedule.positive.items():
             self._require(factor, ONE, role)
+        for stage in schedule.created:
+            for root in stage.op.root_axes if stage.relations else ():
+                self._limit_product(stage, root)
 
     def index(self, value: Expr) -> Expr:
         """An integer in the user's sizes, as an index in the kernel's."""
@@ -60,6 +65,21 @@ class Interface:
         if tensor not in self._shapes:
             self._shapes[tensor] = tuple(map(self.index, tensor.shape))
         return self._shapes[tensor]
+
+    def _limit_product(self, stage: Stage, root: IterVar) -> None:
+        """Tiles of tiles multiply their factors. Those made of sizes are small enough."""
+        outers = stretching(stage.relations, root)
+        splits = [x for x in stage.relations if isinstance(x, Split) and x.parent in outers]
+        product: Expr = ONE
+        most = 1.0
+        for factor in (self.index(x.size) for x in splits):
+            if factor.free_vars.issubset(self.params):
+                most *= self.facts.most(poly(factor))
+                if most > 4 * INDEX_LIMIT and product is not ONE:
+                    message = f"the factors of axis '{root}' of '{stage.name}' multiply past 2**62"
+                    fits = ops.less_equal(factor, ops.floordiv(4 * INDEX_LIMIT, product))
+                    self.checks.append(Check(fits, (f"{message}, with '{factor}' = ", factor)))
+                product = ops.multiply(product, factor)
 
     def _require(self, value: Expr, least: Expr, role: str) -> None:
         index = self.index(value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import takewhile
 
 from tenloom.arith.facts import Facts
 from tenloom.arith.paths import Path, loads_with_paths
@@ -17,7 +18,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import LT, TRUE, Expr, InRange, Load, Logical, Select, Var
 from tenloom.ir.foreign import ForeignCall, Language
 from tenloom.ir.function import Function
-from tenloom.ir.stmt import Block, Check, For, If, Let, LoopKind, Stmt, While
+from tenloom.ir.stmt import Allocate, Block, Check, For, If, Let, LoopKind, Stmt, While
 from tenloom.ir.visit import (
     has_load,
     loaded_buffers,
@@ -29,7 +30,7 @@ from tenloom.ir.visit import (
 )
 from tenloom.passes.context import after, assuming, calls_out, entry_facts, inside_loop
 from tenloom.passes.overrun import Entry, refuse_certain_overrun
-from tenloom.passes.wild_ends import limits_on_ends
+from tenloom.passes.wild_ends import limits_on, limits_on_ends
 
 _MAX_VALUES = 13  # That a message can carry, besides the index and the extent.
 
@@ -80,7 +81,8 @@ class _Position:
 
 class _Checker:
     def __init__(self, function: Function, at_run_time: bool) -> None:
-        self.params, self.at_run_time = set(function.buffers), at_run_time
+        self.params, self.at_run_time = set(function.params), at_run_time
+        self.on_entry = {stmt.exprs[0] for stmt in takewhile(_is_check, function.body)}
         self.way: list[_Position] = []
 
     def block(self, block: Block, facts: Facts) -> Block:
@@ -97,8 +99,10 @@ class _Checker:
         facts = here.facts
         self._check_reads(stmt.exprs, facts)
         match stmt:
+            case Allocate():
+                self._limit_ends(stmt, f"the size of '{stmt.buffer.name}'", here)
             case For():
-                self._limit_ends(stmt, here)
+                self._limit_ends(stmt, f"an end of the loop over '{stmt.var.name}'", here)
                 here.entry = stmt
                 return replace(stmt, body=self.block(stmt.body, inside_loop(stmt, facts)))
             case If(condition, then, otherwise):
@@ -113,12 +117,31 @@ class _Checker:
                 return While(condition, tuple(checked))
         return stmt
 
-    def _limit_ends(self, loop: For, here: _Position) -> None:
-        for load, condition in limits_on_ends(loop) if self.at_run_time else ():
-            if not any(condition in position.placed for position in self.way):
+    def _limit_ends(self, stmt: For | Allocate, what: str, here: _Position) -> None:
+        for value, condition in limits_on_ends(stmt, here.facts) if self.at_run_time else ():
+            if self._is_placed(condition):
+                continue
+            check = Check(condition, (f"{what} is out of range, with ", *self._shown(value)))
+            if value in self.params:
+                self.on_entry.add(condition)
+                self._place_on_entry((check,))
+            else:
                 here.placed.add(condition)
-                message = f"an end of the loop over '{loop.var.name}' is out of range, with "
-                here.done.append(Check(condition, (message, *self._shown(load))))
+                here.done.append(check)
+
+    def _place_on_entry(self, block: Block) -> None:
+        """What depends on sizes and scalars alone can fail before anything is written."""
+        done = self.way[0].done
+        start = len(list(takewhile(_is_check, done)))
+        done[start:start] = block
+
+    def _is_placed(self, condition: Expr) -> bool:
+        return condition in self.on_entry or any(condition in x.placed for x in self.way)
+
+    def _holds(self, slack: Poly, facts: Facts) -> Expr:
+        """That `slack` is at least zero, and not by having wrapped."""
+        limits = (x for x in limits_on(slack, facts) if not self._is_placed(x))
+        return ops.all_of(*limits, at_least_zero(slack))
 
     def _check_reads(self, exprs: Iterable[Expr], facts: Facts) -> None:
         if any(isinstance(node, InRange) for node in walk(*exprs, enter=has_load)):
@@ -157,10 +180,7 @@ class _Checker:
             check = Check(ops.all_of(*map(at_least_zero, slacks)), self._message(demand, entries))
             block = self._screened(check, slacks, entries, path.facts, here.facts)
             if depth == 0 and all(not x.has_load and self._is_size(x, here) for x in exprs):
-                # It depends on sizes alone, so it can fail before anything is written.
-                start = next((n for n, x in enumerate(here.done) if not isinstance(x, Check)), None)
-                start = len(here.done) if start is None else start
-                here.done[start:start] = block
+                self._place_on_entry(block)
             else:
                 here.done += block
 
@@ -200,7 +220,8 @@ class _Checker:
                     )
 
                 lows = [Relaxation(varies, outer).lows(slack, inner) for slack in slacks]
-                fits = ops.all_of(*(ops.any_of(*map(at_least_zero, side)) for side in lows))
+                sides = ([self._holds(low, outer) for low in side] for side in lows)
+                fits = ops.all_of(*(ops.any_of(*side) for side in sides))
                 body = (If(ops.all_of(LT(*entry.exprs), ops.logical_not(fits)), body),)
         return body
 
@@ -227,7 +248,9 @@ class _Checker:
         verb = "written" if demand.is_write else "read"
         return (*parts, f"\n  It is {verb} by {demand.reader}." if demand.reader else "")
 
-    def _shown(self, load: Load) -> tuple[str | Expr, ...]:
+    def _shown(self, load: Expr) -> tuple[str | Expr, ...]:
+        if not isinstance(load, Load):
+            return f"'{load}' = ", load
         if load.buffer not in self.params:
             return load, f" read from '{load.buffer.name}'"
         indices: list[str | Expr] = [x for index in load.indices for x in (", ", index)]
@@ -264,6 +287,10 @@ def _relevant(entries: list[Entry], exprs: list[Expr], facts: Facts) -> list[Ent
             kept.append(test := LT(*entry.exprs) if isinstance(entry, For) else entry)
             used |= test.free_vars
     return kept[::-1]
+
+
+def _is_check(stmt: Stmt) -> bool:
+    return isinstance(stmt, Check)
 
 
 def _loads(exprs: Iterable[Expr]) -> list[Load]:

@@ -1,39 +1,69 @@
-"""Loop ends in 64-bit data, which could make index arithmetic wrap and slip past a range check."""
+"""64-bit data in index arithmetic, which could make it wrap and slip past a range check."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from tenloom.arith.poly import poly
+from tenloom.arith.facts import Facts
+from tenloom.arith.poly import Poly, poly
 from tenloom.ir import expr as e
-from tenloom.ir.expr import Expr, IntImm, Load
-from tenloom.ir.stmt import For
+from tenloom.ir.dtype import INDEX, INT64, UINT64
+from tenloom.ir.expr import Expr, IntImm, Load, Var
+from tenloom.ir.index import INDEX_LIMIT
+from tenloom.ir.stmt import Allocate, For
 
-_LIMIT = 1 << 60  # No array is as long, and a few such values add up safely.
+Ways = frozenset[int]  # The directions, 1 and -1, in which a value may go to any length.
 
 
-def limits_on_ends(loop: For) -> Iterator[tuple[Load, Expr]]:
-    """Each load that the loop's ends use, with a condition that keeps it within the limit.
+def limits_on_ends(stmt: For | Allocate, facts: Facts) -> Iterator[tuple[Expr, Expr]]:
+    """Each load or scalar in a loop's ends or a buffer's shape, with a condition that limits it.
 
-    A value that `min` caps may be as large as it likes, so a type's maximum can mean "all".
+    A value that `min` caps may be as large as it likes, so a type's maximum can mean "all". So may
+    a scalar to which nothing is added, and one that is the step of a loop, as a split's factor is.
     """
-    # Each expression comes with the directions in which it may go to any length.
-    is_length = loop.start is e.ZERO and isinstance(loop.stop, e.Cast)
-    pending = [(end, frozenset([-1] if is_length else [])) for end in loop.exprs if end.has_load]
-    for expr, free in pending:
-        value = poly(expr)
-        for atom in filter(lambda atom: atom.has_load, value.atoms):
-            factor = value.split(atom)[0]
+    is_length = isinstance(stmt, For) and stmt.start is e.ZERO and isinstance(stmt.stop, e.Cast)
+    ends = list(map(poly, stmt.exprs if isinstance(stmt, For) else stmt.buffer.shape))
+    for data, _, free in _uses(ends, frozenset([-1] if is_length else [])):
+        if isinstance(data, Load):
+            yield from ((data, limit) for limit in _limits(data, free, facts))
+    for data, factor, free in _uses(ends, frozenset([-1, 1])):
+        if isinstance(data, Var) and not factor.terms:
+            yield from ((data, limit) for limit in _limits(data, free, facts))
+
+
+def limits_on(value: Poly, facts: Facts) -> list[Expr]:
+    """Conditions under which `value` does not wrap."""
+    uses = _uses([value], frozenset())
+    return [limit for data, _, free in uses for limit in _limits(data, free, facts)]
+
+
+def _limits(data: Expr, free: Ways, facts: Facts) -> Iterator[Expr]:
+    # The upper half of uint64 turns into negative indices.
+    may_be_negative = not facts.proves(poly(e.Cast(INDEX, data)))
+    if 1 not in free or (may_be_negative and data.dtype.is_unsigned):
+        yield e.LE(data, IntImm(data.dtype, INDEX_LIMIT))
+    if -1 not in free and may_be_negative and data.dtype.is_signed:
+        yield e.LE(IntImm(data.dtype, -INDEX_LIMIT), data)
+
+
+def _uses(values: Iterable[Poly], outermost: Ways) -> Iterator[tuple[Expr, Poly, Ways]]:
+    """The 64-bit data in `values`, each with what it is multiplied by, and how far it may go."""
+    pending = [(value, outermost) for value in values]
+    for value, free in pending:
+        for atom in value.atoms:
+            factor, rest = value.split(atom)
             is_unit = not factor.terms and abs(factor.constant) == 1
-            ways = frozenset(way * factor.constant for way in free if is_unit)
+            # A type's last value can only have something taken from it.
+            ways = frozenset(w * factor.constant for w in free if is_unit and not _adds(rest * w))
             match atom:
-                case e.Cast(_, Load(buffer) as load) if buffer.dtype.bits == 64:
-                    if 1 not in ways:
-                        yield load, e.LE(load, IntImm(load.dtype, _LIMIT))
-                    if -1 not in ways and load.dtype.is_signed:
-                        yield load, e.LE(IntImm(load.dtype, -_LIMIT), load)
+                case e.Cast(_, data) if data.dtype in (INT64, UINT64):
+                    yield data, factor, ways
                 case e.Min() | e.Max():
                     capped = ways | {1 if isinstance(atom, e.Min) else -1}
-                    pending += [(operand, capped) for operand in atom.operands]
+                    pending += [(poly(operand), capped) for operand in atom.operands]
                 case e.FloorDiv(dividend, _):
-                    pending.append((dividend, frozenset()))
+                    pending.append((poly(dividend), frozenset()))
+
+
+def _adds(rest: Poly) -> bool:
+    return rest.constant > 0 or any(weight > 0 for weight in rest.terms.values())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 from tenloom.errors import ScheduleError, diagnosis, user_line
 from tenloom.ir.expr import Expr, IntImm
 from tenloom.ir.foreign import Import
-from tenloom.ir.index import as_index
+from tenloom.ir.index import INDEX_LIMIT, as_index
 from tenloom.ir.stmt import LoopKind
 from tenloom.schedule.history import primitive
 from tenloom.schedule.loops import (
@@ -116,11 +116,16 @@ class Stage:
 
     @primitive
     def split(
-        self, parent: IterVar, factor: Any = None, nparts: Any = None
+        self,
+        parent: IterVar,
+        factor: Any = None,
+        nparts: Any = None,
+        disable_predication: bool = False,
     ) -> tuple[IterVar, IterVar]:
         """Make an outer and an inner loop: the inner of `factor` steps, or the outer of `nparts`.
 
         Either may be an expression of sizes and scalar arguments, and need not divide the extent.
+        `disable_predication` is TVM's, and changes nothing: full tiles have no guard anyway.
         """
         position = position_of(self, parent, "split")
         require_unbound(self, parent, "split")
@@ -354,6 +359,8 @@ class Stage:
         size = as_index(as_size(factor if nparts is None else nparts, role))
         if isinstance(size, IntImm) and size.value < 1:
             raise refusal(self, "split", parent, f"Make {role} at least 1; it is {size}.")
+        if isinstance(size, IntImm) and size.value > INDEX_LIMIT:
+            size = IntImm(size.dtype, INDEX_LIMIT)  # One tile either way, and sums cannot wrap.
         return size, role
 
 

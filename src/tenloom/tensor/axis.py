@@ -38,7 +38,7 @@ class IterVar(Operand):
 
     def __init__(self, name: str, kind: AxisKind, dom: Range | None = None) -> None:
         # Indices are 64 bits wide whatever this is. It shows only where an axis is used as a value.
-        is_wide = dom is not None and any(_is_wide(end) for end in dom)
+        is_wide = dom is not None and not all(map(ranges.fits_int32, dom))
         self.var = AxisVar(name, INT64 if is_wide else INT32)
         self.kind, self.dom = kind, dom
 
@@ -58,12 +58,6 @@ class IterVar(Operand):
 
     def __repr__(self) -> str:
         return self.name
-
-
-def _is_wide(end: Expr) -> bool:
-    if end.dtype == "index":
-        return isinstance(end, IntImm) and not INT32.holds(end.value)
-    return end.dtype.bits == 64
 
 
 def var(name: str = "tindex", dtype: object = "int32") -> Var:
@@ -112,7 +106,9 @@ def as_size(value: Any, role: str) -> Expr:
                 "Write it in constants, sizes and scalar arguments.",
             )
         )
-    return ops.convert(value)
+    size = ops.convert(value)
+    # Constants whose product is past int32 have been left unfolded.
+    return ops.const(index, INT64) if isinstance(index, IntImm) and size.operands else size
 
 
 def as_shape(shape: Any, name: str) -> tuple[Expr, ...]:

@@ -131,7 +131,9 @@ def compute(
         raise
     bodies = [ops.convert(x) for x in (body if isinstance(body, tuple | list) else [body])]
     formula, reduce_axis = _formula(bodies, name)
-    op = ComputeOp(name, axis, reduce_axis, formula.map(widen_comparisons), tag, attrs)
+    own = {x.var for x in (*axis, *reduce_axis)}
+    formula = formula.map(lambda expr: widen_comparisons(expr, own))
+    op = ComputeOp(name, axis, reduce_axis, formula, tag, attrs)
     check_axes(op)
     return one_or_all(op.outputs)
 

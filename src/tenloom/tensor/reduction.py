@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.dtype import DType
-from tenloom.ir.expr import TRUE, Expr, Var
+from tenloom.ir.expr import TRUE, Expr, Max, Min, Var
 from tenloom.ir.stmt import ExprMap
 from tenloom.ir.visit import substitute
 from tenloom.tensor.axis import AxisKind, IterVar
@@ -86,8 +87,9 @@ class Reducer:
         several = isinstance(expr, tuple | list)
         source = tuple(map(ops.convert, expr if several else [expr]))
         dtypes = [term.dtype for term in source]
+        combiner = self._combiner(dtypes, several)
         fields = (
-            self._combiner(dtypes, several),
+            combiner if init is None else _neutral(combiner),
             source,
             _checked_axes(axis if isinstance(axis, tuple | list) else [axis]),
             TRUE if where is None else _checked_condition(where),
@@ -112,6 +114,17 @@ class Reducer:
                 )
             )
         return tuple(map(ops.astype, values, dtypes))
+
+
+def _neutral(combiner: Combiner) -> Combiner:
+    """Partial results start from the identity, and a finite one would beat an infinite `init`."""
+    identity = list(combiner.identity_element)
+    for n, (result, x, y) in enumerate(
+        zip(combiner.result, combiner.lhs, combiner.rhs, strict=True)
+    ):
+        if x.dtype.is_float and (result is Min(x, y) or result is Max(x, y)):
+            identity[n] = ops.const(math.inf if isinstance(result, Min) else -math.inf, x.dtype)
+    return replace(combiner, identity_element=tuple(identity))
 
 
 def _looks_like_axes(value: Any) -> bool:
