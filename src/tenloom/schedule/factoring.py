@@ -37,25 +37,30 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
     roots = dict(zip(op.reduce_axis, op.formula.ranges, strict=True))
     extents = leaf_extents(relations, roots, facts)
     count = extents[axis]
-    if set(axis_vars([count.expr])) & {root.var for root in op.reduce_axis}:
+    sources = [root for root in roots if root in ancestors(relations, axis)]
+    if any(root.var in count.free_vars for root in sources):
         raise refusal(
             stage,
             "rfactor",
             axis,
-            f"Its extent, {count}, changes with another reduction axis.",
-            "Split it by a constant factor, and factor the inner part.",
+            f"Its extent, {count}, changes with an axis that is fused into it.",
+            "Keep a ragged axis apart from those that it depends on.",
         )
+    # Where the count changes within one reduction, all the parts are joined. There is then a spare
+    # term, so that a length past the end of the data is still read there, and caught.
+    is_nested = any(root.var in count.free_vars for root in roots)
     most = count.expr
     if _varies(most):
-        sources = [root for root in roots if root in ancestors(relations, axis)]
-        capped = {root: Range(ZERO, _cap(op, root, stage, axis).expr) for root in sources}
+        capped = {
+            root: Range(ZERO, (_cap(op, root, stage, axis) + is_nested).expr) for root in sources
+        }
         most = leaf_extents(relations, roots | capped, facts)[axis].expr
 
     stand_ins = {axis: spatial_axis(axis.name, most)}
     for leaf in stage.leaf_iter_vars:
         if leaf.kind is AxisKind.REDUCTION and leaf is not axis:
             stand_ins[leaf] = IterVar(leaf.name, leaf.kind, Range(ZERO, extents[leaf].expr))
-    new = rebased(relations, roots, extents, stand_ins)
+    new = rebased(relations, roots, extents, stand_ins, None if most is count.expr else axis)
     spatial = [spatial_axis(x.name, extent) for x, extent in zip(op.axis, op.shape, strict=True)]
     renamed: dict[e.Var, Expr] = {a.var: b.var for a, b in zip(op.axis, spatial, strict=True)}
     factored, *remaining = stand_ins.values()
@@ -64,11 +69,10 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
     def moved(expr: Expr) -> Expr:
         return substitute(substitute(expr, new.values), renamed)
 
-    in_count = TRUE if most is count.expr else at_least_zero(count - 1 - index_of(factored))
     partial = replace(
         op.formula,
-        ranges=tuple(x.dom for x in remaining if x.dom),
-        where=ops.all_of(in_count, new.exists, op.formula.where),
+        ranges=tuple(Range(ZERO, new.extent(x.dom.extent)) for x in remaining if x.dom),
+        where=ops.all_of(new.exists, op.formula.where),
         init=(),
     ).map(moved)
     spatial.insert(place, factored)
@@ -76,11 +80,12 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
     partials.line = op.line
     add_stage(schedule, partials)
 
-    joining = IterVar(f"{axis}.v", AxisKind.REDUCTION, Range(ZERO, count.expr))
+    parts = Range(ZERO, most if is_nested else count.expr)
+    joining = IterVar(f"{axis}.v", AxisKind.REDUCTION, parts)
     indices = list(op.axis)
     indices.insert(place, joining)
     terms = tuple(tensor(*indices) for tensor in partials.outputs)
-    final = replace(op.formula, values=terms, ranges=(Range(ZERO, count.expr),), where=TRUE)
+    final = replace(op.formula, values=terms, ranges=(parts,), where=TRUE)
     replace_op(stage, op.with_formula(final, [joining]))
     stage.relations = of_kind(stage, AxisKind.SPATIAL)
     stage.leaf_iter_vars = [x for x in stage.leaf_iter_vars if x.kind is AxisKind.SPATIAL]
@@ -104,7 +109,8 @@ def _cap(op: ComputeOp, root: IterVar, stage: Stage, factored: IterVar) -> Poly:
     extent = poly(spans[[x.var for x in op.root_axes].index(root.var)].extent)
     caps = Relaxation(_varies, Facts()).highs(extent, facts)
     # Every term reads these, so there are no more terms than the tensor has positions.
-    always = walk(*op.formula.values, enter=lambda x: not isinstance(x, e.Select | e.Logical))
+    exprs = *op.formula.values, *(end for span in op.formula.ranges for end in span)
+    always = walk(*exprs, enter=lambda x: not isinstance(x, e.Select | e.Logical))
     for read in always if not caps and op.formula.where is TRUE else ():
         if isinstance(read, e.Read):
             for index, size in zip(read.indices, tensor_of(read).shape, strict=True):

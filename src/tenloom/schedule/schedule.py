@@ -11,8 +11,8 @@ from tenloom.schedule import caching, factoring
 from tenloom.schedule.history import Step, primitive
 from tenloom.schedule.stage import Stage, add_stage, as_scope, original
 from tenloom.tensor.axis import IterVar
-from tenloom.tensor.graph import inputs_in_order, producers_first
-from tenloom.tensor.tensor import Operation, Tensor, as_tensors, one_or_all
+from tenloom.tensor.graph import position_inputs, producers_first
+from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor, as_tensors, one_or_all
 
 
 class Schedule:
@@ -46,9 +46,18 @@ class Schedule:
 
     @property
     def stages(self) -> list[Stage]:
-        """Every stage, each after those that it reads."""
-        roots = [self[op] for op in self.outputs]
-        return producers_first(roots, lambda stage: (self[t] for t in inputs_in_order(stage.op)))
+        """Every stage, each after those that it reads.
+
+        Those that give positions come as early as they can, since any region may depend on them.
+        """
+
+        def inputs(stage: Stage) -> list[Stage]:
+            return [self[t] for t in (*position_inputs(stage.op), *stage.op.input_tensors)]
+
+        order = producers_first([self[op] for op in self.outputs], inputs)
+        positions = {self[t] for stage in order for t in position_inputs(stage.op)}
+        early = [x for x in order if x in positions and not isinstance(x.op, PlaceholderOp)]
+        return producers_first(early + order, inputs) if early else order
 
     def normalize(self) -> Schedule:
         """This schedule. TVM needs the call before inferring bounds, and tenloom does not."""

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from tenloom.ir.dtype import INDEX
+from tenloom.ir.visit import has_load, walk
 from tenloom.tensor.compute import ComputeOp
-from tenloom.tensor.tensor import Operation, Tensor, reads_in, tensors_in
+from tenloom.tensor.tensor import Operation, Tensor, tensors_in
 
 Node = TypeVar("Node")
 
@@ -27,10 +29,10 @@ def producers_first(roots: Iterable[Node], inputs: Callable[[Node], Iterable[Nod
     return order
 
 
-def inputs_in_order(op: Operation) -> tuple[Tensor, ...]:
-    """The inputs, with those that give bounds and indices first: regions may depend on them."""
+def position_inputs(op: Operation) -> tuple[Tensor, ...]:
+    """The inputs that give bounds, indices and what those are compared with."""
     if not isinstance(op, ComputeOp):
-        return op.input_tensors
+        return ()
     positions = [end for span in op.formula.ranges for end in span]
-    positions += [index for read in reads_in(*op.formula.exprs) for index in read.indices]
-    return tuple(dict.fromkeys(tensors_in(positions) + op.input_tensors))
+    positions += [x for x in walk(*op.formula.exprs, enter=has_load) if x.dtype == INDEX]
+    return tensors_in(positions)
