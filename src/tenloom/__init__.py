@@ -1,6 +1,6 @@
 """A tensor compiler: write what to compute and how, get fast machine code."""
 
-from tenloom import intrinsics, ir, nd, runtime, target, te, tir
+from tenloom import intrinsics, ir, nd, runtime, target, te, testing, tir, topi
 from tenloom._version import __version__
 from tenloom.driver.build import build, lower
 from tenloom.driver.explain import explain_lowering
@@ -44,5 +44,7 @@ __all__ = [
     "runtime",
     "target",
     "te",
+    "testing",
     "tir",
+    "topi",
 ]

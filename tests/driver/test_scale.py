@@ -123,8 +123,12 @@ def test_inlined_stencils_share_their_reads():
 
 
 def test_loops_nested_too_deep_are_refused():
-    s, args = inlined_chain(300, 120, lambda n: n - 1, lambda X, i: X[i] + X[i + 1])
+    args = [te.placeholder((), name="A")]
+    for _ in range(3):
+        axes = [te.reduce_axis((0, 2)) for _ in range(34)]
+        args.append(te.compute((), lambda: te.sum(args[-1](), axis=axes)))
+    s, args = te.create_schedule(args[-1].op), [args[0], args[-1]]
     for producer, reader in itertools.pairwise(s.stages[1:]):
-        producer.compute_at(reader, reader.op.axis[0])
+        producer.compute_at(reader, reader.op.reduce_axis[-1])
     with refused(tl.ScheduleError, "more than 100 deep", "to one loop"):
         tl.lower(s, args)

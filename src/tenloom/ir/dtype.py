@@ -82,7 +82,8 @@ def as_dtype(spec: object) -> DType:
     """The type named by a string, a NumPy dtype or a NumPy scalar class."""
     if isinstance(spec, DType):
         return spec
-    if isinstance(spec, np.dtype) or (isinstance(spec, type) and issubclass(spec, np.generic)):
+    # An abstract class such as np.floating has no size, and is refused by its name.
+    if isinstance(spec, np.dtype) or (isinstance(spec, type) and spec in np.sctypeDict.values()):
         return _parse(np.dtype(spec).name)
     return _parse(spec.__name__ if isinstance(spec, type) else str(spec))
 
@@ -118,6 +119,7 @@ BOOL = _parse("bool")
 INDEX = _parse("index")
 INT32 = _parse("int32")
 INT64 = _parse("int64")
+UINT32 = _parse("uint32")
 UINT64 = _parse("uint64")
 FLOAT32 = _parse("float32")
 FLOAT64 = _parse("float64")

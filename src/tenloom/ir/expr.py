@@ -109,14 +109,17 @@ class Expr(Operand, metaclass=_Interning):
 
 
 class Var(Expr):
-    """A named value, equal only to itself. `serial` orders variables by creation."""
+    """A named value, equal only to itself. `serial` orders variables by creation.
 
-    __slots__ = ("name", "serial")
+    A loop's variable has the `line` that said how the loop runs, for errors.
+    """
+
+    __slots__ = ("line", "name", "serial")
     __match_args__ = ("name",)
 
-    def __init__(self, name: str, dtype: object = INDEX) -> None:
+    def __init__(self, name: str, dtype: object = INDEX, line: str | None = None) -> None:
         self._derive(as_dtype(dtype))
-        self.name = name
+        self.name, self.line = name, line
         self.serial = next(_serials)
         self.free_vars = frozenset([self])
 

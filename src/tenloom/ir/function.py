@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
 from tenloom.ir.stmt import Block
@@ -52,6 +53,12 @@ class Function:
         return self.script()
 
 
+class _NoSuchFunction(ArgumentError, KeyError):
+    """`in` and `get` need a `KeyError`, which would print its text in quotes."""
+
+    __str__ = Exception.__str__
+
+
 class IRModule(Mapping[str, Function]):
     """Functions by name."""
 
@@ -59,6 +66,9 @@ class IRModule(Mapping[str, Function]):
         self.functions = dict(functions)
 
     def __getitem__(self, name: str) -> Function:
+        if name not in self.functions:
+            known = ", ".join(map(repr, self.functions)) or "none"
+            raise _NoSuchFunction(diagnosis(f"no function is named {name!r}", f"There is {known}."))
         return self.functions[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -87,6 +87,10 @@ class Equality(Operand):
     def __init__(self, a: Operand, b: object, wants_equal: bool) -> None:
         self.a, self.b, self.wants_equal = a, b, wants_equal
 
+    @property
+    def dtype(self) -> str:
+        return self.as_expr().dtype
+
     def as_expr(self) -> Expr:
         return self.apply("equal" if self.wants_equal else "not_equal", self.a, self.b)
 

@@ -11,6 +11,7 @@ from tenloom.arith.poly import Poly, poly
 from tenloom.arith.relax import Relaxation
 from tenloom.arith.simplify import at_least_zero, normalized
 from tenloom.ir import ops
+from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import ONE, ZERO, Expr, Read, Var
 from tenloom.ir.stmt import LoopKind
 from tenloom.ir.visit import substitute
@@ -58,7 +59,8 @@ class NestBuilder:
         # The depth of the first reduction loop, or else of the tile or the statement.
         kinds = [leaf.kind for leaf in self.leaves[: len(self.tiling.outer)]]
         self.first = [*kinds, AxisKind.REDUCTION].index(AxisKind.REDUCTION)
-        self.loop_vars = {leaf: Var(leaf.name) for leaf in self.leaves}
+        lines = {leaf: mark.line for leaf, mark in stage.marks.items()}
+        self.loop_vars = {leaf: Var(leaf.name, INDEX, lines.get(leaf)) for leaf in self.leaves}
         self.extents: ByAxis = {}
         self._rigid: set[IterVar] = set()
         self.values: dict[Var, Expr] = {}

@@ -87,5 +87,6 @@ def _refuse_if_huge(loop: For, facts: Facts) -> None:
                 f"cannot unroll {names}{stage}",
                 f"It would be as long as {size} statements, and the limit is {MAX_UNROLLED}.",
                 "Split the axis, and unroll only the inner part.",
+                line=loop.var.line,
             )
         )

@@ -1,0 +1,19 @@
+"""Helpers for a user's tests, under the names of `tvm.testing`."""
+
+from typing import Any
+
+import numpy as np
+
+__all__ = ["assert_allclose"]
+
+
+def assert_allclose(
+    actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7, verbose: bool = True
+) -> None:
+    """As NumPy's, but with an absolute tolerance by default, and with no broadcasting."""
+    got, wanted = np.asarray(actual), np.asarray(desired)
+    if got.shape != wanted.shape:
+        raise AssertionError(f"the shape is {got.shape}, but should be {wanted.shape}")
+    # NumPy cannot compare bfloat16 with a tolerance.
+    got, wanted = (x.astype("float32") if x.dtype == "bfloat16" else x for x in (got, wanted))
+    np.testing.assert_allclose(got, wanted, rtol=rtol, atol=atol, verbose=verbose)
