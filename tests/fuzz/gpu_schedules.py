@@ -132,6 +132,8 @@ class GpuScheduler(Scheduler):
         if choices.chance("cooperates", 0.6):
             self.bind_threads(choices, nest, 0.7, 0.6)
             self.order_as_lowered(nest)
+        if self.model.can_move(nest) and choices.chance("is shared", 0.3):
+            self.lines.append(f's[{nest}].set_scope("shared")')
         if choices.chance("is double buffered", 0.3):
             self.lines.append(f"s[{nest}].double_buffer()")
 

@@ -14,8 +14,8 @@ def pipeline(size=4096):
     return te.create_schedule(C.op), A, B, C
 
 
-def segments():
-    Lengths, Data = te.placeholder((8,), "int32", "Lengths"), te.placeholder((8, n), name="Data")
+def segments(dtype="int32"):
+    Lengths, Data = te.placeholder((8,), dtype, "Lengths"), te.placeholder((8, n), name="Data")
 
     def row(i):
         k = te.reduce_axis((0, Lengths[i]), name="k")
@@ -68,8 +68,9 @@ def test_unequal_extents_on_one_thread_axis():
         tl.lower(s, [A, C])
 
 
-def test_a_barrier_in_a_loop_whose_length_varies_by_thread():
-    s, args, Sum = segments()
+@pytest.mark.parametrize("dtype", ["int32", "uint16"])
+def test_a_barrier_in_a_loop_whose_length_varies_by_thread(dtype):
+    s, args, Sum = segments(dtype)
     Tile = s.cache_read(args[1], "shared", [Sum])
     spread(s[Sum], Sum.op.axis[0])
     s[Tile].compute_at(s[Sum], s[Sum].op.reduce_axis[0])

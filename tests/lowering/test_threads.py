@@ -217,6 +217,22 @@ def test_a_stage_whose_region_is_read_from_a_tensor_is_still_a_kernel():
     check(s, [A, Last, C], [a, np.array(5, "int32")], (a[:5] + 1).sum(keepdims=True))
 
 
+def test_a_host_loop_is_not_peeled_or_prefetched_for_the_kernel_inside_it():
+    Ids, Table = te.placeholder((n,), "int32", "Ids"), te.placeholder((2**16, 8), name="Table")
+
+    def cell(i, j):
+        return te.if_then_else(i + j < 9, Table[Ids[i], j], 0.0)
+
+    B = te.compute((n, 8), cell, name="B")
+    C = te.compute((n, 8), lambda i, j: Table[Ids[i], j], name="C")
+    s = te.create_schedule([B.op, C.op])
+    for T in B, C:
+        s[T].bind(s[T].split(T.op.axis[1], nparts=2)[0], tx)
+    ids, table = np.arange(11, dtype="int32")[::-1], numbers(2**16, 8)
+    is_kept = np.add.outer(np.arange(11), np.arange(8)) < 9
+    check(s, [Ids, Table, B, C], [ids, table], table[ids] * is_kept, table[ids])
+
+
 def running_sum():
     X, State = te.placeholder((5, 7), name="X"), te.placeholder((5, 7), name="State")
     First = te.compute((1, 7), lambda _, i: X[0, i], name="First")

@@ -11,9 +11,10 @@ from tenloom.arith.poly import Poly, poly
 from tenloom.arith.relax import Relaxation
 from tenloom.arith.simplify import simplify
 from tenloom.ir import ops
-from tenloom.ir.expr import EQ, LT, ONE, ZERO, Expr, IntImm, Var
+from tenloom.ir.dtype import INDEX
+from tenloom.ir.expr import EQ, LT, ONE, ZERO, Cast, Expr, IntImm, Var
 from tenloom.ir.stmt import LoopKind, Thread
-from tenloom.ir.visit import substitute
+from tenloom.ir.visit import has_load, rewrite, substitute
 from tenloom.lowering.frames import Frame, Guard, Loop, launch_depth
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.teamwork import Teamwork, crossing
@@ -78,9 +79,19 @@ class Threading:
             facts = facts.in_loop(loop.var, ZERO, loop.extent)
 
     def _cap(self, extent: Expr, variables: Set[Var | None], facts: Facts) -> Expr | None:
-        fixed = self.sizes.facts
-        relaxation = Relaxation(lambda x: x.has_load or bool(x.free_vars & variables), fixed)
-        caps = relaxation.highs(poly(extent), facts)
+        # A length's type is no useful bound: every thread would take 65,535 steps for a uint16.
+        fixed, data = self.sizes.facts, set[Var]()
+
+        def unbounded(node: Expr) -> Expr:
+            if not isinstance(node, Cast) or node.dtype != INDEX:
+                return node
+            data.add(var := Var("data"))
+            return var
+
+        most = poly(rewrite(extent, unbounded, enter=has_load))
+        unknown = data | variables
+        relaxation = Relaxation(lambda x: x.has_load or bool(x.free_vars & unknown), fixed)
+        caps = relaxation.highs(most, facts)
         return rules.minimum(caps, fixed).expr if caps else None
 
     def _cap_or_refuse(

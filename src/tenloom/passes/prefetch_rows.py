@@ -93,7 +93,7 @@ class _RowFinder:
             for load in _gathers(stmt):
                 if load.buffer not in self.scratch:
                     yield from self._row(load, facts)
-            for body in stmt.blocks:
+            for body in () if isinstance(stmt, Launch) else stmt.blocks:
                 yield from self.rows(
                     body, inside_loop(stmt, facts) if isinstance(stmt, For) else facts
                 )

@@ -14,6 +14,7 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, Var
+from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import Block, For, If, Let, LoopKind, Store
 from tenloom.ir.visit import statements, walk
 from tenloom.passes.context import inside_loop, is_stable
@@ -75,6 +76,8 @@ class _Finder:
     def search(self, block: Block, facts: Facts, inner: dict[Var, For | None]) -> None:
         """`inner` has the variables bound since the loop, each with its loop if that is short."""
         for stmt in block:
+            if isinstance(stmt, Launch):
+                continue  # A kernel settles its own edges, block by block.
             if isinstance(stmt, Let):
                 inner = inner | {stmt.var: None}
             if isinstance(stmt, For):
