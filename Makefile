@@ -34,9 +34,11 @@ $(BIN)/pip:
 
 .venv/.has-tenloom: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
+	$(BIN)/python -m compileall -q src
 	@touch $@
 
 # Each target installs only its own extra, and again when pyproject.toml changes.
 .venv/.has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m compileall -q src
 	@touch $@

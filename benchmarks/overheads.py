@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import subprocess
 import sys
 from pathlib import Path
@@ -35,6 +36,7 @@ def call_times() -> dict[str, float]:
 
 def report() -> str:
     call = call_times()
+    compileall.compile_dir(Path(tl.__file__).parent, quiet=1)  # As pip does, and did for NumPy.
     ours, numpy = (in_new_process("", f"import {name}") for name in ("tenloom", "numpy"))
     rows = [
         [

@@ -1,9 +1,11 @@
 """A tensor compiler: write what to compute and how, get fast machine code."""
 
-from tenloom import intrinsics, ir, nd, runtime, target, te, testing, tir, topi
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tenloom import ir, nd, runtime, target, te, tir
 from tenloom._version import __version__
 from tenloom.driver.build import build, lower
-from tenloom.driver.explain import explain_lowering
 from tenloom.errors import (
     ArgumentError,
     BoundsError,
@@ -14,8 +16,12 @@ from tenloom.errors import (
 )
 from tenloom.errors import TenloomError as TVMError
 from tenloom.ir.function import IRModule
-from tenloom.lowering.report.bounds import explain_bounds
 from tenloom.runtime import cpu, cuda, device, get_global_func, opencl, register_func, rocm
+
+if TYPE_CHECKING:
+    from tenloom import intrinsics, testing, topi
+    from tenloom.driver.explain import explain_lowering
+    from tenloom.lowering.report.bounds import explain_bounds
 
 __all__ = [
     "ArgumentError",
@@ -48,3 +54,13 @@ __all__ = [
     "tir",
     "topi",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """What most programs never use is imported when one first does."""
+    homes = {"explain_bounds": "lowering.report.bounds", "explain_lowering": "driver.explain"}
+    if name in homes:
+        return getattr(import_module(f"tenloom.{homes[name]}"), name)
+    if name in __all__:
+        return import_module(f"tenloom.{name}")
+    raise AttributeError(f"module 'tenloom' has no attribute {name!r}")

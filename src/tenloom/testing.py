@@ -15,5 +15,5 @@ def assert_allclose(
     if got.shape != wanted.shape:
         raise AssertionError(f"the shape is {got.shape}, but should be {wanted.shape}")
     # NumPy cannot compare bfloat16 with a tolerance.
-    got, wanted = (x.astype("float32") if x.dtype == "bfloat16" else x for x in (got, wanted))
+    got, wanted = (x.astype("float32") if x.dtype.name == "bfloat16" else x for x in (got, wanted))
     np.testing.assert_allclose(got, wanted, rtol=rtol, atol=atol, verbose=verbose)

@@ -167,3 +167,18 @@ def test_llvm_is_loaded_late_and_every_process_makes_the_same_code():
         for x in "12"
     )
     assert first == second and b"default_function" in first
+
+
+def test_importing_and_building_leave_the_slow_libraries_alone():
+    program = """
+import sys
+import tenloom as tl
+assert not {"llvmlite", "ml_dtypes"} & set(sys.modules)
+A = tl.te.placeholder((3, 4))
+k = tl.te.reduce_axis((0, 4))
+B = tl.te.compute((3,), lambda i: tl.te.max(A[i, k], axis=k))
+tl.build(tl.te.create_schedule(B.op), [A, B])
+assert "ml_dtypes" not in sys.modules
+assert all(hasattr(tl, name) for name in tl.__all__)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

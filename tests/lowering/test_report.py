@@ -298,7 +298,7 @@ def test_shared_memory_is_asked_for_by_all_the_threads_of_a_block():
     s[shared].compute_at(s[Y], threads)
     report = tl.explain_bounds(s)
     assert int(report[shared].region[0].extent) == 16 and kinds(report[shared]) == []
-    assert "relaxing i.inner in 0:16" in str(report[shared]) and "(threadIdx.x)" in str(report)
+    assert "relaxing i.inner (threadIdx.x) in 0:16" in str(report[shared])
 
 
 def test_what_is_not_in_the_schedule_is_refused():

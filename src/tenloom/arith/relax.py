@@ -43,14 +43,14 @@ class Relaxation:
         """Lower bounds, or with `sign` -1 upper ones, on a value that has one set or the other."""
         outermost = rules.minimum if sign > 0 else rules.maximum
         pairs = [outermost([a, b], self.outer) for a in first for b in second]
-        return self.best(pairs, sign, self.outer)
+        return self.best(pairs, sign)
 
-    def best(self, bounds: list[Poly], sign: int, facts: Facts) -> list[Poly]:
+    def best(self, bounds: list[Poly], sign: int = 1) -> list[Poly]:
         """The tightest of the simplest. Large bounds are slow to compare, and to run."""
         distinct = {(bound.key, bound.constant): bound for bound in bounds}
         simplest = sorted(distinct.values(), key=lambda bound: bound.size)[: 2 * _MAX_BOUNDS]
         kept = [x for x in simplest if x.size <= 2 * simplest[0].size + _MAX_GROWTH]
-        return rules.undominated(kept, sign, facts)[:_MAX_BOUNDS]
+        return rules.undominated(kept, sign, self.outer)[:_MAX_BOUNDS]
 
     def _lows(self, value: Poly, facts: Facts) -> list[Poly]:
         atoms = [atom for atom in value.atoms if self.varies(atom)]
@@ -72,8 +72,11 @@ class Relaxation:
                 found += self._lows(factor * end + rest, facts)
         if not found and not self.obstacles:
             self.obstacles[atom] = None
-        # A bound matters only where the value is used, so all that is known there may prune them.
-        return self.best(found, 1, facts)
+        # A bound that adds nothing where the value is used may still leave the range empty where
+        # it is not, as `n - 1` does. That is worth a plain bound, and not a quotient or a choice.
+        bounds = self.best(found)
+        needed = rules.undominated(bounds, 1, facts)
+        return [x for x in bounds if x in needed or not any(map(_is_compound, x.atoms))]
 
     def _by_definition(self, atom: Expr, factor: Poly, rest: Poly, facts: Facts) -> Iterator[Poly]:
         sign = facts.sign(factor)
@@ -96,3 +99,7 @@ class Relaxation:
 
     def _is_fixed_divisor(self, divisor: Poly, facts: Facts) -> bool:
         return not any(map(self.varies, divisor.atoms)) and facts.proves(divisor - 1)
+
+
+def _is_compound(atom: Expr) -> bool:
+    return isinstance(atom, e.FloorDiv | e.FloorMod | e.Min | e.Max | e.Select)

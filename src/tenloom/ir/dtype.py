@@ -6,7 +6,6 @@ import re
 from functools import cache
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (It teaches NumPy the name bfloat16.)
 import numpy as np
 
 from tenloom.errors import DefinitionError, diagnosis
@@ -50,6 +49,9 @@ class DType(str):
     def numpy(self) -> np.dtype[Any]:
         """NumPy's type for one lane."""
         if self.element == "bfloat16":
+            # It teaches NumPy this name, and can take ten times as long as NumPy to import.
+            import ml_dtypes  # noqa: F401
+
             return np.dtype("bfloat16")
         return np.dtype({"index": "int64", "handle": "uintp"}.get(self.element, str(self.element)))
 
@@ -59,6 +61,12 @@ class DType(str):
         if self.is_signed:
             return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
         return 0, (1 << self.bits) - 1
+
+    @property
+    def greatest_finite(self) -> float:
+        """The highest value of a float type, short of infinity."""
+        infinity = self.numpy.type(np.inf)
+        return float(np.nextafter(infinity, self.numpy.type(0)))
 
     def holds(self, value: int) -> bool:
         least, greatest = self.limits

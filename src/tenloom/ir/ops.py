@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tenloom.errors import DefinitionError, diagnosis
@@ -24,7 +23,8 @@ def const(value: Any, dtype: object = None) -> Expr:
     """A constant. By default an int is int32 if it fits, and a float is float32."""
     if isinstance(value, IntImm | FloatImm):
         value = value.value
-    if not isinstance(value, numbers.Real | np.bool_ | ml_dtypes.bfloat16):
+    is_bfloat = isinstance(value, np.generic) and value.dtype.name == "bfloat16"
+    if not is_bfloat and not isinstance(value, numbers.Real | np.bool_):
         raise DefinitionError(
             diagnosis(
                 f"cannot use a {type(value).__name__} in an expression",
@@ -38,7 +38,7 @@ def const(value: Any, dtype: object = None) -> Expr:
         return FloatImm(kind, float(value))
     if not isinstance(value, int) and not abs(float(value)) < float("inf"):
         raise DefinitionError(diagnosis(f"{value} is not an integer of type {kind}"))
-    return IntImm(kind, int(value))  # type: ignore[arg-type]
+    return IntImm(kind, int(value))
 
 
 def _natural_type(value: Any) -> DType:
@@ -285,10 +285,10 @@ def select(condition: Value, if_true: Value, if_false: Value) -> Expr:
 def min_value(dtype: object) -> Expr:
     """The lowest finite value of a type."""
     kind = as_dtype(dtype)
-    return const(ml_dtypes.finfo(kind.numpy).min if kind.is_float else kind.limits[0], kind)
+    return const(-kind.greatest_finite if kind.is_float else kind.limits[0], kind)
 
 
 def max_value(dtype: object) -> Expr:
     """The highest finite value of a type."""
     kind = as_dtype(dtype)
-    return const(ml_dtypes.finfo(kind.numpy).max if kind.is_float else kind.limits[1], kind)
+    return const(kind.greatest_finite if kind.is_float else kind.limits[1], kind)

@@ -47,9 +47,8 @@ def vectorize(function: Function, target: Target) -> Function:
         return map_statements(stmts, facts, statement)
 
     def statement(stmt: Stmt, facts: Facts) -> Block:
-        if not has_loop(stmt, LoopKind.VECTORIZED):
-            return (stmt,)
-        stmt = map_inside(stmt, facts, block)
+        if any(has_loop(inner, LoopKind.VECTORIZED) for body in stmt.blocks for inner in body):
+            stmt = map_inside(stmt, facts, block)
         if not isinstance(stmt, For) or stmt.kind is not LoopKind.VECTORIZED:
             return (stmt,)
         try:

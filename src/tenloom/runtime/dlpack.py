@@ -15,9 +15,8 @@ from tenloom.ir.dtype import DType, as_dtype
 
 Array = np.ndarray[tuple[int, ...], np.dtype[Any]]
 
-_BFLOAT16 = as_dtype("bfloat16").numpy
-_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "b": 6}  # By NumPy's kind. Its bfloat16 is a "V".
-_UINT_CODE, _BFLOAT_CODE = _TYPE_CODES["u"], _TYPE_CODES["V"]
+_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}  # By NumPy's kind.
+_UINT_CODE, _BFLOAT_CODE = _TYPE_CODES["u"], 4
 _LEGACY, _VERSIONED = b"dltensor", b"dltensor_versioned"
 _USED = {_LEGACY: b"used_dltensor", _VERSIONED: b"used_dltensor_versioned"}
 _DTYPE_NAMES = ["bool", "bfloat16", "float16", "float32", "float64"]
@@ -101,12 +100,12 @@ def import_tensor(tensor: Any) -> Array:
         # The old format has no read-only flag, which NumPy takes to mean read-only.
         interface = view.__array_interface__ | {"data": (view.ctypes.data, False)}
         view = np.asarray(SimpleNamespace(__array_interface__=interface, owner=view))
-    return view.view(_BFLOAT16) if is_bfloat else view
+    return view.view(as_dtype("bfloat16").numpy) if is_bfloat else view
 
 
 def export_array(array: Array, **options: Any) -> Any:
     """A capsule for `array`. The options are those of `__dlpack__`."""
-    if array.dtype != _BFLOAT16:
+    if array.dtype.name != "bfloat16":
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     _type_code(capsule).value = _BFLOAT_CODE
@@ -115,7 +114,8 @@ def export_array(array: Array, **options: Any) -> Any:
 
 def element_type(dtype: DType) -> int:
     """The DLDataType of one lane, as a little-endian integer."""
-    return _TYPE_CODES[dtype.numpy.kind] | 8 * dtype.numpy.itemsize << 8 | 1 << 16
+    code = _BFLOAT_CODE if dtype.element == "bfloat16" else _TYPE_CODES[dtype.numpy.kind]
+    return code | 8 * dtype.element.itemsize << 8 | 1 << 16
 
 
 _DTYPES = {element_type(dtype): dtype for dtype in map(as_dtype, _DTYPE_NAMES)}

@@ -9,7 +9,8 @@ import numpy as np
 
 from tenloom.codegen.c.gpu import emit_cuda, emit_opencl
 from tenloom.codegen.kernels import Kernel, split_kernels
-from tenloom.codegen.llvm import compile_ir, emit_gpu
+from tenloom.codegen.llvm import compile_ir
+from tenloom.codegen.llvm.gpu import emit_gpu
 from tenloom.driver.gpu.plan import Plan, Step, failure_text, make_plan
 from tenloom.errors import ArgumentError, BoundsError, diagnosis
 from tenloom.ir.buffer import Buffer
