@@ -16,11 +16,12 @@ from tenloom.arith.simplify import simplify
 from tenloom.errors import DefinitionError, ScheduleError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, InRange, Read, Var
+from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import Descent, descend, has_load, rebuilt, substitute, walk
 from tenloom.lowering.interface import Interface
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage, copied_name
-from tenloom.tensor.axis import IterVar, Range
+from tenloom.tensor.axis import IterVar
 from tenloom.tensor.compute import ComputeOp, Formula
 from tenloom.tensor.scan import ScanOp
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
@@ -70,7 +71,7 @@ class Definitions:
         values = {axis.var: var for axis, var in variables.items()}
         lookup: dict[Var, Expr] = {v: self._interface.sizes.get(v, v) for v in op.free_vars}
         formula = op.formula.map(lambda expr: substitute(expr, lookup | values))
-        spans = [Range(ZERO, self._interface.index(extent)) for extent in op.shape]
+        spans = [Interval(ZERO, self._interface.index(extent)) for extent in op.shape]
         ranges = dict(zip(variables.values(), [*spans, *formula.ranges], strict=True))
 
         guard = partial(self._guarded, reader=f"'{op.name}' ({op.line})")
@@ -96,7 +97,9 @@ class Definitions:
         )
         return Definition(variables, guarded, inner)
 
-    def _within(self, ranges: dict[Var, Range], domain: Expr, every: dict[Var, Range]) -> Facts:
+    def _within(
+        self, ranges: dict[Var, Interval], domain: Expr, every: dict[Var, Interval]
+    ) -> Facts:
         facts = self._interface.facts
         for var, span in ranges.items():
             facts = facts.in_loop(var, span.min, ops.add(span.min, span.extent))
@@ -186,7 +189,7 @@ def _scans_by_state(scans: list[Stage]) -> dict[Tensor, Stage]:
     return owners
 
 
-def _closure(span: Range, ranges: dict[Var, Range]) -> set[Var]:
+def _closure(span: Interval, ranges: dict[Var, Interval]) -> set[Var]:
     """The variables that `span` uses, and those that their ranges use in turn."""
     used = set(span.min.free_vars | span.extent.free_vars)
     for var, other in reversed(ranges.items()):

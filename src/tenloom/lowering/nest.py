@@ -13,6 +13,7 @@ from tenloom.arith.simplify import at_least_zero, normalized
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import ONE, ZERO, Expr, Read, Var
+from tenloom.ir.ranges import Interval
 from tenloom.ir.stmt import LoopKind
 from tenloom.ir.visit import substitute
 from tenloom.lowering.definitions import Definition
@@ -25,7 +26,7 @@ from tenloom.schedule.caching import of_kind
 from tenloom.schedule.loops import refusal
 from tenloom.schedule.relations import ByAxis, descendants, extents_down, positions_up, stretching
 from tenloom.schedule.stage import Stage
-from tenloom.tensor.axis import AxisKind, IterVar, Range
+from tenloom.tensor.axis import AxisKind, IterVar
 from tenloom.tensor.tensor import reads_in
 
 
@@ -43,7 +44,7 @@ class Nest:
     core: Frame
     fork: Frame
     init_core: Frame
-    ranges: dict[IterVar, Range]
+    ranges: dict[IterVar, Interval]
     values: dict[Var, Expr]
     tile: Tile | None = None
 
@@ -66,7 +67,7 @@ class NestBuilder:
         self.values: dict[Var, Expr] = {}
 
     def build(
-        self, box: tuple[Range, ...], limits: tuple[Expr, ...], outer: Mapping[Var, Expr]
+        self, box: tuple[Interval, ...], limits: tuple[Expr, ...], outer: Mapping[Var, Expr]
     ) -> Nest:
         """The nest over `box`. `outer` has the values of variables that belong to other stages."""
         op, formula = self.stage.op, self.definition.formula
@@ -96,7 +97,7 @@ class NestBuilder:
         tile = None
         if self.stage.tensorized:
             tile = self._tile(frames, inits, loops, spatial, [*tails, *map(self._valued, capped)])
-        ranges = {axis: Range(ZERO, self._valued(x.expr)) for axis, x in self.extents.items()}
+        ranges = {axis: Interval(ZERO, self._valued(x.expr)) for axis, x in self.extents.items()}
         ranges |= {axis: span.map(self._valued) for axis, span in (roots | reductions).items()}
         inside = dict(zip(self.leaves, frames[1:], strict=False))
         head, core = frames[0], frames[-1]
@@ -148,7 +149,7 @@ class NestBuilder:
     def _valued(self, expr: Expr) -> Expr:
         return substitute(expr, self.values)
 
-    def _pass_through(self, roots: dict[IterVar, Range], kind: AxisKind) -> list[Expr]:
+    def _pass_through(self, roots: dict[IterVar, Interval], kind: AxisKind) -> list[Expr]:
         """Pass extents down to the leaves and positions back up. Returns the tail conditions."""
         facts, relations = self.site.facts, of_kind(self.stage, kind)
         sizes = {axis: normalized(poly(self._valued(x.extent)), facts) for axis, x in roots.items()}
@@ -203,7 +204,7 @@ class NestBuilder:
                 return depth
         return len(loops) - 1
 
-    def _reduction_ranges(self) -> tuple[dict[IterVar, Range], list[Expr]]:
+    def _reduction_ranges(self) -> tuple[dict[IterVar, Interval], list[Expr]]:
         """The ranges to loop over, and the conditions that keep the terms inside the true ones.
 
         A ragged loop that is not inside what it depends on runs to its greatest extent, guarded.
@@ -219,7 +220,7 @@ class NestBuilder:
                 position = poly(variables[axis]) - poly(span.min)
                 conditions.append(at_least_zero(extent - 1 - position))
                 extent = self._cap(axis, extent, late[0])
-            ranges[axis] = Range(span.min, extent.expr)
+            ranges[axis] = Interval(span.min, extent.expr)
         return ranges, conditions
 
     def _first_ragged(self, axis: IterVar, extent: Poly) -> int:

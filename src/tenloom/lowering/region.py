@@ -13,11 +13,11 @@ from tenloom.arith.relax import Relaxation
 from tenloom.arith.simplify import at_least_zero, normalized, simplify
 from tenloom.ir import ops
 from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, InRange, Read, Var
+from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import has_load, walk
 from tenloom.lowering.directions import directions
 from tenloom.lowering.frames import Frame
 from tenloom.schedule.stage import Stage
-from tenloom.tensor.axis import Range
 from tenloom.tensor.tensor import Tensor, tensor_of
 
 _MAX_SLANT = 12  # Nodes in one bound, past twice those of the reads.
@@ -45,20 +45,20 @@ class Span:
         lows = rules.undominated([*self.lows, Poly()], 1, facts)
         return Span(lows, rules.undominated([*self.highs, poly(extent) - 1], -1, facts))
 
-    def exact(self, facts: Facts) -> Range:
+    def exact(self, facts: Facts) -> Interval:
         """The range that all the bounds allow."""
         low = rules.maximum(self.lows, facts)
         extent = rules.minimum([high - low + 1 for high in self.highs], facts)
-        return Range(low.expr, extent.expr)
+        return Interval(low.expr, extent.expr)
 
-    def tile(self) -> Range | None:
+    def tile(self) -> Interval | None:
         """A moving range of constant extent that covers this one, if there is one."""
         pairs = [(high - low, low) for low in self.lows for high in self.highs if low.terms]
         fixed = [(width.constant, low) for width, low in pairs if not width.terms]
         if not fixed:
             return None
         width, low = min(fixed, key=lambda pair: pair[0])
-        return Range(low.expr, Poly(width + 1).expr)
+        return Interval(low.expr, Poly(width + 1).expr)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class Run:
     """
 
     weights: dict[int, Poly]
-    span: Range
+    span: Interval
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ class Region:
     addressed in the same way everywhere. `limits` are conditions on the stage's root variables.
     """
 
-    box: tuple[Range, ...]
+    box: tuple[Interval, ...]
     limits: tuple[Expr, ...] = ()
     requests: dict[Stage, list[Span]] = field(default_factory=dict)
     union: tuple[Span, ...] = ()
@@ -88,11 +88,11 @@ class Region:
 
     @staticmethod
     def whole(shape: Sequence[Expr]) -> Region:
-        return Region(tuple(Range(ZERO, extent) for extent in shape))
+        return Region(tuple(Interval(ZERO, extent) for extent in shape))
 
     @staticmethod
     def empty(rank: int) -> Region:
-        return Region((Range(ZERO, ZERO),) * rank, (FALSE,))
+        return Region((Interval(ZERO, ZERO),) * rank, (FALSE,))
 
 
 class RegionFinder:

@@ -12,11 +12,11 @@ from tenloom.arith.poly import Poly, poly
 from tenloom.arith.relax import Relaxation
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import ONE, ZERO, Expr, Load, Read
+from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import has_load, rewrite
 from tenloom.lowering.bounds import Bounds, Copy
 from tenloom.lowering.frames import Frame
 from tenloom.schedule.stage import Stage
-from tenloom.tensor.axis import Range
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
@@ -99,7 +99,7 @@ class Storage:
         run = plan.region.run if self._may_wrap(stage) else None
         if run:
             # Keep the run itself, and not the whole rows that it touches.
-            last, point = max(run.weights), Range(ZERO, ONE)
+            last, point = max(run.weights), Interval(ZERO, ONE)
             size = (run.weights[min(run.weights)] * poly(shape[min(run.weights)])).expr
             box = tuple(
                 run.span if n == last else point if n in run.weights else x

@@ -26,7 +26,7 @@ def require_within_limits(function: Function, target: Target) -> None:
                     f"stage '{store.buffer.name}' has no thread binding, so it is outside any GPU "
                     "kernel",
                     "Bind its loops to te.thread_axis('blockIdx.x') and 'threadIdx.x', or put it",
-                    "in a kernel with compute_at or compute_inline. An argument must be bound.",
+                    "in a kernel with compute_at or compute_inline, unless it is an argument.",
                 )
             )
 

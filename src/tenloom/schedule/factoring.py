@@ -13,13 +13,14 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.expr import TRUE, ZERO, Expr
 from tenloom.ir.index import as_index
+from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import substitute, walk
 from tenloom.schedule.caching import of_kind
 from tenloom.schedule.loops import position_of, refusal
 from tenloom.schedule.rebasing import factor_facts, index_of, leaf_extents, rebased
 from tenloom.schedule.relations import ancestors
 from tenloom.schedule.stage import Stage, add_stage, replace_op
-from tenloom.tensor.axis import AxisKind, IterVar, Range, axis_vars
+from tenloom.tensor.axis import AxisKind, IterVar, axis_vars
 from tenloom.tensor.compute import ComputeOp, spatial_axis
 from tenloom.tensor.tensor import Tensor, tensor_of
 
@@ -52,14 +53,14 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
     most = count.expr
     if _varies(most):
         capped = {
-            root: Range(ZERO, (_cap(op, root, stage, axis) + is_nested).expr) for root in sources
+            root: Interval(ZERO, (_cap(op, root, stage, axis) + is_nested).expr) for root in sources
         }
         most = leaf_extents(relations, roots | capped, facts)[axis].expr
 
     stand_ins = {axis: spatial_axis(axis.name, most)}
     for leaf in stage.leaf_iter_vars:
         if leaf.kind is AxisKind.REDUCTION and leaf is not axis:
-            stand_ins[leaf] = IterVar(leaf.name, leaf.kind, Range(ZERO, extents[leaf].expr))
+            stand_ins[leaf] = IterVar(leaf.name, leaf.kind, Interval(ZERO, extents[leaf].expr))
     new = rebased(relations, roots, extents, stand_ins, None if most is count.expr else axis)
     spatial = [spatial_axis(x.name, extent) for x, extent in zip(op.axis, op.shape, strict=True)]
     renamed: dict[e.Var, Expr] = {a.var: b.var for a, b in zip(op.axis, spatial, strict=True)}
@@ -71,7 +72,7 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
 
     partial = replace(
         op.formula,
-        ranges=tuple(Range(ZERO, new.extent(x.dom.extent)) for x in remaining if x.dom),
+        ranges=tuple(Interval(ZERO, new.extent(x.dom.extent)) for x in remaining if x.dom),
         where=ops.all_of(new.exists, op.formula.where),
         init=(),
     ).map(moved)
@@ -80,7 +81,7 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
     partials.line = op.line
     add_stage(schedule, partials)
 
-    parts = Range(ZERO, most if is_nested else count.expr)
+    parts = Interval(ZERO, most if is_nested else count.expr)
     joining = IterVar(f"{axis}.v", AxisKind.REDUCTION, parts)
     indices = list(op.axis)
     indices.insert(place, joining)

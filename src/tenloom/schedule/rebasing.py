@@ -11,9 +11,10 @@ from tenloom.arith.simplify import at_least_zero
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.index import as_index
+from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import substitute
 from tenloom.schedule.relations import ByAxis, Relation, descendants, extents_down, positions_up
-from tenloom.tensor.axis import IterVar, Range
+from tenloom.tensor.axis import IterVar
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +44,16 @@ def index_of(axis: IterVar) -> Poly:
     return poly(as_index(axis))
 
 
-def leaf_extents(relations: list[Relation], roots: Mapping[IterVar, Range], facts: Facts) -> ByAxis:
+def leaf_extents(
+    relations: list[Relation], roots: Mapping[IterVar, Interval], facts: Facts
+) -> ByAxis:
     extents = {axis: poly(as_index(span.extent)) for axis, span in roots.items()}
     return extents_down(relations, extents, facts)
 
 
 def rebased(
     relations: list[Relation],
-    roots: Mapping[IterVar, Range],
+    roots: Mapping[IterVar, Interval],
     extents: ByAxis,
     stand_ins: Mapping[IterVar, IterVar],
     overlong: IterVar | None = None,

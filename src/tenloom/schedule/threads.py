@@ -8,9 +8,10 @@ from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr
 from tenloom.ir.index import as_index, widen_comparisons
+from tenloom.ir.ranges import Interval, Range
 from tenloom.ir.stmt import Thread
 from tenloom.schedule.loops import position_of, refusal, require_independent
-from tenloom.tensor.axis import AxisKind, AxisVar, IterVar, Range, as_size, axis_vars
+from tenloom.tensor.axis import AxisKind, AxisVar, IterVar, as_size, axis_vars
 
 if TYPE_CHECKING:
     from tenloom.schedule.stage import Stage
@@ -30,7 +31,7 @@ class ThreadAxis(IterVar):
     __slots__ = ("thread",)
 
     def __init__(self, thread: Thread, name: str, extent: Expr | None) -> None:
-        super().__init__(name, AxisKind.SPATIAL, None if extent is None else Range(ZERO, extent))
+        super().__init__(name, AxisKind.SPATIAL, None if extent is None else Interval(ZERO, extent))
         self.var = var = ThreadVar(name, self.var.dtype)
         self.thread = var.thread = thread
 

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from tenloom.errors import DefinitionError, diagnosis
-from tenloom.ir import ops, ranges
+from tenloom.ir import ops
 from tenloom.ir.dtype import INT32, INT64
 from tenloom.ir.expr import Expr, IntImm, SizeVar, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
+from tenloom.ir.ranges import Interval, Range, fits_int32
 from tenloom.ir.visit import ordered
-
-Range = ranges.Interval
 
 
 class AxisKind(enum.Enum):
@@ -36,9 +35,9 @@ class IterVar(Operand):
 
     __slots__ = ("dom", "kind", "var")
 
-    def __init__(self, name: str, kind: AxisKind, dom: Range | None = None) -> None:
+    def __init__(self, name: str, kind: AxisKind, dom: Interval | None = None) -> None:
         # Indices are 64 bits wide whatever this is. It shows only where an axis is used as a value.
-        is_wide = dom is not None and not all(map(ranges.fits_int32, dom))
+        is_wide = dom is not None and not all(map(fits_int32, dom))
         self.var = AxisVar(name, INT64 if is_wide else INT32)
         self.kind, self.dom = kind, dom
 
@@ -77,7 +76,7 @@ def reduce_axis(dom: Any, name: str = "rv") -> IterVar:
 
     Either end may read a tensor or use an output's axes. An empty or negative range is no error.
     """
-    if not isinstance(dom, ranges.Range):
+    if not isinstance(dom, Range):
         if not isinstance(dom, tuple | list) or len(dom) != 2:
             raise DefinitionError(
                 diagnosis(
@@ -87,8 +86,8 @@ def reduce_axis(dom: Any, name: str = "rv") -> IterVar:
             )
         for end in dom:
             as_index(end, f"an end of axis '{name}'")
-        dom = ranges.Range(*dom)
-    return IterVar(str(name), AxisKind.REDUCTION, Range(*dom))
+        dom = Range(*dom)
+    return IterVar(str(name), AxisKind.REDUCTION, Interval(*dom))
 
 
 def axis_vars(exprs: Iterable[Expr]) -> list[Var]:

@@ -12,9 +12,10 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.expr import TRUE, Expr, IntImm, Var
 from tenloom.ir.index import as_index, widen_comparisons
+from tenloom.ir.ranges import Interval
 from tenloom.ir.stmt import ExprMap
 from tenloom.ir.visit import walk
-from tenloom.tensor.axis import AxisKind, IterVar, Range, as_shape, axis_vars
+from tenloom.tensor.axis import AxisKind, IterVar, as_shape, axis_vars
 from tenloom.tensor.reduction import Combiner, Reduce
 from tenloom.tensor.tensor import Operation, Shape, Tensor, one_or_all, redirected, tensors_in
 
@@ -30,7 +31,7 @@ class Formula:
 
     values: tuple[Expr, ...]
     combiner: Combiner | None = None
-    ranges: tuple[Range, ...] = ()
+    ranges: tuple[Interval, ...] = ()
     where: Expr = TRUE
     init: tuple[Expr, ...] = ()
     domain: Expr = TRUE
@@ -102,7 +103,7 @@ class ComputeOp(Operation):
 
 
 def spatial_axis(name: str, extent: Expr) -> IterVar:
-    return IterVar(name, AxisKind.SPATIAL, Range(IntImm(extent.dtype, 0), extent))
+    return IterVar(name, AxisKind.SPATIAL, Interval(IntImm(extent.dtype, 0), extent))
 
 
 def compute(

@@ -10,7 +10,8 @@ from tenloom.arith.poly import poly
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
-from tenloom.tensor.axis import AxisKind, IterVar, Range
+from tenloom.ir.ranges import Interval
+from tenloom.tensor.axis import AxisKind, IterVar
 from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor, as_tensors, one_or_all
 
 Tensors = tuple[Tensor, ...]
@@ -36,7 +37,7 @@ class ScanOp(Operation):
         self.shapes = tuple(tensor.shape for tensor in state)
         self.dtypes = tuple(tensor.dtype for tensor in state)
         first, rows = as_index(init[0].shape[0]), as_index(state[0].shape[0])
-        self.steps = Range(first, (poly(rows) - poly(first)).expr)
+        self.steps = Interval(first, (poly(rows) - poly(first)).expr)
         self.scan_axis = IterVar(f"{name}.idx", AxisKind.SCAN, self.steps)
 
     @property

@@ -10,6 +10,7 @@ from typing import Any
 
 from tenloom.errors import ArgumentError, ScheduleError, diagnosis
 from tenloom.ir.expr import Expr
+from tenloom.ir.ranges import Interval
 from tenloom.lowering.bounds import Bounds
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.report.causes import Widening
@@ -21,7 +22,7 @@ from tenloom.lowering.tensorize.matching import Match
 from tenloom.lowering.tensorize.windows import demanded_extents
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
-from tenloom.tensor.axis import IterVar, Range
+from tenloom.tensor.axis import IterVar
 from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor
 
 _WIDTH, _LABEL = 100, 12
@@ -45,7 +46,7 @@ def _inferred(schedule: Schedule, args: Sequence[Any] | None) -> Bounds:
     return Bounds(schedule, Interface(schedule, args))
 
 
-def infer_bound(sch: Schedule) -> dict[IterVar, Range]:
+def infer_bound(sch: Schedule) -> dict[IterVar, Interval]:
     """The range of every axis of every stage. Those of a split ignore its tail."""
     bounds = _inferred(sch, None)
     say = Wording(bounds)
@@ -72,11 +73,11 @@ class StageReport:
 
     def __init__(self, found: Findings) -> None:
         self._found, self.name = found, found.name
-        self.requests: dict[str, tuple[Range, ...]] = found.requests
-        self.union: tuple[Range, ...] = found.union
+        self.requests: dict[str, tuple[Interval, ...]] = found.requests
+        self.union: tuple[Interval, ...] = found.union
         self.widenings: list[Widening] = found.widenings
-        self.region: tuple[Range, ...] = found.region
-        self.loops: dict[str, Range] = found.loops
+        self.region: tuple[Interval, ...] = found.region
+        self.loops: dict[str, Interval] = found.loops
         self.storage: tuple[Expr, ...] | None = found.storage
 
     def __repr__(self) -> str:

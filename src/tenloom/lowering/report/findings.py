@@ -11,6 +11,7 @@ from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import simplify
 from tenloom.ir import ops
 from tenloom.ir.expr import TRUE, ZERO, Expr, IntImm, Read, Var
+from tenloom.ir.ranges import Interval
 from tenloom.ir.stmt import For, LoopKind
 from tenloom.ir.visit import substitute
 from tenloom.lowering.bounds import Bounds, Plan
@@ -23,7 +24,7 @@ from tenloom.lowering.storage import Storage
 from tenloom.schedule.loops import surviving
 from tenloom.schedule.relations import Fuse, Singleton, Split
 from tenloom.schedule.stage import Stage
-from tenloom.tensor.axis import AxisKind, IterVar, Range
+from tenloom.tensor.axis import AxisKind, IterVar
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
@@ -41,11 +42,11 @@ class Findings:
     name: str
     type: str
     place: str = ""
-    requests: dict[str, tuple[Range, ...]] = field(default_factory=dict)
-    union: tuple[Range, ...] = ()
-    region: tuple[Range, ...] = ()
+    requests: dict[str, tuple[Interval, ...]] = field(default_factory=dict)
+    union: tuple[Interval, ...] = ()
+    region: tuple[Interval, ...] = ()
     widenings: list[Widening] = field(default_factory=list)
-    loops: dict[str, Range] = field(default_factory=dict)
+    loops: dict[str, Interval] = field(default_factory=dict)
     storage: tuple[Expr, ...] | None = None
     rows: dict[str, list[str]] = field(default_factory=dict)
     axis_tree: Graph = field(default_factory=Graph)
@@ -116,7 +117,7 @@ class Examiner:
             return "computed in each step of its scan"
         return "output" if self.bounds.is_kept_whole(stage) else "computed at the root"
 
-    def _exact(self, spans: Sequence[Span]) -> list[Range]:
+    def _exact(self, spans: Sequence[Span]) -> list[Interval]:
         facts = self.site.facts
         return [x.clipped(n, facts).exact(facts) for x, n in zip(spans, self.shape, strict=True)]
 
@@ -124,7 +125,7 @@ class Examiner:
         facts = self.site.facts
         clipped = [span.clipped(n, facts) for span, n in zip(spans, self.shape, strict=True)]
         ends = [(rules.maximum(x.lows, facts), rules.minimum(x.highs, facts)) for x in clipped]
-        return self.say.box(Range(low.expr, (high - low + 1).expr) for low, high in ends)
+        return self.say.box(Interval(low.expr, (high - low + 1).expr) for low, high in ends)
 
     def _requests(self) -> tuple[Span, ...]:
         found, say, lines = self.found, self.say, []

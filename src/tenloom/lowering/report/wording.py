@@ -10,6 +10,7 @@ from tenloom.arith import rules
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import simplify
 from tenloom.ir.expr import ZERO, Cast, Expr, FloorDiv, FloorMod, Min, Var
+from tenloom.ir.ranges import Interval
 from tenloom.ir.stmt import For
 from tenloom.ir.visit import rebuilt, substitute, walk
 from tenloom.lowering.bounds import Bounds
@@ -18,7 +19,7 @@ from tenloom.lowering.nest import Nest
 from tenloom.passes.check_ranges import unchecked
 from tenloom.schedule.relations import Fuse, positions_up
 from tenloom.schedule.stage import Stage
-from tenloom.tensor.axis import IterVar, Range
+from tenloom.tensor.axis import IterVar
 
 
 def leaf_loops(nest: Nest) -> dict[IterVar, For]:
@@ -65,7 +66,7 @@ class Wording:
         own = substitute(unchecked(expr), self._users)
         return own.value if isinstance(own, Cast) and own.value.dtype.is_integer else own
 
-    def ranges(self, spans: Iterable[Range]) -> tuple[Range, ...]:
+    def ranges(self, spans: Iterable[Interval]) -> tuple[Interval, ...]:
         return tuple(span.map(self.expr) for span in spans)
 
     def look_from(self, site: Frame, stages: Iterable[Stage]) -> None:
@@ -91,7 +92,7 @@ class Wording:
         )
         return Var(f"{stage.name}.{axis.name}" if is_unclear else axis.name)
 
-    def span(self, span: Range) -> str:
+    def span(self, span: Interval) -> str:
         """As in a Python slice."""
         stops = [poly(span.min) + extent for extent in rules.operands_of(Min, poly(span.extent))]
         return self.ends(span.min, rules.minimum(stops, self._facts).expr)
@@ -100,7 +101,7 @@ class Wording:
         texts = self.text(start), self.text(stop)
         return (" : " if any(" " in text for text in texts) else ":").join(texts)
 
-    def box(self, spans: Iterable[Range]) -> str:
+    def box(self, spans: Iterable[Interval]) -> str:
         return f"[{', '.join(map(self.span, spans))}]"
 
     def shape(self, extents: Iterable[Expr]) -> str:
