@@ -43,6 +43,9 @@ class Case:
         self.is_gpu, self.was_refused = is_gpu, False
         draw = draw_gpu_schedule if is_gpu else draw_schedule
         steps, model = draw(choices, program, Model(program.nests, last))
+        if is_gpu:  # An argument that is not at the root is computed again, with no threads.
+            moved = [x for x in model.nests.values() if x.host or x.is_inlined]
+            outputs = [x for x in outputs if not any(x in nest.tensors for nest in moved)]
         self.may_be_refused = model.may_be_refused()
         self.is_damaged = _damage(choices["damage"], program)
         self.checks = self.is_damaged or not choices.chance("is unchecked", 0.1)
