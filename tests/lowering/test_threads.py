@@ -233,6 +233,22 @@ def test_a_host_loop_is_not_peeled_or_prefetched_for_the_kernel_inside_it():
     check(s, [Ids, Table, B, C], [ids, table], table[ids] * is_kept, table[ids])
 
 
+def test_a_copy_of_uneven_tiles_skips_the_elements_that_do_not_exist():
+    A = te.placeholder((2 * n,), name="A")
+    B = te.compute(A.shape, lambda i: A[i] + 1, name="B")
+    s = te.create_schedule(B.op)
+    s[B].split(B.op.axis[0], factor=3)
+    Tiles = s.cache_write(B, "local")
+    Copy = s.cache_read(Tiles, "local", [B])
+    Inner = s.cache_write(Copy, "local")
+    for T in B, Tiles, Inner:
+        s[T].bind(s[T].fuse(), bx)
+    outer, thread = s[Copy].split(s[Copy].op.axis[1], factor=2)
+    s[Copy].bind(thread, tx)
+    s[Copy].reorder(thread, s[Copy].op.axis[0], outer)
+    check(s, [A, B], [numbers(8)], numbers(8) + 1)
+
+
 def running_sum():
     X, State = te.placeholder((5, 7), name="X"), te.placeholder((5, 7), name="State")
     First = te.compute((1, 7), lambda _, i: X[0, i], name="First")

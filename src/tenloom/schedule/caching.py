@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import ops
+from tenloom.ir.expr import Expr, Var
 from tenloom.ir.visit import substitute
 from tenloom.schedule.rebasing import factor_facts, index_of, leaf_extents, rebased
 from tenloom.schedule.relations import Relation, positions_down
@@ -29,7 +30,12 @@ def cache_read(tensor: Tensor, scope: str, readers: list[Stage]) -> Tensor:
             )
     schedule = readers[0].schedule
     axes = [spatial_axis(f"ax{n}", extent) for n, extent in enumerate(tensor.shape)]
-    cache = ComputeOp(f"{tensor.name}.{scope}", axes, (), Formula((tensor(*axes),)))
+    formula = Formula((tensor(*axes),))
+    if isinstance(source := tensor.op, ComputeOp):
+        # A cache of uneven tiles has elements that are never written, and must not be copied.
+        renamed: dict[Var, Expr] = {a.var: b.var for a, b in zip(source.axis, axes, strict=True)}
+        formula = replace(formula, domain=substitute(source.formula.domain, renamed))
+    cache = ComputeOp(f"{tensor.name}.{scope}", axes, (), formula)
     stage = add_stage(schedule, cache)
     stage.scope, stage.copy_of = scope, tensor
     for reader in dict.fromkeys(readers):
