@@ -20,12 +20,14 @@ def best_times(
 ) -> dict[str, float]:
     """Each side's best time for one call. Check the results before asking."""
     best = dict.fromkeys(sides, math.inf)
-    for _ in range(rounds):
+    # One thread leaves nothing spinning, so its turns can be short, and share the machine's moods.
+    pause, turns = (PAUSE, 1) if tl.runtime.num_threads() > 1 else (0, 4)
+    for _ in range(rounds * turns):
         for name, run in sides.items():
-            time.sleep(PAUSE)
+            time.sleep(pause)
             # A batch lasts about a millisecond, so that reading the clock costs nothing.
             batch = max(1, int(1e-3 / min(_timed(run, 1), _timed(run, 1))))
-            deadline = time.perf_counter() + seconds
+            deadline = time.perf_counter() + seconds / turns
             while True:
                 best[name] = min(best[name], _timed(run, batch))
                 if time.perf_counter() > deadline:

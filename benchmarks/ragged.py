@@ -155,7 +155,7 @@ def measure(case: Case, count: int) -> dict[str, float]:
             result.fill(np.nan)  # The sides may share it.
         for result in results[1:]:
             np.testing.assert_allclose(results[0], result, rtol=1e-4, equal_nan=False)
-        return best_times(sides, rounds=2, seconds=0.12)
+        return best_times(sides, rounds=3, seconds=0.12)
 
 
 def report(words: Sequence[str] = ()) -> str:

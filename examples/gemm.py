@@ -5,7 +5,7 @@ import numpy as np
 import tenloom as tl
 from tenloom import te
 
-PANEL_BYTES = 256 * 1024  # How much of B to keep packed at a time: half of a small L2 cache.
+BLOCK_COLUMNS = 128  # Of B, kept packed at a time. All of A is read once for each block.
 
 
 def register_tile(target="llvm"):
@@ -32,7 +32,9 @@ def gemm(m, n, depth, target="llvm"):
     s = te.create_schedule(C.op)
     Tile = s.cache_write(C, "local")
     i_outer, j_outer, i_inner, j_inner = s[C].tile(*C.op.axis, rows, width)
-    block, panel = s[C].split(j_outer, factor=_panels_in_a_block(n, depth, width))
+    # A narrow B gets narrower blocks, so that the threads still have eight to share.
+    panels = te.max(1, te.min(BLOCK_COLUMNS, n // 8) // width)
+    block, panel = s[C].split(j_outer, factor=panels)
     s[C].reorder(block, i_outer, panel, i_inner, j_inner)
     s[C].parallel(block)
     s[C].unroll(i_inner)
@@ -49,11 +51,6 @@ def gemm(m, n, depth, target="llvm"):
     s[Panels].reorder(row, p, column)
     s[Panels].vectorize(column)
     return s, [A, B, C]
-
-
-def _panels_in_a_block(n, depth, width):
-    """As many as fit in the cache, while leaving the threads a dozen blocks to share."""
-    return te.max(1, te.min(PANEL_BYTES // (4 * width) // te.max(depth, 1), n // (12 * width)))
 
 
 if __name__ == "__main__":
