@@ -121,3 +121,17 @@ def test_rfactor_keeps_an_infinite_init(reducer, init):
     s = te.create_schedule(B.op)
     s.rfactor(B, s[B].split(k, 4)[1])
     check(s, {A: np.full(3, init, "float32")}, {B: init})
+
+
+@pytest.mark.parametrize("target", ["llvm", "interp"])
+@pytest.mark.parametrize("scale", [4, -8, n])
+def test_a_multiple_of_a_gathered_index_cannot_wrap_back_into_range(scale, target):
+    Rows = te.placeholder((1,), "int64", name="Rows")
+    Out = te.compute((1, 4), lambda i, j: A[Rows[i] * scale + j])
+    kernel = tl.build(te.create_schedule(Out.op), [A, Rows, Out], target)
+    data, out = np.arange(16, dtype="float32"), np.empty((1, 4), "float32")
+    for row in 2**62, 2**62 + 1, -(2**63), 2**63 - 1:
+        with pytest.raises(tl.TenloomError, match=rf"Rows\[0\] = {row}"):
+            kernel(data, np.array([row]), out)
+    kernel(data, np.array([0]), out)
+    assert out.tolist() == [[0, 1, 2, 3]]

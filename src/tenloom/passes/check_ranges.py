@@ -30,7 +30,7 @@ from tenloom.ir.visit import (
 )
 from tenloom.passes.context import after, assuming, calls_out, entry_facts, inside_loop
 from tenloom.passes.overrun import Entry, refuse_certain_overrun
-from tenloom.passes.wild_ends import limits_on, limits_on_ends
+from tenloom.passes.wild_ends import limits_on, limits_on_ends, limits_on_products
 
 _MAX_VALUES = 13  # That a message can carry, besides the index and the extent.
 
@@ -177,7 +177,8 @@ class _Checker:
         )
         if self.at_run_time and key not in here.placed:
             here.placed.add(key)
-            check = Check(ops.all_of(*map(at_least_zero, slacks)), self._message(demand, entries))
+            holds = ops.all_of(*limits_on_products(index, path.facts), *map(at_least_zero, slacks))
+            check = Check(holds, self._message(demand, entries))
             block = self._screened(check, slacks, entries, path.facts, here.facts)
             if depth == 0 and all(not x.has_load and self._is_size(x, here) for x in exprs):
                 self._place_on_entry(block)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from tenloom.arith import rules
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.ir import expr as e
+from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX, INT64, UINT64
 from tenloom.ir.expr import Expr, IntImm, Load, Var
 from tenloom.ir.index import INDEX_LIMIT
@@ -34,7 +36,19 @@ def limits_on_ends(stmt: For | Allocate, facts: Facts) -> Iterator[tuple[Expr, E
 def limits_on(value: Poly, facts: Facts) -> list[Expr]:
     """Conditions under which `value` does not wrap."""
     uses = _uses([value], frozenset())
-    return [limit for data, _, free in uses for limit in _limits(data, free, facts)]
+    limits = [limit for data, _, free in uses for limit in _limits(data, free, facts)]
+    return [*limits, *limits_on_products(value, facts)]
+
+
+def limits_on_products(value: Poly, facts: Facts) -> Iterator[Expr]:
+    """Conditions under which no multiple of a load wraps, perhaps all the way back into range."""
+    for data, factor, _ in _uses([value], frozenset()):
+        size = rules.maximum([factor, -factor, Poly(1)], facts)
+        if data.has_load and size.expr is not e.ONE:
+            most = rules.floordiv(Poly(INDEX_LIMIT), size, facts)
+            yield e.LE(data, ops.astype(most.expr, data.dtype))
+            if data.dtype.is_signed:
+                yield e.LE(ops.astype((-most).expr, data.dtype), data)
 
 
 def _limits(data: Expr, free: Ways, facts: Facts) -> Iterator[Expr]:
