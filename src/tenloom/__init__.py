@@ -20,6 +20,7 @@ from tenloom.runtime import cpu, cuda, device, get_global_func, opencl, register
 
 if TYPE_CHECKING:
     from tenloom import intrinsics, testing, topi
+    from tenloom.auto.scheduler import autoschedule
     from tenloom.driver.explain import explain_lowering
     from tenloom.lowering.report.bounds import explain_bounds
 
@@ -33,6 +34,7 @@ __all__ = [
     "TargetError",
     "TenloomError",
     "__version__",
+    "autoschedule",
     "build",
     "cpu",
     "cuda",
@@ -58,7 +60,11 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """What most programs never use is imported when one first does."""
-    homes = {"explain_bounds": "lowering.report.bounds", "explain_lowering": "driver.explain"}
+    homes = {
+        "autoschedule": "auto.scheduler",
+        "explain_bounds": "lowering.report.bounds",
+        "explain_lowering": "driver.explain",
+    }
     if name in homes:
         return getattr(import_module(f"tenloom.{homes[name]}"), name)
     if name in __all__:

@@ -1,0 +1,1 @@
+"""Schedules that nobody wrote: chosen by rule, or found by measuring."""

@@ -1,0 +1,26 @@
+"""`autoschedule`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tenloom.auto.choices import Choices
+from tenloom.auto.gpu import schedule_gpu
+from tenloom.schedule.schedule import Schedule, create_schedule
+from tenloom.target import Target
+
+
+def autoschedule(outputs: Any, target: str | Target = "llvm") -> Schedule:
+    """An ordinary schedule for one or more tensors, chosen from their formulas without measuring.
+
+    Print it to see the calls that make it, and change it as you would any other.
+    """
+    return scheduled(outputs, Target(target), Choices())
+
+
+def scheduled(outputs: Any, target: Target, choices: Choices) -> Schedule:
+    """The automatic schedule, with its decisions left to `choices`."""
+    schedule = create_schedule(outputs)
+    if target.is_gpu:
+        schedule_gpu(schedule, target, choices)
+    return schedule
