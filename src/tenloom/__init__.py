@@ -19,7 +19,7 @@ from tenloom.ir.function import IRModule
 from tenloom.runtime import cpu, cuda, device, get_global_func, opencl, register_func, rocm
 
 if TYPE_CHECKING:
-    from tenloom import intrinsics, testing, topi
+    from tenloom import intrinsics, testing, topi, transform
     from tenloom.auto.scheduler import autoschedule
     from tenloom.driver.explain import explain_lowering
     from tenloom.lowering.report.bounds import explain_bounds
@@ -55,6 +55,7 @@ __all__ = [
     "testing",
     "tir",
     "topi",
+    "transform",
 ]
 
 

@@ -77,7 +77,7 @@ def build(
     """
     if isinstance(args, str | Target) and target is None:
         args, target = None, args
-    machine = Target("llvm" if target is None else target)
+    machine = Target((Target.current() or "llvm") if target is None else target)
     if isinstance(inputs, Schedule):
         if not isinstance(args, list | tuple):
             raise ArgumentError(

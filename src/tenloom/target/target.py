@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from tenloom.errors import TargetError, diagnosis
 from tenloom.target.kinds import KINDS, LIMITS, Limits, TargetKind
 from tenloom.target.processor import Processor, find_gpu, find_processor, host_processor
+
+_entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -37,6 +40,23 @@ class Target:
         if kind.base == "rocm" and processor.warp_size < kind.limits.thread_warp_size:
             limits.setdefault("thread_warp_size", str(processor.warp_size))
         object.__setattr__(self, "limits", kind.limits.changed(**limits))
+
+    @staticmethod
+    def current(allow_none: bool = True) -> Target | None:
+        """The target of this thread's innermost `with target:` block."""
+        if entered := _entered.get():
+            return entered[-1]
+        if not allow_none:
+            advice = 'Run this inside `with tl.target.Target("cuda"):`, or whichever you build for.'
+            raise TargetError(diagnosis("there is no current target", advice))
+        return None
+
+    def __enter__(self) -> Target:
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        _entered.set(_entered.get()[:-1])
 
     @property
     def keys(self) -> tuple[str, ...]:
