@@ -1,0 +1,111 @@
+"""Which stages are kept in memory, and who then reads them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from tenloom.auto.choices import Choices
+from tenloom.auto.pattern import Pattern, cost, elements
+from tenloom.ir.expr import Read
+from tenloom.ir.visit import walk
+from tenloom.schedule.schedule import Schedule
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.scan import ScanOp
+from tenloom.tensor.tensor import tensor_of
+
+_STORING_COST = 4  # In additions: what it is worth to spare an element the trip through memory.
+_MAX_NODES = 200  # Nothing more is inlined into a formula of this size.
+_MAX_DOUBTFUL_REPEATS = 10
+
+
+class Dataflow:
+    """Inlines each stage that is cheaper to work out again than to store, and describes the rest.
+
+    `patterns` has the compute stages that remain, readers first. Those in `whole` must be computed
+    in full where they are, because a caller, a scan or an extern takes them. Those in `stepped`
+    run one row at a time, inside a scan.
+    """
+
+    def __init__(self, schedule: Schedule, choices: Choices) -> None:
+        stages = schedule.stages
+        self.patterns: dict[Stage, Pattern] = {}
+        self.readers: dict[Stage, dict[Stage, Pattern]] = defaultdict(dict)
+        self.whole = {schedule[op] for op in schedule.outputs}
+        self.stepped = _inside_scans(stages)
+        for stage in reversed(stages):
+            if not isinstance(stage.op, ComputeOp):
+                self.whole.update(schedule[tensor] for tensor in stage.op.input_tensors)
+            elif self._should_inline(stage, choices):
+                self.inline(stage)
+            else:
+                self.patterns[stage] = Pattern(stage)
+                self._note_reads(self.patterns[stage])
+
+    def inline(self, stage: Stage) -> None:
+        stage.compute_inline()
+        self.patterns.pop(stage, None)
+        for tensor in stage.op.input_tensors:
+            self.readers[stage.schedule[tensor]].pop(stage, None)
+        for reader in self.readers.pop(stage).values():
+            reader.absorb(stage)
+            self._note_reads(reader)
+
+    def epilogue(self, stage: Stage) -> Pattern | None:
+        """The stage's only reader, if that makes one element of its own from each that it reads."""
+        if stage in self.whole or stage in self.stepped or len(self.readers[stage]) != 1:
+            return None
+        (reader,), source = self.readers[stage].values(), self.patterns[stage]
+        if reader.op.reduce_axis or reader.stage in self.stepped:
+            return None
+        first, *others = (reader.plain_axes(read) for read in reader.reads_of(stage))
+        pairs = [(x, y) for x, y in zip(source.op.axis, first, strict=True) if x in source.spatial]
+        is_same = all(y is not None and reader.ends[y] is source.ends[x] for x, y in pairs)
+        is_each = {y for _, y in pairs} == set(reader.spatial) and len(pairs) == len(reader.spatial)
+        return reader if is_same and is_each and not others else None
+
+    def _note_reads(self, reader: Pattern) -> None:
+        for producer in reader.producers:
+            self.readers[producer][reader.stage] = reader
+
+    def _should_inline(self, stage: Stage, choices: Choices) -> bool:
+        op, readers = stage.op, self.readers[stage].values()
+        assert isinstance(op, ComputeOp)
+        if op.formula.combiner or stage in self.whole or not readers:
+            return False
+        reads = [(reader, read) for reader in readers for read in reader.reads_of(stage)]
+        size = sum(1 for _ in walk(*op.formula.values))
+        for reader in readers:
+            growth = size * len(reader.reads_of(stage))
+            if growth + sum(1 for _ in walk(*reader.formula.exprs)) > _MAX_NODES:
+                return False
+        repeats = sum(_evaluations(*pair) for pair in reads) / sum(map(elements, op.outputs))
+        extra = cost(*op.formula.values) - 1  # Reading it back would cost one.
+        is_cheaper = (repeats - 1) * extra <= _STORING_COST
+        if extra <= 0 or not 1 < repeats <= _MAX_DOUBTFUL_REPEATS:
+            return is_cheaper
+        return bool(choices.pick(f"{stage.index}.inline", int(is_cheaper), [0, 1]))
+
+
+def _evaluations(reader: Pattern, read: Read) -> int:
+    """How many times a read is made. One of a padded tensor is made only where that exists."""
+    used = reader.axes_in(read)
+    indices = reader.indices(read)
+    is_one_to_one = all(len(x.terms) <= 1 and reader.axes_in(x.expr) for x in indices if x.terms)
+    is_shifted = all(atom in reader.vars.values() for index in indices for atom in index.atoms)
+    visits = reader.volume(used)
+    if is_one_to_one and is_shifted:
+        visits = min(visits, elements(tensor_of(read)))
+    return visits * reader.volume(x for x in reader.op.root_axes if x not in set(used))
+
+
+def _inside_scans(stages: list[Stage]) -> set[Stage]:
+    """The parts of each scan, and all that lies between its state and them."""
+    scans = [stage.op for stage in stages if isinstance(stage.op, ScanOp)]
+    parts = {tensor.op for scan in scans for tensor in scan.input_tensors}
+    moving = {tensor.op for scan in scans for tensor in scan.state_placeholder}
+    for stage in stages:
+        is_fed = any(tensor.op in moving for tensor in stage.op.input_tensors)
+        if is_fed and not isinstance(stage.op, ScanOp):
+            moving.add(stage.op)
+    return {stage for stage in stages if stage.op in moving or stage.op in parts}

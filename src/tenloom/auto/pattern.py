@@ -1,0 +1,226 @@
+"""How a stage reads memory: all that the rules know of a definition."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from tenloom.arith.facts import Facts
+from tenloom.arith.poly import Poly, poly
+from tenloom.arith.simplify import simplify
+from tenloom.ir import expr as e
+from tenloom.ir import ops
+from tenloom.ir.dtype import INDEX
+from tenloom.ir.expr import ZERO, Expr, IntImm, Read, Var
+from tenloom.ir.index import as_index
+from tenloom.ir.visit import has_load, rewrite, substitute, walk
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.axis import IterVar, axis_vars
+from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
+
+# Where an extent is not known until the call, the rules plan for these.
+ASSUMED_SIZE = 512
+ASSUMED_RAGGED_LENGTH = 32
+
+# In additions, roughly. Whatever is not listed counts as one.
+_DIVISION_COST, _FUNCTION_COST, _POSITION_TEST_COST = 8, 16, 4
+_CHEAP_FUNCTIONS = frozenset({"abs", "reinterpret", "floor", "ceil", "trunc", "round", "copysign"})
+
+
+def estimate(extent: Expr) -> int:
+    """The value of an extent, or a guess at it. It is at least 1."""
+    index = as_index(extent)
+    if index.has_load or axis_vars([index]):
+        return ASSUMED_RAGGED_LENGTH
+    guesses: dict[Var, Expr] = dict.fromkeys(index.free_vars, IntImm(INDEX, ASSUMED_SIZE))
+    value = simplify(substitute(index, guesses), Facts())
+    return max(1, value.value) if isinstance(value, IntImm) else ASSUMED_SIZE
+
+
+def elements(tensor: Tensor) -> int:
+    return math.prod(map(estimate, tensor.shape))
+
+
+def cost(*exprs: Expr) -> int:
+    """What evaluating the expressions takes, in additions. A read counts as one."""
+    total = 0
+    for node in walk(*exprs, enter=lambda node: node.dtype != INDEX or node.has_load):
+        match node:
+            case e.Call(name=name) if name not in _CHEAP_FUNCTIONS:
+                total += _FUNCTION_COST
+            case e.Div() | e.Mod() | e.FloorDiv() | e.FloorMod():
+                total += _DIVISION_COST
+            case e.Select(condition) if not condition.has_load:
+                total += _POSITION_TEST_COST
+            case _:
+                total += node.has_load
+    return total
+
+
+class Pattern:
+    """The formula of a compute stage, with the stages that are now inlined put in place.
+
+    `written` has the reads as the stage names them, and `reads` those that reach memory. A stage
+    that is attached computes only a `tile`, which gives the extents of some of its axes.
+    """
+
+    def __init__(self, stage: Stage, tile: Mapping[IterVar, int] | None = None) -> None:
+        assert isinstance(stage.op, ComputeOp)
+        self.stage, self.op, self.tile = stage, stage.op, dict(tile or {})
+        formula = self.op.formula
+        ends = [*self.op.shape, *(span.extent for span in formula.ranges)]
+        self.ends = dict(zip(self.op.root_axes, map(as_index, ends), strict=True))
+        self.extents = {axis: estimate(end) for axis, end in self.ends.items()} | self.tile
+        self.vars = {axis: Var(axis.name) for axis in self.op.root_axes}
+        renamed: dict[Var, Expr] = {axis.var: var for axis, var in self.vars.items()}
+        self.formula = formula.map(lambda expr: substitute(expr, renamed))
+        self._facts = Facts()
+        starts = [ZERO] * len(self.op.axis) + [span.min for span in self.formula.ranges]
+        for (axis, var), start in zip(self.vars.items(), starts, strict=True):
+            stop = ops.add(start, substitute(self.ends[axis], renamed))
+            self._facts = self._facts.in_loop(var, start, stop)
+        self.written = self.reads = reads_in(*self.formula.exprs)
+        while inlined := [x for x in self.producers if x.is_inlined]:
+            self.absorb(inlined[0])
+
+    def absorb(self, producer: Stage) -> None:
+        """Put the formula of `producer` in place of each read of it."""
+        op = producer.op
+        assert isinstance(op, ComputeOp)
+
+        def expanded(node: Expr) -> Expr:
+            if not isinstance(node, Read) or self.producer(node) is not producer:
+                return node
+            values = {axis.var: index for axis, index in zip(op.axis, node.indices, strict=True)}
+            return substitute(op.formula.values[tensor_of(node).value_index], values)
+
+        self.formula = self.formula.map(lambda expr: rewrite(expr, expanded, enter=has_load))
+        self.reads = reads_in(*self.formula.exprs)
+
+    def producer(self, read: Read) -> Stage:
+        return self.stage.schedule[tensor_of(read)]
+
+    @property
+    def producers(self) -> list[Stage]:
+        return list(dict.fromkeys(map(self.producer, self.reads)))
+
+    def reads_of(self, producer: Stage) -> list[Read]:
+        return [read for read in self.reads if self.producer(read) is producer]
+
+    @property
+    def spatial(self) -> list[IterVar]:
+        """The spatial axes that have more than one step."""
+        return [axis for axis in self.op.axis if self.extents[axis] > 1]
+
+    @property
+    def reducing(self) -> list[IterVar]:
+        """The reduction axes that have more than one step."""
+        return [axis for axis in self.op.reduce_axis if self.extents[axis] > 1]
+
+    def volume(self, axes: Iterable[IterVar]) -> int:
+        return math.prod(self.extents[axis] for axis in axes)
+
+    def is_constant(self, axis: IterVar) -> bool:
+        return isinstance(self.ends[axis], IntImm)
+
+    @property
+    def work(self) -> int:
+        """The cost of the whole stage."""
+        return self.volume(self.op.root_axes) * (1 + cost(*self.formula.values))
+
+    @cached_property
+    def bounding(self) -> list[IterVar]:
+        """The axes that the range of a reduction depends on."""
+        return self.axes_in(*(end for span in self.formula.ranges for end in span))
+
+    @property
+    def is_ragged(self) -> bool:
+        return bool(self.bounding) or any(x.has_load for span in self.formula.ranges for x in span)
+
+    def axes_in(self, *exprs: Expr) -> list[IterVar]:
+        used = frozenset().union(*(expr.free_vars for expr in exprs))
+        return [axis for axis, var in self.vars.items() if var in used]
+
+    def indices(self, read: Read) -> list[Poly]:
+        return [poly(simplify(index, self._facts)) for index in read.indices]
+
+    def uses(self, read: Read, axis: IterVar) -> bool:
+        return any(self.vars[axis] in index.free_vars for index in self.indices(read))
+
+    def plain_axes(self, read: Read) -> list[IterVar | None]:
+        """For each index of a read, the axis that is all of it."""
+        by_var: dict[Expr, IterVar] = {var: axis for axis, var in self.vars.items()}
+        return [by_var.get(index.expr) for index in self.indices(read)]
+
+    def period(self, axis: IterVar) -> int | None:
+        """If the reads divide an axis by constants, the steps for which no quotient changes."""
+        indices = (index.expr for read in self.reads for index in self.indices(read))
+        divisors = [self._divisor(node, axis) for node in walk(*indices)]
+        return math.gcd(*divisors) or None
+
+    def stride(self, read: Read, axis: IterVar) -> int | None:
+        """How many elements a step of `axis` moves a read, within a period. None if that varies."""
+        var, total = self.vars[axis], 0
+
+        def within_period(node: Expr) -> Expr:
+            if not self._divisor(node, axis):
+                return node
+            return var if isinstance(node, e.FloorMod) else ZERO
+
+        for index, extent in zip(self.indices(read), tensor_of(read).shape, strict=True):
+            line = poly(rewrite(index.expr, within_period)).linear_in(var)
+            if line is None:
+                return None
+            step = estimate(line[0].expr) if line[0].terms else line[0].constant
+            total = total * estimate(extent) + step
+        return total
+
+    def is_dense(self, axis: IterVar) -> bool:
+        """Whether vectors along `axis` are loaded whole, or are one element repeated."""
+        return all(self.stride(read, axis) in (-1, 0, 1) for read in self.reads)
+
+    def can_fuse(self, outer: IterVar, inner: IterVar) -> bool:
+        """Whether one loop over both would walk each tensor as `inner` alone does."""
+        axes = [x for x in self.op.root_axes if self.ends[x] is not e.ONE]
+        if outer in self.tile or inner in self.tile or not _follows(axes, outer, inner):
+            return False
+        hidden = (rewrite(x, _without_indices, enter=has_load) for x in self.formula.exprs[:-1])
+        if not {outer, inner}.isdisjoint(self.axes_in(*hidden)):
+            return False
+        return all(self._is_merged(read, outer, inner) for read in self.reads)
+
+    def runs(self, axes: Iterable[IterVar]) -> list[tuple[IterVar, ...]]:
+        """The axes, with those that can be fused together."""
+        found: list[tuple[IterVar, ...]] = []
+        for axis in axes:
+            joins = bool(found) and self.can_fuse(found[-1][-1], axis)
+            found.append((*found.pop(), axis) if joins else (axis,))
+        return found
+
+    def _is_merged(self, read: Read, outer: IterVar, inner: IterVar) -> bool:
+        pair = {self.vars[outer], self.vars[inner]}
+        touched = sum(not pair.isdisjoint(index.free_vars) for index in self.indices(read))
+        pairs = zip(self.plain_axes(read), map(as_index, tensor_of(read).shape), strict=True)
+        sizes = [(axis, size) for axis, size in pairs if size is not e.ONE]
+        is_whole = any(axis is inner and size is self.ends[inner] for axis, size in sizes)
+        is_next = _follows([axis for axis, _ in sizes], outer, inner)
+        return touched == 0 or (touched == 2 and is_whole and is_next)
+
+    def _divisor(self, node: Expr, axis: IterVar) -> int:
+        """`c` if the node is `axis // c` or `axis % c`, give or take multiples of `c`, or else 0."""
+        match node:
+            case e.FloorDiv(a, IntImm(_, c)) | e.FloorMod(a, IntImm(_, c)) if c > 0:
+                rest = poly(a) - poly(self.vars[axis])
+                is_aligned = rest.content % c == 0 and rest.constant % c == 0
+                return c if is_aligned and self.vars[axis] not in rest.free_vars else 0
+        return 0
+
+
+def _follows(axes: list[IterVar] | list[IterVar | None], first: IterVar, second: IterVar) -> bool:
+    return any(a is first and b is second for a, b in zip(axes, axes[1:], strict=False))
+
+
+def _without_indices(node: Expr) -> Expr:
+    return Var("element", node.dtype) if isinstance(node, Read) else node
