@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from tenloom.arith.facts import Facts
+from tenloom.arith.simplify import simplify
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.dtype import INT32, INT64
-from tenloom.ir.expr import Expr, IntImm, SizeVar, Var
+from tenloom.ir.expr import ZERO, Expr, IntImm, SizeVar, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
 from tenloom.ir.ranges import Interval, Range, fits_int32
@@ -108,6 +110,11 @@ def as_size(value: Any, role: str) -> Expr:
     size = ops.convert(value)
     # Constants whose product is past int32 have been left unfolded.
     return ops.const(index, INT64) if isinstance(index, IntImm) and size.operands else size
+
+
+def same_size(a: Any, b: Any) -> bool:
+    """Whether two sizes are sure to be equal, however they are written."""
+    return a is b or simplify(as_index(a) - as_index(b), Facts()) is ZERO
 
 
 def as_shape(shape: Any, name: str) -> tuple[Expr, ...]:

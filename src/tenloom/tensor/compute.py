@@ -15,7 +15,7 @@ from tenloom.ir.index import as_index, widen_comparisons
 from tenloom.ir.ranges import Interval
 from tenloom.ir.stmt import ExprMap
 from tenloom.ir.visit import walk
-from tenloom.tensor.axis import AxisKind, IterVar, as_shape, axis_vars
+from tenloom.tensor.axis import AxisKind, IterVar, as_shape, axis_vars, same_size
 from tenloom.tensor.reduction import Combiner, Reduce
 from tenloom.tensor.tensor import Operation, Shape, Tensor, one_or_all, redirected, tensors_in
 
@@ -214,23 +214,22 @@ def check_axes(op: ComputeOp) -> None:
             known.add(next_axis.var)
 
 
-def broadcast(name: str, operands: Sequence[Any]) -> Any:
-    """The operation `name` of `ops` on whole tensors, whose shapes join as in NumPy."""
-    build = getattr(ops, name)
-    tensors = [x for x in operands if isinstance(x, Tensor) and x.ndim]
+def broadcast(build: Callable[..., Any], operands: Sequence[Any], name: str) -> Any:
+    """`build` on the elements of whole tensors, whose shapes join as in NumPy, and on scalars."""
+    tensors = [x for x in operands if isinstance(x, Tensor)]
     if not tensors:
         return build(*operands)
 
-    def element(tensor: Tensor, indices: tuple[Expr, ...]) -> Expr:
-        own = zip(tensor.shape, indices[-tensor.ndim :], strict=True)
-        return tensor(*(0 if extent == 1 else index for extent, index in own))
-
     def body(*indices: Expr) -> Any:
-        is_whole = [isinstance(x, Tensor) and x.ndim > 0 for x in operands]
-        pairs = zip(operands, is_whole, strict=True)
-        return build(*(element(x, indices) if whole else x for x, whole in pairs))
+        return build(*(stretched(x, indices) if isinstance(x, Tensor) else x for x in operands))
 
-    return compute(_joined_shape(tensors), body, name=f"T_{name}", tag="broadcast")
+    return compute(_joined_shape(tensors), body, name=name, tag="broadcast")
+
+
+def stretched(tensor: Tensor, indices: Sequence[Expr]) -> Expr:
+    """The element of `tensor` that broadcasting puts at `indices`."""
+    own = zip(tensor.shape, indices[len(indices) - tensor.ndim :], strict=True)
+    return tensor(*(0 if extent == 1 else index for extent, index in own))
 
 
 def _joined_shape(tensors: list[Tensor]) -> Shape:
@@ -238,7 +237,7 @@ def _joined_shape(tensors: list[Tensor]) -> Shape:
     for back in range(1, max(tensor.ndim for tensor in tensors) + 1):
         extents = [tensor.shape[-back] for tensor in tensors if tensor.ndim >= back]
         longer = [extent for extent in extents if extent != 1] or extents
-        if any(extent != longer[0] for extent in longer):
+        if not all(same_size(extent, longer[0]) for extent in longer):
             shapes = " and ".join(f"{tensor.shape} of '{tensor.name}'" for tensor in tensors)
             raise DefinitionError(
                 diagnosis(

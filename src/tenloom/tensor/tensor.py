@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis, user_line
+from tenloom.ir import ops
 from tenloom.ir.dtype import DType, as_dtype
 from tenloom.ir.expr import Expr, Read, Var
 from tenloom.ir.index import as_index
@@ -132,7 +133,10 @@ class Tensor(Operand):
     def apply(self, name: str, *operands: Any) -> Any:
         from tenloom.tensor.compute import broadcast
 
-        return broadcast(name, operands)
+        build = getattr(ops, name)
+        if any(isinstance(x, Tensor) and x.ndim for x in operands):
+            return broadcast(build, operands, f"T_{name}")
+        return build(*operands)
 
     def same_as(self, other: object) -> bool:
         return self is other

@@ -5,20 +5,51 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from tenloom.arith.facts import Facts
-from tenloom.arith.simplify import simplify
-from tenloom.ir import ops
-from tenloom.ir.expr import Expr, IntImm
-from tenloom.ir.index import as_index
+from tenloom.ir.expr import Expr
+from tenloom.topi import shapes
 
-__all__ = ["get_const_tuple"]
+__all__ = [
+    "equal_const_int",
+    "get_const_int",
+    "get_const_tuple",
+    "prod",
+    "ravel_index",
+    "simplify",
+    "unravel_index",
+]
+
+
+def simplify(expr: Any) -> Any:
+    """An integer expression in its simplest form, which for a constant is a Python int."""
+    return shapes.tidy(expr)
+
+
+def get_const_int(expr: Any) -> int:
+    """The value of a constant integer expression."""
+    return shapes.as_int(simplify(expr), "the argument of get_const_int")
 
 
 def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[int | Expr, ...]:
     """A shape with Python ints for its constant extents. Symbolic ones stay as they are."""
+    pairs = [(extent, simplify(extent)) for extent in in_tuple]
+    return tuple(value if isinstance(value, int) else extent for extent, value in pairs)
 
-    def plain(extent: Any) -> int | Expr:
-        value = simplify(as_index(extent, "an extent"), Facts())
-        return value.value if isinstance(value, IntImm) else ops.convert(extent)
 
-    return tuple(map(plain, in_tuple))
+def equal_const_int(expr: Any, value: int) -> bool:
+    """Whether `expr` is the constant `value`."""
+    return bool(simplify(expr) == value)
+
+
+def prod(x: Iterable[Any]) -> Any:
+    """The product of some extents."""
+    return simplify(shapes.volume(x))
+
+
+def ravel_index(indices: Iterable[Any], shape: Iterable[Any]) -> Any:
+    """The position of an element in row-major order."""
+    return shapes.ravel(list(indices), list(shape))
+
+
+def unravel_index(idx: Any, shape: Iterable[Any]) -> list[Expr]:
+    """The indices of the element at a position in row-major order."""
+    return shapes.unravel(shapes.ravel([idx], []), list(shape))

@@ -1,0 +1,151 @@
+"""Operators that work element by element. Their operands broadcast, and may be scalars."""
+
+from __future__ import annotations
+
+import math as constants
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from tenloom.ir import math, ops
+from tenloom.ir.dtype import as_dtype
+from tenloom.ir.expr import Expr
+from tenloom.tensor.axis import as_shape, same_size
+from tenloom.tensor.compute import broadcast, compute, stretched
+from tenloom.tensor.tensor import Tensor
+from tenloom.topi import tag
+from tenloom.topi.shapes import check_tensors, described, refuse, tidy
+
+
+def _unary(name: str, build: Callable[[Any], Any] | None = None) -> Callable[..., Any]:
+    def operator(x: Any) -> Any:
+        return broadcast(build or getattr(math, name), [x], f"T_{name}")
+
+    operator.__name__ = operator.__qualname__ = name
+    operator.__doc__ = f"`{name}` of each element."
+    return operator
+
+
+def _binary(name: str, build: Callable[[Any, Any], Any] | None = None) -> Callable[..., Any]:
+    def operator(lhs: Any, rhs: Any) -> Any:
+        return broadcast(build or getattr(ops, name), [lhs, rhs], f"T_{name}")
+
+    operator.__name__ = operator.__qualname__ = name
+    operator.__doc__ = f"`{name}` of each pair of elements. The shapes broadcast."
+    return operator
+
+
+def _sign(x: Any) -> Expr:
+    value = ops.convert(x)
+    below = ops.select(value < 0, ops.astype(-1, value.dtype), ops.const(0, value.dtype))
+    return ops.select(value > 0, ops.const(1, value.dtype), below)
+
+
+add, subtract, multiply, power = map(_binary, ("add", "subtract", "multiply", "power"))
+maximum, minimum = map(_binary, ("maximum", "minimum"))
+divide, mod = _binary("divide", ops.truncdiv), _binary("mod", ops.truncmod)
+floor_divide, floor_mod = _binary("floor_divide", ops.floordiv), _binary("floor_mod", ops.floormod)
+left_shift = _binary("left_shift", ops.shift_left)
+right_shift = _binary("right_shift", ops.shift_right)
+equal, not_equal, less, less_equal = map(_binary, ("equal", "not_equal", "less", "less_equal"))
+greater = _binary("greater", lambda a, b: ops.less(b, a))
+greater_equal = _binary("greater_equal", lambda a, b: ops.less_equal(b, a))
+bitwise_and, bitwise_or, bitwise_xor = map(_binary, ("bitwise_and", "bitwise_or", "bitwise_xor"))
+logical_and, logical_or = _binary("logical_and", ops.all_of), _binary("logical_or", ops.any_of)
+logical_xor = _binary("logical_xor", lambda a, b: ops.as_condition(a) ^ ops.as_condition(b))
+
+identity, negative = _unary("identity", ops.convert), _unary("negative", ops.negative)
+absolute, sign = _unary("abs", ops.absolute), _unary("sign", _sign)
+logical_not = _unary("logical_not", ops.logical_not)
+bitwise_not = _unary("bitwise_not", ops.bitwise_not)
+exp, log, log2, log10 = map(_unary, ("exp", "log", "log2", "log10"))
+sqrt, rsqrt, sigmoid, erf = map(_unary, ("sqrt", "rsqrt", "sigmoid", "erf"))
+sin, cos, tan, asin, acos, atan = map(_unary, ("sin", "cos", "tan", "asin", "acos", "atan"))
+sinh, cosh, tanh = map(_unary, ("sinh", "cosh", "tanh"))
+asinh, acosh, atanh = map(_unary, ("asinh", "acosh", "atanh"))
+floor, ceil, trunc = map(_unary, ("floor", "ceil", "trunc"))
+round_ = _unary("round", math.round_)
+isnan, isinf, isfinite = map(_unary, ("isnan", "isinf", "isfinite"))
+
+
+def cast(x: Any, dtype: object) -> Any:
+    """Each element converted to `dtype`."""
+    return broadcast(lambda value: ops.astype(value, dtype), [x], "T_cast")
+
+
+def reinterpret(x: Any, dtype: object) -> Any:
+    """The bits of each element as another type of the same size."""
+    return broadcast(lambda value: math.reinterpret(dtype, value), [x], "T_reinterpret")
+
+
+def clip(x: Any, a_min: Any, a_max: Any) -> Any:
+    """Each element held between two limits, in its own type."""
+
+    def clipped(value: Any, low: Any, high: Any) -> Expr:
+        dtype = ops.convert(value).dtype
+        if dtype.is_integer:
+            least, most = dtype.limits
+            low, high = (
+                int(min(max(end, least), most)) if isinstance(end, int | float) else end
+                for end in (low, high)
+            )
+        return ops.maximum(ops.minimum(value, ops.astype(high, dtype)), ops.astype(low, dtype))
+
+    return broadcast(clipped, [x, a_min, a_max], "T_clip")
+
+
+def where(condition: Any, x: Any, y: Any) -> Any:
+    """`x` where `condition` is not zero, and `y` elsewhere."""
+    return broadcast(ops.select, [condition, x, y], "T_where")
+
+
+def elemwise_sum(xs: Sequence[Tensor]) -> Any:
+    """The sum of some tensors."""
+    if not xs:
+        refuse("elemwise_sum needs at least one tensor")
+    return broadcast(lambda *terms: reduce(ops.add, terms), xs, "T_elemwise_sum")
+
+
+def broadcast_to(data: Tensor, shape: Any) -> Any:
+    """`data` repeated along new leading axes, and along those of extent 1."""
+    check_tensors("broadcast_to", data)
+    extents = as_shape(shape, "T_broadcast_to")
+    pairs = zip(reversed(data.shape), reversed(extents), strict=False)
+    if data.ndim > len(extents) or not all(old == 1 or same_size(old, new) for old, new in pairs):
+        refuse(
+            f"cannot broadcast {described(data)} to {extents}",
+            "From the last axis back, its extents must be the same, or the constant 1.",
+        )
+    return compute(extents, lambda *i: stretched(data, i), "T_broadcast_to", tag.BROADCAST)
+
+
+def full(shape: Any, dtype: object, fill_value: Any) -> Any:
+    """A tensor with one value everywhere."""
+    return compute(shape, lambda *_: ops.astype(fill_value, dtype), "T_full", tag.ELEMWISE)
+
+
+def full_like(x: Tensor, fill_value: Any) -> Any:
+    """`full`, with the shape and type of `x`."""
+    check_tensors("full_like", x)
+    return full(x.shape, x.dtype, fill_value)
+
+
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: object = "float32") -> Any:
+    """From `start` up to `stop`, or from 0 up to `start`."""
+    if stop is None:
+        start, stop = 0, start
+    if not isinstance(step, float):
+        step = tidy(step)
+    if isinstance(step, int | float) and step == 0:
+        refuse("the step of arange is 0")
+    if all(isinstance(x, int | float) for x in (start, stop, step)):
+        count = max(constants.ceil((stop - start) / step), 0)
+    else:
+        count = tidy(ops.maximum(-((start - stop) // step), 0))
+    exact = "float64" if as_dtype(dtype) == "float64" or not as_dtype(dtype).is_float else dtype
+    wide = exact if isinstance(start, float) or isinstance(step, float) else "int64"
+
+    def element(i: Expr) -> Expr:
+        return (ops.astype(start, wide) + ops.astype(step, wide) * i.astype(wide)).astype(dtype)
+
+    return compute((count,), element, "T_arange", tag.INJECTIVE)

@@ -1,0 +1,96 @@
+"""Operators whose positions come from a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr
+from tenloom.ir.index import as_index
+from tenloom.tensor.compute import compute
+from tenloom.tensor.tensor import Tensor
+from tenloom.topi import tag
+from tenloom.topi.shapes import (
+    as_axis,
+    as_int,
+    check_choice,
+    check_extents,
+    check_tensors,
+    described,
+    refuse,
+    spliced,
+    unravel,
+    volume,
+)
+from tenloom.topi.transform import rearranged
+
+
+def take(
+    a: Tensor, indices: Any, axis: int | None = None, batch_dims: int = 0, mode: str = "clip"
+) -> Any:
+    """The slices of `a` at `indices` along an axis, or its elements in row-major order.
+
+    A position out of range is held at the nearest end by "clip", goes round with "wrap", and raises
+    with "fast". The first `batch_dims` axes of both tensors go together.
+    """
+    check_tensors("take", a)
+    check_choice("the mode of take", mode, ("clip", "wrap", "fast"))
+    if not isinstance(indices, Tensor):
+        indices = compute((), lambda position=indices: position, "position")
+    at = 0 if axis is None else as_axis(axis, a)
+    taken = a.shape if axis is None else a.shape[at : at + 1]
+    batch = as_int(batch_dims, "batch_dims")
+    batch += indices.ndim if batch < 0 else 0
+    if not 0 <= batch <= min(at, indices.ndim):
+        refuse(f"batch_dims is {batch_dims}, but '{a.name}' and '{indices.name}' share fewer axes")
+    for n in range(batch):
+        check_extents("take", a, n, indices, n)
+    added, count = indices.shape[batch:], volume(taken)
+
+    def source(i: Sequence[Expr]) -> list[Any]:
+        position = indices(*i[:batch], *i[at : at + len(added)])
+        position = as_index(position, f"a position in '{indices.name}'")
+        if mode == "clip":
+            position = ops.minimum(ops.maximum(position, 0), count - 1)
+        elif mode == "wrap":
+            position %= count
+        return spliced(i, at, *unravel(position, taken), count=len(added))
+
+    return rearranged(a, spliced(a.shape, at, *added, count=len(taken)), source, "T_take")
+
+
+def gather(data: Tensor, axis: int, indices: Tensor) -> Any:
+    """Each element comes from its own position in `data`, with `indices` in place of one axis."""
+    check_tensors("gather", data)
+    check_tensors("gather", indices, rank=data.ndim)
+    at = as_axis(axis, data)
+    return rearranged(data, indices.shape, lambda i: spliced(i, at, indices(*i)), "T_gather")
+
+
+def gather_nd(a: Tensor, indices: Tensor) -> Any:
+    """`a[indices[0], indices[1], ...]`, as in NumPy."""
+    check_tensors("gather_nd", a, indices)
+    count = as_int(indices.shape[as_axis(0, indices)], f"the first extent of '{indices.name}'")
+    if count > a.ndim:
+        refuse(f"{described(indices)} indexes more axes than {described(a)} has")
+    rank = indices.ndim - 1
+
+    def source(i: Sequence[Expr]) -> list[Expr]:
+        return [*(indices(n, *i[:rank]) for n in range(count)), *i[rank:]]
+
+    return rearranged(a, indices.shape[1:] + a.shape[count:], source, "T_gather_nd")
+
+
+def one_hot(
+    indices: Tensor, on_value: Any, off_value: Any, depth: Any, axis: int, dtype: object
+) -> Any:
+    """A new axis of `depth`, with `on_value` at each of `indices`, and `off_value` elsewhere."""
+    check_tensors("one_hot", indices)
+    at = as_axis(axis, indices, added=1)
+    on, off = ops.astype(on_value, dtype), ops.astype(off_value, dtype)
+
+    def body(*i: Expr) -> Expr:
+        return ops.select(ops.equal(indices(*spliced(i, at)), i[at]), on, off)
+
+    return compute(spliced(indices.shape, at, depth, count=0), body, "T_one_hot", tag.INJECTIVE)
