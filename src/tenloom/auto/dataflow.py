@@ -24,7 +24,7 @@ class Dataflow:
 
     `patterns` has the compute stages that remain, readers first. Those in `whole` must be computed
     in full where they are, because a caller, a scan or an extern takes them. Those in `stepped`
-    run one row at a time, inside a scan.
+    run one row at a time, inside a scan. A rule adds to `taken` the stages that it has scheduled.
     """
 
     def __init__(self, schedule: Schedule, choices: Choices) -> None:
@@ -32,7 +32,8 @@ class Dataflow:
         self.patterns: dict[Stage, Pattern] = {}
         self.readers: dict[Stage, dict[Stage, Pattern]] = defaultdict(dict)
         self.whole = {schedule[op] for op in schedule.outputs}
-        self.stepped = _inside_scans(stages)
+        self.stepped = inside_scans(stages)
+        self.taken = set(self.stepped)
         for stage in reversed(stages):
             if not isinstance(stage.op, ComputeOp):
                 self.whole.update(schedule[tensor] for tensor in stage.op.input_tensors)
@@ -56,7 +57,7 @@ class Dataflow:
         if stage in self.whole or stage in self.stepped or len(self.readers[stage]) != 1:
             return None
         (reader,), source = self.readers[stage].values(), self.patterns[stage]
-        if reader.op.reduce_axis or reader.stage in self.stepped:
+        if reader.op.reduce_axis or reader.stage in self.taken:
             return None
         first, *others = (reader.plain_axes(read) for read in reader.reads_of(stage))
         pairs = [(x, y) for x, y in zip(source.op.axis, first, strict=True) if x in source.spatial]
@@ -99,7 +100,7 @@ def _evaluations(reader: Pattern, read: Read) -> int:
     return visits * reader.volume(x for x in reader.op.root_axes if x not in set(used))
 
 
-def _inside_scans(stages: list[Stage]) -> set[Stage]:
+def inside_scans(stages: list[Stage]) -> set[Stage]:
     """The parts of each scan, and all that lies between its state and them."""
     scans = [stage.op for stage in stages if isinstance(stage.op, ScanOp)]
     parts = {tensor.op for scan in scans for tensor in scan.input_tensors}

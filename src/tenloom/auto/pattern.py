@@ -20,6 +20,8 @@ from tenloom.tensor.axis import IterVar, axis_vars
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
 
+Run = tuple[IterVar, ...]  # Adjacent axes that act as one.
+
 # Where an extent is not known until the call, the rules plan for these.
 ASSUMED_SIZE = 512
 ASSUMED_RAGGED_LENGTH = 32
@@ -191,9 +193,9 @@ class Pattern:
             return False
         return all(self._is_merged(read, outer, inner) for read in self.reads)
 
-    def runs(self, axes: Iterable[IterVar]) -> list[tuple[IterVar, ...]]:
+    def runs(self, axes: Iterable[IterVar]) -> list[Run]:
         """The axes, with those that can be fused together."""
-        found: list[tuple[IterVar, ...]] = []
+        found: list[Run] = []
         for axis in axes:
             joins = bool(found) and self.can_fuse(found[-1][-1], axis)
             found.append((*found.pop(), axis) if joins else (axis,))

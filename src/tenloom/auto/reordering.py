@@ -7,13 +7,14 @@ import itertools
 from tenloom.arith.facts import Facts
 from tenloom.arith.simplify import simplify
 from tenloom.ir import ops
+from tenloom.ir.expr import FloatImm, IntImm
 from tenloom.tensor.reduction import Combiner
 
 _MAX_VALUES = 4
 
 
 def commutes(combiner: Combiner) -> bool:
-    """Whether the step gives the same either way round, on every mix of zeros and ones.
+    """False if some mix of zeros and ones shows that the step depends on the order of its operands.
 
     A reducer promises that. But an argmax is often written to keep whichever of two equal values
     came first, and nobody who asked for no schedule expects to get the other.
@@ -21,8 +22,9 @@ def commutes(combiner: Combiner) -> bool:
     if len(combiner.lhs) > _MAX_VALUES:
         return False
     samples = itertools.product(*([ops.const(n, x.dtype) for n in (0, 1)] for x in combiner.lhs))
-    return all(
-        simplify(one, Facts()) is simplify(other, Facts())
-        for a, b in itertools.combinations(samples, 2)
-        for one, other in zip(combiner(a, b), combiner(b, a), strict=True)
-    )
+    for a, b in itertools.combinations(samples, 2):
+        for results in zip(combiner(a, b), combiner(b, a), strict=True):
+            one, other = (simplify(result, Facts()) for result in results)
+            if one is not other and all(isinstance(x, IntImm | FloatImm) for x in (one, other)):
+                return False
+    return True

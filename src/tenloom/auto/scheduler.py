@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tenloom.auto.choices import Choices
+from tenloom.auto.cpu import schedule_cpu
 from tenloom.auto.gpu import schedule_gpu
 from tenloom.schedule.schedule import Schedule, create_schedule
 from tenloom.target import Target
@@ -23,4 +24,6 @@ def scheduled(outputs: Any, target: Target, choices: Choices) -> Schedule:
     schedule = create_schedule(outputs)
     if target.is_gpu:
         schedule_gpu(schedule, target, choices)
+    else:
+        schedule_cpu(schedule, target, choices)
     return schedule

@@ -1,0 +1,100 @@
+"""Contractions: reductions in which one read serves many rows, and another many columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from tenloom.auto.pattern import Pattern, Run
+from tenloom.ir.expr import Read
+from tenloom.tensor.axis import IterVar
+from tenloom.tensor.tensor import tensor_of
+
+
+@dataclass(frozen=True, eq=False)
+class Contraction:
+    """One way to see a reduction as a matrix product, whose results `host` stores.
+
+    The host is the reduction itself or its epilogue. The `left` reads move along the `rows` alone,
+    and the `right` ones along the `columns` alone.
+    """
+
+    pattern: Pattern
+    host: Pattern
+    rows: Run
+    columns: Run
+
+    def _moving(self, with_rows: bool, with_columns: bool) -> list[Read]:
+        p = self.pattern
+        return [
+            read
+            for read in p.reads
+            if (p.stride(read, self.rows[-1]) != 0) == with_rows
+            and (p.stride(read, self.columns[-1]) != 0) == with_columns
+            and any(p.uses(read, axis) for axis in p.reducing)
+        ]
+
+    @cached_property
+    def left(self) -> list[Read]:
+        return self._moving(True, False)
+
+    @cached_property
+    def right(self) -> list[Read]:
+        return self._moving(False, True)
+
+    @cached_property
+    def unshared(self) -> list[Read]:
+        return self._moving(True, True)
+
+    @cached_property
+    def batch(self) -> list[IterVar]:
+        """The other spatial axes that the right side moves along."""
+        p, own = self.pattern, {*self.rows, *self.columns}
+        return [x for x in p.spatial if x not in own and any(p.uses(r, x) for r in self.right)]
+
+    @cached_property
+    def more_rows(self) -> list[IterVar]:
+        """The other spatial axes, all of whose steps read the same right side."""
+        own = {*self.rows, *self.columns, *self.batch}
+        return [axis for axis in self.pattern.spatial if axis not in own]
+
+    def hosted(self, axis: IterVar) -> IterVar:
+        """The host's axis for one of the reduction's."""
+        return hosted(self.pattern, self.host, axis)
+
+    def packable(self, along: Run, across: Run) -> list[Read]:
+        """The reads, as written, that move `along` some axes, if all can be given a new layout."""
+        p = self.pattern
+        moving = [read for read in p.written if p.uses(read, along[-1])]
+        for read in moving:
+            plain = p.plain_axes(read)
+            places = [n for n, x in enumerate(p.indices(read)) if set(p.axes_in(x.expr)) & {*along}]
+            if (
+                [plain[n] for n in places] != list(along)
+                or any(index.has_load for index in read.indices)
+                or p.uses(read, across[-1])
+                or sum(tensor_of(other) is tensor_of(read) for other in p.written) > 1
+            ):
+                return []
+        return moving
+
+
+def hosted(pattern: Pattern, host: Pattern, axis: IterVar) -> IterVar:
+    if host is pattern:
+        return axis
+    pairs = zip(pattern.op.axis, host.plain_axes(host.reads_of(pattern.stage)[0]), strict=True)
+    return next(theirs for ours, theirs in pairs if ours is axis and theirs is not None)
+
+
+def contractions(pattern: Pattern, host: Pattern) -> list[Contraction]:
+    """Every way to see the stage as a matrix product. For most stages there is none."""
+    if not pattern.reducing or pattern.is_ragged:
+        return []
+    runs: list[Run] = []
+    for run in pattern.runs(pattern.spatial):
+        runs.append(run[:1])
+        for outer, inner in zip(run, run[1:], strict=False):
+            pair = hosted(pattern, host, outer), hosted(pattern, host, inner)
+            runs.append((*runs.pop(), inner) if host.can_fuse(*pair) else (inner,))
+    ways = [Contraction(pattern, host, a, b) for b in runs[::-1] for a in runs[::-1] if a is not b]
+    return [way for way in ways if way.left and way.right]

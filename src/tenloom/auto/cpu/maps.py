@@ -1,0 +1,74 @@
+"""The innermost loops of a stage that reduces nothing."""
+
+from __future__ import annotations
+
+from tenloom.auto.cpu.body import Body, Stride, joined, put_last, vector_runs
+from tenloom.auto.cpu.machine import Machine
+from tenloom.auto.pattern import Pattern
+from tenloom.ir import expr as e
+from tenloom.ir.visit import walk
+from tenloom.tensor.axis import IterVar
+
+_MAX_CASES = 8  # Along one axis.
+_MAX_UNROLLED = 64
+_MIN_TRANSPOSED = 4
+_MAX_SHUFFLED_STRIDE = 4
+
+
+def map_body(pattern: Pattern, machine: Machine) -> Body:
+    """Vectors along the last axis. Inside the other loops go the cases of a table, or a transpose."""
+    stage, lanes = pattern.stage, machine.lanes(pattern)
+    cases = _case_axes(pattern)
+    runs = vector_runs(pattern, [x for x in pattern.spatial if x not in set(cases)], lanes)
+    if not runs:
+        for axis in cases:
+            stage.unroll(axis)
+        return Body(stage, [])
+    last = runs[-1][-1]
+    across = None if cases else _transposed_axis(pattern, last)
+    if across is not None:
+        runs = pattern.runs(pattern.spatial)
+    strides = [Stride(run, joined(stage, run)) for run in runs]
+    inside = list(cases)
+
+    def cut(position: int, size: int) -> IterVar:
+        outer, inner = stage.split(strides[position].loop, size)
+        strides[position] = Stride(strides[position].axes, outer, size)
+        return inner
+
+    if across is not None:
+        inside.append(cut(next(n for n, run in enumerate(runs) if run[-1] is across), lanes))
+    period = pattern.period(last)
+    width = lanes if inside else period if period and period >= _MIN_TRANSPOSED else None
+    vector = strides[-1].loop if width is None else cut(-1, width)
+    put_last(stage, [*(x.loop for x in strides if x.loop is not vector), *inside, vector])
+    for loop in inside:
+        stage.unroll(loop)
+    stage.vectorize(vector)
+    return Body(stage, strides)
+
+
+def _case_axes(pattern: Pattern) -> list[IterVar]:
+    """The short axes that choose between formulas. Unrolled, each step has only its own."""
+    tests = [
+        node.condition
+        for node in walk(*pattern.formula.values)
+        if isinstance(node, e.Select) and isinstance(node.condition, e.EQ)
+    ]
+    chosen = {x for test in tests if len(used := pattern.axes_in(test)) == 1 for x in used}
+    short = [x for x in pattern.spatial if x in chosen and pattern.extents[x] <= _MAX_CASES]
+    short = [x for x in short if pattern.is_constant(x)]
+    return short if pattern.volume(short) <= _MAX_UNROLLED else []
+
+
+def _transposed_axis(pattern: Pattern, last: IterVar) -> IterVar | None:
+    """Where a read takes long steps along `last`, the axis along which it is contiguous."""
+    ends = [
+        run[-1] for run in pattern.runs(pattern.spatial) if pattern.volume(run) >= _MIN_TRANSPOSED
+    ]
+    for read in pattern.reads:
+        if abs(pattern.stride(read, last) or 0) > _MAX_SHUFFLED_STRIDE:
+            for axis in ends:
+                if pattern.stride(read, axis) == 1:
+                    return axis
+    return None

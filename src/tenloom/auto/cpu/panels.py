@@ -1,0 +1,50 @@
+"""Copies of a contraction's operands, in the order in which its tiles read them."""
+
+from __future__ import annotations
+
+from tenloom.auto.cpu.body import joined, put_last
+from tenloom.auto.dataflow import Dataflow
+from tenloom.auto.pattern import Pattern, Run
+from tenloom.ir.expr import Read
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.tensor import tensor_of
+
+
+def panel_order(pattern: Pattern, read: Read, run: Run) -> tuple[list[int], list[int], list[int]]:
+    """The dimensions of a read: those outside a panel, those that it sums over, and the run's."""
+    used = [set(pattern.axes_in(index.expr)) for index in pattern.indices(read)]
+    across = [n for n, axes in enumerate(used) if not axes.isdisjoint(run)]
+    summed = dict.fromkeys(n for k in pattern.reducing for n, axes in enumerate(used) if k in axes)
+    return [n for n in range(len(used)) if n not in (*across, *summed)], list(summed), across
+
+
+def copy_for(reader: Stage, pattern: Pattern, read: Read, flow: Dataflow) -> Stage:
+    """A copy of what a read names. If nothing else needs that in memory, the copy computes it."""
+    schedule, source = reader.schedule, pattern.producer(read)
+    is_private = list(flow.readers[source]) == [pattern.stage] and source not in flow.whole
+    if is_private and source in flow.patterns and source not in flow.taken:
+        if not source.op.reduce_axis and source.op.num_outputs == 1:
+            flow.inline(source)
+    return schedule[schedule.cache_read(tensor_of(read), "global", [reader])]
+
+
+def relaid(copy: Stage) -> Stage:
+    """A stage that takes over from a copy, and has the copy's loops as its axes."""
+    schedule = copy.schedule
+    stage = schedule[schedule.cache_write(copy.op.output(0), "global")]
+    copy.compute_inline()
+    return stage
+
+
+def in_panels(
+    reader: Stage, pattern: Pattern, read: Read, run: Run, width: int, flow: Dataflow
+) -> Stage:
+    """A copy for `reader` whose axes are `(..., run // width, terms..., run % width)`."""
+    copy = copy_for(reader, pattern, read, flow)
+    outside, summed, across = (
+        [copy.op.axis[n] for n in x] for x in panel_order(pattern, read, run)
+    )
+    put_last(copy, across)
+    panel, lane = copy.split(joined(copy, across), width)
+    put_last(copy, [*outside, panel, *summed, lane])
+    return relaid(copy)

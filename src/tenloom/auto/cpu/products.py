@@ -1,0 +1,204 @@
+"""The loops of a contraction: blocks that stay in the cache, of tiles that stay in registers."""
+
+from __future__ import annotations
+
+import math
+
+from tenloom.auto.choices import Choices
+from tenloom.auto.cpu.body import ceil_div, evened, joined, put_last
+from tenloom.auto.cpu.machine import WORTH_A_THREAD, Machine
+from tenloom.auto.cpu.maps import map_body
+from tenloom.auto.cpu.panels import in_panels
+from tenloom.auto.cpu.reductions import factored
+from tenloom.auto.cpu.register_tiles import Plan, right_bytes
+from tenloom.auto.cpu.threads import shared_out
+from tenloom.auto.dataflow import Dataflow
+from tenloom.auto.pattern import Pattern
+from tenloom.auto.reordering import commutes
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.axis import IterVar
+
+# A tile's multiply-adds are much cheaper than the operations that `Pattern.work` counts.
+WORTH_A_PRODUCT = 16 * WORTH_A_THREAD
+_TASKS_FOR_EACH_CORE = 4
+_STREAMS = 16  # Rows of a right side that the hardware can prefetch at once.
+
+
+class Product:
+    """Schedules one contraction, with its epilogue and the copies of its operands.
+
+    parallel: batch, block of columns, [part of the rows]
+        [part of the terms]
+            copy the block of the right side
+            rows, panel of the block
+                tile = sum of terms
+                store epilogue(tile)
+    """
+
+    def __init__(self, plan: Plan, flow: Dataflow, machine: Machine, choices: Choices) -> None:
+        self.plan, self.flow, self.machine, self.choices = plan, flow, machine, choices
+        self.way, self.pattern = plan.way, plan.way.pattern
+        self.name = self.pattern.stage.index
+        self.is_streamed = self._is_streamed()
+        self.depth = self._depth()
+        # Totals that are stored between parts of the terms are not yet ready for an epilogue.
+        self.host = self.pattern if self.depth else self.way.host
+
+    def schedule(self) -> None:
+        way, plan, stage = self.way, self.plan, self.host.stage
+        self.flow.taken |= {self.pattern.stage, stage}
+        tile = self._register_tile()
+        right = way.packable(way.columns, way.rows) if plan.packs else []
+        panels = [
+            in_panels(tile, self.pattern, x, way.columns, plan.width, self.flow) for x in right
+        ]
+        self._pack_left(tile)
+
+        rows, columns, batch, more = (
+            [way.hosted(x) if self.host is way.host else x for x in axes]
+            for axes in (way.rows, way.columns, way.batch, way.more_rows)
+        )
+        row, tile_row = stage.split(joined(stage, rows), plan.height)
+        panel, tile_column = stage.split(joined(stage, columns), plan.width)
+        count, parts = self._blocks()
+        block, panel = stage.split(panel, count)
+        outside, terms, inside = [*batch, block], list(stage.op.reduce_axis), [*more, row]
+        if parts is not None and not (terms or panels):
+            outside, inside = outside + inside, []
+        elif parts is not None:
+            longest = max(range(len(inside)), key=lambda n: self._steps(n))
+            part, inside[longest] = stage.split(inside[longest], nparts=parts)
+            outside.append(part)
+        is_transposed = self.host.spatial[-1] is rows[-1]
+        stores = (tile_column, tile_row) if is_transposed else (tile_row, tile_column)
+        put_last(stage, [*outside, *terms, *inside, panel, *stores])
+        stage.unroll(stores[0])
+        stage.vectorize(stores[1])
+        tile.compute_at(stage, panel)
+        task = shared_out(stage, outside, [self.pattern], self.choices, WORTH_A_PRODUCT)
+        for copy in panels:
+            copy.compute_at(stage, terms[0] if terms else task)
+            self._fill(copy)
+
+    def _steps(self, position: int) -> int:
+        """Of one of the loops over rows."""
+        extents = [self.pattern.extents[axis] for axis in self.way.more_rows]
+        return [*extents, ceil_div(self.pattern.volume(self.way.rows), self.plan.height)][position]
+
+    def _is_streamed(self) -> bool:
+        """Whether the right side is large and read in place, so that its rows should be followed."""
+        p, way = self.pattern, self.way
+        is_large = right_bytes(way, p.volume(way.columns)) > self.machine.second_cache // 2
+        strides = [abs(p.stride(read, p.reducing[-1]) or 0) for read in way.right]
+        return is_large and not self.plan.packs and min(strides) > 4 * self.plan.width
+
+    def _depth(self) -> int:
+        """How many steps of the first reduction axis a tile takes at a time, or 0 for all."""
+        p, first = self.pattern, self.pattern.reducing[0]
+        assert p.formula.combiner is not None
+        if not commutes(p.formula.combiner) or p.period(first):
+            return 0
+        extent, panel = p.extents[first], right_bytes(self.way, self.plan.width)
+        if self.is_streamed:
+            usual, others = _STREAMS, [8, 32, 64, 128, 0]
+        elif panel > self.machine.second_cache // 4 and p.is_constant(first):
+            fits = max(1, extent * self.machine.second_cache // 8 // panel)
+            usual = fits if panel > self.machine.second_cache // 2 else 0
+            others = [fits, 2 * fits, ceil_div(fits, 2), 0]
+        else:
+            return 0
+        depth = self.choices.pick(f"{self.name}.depth", usual, others)
+        return evened(extent, depth) if 0 < depth < extent else 0
+
+    def _register_tile(self) -> Stage:
+        """A stage that does the reduction, with the rows and columns as its last two axes."""
+        way, stage = self.way, self.pattern.stage
+        schedule, periods = stage.schedule, [self.pattern.period(k) for k in stage.op.reduce_axis]
+        if self.depth:
+            stage = factored(stage, stage.split(self.pattern.reducing[0], self.depth)[0], -1)
+        own = dict(zip(self.pattern.op.axis, stage.op.axis, strict=False))
+        runs = [joined(stage, [own[axis] for axis in run]) for run in (way.rows, way.columns)]
+        put_last(stage, [*runs, *stage.op.reduce_axis])
+        tile = schedule[schedule.cache_write(list(stage.origin_op.outputs), "local")[0]]
+        if stage is not self.host.stage:
+            stage.compute_inline()
+        for axis, period in zip(tile.op.reduce_axis, periods, strict=True):
+            if period:
+                tile.split(axis, period)
+        row, column = tile.op.axis[-2:]
+        if (times := self.choices.pick(f"{self.name}.unroll", 1, [2, 4])) > 1:
+            tile.unroll(tile.split(tile.leaf_iter_vars[-1], times)[1])
+        put_last(tile, [row, column])
+        tile.unroll(row)
+        tile.vectorize(column)
+        return tile
+
+    def _pack_left(self, tile: Stage) -> None:
+        """Where each term of a tile's rows is on a cache line of its own, copy them together."""
+        p, way = self.pattern, self.way
+        reads = way.packable(way.rows, way.columns)
+        panels = ceil_div(p.volume(way.columns), self.plan.width)
+        strides = [abs(p.stride(read, p.reducing[-1]) or 0) for read in way.left]
+        if not reads or panels < 4 or p.volume([*way.rows, *p.reducing]) < self.machine.first_cache:
+            return
+        is_apart = max(strides) >= 8 * self.machine.lanes(p)
+        for read in reads * self.choices.pick(f"{self.name}.pack_left", int(is_apart), [0, 1]):
+            copy = in_panels(tile, p, read, way.rows, self.plan.height, self.flow)
+            body = map_body(Pattern(copy), self.machine)
+            loops = [x.loop for x in body.strides if x.loop not in copy.marks][:1]
+            if loops:
+                put_last(copy, [*loops, *(x for x in copy.leaf_iter_vars if x is not loops[0])])
+                shared_out(copy, loops, [Pattern(copy)], self.choices)
+
+    def _blocks(self) -> tuple[int | Expr, int | Expr | None]:
+        """The panels in a block. If the blocks are too few to share out, the parts of the rows."""
+        p, way, cores = self.pattern, self.way, self.machine.cores
+        panels, batch = ceil_div(p.volume(way.columns), self.plan.width), p.volume(way.batch)
+        panel = right_bytes(way, self.plan.width)
+        if self.is_streamed:
+            totals = p.volume([*way.rows, *way.more_rows]) * self.plan.width * 4
+            fits, wanted = max(1, self.machine.first_cache // totals), cores
+        else:
+            panel = panel * self.depth // p.extents[p.reducing[0]] if self.depth else panel
+            fits, wanted = self.machine.second_cache // 2 // panel, _TASKS_FOR_EACH_CORE * cores
+        is_known = all(map(p.is_constant, p.op.root_axes))
+        if is_known and p.work < WORTH_A_PRODUCT:
+            return max(1, min(fits, panels)), None
+        count = max(1, min(fits, panels * batch // wanted))
+        if not all(map(p.is_constant, way.columns)):
+            columns = math.prod(
+                (p.ends[axis] for axis in way.columns[1:]), start=p.ends[way.columns[0]]
+            )
+            blocks = ops.maximum(1, columns // self.plan.width) * batch
+            return ops.maximum(1, ops.minimum(max(1, fits // 2), blocks // wanted)), ops.maximum(
+                1, 2 * cores // blocks
+            )
+        count = self.choices.pick(
+            f"{self.name}.panels",
+            evened(panels, count),
+            [x for x in (1, 2, 3, 4, 6, 8, 16) if x <= panels],
+        )
+        batch = p.volume(filter(p.is_constant, way.batch))
+        tasks = ceil_div(panels, count) * batch
+        is_even = tasks % cores == 0 and p.volume(way.columns) % (count * self.plan.width) == 0
+        if tasks >= wanted or is_even or self.is_streamed:
+            return count, None
+        return count, ceil_div(cores, math.gcd(tasks, cores)) if tasks < 3 * cores else None
+
+    def _fill(self, copy: Stage) -> None:
+        """The loops of a copy. One that need not transpose follows the rows of its source."""
+        pattern = Pattern(copy)
+        lane = copy.op.axis[-1]
+        if pattern.is_dense(lane):
+            loops: list[IterVar] = list(copy.op.axis[:-1])
+            loops.sort(
+                key=lambda x: (
+                    -max((abs(pattern.stride(r, x) or 0) for r in pattern.reads), default=0)
+                )
+            )
+            put_last(copy, [*loops, lane])
+            copy.vectorize(lane)
+        else:
+            map_body(pattern, self.machine)

@@ -1,0 +1,167 @@
+"""Choosing a contraction's register tile, by an estimate of the cycles that each would take."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tenloom.auto.choices import Choices
+from tenloom.auto.contraction import Contraction, contractions
+from tenloom.auto.cpu.body import ceil_div
+from tenloom.auto.cpu.machine import Machine
+from tenloom.auto.cpu.reductions import dense_terms
+from tenloom.auto.pattern import Pattern, Run
+from tenloom.tensor.tensor import tensor_of
+
+# In cycles, on a core that starts two multiply-adds and two loads in each.
+_LATENCY = 4
+_LOAD = 0.08  # Even a load that is off the critical path takes a slot.
+_SECOND_CACHE_BYTES = 32
+_TRANSPOSING = 0.4  # For each element.
+_JOINING = 6  # The lanes of one total.
+
+_MAX_VECTORS = 4
+_MAX_APART_ROWS = 8  # More streams than a cache has ways may evict one another.
+_MIN_PACKED_REUSE = 4
+_OFFERED = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A tile of `height` rows by `width` columns. With `packs`, its right side is first copied."""
+
+    way: Contraction
+    height: int
+    width: int
+    packs: bool
+    cycles: float
+
+    @property
+    def label(self) -> str:
+        axes = self.way.pattern.op.axis
+        rows, columns = (axes.index(run[-1]) for run in (self.way.rows, self.way.columns))
+        return f"{self.height} of axis {rows} by {self.width} of axis {columns}"
+
+
+def best_plan(
+    pattern: Pattern, host: Pattern, machine: Machine, choices: Choices, is_free: bool = False
+) -> Plan | None:
+    """None if the stage is no contraction, or runs faster with its vectors along the terms.
+
+    With `is_free`, the right side is packed ahead of time, at no cost.
+    """
+    ways = contractions(pattern, host)
+    plans = [plan for way in ways for plan in _plans(way, machine, is_free)]
+    plans.sort(key=lambda plan: plan.cycles)
+    if not plans:
+        return None
+    # One of each width and way, since tiles that differ only in height perform much alike.
+    kinds = {(plan.way, plan.width): plan for plan in reversed(plans)}
+    close = [x for x in plans if x.cycles < 1.3 * plans[0].cycles]
+    offered = [*(x for x in close if x is kinds[x.way, x.width]), *close][:_OFFERED]
+    options: dict[str, Plan | None] = {plan.label: plan for plan in offered}
+    best, dots = plans[0].label, _cycles_of_dots(plans[0].way, machine)
+    if dots < 1.5 * plans[0].cycles:
+        options["dots"] = None
+        best = "dots" if dots < plans[0].cycles else best
+    return options[choices.pick(f"{pattern.stage.index}.tile", best, options)]
+
+
+def _plans(way: Contraction, machine: Machine, is_free: bool) -> list[Plan]:
+    p, lanes = way.pattern, machine.lanes(way.pattern)
+    rows, columns = p.volume(way.rows), p.volume(way.columns)
+    most = ceil_div(min(columns, p.period(way.columns[-1]) or columns), lanes)
+    most = most if most <= _MAX_VECTORS + 2 else _MAX_VECTORS
+    widths = _sizes(p, way.columns, [lanes * n for n in range(1, most + 1)])
+    can_pack = bool(way.packable(way.columns, way.rows))
+    plans = []
+    for width in widths:
+        vectors = ceil_div(width, lanes)
+        tallest = (machine.registers - 1 - vectors) // (vectors * len(p.op.dtypes))
+        if any(abs(p.stride(read, way.rows[-1]) or 0) > lanes for read in way.left):
+            tallest = min(tallest, _MAX_APART_ROWS)
+        for height in _sizes(
+            p, way.rows, list(range(1, min(p.period(way.rows[-1]) or rows, tallest) + 1))
+        ):
+            packs = can_pack and (is_free or _should_pack(way, height, width, machine))
+            cycles = _cycles(way, height, width, packs, machine)
+            cycles += _cycles_of_packing(way, lanes) if packs and not is_free else 0
+            plans.append(Plan(way, height, width, packs, cycles))
+    return plans
+
+
+def _sizes(pattern: Pattern, run: Run, wanted: list[int]) -> list[int]:
+    """A tile must not straddle a period, because the reads jump there."""
+    period = pattern.period(run[-1])
+    if period is None or not wanted:
+        return wanted
+    return [size for size in range(1, wanted[-1] + 1) if period % size == 0]
+
+
+def _should_pack(way: Contraction, height: int, width: int, machine: Machine) -> bool:
+    p = way.pattern
+    if not _is_dense(way):
+        return True
+    reuse = ceil_div(p.volume(way.rows), height) * p.volume(way.more_rows)
+    is_apart = any(abs(p.stride(read, p.reducing[-1]) or 0) > 2 * width for read in way.right)
+    is_large = right_bytes(way, p.volume(way.columns)) > machine.first_cache
+    return reuse >= _MIN_PACKED_REUSE and is_apart and is_large
+
+
+def right_bytes(way: Contraction, columns: int) -> int:
+    """What that many columns read of the right side."""
+    size = sum(tensor_of(read).dtype.itemsize for read in way.right)
+    return size * columns * way.pattern.volume(way.pattern.reducing)
+
+
+def _is_dense(way: Contraction) -> bool:
+    return all(way.pattern.stride(read, way.columns[-1]) in (-1, 1) for read in way.right)
+
+
+def _cycles(way: Contraction, height: int, width: int, packs: bool, machine: Machine) -> float:
+    p, lanes, last = way.pattern, machine.lanes(way.pattern), way.columns[-1]
+
+    def loading(stride: int | None) -> int:
+        return 1 if stride in (-1, 1) else 4 if stride in (2, 3, 4) else 2 * lanes
+
+    vector_loads = sum(1 if packs else loading(p.stride(read, last)) for read in way.right)
+    if not packs and any(p.stride(read, p.reducing[-1]) == 1 for read in way.right):
+        vector_loads *= 2  # A sliding window's vectors straddle cache lines.
+    unshared = sum(loading(p.stride(read, last)) for read in way.unshared)
+
+    def step(rows: int, vectors: int) -> float:
+        loads = rows * len(way.left) + vectors * vector_loads + rows * vectors * unshared
+        streaming = vectors * machine.target.vector_bytes / _SECOND_CACHE_BYTES
+        return max(rows * vectors / 2, loads / 2, streaming, _LATENCY) + _LOAD * loads
+
+    steps = sum(
+        tall * wide * step(rows, ceil_div(columns, lanes))
+        for rows, tall in _pieces(p, way.rows, height)
+        for columns, wide in _pieces(p, way.columns, width)
+    )
+    stored = way.host.spatial[-1]
+    each = 1 / min(lanes, width) if stored is way.hosted(last) else 2
+    if stored is way.hosted(way.rows[-1]):
+        each = _TRANSPOSING * lanes / min(lanes, height)
+    others = p.volume([*way.batch, *way.more_rows])
+    return others * steps * p.volume(p.reducing) + each * p.volume(p.spatial)
+
+
+def _pieces(pattern: Pattern, run: Run, size: int) -> list[tuple[int, float]]:
+    """The sizes of the tiles along a run, and how many there are of each."""
+    extent = pattern.volume(run)
+    if not all(map(pattern.is_constant, run)):
+        return [(size, extent / size)]
+    return [(size, extent // size), (extent % size, bool(extent % size))]
+
+
+def _cycles_of_packing(way: Contraction, lanes: int) -> float:
+    count = way.pattern.volume([*way.batch, *way.columns, *way.pattern.reducing])
+    return count * len(way.right) * (2 / lanes if _is_dense(way) else 2 * _TRANSPOSING)
+
+
+def _cycles_of_dots(way: Contraction, machine: Machine) -> float:
+    p = way.pattern
+    if (terms := dense_terms(p)) is None:
+        return float("inf")
+    vectors = ceil_div(p.volume(terms), machine.lanes(p)) * p.volume(p.reducing) / p.volume(terms)
+    return p.volume(p.spatial) * (0.6 * vectors + _JOINING)
