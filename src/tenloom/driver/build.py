@@ -16,7 +16,7 @@ from tenloom.lowering.pipeline import run_passes
 from tenloom.lowering.program import loop_function, missing_arguments, require_arguments
 from tenloom.passes.limits import require_within_limits
 from tenloom.passes.pack_scopes import pack_scopes
-from tenloom.runtime import Module, ModuleGroup
+from tenloom.runtime.module import Module, ModuleGroup, Program
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
 
@@ -100,6 +100,17 @@ def _compiled(function: Function, target: Target) -> Module:
     require_within_limits(function, target)
     if target.kind.scopes:
         function = pack_scopes(function, target)  # It may have been lowered for another target.
+    return compile_flat(function, target)
+
+
+def compile_flat(function: Function, target: Target) -> Module:
+    """The module of a function that is ready for the target's back end."""
+    module = _back_end_module(function, target)
+    module.program = Program(function, target.built_in)
+    return module
+
+
+def _back_end_module(function: Function, target: Target) -> Module:
     if target.kind.base == "interp":
         from tenloom.driver.native_calls import native_calls
         from tenloom.interp import Interpreter

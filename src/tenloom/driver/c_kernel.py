@@ -66,7 +66,7 @@ class CModule(Module):
         assert address is not None
         text = _forwarder(signature.function, address) + emit_entry(signature, "forward")
         object_code = compile_ir(text, self._target).object_code
-        code = NativeCode(self._target, object_code, source.checks, source.python_calls)
+        code = NativeCode(self._target.processor, object_code, source.checks, source.python_calls)
         return NativeModule(signature, code, {"c": self.get_source})
 
 

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from tenloom.codegen.common import defined_in_llvm, foreign_calls
-from tenloom.codegen.llvm import compile_ir, emit_kernel
+from collections.abc import Callable
+from functools import cache
+
+from tenloom.codegen.common import KernelSource, defined_in_llvm, foreign_calls
+from tenloom.codegen.llvm import Compiled, compile_ir, emit_kernel
 from tenloom.codegen.llvm.entry import emit_entry
+from tenloom.codegen.llvm.imports import require_symbol
 from tenloom.errors import TargetError, diagnosis
+from tenloom.ir.foreign import Language
 from tenloom.ir.function import Function
 from tenloom.runtime import Module, Signature
 from tenloom.runtime.native import NativeCode, NativeModule
 from tenloom.target import Target
+from tenloom.target.processor import Processor, host_processor
 
 
 def compile_function(function: Function, target: Target) -> Module:
@@ -24,11 +30,36 @@ def compile_function(function: Function, target: Target) -> Module:
             )
         )
     signature = Signature(function)
-    source = emit_kernel(function, target)
-    compiled = compile_ir(source.text + emit_entry(signature, source.symbol), target)
-    code = NativeCode(target, compiled.object_code, source.checks, source.python_calls)
-    sources = {"ll": lambda: compiled.optimized_ir, "asm": lambda: compiled.assembly}
-    return NativeModule(signature, code, sources)
+    source, compiled = _compile(signature, target)
+    code = NativeCode(target.processor, compiled.object_code, source.checks, source.python_calls)
+    return NativeModule(signature, code, _sources(lambda: compiled))
+
+
+def reload_function(function: Function, code: NativeCode) -> Module:
+    """Load code that was compiled earlier. Its text is made again if someone asks for it."""
+    calls = {x.name for x in foreign_calls(function) if x.language is Language.C}
+    for name in sorted(calls - defined_in_llvm(function)):
+        require_symbol(name, Target("llvm"))
+    signature = Signature(function)
+    compiled = cache(lambda: _compile(signature, target_for(code.processor))[1])
+    return NativeModule(signature, code, _sources(compiled))
+
+
+def target_for(processor: Processor) -> Target:
+    """The target that generates code for a CPU, which may be another machine's host."""
+    ours, theirs = ((x.triple, x.cpu, x.features) for x in (host_processor(), processor))
+    options = zip(("mtriple", "mcpu", "mattr"), theirs, strict=True)
+    words = [f"-{name}={value}" for name, value in options if value and theirs != ours]
+    return Target(" ".join(["llvm", *words]))
+
+
+def _compile(signature: Signature, target: Target) -> tuple[KernelSource, Compiled]:
+    source = emit_kernel(signature.function, target)
+    return source, compile_ir(source.text + emit_entry(signature, source.symbol), target)
+
+
+def _sources(compiled: Callable[[], Compiled]) -> dict[str, Callable[[], str]]:
+    return {"ll": lambda: compiled().optimized_ir, "asm": lambda: compiled().assembly}
 
 
 def defined_only_in_c(function: Function) -> set[str]:

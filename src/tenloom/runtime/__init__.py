@@ -1,7 +1,7 @@
 """Everything between compiled code and the user's call."""
 
 from tenloom.runtime.devices import Device, cpu, cuda, device, opencl, rocm
-from tenloom.runtime.module import Module, ModuleGroup
+from tenloom.runtime.module import Module, ModuleGroup, load_module
 from tenloom.runtime.ndarray import NDArray
 from tenloom.runtime.registry import get_global_func, register_func
 from tenloom.runtime.signature import Signature
@@ -19,6 +19,7 @@ __all__ = [
     "cuda",
     "device",
     "get_global_func",
+    "load_module",
     "num_threads",
     "opencl",
     "register_func",

@@ -2,18 +2,70 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.function import Function
 from tenloom.runtime.devices import CPU, Device
 from tenloom.runtime.timing import Timer
 
+FileName = str | os.PathLike[str]
 
-class Module(ABC):
+
+@dataclass(frozen=True)
+class Program:
+    """What a module was generated from: a flat function, and the spelling of a target."""
+
+    function: Function
+    target: str
+
+
+class Storable(ABC):
+    """Something built, which can be exported and pickled."""
+
+    @abstractmethod
+    def to_record(self) -> Any:
+        """Its stored form: a `Record` of one of the kinds that `driver.shipping.records` lists."""
+
+    def export_library(
+        self, file_name: FileName, fcompile: Callable[..., Any] | None = None, **options: Any
+    ) -> None:
+        """Write one file for `load_module`, under any name. That needs no compiler.
+
+        With `cc` or `options`, that C compiler links a shared library that C programs can use too.
+        `fcompile(file_name, object_files, **options)` links in its place.
+        """
+        _shipping("files").export_library(self, file_name, fcompile, **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (_shipping("records").dumps(self),)
+
+
+def load_module(path: FileName) -> Any:
+    """What `export_library` or `save` wrote, or a library that was linked from saved objects."""
+    return _shipping("files").load_module(path)
+
+
+def _unpickled(archive: bytes) -> Any:
+    """Pickles name this function, so it must never move."""
+    return _shipping("records").loads(archive)
+
+
+def _shipping(part: str) -> Any:
+    """TVM puts saving and loading here, but they need the compiler, which is a layer above."""
+    return import_module(f"tenloom.driver.shipping.{part}")
+
+
+class Module(Storable):
     """Functions that are ready to call. Calling the module calls the one named `entry_name`."""
 
     device_type = CPU
+    program: Program | None = None
 
     def __init__(self, entry_name: str, imported_modules: Sequence[Module] = ()) -> None:
         self.entry_name = entry_name
@@ -41,6 +93,26 @@ class Module(ABC):
 
     def get_function(self, name: str) -> Module:
         return self[name]
+
+    def save(self, file_name: FileName, fmt: str = "") -> None:
+        """Write an object file ("o"), its C header ("h"), or a format of `get_source`.
+
+        By default, the name's extension says which.
+        """
+        _shipping("files").save(self, file_name, fmt)
+
+    def to_record(self) -> Any:
+        return _shipping("records").module_record(self)
+
+    def import_module(self, module: Module) -> None:
+        """Accept the kernels that this module was saved with. It holds them already."""
+        if not isinstance(module, Module) or not _shipping("files").is_saved_from(module, self):
+            raise ArgumentError(
+                diagnosis(
+                    f"cannot import {module!r}, which is not the device code of {self!r}",
+                    "To join functions in one module, give build a list of lowered modules.",
+                )
+            )
 
     def time_evaluator(
         self,

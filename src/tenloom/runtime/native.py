@@ -20,10 +20,14 @@ from tenloom.runtime.fastcall import fast_function
 from tenloom.runtime.module import Module, source_in
 from tenloom.runtime.signature import Signature
 from tenloom.runtime.slots import ALLOCATION_FAILED, FAILURE_SLOTS, to_slot
-from tenloom.target import Target
+from tenloom.target.processor import Processor, host_processor
 
 # The entry points of every object file. `codegen.llvm.entry` writes and describes them.
 RUN, SOLVE = "tenloom_run", "tenloom_solve"
+
+# Stored machine code records this, and is compiled again if it differs. Raise it with any change
+# to the entry points, the slots, the failure record, or what a symbol below takes or promises.
+ABI = 1
 
 # Where each symbol that a kernel may use comes from. Each costs a compilation, once.
 _SUPPORT: dict[str, Callable[[], jit.Library]] = {
@@ -41,7 +45,7 @@ _Run = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 class NativeCode:
     """An object file, with the checks and Python calls that its code refers to by number."""
 
-    target: Target
+    processor: Processor
     object_code: bytes
     checks: tuple[Check, ...]
     python_calls: tuple[ForeignCall, ...]
@@ -54,6 +58,7 @@ class NativeModule(Module):
         self, signature: Signature, code: NativeCode, sources: Mapping[str, Callable[[], str]]
     ) -> None:
         super().__init__(signature.function.name)
+        self.code = code
         self._sources = sources
         self._entry = _load(signature, code)
 
@@ -109,19 +114,29 @@ class _LoadedKernel:
         )
 
 
+def require_runnable(name: str, processor: Processor) -> None:
+    """Refuse the function `name` unless this machine can run code that is made for `processor`."""
+    host = host_processor()
+    if host.can_run(processor):
+        return
+    if (host.architecture, host.system) == (processor.architecture, processor.system):
+        why = f"This CPU lacks {', '.join(sorted(processor.required & host.lacking))}."
+    else:
+        why = f"This is {host.triple}."
+    raise TargetError(
+        diagnosis(
+            f"'{name}' was built for {processor.cpu} on {processor.triple}, "
+            "which this machine cannot run",
+            why,
+            "Build it for 'llvm' to call it here, or give -mcpu the oldest CPU that must run it.",
+        )
+    )
+
+
 def _load(signature: Signature, code: NativeCode) -> Callable[..., None]:
     function = signature.function
-    if not code.target.runs_here:
-
-        def refuse(*args: object) -> NoReturn:
-            raise TargetError(
-                diagnosis(
-                    f"'{function.name}' was built for '{code.target}', which this CPU cannot run",
-                    "Build it for 'llvm' to call it here.",
-                )
-            )
-
-        return refuse
+    if not host_processor().can_run(code.processor):
+        return lambda *args: require_runnable(function.name, code.processor)
     kernel = _LoadedKernel(signature, code)
     if code.python_calls:
         return kernel.call

@@ -61,9 +61,18 @@ class Processor:
     def architecture(self) -> str:
         return self.triple.partition("-")[0].replace("arm64", "aarch64")
 
+    @property
+    def system(self) -> str:
+        return _platform(self.triple)[1]
+
+    @property
+    def required(self) -> frozenset[str]:
+        """The features that code for this CPU may use."""
+        return self.enabled - _SYSTEM_FEATURES
+
     def can_run(self, other: Processor) -> bool:
-        missing = (other.enabled & self.lacking) - _SYSTEM_FEATURES
-        return _platform(other.triple) == _platform(self.triple) and not missing
+        is_alike = _platform(other.triple) == _platform(self.triple)
+        return is_alike and self.lacking.isdisjoint(other.required)
 
 
 def _platform(triple: str) -> tuple[str, str]:

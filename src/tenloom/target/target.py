@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from tenloom.errors import TargetError, diagnosis
-from tenloom.target.kinds import KINDS, LIMITS, Limits, TargetKind
+from tenloom.target.kinds import KINDS, LIMITS, NO_LIMIT, Limits, TargetKind
 from tenloom.target.processor import Processor, find_gpu, find_processor, host_processor
 
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
@@ -116,6 +116,14 @@ class Target:
     def runs_here(self) -> bool:
         """Whether this machine's CPU can execute the target's code."""
         return not self.is_gpu and host_processor().can_run(self.processor)
+
+    @property
+    def built_in(self) -> str:
+        """A spelling that generates the same code, and needs no registered kind."""
+        limits = {name: getattr(self.limits, name) for name in LIMITS if name in self.kind.options}
+        options = dict(self.options) | limits
+        words = [f"-{name}={value}" for name, value in options.items() if value != NO_LIMIT]
+        return " ".join([self.kind.base, *words])
 
     def __str__(self) -> str:
         return " ".join([self.kind.name, *(f"-{name}={value}" for name, value in self.options)])

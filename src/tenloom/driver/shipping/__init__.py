@@ -1,0 +1,1 @@
+"""Built programs as files, and back. docs/shipping.md describes the format."""

@@ -1,0 +1,109 @@
+"""Modules as records, and any kind of record as what it stands for.
+
+To give a new kind of built thing `export_library`, `load_module` and pickling:
+
+1. Derive it from `runtime.module.Storable`, and have `to_record` return
+   `Record("graph", 1, fields={...JSON}, blobs={name: bytes}, parts=[kernel.to_record(), ...])`.
+2. Write `read_graph(record)`, which gets each part back with `restore(part)`. A blob is then a
+   read-only view of the file.
+3. Add the kind to `_KINDS`, and a saved sample to tests/data.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from tenloom.driver.build import compile_flat
+from tenloom.driver.kernel import reload_function
+from tenloom.driver.shipping.archive import Record, damaged, pack, too_new, unpack
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.saving.files import load_json, save_json
+from tenloom.runtime.module import Module, ModuleGroup, Program
+from tenloom.runtime.native import ABI, NativeCode, NativeModule, require_runnable
+from tenloom.target import Target
+from tenloom.target.processor import Processor
+
+# Each kind's newest version, and the function that reads every version of it. A reader is named,
+# not imported, since its package may be a layer above this one. It takes a record.
+_KINDS = {
+    "kernel": (1, "tenloom.driver.shipping.records", "read_kernel"),
+    "group": (1, "tenloom.driver.shipping.records", "read_group"),
+}
+
+
+def dumps(stored: Any) -> bytes:
+    """The archive of anything that has `to_record`."""
+    return pack(stored.to_record())
+
+
+def loads(data: bytes, what: str = "this pickle") -> Any:
+    """What `data` holds. Several archives, as in a library of several objects, make a group."""
+    records = unpack(data, what)
+    if not records:
+        raise ArgumentError(
+            diagnosis(
+                f"cannot load {what}, in which tenloom stored nothing",
+                "Give a file from export_library or save('x.o'), or a library linked from those.",
+                "Files that TVM saved are not read.",
+            )
+        )
+    return restore(records[0] if len(records) == 1 else Record("group", parts=records), what)
+
+
+def restore(record: Record, what: str = "this file") -> Any:
+    newest, home, reader = _KINDS.get(record.kind, (0, "", ""))
+    if record.version > newest:
+        raise too_new(what, f"It holds a {record.kind!r} in version {record.version}.")
+    try:
+        return getattr(import_module(home), reader)(record)
+    except (AttributeError, LookupError, TypeError, ValueError) as fault:
+        raise damaged(what, f"Its {record.kind} is malformed: {fault!r}.") from fault
+
+
+def module_record(module: Module) -> Record:
+    if isinstance(module, ModuleGroup):
+        return Record("group", parts=[x.to_record() for x in module.functions.values()])
+    if module.program is None:
+        raise ArgumentError(
+            diagnosis(f"cannot store {module!r} on its own", "Store the module that build gave.")
+        )
+    function = module.program.function
+    fields: dict[str, Any] = {"name": function.name, "target": module.program.target}
+    saved: dict[str, Any] = {"function": function}
+    blobs = {}
+    if isinstance(module, NativeModule):
+        code, processor = module.code, module.code.processor
+        fields["machine"] = {
+            "abi": ABI,
+            "triple": processor.triple,
+            "cpu": processor.cpu,
+            "attributes": processor.features,
+            "features": sorted(processor.required),
+        }
+        saved |= {"checks": code.checks, "python_calls": code.python_calls}
+        blobs["object"] = code.object_code
+    return Record("kernel", 1, fields, {"program": save_json(saved).encode(), **blobs})
+
+
+def read_group(record: Record) -> Module:
+    return ModuleGroup([restore(part) for part in record.parts])
+
+
+def read_kernel(record: Record) -> Module:
+    saved = load_json(bytes(record.blobs["program"]))
+    program = Program(saved["function"], record.fields["target"])
+    if "machine" not in record.fields:
+        return compile_flat(program.function, Target(program.target))
+    machine = record.fields["machine"]
+    features = frozenset(machine["features"])
+    processor = Processor(machine["triple"], machine["cpu"], machine["attributes"], features)
+    require_runnable(program.function.name, processor)
+    if machine["abi"] != ABI:
+        # The code expects another runtime than this one, so it is made again from the program.
+        return compile_flat(program.function, Target("llvm"))
+    object_code = bytes(record.blobs["object"])
+    code = NativeCode(processor, object_code, saved["checks"], saved["python_calls"])
+    module = reload_function(program.function, code)
+    module.program = program
+    return module
