@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tenloom import te, tir
 from tenloom.target import Target
 from tenloom.tensor.builder import Body
-from tenloom.tensor.intrinsic import TensorIntrin
+from tenloom.tensor.intrinsic import RECIPE, TensorIntrin
 
 _ROWS = 6
 
@@ -24,7 +24,8 @@ def float32_gemm(target: str | Target = "llvm") -> TensorIntrin:
     A = te.placeholder((_ROWS, depth), name="A")
     B = te.placeholder((depth, columns), name="B")
     k = te.reduce_axis((0, depth), name="k")
-    C = te.compute((_ROWS, columns), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k), name="C")
+    attrs = {RECIPE: ("float32_gemm", str(target))}
+    C = te.compute((_ROWS, columns), lambda i, j: te.sum(A[i, k] * B[k, j], k), "C", attrs=attrs)
     binds = {
         t: tir.decl_buffer(t.shape, t.dtype, t.name, strides=[te.var("row"), 1], offset_factor=1)
         for t in (A, B, C)

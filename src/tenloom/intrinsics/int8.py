@@ -10,7 +10,7 @@ from tenloom.intrinsics.dots import GROUP, Dot, best_dot
 from tenloom.ir.expr import Expr
 from tenloom.target import Target
 from tenloom.tensor.builder import Body
-from tenloom.tensor.intrinsic import TensorIntrin
+from tenloom.tensor.intrinsic import RECIPE, TensorIntrin
 
 _DEPTH = 1024  # A strip's rows of A, at this length, leave most of the first-level cache to B.
 
@@ -36,7 +36,8 @@ def int8_gemm(target: str | Target = "llvm", dtype: str = "int8") -> TensorIntri
         right = B[j // width, k // GROUP, j % width, k % GROUP]
         return te.sum(A[i, k].astype("int32") * right.astype("int32"), k)
 
-    C = te.compute((rows, columns), cell, "C")
+    attrs = {RECIPE: ("int8_gemm", str(target), str(dtype))}
+    C = te.compute((rows, columns), cell, "C", attrs=attrs)
     binds = {
         t: tir.decl_buffer(
             t.shape, t.dtype, t.name, strides=[te.var("stride"), *rest], offset_factor=1

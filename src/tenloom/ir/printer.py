@@ -73,7 +73,7 @@ class _Names:
         self._bound: list[Var | Buffer] = []
 
     def fresh(self, hint: str) -> str:
-        stem = _identifier(hint)
+        stem = identifier(hint)
         number = self._stem_uses[stem]
         while (name := f"{stem}_{number}" if number else stem) in self._taken:
             number += 1
@@ -99,18 +99,18 @@ class _Names:
         yield
         for thing in self._bound[outer:]:
             self._taken.remove(self._names.pop(thing))
-            self._stem_uses[_identifier(thing.name)] -= 1
+            self._stem_uses[identifier(thing.name)] -= 1
         del self._bound[outer:]
 
 
-def _identifier(name: str) -> str:
+def identifier(name: str) -> str:
     # Python itself reads identifiers in this normal form.
     letters = unicodedata.normalize("NFKC", name)
     text = "".join(letter if f"_{letter}".isidentifier() else "_" for letter in letters)
     return text if text.isidentifier() else f"_{text}"
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
@@ -246,10 +246,10 @@ class _ExprPrinter:
                 return str(value) if bare else f"T.{dtype}({value})"
             case e.FloatImm(dtype, number):
                 digits = str(dtype.numpy.type(number))
-                return f"T.{dtype}({float(digits) if math.isfinite(number) else _quoted(digits)})"
+                return f"T.{dtype}({float(digits) if math.isfinite(number) else quoted(digits)})"
             case e.Cast(dtype, operand) | e.Call(dtype, "reinterpret", (operand,)):
                 name = "T.Cast" if isinstance(node, e.Cast) else "T.reinterpret"
-                return _call(name, _quoted(dtype), self.value(operand))
+                return _call(name, quoted(dtype), self.value(operand))
             case e.Call(_, name, args):
                 return _call(f"T.{name}", *map(self.value, args))
             case e.Load(buffer, indices, None):
@@ -258,20 +258,20 @@ class _ExprPrinter:
                 where = self.index_list(indices), f"predicate={self.index(mask)}"
                 return _call(f"{self._name(buffer)}.vload", *where)
             case e.Read(tensor, indices):
-                name = tensor.name if self._names is None else _identifier(tensor.name)
+                name = tensor.name if self._names is None else identifier(tensor.name)
                 return self.element(name, indices)
             case Shuffle(value, distance):
                 return _call("T.tvm_warp_shuffle_xor", self.value(value), str(distance))
             case Address():
                 return self._address(node)
             case ForeignCall(dtype, language, name, args):
-                callee = _quoted(dtype), _quoted(name)
+                callee = quoted(dtype), quoted(name)
                 return _call(f"T.{language.value}", *callee, *map(self.value, args))
         raise InternalError(f"a {type(node).__name__} needs a __repr__ of its own")
 
     def _address(self, node: Address) -> str:
         access = "r" * (Access.READ in node.access) + "w" * (Access.WRITE in node.access)
-        args = [self.element(self._name(node.buffer), node.indices), _quoted(access)]
+        args = [self.element(self._name(node.buffer), node.indices), quoted(access)]
         if node.layout is not None:
             rank = len(node.layout) // 2
             args.append(f"shape={self.index_tuple(node.layout[:rank])}")
@@ -288,11 +288,11 @@ def _definitions(printer: _ExprPrinter) -> list[str]:
 
 
 def _buffer_type(buffer: Buffer, maker: str, printer: _ExprPrinter) -> str:
-    args = [printer.index_tuple(buffer.shape), _quoted(buffer.dtype)]
+    args = [printer.index_tuple(buffer.shape), quoted(buffer.dtype)]
     if buffer.strides is not None:
         args.append(f"strides={printer.index_tuple(buffer.strides)}")
     if buffer.scope != "global":
-        args.append(f"scope={_quoted(buffer.scope)}")
+        args.append(f"scope={quoted(buffer.scope)}")
     return _call(maker, *args)
 
 
@@ -317,9 +317,9 @@ def _function(function: Function, name: str) -> list[str]:
     params = [f"{label}: {kind}" for label, kind in zip(labels, types, strict=True)]
     body = [f"{names[size]} = {_var_type(size)}" for size in function.sizes]
     if name != function.name:
-        body.insert(0, f'T.func_attr({{"global_symbol": {_quoted(function.name)}}})')
-    body += [_call("T.import_llvm", _quoted(text)) for text in function.llvm_imports]
-    body += [_call("T.import_c", _quoted(text)) for text in function.c_imports]
+        body.insert(0, f'T.func_attr({{"global_symbol": {quoted(function.name)}}})')
+    body += [_call("T.import_llvm", quoted(text)) for text in function.llvm_imports]
+    body += [_call("T.import_c", quoted(text)) for text in function.c_imports]
     body += _definitions(shapes) + _block(function.body, names)
     return ["@T.prim_func", f"def {_call(name, *params)}:", *_indented(body)]
 
@@ -368,7 +368,7 @@ def _first_line(stmt: s.Stmt, text: _ExprPrinter, names: _Names) -> str:
             return _call("T.free", names[buffer])
         case s.Check(condition, message):
             parts = [
-                _quoted(part) if isinstance(part, str) else text.value(part) for part in message
+                quoted(part) if isinstance(part, str) else text.value(part) for part in message
             ]
             return _call("T.check", text.index(condition), *parts)
         case s.Prefetch(buffer, indices):
@@ -377,14 +377,14 @@ def _first_line(stmt: s.Stmt, text: _ExprPrinter, names: _Names) -> str:
             groups = (
                 [names[x] for x in totals],
                 [names[x] for x in others],
-                [_quoted(x.value) for x in threads],
+                [quoted(x.value) for x in threads],
             )
             lists = (f"[{', '.join(group)}]" for group in groups)
             return f"with {_call('T.combine', *lists)}:"
         case Barrier():
             return 'T.tvm_storage_sync("shared")'
         case Import(language, source):
-            return _call(f"T.import_{language.name.lower()}", _quoted(source))
+            return _call(f"T.import_{language.name.lower()}", quoted(source))
     raise InternalError(f"cannot print a {type(stmt).__name__}")
 
 
@@ -394,7 +394,7 @@ def _launch(launch: Launch, names: _Names) -> list[str]:
     with names.scope():
         axes = [
             f"{names.bind(x.var)} = "
-            + _call("T.launch_thread", _quoted(x.thread.value), text.index(x.extent))
+            + _call("T.launch_thread", quoted(x.thread.value), text.index(x.extent))
             for x in launch.axes
         ]
         return [*_definitions(text), header, *_indented(axes + _block(launch.body, names))]
@@ -406,7 +406,7 @@ def _loop(loop: s.For, names: _Names) -> list[str]:
     text = _ExprPrinter(names, ends)
     serial = "T.grid" if len(nest) > 1 else "range"
     over = serial if loop.kind is s.LoopKind.SERIAL else f"T.{loop.kind.value}"
-    thread = [] if loop.thread is None else [f"thread={_quoted(loop.thread.value)}"]
+    thread = [] if loop.thread is None else [f"thread={quoted(loop.thread.value)}"]
     with names.scope():
         variables = ", ".join([names.bind(x.var) for x in nest])
         header = f"for {variables} in {_call(over, *map(text.index, ends), *thread)}:"

@@ -109,24 +109,30 @@ def _described(arg: Any, schedule: Schedule, named: list[Stage]) -> Any:
     return arg
 
 
+def resolved(schedule: Schedule, arg: Any) -> Any:
+    """What a step's argument stands for in the schedule, as that now is."""
+    if isinstance(arg, tuple):
+        return [resolved(schedule, item) for item in arg]
+    if isinstance(arg, OverAxes):
+        own = [axis.var for axis in resolved(schedule, arg.axes)]
+        return substitute(arg.value, dict(zip(arg.variables, own, strict=True)))
+    if not isinstance(arg, Part):
+        return arg
+    stage = schedule.created[arg.stage]
+    if arg.axis is not None:
+        return stage.all_iter_vars[arg.axis]
+    return stage if arg.output is None else stage.origin_op.output(arg.output)
+
+
+def take_step(schedule: Schedule, step: Step) -> Any:
+    """Make a recorded call again, and return what it does."""
+    receiver = schedule if step.stage is None else schedule.created[step.stage]
+    options = {key: resolved(schedule, arg) for key, arg in step.options.items()}
+    apply = PRIMITIVES[step.primitive, step.stage is not None]
+    return apply(receiver, *resolved(schedule, step.args), **options)
+
+
 def replay(schedule: Schedule, steps: Sequence[Step]) -> None:
     """Apply recorded steps to a new schedule of the same outputs."""
-
-    def resolved(arg: Any) -> Any:
-        if isinstance(arg, tuple):
-            return [resolved(item) for item in arg]
-        if isinstance(arg, OverAxes):
-            own = [axis.var for axis in resolved(arg.axes)]
-            return substitute(arg.value, dict(zip(arg.variables, own, strict=True)))
-        if not isinstance(arg, Part):
-            return arg
-        stage = schedule.created[arg.stage]
-        if arg.axis is not None:
-            return stage.all_iter_vars[arg.axis]
-        return stage if arg.output is None else stage.origin_op.output(arg.output)
-
     for step in steps:
-        receiver = schedule if step.stage is None else schedule.created[step.stage]
-        options = {key: resolved(arg) for key, arg in step.options.items()}
-        apply = PRIMITIVES[step.primitive, step.stage is not None]
-        apply(receiver, *map(resolved, step.args), **options)
+        take_step(schedule, step)

@@ -41,14 +41,14 @@ class _StageAxis:
     number: int
 
 
-def _defined_ops(schedule: Schedule) -> list[Operation]:
+def defined_ops(schedule: Schedule) -> list[Operation]:
     """The operations that had stages before any primitive was applied."""
     ops = producers_first(schedule.outputs, lambda op: (t.op for t in op.input_tensors))
     return [stage.origin_op for stage in schedule.created[: len(ops)]]
 
 
 def _made_by(schedule: Schedule) -> Iterator[tuple[Any, Any]]:
-    ops = set(_defined_ops(schedule))
+    ops = set(defined_ops(schedule))
     axes = {axis for op in ops for axis in op.root_axes}
     for stage in schedule.created:
         for op in {stage.origin_op, stage.op} - ops:
@@ -58,9 +58,10 @@ def _made_by(schedule: Schedule) -> Iterator[tuple[Any, Any]]:
                 yield axis, _StageAxis(stage, number)
 
 
-def _schedule(
+def remade(
     outputs: Sequence[Operation], ops: Sequence[Operation], steps: Sequence[Step]
 ) -> Schedule:
+    """The schedule that `steps` make, given the `defined_ops` by which they number its stages."""
     schedule = create_schedule(outputs)
     stages = [schedule[op] for op in ops]
     is_complete = len(set(stages)) == len(stages) == len(schedule.created)
@@ -138,9 +139,9 @@ register(
     "schedule",
     Schedule,
     Field("outputs", many(node(Operation))),
-    Field("operations", many(node(Operation)), _defined_ops),
+    Field("operations", many(node(Operation)), defined_ops),
     Field("steps", many(node(Step)), "history"),
-    make=_schedule,
+    make=remade,
     has_identity=True,
     stand_ins=_made_by,
 )

@@ -59,6 +59,15 @@ class Schedule:
         early = [x for x in order if x in positions and not isinstance(x.op, PlaceholderOp)]
         return producers_first(early + order, inputs) if early else order
 
+    def script(self) -> str:
+        """The Python calls that make this schedule, as `s`, from variables for its outputs."""
+        from tenloom.schedule.printer import format_schedule
+
+        return format_schedule(self)
+
+    def __repr__(self) -> str:
+        return self.script()
+
     def normalize(self) -> Schedule:
         """This schedule. TVM needs the call before inferring bounds, and tenloom does not."""
         return self

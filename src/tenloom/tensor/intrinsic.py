@@ -17,6 +17,8 @@ from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.declared import DeclaredBuffer, decl_buffer
 from tenloom.tensor.tensor import Tensor, reads_in
 
+RECIPE = "tenloom.recipe"  # Among the attrs of an intrinsic's operation, and so saved with it.
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TensorIntrin:
@@ -34,6 +36,12 @@ class TensorIntrin:
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         return self.op.input_tensors
+
+    @property
+    def recipe(self) -> tuple[str, ...]:
+        """For one of `tl.intrinsics`, its function's name and arguments. Otherwise it is empty."""
+        recipe = self.op.attrs.get(RECIPE)
+        return tuple(map(str, recipe)) if isinstance(recipe, tuple) else ()
 
     def __repr__(self) -> str:
         return f"TensorIntrin({self.name!r})"
