@@ -1,0 +1,118 @@
+"""The tuning log: JSON Lines, to which whole lines are only ever appended."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+from tenloom.auto.tuning.definition import Definition, digest
+from tenloom.driver.cache import cache_folder
+from tenloom.errors import ArgumentError, TenloomError, diagnosis
+from tenloom.runtime.threads import num_threads
+from tenloom.schedule.schedule import Schedule
+from tenloom.target import Target
+
+VERSION = 1
+_FORMAT = "tenloom.tuning"
+_START = json.dumps({"format": _FORMAT})[:-1]  # Of every line that is written here.
+
+Record = dict[str, Any]
+LogName = str | os.PathLike[str] | None
+
+
+def best_schedule(outputs: Any, target: str | Target, path: LogName = None) -> Schedule | None:
+    """What `tune` found for an equal definition on this kind of machine, if it beat the rules."""
+    if not log_path(path).exists():
+        return None
+    log = Log(path, Definition(outputs), Target(target))
+    return log.schedule_of(log.best())
+
+
+def log_path(name: LogName) -> Path:
+    if not isinstance(name, str | os.PathLike | None):
+        raise ArgumentError(diagnosis(f"the tuning log must be a file's name, but is {name!r}"))
+    return cache_folder() / "tuning.jsonl" if name is None else Path(name).expanduser()
+
+
+class Log:
+    """The records that a file has of one definition, on one kind of machine."""
+
+    def __init__(self, name: LogName, definition: Definition, target: Target) -> None:
+        self.path, self.definition = log_path(name), definition
+        self._is_default = name is None
+        self._subject = {"program": definition.fingerprint, "machine": _machine(target)}
+        self.records = self._read()
+
+    def best(self) -> Record:
+        """The latest verdict. It has no steps if the automatic schedule won, or there is none."""
+        return next((x for x in reversed(self.records) if x.get("kind") == "best"), {})
+
+    def schedule_of(self, best: Record) -> Schedule | None:
+        if best.get("steps") is None:
+            return None
+        try:
+            return self.definition.replayed(json.dumps(best["steps"]))
+        except (TenloomError, LookupError, TypeError, ValueError) as error:
+            self._warn(f"a tuned schedule that cannot be made again. Tune it anew. {error}")
+            return None
+
+    def append(self, kind: str, **fields: Any) -> None:
+        record = {"format": _FORMAT, "version": VERSION, "kind": kind, **self._subject, **fields}
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+                is_torn = file.read(1) not in (b"", b"\n")
+                file.write(b"\n" * is_torn + json.dumps(record).encode() + b"\n")
+        except OSError as error:
+            raise self._unusable(f"It cannot be written: {error.strerror}.") from None
+        self.records.append(record)
+
+    def _read(self) -> list[Record]:
+        try:
+            text = self.path.read_text(encoding="utf-8-sig", errors="replace").strip()
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise self._unusable(f"It cannot be read: {error.strerror}.") from None
+        # Nobody named the default log, so whatever has become of it must not stop them.
+        if not (self._is_default or f'"{_FORMAT}"' in text or _START.startswith(text)):
+            raise self._unusable("It is not UTF-8 text that tl.tune wrote. TVM's are not read.")
+        records = []
+        for line in text.split("\n"):
+            record = _parsed(line) if self.definition.fingerprint in line else {}
+            if (version := record.get("version", VERSION)) != VERSION:
+                self._warn(f"results in version {version} of its format. Install a newer tenloom.")
+            elif all(record.get(key) == value for key, value in self._subject.items()):
+                records.append(record)
+        return records
+
+    def _warn(self, what: str) -> None:
+        warnings.warn(f"the tuning log '{self.path}' has {what}", stacklevel=1)
+
+    def _unusable(self, why: str) -> TenloomError:
+        what = f"cannot use '{self.path}' as a tuning log"
+        return ArgumentError(diagnosis(what, why, "Name another file."))
+
+
+def _parsed(line: str) -> Record:
+    """A line that a crash tore holds nothing. Logs that were joined may have a BOM on any line."""
+    try:
+        record = json.loads(line.removeprefix("\ufeff"))
+    except (ValueError, RecursionError):
+        return {}
+    return record if isinstance(record, dict) else {}
+
+
+def _machine(target: Target) -> Record:
+    """All that a measurement depends on, as far as it can be known without a device."""
+    if target.is_gpu:
+        return {"target": target.built_in}
+    features = digest(target.triple, sorted(target.processor.required))
+    kind = target.kind.base
+    return {"target": kind, "cpu": target.cpu, "features": features, "threads": num_threads()}
