@@ -1,20 +1,65 @@
-"""The rules for GPUs."""
+"""The rules for GPUs. docs/gpu.md describes them."""
 
 from __future__ import annotations
 
 from tenloom.auto.choices import Choices
+from tenloom.auto.contraction import contractions
+from tenloom.auto.dataflow import Dataflow, inside_scans
+from tenloom.auto.gpu.elements import thread_for_each
+from tenloom.auto.gpu.products import Product
+from tenloom.auto.gpu.rows import Rows, lane_axes, share_terms
+from tenloom.auto.pattern import Pattern, cost, elements
+from tenloom.ir.visit import walk
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
-from tenloom.te import thread_axis
 from tenloom.tensor.compute import ComputeOp
+
+_STORING_COST = 64  # In additions. A GPU does many in the time that it takes to move an element.
+_MAX_NODES = 200
 
 
 def schedule_gpu(schedule: Schedule, target: Target, choices: Choices) -> None:
-    """A kernel for each stage, with a thread for each element."""
+    stepped = inside_scans(schedule.stages)
     for stage in schedule.stages:
-        if isinstance(stage.op, ComputeOp):
-            most = target.max_num_threads
-            threads = choices.pick(f"{stage.index}.threads", most, [min(most, 256)])
-            block, thread = stage.split(stage.fuse(*stage.op.axis), threads)
-            stage.bind(block, thread_axis("blockIdx.x"))
-            stage.bind(thread, thread_axis("threadIdx.x"))
+        if isinstance(stage.op, ComputeOp) and stage.op.reduce_axis and stage not in stepped:
+            share_terms(Pattern(stage), choices)
+    flow = Dataflow(schedule, choices)
+    for pattern in list(flow.patterns.values()):
+        if _is_better_repeated(pattern, flow):
+            flow.inline(pattern.stage)
+
+    # An epilogue has to be claimed by its reduction before it gets a kernel of its own.
+    reductions = [x for x in flow.patterns.values() if x.op.reduce_axis]
+    lanes = {x.stage: run for x in reductions if (run := lane_axes(x, choices))}
+    for pattern in reductions:
+        host = flow.epilogue(pattern.stage) or pattern
+        if pattern.stage in lanes or pattern.stage in stepped:
+            continue
+        if contractions(pattern, host):
+            Product(pattern, host, target, choices).schedule(flow)
+        else:
+            thread_for_each(pattern, host, target, choices)
+        flow.taken |= {pattern.stage, host.stage}
+    done = flow.taken - stepped
+    for stage, pattern in flow.patterns.items():
+        if stage in done:
+            continue
+        rows = Rows(pattern, flow, lanes)
+        if rows.schedule(target, choices):
+            done.update(rows.members)
+        else:
+            thread_for_each(pattern, pattern, target, choices)
+
+
+def _is_better_repeated(pattern: Pattern, flow: Dataflow) -> bool:
+    """Whether a few readers, which each take an element once, should each work it out."""
+    stage, readers = pattern.stage, flow.readers[pattern.stage].values()
+    if pattern.op.reduce_axis or stage in flow.whole or not readers:
+        return False
+    visits = [x.volume(x.op.root_axes) for x in readers for _ in x.reads_of(stage)]
+    formulas = [*[pattern] * len(visits), *readers]
+    return (
+        max(visits) <= elements(pattern.op.output(0))
+        and (len(visits) - 1) * cost(*pattern.formula.values) <= _STORING_COST
+        and sum(1 for x in formulas for _ in walk(*x.formula.exprs)) <= _MAX_NODES
+    )

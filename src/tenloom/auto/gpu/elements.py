@@ -1,0 +1,35 @@
+"""A thread for each element, which suits any stage."""
+
+from __future__ import annotations
+
+from tenloom.auto.choices import Choices
+from tenloom.auto.gpu.launch import (
+    MAX_WINDOW,
+    USUAL_THREADS,
+    bind_blocks,
+    block_size,
+    fused,
+    local_totals,
+    power_above,
+)
+from tenloom.auto.pattern import Pattern
+from tenloom.schedule.threads import thread_axis
+from tenloom.target import Target
+
+
+def thread_for_each(pattern: Pattern, host: Pattern, target: Target, choices: Choices) -> None:
+    """`host` is the stage itself, or a reduction's epilogue. Neighbours store neighbours."""
+    stage, terms = host.stage, pattern.op.reduce_axis
+    usual = USUAL_THREADS if terms else target.max_num_threads
+    threads = block_size(pattern, usual, target, choices)
+    if all(map(host.is_constant, host.op.axis)):
+        threads = min(threads, power_above(host.volume(host.op.axis)))
+    totals = local_totals(pattern, host) if terms else None
+    block, thread = stage.split(fused(stage, stage.op.axis), threads)
+    bind_blocks(stage, [block])
+    stage.bind(thread, thread_axis("threadIdx.x"))
+    if totals is not None:
+        totals.compute_at(stage, thread)
+        if all(map(pattern.is_constant, terms)) and pattern.volume(terms) <= MAX_WINDOW:
+            for axis in pattern.reducing:
+                totals.unroll(axis)

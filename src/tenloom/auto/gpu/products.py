@@ -1,0 +1,228 @@
+"""Contractions: a block keeps tiles of the operands in shared memory, a thread its totals."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from tenloom.auto.choices import Choices
+from tenloom.auto.contraction import hosted
+from tenloom.auto.dataflow import Dataflow
+from tenloom.auto.gpu.launch import (
+    BUSY,
+    USUAL_THREADS,
+    bind_blocks,
+    block_size,
+    fused,
+    local_totals,
+    power_below,
+)
+from tenloom.auto.pattern import Pattern, cost
+from tenloom.ir.expr import Read
+from tenloom.schedule.stage import Stage
+from tenloom.schedule.threads import ThreadAxis, thread_axis
+from tenloom.target import Target
+from tenloom.tensor.axis import IterVar
+from tenloom.tensor.tensor import tensor_of
+
+Tile = dict[IterVar, int]  # An axis that is not listed has one step.
+Slopes = list[dict[IterVar, int]]  # For each index of a read, how far a step of each axis moves it.
+
+_ADJACENT = 4  # A thread's further results lie a row of threads away, to spare memory's banks.
+_ROW = 16  # Threads that store neighbours.
+_MAX_ALONG_Z = 64
+_MAX_UNROLLED = 1024
+_FETCHING_COST = 16  # In additions: what every block may do again for each element that it fetches.
+
+
+class Product:
+    """Schedules one contraction, whose results `host` stores.
+
+    blocks, threads
+        part of the terms
+            fetch tiles of the operands, together
+            terms, a thread's results: add to the totals
+        store epilogue(totals)
+    """
+
+    def __init__(self, pattern: Pattern, host: Pattern, target: Target, choices: Choices) -> None:
+        self.pattern, self.host, self.target, self.choices = pattern, host, target, choices
+        self.name = pattern.stage.index
+        self.hosted = {axis: hosted(pattern, host, axis) for axis in pattern.spatial}
+        places = {axis: n for n, axis in enumerate(host.op.axis)}
+        self.axes = sorted(pattern.spatial, key=lambda axis: places[self.hosted[axis]])
+        self.operands = [
+            x for x in pattern.written if set(pattern.axes_in(x)) & {*pattern.reducing}
+        ]
+        self.slopes = {read: _slopes(pattern, read) for read in self.operands}
+        self.depth = self._depth(choices.pick(f"{self.name}.depth", 16, [32, 8, 64]))
+        self.own = self._own_tile()
+        self.threads = self._thread_tile()
+
+    def schedule(self, flow: Dataflow) -> None:
+        pattern, stage = self.pattern, self.host.stage
+        cached, is_doubled = self._cached()
+        totals = local_totals(pattern, self.host)
+        order = [axis for axis in reversed(self.axes) if axis in self.threads]
+        team = {
+            axis: thread_axis((0, self.threads[axis]), f"threadIdx.{letter}")
+            for axis, letter in zip(order, "xyz", strict=False)
+        }
+        totals.compute_at(stage, self._bind_host(team))
+
+        outside, inside = [], []
+        for axis in pattern.op.reduce_axis:
+            if self._covers(axis, self.depth) and outside:
+                inside.append(axis)
+            elif axis in self.depth:
+                outer, inner = totals.split(axis, self.depth[axis])
+                outside, inside = [*outside, outer], [inner]
+            else:
+                outside.append(axis)
+        totals.reorder(*outside, *inside, *totals.op.axis)
+        is_short = _volume(self.depth) * _volume(self.own) <= _MAX_UNROLLED
+        pairs = zip(pattern.op.axis, totals.op.axis, strict=True)
+        for loop in [*inside * is_short, *(ours for axis, ours in pairs if axis in self.own)]:
+            totals.unroll(loop)
+        for read in cached:
+            copy = stage.schedule[stage.schedule.cache_read(tensor_of(read), "shared", [totals])]
+            copy.compute_at(totals, outside[-1])
+            self._fetch_together(copy, team)
+            if is_doubled:
+                copy.double_buffer()
+            if self._is_made_while_fetched(source := pattern.producer(read), flow):
+                source.compute_inline()
+                flow.taken.add(source)
+
+    def _is_made_while_fetched(self, source: Stage, flow: Dataflow) -> bool:
+        if source not in flow.patterns or source in flow.whole or source in flow.taken:
+            return False
+        formula = flow.patterns[source].formula
+        is_cheap = not formula.combiner and cost(*formula.values) <= _FETCHING_COST
+        return is_cheap and len(formula.values) == len(flow.readers[source]) == 1
+
+    def _bind_host(self, team: Mapping[IterVar, ThreadAxis]) -> IterVar:
+        """The result is the innermost loop over threads."""
+        stage = self.host.stage
+        blocks, virtual, real, own = {x: x for x in stage.op.axis}, [], {}, []
+        for axis in self.axes:
+            root = rest = self.hosted[axis]
+            each = self.own.get(axis, 1)
+            if each > 1:
+                rest, inner = stage.split(rest, min(each, _ADJACENT))
+                own.append(inner)
+            if axis in team:
+                rest, real[axis] = stage.split(rest, self.threads[axis])
+            if each > _ADJACENT:
+                rest, inner = stage.split(rest, each // _ADJACENT)
+                virtual.append(inner)
+            blocks[root] = rest
+        stage.reorder(*blocks.values(), *virtual, *real.values(), *own)
+        bind_blocks(stage, list(blocks.values()))
+        for loop in virtual:
+            stage.bind(loop, thread_axis("vthread"))
+        for axis, loop in real.items():
+            stage.bind(loop, team[axis])
+        for loop in own:
+            stage.unroll(loop)
+        return real[self.axes[-1]]
+
+    def _fetch_together(self, copy: Stage, team: Mapping[IterVar, ThreadAxis]) -> None:
+        rest = fused(copy, copy.op.axis)
+        for axis, thread in team.items():
+            rest, loop = copy.split(rest, self.threads[axis])
+            copy.bind(loop, thread)
+
+    def _depth(self, terms: int) -> Tile:
+        """About so many terms that follow one another, so that their order is kept."""
+        tile: Tile = {}
+        for axis in reversed(self.pattern.op.reduce_axis):
+            extent, room = self.pattern.extents[axis], terms // _volume(tile)
+            is_whole = self.pattern.is_constant(axis) and extent < 2 * room
+            tile[axis] = extent if is_whole else power_below(room)
+            if not is_whole:
+                break
+        return tile
+
+    def _own_tile(self) -> Tile:
+        """A thread's results: as many as leave enough threads."""
+        p = self.pattern
+        most = 256 // sum(max(4, dtype.itemsize) for dtype in p.op.dtypes)
+        usual = power_below(min(most // 4, max(4, p.volume(p.spatial) // BUSY)))
+        others = [x for x in (4 * usual, 2 * usual, usual // 2, usual // 4) if 1 <= x <= most]
+        count = self.choices.pick(f"{self.name}.results", usual, others)
+        return self._grown({}, {}, count, lambda axis, tile: tile[axis] <= 2 * _ADJACENT)
+
+    def _thread_tile(self) -> Tile:
+        """The threads of a block lie along up to three axes, the first being that of the stores."""
+        count = block_size(self.pattern, USUAL_THREADS, self.target, self.choices)
+        last = self.axes[-1]
+        row = self._grown({last: 1}, self.own, min(count, _ROW), lambda axis, _: axis is last)
+
+        def is_allowed(_: IterVar, tile: Tile) -> bool:
+            first = next(axis for axis in self.axes if axis in tile)
+            return len(tile) < 3 or (len(tile) == 3 and tile[first] <= _MAX_ALONG_Z)
+
+        return self._grown(row, self.own, count, is_allowed)
+
+    def _grown(
+        self, tile: Tile, unit: Tile, count: int, is_allowed: Callable[[IterVar, Tile], bool]
+    ) -> Tile:
+        """Double a tile of `unit`s up to `count`, each time along the axis that reads least."""
+        while 2 * _volume(tile) <= count:
+            whole = _times(tile, unit)
+            larger = {x: _times(tile, {x: 2}) for x in self.axes if not self._covers(x, whole)}
+            options = [larger[axis] for axis in reversed(larger) if is_allowed(axis, larger[axis])]
+            if not options:
+                break
+            tile = min(options, key=lambda option: self._traffic(_times(option, unit)))
+        return tile
+
+    def _covers(self, axis: IterVar, tile: Tile) -> bool:
+        return self.pattern.is_constant(axis) and tile.get(axis, 1) >= self.pattern.extents[axis]
+
+    def _traffic(self, tile: Tile) -> int:
+        """The bytes that all tiles of this size read for one part of the terms."""
+        count = math.prod(-(-self.pattern.extents[x] // tile.get(x, 1)) for x in self.axes)
+        return count * sum(self._bytes(read, tile) for read in self.operands)
+
+    def _bytes(self, read: Read, tile: Tile) -> int:
+        sizes = tile | self.depth
+        slopes = self.slopes[read] or [{axis: 1} for axis in self.pattern.axes_in(read)]
+        extents = (1 + sum(x[axis] * (sizes.get(axis, 1) - 1) for axis in x) for x in slopes)
+        return math.prod(extents) * read.dtype.itemsize
+
+    def _cached(self) -> tuple[list[Read], bool]:
+        """The operands that threads have in common and that fit, and whether to keep two tiles."""
+        tile, room = _times(self.threads, self.own), self.target.max_shared_memory_per_block
+        uses = Counter(map(tensor_of, self.pattern.written))
+        apart = {x: _volume(self.threads) * self._bytes(x, self.own) for x in self.operands}
+        cached, total = [], 0
+        for read in sorted(self.operands, key=lambda x: self._bytes(x, tile)):
+            size = self._bytes(read, tile)
+            is_box = self.slopes[read] and uses[tensor_of(read)] == 1
+            if is_box and size < apart[read] and total + size <= room:
+                cached.append(read)
+                total += size
+        may_double = cached and 2 * total <= room
+        return cached, bool(may_double and self.choices.pick(f"{self.name}.double", 0, [1]))
+
+
+def _slopes(pattern: Pattern, read: Read) -> Slopes:
+    """There are none unless each index is a sum of axes with constant weights."""
+    slopes: Slopes = []
+    for index in pattern.indices(read):
+        lines = {x: index.linear_in(pattern.vars[x]) for x in pattern.axes_in(index.expr)}
+        slopes.append({x: abs(y[0].constant) for x, y in lines.items() if y and not y[0].terms})
+        if index.expr.has_load or len(slopes[-1]) < len(lines):
+            return []
+    return slopes
+
+
+def _volume(tile: Tile) -> int:
+    return math.prod(tile.values())
+
+
+def _times(one: Tile, other: Tile) -> Tile:
+    return {axis: one.get(axis, 1) * other.get(axis, 1) for axis in one | other}
