@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tenloom.arith.facts import Facts
+from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
@@ -121,6 +122,13 @@ def tidy(size: Any, *extents: Expr) -> Any:
             case _:
                 done[node] = node
     return done[root]
+
+
+def quotient(size: Any, divisor: Any) -> Any:
+    """`size // divisor`, with a symbolic divisor cancelled if it is a factor."""
+    a, b = as_index(size), as_index(divisor)
+    exact = None if same_size(b, 0) else poly(a).over(poly(b))
+    return tidy(a // b if exact is None else exact.expr)
 
 
 def volume(extents: Iterable[Any]) -> Expr:

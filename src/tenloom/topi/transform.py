@@ -25,6 +25,7 @@ from tenloom.topi.shapes import (
     check_extents,
     check_tensors,
     described,
+    quotient,
     ravel,
     refuse,
     spliced,
@@ -77,9 +78,7 @@ def reshape(a: Tensor, newshape: Any) -> Any:
     if len(unknown) > 1:
         refuse(f"only one extent of the new shape {tuple(extents)} of '{a.name}' may be -1")
     for n in unknown:
-        rest = volume(spliced(extents, n))
-        exact = None if same_size(rest, 0) else poly(count).over(poly(rest))
-        extents[n] = tidy(count // rest if exact is None else exact.expr)
+        extents[n] = quotient(count, volume(spliced(extents, n)))
     shape = as_shape(extents, "T_reshape")
     leftover = tidy(count - volume(shape))
     if leftover != 0 and not (a.ndim and _may_vanish(leftover)):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from tenloom.ir.expr import Expr
-from tenloom.ir.index import as_index
 from tenloom.tensor.axis import reduce_axis, same_size
 from tenloom.tensor.compute import compute
 from tenloom.tensor.reduction import sum_
@@ -19,6 +18,7 @@ from tenloom.topi.shapes import (
     check_tensors,
     described,
     one_each,
+    quotient,
     refuse,
     spliced,
     steps,
@@ -56,7 +56,7 @@ def conv(
         filt.shape[n] for n in layout_axes(kernel_layout, f"OI{letters}", filt)
     )
     groups = tidy(groups)
-    each = tidy(as_index(outputs) // groups)
+    each = quotient(outputs, groups)
     if not (same_size(inputs * groups, inp.shape[channel]) and same_size(each * groups, outputs)):
         refuse(
             f"cannot convolve {described(inp)} as {data_layout} "

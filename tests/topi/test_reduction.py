@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from operators import check, random
+
+import tenloom as tl
+from tenloom import te, topi
+
+
+@pytest.mark.parametrize(
+    ("axis", "keepdims"), [(None, False), (-1, True), ((2, 0), False), ((), False)]
+)
+@pytest.mark.parametrize("name", ["sum", "prod", "max", "min", "all", "any"])
+def test_reductions(name, axis, keepdims):
+    x = random(2, 3, 4) > 0 if name in ("all", "any") else random(2, 3, 4)
+    expected = getattr(np, name)(x, axis, keepdims=keepdims)
+    check(lambda a: getattr(topi, name)(a, axis, keepdims), expected, x)
+
+
+def test_reductions_of_nothing_and_of_rank_0():
+    check(lambda a: topi.sum(a, 1), np.zeros(2, "float32"), random(2, 0))
+    check(topi.prod, np.prod, random(0))
+    check(topi.max, np.max, random())
+    check(topi.argmax, np.int32(0), random())
+
+
+@pytest.mark.parametrize("target", ["interp", "llvm"])
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_positions_break_ties_and_find_nan_as_numpy_does(name, target):
+    inf, nan = np.inf, np.nan
+    x = np.float32([[1, 3, 3, 1], [-inf] * 4, [inf] * 4, [0, nan, 9, nan], [2, 0, 5, 4]])
+    ours, theirs = getattr(topi, name), getattr(np, name)
+    expected = theirs(x, 1), 3 - theirs(x[:, ::-1], 1, keepdims=True), theirs(x)
+    check(
+        lambda a: (ours(a, 1), ours(a, 1, True, select_last_index=True), ours(a)),
+        [y.astype("int32") for y in expected],
+        x,
+        target=target,
+    )
+
+
+def test_the_position_among_extreme_integers():
+    check(lambda a: topi.argmax(a, 0), np.int32(0), np.full(3, -128, "int8"))
+
+
+def test_collapse_sum_undoes_a_broadcast():
+    x = random(2, 3, 4)
+    check(lambda a: topi.collapse_sum(a, (a.shape[1], 1)), x.sum((0, 2))[:, None], x)
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min"])
+def test_segment_reductions(name):
+    x, offsets = random(7, 3), np.int32([0, 2, 2, 6, 7])
+    empty = {"max": np.finfo("float32").min, "min": np.finfo("float32").max}.get(name, 0)
+    rows = [
+        getattr(np, name)(part, 0) if len(part) else [empty] * 3
+        for part in np.split(x, offsets[1:-1])
+    ]
+    check(getattr(topi, f"segment_{name}"), np.float32(rows), x, offsets)
+
+
+@pytest.mark.parametrize(
+    ("axis", "text"), [(2, "out of range for 'A'"), ((1, -1), "'A' twice"), (0.5, "integer")]
+)
+def test_a_bad_axis_is_named(axis, text):
+    with pytest.raises(tl.DefinitionError, match=text):
+        topi.sum(te.placeholder((2, 3), name="A"), axis)
+
+
+def test_an_array_is_not_a_tensor():
+    with pytest.raises(tl.DefinitionError, match="needs a tensor, but got a ndarray"):
+        topi.sum(np.zeros(3))
