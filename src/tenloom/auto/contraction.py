@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from tenloom.auto.pattern import Pattern, Run
 from tenloom.ir.expr import Read
@@ -93,7 +94,7 @@ def contractions(pattern: Pattern, host: Pattern) -> list[Contraction]:
     runs: list[Run] = []
     for run in pattern.runs(pattern.spatial):
         runs.append(run[:1])
-        for outer, inner in zip(run, run[1:], strict=False):
+        for outer, inner in pairwise(run):
             pair = hosted(pattern, host, outer), hosted(pattern, host, inner)
             runs.append((*runs.pop(), inner) if host.can_fuse(*pair) else (inner,))
     ways = [Contraction(pattern, host, a, b) for b in runs[::-1] for a in runs[::-1] if a is not b]

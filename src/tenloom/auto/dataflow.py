@@ -25,10 +25,11 @@ class Dataflow:
     `patterns` has the compute stages that remain, readers first. Those in `whole` must be computed
     in full where they are, because a caller, a scan or an extern takes them. Those in `stepped`
     run one row at a time, inside a scan. A rule adds to `taken` the stages that it has scheduled.
+    A stencil will compute that many `rows` together, which then share what they have in common.
     """
 
-    def __init__(self, schedule: Schedule, choices: Choices) -> None:
-        stages = schedule.stages
+    def __init__(self, schedule: Schedule, choices: Choices, rows: int = 1) -> None:
+        stages, self._rows = schedule.stages, rows
         self.patterns: dict[Stage, Pattern] = {}
         self.readers: dict[Stage, dict[Stage, Pattern]] = defaultdict(dict)
         self.whole = {schedule[op] for op in schedule.outputs}
@@ -82,10 +83,18 @@ class Dataflow:
                 return False
         repeats = sum(_evaluations(*pair) for pair in reads) / sum(map(elements, op.outputs))
         extra = cost(*op.formula.values) - 1  # Reading it back would cost one.
-        is_cheaper = (repeats - 1) * extra <= _STORING_COST
+        shared = min(_shared_by_rows(reader, stage) for reader in readers) * (1 - 1 / self._rows)
+        # A stencil in one pass also reads its input while it writes its output.
+        is_cheaper = (repeats * (1 - shared) - 1) * extra <= _STORING_COST * (2 if shared else 1)
         if extra <= 0 or not 1 < repeats <= _MAX_DOUBTFUL_REPEATS:
             return is_cheaper
         return bool(choices.pick(f"{stage.index}.inline", int(is_cheaper), [0, 1]))
+
+
+def _shared_by_rows(reader: Pattern, producer: Stage) -> float:
+    if reader.op.reduce_axis or len(reader.spatial) < 2:
+        return 0
+    return reader.overlap(reader.reads_of(producer), reader.spatial[-2])
 
 
 def _evaluations(reader: Pattern, read: Read) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from itertools import pairwise
 
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
@@ -95,7 +96,7 @@ class Pattern:
         def expanded(node: Expr) -> Expr:
             if not isinstance(node, Read) or self.producer(node) is not producer:
                 return node
-            values = {axis.var: index for axis, index in zip(op.axis, node.indices, strict=True)}
+            values: dict[Var, Expr] = {x.var: i for x, i in zip(op.axis, node.indices, strict=True)}
             return substitute(op.formula.values[tensor_of(node).value_index], values)
 
         self.formula = self.formula.map(lambda expr: rewrite(expr, expanded, enter=has_load))
@@ -179,6 +180,18 @@ class Pattern:
             total = total * estimate(extent) + step
         return total
 
+    def overlap(self, reads: Iterable[Read], axis: IterVar) -> float:
+        """The share of `reads` that the step before along `axis` has made already."""
+        var = self.vars[axis]
+        earlier: dict[Var, Expr] = {var: (poly(var) - 1).expr}
+        now = {(tensor_of(read), tuple(x.expr for x in self.indices(read))) for read in reads}
+        before = {
+            (tensor, tuple(poly(substitute(index, earlier)).expr for index in indices))
+            for tensor, indices in now
+            if any(var in index.free_vars for index in indices)
+        }
+        return len(before & now) / max(1, len(now))
+
     def is_dense(self, axis: IterVar) -> bool:
         """Whether vectors along `axis` are loaded whole, or are one element repeated."""
         return all(self.stride(read, axis) in (-1, 0, 1) for read in self.reads)
@@ -211,7 +224,7 @@ class Pattern:
         return touched == 0 or (touched == 2 and is_whole and is_next)
 
     def _divisor(self, node: Expr, axis: IterVar) -> int:
-        """`c` if the node is `axis // c` or `axis % c`, give or take multiples of `c`, or else 0."""
+        """`c` for `axis // c` or `axis % c`, give or take multiples of `c`. Otherwise 0."""
         match node:
             case e.FloorDiv(a, IntImm(_, c)) | e.FloorMod(a, IntImm(_, c)) if c > 0:
                 rest = poly(a) - poly(self.vars[axis])
@@ -221,7 +234,7 @@ class Pattern:
 
 
 def _follows(axes: list[IterVar] | list[IterVar | None], first: IterVar, second: IterVar) -> bool:
-    return any(a is first and b is second for a, b in zip(axes, axes[1:], strict=False))
+    return any(a is first and b is second for a, b in pairwise(axes))
 
 
 def _without_indices(node: Expr) -> Expr:

@@ -7,6 +7,7 @@ from functools import partial
 
 from tenloom.ir.function import Function
 from tenloom.lowering.copies import use_copy_intrinsic
+from tenloom.lowering.user_passes import user_passes
 from tenloom.passes.barriers import place_barriers
 from tenloom.passes.check_ranges import check_ranges
 from tenloom.passes.combine import expand_combines
@@ -16,6 +17,7 @@ from tenloom.passes.hold_totals import hold_totals
 from tenloom.passes.launch import make_launches
 from tenloom.passes.narrow import narrow_indices
 from tenloom.passes.pack_scopes import pack_scopes
+from tenloom.passes.pad_tiles import pad_tiles
 from tenloom.passes.peel import peel_tails
 from tenloom.passes.prefetch_rows import prefetch_rows
 from tenloom.passes.simplify import simplify_function
@@ -34,23 +36,30 @@ def passes(target: Target, checks: bool) -> dict[str, Pass]:
         "check its ranges": check,
     }
     scopes: dict[str, Pass] = {"pack scopes": partial(pack_scopes, target=target)}
+    tiles: dict[str, Pass] = {"pad tiles": partial(pad_tiles, vector_bytes=target.vector_bytes)}
     ragged: dict[str, Pass] = {
         "hold totals": partial(hold_totals, vector_bytes=target.vector_bytes),
         "prefetch rows": prefetch_rows,
     }
+    in_lanes, late = partial(vectorize, target=target), user_passes(2)
     return {
         "check ranges": check,
+        **user_passes(0),
         **(copies if target.kind.copy else {}),
         "sink virtual threads": sink_virtual_threads,
         "make launches": make_launches,
         "place barriers": place_barriers,
         "expand combines": partial(expand_combines, warp_size=target.thread_warp_size),
+        **(tiles if target.kind.name == "llvm" and not target.kind.scopes else {}),
         "flatten": flatten,
+        **user_passes(1),
         **(ragged if "cpu" in target.keys and not target.kind.scopes else {}),
         "peel tails": peel_tails,
         "simplify": simplify_function,
         "unroll": unroll,
-        "vectorize": partial(vectorize, target=target),
+        "vectorize": in_lanes,
+        **late,
+        **({"unroll again": unroll, "vectorize again": in_lanes} if late else {}),
         "free early": free_early,
         **(scopes if target.kind.scopes else {}),
         "narrow indices": narrow_indices,

@@ -6,6 +6,7 @@ from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.bytes import tensorize_bytes
 from tenloom.auto.cpu.groups import groups_of
 from tenloom.auto.cpu.machine import machine_of
+from tenloom.auto.cpu.maps import STENCIL_ROWS
 from tenloom.auto.cpu.products import Product
 from tenloom.auto.cpu.reductions import share_terms
 from tenloom.auto.cpu.register_tiles import best_plan
@@ -20,10 +21,13 @@ from tenloom.tensor.compute import ComputeOp
 def schedule_cpu(schedule: Schedule, target: Target, choices: Choices) -> None:
     machine = machine_of(target)
     stepped = inside_scans(schedule.stages)
-    for stage in schedule.stages:
-        if isinstance(stage.op, ComputeOp) and stage.op.reduce_axis and stage not in stepped:
-            share_terms(Pattern(stage), machine)
-    flow = Dataflow(schedule, choices)
+    parts = [
+        share_terms(Pattern(stage), machine)
+        for stage in schedule.stages
+        if isinstance(stage.op, ComputeOp) and stage.op.reduce_axis and stage not in stepped
+    ]
+    flow = Dataflow(schedule, choices, STENCIL_ROWS)
+    flow.whole.update(filter(None, parts))
     for stage, pattern in list(flow.patterns.items()):
         if stage.is_inlined:
             continue

@@ -31,9 +31,9 @@ class Body:
     helpers: list[Stage] = field(default_factory=list)
 
     def attach_helpers(self, loop: IterVar | None = None) -> None:
-        if self.helpers and loop is None:
-            loop = self.strides[-1].loop if self.strides else self.stage.fuse()
         for helper in self.helpers:
+            if loop is None:
+                loop = self.strides[-1].loop if self.strides else self.stage.fuse()
             helper.compute_at(self.stage, loop)
 
 

@@ -17,6 +17,7 @@ Tile = Mapping[IterVar, int]
 
 _MAX_MEMBERS = 16
 _MAX_HALO = 16
+_SMALL_TILE = 1 << 15  # In elements.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +51,9 @@ class Group:
             if (track := self._track(pattern, readers, axis)) is not None:
                 tracks[axis] = track
         # Better to store one stage whole than to leave the others with tiles that are too large.
-        keeps_most = 4 * self.leader.volume(tracks) ** 2 >= self.leader.volume(self.shared)
-        if not tracks or not keeps_most or len(self.members) == _MAX_MEMBERS:
+        tiles = self.leader.volume(tracks)
+        is_small = self.leader.volume(self.shared) <= tiles * max(_SMALL_TILE, 4 * tiles)
+        if not tracks or not is_small or len(self.members) == _MAX_MEMBERS:
             return False
         self.shared = list(tracks)
         self.members[pattern.stage], self.tracks[pattern.stage] = pattern, tracks

@@ -9,14 +9,15 @@ from tenloom.ir import expr as e
 from tenloom.ir.visit import walk
 from tenloom.tensor.axis import IterVar
 
+STENCIL_ROWS = 4
 _MAX_CASES = 8  # Along one axis.
 _MAX_UNROLLED = 64
 _MIN_TRANSPOSED = 4
 _MAX_SHUFFLED_STRIDE = 4
 
 
-def map_body(pattern: Pattern, machine: Machine) -> Body:
-    """Vectors along the last axis. Inside the other loops go the cases of a table, or a transpose."""
+def map_body(pattern: Pattern, machine: Machine, rows: int = STENCIL_ROWS) -> Body:
+    """Vectors along the last axis, unrolled for the cases of a table, a transpose or a stencil."""
     stage, lanes = pattern.stage, machine.lanes(pattern)
     cases = _case_axes(pattern)
     runs = vector_runs(pattern, [x for x in pattern.spatial if x not in set(cases)], lanes)
@@ -38,6 +39,8 @@ def map_body(pattern: Pattern, machine: Machine) -> Body:
 
     if across is not None:
         inside.append(cut(next(n for n, run in enumerate(runs) if run[-1] is across), lanes))
+    elif not cases and rows > 1 and is_stencil(pattern):
+        inside.append(cut(-2, rows))
     period = pattern.period(last)
     width = lanes if inside else period if period and period >= _MIN_TRANSPOSED else None
     vector = strides[-1].loop if width is None else cut(-1, width)
@@ -46,6 +49,16 @@ def map_body(pattern: Pattern, machine: Machine) -> Body:
         stage.unroll(loop)
     stage.vectorize(vector)
     return Body(stage, strides)
+
+
+def is_stencil(pattern: Pattern) -> bool:
+    """Whether neighbouring rows read some of the same elements."""
+    axes = pattern.spatial
+    return (
+        len(axes) > 1
+        and pattern.overlap(pattern.reads, axes[-2]) > 0
+        and len(pattern.runs(axes)[-1]) == 1
+    )
 
 
 def _case_axes(pattern: Pattern) -> list[IterVar]:

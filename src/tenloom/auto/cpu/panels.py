@@ -22,9 +22,9 @@ def copy_for(reader: Stage, pattern: Pattern, read: Read, flow: Dataflow) -> Sta
     """A copy of what a read names. If nothing else needs that in memory, the copy computes it."""
     schedule, source = reader.schedule, pattern.producer(read)
     is_private = list(flow.readers[source]) == [pattern.stage] and source not in flow.whole
-    if is_private and source in flow.patterns and source not in flow.taken:
-        if not source.op.reduce_axis and source.op.num_outputs == 1:
-            flow.inline(source)
+    is_map = source in flow.patterns and not source.op.reduce_axis and source.op.num_outputs == 1
+    if is_private and is_map and source not in flow.taken:
+        flow.inline(source)
     return schedule[schedule.cache_read(tensor_of(read), "global", [reader])]
 
 

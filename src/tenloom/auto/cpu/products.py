@@ -88,7 +88,7 @@ class Product:
         return [*extents, ceil_div(self.pattern.volume(self.way.rows), self.plan.height)][position]
 
     def _is_streamed(self) -> bool:
-        """Whether the right side is large and read in place, so that its rows should be followed."""
+        """Whether the right side is large and read in place, so that tiles follow its rows."""
         p, way = self.pattern, self.way
         is_large = right_bytes(way, p.volume(way.columns)) > self.machine.second_cache // 2
         strides = [abs(p.stride(read, p.reducing[-1]) or 0) for read in way.right]

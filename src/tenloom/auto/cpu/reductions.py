@@ -29,11 +29,11 @@ _PARTS = 32
 _TREE = 4  # Lanes are joined this many at a time.
 
 
-def share_terms(pattern: Pattern, machine: Machine) -> None:
-    """Where a long reduction has too few results to share out, give threads parts of its terms."""
+def share_terms(pattern: Pattern, machine: Machine) -> Stage | None:
+    """Where a long reduction has too few results to share out, a stage for parts of its terms."""
     combiner, spatial = pattern.formula.combiner, pattern.spatial
     if combiner is None or pattern.is_ragged or pattern.work < 4 * WORTH_A_THREAD:
-        return
+        return None
     is_wide = bool(spatial) and pattern.is_dense(spatial[-1])
     rows = pattern.volume(spatial[:-1] if is_wide else spatial)
     terms = pattern.volume(pattern.reducing)
@@ -42,7 +42,8 @@ def share_terms(pattern: Pattern, machine: Machine) -> None:
         part, _ = pattern.stage.split(
             first, nparts=min(_PARTS, terms // 64, pattern.extents[first])
         )
-        factored(pattern.stage, part, 0)
+        return factored(pattern.stage, part, 0)
+    return None
 
 
 def reduction_body(pattern: Pattern, machine: Machine, choices: Choices) -> Body:
@@ -155,7 +156,8 @@ def _along_terms(pattern: Pattern, terms: Run, machine: Machine, choices: Choice
         f"{name}.vectors", vectors, [1, 2, 4, 8][: vectors.bit_length() + 1]
     )
 
-    helpers, loop = [], joined(stage, terms)
+    helpers: list[Stage] = []
+    loop = joined(stage, terms)
     while width > 1:
         parts = factored(stage, stage.split(loop, width)[1], -1)
         tile = [x for x, axis in zip(parts.op.axis, pattern.op.axis, strict=False) if axis in sizes]
@@ -181,7 +183,8 @@ def _sharing_tile(pattern: Pattern, machine: Machine, choices: Choices) -> dict[
     """Sizes for the last two axes along which some read of many terms stays the same."""
     moving = [x for x in pattern.reads if any(pattern.uses(x, k) for k in pattern.reducing)]
     axes = [x for x in pattern.spatial if not all(pattern.uses(read, x) for read in moving)]
-    sizes, room = {}, machine.registers * 3 // 4
+    sizes: dict[IterVar, int] = {}
+    room = machine.registers * 3 // 4
     for axis in [] if pattern.is_ragged else axes[-2:]:
         size = evened(pattern.extents[axis], min(4, room))
         sizes[axis] = choices.pick(f"{pattern.stage.index}.tile{len(sizes)}", size, [1, 2, 3, 4, 6])

@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu.body import Body, ceil_div, evened, joined, put_last
+from tenloom.auto.cpu.body import Body, Stride, ceil_div, evened, put_last
 from tenloom.auto.cpu.groups import Group
 from tenloom.auto.cpu.machine import WORTH_A_THREAD, Machine
-from tenloom.auto.cpu.maps import map_body
+from tenloom.auto.cpu.maps import STENCIL_ROWS, is_stencil, map_body
 from tenloom.auto.cpu.reductions import reduction_body
 from tenloom.auto.cpu.threads import shared_out
-from tenloom.auto.pattern import Pattern
-from tenloom.ir import ops
-from tenloom.ir.expr import IntImm
-from tenloom.schedule.stage import Stage
-from tenloom.tensor.axis import IterVar, axis_vars
+from tenloom.auto.pattern import Pattern, elements
+from tenloom.tensor.axis import IterVar
+from tenloom.tensor.tensor import PlaceholderOp, tensor_of
 
 _STEPS_FOR_EACH_HALO = 16  # So that little is computed twice.
 _TASK_WORK = WORTH_A_THREAD // 4
+_TASK_ELEMENTS = 256  # Tasks that part a row do so at multiples of this, so at whole vectors.
 
 
 def body_of(pattern: Pattern, machine: Machine, choices: Choices) -> Body:
     if pattern.op.reduce_axis:
         return reduction_body(pattern, machine, choices)
+    if is_stencil(pattern):
+        rows = choices.pick(f"{pattern.stage.index}.rows", STENCIL_ROWS, [1, 2, 3, 6, 8])
+        return map_body(pattern, machine, rows)
     return map_body(pattern, machine)
 
 
@@ -46,10 +47,37 @@ def schedule_group(group: Group, machine: Machine, choices: Choices) -> None:
         return
     around = shared_out(stage, outside, patterns, choices) if outside else stage.fuse()
     body.attach_helpers(inside[-1] if inside else around)
+    busiest = max(patterns[1:], key=lambda x: (not x.op.reduce_axis, x.work), default=None)
     for member in group.members.values():
         member.stage.compute_at(stage, around)
         part = Pattern(member.stage, group.tile_of(member, tile))
-        body_of(part, machine, choices).attach_helpers()
+        body = body_of(part, machine, choices)
+        if member is busiest:
+            _fetch_next_tile(part, body, machine, choices)
+        body.attach_helpers()
+
+
+def _fetch_next_tile(part: Pattern, body: Body, machine: Machine, choices: Choices) -> None:
+    """While a stage works on a tile of whole rows, have the next one's input come from memory."""
+    last = body.strides[-1] if body.strides else None
+    if (
+        last is None
+        or last.loop not in body.stage.marks
+        or not part.tile.keys().isdisjoint(last.axes)
+    ):
+        return
+    large = [
+        tensor_of(read)
+        for read in part.written
+        if part.plain_axes(read) == list(part.op.axis)
+        and elements(tensor_of(read)) * read.dtype.itemsize > 4 * machine.second_cache
+        and isinstance(tensor_of(read).op, PlaceholderOp)
+    ]
+    if large and choices.pick(f"{body.stage.index}.prefetch", 1, [0]):
+        step = 4 * machine.lanes(part)
+        outer, _ = body.stage.split(last.loop, step)
+        for tensor in large:
+            body.stage.prefetch(tensor, outer, ceil_div(part.volume(part.op.axis), step))
 
 
 def _task_tile(leader: Pattern, body: Body, work: int) -> dict[IterVar, int]:
@@ -59,9 +87,19 @@ def _task_tile(leader: Pattern, body: Body, work: int) -> dict[IterVar, int]:
     tile = {}
     for stride in reversed(body.strides):
         extent = leader.volume(stride.axes)
-        tile[stride.axes[0]] = size = min(extent, ceil_div(wanted, stride.size) * stride.size)
+        unit = _TASK_ELEMENTS if stride.loop in body.stage.marks else stride.size
+        size = evened(extent, ceil_div(wanted, unit) * unit, unit)
+        tile[stride.axes[0]] = size = (
+            extent
+            if 2 * size >= extent and _is_known(leader, stride) and stride is not body.strides[0]
+            else size
+        )
         wanted = ceil_div(wanted, size)
     return tile
+
+
+def _is_known(leader: Pattern, stride: Stride) -> bool:
+    return all(map(leader.is_constant, stride.axes))
 
 
 def _volume(leader: Pattern, body: Body) -> int:
@@ -99,8 +137,7 @@ def _cut(
     for stride in body.strides:
         extent = leader.volume(stride.axes)
         size = tile.get(stride.axes[0], extent)
-        is_known = all(map(leader.is_constant, stride.axes))
-        if stride.axes[0] not in tile or (size >= extent and is_known):
+        if stride.axes[0] not in tile or (size >= extent and _is_known(leader, stride)):
             inside.append(stride.loop)
         elif size <= stride.size and stride.loop not in stage.marks:
             outside.append(stride.loop)

@@ -21,6 +21,7 @@ _ERF_SATURATION = {"float": 4.0, "double": 6.0}
 class _Exponential:
     """The number 2^n (1 + excess). The low bits of `exponent` hold n plus some bias."""
 
+    n: str
     exponent: str
     excess: str
 
@@ -44,8 +45,9 @@ def exp2(code: FloatCode, x: str) -> str:
     x = code.at_most(code.at_least(x, -limit), limit)
     shifter = _shifter(code) + limit
     shifted = code.add(x, shifter)
-    remainder = code.mul(code.sub(x, code.sub(shifted, shifter)), float(_LN2))
-    return _scale(code, _Exponential(code.to_bits(shifted), _expm1_near_zero(code, remainder)))
+    n = code.sub(shifted, shifter)
+    excess = _expm1_near_zero(code, code.mul(code.sub(x, n), float(_LN2)))
+    return _scale(code, _Exponential(n, code.to_bits(shifted), excess))
 
 
 def sigmoid(code: FloatCode, x: str) -> str:
@@ -109,7 +111,7 @@ def _split_exponential(code: FloatCode, x: str, bias: int) -> _Exponential:
     n = code.sub(shifted, shifter)
     high, low = _ln2_parts(code)
     remainder = code.multiply_add(n, -low, code.multiply_add(n, -high, x))
-    return _Exponential(code.to_bits(shifted), _expm1_near_zero(code, remainder))
+    return _Exponential(n, code.to_bits(shifted), _expm1_near_zero(code, remainder))
 
 
 def _power_of_two(code: FloatCode, biased_exponent: str) -> str:
@@ -122,6 +124,8 @@ def _scale(code: FloatCode, parts: _Exponential) -> str:
     2^n is applied in two halves. Each is a normal number, and the last product overflows or
     underflows as the result should. At the least n both are zero.
     """
+    if code.can_scale:
+        return code.scale(code.add(parts.excess, 1.0), parts.n)
     half = code.integer("lshr", parts.exponent, 1)
     first = _power_of_two(code, half)
     second = _power_of_two(code, code.integer("sub", parts.exponent, half))

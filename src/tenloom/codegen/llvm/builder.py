@@ -177,6 +177,11 @@ class Builder:
         picks = sequence("i32", order) if any(order) else f"<{len(order)} x i32> zeroinitializer"
         return self.emit(kind, f"shufflevector {vector}, {vector.type} poison, {picks}")
 
+    def mix(self, a: Value, b: Value, order: Sequence[int]) -> Value:
+        """`shuffle` of two vectors, whose lanes are numbered one after the other."""
+        kind = Type(a.type.element, len(order))
+        return self.emit(kind, f"shufflevector {a}, {b}, {sequence('i32', order)}")
+
     def splat(self, scalar: Value, lanes: int) -> Value:
         if lanes == 1:
             return scalar

@@ -85,7 +85,7 @@ class Evaluation:
             case e.And(e.LE(_, index), e.LT(_, size)) if _is_range_test(node):
                 value, limit = yield from self._visit_all([index, size])
                 return code.compare("ult", value, code.intrinsic("smax", limit, 0))
-            case e.Select() | e.Logical() if _is_lazy(node):
+            case e.Select() | e.Logical() if is_lazy(node):
                 return (yield from self._choose(node))
             case Address(buffer, indices):
                 return (yield from self._address(buffer, indices))
@@ -190,7 +190,7 @@ class Evaluation:
             node = stack.pop()
             if node.has_load and node not in seen and node not in self.known:
                 seen.add(node)
-                if _is_lazy(node):
+                if is_lazy(node):
                     choices.add(node)
                 stack.extend(node.operands[:1] if node in choices else node.operands)
         return choices
@@ -229,7 +229,7 @@ def _is_range_test(node: e.And) -> bool:
     return low is e.ZERO and same is index and not size.has_load
 
 
-def _is_lazy(node: Expr) -> bool:
+def is_lazy(node: Expr) -> bool:
     """Whether the node must branch, because its condition may be what makes a load safe."""
     if not isinstance(node, e.Select | e.Logical):
         return False

@@ -15,12 +15,13 @@ class FloatCode:
     No instruction carries a fast-math flag, so LLVM keeps every rounding as it is written here.
     """
 
-    def __init__(self, element: str, lanes: int, fused: bool) -> None:
+    def __init__(self, element: str, lanes: int, fused: bool, avx512: bool = False) -> None:
         self.element = element
         self.width = 32 if element == "float" else 64
         self.fraction_bits = 23 if element == "float" else 52
         self.exponent_bias = 127 if element == "float" else 1023
         self.suffix = f"f{self.width}" if lanes == 1 else f"v{lanes}f{self.width}"
+        self.can_scale = avx512 and lanes * self.width == 512
         self._lanes = lanes
         self._fused = fused
         self._float = self._vector(element)
@@ -99,6 +100,12 @@ class FloatCode:
     def intrinsic(self, name: str, *operands: Operand) -> str:
         callee = f"@llvm.{name}.{self.suffix}"
         return self._emit(f"call {self._float} {callee}({self._arguments(operands)})")
+
+    def scale(self, x: str, n: str) -> str:
+        """`x * 2^n`, rounded once, where `can_scale`."""
+        callee = f"@llvm.x86.avx512.mask.scalef.p{'s' if self.width == 32 else 'd'}.512"
+        arguments = f"{self._arguments((x, n, x))}, i{self._lanes} -1, i32 4"
+        return self._emit(f"call {self._float} {callee}({arguments})")
 
     def libm(self, name: str, *operands: Operand) -> str:
         """Call the C library once for each lane. Nothing reads `errno`, so the call is pure."""

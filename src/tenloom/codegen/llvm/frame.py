@@ -34,6 +34,7 @@ class Frame:
         self.outer = outer
         self.failure = Value(PTR, "%failure")
         self.is_narrow = False  # Whether every index is known to fit 32 bits.
+        self.streams = False  # Whether it has stores that bypass the caches.
         self.variables: dict[Var, Value] = {}
         self.buffers: dict[Buffer, Memory] = {}
         self.captures: dict[Var | Buffer, tuple[Value, Value]] = {}  # Outside, then inside.
@@ -68,6 +69,12 @@ class Frame:
     def release(self, pointer: Value) -> None:
         self._held.remove(pointer)
         self._free(pointer)
+
+    def succeed(self) -> None:
+        if self.streams:
+            # Such stores are not ordered with others, like the one that says a task is done.
+            self.code.call(VOID, "@llvm.x86.sse.sfence")
+        self.code.write("ret i32 0")
 
     def fail(self, reason: int, values: Sequence[Value]) -> None:
         """Leave with a failure. Of all the threads that fail, the first one records why."""

@@ -42,7 +42,7 @@ def emit_kernel(function: Function, target: Target) -> KernelSource:
     kernel, frame = Kernel(function, module), Frame(module)
     params = [_bind(frame, param) for param in (*function.params, *function.sizes)]
     Statements(kernel, frame).block(function.body)
-    frame.code.write("ret i32 0")
+    frame.succeed()
     # A copy inlined into its caller would only double the time to compile.
     frame.code.define(f"i32 @{symbol}", [*params, str(frame.failure)], "noinline")
     foreign = kernel.foreign

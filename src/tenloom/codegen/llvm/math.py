@@ -33,12 +33,14 @@ class MathFunction:
 def math_function(name: str, element: str, lanes: int, target: Target) -> MathFunction:
     """The function `name` on `lanes` values of `element`, which is "float" or "double"."""
     fused = target.architecture == "aarch64" or target.has_feature("fma") or target.is_gpu
-    return _define(name, element, lanes, fused, target.is_gpu)
+    return _define(name, element, lanes, fused, target.has_feature("avx512f"), target.is_gpu)
 
 
 @cache
-def _define(name: str, element: str, lanes: int, fused: bool, on_gpu: bool) -> MathFunction:
-    code = FloatCode(element, lanes, fused)
+def _define(
+    name: str, element: str, lanes: int, fused: bool, avx512: bool, on_gpu: bool
+) -> MathFunction:
+    code = FloatCode(element, lanes, fused, avx512)
     arguments = ("%x", "%y") if name in FLOAT_BINARY or name == "fmod" else ("%x",)
     result = _emit(code, name, on_gpu, *arguments)
     symbol = f"tenloom.{name}.{code.suffix}"

@@ -10,7 +10,7 @@ from tenloom.codegen.llvm.values import I1, I64, VOID, Type, Value, constant, me
 from tenloom.ir.dtype import DType
 
 # Up to this stride, loading the gaps too and dropping them beats loading lane by lane.
-_MAX_SHUFFLED_STRIDE = 4
+MAX_SHUFFLED_STRIDE = 4
 # Past this many lanes, an instruction for each would take too long to compile.
 _MAX_SPELLED_LANES = 64
 PADDING = 64
@@ -131,7 +131,7 @@ def _load(code: Builder, place: Place) -> Value:
     kind, step, mask = place.type, place.step, place.mask
     if step == 0 or place.lanes == 1:
         return code.splat(_load_one(code, place), place.lanes)
-    if step is not None and -_MAX_SHUFFLED_STRIDE <= step < 0:
+    if step is not None and -MAX_SHUFFLED_STRIDE <= step < 0:
         return _reversed(code, _load(code, _backwards(code, place)))
     if step == 1 and mask:
         return code.call(kind, "@llvm.masked.load", _aligned(code, place), mask, constant(kind, 0))
@@ -140,7 +140,7 @@ def _load(code: Builder, place: Place) -> Value:
     if mask or not place.stride or place.lanes > _MAX_SPELLED_LANES:
         pointers, mask = _scattered(code, place)
         return code.call(kind, "@llvm.masked.gather", pointers, mask, constant(kind, 0))
-    if step is not None and 0 < step <= _MAX_SHUFFLED_STRIDE:
+    if step is not None and 0 < step <= MAX_SHUFFLED_STRIDE:
         return _load_with_gaps(code, place, step)
     result = Value(kind, "poison")
     for lane, pointer in enumerate(_lane_pointers(code, place, place.stride)):
@@ -167,7 +167,7 @@ def _load_with_gaps(code: Builder, place: Place, step: int) -> Value:
     low = code.load(half, first, place.alignment)
     high = code.load(half, code.element_pointer(first, place.element, skip), place.alignment)
     picks = (at if at < half.lanes else half.lanes + at - skip for at in range(0, span, step))
-    return code.emit(place.type, f"shufflevector {low}, {high}, {sequence('i32', picks)}")
+    return code.mix(low, high, list(picks))
 
 
 def _store(code: Builder, place: Place, value: Value) -> None:

@@ -63,7 +63,7 @@ def call_part(
 
 def _define(frame: Frame, name: str, params: Sequence[Value], *attributes: str) -> None:
     """Finish a function that takes `params`, the failure record, and what it captured."""
-    frame.code.write("ret i32 0")
+    frame.succeed()
     # A captured handle may point into any of the buffers.
     has_handle = any(
         inside.type.element == "ptr" and not isinstance(key, Buffer)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial, reduce
 
 from tenloom.codegen.common import byte_count, stack_buffers
-from tenloom.codegen.llvm import hardware, memory, scratch
+from tenloom.codegen.llvm import hardware, memory, scratch, streaming
 from tenloom.codegen.llvm.builder import UNLIKELY, Module
 from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.expressions import Evaluation
@@ -14,6 +15,7 @@ from tenloom.codegen.llvm.foreign import ForeignCalls
 from tenloom.codegen.llvm.frame import Frame
 from tenloom.codegen.llvm.outline import call_part, run_as_tasks
 from tenloom.codegen.llvm.spare_lanes import buffers_with_spare_lanes
+from tenloom.codegen.llvm.transposes import columns_in, load_columns
 from tenloom.codegen.llvm.values import I32, I64, VOID, Value, constant
 from tenloom.errors import InternalError
 from tenloom.ir import stmt as s
@@ -46,6 +48,7 @@ class Kernel:
         self.foreign = ForeignCalls(function, module)
         self.on_stack = stack_buffers(function.body)
         self.with_spare_lanes = buffers_with_spare_lanes(function.body, self.on_stack)
+        self.streamed = streaming.streamed_buffers(function, module.target)
         self.checks: dict[s.Check, int] = {}
 
 
@@ -59,11 +62,18 @@ class Statements:
         self._code = frame.code
         # Inside a loop: the heap memory that was requested before the outermost one.
         self._requested: dict[Buffer, scratch.HeapBlock] | None = None
+        self._streamed: Sequence[s.Store] = ()
+        self._loaded: dict[Expr, Value] = {}  # Ahead of time, for a run of stores.
 
     def block(self, block: s.Block) -> None:
         live: list[Buffer] = []
         parts = set() if self._code.target.is_gpu else _own_functions(block)
-        for stmt in block:
+        columns = {} if self._code.target.is_gpu else columns_in(block)
+        for position, stmt in enumerate(block):
+            if not isinstance(stmt, s.Store):
+                self._loaded = {}
+            for loads in columns.get(position, ()):
+                self._loaded |= load_columns(self._frame, self._evaluation(loads), loads)
             match stmt:
                 case s.Allocate(buffer):
                     self._allocate(buffer)
@@ -84,6 +94,7 @@ class Statements:
                     call_part(part)
                 case _:
                     self._statement(stmt)
+        self._loaded = {}
         for buffer in reversed(live):
             self._free(buffer)
 
@@ -92,15 +103,17 @@ class Statements:
         evaluation = self._evaluation(stmt.exprs)
         match stmt:
             case s.Store(buffer, indices, value, mask):
+                evaluation.known |= self._loaded
                 stored = evaluation.value(value)
-                memory.store(code, evaluation.place(buffer, indices, mask), stored)
+                write = streaming.stream if stmt in self._streamed else memory.store
+                write(code, evaluation.place(buffer, indices, mask), stored)
             case s.For():
                 start, stop = evaluation.value(stmt.start), evaluation.value(stmt.stop)
                 with code.when(code.compare("slt", start, stop)):
                     if self._becomes_tasks(stmt):
                         self._parallel_loop(stmt, start, stop)
                     else:
-                        self._serial_loop(stmt, start, stop)
+                        self._loop(stmt, start, stop)
             case s.While():
                 self._while(stmt)
             case s.If():
@@ -146,6 +159,24 @@ class Statements:
             ]
             self._frame.fail(number + 1, shown)
 
+    def _loop(self, loop: s.For, start: Value, stop: Value) -> None:
+        """A serial loop, and beside it a version that streams its stores, if it may have to."""
+        code, stores = self._code, streaming.streamed_stores(loop, self._kernel.streamed)
+        if not stores:
+            self._serial_loop(loop, start, stop)
+            return
+        self._frame.variables[loop.var], steps = start, code.op("sub", stop, start)
+        tests = []
+        for store in stores:
+            first = self._evaluation(store.indices).place(store.buffer, store.indices, None)
+            size = self._value(byte_count(store.buffer))
+            tests.append(streaming.can_stream(code, first, steps, size))
+        streams = reduce(partial(code.op, "and"), tests)
+        for test, self._streamed in (streams, stores), (code.op("xor", streams, 1), []):
+            with code.when(test):
+                self._serial_loop(loop, start, stop)
+        self._frame.streams = True
+
     def _serial_loop(self, loop: s.For, start: Value, stop: Value) -> None:
         """A loop that is known to run at least once."""
         code, name = self._code, loop.var.name
@@ -169,7 +200,9 @@ class Statements:
             code.start(done)
 
     def _hints(self, loop: s.For) -> str:
-        if _only_checks(loop) or all(isinstance(stmt, s.Prefetch) for stmt in loop.body):
+        only_prefetches = all(isinstance(stmt, s.Prefetch) for stmt in loop.body)
+        # Unrolled, the pieces of streamed lines would be stored out of order.
+        if _only_checks(loop) or only_prefetches or self._streamed:
             self._kernel.module.include(_AS_WRITTEN)
             return ", !llvm.loop !1"
         # The end of a ragged loop is mispredicted, and a loop over the remainder's would be too.
@@ -194,7 +227,7 @@ class Statements:
     def _parallel_loop(self, loop: s.For, start: Value, stop: Value) -> None:
         task = Frame(self._kernel.module, self._frame)
         with run_as_tasks(task, start, stop) as (first, last):
-            Statements(self._kernel, task, in_task=True)._serial_loop(loop, first, last)
+            Statements(self._kernel, task, in_task=True)._loop(loop, first, last)
 
     @contextmanager
     def _scratch_requested(self, body: s.Block) -> Iterator[None]:
