@@ -52,9 +52,9 @@ class BoundCall:
 
 
 class Signature:
-    """What a function demands of its arguments."""
+    """What a function demands of its arguments. `labels` can say how errors name them."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, labels: Sequence[str] = ()) -> None:
         self.function = function
         self.solver = SizeSolver(function)
         self._shapes = {buffer: array_shape(buffer) for buffer in function.buffers}
@@ -62,7 +62,7 @@ class Signature:
         self._labels = {
             param: f"argument {position} ('{param.name}') of '{function.name}'"
             for position, param in enumerate(function.params, 1)
-        }
+        } | dict(zip(function.params, labels, strict=False))
         for param in function.params:
             if isinstance(param, Var) and param.dtype.lanes > 1:
                 raise self._error(param, f"is a {param.dtype}", "Pass a vector in an array.")
@@ -91,6 +91,15 @@ class Signature:
                     copied_outputs.append((array, copy))
         values = [arrays[p] if isinstance(p, Buffer) else scalars[p] for p in function.params]
         return BoundCall(values, {var: int(scalars[var]) for var in function.sizes}, copied_outputs)
+
+    def sizes_for(self, types: Sequence[tuple[np.dtype[Any], tuple[int, ...]]]) -> dict[Var, float]:
+        """The sizes of a function that takes only arrays, given the dtype and shape of each."""
+        values: dict[Var, float] = {}
+        given = dict(zip(self.function.buffers, types, strict=True))
+        for buffer, (dtype, shape) in given.items():
+            self._check_type(buffer, dtype, shape)
+        self._solve_sizes({buffer: shape for buffer, (_, shape) in given.items()}, values)
+        return values
 
     def device_views(self, args: Sequence[object]) -> tuple[object, ...]:
         """`args`, with each tensor that is on a GPU as a `DeviceArray`, for the methods below."""
