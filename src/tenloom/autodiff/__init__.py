@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation, from definitions to definitions."""

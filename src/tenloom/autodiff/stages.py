@@ -1,0 +1,145 @@
+"""From solved sums to the stages that compute them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import takewhile
+from typing import Any
+
+from tenloom.arith.facts import Facts
+from tenloom.arith.poly import poly
+from tenloom.arith.simplify import simplify
+from tenloom.autodiff.derivatives import Flow
+from tenloom.autodiff.sums import Sum, in_range, is_fixed, is_short
+from tenloom.ir import expr as e
+from tenloom.ir import ops
+from tenloom.ir.dtype import FLOAT32, INT64, DType
+from tenloom.ir.expr import TRUE, Expr, Read, Var
+from tenloom.ir.index import as_index
+from tenloom.ir.ranges import Interval
+from tenloom.ir.visit import rewrite, substitute, walk
+from tenloom.tensor.axis import AxisKind, IterVar
+from tenloom.tensor.compute import compute
+from tenloom.tensor.reduction import Reducer, sum_
+from tenloom.tensor.tensor import reads_in, tensor_of
+
+_MAX_PADDING = 256
+_FAR = 1 << 48  # Past every position.
+
+
+def added_up(
+    sums: Sequence[Sum], axes: dict[Var, Expr], facts: Facts, dtype: DType, name: str
+) -> Any:
+    """The tensor that is the total of `sums`. `axes` has its variables, and their extents."""
+    parts: list[Expr] = []
+    for total in sums:
+        if not total.spans:
+            parts.append(Flow(total.conditions, total.term).expr)
+            continue
+        label = name if len(sums) == 1 else f"{name}.{len(parts)}"
+        term = total.term if total.term.dtype.bits >= 32 else total.term.astype(FLOAT32)
+        total = _with_padding(_located(replace(total, term=term), axes, label), facts)
+        if len(sums) == 1 and term.dtype == dtype:
+            return _stage(total, axes, name, sum_)
+        parts.append(_stage(total, axes, f"{name}.{len(parts)}", sum_)(*axes))
+    whole = reduce(ops.add, parts) if parts else ops.const(0)
+    return _stage(Sum({}, (), whole.astype(dtype)), axes, name, sum_)
+
+
+def _stage(total: Sum, axes: dict[Var, Expr], name: str, reducer: Callable[..., Any]) -> Any:
+    def body(*indices: Expr) -> Any:
+        values = dict(zip(axes, indices, strict=True))
+        reducing: list[IterVar] = []
+        for var, span in total.spans.items():
+            dom = span.map(lambda end: substitute(end, values))
+            reducing.append(IterVar(var.name, AxisKind.REDUCTION, dom))
+            values[var] = reducing[-1].var
+        own = total.substituted(values)
+        # Tests of positions leave terms out. Tests of floats choose a value, which vectorizes.
+        where = _position_tests(own)
+        term = Flow(own.conditions[len(where) :], own.term).expr
+        return reducer(term, axis=reducing, where=ops.all_of(*where)) if reducing else term
+
+    return compute(list(axes.values()), body, name, varargs_names=[var.name for var in axes])
+
+
+def _position_tests(total: Sum) -> list[Expr]:
+    return list(takewhile(lambda x: not any(y.dtype.is_float for y in walk(x)), total.conditions))
+
+
+def _located(total: Sum, axes: dict[Var, Expr], name: str) -> Sum:
+    """`total` with a loop cut to between the first and the last points that its loaded tests allow.
+
+    A stage of its own searches for those, once for a whole row of a gather or of a segment.
+    """
+    tests = _position_tests(total)
+    used = {var for test in tests for var in test.free_vars}
+    for var, span in reversed(total.spans.items()):
+        used |= span.min.free_vars | span.extent.free_vars if var in used else set()
+    spans = {var: span for var, span in total.spans.items() if var in used}
+    rows = {var: extent for var, extent in axes.items() if var in used}
+    if not (spans and any(x.has_load for x in tests) and {*axes, *total.spans} - used):
+        return total
+    var, span = next(iter(spans.items()))
+    if is_short(span):
+        return total
+    ends = Reducer(
+        lambda x, y: (ops.minimum(x[0], y[0]), ops.maximum(x[1], y[1])),
+        lambda *_: (_FAR, -_FAR),
+        "ends",
+    )
+    search = Sum(spans, tuple(tests), var.astype(INT64))
+    first, last = _stage(search, rows, f"{name}.ends", lambda x, **rest: ends((x, x), **rest))
+    start = ops.maximum(as_index(first(*rows)), span.min)
+    stop = ops.minimum(as_index(last(*rows)) + 1, span.min + span.extent)
+    return replace(total, spans={**total.spans, var: Interval(start, stop - start)})
+
+
+def _with_padding(total: Sum, outer: Facts) -> Sum:
+    """A product of tensors padded with zeros, in place of conditions that keep its reads in range.
+
+    That is how a convolution is written to be fast.
+    """
+    nodes = walk(total.term, enter=lambda node: node.dtype.is_float)
+    reads = reads_in(total.term)
+    if (
+        any(x.has_load for x in total.conditions)
+        or len(reads) < 2
+        or not all(isinstance(node, e.Mul | e.Cast | Read) for node in nodes)
+        or not all(read.dtype.is_float for read in reads)
+        or not all(is_fixed(end) for span in total.spans.values() for end in span)
+        or any(x.has_load for read in reads for x in read.indices)
+    ):
+        return total
+    loops = total.in_loops(outer)
+    inside = reduce(Facts.assuming, (x for read in reads for x in in_range(read)), loops)
+    kept = tuple(x for x in total.conditions if simplify(x, inside) is not TRUE)
+    if len(kept) == len(total.conditions):
+        return total
+    padded = {read: new for read in reads if (new := _padded(read, loops)) is not None}
+    if len(padded) < len(reads):
+        return total
+    return Sum(total.spans, kept, rewrite(total.term, lambda x: padded.get(x, x)))
+
+
+def _padded(read: Read, facts: Facts) -> Expr | None:
+    """The same element from a tensor that has zeros wherever else it may fall, if that is near."""
+    tensor = tensor_of(read)
+    pairs = list(zip(map(poly, read.indices), map(as_index, tensor.shape), strict=True))
+    margins = [(-facts.least(i), facts.most(i + 1 - poly(extent))) for i, extent in pairs]
+    most = max((x for sides in margins for x in sides), default=0)
+    if not 0 < most <= _MAX_PADDING:
+        return None if most > 0 else read
+    before, after = ([int(max(x, 0)) for x in side] for side in zip(*margins, strict=True))
+
+    def body(*indices: Expr) -> Expr:
+        inner = tensor(*(i - n for i, n in zip(indices, before, strict=True)))
+        assert isinstance(inner, Read)
+        sides = (x for both in zip(before, after, strict=True) for x in both)
+        return Flow(tuple(x for x, n in zip(in_range(inner), sides, strict=True) if n), inner).expr
+
+    shape = [extent + (a + b) for extent, a, b in zip(tensor.shape, before, after, strict=True)]
+    wider = compute(shape, body, f"{tensor.name}.pad")
+    return wider(*((i + n).expr for (i, _), n in zip(pairs, before, strict=True)))  # type: ignore[no-any-return]
