@@ -1,9 +1,31 @@
-"""The disk cache of built kernels."""
+"""The disk cache of built kernels.
+
+An entry is one file, which appears whole or not at all, so processes need no lock to share them.
+"""
 
 from __future__ import annotations
 
+import hashlib
 import os
+import re
+import time
+import uuid
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+from tenloom._version import __version__
+from tenloom.driver.shipping.archive import Record, pack, unpack
+from tenloom.driver.shipping.records import restore
+from tenloom.errors import ArgumentError, TenloomError, diagnosis
+from tenloom.runtime.module import Module
+from tenloom.target import Target
+
+_DEFAULT_MEGABYTES = 256
+_DRAFT_SECONDS = 600  # Whoever began a draft that is older than this was killed.
+_OWN_FILE = re.compile(r"[0-9a-f]{64}\.kernel|[0-9a-f]{32}\.draft")
 
 
 def cache_folder() -> Path:
@@ -12,3 +34,103 @@ def cache_folder() -> Path:
 
     chosen = os.environ.get("TENLOOM_CACHE_DIR")
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("tenloom")
+
+
+def cache_limit() -> int:
+    """How many bytes of kernels are kept."""
+    setting = os.environ.get("TENLOOM_CACHE_MB", "").strip() or str(_DEFAULT_MEGABYTES)
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", setting):
+        what = f"TENLOOM_CACHE_MB must be a number of megabytes, but is {setting!r}"
+        raise ArgumentError(diagnosis(what, "Use 0 to keep no kernels."))
+    return int(float(setting) * 10**6)
+
+
+def cached(program: str, target: Target, make: Callable[[], Module]) -> Module:
+    """What `make` builds for `target`. `program` is a text that tells it from all others."""
+    limit = cache_limit()
+    if not limit:
+        return make()
+    parts = _compiler_stamp(), target.built_in, target.triple, target.cpu, target.features
+    key = hashlib.sha256(ascii([*parts, target.kind.scopes, program]).encode()).hexdigest()
+    path = cache_folder() / "kernels" / f"{key}.kernel"
+    if (found := _read(path)) is not None:
+        return found
+    module = make()
+    entry = pack(Record("cached", fields={"key": key}, parts=[module.to_record()]))
+    try:
+        # Whoever can write here can run code in this process.
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if len(entry) <= limit:
+            write_atomically(path, entry)
+        _trim(limit)
+    except FileNotFoundError:
+        pass  # Another process is clearing the cache.
+    except OSError as error:
+        advice = "Set TENLOOM_CACHE_DIR to a folder that can be written."
+        message = f"cannot keep kernels in '{path.parent}': {error.strerror}. {advice}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return module
+
+
+def cached_files() -> dict[Path, os.stat_result]:
+    """The entries and the drafts, the least recently used first."""
+    found = {}
+    for path in (cache_folder() / "kernels").glob("*"):
+        if _OWN_FILE.fullmatch(path.name) and path.is_file():
+            with suppress(FileNotFoundError):
+                found[path] = path.stat()
+    return dict(sorted(found.items(), key=lambda item: item[1].st_mtime_ns))
+
+
+def clear_cache() -> int:
+    """Remove the kernels, and nothing else, and say how many there were."""
+    paths = cached_files()
+    for path in paths:
+        path.unlink(missing_ok=True)
+    return sum(path.suffix == ".kernel" for path in paths)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """A reader sees the old file or the new one, even if this process is killed."""
+    draft = path.with_name(f"{uuid.uuid4().hex}.draft")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _read(path: Path) -> Module | None:
+    """None if the entry is missing or damaged, or is a copy of another."""
+    try:
+        entries = unpack(path.read_bytes(), f"'{path}'")
+        if [entry.fields.get("key") for entry in entries] != [path.stem]:
+            return None
+        module: Module = restore(entries[0].parts[0])
+    except (OSError, TenloomError):
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    return module
+
+
+def _trim(limit: int) -> None:
+    files = cached_files()
+    excess = sum(status.st_size for status in files.values()) - limit
+    for path, status in files.items():
+        is_abandoned = time.time() - status.st_mtime > _DRAFT_SECONDS
+        if is_abandoned if path.suffix == ".draft" else excess > 0:
+            path.unlink(missing_ok=True)
+            excess -= status.st_size
+
+
+@cache
+def _compiler_stamp() -> str:
+    """The versions, and the source too, since all commits between two releases share a version."""
+    import llvmlite
+
+    digest = hashlib.sha256()
+    package = Path(__file__).parent.parent
+    for path in sorted([*package.rglob("*.py"), *package.rglob("*.ll")]):
+        digest.update(path.read_bytes())
+    return f"{__version__} {llvmlite.__version__} {digest.hexdigest()}"

@@ -34,21 +34,21 @@ class Storable(ABC):
 
     def export_library(
         self, file_name: FileName, fcompile: Callable[..., Any] | None = None, **options: Any
-    ) -> None:
+    ) -> Any:
         """Write one file for `load_module`, under any name. That needs no compiler.
 
         With `cc` or `options`, that C compiler links a shared library that C programs can use too.
         `fcompile(file_name, object_files, **options)` links in its place.
         """
-        _shipping("files").export_library(self, file_name, fcompile, **options)
+        return _shipping("files").export_library(self, file_name, fcompile, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (_shipping("records").dumps(self),)
 
 
-def load_module(path: FileName) -> Any:
+def load_module(path: FileName, fmt: str = "") -> Any:
     """What `export_library` or `save` wrote, or a library that was linked from saved objects."""
-    return _shipping("files").load_module(path)
+    return _shipping("files").load_module(path, fmt)
 
 
 def _unpickled(archive: bytes) -> Any:
@@ -106,7 +106,7 @@ class Module(Storable):
 
     def import_module(self, module: Module) -> None:
         """Accept the kernels that this module was saved with. It holds them already."""
-        if not isinstance(module, Module) or not _shipping("files").is_saved_from(module, self):
+        if not _shipping("device_code").is_saved_from(module, self):
             raise ArgumentError(
                 diagnosis(
                     f"cannot import {module!r}, which is not the device code of {self!r}",

@@ -67,6 +67,7 @@ class DeviceModule(Module):
     def __init__(self, name: str, code: DeviceCode) -> None:
         super().__init__(name)
         self._sources = code.sources
+        self.formats = tuple(code.sources)
         self.object_code = code.object_code  # PTX for 'nvptx', and an ELF object for 'rocm'.
 
     def __call__(self, *args: object) -> None:

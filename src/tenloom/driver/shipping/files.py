@@ -2,47 +2,120 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import os
 import tempfile
-import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tenloom.driver.cache import write_atomically
+from tenloom.driver.gpu.module import DeviceModule
+from tenloom.driver.shipping import device_code
+from tenloom.driver.shipping.archive import damaged
+from tenloom.driver.shipping.header import header
+from tenloom.driver.shipping.linking import create_shared
 from tenloom.driver.shipping.records import dumps, loads
+from tenloom.driver.shipping.standalone import bitcode, object_file
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.runtime.module import FileName, Module, Storable
 
+_SPELLINGS = {"obj": "o", "s": "asm"}
+# The last line of saved LLVM IR: this, the SHA-256 of the text before it, and an archive in base64.
+_TRAILER = b"\n; tenloom archive "
+
 
 def export_library(
-    stored: Storable, file_name: FileName, fcompile: Callable[..., Any] | None, **options: Any
+    stored: Storable,
+    file_name: FileName,
+    fcompile: Callable[..., Any] | None,
+    addons: Sequence[FileName] | None = None,
+    workspace_dir: FileName | None = None,
+    **options: Any,
 ) -> Any:
-    return _write(file_name, dumps(stored))
+    path = _path(file_name)
+    if not fcompile and (unknown := sorted(options.keys() - {"cc", "options"})):
+        what = f"export_library has no option {unknown[0]!r}"
+        raise ArgumentError(diagnosis(what, "It takes fcompile, addons, cc and options."))
+    if fcompile and not callable(fcompile):
+        what = f"fcompile must be a function, but got {fcompile!r}"
+        raise ArgumentError(diagnosis(what, "To name a compiler, write cc='gcc'."))
+    if not (fcompile or addons or any(options.values())):
+        return _write(path, dumps(stored))
+    with tempfile.TemporaryDirectory(prefix="tenloom-") as folder:
+        own = _path(workspace_dir or folder) / "lib0.o"
+        _write(own, object_file(stored))
+        return (fcompile or create_shared)(str(path), [str(own), *(addons or ())], **options)
 
 
-def load_module(file_name: FileName) -> Any:
+def save(module: Module, file_name: FileName, fmt: str) -> None:
+    path = _path(file_name)
+    fmt = fmt or path.suffix.removeprefix(".")
+    if not fmt or fmt in ("so", "dylib", "dll", "tar"):
+        raise ArgumentError(
+            diagnosis(
+                f"cannot tell in which format to save '{path}'",
+                "End its name with .o, .h or a format of get_source, or use export_library.",
+            )
+        )
+    _write(path, _contents(module, _SPELLINGS.get(fmt, fmt)))
+
+
+def _contents(module: Module, fmt: str) -> bytes:
+    if isinstance(module, DeviceModule):
+        if fmt == "o" and module.object_code and "ptx" not in module.formats:
+            return module.object_code
+        return device_code.source_text(module, fmt).encode()
+    match fmt:
+        case "o":
+            return object_file(module)
+        case "h":
+            return header(module).encode()
+        case "bc":
+            return bitcode(module)
+    text = module.get_source(fmt).encode(errors="replace")
+    if fmt == "ll":
+        return b"%s%s%s %s\n" % (text, _TRAILER, _digest(text), base64.b64encode(dumps(module)))
+    return text
+
+
+def load_module(file_name: FileName, fmt: str) -> Any:
     path = _path(file_name)
     try:
         data = path.read_bytes()
     except OSError as error:
         raise ArgumentError(diagnosis(f"cannot read '{path}': {error.strerror}")) from None
-    return loads(data, f"'{path}'")
+    fmt, what = fmt or path.suffix.removeprefix("."), f"'{path}'"
+    is_text = b"\0" not in data  # Every archive has a zero in its version.
+    if is_text and fmt in device_code.FORMATS:
+        return device_code.SavedDeviceCode(path.stem, fmt, data.decode("utf-8-sig", "replace"))
+    return loads(_archive_in_text(data, what) if is_text and _TRAILER in data else data, what)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """A reader sees the old file or the new one, even if this process is killed."""
-    draft = path.with_name(f"{uuid.uuid4().hex}.draft")
+def _archive_in_text(data: bytes, what: str) -> bytes:
+    text, _, trailer = data.rpartition(_TRAILER)
+    digest, _, encoded = trailer.partition(b" ")
+    if digest != _digest(text):
+        raise damaged(what, "Its text has changed. Bring your own IR with pragma 'import_llvm'.")
     try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        return base64.b64decode(encoded.strip(), validate=True)
+    except ValueError:
+        raise damaged(what, "Its last line is malformed.") from None
 
 
-def _write(file_name: FileName, data: bytes) -> None:
-    path = _path(file_name)
+def _digest(text: bytes) -> bytes:
+    """Of the words, so that an editor may change the ends of lines."""
+    words = text.removeprefix(b"\xef\xbb\xbf").split()
+    return hashlib.sha256(b" ".join(words)).hexdigest().encode()
+
+
+def _write(path: Path, data: bytes) -> None:
     try:
-        path.write_bytes(data)
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)  # A device or a pipe must stay what it is.
+        else:
+            write_atomically(Path(os.path.realpath(path)), data)
     except OSError as error:
         raise ArgumentError(diagnosis(f"cannot write '{path}': {error.strerror}")) from None
 

@@ -1,0 +1,58 @@
+; What a kernel needs when a C program calls it, besides `pool.ll` and `scratch.ll`.
+; `standalone.py` puts all three in every object file, and adds `@once` and `@processors` here.
+
+@message = internal thread_local global [512 x i8] zeroinitializer
+@variable = internal constant [20 x i8] c"TENLOOM_NUM_THREADS\00"
+
+define void @tenloom_start() nounwind {
+  call i32 @pthread_once(ptr @once, ptr @start)
+  ret void
+}
+
+define internal void @start() nounwind {
+entry:
+  call void @tenloom_pool_reset()
+  call i32 @pthread_atfork(ptr null, ptr null, ptr @tenloom_pool_reset)
+  call i32 @pthread_atfork(ptr null, ptr null, ptr @tenloom_scratch_reset)
+  %setting = call ptr @getenv(ptr @variable)
+  %unset = icmp eq ptr %setting, null
+  br i1 %unset, label %count, label %parse
+parse:
+  %wanted = call i64 @strtoll(ptr %setting, ptr null, i32 10)
+  %usable = icmp sgt i64 %wanted, 0
+  br i1 %usable, label %done, label %count
+count:
+  %processors = call i64 @processors()
+  br label %done
+done:
+  %threads = phi i64 [ %wanted, %parse ], [ %processors, %count ]
+  call void @resize(i64 %threads)
+  ret void
+}
+
+define void @tenloom_set_num_threads(i64 %threads) nounwind {
+  call void @tenloom_start()
+  call void @resize(i64 %threads)
+  ret void
+}
+
+define internal void @resize(i64 %wanted) nounwind {
+  %some = call i64 @llvm.smax.i64(i64 %wanted, i64 1)
+  %threads = call i64 @llvm.smin.i64(i64 %some, i64 4096)
+  call void @tenloom_pool_resize(i64 %threads)
+  ret void
+}
+
+; Where the calling thread's message is, which has room for 512 bytes.
+define ptr @tenloom_last_error() nounwind {
+  %message = call ptr @llvm.threadlocal.address(ptr @message)
+  ret ptr %message
+}
+
+declare ptr @getenv(ptr)
+declare i32 @pthread_atfork(ptr, ptr, ptr)
+declare i32 @pthread_once(ptr, ptr)
+declare i64 @strtoll(ptr, ptr, i32)
+declare void @tenloom_pool_reset()
+declare void @tenloom_pool_resize(i64)
+declare void @tenloom_scratch_reset()
