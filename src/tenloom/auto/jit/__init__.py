@@ -1,0 +1,1 @@
+"""`@jit`: from a call with arrays to a definition, a kernel, and arrays again."""

@@ -1,0 +1,115 @@
+"""The arrays of a call: telling calls apart quickly, and making outputs of the caller's kind."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Hashable
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from tenloom.errors import ArgumentError, DefinitionError, diagnosis
+from tenloom.ir.dtype import DType, as_dtype
+from tenloom.ir.operand import Operand
+from tenloom.runtime import ndarray
+from tenloom.runtime.devices import CPU, Device
+from tenloom.runtime.ndarray import NDArray, aligned_empty, device_view, host_view
+
+FLOATS = (float, np.floating)
+# NumPy aligns to 16 bytes. From this size on, a whole cache line repays its two microseconds.
+_BYTES_TO_ALIGN = 32 * 1024
+
+
+def is_array(value: object) -> bool:
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic)
+
+
+def as_nd(array: object, name: str) -> NDArray:
+    """Any kind of array as one of tenloom's, without a copy."""
+    if isinstance(array, NDArray):
+        return array
+    if (remote := device_view(array, name)) is not None:
+        return remote
+    memory = host_view(array, name)
+    assert memory is not None
+    try:
+        return NDArray(memory, as_dtype(memory.dtype))
+    except DefinitionError:
+        advice = "Convert it to bool, an integer type or a float type of up to 64 bits."
+        raise ArgumentError(diagnosis(f"{name} has dtype {memory.dtype}", advice)) from None
+
+
+def constant_key(value: Any) -> Hashable:
+    """Equal only for constants that a function cannot tell apart, as it can 1, 1.0 and True."""
+    if isinstance(value, FLOATS):
+        return float, float(value).hex()
+    try:
+        hash(value)
+    except TypeError:
+        raise ArgumentError(
+            diagnosis(
+                f"cannot pass a {type(value).__name__} to a function under jit",
+                "Pass arrays, numbers, other hashable values, and lists or tuples of those.",
+            )
+        ) from None
+    return type(value), value
+
+
+class _KeyMakers(dict[type, Callable[[Any], Hashable]]):
+    """For each type of argument, what gives all that the plan of a call depends on."""
+
+    def __missing__(self, kind: type) -> Callable[[Any], Hashable]:
+        maker: Callable[[Any], Hashable] = constant_key
+        if issubclass(kind, np.ndarray):
+            maker = attrgetter("shape", "dtype")
+        elif issubclass(kind, NDArray) or _is_torch(kind):
+            maker = attrgetter("shape", "dtype", "device")
+        elif issubclass(kind, FLOATS):
+            maker = type  # Its value is for the kernel.
+        elif issubclass(kind, Operand):
+            maker = _matching_nothing
+        elif hasattr(kind, "__dlpack__") and not issubclass(kind, np.generic):
+            maker = _foreign_key
+        elif issubclass(kind, list | tuple):
+            maker = _sequence_key
+        self[kind] = maker
+        return maker
+
+
+KEY_MAKERS = _KeyMakers()
+
+
+def _sequence_key(items: Any) -> Hashable:
+    keys = [constant_key(x) if isinstance(x, FLOATS) else KEY_MAKERS[type(x)](x) for x in items]
+    return type(items), *keys
+
+
+def _matching_nothing(_: object) -> Hashable:
+    return object()
+
+
+def _foreign_key(array: object) -> Hashable:
+    view = as_nd(array, f"a {type(array).__name__}")
+    return type(array), view.shape, view.dtype, view.device
+
+
+def _is_torch(kind: type) -> bool:
+    return "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor)
+
+
+def allocator(
+    arrays: list[Any], device: Device, shape: tuple[int, ...], dtype: DType
+) -> Callable[[], Any]:
+    """What makes an output: PyTorch's if any of `arrays` is, else tenloom's, else NumPy's."""
+    extents = shape + (dtype.lanes,) * (dtype.lanes > 1)
+    if tensors := [x for x in arrays if _is_torch(type(x))]:
+        torch = sys.modules["torch"]
+        element = getattr(torch, dtype.numpy.name)
+        return partial(torch.empty, extents, dtype=element, device=tensors[0].device)
+    if device.device_type != CPU or any(isinstance(x, NDArray) for x in arrays):
+        return partial(ndarray.empty, shape, dtype, device)
+    is_large = math.prod(shape) * dtype.itemsize >= _BYTES_TO_ALIGN
+    return partial(aligned_empty if is_large else np.empty, extents, dtype.numpy)

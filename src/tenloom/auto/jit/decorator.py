@@ -1,0 +1,257 @@
+"""`jit` itself.
+
+A call is looked up three times, each slower and more general than the last: a plan by its exact
+shapes, a kernel by its form, and machine code on disk by its definition.
+"""
+
+from __future__ import annotations
+
+import inspect
+import os
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial, reduce, update_wrapper
+from operator import getitem
+from types import MethodType
+from typing import Any, NamedTuple, TypeVar
+
+from tenloom.auto.jit.arrays import FLOATS, KEY_MAKERS, allocator, constant_key, is_array
+from tenloom.auto.jit.forms import Call, Path
+from tenloom.auto.jit.marks import Marks
+from tenloom.auto.jit.tracing import Trace, packed, trace
+from tenloom.auto.scheduler import autoschedule
+from tenloom.auto.tuning.log import LogName, best_schedule, log_path
+from tenloom.driver.build import build
+from tenloom.driver.cache import cached
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.operand import Operand
+from tenloom.ir.saving.files import save_json
+from tenloom.runtime.devices import CUDA, OPENCL, device
+from tenloom.runtime.module import Module
+from tenloom.runtime.shapes import evaluate
+from tenloom.target import Target
+from tenloom.tensor.tensor import Tensor
+from tenloom.transform import PassContext
+
+T = TypeVar("T")
+
+_MOST_PLANS, _MOST_KERNELS = 4096, 256  # For each function.
+_GPU_TARGETS = {CUDA: "cuda", OPENCL: "opencl"}
+
+# Threads that want one kernel build it once, and a fork never copies a build that is half done.
+_building = threading.RLock()
+os.register_at_fork(
+    before=_building.acquire, after_in_parent=_building.release, after_in_child=_building.release
+)
+
+
+class _Plan(NamedTuple):
+    """All that a call does. There are no `paths` if the kernel takes the arguments as they are."""
+
+    run: Callable[..., None]
+    paths: Sequence[Path] | None
+    allocators: Sequence[Callable[[], Any]]
+    container: type | None
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    symbolic: Any = None,
+    target: str | Target | None = None,
+    log: LogName = None,
+) -> Any:
+    """Make a function from tensors to tensors into one from arrays to arrays, which takes `out=`.
+
+    `symbolic` marks the axes and integers that one build should serve every value of: True, or by
+    argument, as in `{"A": ("m", "k"), "B": ("k", None)}`. `target` is by default the device that
+    the arrays are on. `log` is where `tune` wrote, if that was not the usual place.
+    """
+    if function is None:
+        return partial(jit, symbolic=symbolic, target=target, log=log)
+    if not callable(function):
+        advice = "Give options by name, as in @tl.jit(target='llvm')."
+        raise ArgumentError(diagnosis(f"jit needs a function, but got {function!r}", advice))
+    return Jitted(function, symbolic, target, log)
+
+
+class Jitted:
+    """A function under `jit`. Called with tensors, it is the plain function."""
+
+    def __init__(
+        self, function: Callable[..., Any], symbolic: Any, target: str | Target | None, log: LogName
+    ) -> None:
+        update_wrapper(self, function, updated=())
+        self._function, self._name = function, getattr(function, "__name__", "kernel")
+        self._signature = inspect.signature(function)
+        self._order = tuple(self._signature.parameters)
+        if "out" in self._order:
+            what = f"'{self._name}' has a parameter named 'out', which jit keeps for the outputs"
+            raise ArgumentError(diagnosis(what, "Return the outputs, or rename the parameter."))
+        self._marks = Marks(symbolic, self._name, self._order)
+        self._target = None if target is None else Target(target)
+        self._log = None if log is None else log_path(log).absolute()
+        self._plans: dict[Hashable, _Plan] = {}
+        self._traces: dict[Hashable, Trace | None] = {}
+        self._kernels: dict[Hashable, tuple[Trace, Module]] = {}
+
+    def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        names: tuple[str, ...] = ()
+        if kwargs:
+            args, names = self._in_order(args, kwargs)
+        key: Hashable = (names, *[KEY_MAKERS[type(x)](x) for x in args])
+        plan = self._plans.get(key) or self._plans.get((key, _float_keys(args)))
+        if plan is None:
+            if _holds(args, _is_operand) and not _holds(args, is_array) and out is None:
+                return self._apply(names, *args)
+            plan = self._new_plan(key, args, names)
+        run, paths, allocators, container = plan
+        inputs = args if paths is None else [reduce(getitem, path, args) for path in paths]
+        if container is None and not isinstance(out, tuple):
+            result = allocators[0]() if out is None else out
+            run(*inputs, result)
+            return result
+        results = [make() for make in allocators] if out is None else self._given(out, allocators)
+        run(*inputs, *results)
+        return packed(container, results) if container else results[0]
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """The tensors and scalars that the kernel of this call takes, the outputs last."""
+        with _building:
+            return self._traced(*self._in_order(args, kwargs))[1].args
+
+    def build(self, /, *args: Any, **kwargs: Any) -> Module:
+        """The kernel of this call, which is not run."""
+        with _building:
+            args, names = self._in_order(args, kwargs)
+            return self._kernel(*self._traced(args, names), names)[1]
+
+    def cache_clear(self) -> None:
+        """Forget what is in memory, so that the function and the tuning log are read again."""
+        with _building:
+            for remembered in self._plans, self._traces, self._kernels:
+                remembered.clear()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        """By name, as a function is."""
+        return str(vars(self).get("__qualname__", self._name))
+
+    def __repr__(self) -> str:
+        return f"<jit {self._name}{self._signature}>"
+
+    def _in_order(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], tuple[str, ...]]:
+        """All the arguments, and the keywords of the last ones."""
+        ordered = {name: kwargs[name] for name in self._order if name in kwargs} | kwargs
+        return (*args, *ordered.values()), tuple(ordered)
+
+    def _apply(self, names: Sequence[str], /, *args: Any) -> Any:
+        count = len(args) - len(names)
+        return self._function(*args[:count], **dict(zip(names, args[count:], strict=True)))
+
+    def _given(self, out: Any, allocators: Sequence[Callable[[], Any]]) -> list[Any]:
+        given = out if isinstance(out, list | tuple) else [out]
+        if len(given) != len(allocators):
+            what = f"out has {len(given)} arrays, but '{self._name}' returns {len(allocators)}"
+            raise ArgumentError(diagnosis(what, "Give a tuple with an array or None for each."))
+        return [make() if x is None else x for x, make in zip(given, allocators, strict=True)]
+
+    def _new_plan(self, key: Hashable, args: tuple[Any, ...], names: tuple[str, ...]) -> _Plan:
+        with _building:
+            call, fresh = self._traced(args, names)
+            traced, module = self._kernel(call, fresh, names)
+            sizes = {traced.variables[name]: size for name, size in call.sizes.items()}
+            home = call.devices[0] if call.devices else device(module.device_type)
+            allocators = [
+                allocator(call.arrays, home, _shape(x, sizes), x.dtype) for x in traced.outputs
+            ]
+            is_direct = call.paths == [(n,) for n in range(len(args))]
+            plan = _Plan(
+                module.__call__, None if is_direct else call.paths, allocators, traced.container
+            )
+            if any(isinstance(x, FLOATS) and (n,) not in call.paths for n, x in enumerate(args)):
+                key = key, _float_keys(args)
+            return _remember(self._plans, key, plan, _MOST_PLANS)
+
+    def _traced(self, args: tuple[Any, ...], names: tuple[str, ...]) -> tuple[Call, Trace]:
+        """With floats left to run time if the function allows that, and otherwise as constants."""
+        labels = self._labels(len(args) - len(names), names)
+        for fixes_floats in False, True:
+            call = Call(self._name, labels, args, self._marks, fixes_floats)
+            form = call.forms, names
+            if form not in self._traces:
+                made = trace(partial(self._apply, names), self._name, call.forms)
+                _remember(self._traces, form, made, _MOST_KERNELS)
+            if traced := self._traces[form]:
+                break
+        assert traced is not None
+        return call, traced
+
+    def _labels(self, count: int, names: Sequence[str]) -> list[tuple[str, str]]:
+        """The name of each argument, and of the parameter that takes it."""
+        try:
+            bound = self._signature.bind(
+                *range(count), **{x: count + n for n, x in enumerate(names)}
+            )
+        except TypeError as error:
+            raise ArgumentError(diagnosis(f"cannot call '{self._name}': {error}")) from None
+        labels = {}
+        for parameter, taken in bound.arguments.items():
+            if isinstance(taken, tuple):
+                taken = {f"{parameter}[{n}]": position for n, position in enumerate(taken)}
+            for name, position in (
+                taken if isinstance(taken, dict) else {parameter: taken}
+            ).items():
+                labels[position] = name, parameter
+        return [labels[position] for position in sorted(labels)]
+
+    def _kernel(self, call: Call, traced: Trace, names: tuple[str, ...]) -> tuple[Trace, Module]:
+        kind = _GPU_TARGETS.get(call.devices[0].device_type, "llvm") if call.devices else "llvm"
+        key = call.forms, names, kind
+        if key not in self._kernels:
+            module = _built(traced, self._name, self._target or Target(kind), self._log)
+            _remember(self._kernels, key, (traced, module), _MOST_KERNELS)
+        return self._kernels[key]
+
+
+def _built(traced: Trace, name: str, target: Target, log: LogName) -> Module:
+    tuned = best_schedule(traced.outputs, target, log)
+
+    def make() -> Module:
+        schedule = autoschedule(traced.outputs, target) if tuned is None else tuned
+        return build(schedule, traced.args, target, name=name)
+
+    if PassContext.current().config:
+        return make()  # It may hold passes of the user's own, which no key can describe.
+    try:
+        program = save_json([name, traced.args, tuned])
+    except ArgumentError:
+        return make()  # Nor can one describe every object in an operation's `attrs`.
+    return cached(program, target, make)
+
+
+def _shape(output: Tensor, sizes: dict[Any, Any]) -> tuple[int, ...]:
+    return tuple(max(evaluate(extent, sizes), 0) for extent in output.shape)
+
+
+def _float_keys(args: Sequence[Any]) -> Hashable:
+    return tuple([constant_key(x) for x in args if isinstance(x, FLOATS)])
+
+
+def _holds(value: object, test: Callable[[object], bool]) -> bool:
+    return any(_holds(x, test) for x in value) if isinstance(value, list | tuple) else test(value)
+
+
+def _is_operand(value: object) -> bool:
+    return isinstance(value, Operand)
+
+
+def _remember(memory: dict[Hashable, T], key: Hashable, value: T, most: int) -> T:
+    if len(memory) >= most:
+        del memory[next(iter(memory))]
+    memory[key] = value
+    return value

@@ -1,0 +1,110 @@
+"""The form of a call: all that the user's function can see of its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tenloom.auto.jit.arrays import FLOATS, as_nd, constant_key, is_array
+from tenloom.auto.jit.marks import Marks
+from tenloom.ir.dtype import DType
+from tenloom.runtime.devices import Device
+
+# The position of an argument, then its position in each list or tuple that holds it.
+Path = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Array:
+    """An extent is a length, or the name of a variable."""
+
+    name: str
+    shape: tuple[int | str, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Integer:
+    name: str
+
+
+@dataclass(frozen=True)
+class Float:
+    name: str
+
+
+@dataclass(frozen=True)
+class Constant:
+    key: Hashable
+    value: Any = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Nested:
+    kind: type
+    items: tuple[Form, ...]
+
+
+Form = Array | Integer | Float | Constant | Nested
+
+
+class Call:
+    """The `forms` of some arguments, with the `sizes` that their variables have this time.
+
+    `paths` lead to what the kernel takes. `names` pairs each argument's with its parameter's.
+    """
+
+    def __init__(
+        self,
+        function: str,
+        names: Sequence[tuple[str, str]],
+        values: Sequence[Any],
+        marks: Marks,
+        fixes_floats: bool,
+    ) -> None:
+        self.sizes: dict[str, int] = {}
+        self.paths: list[Path] = []
+        self.arrays: list[Any] = []
+        self.devices: list[Device] = []
+        self._function, self._marks, self._fixes_floats = function, marks, fixes_floats
+        self._unnamed: dict[int, str] = {}
+        self.forms = tuple(
+            self._form(value, *name, (n,))
+            for n, (name, value) in enumerate(zip(names, values, strict=True))
+        )
+
+    def _form(self, value: Any, name: str, parameter: str, path: Path) -> Form:
+        if isinstance(value, list | tuple):
+            items = [
+                self._form(x, f"{name}[{n}]", parameter, (*path, n)) for n, x in enumerate(value)
+            ]
+            return Nested(type(value), tuple(items))
+        if is_array(value):
+            self.paths.append(path)
+            return self._array(value, name, parameter)
+        value = value.item() if isinstance(value, np.number | np.bool_) else value
+        if isinstance(value, FLOATS) and len(path) == 1 and not self._fixes_floats:
+            self.paths.append(path)
+            return Float(name)
+        if type(value) is int and self._marks.is_variable(parameter):
+            self.paths.append(path)
+            self.sizes.setdefault(name, value)
+            return Integer(name)
+        return Constant(constant_key(value), value)
+
+    def _array(self, value: Any, name: str, parameter: str) -> Array:
+        view = as_nd(value, f"argument '{name}' of '{self._function}'")
+        self.arrays.append(value)
+        self.devices.append(view.device)
+        shape: list[int | str] = [*view.shape]
+        for axis, mark in self._marks.of_axes(parameter, view.shape).items():
+            length = view.shape[axis]
+            # Operators demand one variable for axes that must agree, so equal lengths share one.
+            if not isinstance(mark, str):
+                mark = self._unnamed.setdefault(length, f"{name}.shape[{axis}]")
+            shape[axis] = mark
+            self.sizes.setdefault(mark, length)
+        return Array(name, tuple(shape), view.dtype)

@@ -1,0 +1,148 @@
+"""Running the user's function on placeholders, to learn its definition."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from tenloom.auto.jit.forms import Array, Constant, Float, Form, Integer, Nested
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir import ops
+from tenloom.ir.dtype import FLOAT32, FLOAT64, DType
+from tenloom.ir.expr import Expr, Var
+from tenloom.ir.operand import Operand
+from tenloom.ir.saving.kinds import reachable
+from tenloom.tensor import saving  # noqa: F401  (It tells `reachable` what a tensor holds.)
+from tenloom.tensor.axis import size_var, var
+from tenloom.tensor.compute import compute
+from tenloom.tensor.tensor import Tensor, placeholder
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A kernel's arguments. `container` is the list or tuple that the outputs came in, if any."""
+
+    inputs: list[Tensor | Var]
+    outputs: list[Tensor]
+    container: type | None
+    variables: dict[str, Var]
+
+    @property
+    def args(self) -> list[Tensor | Var]:
+        return [*self.inputs, *self.outputs]
+
+
+def trace(function: Callable[..., Any], name: str, forms: Sequence[Form]) -> Trace | None:
+    """None if its floats cannot be left to run time without changing what the function means."""
+    tracer = _Tracer(forms)
+    args = [*map(tracer.stand_in, forms)]
+    try:
+        result = function(*args)
+        container = type(result) if isinstance(result, list | tuple) else None
+        outputs = _outputs(result if container else [result], tracer.inputs, name)
+        if tracer.floats and not tracer.keeps_meaning(outputs):
+            return None
+    except Exception:
+        if tracer.floats:
+            return None  # If the fault is not theirs, it comes again with constants.
+        raise
+    return Trace(tracer.inputs, outputs, container, tracer.variables)
+
+
+def packed(container: type, items: Sequence[Any]) -> Any:
+    """`items` in a list, a tuple or a named tuple."""
+    return getattr(container, "_make", container)(items)
+
+
+class _Tracer:
+    def __init__(self, forms: Sequence[Form]) -> None:
+        self.inputs: list[Tensor | Var] = []
+        self.variables: dict[str, Var] = {}
+        self.floats: set[Var] = set()
+        self._float_type = FLOAT64 if any(map(_has_doubles, forms)) else FLOAT32
+
+    def stand_in(self, form: Form) -> Any:
+        made: Tensor | Var
+        match form:
+            case Constant(_, value):
+                return value
+            case Nested(kind, items):
+                return packed(kind, [*map(self.stand_in, items)])
+            case Float(name):
+                made = var(name, FLOAT64)
+                self.inputs.append(made)
+                self.floats.add(made)
+                return _Number(made, self._float_type)
+            case Integer(name):
+                made = self.variables.setdefault(name, var(name))
+            case Array(name, shape, dtype):
+                made = placeholder([*map(self._extent, shape)], dtype, name)
+        self.inputs.append(made)
+        return made
+
+    def _extent(self, size: int | str) -> int | Var:
+        return size if isinstance(size, int) else self.variables.setdefault(size, size_var(size))
+
+    def keeps_meaning(self, outputs: list[Tensor]) -> bool:
+        """Whether no shape needs the floats, and literals would have the type that they have.
+
+        A literal is a float64 beside a float64, and otherwise a float32.
+        """
+        if any(x.free_vars & self.floats for output in outputs for x in output.shape):
+            return False
+        nodes = [x for x in reachable([outputs], {}) if isinstance(x, Expr) and x.dtype.is_float]
+        data = [x for x in nodes if x.has_load or not x.free_vars <= self.floats]
+        return all((x.dtype.bits == 64) == (self._float_type == FLOAT64) for x in data)
+
+
+def _has_doubles(form: Form) -> bool:
+    if isinstance(form, Nested):
+        return any(map(_has_doubles, form.items))
+    return isinstance(form, Array) and form.dtype.element == FLOAT64
+
+
+class _Number(Operand):
+    """A Python float that is not known yet. Among other numbers it is a double, as it is in Python.
+
+    So `1 - decay` is rounded to `dtype` once, where it meets an element.
+    """
+
+    __slots__ = ("_double", "dtype")
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, double: Expr, dtype: DType) -> None:
+        self._double, self.dtype = double, dtype
+
+    def as_expr(self) -> Expr:
+        return ops.astype(self._double, self.dtype)
+
+    def apply(self, name: str, *operands: Any) -> Any:
+        if any(isinstance(x, Operand) and not isinstance(x, _Number) for x in operands):
+            return super().apply(name, *operands)
+        exact = super().apply(name, *(x._double if isinstance(x, _Number) else x for x in operands))
+        return _Number(exact, self.dtype) if exact.dtype.is_float and name != "astype" else exact
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise TypeError("the value of this float is not known yet")
+
+    __bool__ = __eq__ = __ne__ = __str__ = __repr__ = _refuse
+
+
+def _outputs(results: Sequence[Any], inputs: Sequence[Tensor | Var], name: str) -> list[Tensor]:
+    """Each output is an array of its own, so an input or a repeated tensor is copied."""
+    outputs: list[Tensor] = []
+    for result in results or [results]:
+        if not isinstance(result, Operand):
+            raise DefinitionError(
+                diagnosis(
+                    f"'{name}' must return tensors, but gave a {type(result).__name__}",
+                    "Return what te.compute or an operator made, or a list or tuple of those.",
+                )
+            )
+        if not isinstance(result, Tensor):
+            result = compute((), result.as_expr, "result")
+        elif any(result is other for other in (*inputs, *outputs)):
+            result = compute(result.shape, lambda *indices: result(*indices), f"{result.name}.copy")
+        outputs.append(result)
+    return outputs
