@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import argparse
 import builtins
+import itertools
 import os
+import platform
 import sys
+import textwrap
 import types
-from collections.abc import Sequence
-from importlib import import_module
+from collections.abc import Iterator, Sequence
+from importlib import import_module, metadata
 from pathlib import Path
 
 from tenloom._version import __version__
+from tenloom.driver.cache import cache_folder, cache_limit, cached_files, clear_cache
+from tenloom.errors import TargetError, TenloomError
+from tenloom.runtime import cuda, num_threads, opencl
+from tenloom.runtime.devices import driver_of
+from tenloom.target import Target
+
+_LABEL_WIDTH = 10
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,21 +29,70 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="tenloom", description="A tensor compiler.")
     parser.add_argument("--version", action="version", version=f"tenloom {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    run = commands.add_parser(
-        "run",
-        help="run a Python script in which 'import tvm' gives tenloom",
-        description="Run a script as Python would, with 'import tvm' giving tenloom.",
-        usage="tenloom run [-h] script.py [args ...]",
-    )
+    run = _command(commands, "run", "run a Python script in which 'import tvm' gives tenloom")
+    run.usage = "tenloom run [-h] script.py [args ...]"
     run.add_argument("script", nargs=argparse.REMAINDER, help="the file, then its own arguments")
+    _command(commands, "info", "show the versions, the CPU, the devices and the cache")
+    cache = _command(commands, "cache", "manage the kernels that jit keeps on disk")
+    actions = cache.add_subparsers(dest="action", required=True)
+    _command(actions, "clear", "remove the cached kernels, and keep the tuning log")
     options = parser.parse_args(argv)
-    if not options.script:
-        run.error("name a script to run")
+    if options.command == "run":
+        script = options.script[1:] if options.script[:1] == ["--"] else options.script
+        if not script:
+            run.error("name a script to run")
+        try:
+            source = Path(script[0]).read_bytes()
+        except OSError as error:
+            run.error(f"cannot open {script[0]!r}: {error.strerror}")
+        return _run(source, script)
     try:
-        source = Path(options.script[0]).read_bytes()
-    except OSError as error:
-        run.error(f"cannot open {options.script[0]!r}: {error.strerror}")
-    return _run(source, options.script)
+        if options.command == "info":
+            for label, text in _facts():
+                print(f"{label:{_LABEL_WIDTH}}{text}")
+        else:
+            print(f"Removed {_kernels(clear_cache())} from {cache_folder()}")
+    except (OSError, TenloomError) as error:
+        print(f"tenloom: error: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _command(
+    commands: argparse._SubParsersAction[argparse.ArgumentParser], name: str, purpose: str
+) -> argparse.ArgumentParser:
+    sentence = f"{purpose[0].upper()}{purpose[1:]}."
+    return commands.add_parser(name, help=purpose, description=sentence)
+
+
+def _facts() -> Iterator[tuple[str, str]]:
+    import llvmlite.binding as llvm
+
+    yield "tenloom", __version__
+    yield "Python", platform.python_version()
+    yield "NumPy", metadata.version("numpy")
+    release = ".".join(map(str, llvm.llvm_version_info))
+    yield "LLVM", f"{release} (llvmlite {metadata.version('llvmlite')})"
+    host = Target("llvm")
+    yield "CPU", f"{host.cpu} on {host.triple}, with vectors of {8 * host.vector_bytes} bits"
+    lines = textwrap.wrap(" ".join(sorted(host.processor.required)), 70, break_on_hyphens=False)
+    yield "Features", f"\n{'':{_LABEL_WIDTH}}".join(lines)
+    yield "Threads", str(num_threads())
+    for label, kind in ("CUDA", cuda), ("OpenCL", opencl):
+        for number in itertools.count():
+            try:
+                yield label, f"{kind(number)} is {driver_of(kind(number)).name()}"
+            except TargetError as error:
+                if number == 0:
+                    yield label, f"no device: {str(error).splitlines()[0].rpartition(' (')[0]}"
+                break
+    sizes = [status.st_size for path, status in cached_files().items() if path.suffix == ".kernel"]
+    yield "Cache", str(cache_folder())
+    yield "", f"{_kernels(len(sizes))}, {sum(sizes) / 1e6:.1f} of {cache_limit() / 1e6:g} MB"
+
+
+def _kernels(count: int) -> str:
+    return f"{count} kernel{'s' * (count != 1)}"
 
 
 def _run(source: bytes, argv: list[str]) -> int:

@@ -63,6 +63,10 @@ class Cuda(Driver):
         self._context = self._check(cu.cuDevicePrimaryCtxRetain(self._device), "start")
         self._stream = cu.CUstream(LEGACY_STREAM)
 
+    def name(self) -> str:
+        padded = self._check(self._cu.cuDeviceGetName(256, self._device), "give its name")
+        return bytes(padded).partition(b"\0")[0].decode(errors="replace")
+
     def allocate(self, size: int) -> int:
         if size > NO_LIMIT:
             raise MemoryError(f"{self._label} cannot allocate {size:,} bytes")

@@ -78,6 +78,10 @@ class Driver(ABC):
         self._idle_lock = threading.Lock()
 
     @abstractmethod
+    def name(self) -> str:
+        """What its maker calls the device."""
+
+    @abstractmethod
     def allocate(self, size: int) -> Any:
         """A handle for `size` bytes, aligned for any access."""
 

@@ -51,6 +51,9 @@ class OpenCL(Driver):
             self._context = self._cl.Context([self._device])
             self._queue = self._cl.CommandQueue(self._context)
 
+    def name(self) -> str:
+        return str(self._device.name).strip()
+
     def allocate(self, size: int) -> Any:
         if size > self._device.max_mem_alloc_size:
             raise MemoryError(f"'{self._device.name}' cannot allocate {size:,} bytes")
