@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tenloom import ir, nd, runtime, target, te, tir
+from tenloom import arith, ir, nd, runtime, target, te, tir
 from tenloom._version import __version__
 from tenloom.driver.build import build, lower
 from tenloom.errors import (
@@ -19,8 +19,21 @@ from tenloom.ir.function import IRModule
 from tenloom.runtime import cpu, cuda, device, get_global_func, opencl, register_func, rocm
 
 if TYPE_CHECKING:
-    from tenloom import intrinsics, testing, topi, transform
+    from tenloom import (
+        compat,
+        container,
+        contrib,
+        error,
+        intrinsics,
+        relax,
+        script,
+        testing,
+        topi,
+        transform,
+    )
+    from tenloom.auto.jit.decorator import jit
     from tenloom.auto.scheduler import autoschedule
+    from tenloom.auto.tuning.tuner import tune
     from tenloom.driver.explain import explain_lowering
     from tenloom.lowering.report.bounds import explain_bounds
 
@@ -34,28 +47,37 @@ __all__ = [
     "TargetError",
     "TenloomError",
     "__version__",
+    "arith",
     "autoschedule",
     "build",
+    "compat",
+    "container",
+    "contrib",
     "cpu",
     "cuda",
     "device",
+    "error",
     "explain_bounds",
     "explain_lowering",
     "get_global_func",
     "intrinsics",
     "ir",
+    "jit",
     "lower",
     "nd",
     "opencl",
     "register_func",
+    "relax",
     "rocm",
     "runtime",
+    "script",
     "target",
     "te",
     "testing",
     "tir",
     "topi",
     "transform",
+    "tune",
 ]
 
 
@@ -65,6 +87,8 @@ def __getattr__(name: str) -> Any:
         "autoschedule": "auto.scheduler",
         "explain_bounds": "lowering.report.bounds",
         "explain_lowering": "driver.explain",
+        "jit": "auto.jit.decorator",
+        "tune": "auto.tuning.tuner",
     }
     if name in homes:
         return getattr(import_module(f"tenloom.{homes[name]}"), name)

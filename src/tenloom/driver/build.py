@@ -8,12 +8,13 @@ from typing import Any
 
 from tenloom.driver.binds import Binds, unbound_arguments
 from tenloom.errors import ArgumentError, TargetError, diagnosis
-from tenloom.ir.function import Function, IRModule
+from tenloom.ir.function import Function, IRModule, Level
 from tenloom.ir.gpu import Launch
 from tenloom.ir.verify import verify
 from tenloom.ir.visit import statements
 from tenloom.lowering.pipeline import run_passes
 from tenloom.lowering.program import loop_function, missing_arguments, require_arguments
+from tenloom.lowering.written import lowered
 from tenloom.passes.limits import require_within_limits
 from tenloom.passes.pack_scopes import pack_scopes
 from tenloom.runtime.module import Module, ModuleGroup, Program
@@ -22,7 +23,7 @@ from tenloom.target import Target
 
 
 def lower(
-    inp: Schedule,
+    inp: Schedule | Function | IRModule,
     args: Sequence[Any] | None = None,
     name: str = "main",
     binds: Binds | None = None,
@@ -31,14 +32,25 @@ def lower(
     target: str | Target = "llvm",
     checks: bool = True,
 ) -> IRModule:
-    """The program that a schedule stands for. Print it, or pass it to `build`.
+    """The program that a schedule, a function or a module stands for. Print it, or `build` it.
 
     It prints even if `args` lacks some inputs. `target` decides the width of its vectors, and on
     an accelerator its copies. `simple_mode` is TVM's, and changes nothing.
     """
+    if isinstance(inp, Function | IRModule):
+        machine = Target(target)
+        functions = {inp.name: inp} if isinstance(inp, Function) else inp
+        return IRModule({key: _lowered(x, machine, checks) for key, x in functions.items()})
     plain = unbound_arguments(() if args is None else args, binds)
     *_, (_, function) = lowering_steps(inp, plain, name, Target(target), checks)
     return IRModule({function.name: function})
+
+
+def _lowered(function: object, target: Target, checks: bool) -> Function:
+    if not isinstance(function, Function):
+        what = "this module has a graph function, which tl.lower and tl.build do not take"
+        raise ArgumentError(diagnosis(what, "Use relax.build, or pass one loop function of it."))
+    return function if function.level is Level.LOWERED else lowered(function, target, checks)
 
 
 def lowering_steps(
@@ -70,7 +82,7 @@ def build(
     *,
     checks: bool = True,
 ) -> Module:
-    """Compile a schedule, or lowered modules, into something to call.
+    """Compile a schedule, a function or modules into something to call.
 
     `args` are the tensors and scalar variables that the kernel takes, in order. `target` is
     `"llvm"` by default. With `checks=False`, an index that cannot be proved in range is trusted.
@@ -91,7 +103,10 @@ def build(
         raise ArgumentError(
             diagnosis(f"cannot build {inputs!r}", "Pass a schedule, or what lower made of one.")
         )
-    built = [_compiled(function, machine) for module in modules for function in module.values()]
+    functions = [_lowered(x, machine, checks) for module in modules for x in module.values()]
+    if not functions:
+        raise ArgumentError(diagnosis("cannot build a module that has no function"))
+    built = [_compiled(function, machine) for function in functions]
     return built[0] if len(built) == 1 else ModuleGroup(built)
 
 

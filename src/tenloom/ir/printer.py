@@ -1,299 +1,123 @@
-"""The IR as text, in TVMScript's style.
-
-A bare integer is an index. An integer variable or load is converted to an index without saying so
-in a subscript, a range or a shape, and in arithmetic with another index; `T.index(...)` is such a
-place too. A part of an expression that is very deep, or long and repeated, is written once
-beforehand as a `T.meta_var`, which names the expression itself and evaluates nothing.
-"""
+"""Statements, functions and modules as text, in TVMScript's style. `script` reads it back."""
 
 from __future__ import annotations
 
-import json
-import keyword
 import math
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Any
 
 from tenloom.errors import InternalError
-from tenloom.ir import expr as e
 from tenloom.ir import stmt as s
+from tenloom.ir.blocks import BlockAxis, NamedBlock
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.dtype import INDEX, INT32
-from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Var
-from tenloom.ir.foreign import Access, Address, ForeignCall, Import
+from tenloom.ir.expr import TRUE, ZERO, Expr, Load, SizeVar, Var
+from tenloom.ir.expr_text import ExprPrinter, Names, call, format_expr, identifier, quoted
+from tenloom.ir.foreign import Address, Import
 from tenloom.ir.function import Function, IRModule
-from tenloom.ir.gpu import Barrier, Combine, Launch, Shuffle
-from tenloom.ir.visit import walk
+from tenloom.ir.gpu import Barrier, Combine, Launch
+from tenloom.ir.visit import expressions, has_load, statements, walk
 
+__all__ = [
+    "FLAT",
+    "format_block",
+    "format_expr",
+    "format_function",
+    "format_module",
+    "function_lines",
+    "identifier",
+    "indented",
+    "literal",
+    "quoted",
+]
+
+FLAT = "flat_indices"  # The attribute that lets one offset stand for all the indices of a buffer.
 _INDENT = "    "
-_RESERVED = ("I", "R", "T", "range", "__debug__", *keyword.kwlist)
-_MAX_DEPTH = 100  # Python parses at most 200 nested brackets.
-_MAX_REPEATED_LENGTH = 240
-
-_LEVELS = ("or", "and", "not", "== != < <=", "|", "^", "&", "<< >>", "+ -", "* / // %")
-_PRECEDENCE = {symbol: rank for rank, level in enumerate(_LEVELS) for symbol in level.split()}
-_ATOM = len(_LEVELS)
-
-
-def format_expr(expr: Expr) -> str:
-    """An expression for a message or a report, with the user's names as they are."""
-    printer = _ExprPrinter(None, [expr])
-    parts = ", ".join(f"{name} = {text}" for name, text in printer.parts)
-    return printer.index(expr) + (f" where {parts}" if parts else "")
 
 
 def format_block(block: s.Block) -> str:
-    return "\n".join(_block(block, _Names()))
+    return "\n".join(_Printer().block(block))
 
 
 def format_function(function: Function) -> str:
-    return "\n".join(_function(function, _Names().fresh(function.name)))
+    name = Names().fresh(function.name)
+    return "\n".join(function_lines(function, name, name))
 
 
 def format_module(module: IRModule) -> str:
-    names = _Names()
-    lines = [
-        line
-        for key, function in module.items()
-        for line in ("", *_function(function, names.fresh(key)))
-    ]
-    return "\n".join(["@I.ir_module", "class Module:", *_indented(lines[1:])])
+    names = Names()
+    members = {key: names.fresh(key) for key in sorted(module, key=lambda x: identifier(x) != x)}
+    lines: list[str] = []
+    for key, function in module.items():
+        lines += [""] if members[key] == key else ["", f"@I.named({quoted(key)})"]
+        lines += function.script_lines(members[key], members)
+    return "\n".join(["@I.ir_module", "class Module:", *indented(lines[1:])])
 
 
-class _Names:
-    """Identifiers, distinct among those in scope."""
-
-    def __init__(self) -> None:
-        self._taken = set(_RESERVED)
-        self._stem_uses: Counter[str] = Counter()
-        self._names: dict[Var | Buffer, str] = {}
-        self._bound: list[Var | Buffer] = []
-
-    def fresh(self, hint: str) -> str:
-        stem = identifier(hint)
-        number = self._stem_uses[stem]
-        while (name := f"{stem}_{number}" if number else stem) in self._taken:
-            number += 1
-        self._stem_uses[stem] += 1
-        self._taken.add(name)
-        return name
-
-    def __getitem__(self, thing: Var | Buffer) -> str:
-        """A name that lasts to the end of the text, unless `thing` is bound."""
-        if thing not in self._names:
-            self._names[thing] = self.fresh(thing.name)
-        return self._names[thing]
-
-    def bind(self, thing: Var | Buffer) -> str:
-        """A name that lasts to the end of the current scope."""
-        if thing not in self._names:
-            self._bound.append(thing)
-        return self[thing]
-
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        outer = len(self._bound)
-        yield
-        for thing in self._bound[outer:]:
-            self._taken.remove(self._names.pop(thing))
-            self._stem_uses[identifier(thing.name)] -= 1
-        del self._bound[outer:]
-
-
-def identifier(name: str) -> str:
-    # Python itself reads identifiers in this normal form.
-    letters = unicodedata.normalize("NFKC", name)
-    text = "".join(letter if f"_{letter}".isidentifier() else "_" for letter in letters)
-    return text if text.isidentifier() else f"_{text}"
-
-
-def quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
-def _call(name: str, *args: str) -> str:
-    return f"{name}({', '.join(args)})"
-
-
-def _is_known(node: Expr) -> bool:
-    """A node from a higher layer prints through its own `__repr__` instead."""
-    return isinstance(node, e.InRange) or type(node).__repr__ is Expr.__repr__
-
-
-def _is_stored_integer(node: Expr) -> bool:
-    while isinstance(node, e.InRange):
-        node = node.value
-    return isinstance(node, Var | e.Load | e.Read) and node.dtype.is_integer
-
-
-class _Text(NamedTuple):
-    code: str
-    precedence: int = _ATOM
-    hides_cast: bool = False  # It is an index, but would be read as data if it stood alone.
-
-    def within(self, precedence: int) -> str:
-        return self.code if self.precedence >= precedence else f"({self.code})"
-
-
-class _ExprPrinter:
-    """The text of some expressions. Without `names` it is for a reader, and not for a parser."""
-
-    def __init__(self, names: _Names | None, roots: Sequence[Expr]) -> None:
-        self.parts: list[tuple[str, str]] = []
-        self._names = names
-        self._texts: dict[Expr, _Text] = {}
-        nodes = list(walk(*roots, enter=_is_known))
-        uses = Counter(operand for node in nodes for operand in node.operands)
-        depths: dict[Expr, int] = {}
-        for node in nodes:
-            text = self._texts[node] = self._format(node)
-            depths[node] = 1 + max((depths.get(x, 0) for x in node.operands), default=0)
-            repeated = uses[node] > 1 and node.operands and len(text.code) > _MAX_REPEATED_LENGTH
-            if repeated or (uses[node] and depths[node] >= _MAX_DEPTH):
-                name = f"part_{len(self.parts)}" if names is None else names.fresh("part")
-                self.parts.append((name, self.value(node)))
-                self._texts[node], depths[node] = _Text(name), 0
-
-    def index(self, node: Expr) -> str:
-        """`node` in a place that says what its type is."""
-        return self._text(node).code
-
-    def value(self, node: Expr) -> str:
-        """`node` anywhere else."""
-        text = self._text(node)
-        return f"T.index({text.code})" if text.hides_cast and self._names else text.code
-
-    def index_tuple(self, nodes: Sequence[Expr]) -> str:
-        return f"({', '.join(map(self.index, nodes))}{',' if len(nodes) == 1 else ''})"
-
-    def index_list(self, nodes: Sequence[Expr]) -> str:
-        return f"[{', '.join(map(self.index, nodes))}]"
-
-    def element(self, name: str, indices: Sequence[Expr]) -> str:
-        return f"{name}[{', '.join(map(self._subscript, indices)) or '()'}]"
-
-    def _text(self, node: Expr) -> _Text:
-        return self._texts.get(node) or _Text(repr(node))
-
-    def _name(self, thing: Var | Buffer) -> str:
-        return thing.name if self._names is None else self._names[thing]
-
-    def _subscript(self, index: Expr) -> str:
-        if not isinstance(index, e.Ramp) or index.stride is not ONE:
-            return self.index(index)
-        match index.base:
-            case IntImm(_, first):
-                return f"{first}:{first + index.lanes}"
-            case e.Add(rest, IntImm(_, first)):
-                past = first + index.lanes
-            case rest:
-                past = index.lanes
-        return f"{self.index(index.base)}:{self._text(rest).within(_PRECEDENCE['+'])} + {past}"
-
-    def _format(self, node: Expr) -> _Text:
-        match node:
-            case e.Binary():
-                return self._binary(node)
-            case e.InRange(value=value):
-                return self._text(value)
-            case e.Not(a):
-                rank = _PRECEDENCE["not"]
-                return _Text(f"not {self._text(a).within(rank)}", rank)
-            case e.Cast("index", value) if _is_stored_integer(value):
-                return _Text(self.index(value), hides_cast=True)
-            case e.Select(condition, a, b):
-                name = "T.if_then_else" if condition.dtype.lanes == 1 else "T.Select"
-                return self._applied(name, (a, b), before=[self.index(condition)])
-            case e.Ramp(base, stride, lanes):
-                return self._applied("T.Ramp", (base, stride), after=[str(lanes)])
-            case e.Broadcast(value, lanes):
-                return self._applied("T.Broadcast", (value,), after=[str(lanes)])
-        return _Text(self._atom(node))
-
-    def _applied(
-        self,
-        name: str,
-        alike: Sequence[Expr],
-        before: Iterable[str] = (),
-        after: Iterable[str] = (),
-    ) -> _Text:
-        """A call whose operands `alike`, and its result, have one element type."""
-        code = _call(name, *before, *map(self.index, alike), *after)
-        return _Text(code, hides_cast=all(self._text(x).hides_cast for x in alike))
-
-    def _binary(self, node: e.Binary) -> _Text:
-        symbol = "/" if isinstance(node, e.Div) and node.dtype.is_float else node.symbol
-        if symbol not in _PRECEDENCE:
-            return self._applied(f"T.{symbol}", node.operands)
-        rank, a, b = _PRECEDENCE[symbol], self._text(node.a), self._text(node.b)
-        hidden = a.hides_cast and b.hides_cast
-        if isinstance(node, e.Compare):
-            left = self.value(node.a) if hidden else a.within(rank + 1)
-            return _Text(f"{left} {symbol} {b.within(rank + 1)}", rank)
-        return _Text(f"{a.within(rank)} {symbol} {b.within(rank + 1)}", rank, hidden)
-
-    def _atom(self, node: Expr) -> str:
-        match node:
-            case Var():
-                return self._name(node)
-            case IntImm(dtype, value):
-                if dtype.is_bool:
-                    return str(bool(value))
-                bare = dtype == INDEX or (dtype == INT32 and self._names is None)
-                return str(value) if bare else f"T.{dtype}({value})"
-            case e.FloatImm(dtype, number):
-                digits = str(dtype.numpy.type(number))
-                return f"T.{dtype}({float(digits) if math.isfinite(number) else quoted(digits)})"
-            case e.Cast(dtype, operand) | e.Call(dtype, "reinterpret", (operand,)):
-                name = "T.Cast" if isinstance(node, e.Cast) else "T.reinterpret"
-                return _call(name, quoted(dtype), self.value(operand))
-            case e.Call(_, name, args):
-                return _call(f"T.{name}", *map(self.value, args))
-            case e.Load(buffer, indices, None):
-                return self.element(self._name(buffer), indices)
-            case e.Load(buffer, indices, Expr() as mask):
-                where = self.index_list(indices), f"predicate={self.index(mask)}"
-                return _call(f"{self._name(buffer)}.vload", *where)
-            case e.Read(tensor, indices):
-                name = tensor.name if self._names is None else identifier(tensor.name)
-                return self.element(name, indices)
-            case Shuffle(value, distance):
-                return _call("T.tvm_warp_shuffle_xor", self.value(value), str(distance))
-            case Address():
-                return self._address(node)
-            case ForeignCall(dtype, language, name, args):
-                callee = quoted(dtype), quoted(name)
-                return _call(f"T.{language.value}", *callee, *map(self.value, args))
-        raise InternalError(f"a {type(node).__name__} needs a __repr__ of its own")
-
-    def _address(self, node: Address) -> str:
-        access = "r" * (Access.READ in node.access) + "w" * (Access.WRITE in node.access)
-        args = [self.element(self._name(node.buffer), node.indices), quoted(access)]
-        if node.layout is not None:
-            rank = len(node.layout) // 2
-            args.append(f"shape={self.index_tuple(node.layout[:rank])}")
-            args.append(f"strides={self.index_tuple(node.layout[rank:])}")
-        return _call("T.address_of", *args)
-
-
-def _indented(lines: Iterable[str]) -> list[str]:
+def indented(lines: Iterable[str]) -> list[str]:
     return [line and _INDENT + line for line in lines] or [f"{_INDENT}pass"]
 
 
-def _definitions(printer: _ExprPrinter) -> list[str]:
-    return [f"{name} = T.meta_var({text})" for name, text in printer.parts]
+def literal(value: Any) -> str:
+    """A string, a number, or a list or a dict of them."""
+    match value:
+        case str():
+            return quoted(value)
+        case list() | tuple():
+            return f"[{', '.join(map(literal, value))}]"
+        case Mapping():
+            return f"{{{', '.join(f'{literal(k)}: {literal(v)}' for k, v in value.items())}}}"
+        case float() if not math.isfinite(value):
+            return f'float("{value}")'
+    return str(value)
 
 
-def _buffer_type(buffer: Buffer, maker: str, printer: _ExprPrinter) -> str:
-    args = [printer.index_tuple(buffer.shape), quoted(buffer.dtype)]
+def function_lines(function: Function, name: str, key: str) -> list[str]:
+    """`function` as `def name`, to be filed under `key`."""
+    printer = _Printer()
+    names = printer.names
+    for param in function.params:
+        names.bind(param)
+    shapes = ExprPrinter(names, [x for buffer in function.buffers for x in _layout(buffer)])
+    params, matches = [], []
+    for param in function.params:
+        if isinstance(param, Var):
+            params.append(f"{names[param]}: {_var_type(param).removesuffix('()')}")
+        elif not any(x.free_vars for x in _layout(param)):
+            params.append(f"{names[param]}: {call('T.Buffer', *_buffer_type(param, shapes))}")
+        else:  # Python evaluates annotations, before the body has declared any size.
+            handle = names.fresh(f"var_{names[param]}")
+            params.append(f"{handle}: T.handle")
+            matched = call("T.match_buffer", handle, *_buffer_type(param, shapes))
+            matches.append(f"{names[param]} = {matched}")
+    attrs = {} if key == function.name else {"global_symbol": function.name}
+    attrs |= {**function.attrs, **({FLAT: True} if _has_flat_access(function.body) else {})}
+    body = [call("T.func_attr", literal(attrs))] if attrs else []
+    body += [f"{names[size]} = {_var_type(size)}" for size in function.sizes]
+    body += shapes.definitions + matches
+    body += [call("T.import_llvm", quoted(text)) for text in function.llvm_imports]
+    body += [call("T.import_c", quoted(text)) for text in function.c_imports]
+    body += printer.block(function.body)
+    decorator = "@T.prim_func(private=True)" if function.is_private else "@T.prim_func"
+    return [decorator, f"def {call(name, *params)}:", *indented(body)]
+
+
+def _accesses(block: s.Block) -> list[Load | Address | s.Store | s.Prefetch]:
+    nodes = *walk(*expressions(block), enter=has_load), *statements(block)
+    return [x for x in nodes if isinstance(x, Load | Address | s.Store | s.Prefetch)]
+
+
+def _has_flat_access(block: s.Block) -> bool:
+    return any(len(x.indices) != len(x.buffer.shape) for x in _accesses(block))
+
+
+def _buffer_type(buffer: Buffer, text: ExprPrinter) -> list[str]:
+    args = [text.index_tuple(buffer.shape), quoted(buffer.dtype)]
     if buffer.strides is not None:
-        args.append(f"strides={printer.index_tuple(buffer.strides)}")
+        args.append(f"strides={text.index_tuple(buffer.strides)}")
     if buffer.scope != "global":
         args.append(f"scope={quoted(buffer.scope)}")
-    return _call(maker, *args)
+    return args
 
 
 def _layout(buffer: Buffer) -> tuple[Expr, ...]:
@@ -301,56 +125,135 @@ def _layout(buffer: Buffer) -> tuple[Expr, ...]:
 
 
 def _var_type(var: Var) -> str:
-    return f"T.{var.dtype}({'is_size_var=True' if isinstance(var, e.SizeVar) else ''})"
+    return f"T.{var.dtype}({'is_size_var=True' if isinstance(var, SizeVar) else ''})"
 
 
-def _function(function: Function, name: str) -> list[str]:
-    names = _Names()
-    labels = [names.bind(param) for param in function.params]
-    shapes = _ExprPrinter(names, [x for buffer in function.buffers for x in _layout(buffer)])
-    types = [
-        _buffer_type(param, "T.Buffer", shapes)
-        if isinstance(param, Buffer)
-        else _var_type(param).removesuffix("()")
-        for param in function.params
-    ]
-    params = [f"{label}: {kind}" for label, kind in zip(labels, types, strict=True)]
-    body = [f"{names[size]} = {_var_type(size)}" for size in function.sizes]
-    if name != function.name:
-        body.insert(0, f'T.func_attr({{"global_symbol": {quoted(function.name)}}})')
-    body += [_call("T.import_llvm", quoted(text)) for text in function.llvm_imports]
-    body += [_call("T.import_c", quoted(text)) for text in function.c_imports]
-    body += _definitions(shapes) + _block(function.body, names)
-    return ["@T.prim_func", f"def {_call(name, *params)}:", *_indented(body)]
+class _Printer:
+    def __init__(self) -> None:
+        self.names = Names()
+        self._loops: dict[Expr, s.For] = {}
+
+    def block(self, block: s.Block) -> list[str]:
+        with self.names.scope():
+            return [line for stmt in block for line in self._statement(stmt)]
+
+    def _statement(self, stmt: s.Stmt) -> list[str]:
+        match stmt:
+            case s.For():
+                return self._loop(stmt)
+            case Launch():
+                return self._launch(stmt)
+            case NamedBlock():
+                return self._named(stmt)
+        layout = _layout(stmt.buffer) if isinstance(stmt, s.Allocate | s.Place) else ()
+        text = ExprPrinter(self.names, layout + stmt.exprs)
+        lines = [*text.definitions, _first_line(stmt, text, self.names)]
+        if stmt.blocks:
+            lines += indented(self.block(stmt.blocks[0]))
+        if isinstance(stmt, s.If) and stmt.otherwise:
+            lines += ["else:", *indented(self.block(stmt.otherwise))]
+        return lines
+
+    def _launch(self, launch: Launch) -> list[str]:
+        text = ExprPrinter(self.names, launch.exprs)
+        header = f"with T.kernel({'index_bits=32' if launch.is_narrow else ''}):"
+        with self.names.scope():
+            axes = [
+                f"{self.names.bind(x.var)} = "
+                + call("T.launch_thread", quoted(x.thread.value), text.index(x.extent))
+                for x in launch.axes
+            ]
+            return [*text.definitions, header, *indented(axes + self.block(launch.body))]
+
+    def _loop(self, loop: s.For) -> list[str]:
+        nest = _grid(loop)
+        self._loops.update((x.var, x) for x in nest)
+        ends = [x.stop for x in nest] if loop.start is ZERO else [loop.start, loop.stop]
+        text = ExprPrinter(self.names, ends)
+        serial = "T.grid" if len(nest) > 1 else "range"
+        over = serial if loop.kind is s.LoopKind.SERIAL else f"T.{loop.kind.value}"
+        thread = [] if loop.thread is None else [f"thread={quoted(loop.thread.value)}"]
+        with self.names.scope():
+            variables = ", ".join([self.names.bind(x.var) for x in nest])
+            header = f"for {variables} in {call(over, *map(text.index, ends), *thread)}:"
+            return [*text.definitions, header, *indented(self.block(nest[-1].body))]
+
+    def _named(self, block: NamedBlock) -> list[str]:
+        with self.names.scope():
+            lines = []
+            for is_remapped, group in groupby(block.axes, self._is_its_loop):
+                axes = list(group)
+                lines += self._remap(axes) if is_remapped and len(axes) > 1 else self._axes(axes)
+            text = ExprPrinter(self.names, [block.where, *block.identity])
+            lines += text.definitions
+            lines += [] if block.where is TRUE else [call("T.where", text.index(block.where))]
+            lines += self._regions(block)
+            attrs = [f"{quoted(key)}: {literal(value)}" for key, value in block.attrs.items()]
+            if block.identity:
+                attrs.append(f'"identity": [{", ".join(map(text.value, block.identity))}]')
+            lines += [f"T.block_attr({{{', '.join(attrs)}}})"] if attrs else []
+            lines += ["with T.init():", *indented(self.block(block.init))] if block.init else []
+            lines += self.block(block.body)
+        return [f"with T.block({quoted(block.name)}):", *indented(lines)]
+
+    def _is_its_loop(self, axis: BlockAxis) -> bool:
+        loop = self._loops.get(axis.value)
+        return loop is not None and loop.start is axis.start and loop.stop is axis.stop
+
+    def _remap(self, axes: Sequence[BlockAxis]) -> list[str]:
+        kinds = "".join("R" if axis.is_reduction else "S" for axis in axes)
+        loops = ", ".join(self.names[axis.value] for axis in axes)
+        variables = ", ".join([self.names.bind(axis.var) for axis in axes])
+        return [f'{variables} = T.axis.remap("{kinds}", [{loops}])']
+
+    def _axes(self, axes: Iterable[BlockAxis]) -> list[str]:
+        lines = []
+        for axis in axes:
+            text = ExprPrinter(self.names, axis.exprs)
+            span = text.index(axis.stop) if axis.start is ZERO else text.index_tuple(axis.exprs[:2])
+            kind = "T.axis.reduce" if axis.is_reduction else "T.axis.spatial"
+            binding = call(kind, span, text.index(axis.value))
+            lines += *text.definitions, f"{self.names.bind(axis.var)} = {binding}"
+        return lines
+
+    def _regions(self, block: NamedBlock) -> list[str]:
+        """What the block touches outside itself. An index that varies inside it is a whole axis."""
+        body = block.init + block.body
+        own: set[Var | Buffer] = set()
+        for stmt in statements(body):
+            own.update(axis.var for axis in getattr(stmt, "axes", ()))
+            own.update([stmt.var] if isinstance(stmt, s.For | s.Let) else [])
+            own.update([stmt.buffer] if isinstance(stmt, s.Allocate | s.Place) else [])
+
+        def is_fixed(index: Expr) -> bool:
+            return not index.has_load and own.isdisjoint(index.free_vars)
+
+        def region(buffer: Buffer, indices: tuple[Expr, ...]) -> str:
+            given = indices if len(indices) == len(buffer.shape) else [None] * len(buffer.shape)
+            parts = [
+                text.subscript(index)
+                if index is not None and is_fixed(index)
+                else f"0:{text.index(extent)}"
+                for index, extent in zip(given, buffer.shape, strict=True)
+            ]
+            return f"{self.names[buffer]}[{', '.join(parts) or '()'}]"
+
+        accesses = [x for x in _accesses(body) if x.buffer not in own]
+        roots = [i for x in accesses for i in x.indices + x.buffer.shape if is_fixed(i)]
+        text = ExprPrinter(self.names, roots)
+        writes = {region(x.buffer, x.indices): 0 for x in accesses if not isinstance(x, Load)}
+        reads = {region(x.buffer, x.indices): 0 for x in accesses if not isinstance(x, s.Store)}
+        given = [x for x in reads if not (block.init and x in writes)]
+        return [*text.definitions, call("T.reads", *given), call("T.writes", *writes)]
 
 
-def _block(block: s.Block, names: _Names) -> list[str]:
-    with names.scope():
-        return [line for stmt in block for line in _statement(stmt, names)]
-
-
-def _statement(stmt: s.Stmt, names: _Names) -> list[str]:
-    if isinstance(stmt, s.For):
-        return _loop(stmt, names)
-    if isinstance(stmt, Launch):
-        return _launch(stmt, names)
-    layout = _layout(stmt.buffer) if isinstance(stmt, s.Allocate | s.Place) else ()
-    text = _ExprPrinter(names, layout + stmt.exprs)
-    lines = [*_definitions(text), _first_line(stmt, text, names)]
-    if stmt.blocks:
-        lines += _indented(_block(stmt.blocks[0], names))
-    if isinstance(stmt, s.If) and stmt.otherwise:
-        lines += ["else:", *_indented(_block(stmt.otherwise, names))]
-    return lines
-
-
-def _first_line(stmt: s.Stmt, text: _ExprPrinter, names: _Names) -> str:
+def _first_line(stmt: s.Stmt, text: ExprPrinter, names: Names) -> str:
     match stmt:
         case s.Store(buffer, indices, value, None):
             return f"{text.element(names[buffer], indices)} = {text.value(value)}"
         case s.Store(buffer, indices, value, Expr() as mask):
             args = text.index_list(indices), text.value(value), f"predicate={text.index(mask)}"
-            return _call(f"{names[buffer]}.vstore", *args)
+            return call(f"{names[buffer]}.vstore", *args)
         case s.If(condition):
             return f"if {text.index(condition)}:"
         case s.While(condition):
@@ -358,21 +261,20 @@ def _first_line(stmt: s.Stmt, text: _ExprPrinter, names: _Names) -> str:
         case s.Let(var, value):
             return f"{names.bind(var)}: T.{var.dtype} = {text.index(value)}"
         case s.Evaluate(value):
-            return _call("T.evaluate", text.value(value))
+            return call("T.evaluate", text.value(value))
         case s.Allocate(buffer):
-            return f"{names.bind(buffer)} = {_buffer_type(buffer, 'T.alloc_buffer', text)}"
+            return f"{names.bind(buffer)} = {call('T.alloc_buffer', *_buffer_type(buffer, text))}"
         case s.Place(buffer, pointer):
-            declared = _buffer_type(buffer, "T.decl_buffer", text).removesuffix(")")
-            return f"{names.bind(buffer)} = {declared}, data={text.value(pointer)})"
+            data = f"data={text.value(pointer)}"
+            declared = call("T.decl_buffer", *_buffer_type(buffer, text), data)
+            return f"{names.bind(buffer)} = {declared}"
         case s.Free(buffer):
-            return _call("T.free", names[buffer])
+            return call("T.free", names[buffer])
         case s.Check(condition, message):
-            parts = [
-                quoted(part) if isinstance(part, str) else text.value(part) for part in message
-            ]
-            return _call("T.check", text.index(condition), *parts)
+            parts = [quoted(x) if isinstance(x, str) else text.index(x) for x in message]
+            return call("T.check", text.index(condition), *parts)
         case s.Prefetch(buffer, indices):
-            return _call("T.prefetch", text.element(names[buffer], indices))
+            return call("T.prefetch", text.element(names[buffer], indices))
         case Combine(totals, others, threads):
             groups = (
                 [names[x] for x in totals],
@@ -380,37 +282,12 @@ def _first_line(stmt: s.Stmt, text: _ExprPrinter, names: _Names) -> str:
                 [quoted(x.value) for x in threads],
             )
             lists = (f"[{', '.join(group)}]" for group in groups)
-            return f"with {_call('T.combine', *lists)}:"
+            return f"with {call('T.combine', *lists)}:"
         case Barrier():
             return 'T.tvm_storage_sync("shared")'
         case Import(language, source):
-            return _call(f"T.import_{language.name.lower()}", quoted(source))
+            return call(f"T.import_{language.name.lower()}", quoted(source))
     raise InternalError(f"cannot print a {type(stmt).__name__}")
-
-
-def _launch(launch: Launch, names: _Names) -> list[str]:
-    text = _ExprPrinter(names, launch.exprs)
-    header = f"with T.kernel({'index_bits=32' if launch.is_narrow else ''}):"
-    with names.scope():
-        axes = [
-            f"{names.bind(x.var)} = "
-            + _call("T.launch_thread", quoted(x.thread.value), text.index(x.extent))
-            for x in launch.axes
-        ]
-        return [*_definitions(text), header, *_indented(axes + _block(launch.body, names))]
-
-
-def _loop(loop: s.For, names: _Names) -> list[str]:
-    nest = _grid(loop)
-    ends = [x.stop for x in nest] if loop.start is ZERO else [loop.start, loop.stop]
-    text = _ExprPrinter(names, ends)
-    serial = "T.grid" if len(nest) > 1 else "range"
-    over = serial if loop.kind is s.LoopKind.SERIAL else f"T.{loop.kind.value}"
-    thread = [] if loop.thread is None else [f"thread={quoted(loop.thread.value)}"]
-    with names.scope():
-        variables = ", ".join([names.bind(x.var) for x in nest])
-        header = f"for {variables} in {_call(over, *map(text.index, ends), *thread)}:"
-        return [*_definitions(text), header, *_indented(_block(nest[-1].body, names))]
 
 
 def _grid(loop: s.For) -> list[s.For]:

@@ -6,6 +6,7 @@ from tenloom.errors import InternalError
 from tenloom.ir import expr as e
 from tenloom.ir import functions
 from tenloom.ir import stmt as s
+from tenloom.ir.blocks import NamedBlock
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, INDEX, DType
 from tenloom.ir.expr import Expr, Var
@@ -18,8 +19,15 @@ from tenloom.ir.visit import ordered, walk
 _PLAIN = (e.IntImm, e.FloatImm, e.Cast, e.Binary, e.Not, e.Select, e.Ramp, e.Broadcast, ForeignCall)
 
 
+class IllFormed(InternalError):
+    """`what` is wrong with `statement`. In a function that a user wrote, the fault is theirs."""
+
+    what: str
+    statement: s.Stmt | None
+
+
 def verify(function: Function) -> None:
-    """Raise `InternalError` unless `function` is well formed."""
+    """Raise `IllFormed` unless `function` is well formed."""
     _Verifier(function).run()
 
 
@@ -43,7 +51,9 @@ class _Verifier:
         if self._statement is not None:
             header = self._statement.map_blocks(lambda _: ())
             lines.append(repr(header).split("\n    pass")[0])
-        return InternalError("\n  ".join(lines))
+        fault = IllFormed("\n  ".join(lines))
+        fault.what, fault.statement = what, self._statement
+        return fault
 
     def _bind(self, thing: Var | Buffer) -> None:
         if thing in self._scope:
@@ -62,7 +72,7 @@ class _Verifier:
         own: set[Var | Buffer] = set()
         for stmt in block:
             self._statement = stmt
-            exprs = stmt.exprs
+            exprs = () if isinstance(stmt, NamedBlock) else stmt.exprs
             if isinstance(stmt, s.Let) and isinstance(stmt.value, Shuffle):
                 self._shuffle(stmt.value)
                 exprs = stmt.value.operands
@@ -126,6 +136,8 @@ class _Verifier:
             case s.Prefetch(buffer, indices):
                 if self._access(buffer, indices) > 1:
                     raise self._fault("a prefetch names one element")
+            case NamedBlock():
+                self._named(stmt)
             case Launch():
                 self._launch(stmt)
             case Combine(totals, others, _, step):
@@ -138,6 +150,20 @@ class _Verifier:
                 pass
             case _:
                 raise InternalError(f"ill-formed IR: {type(stmt).__name__} is not a statement")
+
+    def _named(self, block: NamedBlock) -> None:
+        for axis in block.axes:
+            for node in walk(*axis.exprs):
+                self._node(node)
+            for expr in (axis.var, *axis.exprs):
+                self._typed("in an axis,", expr, INDEX)
+            self._bind(axis.var)
+        for node in walk(block.where, *block.identity):
+            self._node(node)
+        self._typed("the condition", block.where, BOOL)
+        for inner in block.blocks:
+            self._block(inner)
+        self._scope -= {axis.var for axis in block.axes}
 
     def _in_kernel(self) -> bool:
         return any(isinstance(stmt, Launch) for stmt in self._around)

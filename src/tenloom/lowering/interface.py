@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tenloom.arith.facts import Facts
@@ -23,11 +24,22 @@ from tenloom.tensor.axis import AxisVar, IterVar
 from tenloom.tensor.tensor import PlaceholderOp, Tensor
 
 
+@dataclass(frozen=True)
+class Stretched:
+    """An argument whose axes of extent 1 give their one element, whatever the index."""
+
+    tensor: Tensor
+
+
 class Interface:
     """The user's sizes become indices here, whatever their type. Scalar arguments keep theirs."""
 
     def __init__(self, schedule: Schedule, args: Sequence[Any]) -> None:
-        _check_arguments(args, schedule)
+        self.stretched: set[Tensor] = set()
+        if isinstance(args, list):
+            self.stretched = {arg.tensor for arg in args if isinstance(arg, Stretched)}
+            args = [arg.tensor if isinstance(arg, Stretched) else arg for arg in args]
+        check_arguments(args, schedule)
         tensors = [arg for arg in args if isinstance(arg, Tensor)]
         exprs = [*schedule.positive, *(extent for tensor in tensors for extent in tensor.shape)]
         used = {var for expr in exprs for var in expr.free_vars}
@@ -90,7 +102,7 @@ class Interface:
             self.facts = self.facts.assuming(ops.as_condition(condition))
 
 
-def _check_arguments(args: Sequence[Any], schedule: Schedule) -> None:
+def check_arguments(args: Sequence[Any], schedule: Schedule) -> None:
     if not isinstance(args, list | tuple):
         raise ArgumentError(
             diagnosis(f"the kernel's arguments are {args!r}", "Pass a list, such as [A, B, C].")

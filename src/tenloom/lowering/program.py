@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.blocks import NamedBlock
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
@@ -14,6 +15,7 @@ from tenloom.ir.stmt import Allocate, For, Let, Place
 from tenloom.ir.visit import expressions, loaded_buffers, statements
 from tenloom.lowering.bounds import Bounds
 from tenloom.lowering.interface import Interface
+from tenloom.lowering.layouts import relaid
 from tenloom.lowering.statements import program_body
 from tenloom.passes.gather_imports import gather_imports
 from tenloom.schedule.schedule import Schedule, create_schedule
@@ -26,8 +28,11 @@ def loop_function(schedule: Schedule, args: Sequence[Any], name: str) -> Functio
     stages = [schedule[tensor] for tensor in interface.buffers if tensor in schedule]
     if partial := [stage.origin_op for stage in stages if stage.is_inlined or stage.attachment]:
         body += program_body(Bounds(create_schedule(partial), interface))
+    given = {buffer: schedule[t].layout for t, buffer in interface.buffers.items() if t in schedule}
+    body, new = relaid(body, {buffer: x for buffer, x in given.items() if x}, interface.facts)
+    params = tuple(new.get(x, x) if isinstance(x, Buffer) else x for x in interface.params)
     imports = (x for stage in schedule.created for x in stage.imports)
-    return gather_imports(Function(name, interface.params, (*imports, *body)))
+    return gather_imports(Function(name, params, (*imports, *body)))
 
 
 def missing_arguments(function: Function) -> list[Buffer | Var]:
@@ -38,6 +43,7 @@ def missing_arguments(function: Function) -> list[Buffer | Var]:
     used = loaded_buffers(*exprs) | {var for expr in exprs for var in expr.free_vars}
     bound = [stmt.var for stmt in stmts if isinstance(stmt, For | Let)]
     bound += [axis.var for stmt in stmts if isinstance(stmt, Launch) for axis in stmt.axes]
+    bound += [axis.var for stmt in stmts if isinstance(stmt, NamedBlock) for axis in stmt.axes]
     missing = used.difference(function.params, function.sizes, scratch, bound)
     return sorted(missing, key=lambda thing: thing.name)
 

@@ -1,5 +1,6 @@
 """Tensor expressions and their schedules, spelled as in TVM."""
 
+from tenloom.autodiff.gradient import gradient
 from tenloom.ir.math import (
     acos,
     acosh,
@@ -52,7 +53,11 @@ from tenloom.ir.ops import floormod as indexmod
 from tenloom.ir.ops import select as if_then_else
 from tenloom.ir.ops import truncdiv as div
 from tenloom.ir.ops import truncmod as fmod
+from tenloom.lowering.block_form import create_prim_func
 from tenloom.schedule.schedule import Schedule, create_schedule
+from tenloom.schedule.layout import AXIS_SEPARATOR
+from tenloom.tensor.tags import tag_scope
+from tenloom.tensor.calls import trace
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import thread_axis
 from tenloom.te import schedule
@@ -67,76 +72,6 @@ from tenloom.tensor.reduction import sum_ as sum
 from tenloom.tensor.scan import ScanOp, scan
 from tenloom.tensor.tensor import PlaceholderOp, Tensor, TensorSlice, placeholder
 
-__all__ = [
-    "ComputeOp",
-    "ExternOp",
-    "PlaceholderOp",
-    "ScanOp",
-    "Schedule",
-    "Stage",
-    "Tensor",
-    "TensorSlice",
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "all",
-    "any",
-    "asin",
-    "asinh",
-    "atan",
-    "atanh",
-    "ceil",
-    "comm_reducer",
-    "compute",
-    "const",
-    "cos",
-    "cosh",
-    "create_schedule",
-    "decl_tensor_intrin",
-    "div",
-    "erf",
-    "exp",
-    "extern",
-    "floor",
-    "floordiv",
-    "floormod",
-    "fmod",
-    "if_then_else",
-    "indexdiv",
-    "indexmod",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "log",
-    "log2",
-    "log10",
-    "max",
-    "max_value",
-    "min",
-    "min_value",
-    "multiply",
-    "nearbyint",
-    "placeholder",
-    "popcount",
-    "power",
-    "reduce_axis",
-    "round",
-    "rsqrt",
-    "scan",
-    "schedule",
-    "sigmoid",
-    "sin",
-    "sinh",
-    "size_var",
-    "sqrt",
-    "subtract",
-    "sum",
-    "tan",
-    "tanh",
-    "thread_axis",
-    "trunc",
-    "truncdiv",
-    "truncmod",
-    "var",
-]
+__all__ = ["ComputeOp", "ExternOp", "PlaceholderOp", "ScanOp", "Schedule", "Stage", "Tensor", "TensorSlice", "abs", "acos", "acosh", "add", "all", "any", "asin", "asinh", "atan", "atanh", "ceil", "comm_reducer", "compute", "const", "cos", "cosh", "create_prim_func",
+    "create_schedule", "decl_tensor_intrin", "div", "erf", "exp", "extern", "floor", "floordiv", "floormod", "fmod", "gradient",
+    "if_then_else", "indexdiv", "indexmod", "isfinite", "isinf", "isnan", "log", "log2", "log10", "max", "max_value", "min", "min_value", "multiply", "nearbyint", "placeholder", "popcount", "power", "reduce_axis", "round", "rsqrt", "scan", "schedule", "sigmoid", "sin", "sinh", "size_var", "sqrt", "subtract", "sum", "tan", "tanh", "thread_axis", "trunc", "truncdiv", "truncmod", "var", "AXIS_SEPARATOR", "tag_scope", "trace"]

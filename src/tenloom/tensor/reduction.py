@@ -89,7 +89,7 @@ class Reducer:
         dtypes = [term.dtype for term in source]
         combiner = self._combiner(dtypes, several)
         fields = (
-            combiner if init is None else _neutral(combiner),
+            combiner if init is None else neutral(combiner),
             source,
             _checked_axes(axis if isinstance(axis, tuple | list) else [axis]),
             TRUE if where is None else _checked_condition(where),
@@ -116,7 +116,7 @@ class Reducer:
         return tuple(map(ops.astype, values, dtypes))
 
 
-def _neutral(combiner: Combiner) -> Combiner:
+def neutral(combiner: Combiner) -> Combiner:
     """Partial results start from the identity, and a finite one would beat an infinite `init`."""
     identity = list(combiner.identity_element)
     for n, (result, x, y) in enumerate(

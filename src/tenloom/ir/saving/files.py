@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import zlib
 from collections import deque
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -124,6 +125,8 @@ class _Writer:
             for child in field.form.children(part):
                 numbers.append((yield self.number(child)))
             record[field.name] = field.form.write(part, lambda _: numbers.popleft())
+            if record[field.name] == field.usual:
+                del record[field.name]
         self._open.remove(id(value))
         self._numbers[key] = len(self.records), value
         self.records.append(record)
@@ -151,9 +154,12 @@ class _Reader:
 
     def _value(self, record: Any) -> Any:
         name = record.get("kind") if isinstance(record, dict) else None
+        if isinstance(name, str) and name.startswith("relax."):
+            import_module("tenloom.relax")  # Graphs register their kinds, from a layer above.
         if not isinstance(name, str) or name not in KINDS:
             raise Malformed(f"{excerpt(name)} is no kind of node that this tenloom knows")
         kind = KINDS[name]
+        record = {x.name: x.usual for x in kind.fields if x.usual is not ...} | record
         _check_members(record, ["kind", *(field.name for field in kind.fields)])
         value = kind.make(*(x.form.read(record[x.name], self._follow) for x in kind.fields))
         kind.check(value)

@@ -21,12 +21,16 @@ class Role(enum.Enum):
 
 @dataclass(frozen=True)
 class Field:
-    """`name` is the file's. `source` is the attribute that holds the value, or a getter."""
+    """`name` is the file's. `source` is the attribute that holds the value, or a getter.
+
+    A file leaves out a field whose JSON is `usual`, which is how a kind can gain a field.
+    """
 
     name: str
     form: Form
     source: str | Callable[[Any], Any] = ""
     role: Role = Role.MEANING
+    usual: Any = ...
 
     def of(self, value: Any) -> Any:
         if isinstance(self.source, str):

@@ -13,11 +13,12 @@ from tenloom.errors import InternalError
 from tenloom.ir import expr as e
 from tenloom.ir import functions, gpu
 from tenloom.ir import stmt as s
+from tenloom.ir.blocks import BlockAxis, NamedBlock
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import DType
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.foreign import Access, Address, ForeignCall, Import, Language
-from tenloom.ir.function import Function, IRModule
+from tenloom.ir.function import BaseFunc, Function, IRModule, Level, plain_attrs
 from tenloom.ir.ranges import Interval, Range
 from tenloom.ir.saving.forms import (
     ANY,
@@ -214,8 +215,32 @@ register(
 register("barrier", gpu.Barrier)
 register("shuffle", gpu.Shuffle, _VALUE, Field("distance", COUNT))
 
+_ATTRS = pairs(TEXT, ANY)
+register(
+    "block_axis",
+    BlockAxis,
+    _VARIABLE,
+    Field("start", EXPR),
+    Field("stop", EXPR),
+    _VALUE,
+    Field("reduces", FLAG, "is_reduction"),
+)
+register(
+    "block",
+    NamedBlock,
+    NAME,
+    Field("axes", many(node(BlockAxis))),
+    Field("body", BLOCK),
+    Field("init", BLOCK),
+    Field("where", EXPR),
+    Field("identity", EXPRS),
+    Field("attrs", _ATTRS, role=Role.LABEL),
+    Field("tag", TEXT, role=Role.LABEL),
+)
+
 
 def _check_function(function: Function) -> None:
+    plain_attrs(function.attrs)
     try:
         verify(function)
     except InternalError as fault:
@@ -225,11 +250,14 @@ def _check_function(function: Function) -> None:
 register(
     "function",
     Function,
-    Field("name", TEXT),
+    NAME,
     Field("parameters", many(node(Buffer, Var)), "params", Role.BINDS),
     Field("body", BLOCK),
     Field("llvm_imports", many(TEXT)),
     Field("c_imports", many(TEXT)),
+    Field("attrs", _ATTRS, lambda function: dict(sorted(function.attrs.items())), usual=[]),
+    Field("private", FLAG, "is_private", usual=False),
+    Field("level", one_of({x.value: x for x in Level}), role=Role.LABEL, usual="lowered"),
     check=_check_function,
 )
-register("module", IRModule, Field("functions", pairs(TEXT, node(Function))))
+register("module", IRModule, Field("functions", pairs(TEXT, node(BaseFunc))))

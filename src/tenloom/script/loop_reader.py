@@ -1,0 +1,152 @@
+"""Reading a `T.prim_func`: its signature here, and its statements in `loop_statements`."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import replace
+from typing import Any
+
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.dtype import HANDLE, INT64
+from tenloom.ir.expr import Var
+from tenloom.ir.foreign import Import, Language
+from tenloom.ir.function import Function, Level, plain_attrs
+from tenloom.ir.printer import FLAT
+from tenloom.ir.stmt import Stmt
+from tenloom.ir.verify import IllFormed, verify
+from tenloom.script import forms
+from tenloom.script.forms import Form
+from tenloom.script.loop_statements import StatementReader
+from tenloom.script.values import UNNAMED, BufferType, ScalarType
+
+_DECLARES = re.compile(r"u?int\d+|index|var")
+
+
+class LoopReader(StatementReader):
+    def function(  # type: ignore[override]
+        self, node: ast.FunctionDef, private: bool = False, check_well_formed: bool = True
+    ) -> Function:
+        self._params: dict[str, Buffer | Var] = {}
+        self._imports: list[Import] = []
+        self.bind("range", forms.range_)
+        with self.scope():
+            body = self._signature(node)
+            block = self.block(body, is_top=True)
+        for arg in self.parameters(node):
+            if isinstance(param := self._params[arg.arg], Var) and param.dtype == HANDLE:
+                advice = f"Write A = T.match_buffer({arg.arg}, shape, dtype)."
+                raise self.error(arg, f"the handle '{arg.arg}' is not matched to a buffer", advice)
+        params = tuple(self._params[arg.arg] for arg in self.parameters(node))
+        llvm, c = (
+            tuple(dict.fromkeys(x.text for x in self._imports if x.language is language))
+            for language in (Language.LLVM, Language.C)
+        )
+        lines = {stmt: self.source.place(place) for stmt, place in self.places.items()}
+        function = Function(node.name, params, block, llvm, c, {}, bool(private), Level.WRITTEN)
+        function = replace(function, lines=lines).with_attr(self._attrs)
+        try:
+            verify(function)
+        except IllFormed as fault:
+            raise self._ill_formed(fault, node) from None
+        return function
+
+    def _ill_formed(self, fault: IllFormed, node: ast.FunctionDef) -> Exception:
+        advice = []
+        if "out of scope" in fault.what or "neither a size" in fault.what:
+            advice = [
+                "A size must be in the shape of an array parameter, or be a parameter itself."
+            ]
+        place = self.places.get(fault.statement) if fault.statement else None
+        return self.error(place or node, fault.what, *advice)
+
+    def _signature(self, node: ast.FunctionDef) -> list[ast.stmt]:
+        """Bind the parameters, and what their annotations may need. The rest of the body is left."""
+        if self.annotation(node.returns) is not None and node.returns:
+            raise self.error(node.returns, "a T.prim_func returns nothing", "Write to a parameter.")
+        args, rest = self.parameters(node), []
+        self._attrs: dict[str, Any] = {}
+        for stmt in self.statements(node):
+            with self.at(stmt):
+                match stmt:
+                    case ast.Expr(ast.Call(ast.Attribute(_, "func_attr")) as call):
+                        self._attrs |= plain_attrs(self.value(call).value)
+                    case ast.Assign([target], value) if _declares_sizes(value):
+                        self._declare(target, self.value(value), {arg.arg for arg in args})
+                    case _:
+                        rest.append(stmt)
+        self.allows_flat = bool(self._attrs.pop(FLAT, False))
+        # Scalars go first, since the shape of an array before them may use them.
+        for arg in sorted(args, key=lambda arg: "Buffer" in ast.dump(arg.annotation or arg)):
+            with self.at(arg.annotation or arg):
+                self._parameter(arg.arg, self.annotation(arg.annotation))
+        match rest:
+            case [*before, ast.Return(None | ast.Constant(None))]:
+                return before
+        return rest
+
+    def _declare(self, target: ast.expr, value: Any, params: set[str]) -> None:
+        for name, var in self.unpacked(target, value):
+            if name.id in params or name.id in self.names.maps[0]:
+                raise self.error(name, f"'{name.id}' is declared twice")
+            self.assign(name, var, [])
+
+    def _parameter(self, name: str, kind: Any) -> None:
+        if isinstance(kind, str):  # Quoted, so that Python does not evaluate it.
+            kind = self._quoted(kind)
+        if isinstance(kind, BufferType):
+            self._array(name, name, kind)
+        elif isinstance(kind, ScalarType) or (isinstance(kind, Var) and kind.name == UNNAMED):
+            self._params[name] = (type(kind) if isinstance(kind, Var) else Var)(name, kind.dtype)
+            self.bind(name, self._params[name])
+        else:
+            advice = 'Use T.Buffer(shape, "float32"), T.handle, or a scalar type such as T.int32.'
+            raise DefinitionError(diagnosis(f"'{name}' has no type that a kernel takes", advice))
+
+    def _quoted(self, text: str) -> Any:
+        tree = ast.parse(text.strip(), mode="eval").body
+        for node in ast.walk(tree):
+            ast.copy_location(node, self.here)
+        return self.value(tree)
+
+    def _array(self, param: str, name: str, kind: BufferType) -> None:
+        buffer = self.buffer(name, kind)
+        if kind.data is not None or buffer.strides is not None:
+            what = f"the parameter '{name}' cannot declare its data or its strides"
+            raise DefinitionError(
+                diagnosis(what, "Leave them out: arrays of any layout are taken.")
+            )
+        self._params[param] = buffer
+
+    def extent(self, value: Any) -> Any:
+        """A size in quotes is an expression, in which a new name is a new size."""
+        if not isinstance(value, str):
+            return value
+        for name in re.findall(r"(?<![.\w])[^\W\d]\w*(?![.\w(])", value):
+            if name not in self.names and name not in self.outer:
+                self.names.maps[-2][name] = Var(name, INT64)
+        return self._quoted(value)
+
+    def match(self, name: str, form: Form) -> None:
+        handle, kind = form.value
+        param = next((key for key, x in self._params.items() if x is handle), None)
+        if param is None or handle.dtype != HANDLE or self.depth:
+            what = "T.match_buffer takes a T.handle parameter, once, at the top of the function"
+            raise DefinitionError(diagnosis(what, "Index a part of a buffer directly."))
+        self._array(param, name, kind)
+
+    def emit(self, stmt: Stmt, node: ast.AST, done: list[Stmt]) -> None:
+        if isinstance(stmt, Import):
+            self._imports.append(stmt)
+        else:
+            super().emit(stmt, node, done)
+
+
+def _declares_sizes(value: ast.expr) -> bool:
+    match value:
+        case ast.Tuple(items):
+            return bool(items) and all(map(_declares_sizes, items))
+        case ast.Call(ast.Attribute(_, name), args):
+            return bool(_DECLARES.fullmatch(name)) and (name == "var" or not args)
+    return False
