@@ -1,10 +1,12 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from operators import check, random
 
 import tenloom as tl
 from tenloom import te
-from tenloom.topi import nn
+from tenloom.topi import nn, testing, utils
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -71,7 +73,7 @@ def test_other_convolutions():
     x, w = random(2, 3, 7), random(2, 3, 3)
     check(lambda a, b: nn.conv1d(a, b, 2), by_torch(F.conv1d, x, w, stride=2), x, w)
     x, w = random(1, 2, 3, 4, 3), random(2, 2, 2, 2, 2)
-    check(lambda a, b: nn.conv(a, b, 1, 0, 1, 1, "NCDHW"), by_torch(F.conv3d, x, w), x, w)
+    check(lambda a, b: nn.conv3d_ncdhw(a, b, 1, 0, 1), by_torch(F.conv3d, x, w), x, w)
     x, w = random(1, 2, 3, 4), random(2, 3, 3, 2)
     y = by_torch(F.conv_transpose2d, x, w, stride=2, padding=(1, 2), output_padding=(1, 0))
     check(lambda a, b: nn.conv2d_transpose_nchw(a, b, 2, (1, 2), "float32", (1, 0)), y, x, w)
@@ -89,6 +91,68 @@ def test_pooling(padding, ceil_mode):
             lambda a: nn.pool2d(a, 3, 2, 1, padding, "avg", ceil_mode, "NHWC", counts),
             *(laid_out(a, "NCHW", "NHWC") for a in (y, x)),
         )
+
+
+def test_a_window_that_would_start_past_the_image_is_dropped():
+    x = random(1, 1, 5)
+    x[0, 0, 0] = -np.inf
+    for kind, pool in ("max", F.max_pool1d), ("avg", F.avg_pool1d):
+        y = by_torch(pool, x, kernel_size=2, padding=1, ceil_mode=True)
+        check(lambda a: nn.pool1d(a, 2, 2, 1, 1, kind, True), y, x)
+
+
+def test_upsampling():
+    x = random(1, 2, 3, 4)
+    check(lambda a: nn.upsampling(a, 2, 1.5), by_torch(F.interpolate, x, scale_factor=(2, 1.5)), x)
+    y = by_torch(F.interpolate, x, scale_factor=2, mode="bilinear", align_corners=True)
+    check(lambda a: nn.upsampling(a, 2.0, 2, method="bilinear", align_corners=True), y, x)
+
+
+@pytest.mark.parametrize("mode", ["symmetric", "reflect"])
+def test_mirror_pad(mode):
+    x = random(3, 4)
+    check(
+        lambda a: nn.mirror_pad(a, [2, 0], [1, 3], mode.upper()),
+        np.pad(x, [(2, 1), (0, 3)], mode),
+        x,
+    )
+
+
+def test_normalizations_across_channels():
+    x, gamma, beta = random(2, 6, 1, 4), random(6), random(6, seed=1)
+    y = by_torch(lambda a, *affine: F.group_norm(a, 3, *affine), x, gamma, beta)
+    check(lambda *a: nn.group_norm(*a, 3, 1, [2, 3]), y, x, gamma, beta)
+    y = by_torch(F.local_response_norm, x, size=4, alpha=0.5, k=2)
+    check(lambda a: nn.lrn(a, 4, alpha=0.5), y, x)
+    check(nn.scale_shift_nchw, x * gamma[:, None, None] + beta[:, None, None], x, gamma, beta)
+
+
+def test_the_references_agree_with_pytorch():
+    x, w, options = random(2, 4, 5, 6), random(4, 2, 3, 3), dict(stride=(2, 1), padding=1)
+    y = by_torch(F.conv2d, x, w.reshape(8, 1, 3, 3), groups=4, **options)
+    close = partial(np.testing.assert_allclose, atol=1e-5, strict=True)
+    close(testing.depthwise_conv2d_python_nchw(x, w, (2, 1), "SAME"), y)
+    nhwc, hwoi = laid_out(x, "NCHW", "NHWC"), laid_out(w, "OIHW", "HWOI")
+    close(testing.depthwise_conv2d_python_nhwc(nhwc, hwoi, **options), laid_out(y, "NCHW", "NHWC"))
+    w = random(3, 4, 2, 3)
+    y = by_torch(F.conv2d, x, testing.dilate_python(w, (1, 1, 2, 1)), padding=(0, 2))
+    close(y, by_torch(F.conv2d, x, w, padding=(0, 2), dilation=(2, 1)))
+    hwcn, hwio = laid_out(x, "NCHW", "HWCN"), laid_out(w, "OIHW", "HWIO")
+    y = by_torch(F.conv2d, x, w, padding=(0, 2))
+    close(testing.conv2d_hwcn_python(hwcn, hwio, 1, (0, 2)), laid_out(y, "NCHW", "HWCN"))
+    close(testing.softmax_python(x), by_torch(F.softmax, x, dim=1))
+    close(testing.log_softmax_python(x, -1), by_torch(F.log_softmax, x, dim=-1))
+    close(testing.batch_matmul(x[0], x[1]), np.einsum("bik,bjk->bij", *x))
+
+
+def test_traverse_inline_stops_at_the_convolution():
+    Conv = nn.conv2d(te.placeholder((1, 2, 5, 5)), te.placeholder((3, 2, 3, 3)), 1, 1, 1)
+    Biased = Conv + 1
+    Y, seen = nn.relu(Biased), []
+    s = te.create_schedule(Y.op)
+    utils.traverse_inline(s, Y.op, seen.append)
+    assert seen == [Conv.op, Biased.op, Y.op]
+    assert [stage.op for stage in s.stages if stage.is_inlined] == [Biased.op]
 
 
 def test_the_mean_of_small_integers_does_not_wrap():

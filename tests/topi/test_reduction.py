@@ -42,6 +42,30 @@ def test_the_position_among_extreme_integers():
     check(lambda a: topi.argmax(a, 0), np.int32(0), np.full(3, -128, "int8"))
 
 
+def test_extremes_keep_infinities_and_nan():
+    x = np.float32([[-np.inf, -np.inf], [np.inf, np.inf], [1, np.nan]])
+    check(lambda a: [topi.max(a, 1), topi.min(a, 1)], [x.max(1), x.min(1)], x, target="llvm")
+
+
+@pytest.mark.parametrize("name", ["max", "min", "argmax", "argmin"])
+def test_an_empty_axis_has_no_extreme(name):
+    with pytest.raises(tl.DefinitionError, match="along axis 1 of 'A'"):
+        getattr(topi, name)(te.placeholder((2, 0), name="A"), -1)
+
+
+def test_narrow_floats_are_summed_wide():
+    check(topi.sum, np.float16(2100), np.ones(2100, "float16"), symbolic=())
+
+
+@pytest.mark.parametrize("axis", [None, 0, -1])
+def test_running_totals(axis):
+    for x in random(2, 3), random(2, 0):
+        check(lambda a: topi.cumsum(a, axis), np.cumsum(x, axis), x)
+    x = random(3, 4, dtype="int8")
+    check(lambda a: topi.cumprod(a, axis, "int64"), np.cumprod(x, axis, "int64"), x)
+    check(lambda a: topi.cumsum(a, exclusive=True), np.int8([0, 1, 3]), np.int8([1, 2, 4]))
+
+
 def test_collapse_sum_undoes_a_broadcast():
     x = random(2, 3, 4)
     check(lambda a: topi.collapse_sum(a, (a.shape[1], 1)), x.sum((0, 2))[:, None], x)
@@ -50,7 +74,7 @@ def test_collapse_sum_undoes_a_broadcast():
 @pytest.mark.parametrize("name", ["sum", "mean", "max", "min"])
 def test_segment_reductions(name):
     x, offsets = random(7, 3), np.int32([0, 2, 2, 6, 7])
-    empty = {"max": np.finfo("float32").min, "min": np.finfo("float32").max}.get(name, 0)
+    empty = {"max": -np.inf, "min": np.inf}.get(name, 0)
     rows = [
         getattr(np, name)(part, 0) if len(part) else [empty] * 3
         for part in np.split(x, offsets[1:-1])

@@ -74,6 +74,20 @@ def test_slices_by_axis_and_by_size():
     check(lambda a: topi.strided_slice(a, [1, 1], [-1, 1], slice_mode="size"), X[1:, 1:2], X)
 
 
+def test_layouts():
+    x = random(2, 12, 5)
+    by_4, by_3 = (x.reshape(2, -1, n, 5).transpose(0, 1, 3, 2).copy() for n in (4, 3))
+    check(lambda a: topi.layout_transform(a, "NCW", "WNC"), x.transpose(2, 0, 1), x)
+    check(lambda a: topi.layout_transform(a, "NCW", "NCW4c"), by_4, x)
+    check(lambda a: topi.layout_transform(a, "NCW4c", "NCW3c"), by_3, by_4, symbolic=[2, 5])
+
+
+def test_sequence_mask():
+    expected = X.copy()
+    expected[0, 1:] = -1
+    check(lambda a, n: topi.sequence_mask(a, n, -1, 1), expected, X, np.int32([1, 9]))
+
+
 def test_triangles():
     check(
         lambda a: [topi.trilu(a, 1, True), topi.trilu(a, -1, False)],
@@ -123,6 +137,9 @@ def test_gathers():
         (lambda a, b: topi.squeeze(a, 0), "cannot squeeze axis 0 of 'A'"),
         (lambda a, b: topi.transpose(a, (0,)), "every axis of 'A'"),
         (lambda a, b: topi.concatenate([a, b]), "axis 1 of 'B'.* axis 1 of 'A'"),
+        (lambda a, b: topi.layout_transform(a, "NC", "NC2c"), "cannot reshape"),
+        (lambda a, b: topi.layout_transform(a, "NC", "NW"), "from 'NC' to 'NW'"),
+        (lambda a, b: topi.layout_transform(a, "NC", "NCc"), "cannot read the layout"),
         (lambda a, b: topi.stack([]), "at least one"),
         (lambda a, b: topi.split(a, 2, 1), "2 equal parts"),
         (lambda a, b: topi.split(a, [2, 1], 1), "must rise"),

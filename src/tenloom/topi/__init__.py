@@ -1,6 +1,6 @@
 """Operators on whole tensors, under the names of TVM's `topi`."""
 
-from tenloom.topi import nn, tag, utils
+from tenloom.topi import nn, tag, testing, utils
 from tenloom.topi.contraction import einsum, matmul, tensordot
 from tenloom.topi.elementwise import absolute as abs
 from tenloom.topi.elementwise import (
@@ -70,13 +70,15 @@ from tenloom.topi.elementwise import (
     where,
 )
 from tenloom.topi.elementwise import round_ as round
-from tenloom.topi.indexing import gather, gather_nd, one_hot, take
+from tenloom.topi.indexing import gather, gather_nd, one_hot, sequence_mask, take
 from tenloom.topi.reduction import all_ as all
 from tenloom.topi.reduction import any_ as any
 from tenloom.topi.reduction import (
     argmax,
     argmin,
     collapse_sum,
+    cumprod,
+    cumsum,
     prod,
     segment_max,
     segment_mean,
@@ -90,6 +92,7 @@ from tenloom.topi.transform import (
     concatenate,
     expand_dims,
     flip,
+    layout_transform,
     repeat,
     reshape,
     split,
@@ -127,6 +130,8 @@ __all__ = [
     "concatenate",
     "cos",
     "cosh",
+    "cumprod",
+    "cumsum",
     "divide",
     "einsum",
     "elemwise_sum",
@@ -148,6 +153,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "layout_transform",
     "left_shift",
     "less",
     "less_equal",
@@ -181,6 +187,7 @@ __all__ = [
     "segment_mean",
     "segment_min",
     "segment_sum",
+    "sequence_mask",
     "sigmoid",
     "sign",
     "sin",
@@ -197,6 +204,7 @@ __all__ = [
     "tan",
     "tanh",
     "tensordot",
+    "testing",
     "tile",
     "transpose",
     "trilu",

@@ -94,3 +94,19 @@ def one_hot(
         return ops.select(ops.equal(indices(*spliced(i, at)), i[at]), on, off)
 
     return compute(spliced(indices.shape, at, depth, count=0), body, "T_one_hot", tag.INJECTIVE)
+
+
+def sequence_mask(data: Tensor, valid_length: Tensor, mask_value: Any = 0, axis: int = 0) -> Any:
+    """`data` with `mask_value` past each sequence's length. Axes 0 and 1 are time and batch."""
+    check_tensors("sequence_mask", data)
+    check_tensors("sequence_mask", valid_length, rank=1)
+    if axis not in (0, 1):
+        refuse(f"the axis of sequence_mask must be 0 or 1, but is {axis!r}")
+    as_axis(1, data)
+    check_extents("sequence_mask", valid_length, 0, data, 1 - axis)
+
+    def body(*i: Expr) -> Expr:
+        is_valid = i[axis] < valid_length(i[1 - axis])
+        return ops.select(is_valid, data(*i), ops.astype(mask_value, data.dtype))
+
+    return compute(data.shape, body, "T_sequence_mask", tag.INJECTIVE)

@@ -4,23 +4,44 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tenloom.ir import ops
+from tenloom.ir.dtype import DType
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.ir.math import isnan
 from tenloom.tensor.axis import IterVar, as_shape, reduce_axis, same_size
 from tenloom.tensor.compute import broadcast, compute
 from tenloom.tensor.reduction import Reducer
-from tenloom.tensor.reduction import max_ as _max
-from tenloom.tensor.reduction import min_ as _min
 from tenloom.tensor.reduction import sum_ as _sum
-from tenloom.tensor.tensor import Tensor
+from tenloom.tensor.scan import scan
+from tenloom.tensor.tensor import Tensor, placeholder
 from tenloom.topi import tag
-from tenloom.topi.shapes import as_axes, check_tensors, described, ravel, refuse, tidy, volume
-from tenloom.topi.transform import reshape
+from tenloom.topi.elementwise import cast
+from tenloom.topi.shapes import (
+    as_axes,
+    as_axis,
+    check_tensors,
+    described,
+    ravel,
+    refuse,
+    spliced,
+    tidy,
+    volume,
+)
+from tenloom.topi.transform import rearranged, reshape
 
+
+def extreme(dtype: DType, sign: int) -> Expr:
+    """The greatest value of a type, or with `sign` -1 the least. For floats it is infinite."""
+    return ops.const(sign * math.inf if dtype.is_float else dtype.limits[sign > 0], dtype)
+
+
+# Unlike te.max and te.min, these give an infinity if that is all that they see.
+greatest = Reducer(ops.maximum, lambda dtype: extreme(dtype, -1), "max")
+least = Reducer(ops.minimum, lambda dtype: extreme(dtype, 1), "min")
 _prod = Reducer(ops.multiply, lambda dtype: ops.const(1, dtype), "prod")
 
 Reduction = Callable[[Expr, list[IterVar]], Any]
@@ -47,9 +68,23 @@ def reduced(
     return compute(shape, body, name or f"{data.name}_red", kind)
 
 
+def _check_not_empty(operator: str, data: Tensor, axis: Any) -> None:
+    check_tensors(operator, data)
+    for n in as_axes(axis, data):
+        if data.shape[n] == 0:
+            refuse(f"{operator} has nothing to choose from along axis {n} of {described(data)}")
+
+
+def _summed(over: Callable[[Reduction], Any], data: Tensor) -> Any:
+    """`over` with a sum, which for narrow floats is kept in float32 and rounded once."""
+    if not isinstance(data, Tensor) or not data.dtype.is_float or data.dtype.bits >= 32:
+        return over(_sum)
+    return cast(over(lambda x, axes: _sum(widened(x), axes)), data.dtype)
+
+
 def sum_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
     """The sum along one axis, several, or all."""
-    return reduced(data, axis, keepdims, _sum)
+    return _summed(partial(reduced, data, axis, keepdims), data)
 
 
 def prod(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
@@ -59,22 +94,24 @@ def prod(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
 
 def max_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
     """The greatest element along one axis, several, or all."""
-    return reduced(data, axis, keepdims, _max)
+    _check_not_empty("max", data, axis)
+    return reduced(data, axis, keepdims, greatest)
 
 
 def min_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
     """The least element along one axis, several, or all."""
-    return reduced(data, axis, keepdims, _min)
+    _check_not_empty("min", data, axis)
+    return reduced(data, axis, keepdims, least)
 
 
 def all_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
     """Whether every element along the axes is true."""
-    return reduced(data, axis, keepdims, lambda x, axes: _min(ops.as_condition(x), axes))
+    return reduced(data, axis, keepdims, lambda x, axes: least(ops.as_condition(x), axes))
 
 
 def any_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
     """Whether some element along the axes is true."""
-    return reduced(data, axis, keepdims, lambda x, axes: _max(ops.as_condition(x), axes))
+    return reduced(data, axis, keepdims, lambda x, axes: greatest(ops.as_condition(x), axes))
 
 
 def mean(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
@@ -132,14 +169,13 @@ def _position_of_best(data: Tensor, axis: Any, keepdims: bool, last: bool, name:
         return ops.select(keep, x[0], y[0]), ops.select(keep, x[1], y[1])
 
     def identity(position: Any, value: Any) -> tuple[Any, Any]:
-        least, most = (-math.inf, math.inf) if value.is_float else value.limits
-        return ops.const(-1, position), ops.const(least if name == "argmax" else most, value)
+        return ops.const(-1, position), extreme(value, -1 if name == "argmax" else 1)
 
     def reduction(element: Expr, axes: list[IterVar]) -> Any:
         position = ravel(axes, [k.dom.extent for k in axes if k.dom]).astype("int32")
         return Reducer(step, identity, name)((position, element), axes)
 
-    check_tensors(name, data)
+    _check_not_empty(name, data, axis)
     count = tidy(volume(data.shape[n] for n in as_axes(axis, data)))
     if isinstance(count, int) and count > 1 << 31:
         refuse(f"{name} gives int32 positions, which cannot count the {count} of '{data.name}'")
@@ -147,6 +183,40 @@ def _position_of_best(data: Tensor, axis: Any, keepdims: bool, last: bool, name:
         data, axis, keepdims, reduction, f"{data.name}_red_temp", tag.COMM_REDUCE_IDX
     )
     return broadcast(ops.convert, [where], f"{data.name}_red")
+
+
+def cumsum(data: Tensor, axis: Any = None, dtype: object = None, exclusive: Any = None) -> Any:
+    """The running sums along an axis, or in row-major order. `exclusive` ones start from 0."""
+    return _running("cumsum", ops.add, 0, data, axis, dtype, exclusive)
+
+
+def cumprod(data: Tensor, axis: Any = None, dtype: object = None, exclusive: Any = None) -> Any:
+    """The running products along an axis, or in row-major order. `exclusive` ones start from 1."""
+    return _running("cumprod", ops.multiply, 1, data, axis, dtype, exclusive)
+
+
+def _running(
+    name: str,
+    step: Callable[..., Expr],
+    start: int,
+    data: Tensor,
+    axis: Any,
+    dtype: object,
+    exclusive: Any,
+) -> Any:
+    check_tensors(name, data)
+    rows = reshape(data, -1) if axis is None else data
+    at, kind = as_axis(axis or 0, rows), dtype or data.dtype
+    others = spliced(rows.shape, at)
+    state = placeholder((rows.shape[at] + 1, *others), kind, f"{name}_state")
+
+    def following(t: Expr, *rest: Expr) -> Expr:
+        return step(state(t - 1, *rest), rows(*spliced(rest, at, t - 1, count=0)).astype(kind))
+
+    first = compute((1, *others), lambda *_: ops.const(start, kind), f"{name}_init")
+    totals = scan(first, compute(state.shape, following, f"{name}_step"), state, name=name)
+    skipped = 0 if exclusive else 1
+    return rearranged(totals, rows.shape, lambda i: [i[at] + skipped, *spliced(i, at)], f"T_{name}")
 
 
 def _over_segments(name: str, data: Tensor, offsets: Tensor, reduction: Reduction) -> Any:
@@ -164,17 +234,17 @@ def _over_segments(name: str, data: Tensor, offsets: Tensor, reduction: Reductio
 
 def segment_sum(data: Tensor, offsets: Tensor) -> Any:
     """Row `i` is the sum of the rows from `offsets[i]` up to `offsets[i + 1]`."""
-    return _over_segments("segment_sum", data, offsets, _sum)
+    return _summed(partial(_over_segments, "segment_sum", data, offsets), data)
 
 
 def segment_max(data: Tensor, offsets: Tensor) -> Any:
-    """The greatest of each segment's rows, or the lowest finite value if it has none."""
-    return _over_segments("segment_max", data, offsets, _max)
+    """The greatest of each segment's rows, or the least value of the type if it has none."""
+    return _over_segments("segment_max", data, offsets, greatest)
 
 
 def segment_min(data: Tensor, offsets: Tensor) -> Any:
-    """The least of each segment's rows, or the highest finite value if it has none."""
-    return _over_segments("segment_min", data, offsets, _min)
+    """The least of each segment's rows, or the greatest value of the type if it has none."""
+    return _over_segments("segment_min", data, offsets, least)
 
 
 def segment_mean(data: Tensor, offsets: Tensor) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise, product
 from typing import Any
@@ -128,6 +129,39 @@ def _groups(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]]:
         groups.append((old[:i], new[:j]))
         old, new = old[i:], new[j:]
     return groups
+
+
+def layout_transform(array: Tensor, src_layout: str, dst_layout: str) -> Any:
+    """The same elements in another layout. In "NCHW8c", C counts whole blocks of 8 channels."""
+    check_tensors("layout_transform", array)
+    old, new = _layout(src_layout), _layout(dst_layout)
+    if len(old) != array.ndim or {x.upper() for x in old} != {x.upper() for x in new}:
+        refuse(f"cannot take {described(array)} from {src_layout!r} to {dst_layout!r}")
+    extents = dict(zip(old, array.shape, strict=True))
+    if any(x.islower() and extents[x] != size for x, size in old.items()):
+        refuse(f"the blocks of {src_layout!r} are not those of {described(array)}")
+    axes = [x for x in old if x.isupper()]
+    order = [x for axis in axes for x in (axis, axis.lower())]
+    shape: dict[str, Any] = dict(new)
+    for x in axes:
+        whole = as_index(extents[x]) * old.get(x.lower(), 1)
+        shape[x] = quotient(whole, new.get(x.lower(), 1))
+    gathered = transpose(array, [list(old).index(x) for x in order if x in old])
+    parts = [x for x in order if x in new]
+    return transpose(reshape(gathered, [shape[x] for x in parts]), [parts.index(x) for x in new])
+
+
+def _layout(text: str) -> dict[str, int]:
+    """The letters of a layout, with the size of each block."""
+    parts = re.findall("[A-Z]|[1-9][0-9]*[a-z]", str(text))
+    sizes = {part[-1]: int(part[:-1] or 0) for part in parts}
+    if (
+        "".join(parts) != text
+        or len(sizes) < len(parts)
+        or any(x.upper() not in sizes for x in sizes)
+    ):
+        refuse(f"cannot read the layout {text!r}", "Write it as in 'NHWC' or 'NCHW8c'.")
+    return sizes
 
 
 def flip(a: Tensor, axis: int = 0) -> Any:

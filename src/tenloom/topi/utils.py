@@ -1,12 +1,16 @@
-"""Helpers for shapes."""
+"""Helpers for shapes and for hand-written schedules."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tenloom.ir.expr import Expr
-from tenloom.topi import shapes
+from tenloom.schedule.schedule import Schedule
+from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.graph import producers_first
+from tenloom.tensor.tensor import Operation
+from tenloom.topi import shapes, tag
 
 __all__ = [
     "equal_const_int",
@@ -15,6 +19,7 @@ __all__ = [
     "prod",
     "ravel_index",
     "simplify",
+    "traverse_inline",
     "unravel_index",
 ]
 
@@ -53,3 +58,19 @@ def ravel_index(indices: Iterable[Any], shape: Iterable[Any]) -> Any:
 def unravel_index(idx: Any, shape: Iterable[Any]) -> list[Expr]:
     """The indices of the element at a position in row-major order."""
     return shapes.unravel(shapes.ravel([idx], []), list(shape))
+
+
+def traverse_inline(s: Schedule, final_op: Operation, callback: Callable[[Operation], Any]) -> None:
+    """Inline the injective stages that lead to `final_op`, back to the first that are not.
+
+    `callback` gets the operation of each stage on the way, producers first.
+    """
+
+    def producers(op: Operation) -> list[Operation]:
+        inputs = op.input_tensors if tag.is_injective(op.tag) else ()
+        return [x.op for x in inputs if isinstance(x.op, ComputeOp)]
+
+    for op in producers_first([final_op], producers):
+        if tag.is_injective(op.tag) and op not in s.outputs:
+            s[op].compute_inline()
+        callback(op)

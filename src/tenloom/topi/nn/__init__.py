@@ -2,15 +2,12 @@
 
 from tenloom.topi.nn import utils
 from tenloom.topi.nn.activation import (
-    batch_norm,
     flatten,
     gelu,
-    layer_norm,
     leaky_relu,
     log_softmax,
     prelu,
     relu,
-    rms_norm,
     softmax,
 )
 from tenloom.topi.nn.convolution import (
@@ -21,14 +18,25 @@ from tenloom.topi.nn.convolution import (
     conv2d_nchw,
     conv2d_nhwc,
     conv2d_transpose_nchw,
+    conv3d_ncdhw,
     depthwise_conv2d_nchw,
     depthwise_conv2d_nhwc,
     group_conv2d_nchw,
     group_conv2d_nhwc,
 )
 from tenloom.topi.nn.linear import batch_matmul, dense, matmul, sparse_dense
-from tenloom.topi.nn.padding import dilate, pad
+from tenloom.topi.nn.normalization import (
+    batch_norm,
+    group_norm,
+    layer_norm,
+    lrn,
+    rms_norm,
+    scale_shift_nchw,
+    scale_shift_nhwc,
+)
+from tenloom.topi.nn.padding import dilate, mirror_pad, pad
 from tenloom.topi.nn.pooling import adaptive_pool, global_pool, pool1d, pool2d, pool3d
+from tenloom.topi.nn.resampling import upsampling
 from tenloom.topi.nn.utils import get_pad_tuple
 
 __all__ = [
@@ -42,6 +50,7 @@ __all__ = [
     "conv2d_nchw",
     "conv2d_nhwc",
     "conv2d_transpose_nchw",
+    "conv3d_ncdhw",
     "dense",
     "depthwise_conv2d_nchw",
     "depthwise_conv2d_nhwc",
@@ -52,10 +61,13 @@ __all__ = [
     "global_pool",
     "group_conv2d_nchw",
     "group_conv2d_nhwc",
+    "group_norm",
     "layer_norm",
     "leaky_relu",
     "log_softmax",
+    "lrn",
     "matmul",
+    "mirror_pad",
     "pad",
     "pool1d",
     "pool2d",
@@ -63,7 +75,10 @@ __all__ = [
     "prelu",
     "relu",
     "rms_norm",
+    "scale_shift_nchw",
+    "scale_shift_nhwc",
     "softmax",
     "sparse_dense",
+    "upsampling",
     "utils",
 ]

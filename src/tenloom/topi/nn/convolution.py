@@ -171,6 +171,19 @@ def conv2d_hwcn(
     return conv2d(Input, Filter, stride, padding, dilation, "HWCN", "HWIO", out_dtype)
 
 
+def conv3d_ncdhw(
+    Input: Tensor,
+    Filter: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int = 1,
+    out_dtype: object = None,
+) -> Any:
+    """`conv` of NCDHW with OIDHW."""
+    return conv(Input, Filter, stride, padding, dilation, groups, "NCDHW", "OIDHW", out_dtype)
+
+
 def group_conv2d_nchw(
     Input: Tensor,
     Filter: Tensor,

@@ -11,7 +11,16 @@ from tenloom.ir.index import as_index
 from tenloom.tensor.compute import compute
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
-from tenloom.topi.shapes import check_tensors, one_each, steps, tidy
+from tenloom.topi.shapes import check_choice, check_tensors, one_each, steps, tidy
+from tenloom.topi.transform import rearranged
+
+
+def _sides(operator: str, data: Tensor, before: Any, after: Any) -> list[list[Any]]:
+    check_tensors(operator, data)
+    return [
+        [tidy(x) for x in one_each(side, data.ndim, f"the padding of '{data.name}'")]
+        for side in (before, before if after is None else after)
+    ]
 
 
 def pad(
@@ -23,11 +32,7 @@ def pad(
     attrs: Mapping[str, Any] | None = None,
 ) -> Any:
     """`data` with so many `pad_value`s before each axis, and by default as many after it."""
-    check_tensors("pad", data)
-    before, after = (
-        [tidy(x) for x in one_each(side, data.ndim, f"the padding of '{data.name}'")]
-        for side in (pad_before, pad_before if pad_after is None else pad_after)
-    )
+    before, after = _sides("pad", data, pad_before, pad_after)
     axes = list(zip(before, data.shape, after, strict=True))
 
     def body(*indices: Expr) -> Expr:
@@ -40,6 +45,29 @@ def pad(
 
     shape = [tidy(as_index(extent) + low + high) for low, extent, high in axes]
     return compute(shape, body, name, f"{tag.INJECTIVE},pad", attrs)
+
+
+def mirror_pad(
+    data: Tensor,
+    pad_before: Any,
+    pad_after: Any = None,
+    mode: str = "SYMMETRIC",
+    name: str = "MirrorPadInput",
+) -> Any:
+    """`data` between its mirror images. "SYMMETRIC" repeats each edge, and "REFLECT" does not."""
+    check_choice("the mode of mirror_pad", mode, ("SYMMETRIC", "REFLECT"))
+    before, after = _sides("mirror_pad", data, pad_before, pad_after)
+    axes, repeats = list(zip(before, data.shape, after, strict=True)), int(mode == "SYMMETRIC")
+
+    def source(index: Expr, low: Any, extent: Expr, high: Any) -> Expr:
+        at = index - low
+        at = ops.maximum(at, -repeats - at) if low != 0 else at
+        return ops.minimum(at, 2 * extent - 2 + repeats - at) if high != 0 else at
+
+    shape = [tidy(as_index(extent) + low + high) for low, extent, high in axes]
+    return rearranged(
+        data, shape, lambda i: [source(x, *axis) for x, axis in zip(i, axes, strict=True)], name
+    )
 
 
 def padded(data: Tensor, axes: Sequence[int], padding: Sequence[Any], value: Any = 0) -> Any:

@@ -10,12 +10,12 @@ from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.tensor.axis import reduce_axis, same_size
 from tenloom.tensor.compute import compute
-from tenloom.tensor.reduction import max_, sum_
+from tenloom.tensor.reduction import sum_
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
 from tenloom.topi.nn.padding import padded
 from tenloom.topi.nn.utils import get_pad_tuple, layout_axes, reach, window_count
-from tenloom.topi.reduction import average, widened
+from tenloom.topi.reduction import average, extreme, greatest, widened
 from tenloom.topi.shapes import check_choice, check_tensors, one_each, steps, tidy, volume
 
 # From the number of a spatial axis and a position along it in the result.
@@ -40,7 +40,7 @@ def _pooled(
             first, count, step = window(n, indices[axis])
             taps.append(reduce_axis((0, count), f"rv{n}"))
             at[axis] = first + taps[-1] * step
-        return max_(data(*at), taps) if pool_type == "max" else sum_(widened(data(*at)), taps)
+        return greatest(data(*at), taps) if pool_type == "max" else sum_(widened(data(*at)), taps)
 
     if pool_type == "max":
         return compute(shape, pooled, "pool_max", "pool_max")
@@ -76,7 +76,11 @@ def _sliding(letters: str, default_layout: str) -> Callable[..., Any]:
         pads = get_pad_tuple(padding, spans)
         before, after = pads[:rank], pads[rank:]
         overhang = [step - 1 if ceil_mode else 0 for step in strides]
-        beyond = [x + y for x, y in zip(after, overhang, strict=True)]
+        # A window that overhangs must start inside the image, as in PyTorch.
+        beyond = [
+            tidy(ops.maximum(ops.minimum(x + y, span - 1), x))
+            for x, y, span in zip(after, overhang, spans, strict=True)
+        ]
         counts = [
             window_count(data, axis, before[n] + beyond[n], spans[n], strides[n])
             for n, axis in enumerate(axes)
@@ -84,7 +88,7 @@ def _sliding(letters: str, default_layout: str) -> Callable[..., Any]:
 
         def divisor(n: int, position: Expr) -> Any:
             """How many of a window's taps fall on what counts."""
-            skipped = (0, overhang[n]) if count_include_pad else (before[n], beyond[n])
+            skipped = (0, beyond[n] - after[n]) if count_include_pad else (before[n], beyond[n])
             if skipped == (0, 0):
                 return sizes[n]
             stop = data.shape[axes[n]] + before[n] + beyond[n] - skipped[1]
@@ -93,7 +97,7 @@ def _sliding(letters: str, default_layout: str) -> Callable[..., Any]:
             )
             return ops.maximum(ops.minimum(high, sizes[n]) - ops.maximum(low, 0), 1)
 
-        filler = ops.min_value(data.dtype) if pool_type == "max" else 0
+        filler = extreme(data.dtype, -1) if pool_type == "max" else 0
         image = padded(data, axes, [*before, *beyond], filler)
         return _pooled(
             image,
