@@ -4,7 +4,10 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["assert_allclose"]
+from tenloom.arith import Analyzer
+from tenloom.runtime import enabled as device_enabled
+
+__all__ = ["assert_allclose", "assert_prim_expr_equal", "device_enabled"]
 
 
 def assert_allclose(
@@ -17,3 +20,9 @@ def assert_allclose(
     # NumPy cannot compare bfloat16 with a tolerance.
     got, wanted = (x.astype("float32") if x.dtype.name == "bfloat16" else x for x in (got, wanted))
     np.testing.assert_allclose(got, wanted, rtol=rtol, atol=atol, verbose=verbose)
+
+
+def assert_prim_expr_equal(lhs: Any, rhs: Any) -> None:
+    """Fail unless two expressions can be proved to have one value."""
+    if not Analyzer().can_prove_equal(lhs, rhs):
+        raise AssertionError(f"cannot prove that {lhs} equals {rhs}")

@@ -20,6 +20,7 @@ _HINTS = (
     "tir.LoopPartition",
     "tir.Simplify",
     "tir.UnrollLoop",
+    "tir.debug_keep_trivial_loop",
     "tir.detect_global_barrier",
     "tir.disable_assert",
     "tir.disable_cse_tir",
@@ -29,7 +30,7 @@ _HINTS = (
     "tir.merge_static_smem",
     "tir.noalias",
 )
-_SETTINGS = ("relax.FuseOps.max_depth", *_HINTS)
+_SETTINGS = ("relax.FuseOps.max_depth", "tir.add_lower_pass", *_HINTS)
 
 _contexts: ContextVar[tuple[PassContext, ...]] = ContextVar("pass contexts", default=())
 
@@ -63,6 +64,12 @@ class PassContext:
             if key not in _SETTINGS:
                 known = f"Use one of: {', '.join(_SETTINGS)}."
                 raise ArgumentError(diagnosis(f"unknown setting {key!r} in config", known))
+        for entry in self.config.get("tir.add_lower_pass", ()):
+            match entry:
+                case (int(phase), Pass()) if phase >= 0:
+                    continue
+            advice = "List pairs of a phase from 0 on and a pass from tir.transform.prim_func_pass."
+            raise ArgumentError(diagnosis(f"tir.add_lower_pass cannot take {entry!r}", advice))
 
     @staticmethod
     def current() -> PassContext:

@@ -13,6 +13,7 @@ from tenloom.arith.poly import poly
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.expr import ZERO, Expr, Var
 from tenloom.ir.index import as_index
+from tenloom.lowering.interface import Stretched
 from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.tensor import Tensor
 
@@ -20,7 +21,7 @@ Binds = Mapping[Tensor, DeclaredBuffer]
 
 
 def unbound_arguments(args: Any, binds: Binds | None) -> Any:
-    """`args`, with each buffer of `binds` replaced by its tensor."""
+    """`args`, with each buffer of `binds` replaced by its tensor, marked if it broadcasts."""
     if binds is None or not isinstance(args, list | tuple):
         return args
     if not isinstance(binds, Mapping) or not all(
@@ -37,7 +38,8 @@ def unbound_arguments(args: Any, binds: Binds | None) -> Any:
         if fault := _fault(tensor, buffer, listed):
             what = f"cannot bind '{tensor.name}' to the buffer '{buffer.name}'"
             raise ArgumentError(diagnosis(what, fault))
-    return plain
+    stretched = {t for t, buffer in binds.items() if buffer.buffer_type == "auto_broadcast"}
+    return [Stretched(x) if isinstance(x, Tensor) and x in stretched else x for x in plain]
 
 
 def _fault(tensor: Tensor, buffer: DeclaredBuffer, listed: set[Tensor | Var]) -> str:

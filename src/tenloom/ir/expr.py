@@ -10,6 +10,7 @@ An operation on vectors works lane by lane.
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import threading
 import weakref
@@ -31,7 +32,10 @@ _set = object.__setattr__
 
 
 class _Interning(type):
-    def __call__(cls, *fields: Any) -> Any:
+    def __call__(cls, *fields: Any, **named: Any) -> Any:
+        if named:  # Only a user's program gives fields by name.
+            named.pop("span", None)
+            fields = inspect.signature(cls.__init__).bind(None, *fields, **named).args[1:]  # type: ignore[misc]
         key = cls._identity(fields)  # type: ignore[attr-defined]
         if key is None:
             return super().__call__(*fields)
@@ -44,7 +48,7 @@ class _Interning(type):
 
 
 class Expr(Operand, metaclass=_Interning):
-    """A value. Fields are given by position."""
+    """A value."""
 
     __slots__ = ("__weakref__", "dtype", "free_vars", "has_load", "normal_form", "operands", "rank")
 
@@ -478,6 +482,8 @@ class Read(Expr):
 
     tensor: Readable
     indices: tuple[Expr, ...]
+
+    producer = property(lambda self: self.tensor)  # TVM's name.
 
     def __post_init__(self) -> None:
         self._require(all(i.dtype == INDEX for i in self.indices), "indices", *self.indices)

@@ -43,6 +43,11 @@ class Address(Expr):
         return Address(self.buffer, tuple(operands[:rank]), self.access, layout)
 
 
+TRACE = (
+    "trace:"  # Before the name of a Python function, whose result is by default its last argument.
+)
+
+
 class Language(enum.Enum):
     """Where a foreign function lives."""
 

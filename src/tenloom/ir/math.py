@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
 from tenloom.ir import ops
-from tenloom.ir.dtype import FLOAT32, as_dtype
+from tenloom.ir.dtype import FLOAT32, FLOAT64, INT64, as_dtype
 from tenloom.ir.expr import Expr
 from tenloom.ir.ops import Value
 
@@ -66,6 +67,23 @@ round_ = _rounding("round", "to the nearest whole number, halves to even")
 nearbyint = _rounding("nearbyint", "to the nearest whole number, halves to even")
 popcount = _counting("popcount", "How many bits of `x` are set.")
 clz = _counting("clz", "How many zero bits `x` starts with.")
+
+
+def ldexp(x1: Value, x2: Value) -> Expr:
+    """`x1` times two to the power `x2`, rounded once. A float `x2` is truncated first."""
+    x, power = _as_float(x1), ops.convert(x2)
+    wide, count = (
+        dtype.with_lanes(max(x.dtype.lanes, power.dtype.lanes)) for dtype in (FLOAT64, INT64)
+    )
+    rest = ops.astype(ops.maximum(ops.minimum(ops.astype(power, wide), 4096), -4096), count)
+    # Each factor is a normal float64, and only the last product can be the first to lose bits.
+    factors = []
+    for _ in range(3 if x.dtype.element == FLOAT64 else 1):
+        part = ops.maximum(ops.minimum(rest, 1023), -1022)
+        factors.append(reinterpret(wide, (part + 1023) << 52))
+        rest -= part
+    product = reduce(ops.multiply, reversed(factors), ops.astype(x, wide))
+    return ops.astype(product, x.dtype.with_lanes(wide.lanes))
 
 
 def isnan(x: Value) -> Expr:

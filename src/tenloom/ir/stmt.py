@@ -66,7 +66,7 @@ class LoopKind(enum.Enum):
     PARALLEL = "parallel"
     VECTORIZED = "vectorized"
     UNROLLED = "unroll"
-    THREAD = "thread_binding"
+    THREAD = THREAD_BINDING = "thread_binding"
 
 
 class Thread(enum.Enum):
@@ -98,6 +98,11 @@ class For(Stmt):
     body: Block
     kind: LoopKind = LoopKind.SERIAL
     thread: Thread | None = None
+
+    # TVM's names, for a user's passes.
+    loop_var = property(lambda self: self.var)
+    min = property(lambda self: self.start)
+    extent = property(lambda self: self.stop - self.start)
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
@@ -143,6 +148,9 @@ class If(Stmt):
     condition: Expr
     then: Block
     otherwise: Block = ()
+
+    then_case = property(lambda self: self.then)
+    else_case = property(lambda self: self.otherwise or None)
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
@@ -193,6 +201,10 @@ class Allocate(Stmt):
     """Make unwritten scratch memory. It lasts until its `Free` or the end of the block."""
 
     buffer: Buffer
+
+    buffer_var = property(lambda self: self.buffer)
+    dtype = property(lambda self: self.buffer.dtype)
+    extents = property(lambda self: self.buffer.shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)

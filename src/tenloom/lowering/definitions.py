@@ -17,7 +17,7 @@ from tenloom.errors import DefinitionError, ScheduleError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, InRange, Read, Var
 from tenloom.ir.ranges import Interval
-from tenloom.ir.visit import Descent, descend, has_load, rebuilt, substitute, walk
+from tenloom.ir.visit import Descent, descend, has_load, rebuilt, rewrite, substitute, walk
 from tenloom.lowering.interface import Interface
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage, copied_name
@@ -71,6 +71,8 @@ class Definitions:
         values = {axis.var: var for axis, var in variables.items()}
         lookup: dict[Var, Expr] = {v: self._interface.sizes.get(v, v) for v in op.free_vars}
         formula = op.formula.map(lambda expr: substitute(expr, lookup | values))
+        if self._interface.stretched:
+            formula = formula.map(lambda expr: rewrite(expr, self._stretched, has_load))
         spans = [Interval(ZERO, self._interface.index(extent)) for extent in op.shape]
         ranges = dict(zip(variables.values(), [*spans, *formula.ranges], strict=True))
 
@@ -96,6 +98,17 @@ class Definitions:
             formula.domain,
         )
         return Definition(variables, guarded, inner)
+
+    def _stretched(self, node: Expr) -> Expr:
+        if not isinstance(node, Read):
+            return node
+        source = tensor_of(node)
+        while (copied := self._schedule[source].copy_of) is not None:
+            source = copied
+        if source not in self._interface.stretched:
+            return node
+        pairs = zip(self._interface.shape_of(source), node.indices, strict=True)
+        return node.with_operands([ops.select(ops.equal(n, 1), ZERO, i) for n, i in pairs])
 
     def _within(
         self, ranges: dict[Var, Interval], domain: Expr, every: dict[Var, Interval]

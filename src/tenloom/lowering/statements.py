@@ -11,16 +11,19 @@ from tenloom.ir.expr import ONE, ZERO, Expr, Load, Var
 from tenloom.ir.gpu import Combine
 from tenloom.ir.stmt import Allocate, Block, For, Let, LoopKind, Stmt, Store, Thread
 from tenloom.ir.visit import map_exprs
+from tenloom.lowering.auto_unroll import auto_unrolled
 from tenloom.lowering.bounds import Bounds, Plan
 from tenloom.lowering.double_buffer import double_buffered
 from tenloom.lowering.extern import extern_body
 from tenloom.lowering.frames import Frame
+from tenloom.lowering.layouts import relaid
 from tenloom.lowering.prefetch import prefetches
 from tenloom.lowering.storage import Storage
 from tenloom.lowering.teamwork import crossing
 from tenloom.lowering.tensorize.calls import Tensorizer
 from tenloom.lowering.tensorize.matching import Match
 from tenloom.lowering.tensorize.windows import demanded_extents
+from tenloom.schedule.loops import surviving
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import bindings
 from tenloom.tensor.compute import ComputeOp
@@ -57,8 +60,11 @@ def program_body(bounds: Bounds) -> Block:
             contents[plan.nest.site] += (
                 writer.scan() if isinstance(stage.op, ScanOp) else writer.compute()
             )
-    doubled = {x for s in bounds.plans if s.is_double_buffered for x in storage.allocations[s]}
-    return double_buffered(map_exprs(tuple(contents[bounds.root]), storage.loaded), doubled)
+    body = map_exprs(tuple(contents[bounds.root]), storage.loaded)
+    scratch = [(stage, buffer) for stage in bounds.plans for buffer in storage.allocations[stage]]
+    layouts = {x: s.layout for s, x in scratch if s.layout and len(x.shape) == len(s.layout.roots)}
+    body, new = relaid(body, layouts, bounds.interface.facts)
+    return double_buffered(body, {new.get(x, x) for s, x in scratch if s.is_double_buffered})
 
 
 class _StageWriter:
@@ -67,6 +73,8 @@ class _StageWriter:
     ) -> None:
         self.plan, self.nest, self.storage, self.contents = plan, plan.nest, storage, contents
         self.stage, self.outputs = stage, stage.origin_op.outputs
+        limits = ((surviving(stage, axis), steps) for axis, steps in stage.unroll_limits.items())
+        self.unroll_limits = {self.nest.inside.get(axis): steps for axis, steps in limits if axis}
 
     def compute(self) -> Block:
         nest = self.nest
@@ -153,4 +161,6 @@ class _StageWriter:
     def _nested(self, outer: Frame, inner: Frame, body: Block) -> Block:
         for frame in reversed(inner.inside(outer)):
             body = frame.around((*self.contents[frame], *body))
+            if frame in self.unroll_limits:
+                body = auto_unrolled(body, self.unroll_limits[frame])
         return body

@@ -1,6 +1,8 @@
 """Everything between compiled code and the user's call."""
 
-from tenloom.runtime.devices import Device, cpu, cuda, device, opencl, rocm
+from tenloom.ir.containers import convert
+from tenloom.ir.ops import const
+from tenloom.runtime.devices import Device, cpu, cuda, device, enabled, opencl, rocm
 from tenloom.runtime.module import Module, ModuleGroup, load_module
 from tenloom.runtime.ndarray import NDArray
 from tenloom.runtime.registry import get_global_func, register_func
@@ -15,9 +17,12 @@ __all__ = [
     "ModuleGroup",
     "NDArray",
     "Signature",
+    "const",
+    "convert",
     "cpu",
     "cuda",
     "device",
+    "enabled",
     "get_global_func",
     "load_module",
     "num_threads",

@@ -92,6 +92,14 @@ def device(dev_type: str | int | Target | Device, dev_id: int = 0) -> Device:
     return Device(_GPU_TYPES.get(KINDS[name].base, CPU), dev_id)
 
 
+def enabled(target: str | Target) -> bool:
+    """Whether tenloom knows a target, and this machine has a device to run its code on."""
+    try:
+        return device(target).exist
+    except TargetError:
+        return False
+
+
 def driver_of(gpu: Device) -> Driver:
     """The driver of a GPU, which is opened when it is first needed."""
     driver = _opened.get(gpu) or _open(gpu)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.foreign import TRACE
 
 Callback = Callable[..., Any]
 
-_functions: dict[str, Callback] = {}
+_functions: dict[str, Callback] = {"tvm.default_trace_action": print}
 
 
 def register_func(name: str | Callback, f: Callback | None = None, override: bool = False) -> Any:
@@ -34,6 +36,8 @@ def register_func(name: str | Callback, f: Callback | None = None, override: boo
 
 def get_global_func(name: str, allow_missing: bool = False) -> Any:
     """The function registered under a name. A missing one is an error, or None if allowed."""
+    if str(name).startswith(TRACE):
+        return partial(_traced, get_global_func(name.removeprefix(TRACE)))
     if name not in _functions and not allow_missing:
         raise ArgumentError(
             diagnosis(
@@ -42,3 +46,8 @@ def get_global_func(name: str, allow_missing: bool = False) -> Any:
             )
         )
     return _functions.get(name)
+
+
+def _traced(action: Callback, *values: Any) -> Any:
+    result = action(*values)
+    return values[-1] if result is None else result

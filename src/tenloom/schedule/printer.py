@@ -19,6 +19,7 @@ from tenloom.ir.printer import identifier, quoted
 from tenloom.ir.stmt import Thread
 from tenloom.ir.visit import ordered
 from tenloom.schedule.history import PRIMITIVES, Step, resolved, take_step
+from tenloom.schedule.pragmas import UNROLL_LIMIT
 from tenloom.schedule.python_text import python_expr
 from tenloom.schedule.relations import Split
 from tenloom.schedule.saving import defined_ops, remade
@@ -69,7 +70,9 @@ class _Script:
     def write(self, step: Step) -> None:
         stage = None if step.stage is None else self._schedule.created[step.stage]
         receiver = "s" if stage is None else self._stage(stage)
-        method = "pragma" if step.primitive == "import_source" else step.primitive
+        method = (
+            "pragma" if step.primitive in ("import_source", "limit_unrolling") else step.primitive
+        )
         args = self._arguments(step)
         result = take_step(self._schedule, step)
         made = list(result) if isinstance(result, tuple | list) else [result]
@@ -82,6 +85,11 @@ class _Script:
         given = resolved(self._schedule, step.args)
         hosts = [self._schedule[x] for x in given if isinstance(x, Stage | Tensor)]
         hosts += [] if step.stage is None else [self._schedule.created[step.stage]]
+        if step.primitive == "limit_unrolling":
+            return [self._value(x, hosts) for x in (given[0], UNROLL_LIMIT, given[1])]
+        if step.primitive == "transform_layout":
+            parameters = ", ".join([self._new(var, var.name) for var in given[0]])
+            return [f"lambda {parameters}: {self._value(given[1], hosts)}"]
         signature = inspect.signature(PRIMITIVES[step.primitive, step.stage is not None])
         texts = []
         for name, arg in list(signature.bind(None, *given).arguments.items())[1:]:
@@ -213,7 +221,8 @@ class _Script:
 
     def _hint(self, made: Tensor | IterVar, stage: Stage | None) -> str:
         """A new axis is named after the variables of those that it comes from."""
-        if isinstance(made, Tensor) or stage is None:
+        is_laid_out = self._schedule.history[-1].primitive == "transform_layout"
+        if isinstance(made, Tensor) or stage is None or is_laid_out:
             return made.name
         relation = stage.relations[-1]
         if isinstance(relation, Split):

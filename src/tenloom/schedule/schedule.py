@@ -8,6 +8,7 @@ from typing import Any
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir.expr import Expr
 from tenloom.schedule import caching, factoring
+from tenloom.schedule.groups import Group
 from tenloom.schedule.history import Step, primitive
 from tenloom.schedule.stage import Stage, add_stage, as_scope, original
 from tenloom.tensor.axis import IterVar
@@ -22,6 +23,7 @@ class Schedule:
         self.outputs = tuple(outputs)
         self.created: list[Stage] = []
         self.history: list[Step] = []
+        self.groups: list[Group] = []
         self.positive: dict[Expr, str] = {}  # Run-time factors, and what each is the factor of.
         self.stage_map: dict[Operation, Stage] = {}
         for op in producers_first(outputs, lambda op: (t.op for t in op.input_tensors)):
@@ -71,6 +73,16 @@ class Schedule:
     def normalize(self) -> Schedule:
         """This schedule. TVM needs the call before inferring bounds, and tenloom does not."""
         return self
+
+    def create_group(self, outputs: Any, inputs: Any, include_inputs: bool = False) -> Group:
+        """The stages on the way from the tensors `inputs` to `outputs`, to be attached as one."""
+        ends = [[self[t] for t in as_tensors(x, "a group's ends")] for x in (outputs, inputs)]
+        group = Group(self, ends[0], ends[1], bool(include_inputs))
+        if not group.stages:
+            why = "Its outputs must read its inputs, directly or through other stages."
+            raise ScheduleError(diagnosis("the group would have no stages", why))
+        self.groups.append(group)
+        return group
 
     @primitive
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:

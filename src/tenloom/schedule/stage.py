@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from tenloom.errors import ScheduleError, diagnosis, user_line
-from tenloom.ir.expr import Expr, IntImm
+from tenloom.ir.expr import Expr, IntImm, Var
 from tenloom.ir.foreign import Import
 from tenloom.ir.index import INDEX_LIMIT, as_index
 from tenloom.ir.stmt import LoopKind
+from tenloom.schedule import layout, pragmas
+from tenloom.schedule.groups import Group, smallest_group
 from tenloom.schedule.history import primitive
 from tenloom.schedule.loops import (
     position_of,
@@ -101,10 +104,16 @@ class Stage:
         self.lookaheads: list[Lookahead] = []
         self.alignments: dict[int, tuple[int, int]] = {}
         self.imports: list[Import] = []
+        self.unroll_limits: dict[IterVar, int] = {}
+        self.layout: layout.Layout | None = None
 
     @property
     def name(self) -> str:
         return self.op.name
+
+    @property
+    def group(self) -> Group | None:
+        return smallest_group(self.schedule.groups, [self])
 
     @property
     def all_iter_vars(self) -> list[IterVar]:
@@ -332,17 +341,38 @@ class Stage:
             raise refusal(self, "align", axis, why)
         self.alignments[dimension] = int(factor), int(offset) % int(factor)
 
+    def transform_layout(self, mapping_function: Callable[..., Any]) -> list[IterVar] | None:
+        """Store the element `[i, j]` at `mapping_function(i, j)`, such as `[j // 4, i, j % 4]`.
+
+        An argument's array then has that shape. A `te.compute` gets loops in that order, and they
+        are returned.
+        """
+        return self._transform_layout(*layout.index_map(self, mapping_function)) or None
+
+    @primitive
+    def _transform_layout(self, variables: list[Var], indices: list[Expr]) -> list[IterVar]:
+        return layout.transform_layout(self, variables, indices)
+
     def pragma(self, var: IterVar | None, pragma_type: str, pragma_value: Any = None) -> None:
         """With "import_llvm" or "import_c", give the kernel source code, or a file of it, to call.
 
         It serves the whole kernel, so `var` may be any of the stage's axes, or None.
+        "auto_unroll_max_step" unrolls the loops from `var` in, while they have so few steps.
         """
         if var is not None and not any(var is axis for axis in self.all_iter_vars):
             position_of(self, var, "put a pragma on")
-        if pragma_type not in tuple(PRAGMAS):
-            known = " or ".join(map(repr, PRAGMAS))
-            raise ScheduleError(diagnosis(f"unknown pragma {pragma_type!r}", f"Use {known}."))
-        self._import_source(imported(pragma_type, pragma_value))
+        pragmas.require_known(pragma_type)
+        if pragma_type in PRAGMAS:
+            self._import_source(imported(pragma_type, pragma_value))
+        elif pragma_type in pragmas.MARKS:
+            getattr(self, pragma_type)(var)
+        elif pragma_type == pragmas.UNROLL_LIMIT:
+            self._limit_unrolling(var, pragmas.as_step_count(pragma_value))
+
+    @primitive
+    def _limit_unrolling(self, var: Any, steps: int) -> None:
+        position_of(self, var, "put a pragma on")
+        self.unroll_limits[var] = pragmas.as_step_count(steps)
 
     @primitive
     def _import_source(self, source: Import) -> None:

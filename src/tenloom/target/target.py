@@ -5,12 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 from tenloom.errors import TargetError, diagnosis
 from tenloom.target.kinds import KINDS, LIMITS, NO_LIMIT, Limits, TargetKind
 from tenloom.target.processor import Processor, find_gpu, find_processor, host_processor
 
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
+
+# These chose TVM's schedules, libraries, packaging and liberties with floats. They are kept for
+# programs to read, and no code depends on them.
+_HINTS = (
+    *("keys", "device", "model", "libs", "tag", "host", "num-cores", "opt-level", "jit"),
+    *("mfloat-abi", "system-lib", "link-params", "registers_per_block", "max_threads_per_block"),
+    *(f"fast-math{x}" for x in ("", "-nnan", "-ninf", "-nsz", "-arcp", "-contract", "-reassoc")),
+)
+SYNONYMS: dict[str, str] = {}  # Other names for options, which `compat` adds.
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -22,15 +32,24 @@ class Target:
 
     A GPU's `-arch` or `-mcpu` names its chip, and `-max_num_threads`,
     `-max_shared_memory_per_block` and `-thread_warp_size` replace the kind's limits.
+
+    It may also be a dict with a "kind" and options. `host` is TVM's, and is only kept.
     """
 
     kind: TargetKind
     options: tuple[tuple[str, str], ...]
     processor: Processor = field(compare=False)
     limits: Limits = field(compare=False)
+    hints: Mapping[str, str] = field(compare=False)
+    host: Target | None = field(compare=False)
 
-    def __init__(self, spec: str | Target = "llvm") -> None:
-        kind, options = _parse(spec)
+    def __init__(self, target: Spec = "llvm", host: Spec | None = None) -> None:
+        if isinstance(target, Mapping):
+            target, host = _spelled(target), host or target.get("host")
+        kind, options, hints = _parse(target)
+        host = host or hints.pop("host", None) or getattr(target, "host", None)
+        object.__setattr__(self, "hints", hints)
+        object.__setattr__(self, "host", Target(host) if host else None)
         object.__setattr__(self, "kind", kind)
         object.__setattr__(self, "options", tuple(options.items()))
         limits = {name: value for name, value in options.items() if name in LIMITS}
@@ -60,7 +79,26 @@ class Target:
 
     @property
     def keys(self) -> tuple[str, ...]:
-        return self.kind.keys
+        given = (key for name in ("keys", "device") for key in self._listed(name))
+        return tuple(dict.fromkeys([*given, *self.kind.keys]))
+
+    @property
+    def attrs(self) -> dict[str, object]:
+        """Its options and limits by name, as TVM has them."""
+        limits = {name: getattr(self.limits, name) for name in LIMITS if name in self.kind.options}
+        lists = {name: found for name in ("mattr", "libs") if (found := self._listed(name))}
+        return {**dict(self.options), **self.hints, **limits, **lists}
+
+    mcpu = property(lambda self: self.attrs.get("mcpu", ""))
+    arch = property(lambda self: self.attrs.get("arch", ""))
+    model = property(lambda self: self.attrs.get("model", "unknown"))
+    device_name = property(lambda self: self.attrs.get("device", ""))
+    mattr = property(lambda self: self._listed("mattr"))
+    libs = property(lambda self: self._listed("libs"))
+
+    def _listed(self, name: str) -> list[str]:
+        value = dict(self.options).get(name) or self.hints.get(name)
+        return value.split(",") if value else []
 
     @property
     def is_gpu(self) -> bool:
@@ -126,13 +164,26 @@ class Target:
         return " ".join([self.kind.base, *words])
 
     def __str__(self) -> str:
-        return " ".join([self.kind.name, *(f"-{name}={value}" for name, value in self.options)])
+        options = *self.options, *self.hints.items()
+        return " ".join([self.kind.name, *(f"-{name}={value}" for name, value in options)])
 
     def __repr__(self) -> str:
         return f"Target({str(self)!r})"
 
 
-def _parse(spec: object) -> tuple[TargetKind, Mapping[str, str]]:
+Spec = str | Target | Mapping[str, Any]
+
+
+def _spelled(config: Mapping[str, Any]) -> str:
+    words = [str(config.get("kind", ""))]
+    for name, value in config.items():
+        if name not in ("kind", "host") and value not in ("", []):
+            words.append(f"-{name}={','.join(value) if isinstance(value, list | tuple) else value}")
+    return " ".join(words)
+
+
+def _parse(spec: object) -> tuple[TargetKind, Mapping[str, str], dict[str, str]]:
+    """The kind, its options and the hints."""
     if not isinstance(spec, str | Target):
         raise TargetError(
             diagnosis(f"cannot use a {type(spec).__name__} as a target", "Use a string: 'llvm'.")
@@ -142,8 +193,13 @@ def _parse(spec: object) -> tuple[TargetKind, Mapping[str, str]]:
         raise TargetError(diagnosis(f"unknown target {name!r}", f"Use one of: {', '.join(KINDS)}."))
     kind = KINDS[name]
     given: dict[str, str] = {}
+    hints: dict[str, str] = {}
     for word in words:
         option, _, value = word.lstrip("-").partition("=")
+        option = SYNONYMS.get(option, option)
+        if word.startswith("-") and option in _HINTS:
+            hints[option] = value or "1"
+            continue
         if not word.startswith("-") or option not in kind.options or not value:
             known = ", ".join(f"-{option}=..." for option in kind.options) or "no options"
             raise TargetError(
@@ -154,4 +210,4 @@ def _parse(spec: object) -> tuple[TargetKind, Mapping[str, str]]:
                 diagnosis(f"option -{option} is given twice in {spec!r}", "Give it once.")
             )
         given[option] = value
-    return kind, {option: given[option] for option in kind.options if option in given}
+    return kind, {option: given[option] for option in kind.options if option in given}, hints

@@ -12,6 +12,7 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.simplify import simplify
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
+from tenloom.ir.containers import Array
 from tenloom.ir.dtype import INT32, INT64
 from tenloom.ir.expr import ZERO, Expr, IntImm, SizeVar, Var
 from tenloom.ir.index import as_index
@@ -120,7 +121,10 @@ def same_size(a: Any, b: Any) -> bool:
 def as_shape(shape: Any, name: str) -> tuple[Expr, ...]:
     """A shape from a sequence of extents, or from one bare extent."""
     is_bare = isinstance(shape, str) or not np.iterable(shape)
-    extents = tuple(as_size(x, f"the shape of '{name}'") for x in ([shape] if is_bare else shape))
+    given = [shape] if is_bare else shape
+    # As in TVM, an extent may be the float that `1024 / 32` gives.
+    whole = (int(x) if isinstance(x, float) and x.is_integer() else x for x in given)
+    extents = tuple(as_size(x, f"the shape of '{name}'") for x in whole)
     if any(isinstance(extent, IntImm) and extent.value < 0 for extent in extents):
         raise DefinitionError(diagnosis(f"the shape {extents} of '{name}' is negative"))
-    return extents
+    return Array(extents)

@@ -38,6 +38,18 @@ class Body:
 
     block: Block
 
+    def __getattr__(self, name: str) -> Any:
+        """A lone statement's attributes are its body's too."""
+        if name.startswith("__") or len(self.block) != 1:
+            raise AttributeError(f"a sequence of statements has no attribute {name!r}")
+        return getattr(self.block[0], name)
+
+    def __getitem__(self, position: int) -> Stmt:
+        return self.block[position]
+
+    def __len__(self) -> int:
+        return len(self.block)
+
     def __repr__(self) -> str:
         from tenloom.ir.printer import format_block
 
@@ -51,6 +63,8 @@ def as_block(value: object, role: str) -> Block:
             return block
         case Stmt():
             return (value,)
+        case tuple() if all(isinstance(part, Stmt) for part in value):
+            return value
         case IntImm() | int():
             return ()
         case Expr():
@@ -158,12 +172,12 @@ class IRBuilder:
 
     def while_loop(self, condition: Any) -> AbstractContextManager[None]:
         """A loop that runs for as long as `condition`, read anew each time, holds."""
-        test = _condition(condition)
+        test = as_test(condition)
         return self._nested(None, lambda body: While(test, body))
 
     def if_scope(self, cond: Any) -> AbstractContextManager[None]:
         """A branch that is taken if `cond` holds."""
-        test = _condition(cond)
+        test = as_test(cond)
         return self._nested(None, lambda body: If(test, body))
 
     def else_scope(self) -> AbstractContextManager[None]:
@@ -253,7 +267,7 @@ class IRBuilder:
         self.emit(close(body))
 
 
-def _condition(value: Operand | bool) -> Expr:
+def as_test(value: Operand | bool) -> Expr:
     test = ops.as_condition(value)
     if test.dtype != BOOL:
         raise DefinitionError(

@@ -10,7 +10,7 @@ from tenloom.ir import expr as e
 from tenloom.ir import functions, math, ops
 from tenloom.ir.dtype import INT32, MAX_LANES, as_dtype
 from tenloom.ir.expr import Expr, IntImm
-from tenloom.ir.foreign import ForeignCall, Language
+from tenloom.ir.foreign import TRACE, ForeignCall, Language
 from tenloom.ir.gpu import Barrier
 from tenloom.tensor.builder import BufferVar
 from tenloom.tensor.declared import DeclaredBuffer
@@ -21,6 +21,7 @@ _BUILT_IN: dict[str, Callable[..., Expr]] = {
         for name in sorted(functions.ALL - functions.OTHER - {"pow"})
     },
     **{"pow": ops.power, "fabs": ops.absolute, "abs": ops.absolute, "fmod": ops.truncmod},
+    **{"ldexp": math.ldexp},
     **{"isnan": math.isnan, "isinf": math.isinf, "isfinite": math.isfinite},
     **{"if_then_else": ops.select, "likely": ops.convert, "reinterpret": ops.convert},
     **{name: getattr(ops, name) for name in ("shift_left", "shift_right")},
@@ -52,6 +53,16 @@ def call_pure_extern(dtype: object, func_name: str, *args: Any) -> Expr:
 def call_packed(func_name: str, *args: Any) -> Expr:
     """Call the Python function registered as `func_name`. A buffer arrives as an array."""
     return _call(INT32, Language.PYTHON, func_name, args)
+
+
+def trace(args: Sequence[Any], trace_action: str = "tvm.default_trace_action") -> Expr:
+    """The last of `args`, which are all printed each time that the kernel evaluates this.
+
+    `trace_action` names a registered function to call instead. What it returns replaces the value.
+    """
+    if not isinstance(args, list | tuple) or not args:
+        raise DefinitionError(diagnosis(f"trace needs a list of values, but is given {args!r}"))
+    return _call(ops.convert(args[-1]).dtype, Language.PYTHON, f"{TRACE}{trace_action}", args)
 
 
 def call_llvm_intrin(dtype: object, name: str, *args: Any) -> Expr:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
+from tenloom.ir.containers import Array
 from tenloom.ir.expr import TRUE, Expr, IntImm, Var
 from tenloom.ir.index import as_index, widen_comparisons
 from tenloom.ir.ranges import Interval
@@ -17,6 +18,7 @@ from tenloom.ir.stmt import ExprMap
 from tenloom.ir.visit import walk
 from tenloom.tensor.axis import AxisKind, IterVar, as_shape, axis_vars, same_size
 from tenloom.tensor.reduction import Combiner, Reduce
+from tenloom.tensor.tags import scoped
 from tenloom.tensor.tensor import Operation, Shape, Tensor, one_or_all, redirected, tensors_in
 
 
@@ -66,9 +68,9 @@ class ComputeOp(Operation):
         attrs: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(name, tag, attrs)
-        self.axis, self.reduce_axis, self.formula = tuple(axis), tuple(reduce_axis), formula
+        self.axis, self.reduce_axis, self.formula = Array(axis), Array(reduce_axis), formula
         self.dtypes = tuple(value.dtype for value in formula.values)
-        self.shape = tuple(x.dom.extent for x in axis if x.dom)
+        self.shape = Array(x.dom.extent for x in axis if x.dom)
         self.shapes = (self.shape,) * len(self.dtypes)
 
     @property
@@ -119,7 +121,7 @@ def compute(
     If `fcompute` gives several values, so does this. The axes are named after its parameters.
     """
     extents = as_shape(shape, name)
-    names = _axis_names(fcompute, len(extents), name, varargs_names)
+    names = axis_names(fcompute, len(extents), name, varargs_names)
     axis = [spatial_axis(*pair) for pair in zip(names, extents, strict=True)]
     try:
         body = fcompute(*(x.var for x in axis))
@@ -133,13 +135,15 @@ def compute(
     bodies = [ops.convert(x) for x in (body if isinstance(body, tuple | list) else [body])]
     formula, reduce_axis = _formula(bodies, name)
     own = {x.var for x in (*axis, *reduce_axis)}
-    formula = formula.map(lambda expr: widen_comparisons(expr, own))
-    op = ComputeOp(name, axis, reduce_axis, formula, tag, attrs)
+    # A reducer's variables are data, so its comparisons keep their types.
+    widened = formula.map(lambda expr: widen_comparisons(expr, own))
+    formula = replace(widened, combiner=formula.combiner)
+    op = ComputeOp(name, axis, reduce_axis, formula, scoped(tag), attrs)
     check_axes(op)
     return one_or_all(op.outputs)
 
 
-def _axis_names(
+def axis_names(
     fcompute: Callable[..., Any], rank: int, name: str, rest: Sequence[str] | None
 ) -> list[str]:
     try:

@@ -35,6 +35,7 @@ class DeclaredBuffer:
     """
 
     READ, WRITE = Access.READ.value, Access.WRITE.value
+    buffer_type = ""
 
     def __init__(
         self,
@@ -275,16 +276,20 @@ def decl_buffer(
 
     A variable in `shape`, `strides` or `elem_offset` takes the real value, and a constant demands
     it. The window may start at any multiple of `offset_factor`, and with 0 only at the start of its
-    memory. A `scope` demands that one, and `data_alignment` is in bytes.
+    memory. A `scope` demands that one, and `data_alignment` is in bytes. In the `binds` of
+    `build`, an input whose `buffer_type` is "auto_broadcast" repeats along its axes of extent 1.
     """
     name = str(name)
-    if data is not None or buffer_type or axis_separators:
+    if data is not None or axis_separators:
         raise DefinitionError(
             diagnosis(
-                f"'{name}' is declared with data, buffer_type or axis_separators",
-                "None of them is supported. Leave them out, and take a pointer from .data.",
+                f"'{name}' is declared with data or axis_separators",
+                "Neither is supported. Leave them out, and take a pointer from .data.",
             )
         )
+    if buffer_type not in ("", "default", "auto_broadcast"):
+        advice = "Use 'auto_broadcast', or leave it out."
+        raise DefinitionError(diagnosis(f"unknown buffer_type {buffer_type!r}", advice))
     extents = as_shape(shape, name)
     steps = tuple(as_size(x, f"a stride of '{name}'") for x in (() if strides is None else strides))
     if steps and len(steps) != len(extents):
@@ -301,7 +306,7 @@ def decl_buffer(
         )
     if elem_offset is None:
         elem_offset = Var(f"{name}_elem_offset", "int32") if offset_factor else 0
-    return DeclaredBuffer(
+    buffer = DeclaredBuffer(
         name,
         as_dtype("float32" if dtype is None else dtype),
         extents,
@@ -312,3 +317,5 @@ def decl_buffer(
         max(data_alignment, 0),
         tuple(Var(f"{name}_valid{n}", extent.dtype) for n, extent in enumerate(extents)),
     )
+    buffer.buffer_type = buffer_type
+    return buffer

@@ -15,6 +15,7 @@ from tenloom.ir.visit import expressions, has_load, map_exprs, rewrite, statemen
 from tenloom.tensor.axis import AxisVar, as_shape
 from tenloom.tensor.builder import as_block
 from tenloom.tensor.declared import DeclaredBuffer, decl_buffer
+from tenloom.tensor.tags import scoped
 from tenloom.tensor.tensor import Operation, Shape, Tensor, as_tensors, one_or_all, tensor_of
 
 Buffers = tuple[DeclaredBuffer, ...]
@@ -107,7 +108,7 @@ def extern(
         return node
 
     body = map_exprs(body, lambda expr: rewrite(expr, through_buffer, enter=has_load))
-    return one_or_all(ExternOp(name, shapes, tensors, ins, outs, body, tag, attrs).outputs)
+    return one_or_all(ExternOp(name, shapes, tensors, ins, outs, body, scoped(tag), attrs).outputs)
 
 
 def _dtypes(given: Any, inputs: Sequence[Tensor], count: int, name: str) -> list[DType]:

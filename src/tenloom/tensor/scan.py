@@ -12,6 +12,7 @@ from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.ir.ranges import Interval
 from tenloom.tensor.axis import AxisKind, IterVar
+from tenloom.tensor.tags import scoped
 from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor, as_tensors, one_or_all
 
 Tensors = tuple[Tensor, ...]
@@ -85,7 +86,7 @@ def scan(
         _check_fit(state, state, states[0].shape[:1] + state.shape[1:], name)
         _check_fit(step, state, state.shape, name)
         _check_fit(first, state, inits[0].shape[:1] + state.shape[1:], name)
-    return one_or_all(ScanOp(name, inits, updates, states, tag, attrs).outputs)
+    return one_or_all(ScanOp(name, inits, updates, states, scoped(tag), attrs).outputs)
 
 
 def _check_fit(part: Tensor, state: Tensor, shape: tuple[Expr, ...], name: str) -> None:

@@ -1,7 +1,5 @@
 """Expressions and their building blocks, spelled as in TVM."""
 
-from tenloom.ir.expr import Expr as PrimExpr
-from tenloom.ir.expr import FloatImm, IntImm, SizeVar, Var
 from tenloom.ir.math import (
     acos,
     acosh,
@@ -26,6 +24,7 @@ from tenloom.ir.math import (
     isfinite,
     isinf,
     isnan,
+    ldexp,
     log,
     log1p,
     log2,
@@ -67,21 +66,14 @@ from tenloom.ir.ops import (
 )
 from tenloom.ir.ops import all_of as all
 from tenloom.ir.ops import any_of as any
-from tenloom.ir.ops import cast as Cast
+from tenloom.ir.ops import convert as likely
 from tenloom.ir.ops import floordiv as indexdiv
 from tenloom.ir.ops import floormod as indexmod
-from tenloom.ir.ops import logical_not as Not
-from tenloom.ir.ops import maximum as Max
-from tenloom.ir.ops import minimum as Min
 from tenloom.ir.ops import power as pow
-from tenloom.ir.ops import select as Select
 from tenloom.ir.ops import select as if_then_else
 from tenloom.ir.ops import truncdiv as div
 from tenloom.ir.ops import truncmod as fmod
-from tenloom.tensor.axis import IterVar
-from tenloom.tensor.builder import evaluate as Evaluate
 from tenloom.tensor.builder import stmt_seq
-from tenloom.tensor.calls import broadcast as Broadcast
 from tenloom.tensor.calls import (
     call_extern,
     call_intrin,
@@ -89,33 +81,114 @@ from tenloom.tensor.calls import (
     call_llvm_pure_intrin,
     call_packed,
     call_pure_extern,
+    trace,
 )
-from tenloom.tensor.calls import ramp as Ramp
 from tenloom.tensor.declared import DeclaredBuffer as Buffer
 from tenloom.tensor.declared import decl_buffer
-from tenloom.tensor.reduction import Reduce, comm_reducer
+from tenloom.tensor.reduction import comm_reducer
 from tenloom.tensor.reduction import max_ as max
 from tenloom.tensor.reduction import min_ as min
 from tenloom.tensor.reduction import sum_ as sum
-from tenloom.tir import ir_builder
+from tenloom.tir import expr, ir_builder, stmt, stmt_functor, transform
+from tenloom.tir.expr import (
+    EQ,
+    GE,
+    GT,
+    LE,
+    LT,
+    NE,
+    Add,
+    And,
+    Broadcast,
+    BufferLoad,
+    Call,
+    Cast,
+    CommReducer,
+    Div,
+    FloatImm,
+    FloorDiv,
+    FloorMod,
+    IntImm,
+    IterVar,
+    Let,
+    Max,
+    Min,
+    Mod,
+    Mul,
+    Not,
+    Or,
+    PrimExpr,
+    ProducerLoad,
+    Ramp,
+    Reduce,
+    Select,
+    SizeVar,
+    Sub,
+    Var,
+)
+from tenloom.tir.stmt import (
+    Allocate,
+    AssertStmt,
+    AttrStmt,
+    BufferStore,
+    Evaluate,
+    For,
+    ForKind,
+    IfThenElse,
+    LetStmt,
+    SeqStmt,
+    Stmt,
+    While,
+)
 
 __all__ = [
+    "EQ",
+    "GE",
+    "GT",
+    "LE",
+    "LT",
+    "NE",
+    "Add",
+    "Allocate",
+    "And",
+    "AssertStmt",
+    "AttrStmt",
     "Broadcast",
     "Buffer",
+    "BufferLoad",
+    "BufferStore",
+    "Call",
     "Cast",
+    "CommReducer",
+    "Div",
     "Evaluate",
     "FloatImm",
+    "FloorDiv",
+    "FloorMod",
+    "For",
+    "ForKind",
+    "IfThenElse",
     "IntImm",
     "IterVar",
+    "Let",
+    "LetStmt",
     "Max",
     "Min",
+    "Mod",
+    "Mul",
     "Not",
+    "Or",
     "PrimExpr",
+    "ProducerLoad",
     "Ramp",
     "Reduce",
     "Select",
+    "SeqStmt",
     "SizeVar",
+    "Stmt",
+    "Sub",
     "Var",
+    "While",
     "abs",
     "acos",
     "acosh",
@@ -152,6 +225,7 @@ __all__ = [
     "exp2",
     "exp10",
     "expm1",
+    "expr",
     "floor",
     "floordiv",
     "floormod",
@@ -165,6 +239,8 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "ldexp",
+    "likely",
     "log",
     "log1p",
     "log2",
@@ -188,11 +264,15 @@ __all__ = [
     "sin",
     "sinh",
     "sqrt",
+    "stmt",
+    "stmt_functor",
     "stmt_seq",
     "subtract",
     "sum",
     "tan",
     "tanh",
+    "trace",
+    "transform",
     "trunc",
     "truncdiv",
     "truncmod",

@@ -1,0 +1,57 @@
+"""`build` with every version's arguments, and the steps of lowering that programs call singly."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import tenloom
+from tenloom.compat.old import also_taking
+from tenloom.driver.binds import unbound_arguments
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir import ops, structural_equal
+from tenloom.ir.function import IRModule
+from tenloom.ir.operand import Operand
+from tenloom.lowering.program import loop_function
+from tenloom.runtime import Module, ModuleGroup
+from tenloom.schedule.schedule import Schedule
+from tenloom.tensor.builder import Body
+from tenloom.tensor.tensor import PlaceholderOp
+
+__all__ = ["ScheduleOps", "build", "schedule_to_module"]
+
+
+def build(*args: Any, runtime: object = None, **keywords: Any) -> Module:
+    """`tl.build`. Later versions have `runtime` before `name`, and take modules by target."""
+    if len(args) > 4 and not isinstance(args[4], str):
+        args, runtime = args[:4] + args[5:], args[4]
+    if runtime is not None:
+        advice = "Leave it out. For use without Python, save an object file and its header."
+        raise ArgumentError(diagnosis(f"cannot build for the runtime {runtime!r}", advice))
+    if args and isinstance(args[0], dict):
+        return ModuleGroup([tenloom.build(x, target=target) for target, x in args[0].items()])
+    built: Module = also_taking(tenloom.build, sch="inputs")(*args, **keywords)
+    return built
+
+
+def ScheduleOps(
+    sch: Schedule, bounds: object = None, debug_keep_trivial_loop: bool = False
+) -> Body:
+    """The loops of a schedule, before they are optimized. Bounds are inferred anew."""
+    inputs = [stage.op for stage in sch.stages if isinstance(stage.op, PlaceholderOp)]
+    tensors = [tensor for op in dict.fromkeys([*inputs, *sch.outputs]) for tensor in op.outputs]
+    return Body(schedule_to_module(sch, tensors)["main"].body)
+
+
+def schedule_to_module(
+    sch: Schedule, args: Any, name: str = "main", binds: Mapping[Any, Any] | None = None
+) -> IRModule:
+    """As `ScheduleOps`, but a module."""
+    return IRModule({name: loop_function(sch, unbound_arguments(args, binds), name)})
+
+
+def deep_equal(lhs: Any, rhs: Any) -> bool:
+    """Whether two expressions, or two statements, are written alike."""
+    if isinstance(lhs, Operand | int | float) and isinstance(rhs, Operand | int | float):
+        return bool(ops.convert(lhs) == ops.convert(rhs))
+    return structural_equal(lhs, rhs)

@@ -1,0 +1,168 @@
+"""Where each of TVM's names is in tenloom. A module that is not listed has tenloom's own name."""
+
+_OLD = "tenloom.compat.old"
+_RUNTIME = "tenloom.compat.runtime"
+_LOWERING = "tenloom.compat.lowering"
+_SCHEDULES = "tenloom.compat.schedules"
+_TARGETS = "tenloom.compat.targets"
+_CONTRIB = "tenloom.compat.contrib"
+
+# Each module, and those that it takes its names from. The first to have a name gives it.
+GATHERED: dict[str, tuple[str, ...]] = {
+    "tvm": (_RUNTIME, "tenloom", "tvm.te", "tvm.nd"),
+    "tvm._ffi": ("tvm.runtime",),
+    "tvm._ffi.base": ("tenloom.error",),
+    "tvm._ffi.registry": ("tvm.runtime",),
+    "tvm._ffi.runtime_ctypes": ("tvm.runtime",),
+    "tvm.contrib": ("tenloom.contrib",),
+    "tvm.contrib.cblas": (),
+    "tvm.contrib.dlpack": (),
+    "tvm.contrib.nvcc": (),
+    "tvm.contrib.pickle_memoize": (),
+    "tvm.driver": ("tvm.driver.build_module",),
+    "tvm.driver.build_module": (_LOWERING, "tenloom.driver.build"),
+    "tvm.ir": ("tenloom.ir", "tenloom.container", "tenloom.tir.expr"),
+    "tvm.ir.base": ("tvm.ir",),
+    "tvm.ir.container": ("tenloom.container",),
+    "tvm.ir.expr": ("tvm.ir",),
+    "tvm.ir.module": ("tvm.ir",),
+    "tvm.ir.transform": ("tenloom.transform",),
+    "tvm.nd": (_RUNTIME, "tenloom.nd"),
+    "tvm.runtime": (_RUNTIME, "tenloom.runtime", "tvm.nd"),
+    "tvm.runtime.module": ("tvm.runtime",),
+    "tvm.runtime.ndarray": ("tvm.nd",),
+    "tvm.target": (_TARGETS, "tenloom.target"),
+    "tvm.target.codegen": (_TARGETS,),
+    "tvm.target.target": ("tvm.target",),
+    "tvm.te": ("tenloom.te", "tvm.tir"),
+    "tvm.te.operation": ("tvm.te",),
+    "tvm.te.schedule": ("tenloom.te.schedule", _LOWERING, "tvm.te"),
+    "tvm.te.tag": ("tvm.te",),
+    "tvm.te.tensor": ("tvm.te",),
+    "tvm.te.tensor_intrin": ("tvm.te",),
+    "tvm.testing": ("tenloom.testing", "tenloom.compat.testing"),
+    "tvm.testing.utils": ("tvm.testing",),
+    "tvm.tir": ("tenloom.tir",),
+    "tvm.tir.analysis": (),
+    "tvm.tir.buffer": ("tvm.tir",),
+    "tvm.tir.function": ("tvm.tir",),
+    "tvm.tir.generic": ("tvm.tir",),
+    "tvm.tir.op": ("tvm.tir",),
+    "tvm.topi": ("tenloom.topi",),
+    "tvm.topi.cuda": (f"{_SCHEDULES}:GPU", "tenloom.topi.nn", "tenloom.topi"),
+    "tvm.topi.generic": (f"{_SCHEDULES}:CURRENT",),
+    "tvm.topi.generic.nn": ("tvm.topi.generic",),
+    "tvm.topi.nn": ("tenloom.compat.operators", "tenloom.topi.nn"),
+    "tvm.topi.nn.utils": ("tenloom.topi.nn.utils",),
+    "tvm.topi.testing": (_SCHEDULES, "tenloom.topi.testing"),
+    **{f"tvm.topi.{x}": ("tvm.topi",) for x in ("broadcast", "math", "reduction", "transform")},
+    "tvm.topi.x86": (f"{_SCHEDULES}:CPU", "tenloom.topi.nn", "tenloom.topi"),
+    # TVM 0.6 and 0.7.
+    "tvm.api": ("tvm",),
+    "tvm.build_module": ("tvm",),
+    "tvm.codegen": (_TARGETS,),
+    "tvm.contrib.util": ("tenloom.contrib.utils",),
+    "tvm.expr": ("tenloom.tir.expr",),
+    "tvm.generic": ("tvm.tir",),
+    "tvm.intrin": ("tvm.tir",),
+    "tvm.ir_pass": (),
+    "tvm.make": ("tvm.tir",),
+    "tvm.module": ("tvm.runtime",),
+    "tvm.ndarray": ("tvm.nd",),
+    "tvm.schedule": ("tvm.te.schedule",),
+    "tvm.stmt": ("tenloom.tir.stmt",),
+    "tvm.tag": ("tvm.te",),
+    "tvm.tensor": ("tvm.te",),
+    "tvm.tir.ir_pass": ("tvm.ir_pass",),
+    "tvm.topi.nn.util": ("tenloom.topi.nn.utils",),
+    "tvm.topi.util": ("tenloom.topi.utils",),
+}
+
+RENAMED = {
+    "tvm.build": f"{_LOWERING}:build",
+    "tvm.contrib.cblas.batch_matmul": f"{_CONTRIB}:batch_matmul",
+    "tvm.contrib.cblas.matmul": f"{_CONTRIB}:matmul",
+    "tvm.contrib.dlpack.to_pytorch_func": f"{_CONTRIB}:to_pytorch_func",
+    "tvm.contrib.pickle_memoize.memoize": f"{_CONTRIB}:memoize",
+    **{
+        f"tvm.contrib.nvcc.{name}": f"{_CONTRIB}:{name}"
+        for name in ("have_bf16", "have_fp16", "have_int8", "parse_compute_version")
+    },
+    "tvm.te.Operation": "tenloom.tensor.tensor:Operation",
+    "tvm.te.TensorIntrin": "tenloom.tensor.intrinsic:TensorIntrin",
+    "tvm.te.convert": "tenloom.runtime:convert",
+    "tvm.te.decl_tensor_intrin": f"{_OLD}:decl_tensor_intrin",
+    "tvm.tir.analysis.expr_deep_equal": f"{_LOWERING}:deep_equal",
+    "tvm.tir.generic.cast": "tenloom.ir.ops:astype",
+    "tvm.tir.generic.divide": "tenloom.ir.ops:truncdiv",
+    **{f"tvm.topi.fast_{x}": f"tenloom.topi:{x}" for x in ("erf", "exp", "tanh")},
+    "tvm.topi.nn.fast_softmax": "tenloom.topi.nn:softmax",
+    # TVM 0.6 and 0.7.
+    **{
+        f"tvm.topi.broadcast_{name[:3]}": f"tenloom.topi:{name}"
+        for name in ("add", "subtract", "multiply", "divide")
+    },
+    "tvm.Range": "tenloom.ir:Range",
+    "tvm.build_config": f"{_OLD}:build_config",
+    "tvm.expr.Expr": "tenloom.tir:PrimExpr",
+    "tvm.expr.Load": "tenloom.tir:BufferLoad",
+    "tvm.expr.UIntImm": "tenloom.tir:IntImm",
+    "tvm.generic.cast": "tenloom.ir.ops:astype",
+    "tvm.ir_pass.CanonicalSimplify": f"{_OLD}:simplify",
+    "tvm.ir_pass.Equal": f"{_LOWERING}:deep_equal",
+    "tvm.ir_pass.IRTransform": "tenloom.tir.stmt_functor:ir_transform",
+    "tvm.ir_pass.PostOrderVisit": "tenloom.tir.stmt_functor:post_order_visit",
+    "tvm.ir_pass.Simplify": f"{_OLD}:simplify",
+    "tvm.ir_pass.Substitute": "tenloom.tir.stmt_functor:substitute",
+    "tvm.load_json": "tenloom.ir:load_json",
+    "tvm.make.For": f"{_OLD}:For",
+    "tvm.make.range_by_min_extent": "tenloom.ir:Range.from_min_extent",
+    "tvm.make.stmt_seq": "tenloom.tir:stmt_seq",
+    "tvm.module.load": "tenloom.runtime:load_module",
+    "tvm.save_json": "tenloom.ir:save_json",
+    "tvm.select": "tenloom.tir:Select",
+    "tvm.stmt.For": f"{_OLD}:For",
+    "tvm.stmt.Store": "tenloom.tir:BufferStore",
+    "tvm.target.build_config": f"{_OLD}:build_config",
+    "tvm.target.create": "tenloom.target:Target",
+    "tvm.target.current_target": "tenloom.target:Target.current",
+    "tvm.tir.For": f"{_OLD}:For",
+    "tvm.tir.call_pure_intrin": "tenloom.tir:call_intrin",
+    **{f"tvm.{x}": f"tenloom.ir.dtype:{x.upper()}" for x in ("float32", "int32", "handle")},
+}
+
+_GRAPHS = "Build graphs with relax, or chain topi's operators and call tl.autoschedule."
+_TUNING = "Use tl.tune to search for a schedule, or tl.autoschedule to get one at once."
+_REMOTE = "Build with -mtriple, copy what export_library wrote, and load it there."
+_BLOCKS = "Schedule with te.create_schedule and its stages, or with tl.autoschedule."
+_LOOPS = "Write the loops with tir.ir_builder in a te.extern, or as a T.prim_func."
+_RULES = "Call the function that you want by name, with tir.call_pure_extern."
+_NVCC = "Building for 'cuda' compiles with NVRTC, and get_source() gives the code."
+_VENDORS = "tenloom calls no vendor's library. Use topi's operator with tl.autoschedule."
+
+# What is left out on purpose, and tenloom's way to the same end.
+LEFT_OUT = {
+    "tvm.auto_scheduler": _TUNING,
+    "tvm.autotvm": _TUNING,
+    "tvm.contrib.graph_executor": _GRAPHS,
+    "tvm.contrib.graph_runtime": _GRAPHS,
+    "tvm.contrib.ndk": _REMOTE,
+    "tvm.contrib.nvcc.compile_cuda": _NVCC,
+    "tvm.contrib.tedd": "tl.explain_bounds(s) shows a schedule's stages and their loops.",
+    **{f"tvm.contrib.{x}": _VENDORS for x in ("cublas", "cudnn", "dnnl", "mkl", "nnpack")},
+    "tvm.dlight": _TUNING,
+    "tvm.hybrid": _LOOPS,
+    "tvm.ir.register_intrin_lowering": _RULES,
+    "tvm.ir.register_op_attr": _RULES,
+    "tvm.meta_schedule": _TUNING,
+    "tvm.micro": _REMOTE,
+    "tvm.register_intrin_rule": _RULES,
+    "tvm.relay": _GRAPHS,
+    "tvm.rpc": _REMOTE,
+    "tvm.target.register_intrin_rule": _RULES,
+    "tvm.te.hybrid": _LOOPS,
+    "tvm.tir.Schedule": _BLOCKS,
+    "tvm.tir.TensorIntrin": "Use te.decl_tensor_intrin, and a stage's tensorize.",
+    "tvm.tir.schedule": _BLOCKS,
+    "tvm.tir.tensor_intrin": "Use those in tl.intrinsics, or te.decl_tensor_intrin.",
+}

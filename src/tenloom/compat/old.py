@@ -1,0 +1,91 @@
+"""What TVM 0.6 and 0.7 did under other keywords, or in another shape."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tenloom import te, tir
+from tenloom.arith import Analyzer
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir import stmt
+from tenloom.ir.function import Function
+from tenloom.ir.operand import Operand
+from tenloom.ir.ranges import Range
+from tenloom.tensor.intrinsic import TensorIntrin
+from tenloom.tensor.nodes import loop, node_class
+from tenloom.transform import Pass, PassContext
+
+# The options of `build_config` that only tuned TVM's own code.
+_HINTS = (
+    *("auto_unroll_max_step", "auto_unroll_max_depth", "auto_unroll_max_extent", "unroll_explicit"),
+    *("detect_global_barrier", "partition_const_loop", "data_alignment", "restricted_func"),
+    *("double_buffer_split_loop", "dump_pass_ir", "instrument_bound_checkers"),
+    *("disable_select_rewriting", "disable_vectorize", "disable_assert"),
+)
+
+
+def also_taking(function: Callable[..., Any], **renamed: str) -> Callable[..., Any]:
+    """`function`, which now takes each old keyword for its new one."""
+
+    @functools.wraps(function)
+    def either(*args: Any, **keywords: Any) -> Any:
+        return function(*args, **{renamed.get(key, key): x for key, x in keywords.items()})
+
+    return either
+
+
+class _BuildConfig(PassContext):
+    offset_factor = 0
+
+
+def build_config(add_lower_pass: Any = None, offset_factor: int = 0, **hints: Any) -> PassContext:
+    """A `PassContext`. Each of `add_lower_pass` is a phase and a function of a statement.
+
+    `offset_factor` is for the buffers that `decl_tensor_intrin` declares inside it.
+    """
+    for name in hints:
+        if name not in _HINTS:
+            known = f"Use one of: add_lower_pass, offset_factor, {', '.join(_HINTS)}."
+            raise ArgumentError(diagnosis(f"unknown option {name!r} of build_config", known))
+    passes = [(phase, _as_pass(change)) for phase, change in add_lower_pass or ()]
+    context = _BuildConfig(config={"tir.add_lower_pass": passes})
+    context.offset_factor = offset_factor
+    return context
+
+
+def _as_pass(change: Callable[[Any], Any]) -> Any:
+    def on_function(function: Function, *_: object) -> Function:
+        return function.with_body(change(function.body))
+
+    name = getattr(change, "__name__", "pass")
+    return (
+        change if isinstance(change, Pass) else tir.transform.prim_func_pass(on_function, 0, name)
+    )
+
+
+@functools.wraps(te.decl_tensor_intrin)
+def decl_tensor_intrin(*args: Any, **keywords: Any) -> TensorIntrin:
+    context = PassContext.current()
+    if isinstance(context, _BuildConfig) and len(args) < 6:
+        keywords.setdefault("default_buffer_params", {"offset_factor": context.offset_factor})
+    return te.decl_tensor_intrin(*args, **keywords)
+
+
+def simplify(expr: Any, vrange: Mapping[Any, Range] | None = None) -> Any:
+    """`ir_pass.Simplify`. A statement stays as it is, since lowering simplifies every one."""
+    analyzer = Analyzer()
+    for var, span in (vrange or {}).items():
+        analyzer.bind(var, span)
+    return analyzer.simplify(expr) if isinstance(expr, Operand | int) else expr
+
+
+def _either_loop(*args: Any, **keywords: Any) -> stmt.For:
+    """The old form has a number, `device_api`, before the body."""
+    is_old = len(args) == 6 and isinstance(args[4], int)
+    return loop(*args[:4], args[5]) if is_old else loop(*args, **keywords)
+
+
+For = node_class("For", _either_loop, stmt.For)
+For.Serial, For.Parallel, For.Vectorized, For.Unrolled, _ = stmt.LoopKind

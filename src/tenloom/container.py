@@ -1,0 +1,5 @@
+"""Containers, under the names of `tvm.container`."""
+
+from tenloom.ir.containers import Array, Map
+
+__all__ = ["Array", "Map"]

@@ -1,0 +1,40 @@
+"""The pragma "auto_unroll_max_step"."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tenloom.arith.poly import poly
+from tenloom.ir.stmt import Block, For, LoopKind, Stmt, While
+from tenloom.ir.visit import walk
+
+_MAX_STEPS = 512  # Whatever is asked for. Past this, compiling is slow and the code no faster.
+_NODES_IN_A_STEP = 64
+
+
+def auto_unrolled(block: Block, limit: int) -> Block:
+    """Mark loops as unrolled, from the innermost out, while they come to at most `limit` steps.
+
+    for i in range(64):             for i in range(64):
+        for j in range(4): ...  ->      for j in T.unroll(4): ...
+    """
+    return tuple(_marked(stmt, min(limit, _MAX_STEPS))[0] for stmt in block)
+
+
+def _marked(stmt: Stmt, limit: int) -> tuple[Stmt, int]:
+    """The statement, and its steps. A loop that stays one has more than `limit`."""
+    counts = [sum(1 for _ in walk(*stmt.exprs)) // _NODES_IN_A_STEP + (not stmt.blocks)]
+
+    def inside(block: Block) -> Block:
+        results = [_marked(inner, limit) for inner in block]
+        counts.extend(count for _, count in results)
+        return tuple(inner for inner, _ in results)
+
+    stmt = stmt.map_blocks(inside)
+    steps = sum(counts)
+    if not isinstance(stmt, For) or stmt.kind is LoopKind.VECTORIZED or stmt.thread:
+        return stmt, limit + 1 if isinstance(stmt, While) else steps
+    extent = poly(stmt.stop) - poly(stmt.start)
+    if extent.terms or stmt.kind is LoopKind.PARALLEL or steps * extent.constant > limit:
+        return stmt, limit + 1
+    return replace(stmt, kind=LoopKind.UNROLLED), steps * max(extent.constant, 0)
