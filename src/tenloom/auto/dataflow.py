@@ -77,6 +77,9 @@ class Dataflow:
             return False
         reads = [(reader, read) for reader in readers for read in reader.reads_of(stage)]
         size = sum(1 for _ in walk(*op.formula.values))
+        # A table is cheap only where its cases are unrolled.
+        if size > _MAX_NODES // 8 and Pattern(stage).case_axes:
+            return False
         for reader in readers:
             growth = size * len(reader.reads_of(stage))
             if growth + sum(1 for _ in walk(*reader.formula.exprs)) > _MAX_NODES:

@@ -27,6 +27,8 @@ Run = tuple[IterVar, ...]  # Adjacent axes that act as one.
 ASSUMED_SIZE = 512
 ASSUMED_RAGGED_LENGTH = 32
 
+_MAX_CASES = 8  # Along one axis.
+
 # In additions, roughly. Whatever is not listed counts as one.
 _DIVISION_COST, _FUNCTION_COST, _POSITION_TEST_COST = 8, 16, 4
 _CHEAP_FUNCTIONS = frozenset({"abs", "reinterpret", "floor", "ceil", "trunc", "round", "copysign"})
@@ -141,6 +143,19 @@ class Pattern:
     @property
     def is_ragged(self) -> bool:
         return bool(self.bounding) or any(x.has_load for span in self.formula.ranges for x in span)
+
+    @property
+    def case_axes(self) -> list[IterVar]:
+        """The short axes that choose between formulas. Unrolled, each step has only its own."""
+        tests = [
+            node.condition
+            for node in walk(*self.formula.values)
+            if isinstance(node, e.Select) and isinstance(node.condition, e.EQ)
+        ]
+        chosen = {x for test in tests if len(used := self.axes_in(test)) == 1 for x in used}
+        short = [x for x in self.spatial if x in chosen and self.extents[x] <= _MAX_CASES]
+        short = [x for x in short if self.is_constant(x)]
+        return short if self.volume(short) <= _MAX_CASES**2 else []
 
     def axes_in(self, *exprs: Expr) -> list[IterVar]:
         used = frozenset().union(*(expr.free_vars for expr in exprs))

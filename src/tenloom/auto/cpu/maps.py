@@ -5,13 +5,9 @@ from __future__ import annotations
 from tenloom.auto.cpu.body import Body, Stride, joined, put_last, vector_runs
 from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.pattern import Pattern
-from tenloom.ir import expr as e
-from tenloom.ir.visit import walk
 from tenloom.tensor.axis import IterVar
 
 STENCIL_ROWS = 4
-_MAX_CASES = 8  # Along one axis.
-_MAX_UNROLLED = 64
 _MIN_TRANSPOSED = 4
 _MAX_SHUFFLED_STRIDE = 4
 
@@ -19,7 +15,7 @@ _MAX_SHUFFLED_STRIDE = 4
 def map_body(pattern: Pattern, machine: Machine, rows: int = STENCIL_ROWS) -> Body:
     """Vectors along the last axis, unrolled for the cases of a table, a transpose or a stencil."""
     stage, lanes = pattern.stage, machine.lanes(pattern)
-    cases = _case_axes(pattern)
+    cases = pattern.case_axes
     runs = vector_runs(pattern, [x for x in pattern.spatial if x not in set(cases)], lanes)
     if not runs:
         for axis in cases:
@@ -59,19 +55,6 @@ def is_stencil(pattern: Pattern) -> bool:
         and pattern.overlap(pattern.reads, axes[-2]) > 0
         and len(pattern.runs(axes)[-1]) == 1
     )
-
-
-def _case_axes(pattern: Pattern) -> list[IterVar]:
-    """The short axes that choose between formulas. Unrolled, each step has only its own."""
-    tests = [
-        node.condition
-        for node in walk(*pattern.formula.values)
-        if isinstance(node, e.Select) and isinstance(node.condition, e.EQ)
-    ]
-    chosen = {x for test in tests if len(used := pattern.axes_in(test)) == 1 for x in used}
-    short = [x for x in pattern.spatial if x in chosen and pattern.extents[x] <= _MAX_CASES]
-    short = [x for x in short if pattern.is_constant(x)]
-    return short if pattern.volume(short) <= _MAX_UNROLLED else []
 
 
 def _transposed_axis(pattern: Pattern, last: IterVar) -> IterVar | None:

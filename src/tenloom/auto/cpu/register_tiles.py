@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import dataclass
 
 from tenloom.auto.choices import Choices
@@ -10,7 +11,7 @@ from tenloom.auto.cpu.body import ceil_div
 from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.reductions import dense_terms
 from tenloom.auto.pattern import Pattern, Run
-from tenloom.tensor.tensor import tensor_of
+from tenloom.tensor.tensor import Tensor, tensor_of
 
 # In cycles, on a core that starts two multiply-adds and two loads in each.
 _LATENCY = 4
@@ -33,6 +34,7 @@ class Plan:
     height: int
     width: int
     packs: bool
+    is_packed_ahead: bool
     cycles: float
 
     @property
@@ -43,14 +45,18 @@ class Plan:
 
 
 def best_plan(
-    pattern: Pattern, host: Pattern, machine: Machine, choices: Choices, is_free: bool = False
+    pattern: Pattern,
+    host: Pattern,
+    machine: Machine,
+    choices: Choices,
+    known: Set[Tensor] = frozenset(),
 ) -> Plan | None:
     """None if the stage is no contraction, or runs faster with its vectors along the terms.
 
-    With `is_free`, the right side is packed ahead of time, at no cost.
+    The `known` tensors can be packed ahead of time, at no cost.
     """
     ways = contractions(pattern, host)
-    plans = [plan for way in ways for plan in _plans(way, machine, is_free)]
+    plans = [plan for way in ways for plan in _plans(way, machine, known)]
     plans.sort(key=lambda plan: plan.cycles)
     if not plans:
         return None
@@ -66,13 +72,14 @@ def best_plan(
     return options[choices.pick(f"{pattern.stage.index}.tile", best, options)]
 
 
-def _plans(way: Contraction, machine: Machine, is_free: bool) -> list[Plan]:
+def _plans(way: Contraction, machine: Machine, known: Set[Tensor]) -> list[Plan]:
     p, lanes = way.pattern, machine.lanes(way.pattern)
     rows, columns = p.volume(way.rows), p.volume(way.columns)
     most = ceil_div(min(columns, p.period(way.columns[-1]) or columns), lanes)
     most = most if most <= _MAX_VECTORS + 2 else _MAX_VECTORS
     widths = _sizes(p, way.columns, [lanes * n for n in range(1, most + 1)])
-    can_pack = bool(way.packable(way.columns, way.rows))
+    packable = {tensor_of(read) for read in way.packable(way.columns, way.rows)}
+    is_free = bool(packable) and packable <= known and len(way.columns) == 1
     plans = []
     for width in widths:
         vectors = ceil_div(width, lanes)
@@ -82,10 +89,10 @@ def _plans(way: Contraction, machine: Machine, is_free: bool) -> list[Plan]:
         for height in _sizes(
             p, way.rows, list(range(1, min(p.period(way.rows[-1]) or rows, tallest) + 1))
         ):
-            packs = can_pack and (is_free or _should_pack(way, height, width, machine))
+            packs = bool(packable) and (is_free or _should_pack(way, height, width, machine))
             cycles = _cycles(way, height, width, packs, machine)
             cycles += _cycles_of_packing(way, lanes) if packs and not is_free else 0
-            plans.append(Plan(way, height, width, packs, cycles))
+            plans.append(Plan(way, height, width, packs, is_free, cycles))
     return plans
 
 

@@ -169,8 +169,8 @@ class Statements:
         tests = []
         for store in stores:
             first = self._evaluation(store.indices).place(store.buffer, store.indices, None)
-            size = self._value(byte_count(store.buffer))
-            tests.append(streaming.can_stream(code, first, steps, size))
+            size, row = map(self._value, (byte_count(store.buffer), store.buffer.shape[-1]))
+            tests.append(streaming.can_stream(code, first, steps, size, row))
         streams = reduce(partial(code.op, "and"), tests)
         for test, self._streamed in (streams, stores), (code.op("xor", streams, 1), []):
             with code.when(test):

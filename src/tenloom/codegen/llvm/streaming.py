@@ -6,6 +6,8 @@ of the traffic of a copy.
 
 from __future__ import annotations
 
+from functools import partial, reduce
+
 from tenloom.arith.poly import poly
 from tenloom.codegen.common import byte_count
 from tenloom.codegen.llvm.builder import Builder
@@ -19,8 +21,9 @@ from tenloom.ir.stmt import For, Store
 from tenloom.ir.visit import expressions, has_load, statements, walk
 from tenloom.target import Target
 
-MIN_BYTES = 12 << 20
+_MIN_BYTES = 12 << 20
 _MIN_RUN_BYTES = 1024  # A line that is only partly streamed costs many times an ordinary one.
+_LONG_ROW = 1 << 14  # In elements.
 _MAX_STREAMS = 4  # A core collects only so many lines at once.
 _ALIGNMENT = 16  # The least that the instructions take, and what `malloc` gives.
 
@@ -32,7 +35,7 @@ def streamed_buffers(function: Function, target: Target) -> set[Buffer]:
     nodes = walk(*expressions(function.body), enter=has_load)
     read = {node.buffer for node in nodes if isinstance(node, Load | Address)}
     sizes = {x: poly(byte_count(x)) for x in function.params if isinstance(x, Buffer)}
-    return {x for x, n in sizes.items() if x not in read and (n.terms or n.constant >= MIN_BYTES)}
+    return {x for x, n in sizes.items() if x not in read and (n.terms or n.constant >= _MIN_BYTES)}
 
 
 def streamed_stores(loop: For, buffers: set[Buffer]) -> list[Store]:
@@ -57,14 +60,20 @@ def _fills_runs(store: Store, loop: For) -> bool:
     return False
 
 
-def can_stream(code: Builder, first: Place, steps: Value, size: Value) -> Value:
-    """Whether a buffer of `size` bytes is large, and a run of `steps` vectors long and aligned."""
+def can_stream(code: Builder, first: Place, steps: Value, size: Value, row: Value) -> Value:
+    """Whether to stream `steps` vectors from `first` on, in a buffer of `size` bytes.
+
+    A `row` that is not whole vectors ends in an ordinary store, to a line that is partly streamed.
+    """
     start = code.cast("ptrtoint", address(code, first.memory, first.dtype, first.offset), "i64")
+    is_whole = code.compare("eq", code.op("and", row, first.lanes - 1), 0)
     tests = (
+        code.compare("sge", size, _MIN_BYTES),
         code.compare("eq", code.op("and", start, _ALIGNMENT - 1), 0),
         code.compare("sge", steps, _MIN_RUN_BYTES // (first.lanes * first.dtype.itemsize)),
+        code.op("or", is_whole, code.compare("sge", row, _LONG_ROW)),
     )
-    return code.op("and", code.op("and", *tests), code.compare("sge", size, MIN_BYTES))
+    return reduce(partial(code.op, "and"), tests)
 
 
 def stream(code: Builder, place: Place, value: Value) -> None:

@@ -38,6 +38,11 @@ from tenloom.topi.nn.padding import dilate, mirror_pad, pad
 from tenloom.topi.nn.pooling import adaptive_pool, global_pool, pool1d, pool2d, pool3d
 from tenloom.topi.nn.resampling import upsampling
 from tenloom.topi.nn.utils import get_pad_tuple
+from tenloom.topi.nn.winograd import (
+    conv2d_winograd_nchw,
+    conv2d_winograd_nchw_without_weight_transform,
+    conv2d_winograd_weight_transform,
+)
 
 __all__ = [
     "adaptive_pool",
@@ -50,6 +55,9 @@ __all__ = [
     "conv2d_nchw",
     "conv2d_nhwc",
     "conv2d_transpose_nchw",
+    "conv2d_winograd_nchw",
+    "conv2d_winograd_nchw_without_weight_transform",
+    "conv2d_winograd_weight_transform",
     "conv3d_ncdhw",
     "dense",
     "depthwise_conv2d_nchw",
