@@ -52,14 +52,12 @@ def schedule_gpu(schedule: Schedule, target: Target, choices: Choices) -> None:
 
 
 def _is_better_repeated(pattern: Pattern, flow: Dataflow) -> bool:
-    """Whether a few readers, which each take an element once, should each work it out."""
+    """Whether the readers should work an element out each time that they need it."""
     stage, readers = pattern.stage, flow.readers[pattern.stage].values()
     if pattern.op.reduce_axis or stage in flow.whole or not readers:
         return False
     visits = [x.volume(x.op.root_axes) for x in readers for _ in x.reads_of(stage)]
+    repeats = sum(visits) / elements(pattern.op.output(0))
     formulas = [*[pattern] * len(visits), *readers]
-    return (
-        max(visits) <= elements(pattern.op.output(0))
-        and (len(visits) - 1) * cost(*pattern.formula.values) <= _STORING_COST
-        and sum(1 for x in formulas for _ in walk(*x.formula.exprs)) <= _MAX_NODES
-    )
+    is_small = sum(1 for x in formulas for _ in walk(*x.formula.exprs)) <= _MAX_NODES
+    return is_small and (repeats - 1) * cost(*pattern.formula.values) <= _STORING_COST

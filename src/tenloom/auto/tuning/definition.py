@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.ir.expr import Expr, Var
+from tenloom.ir.expr import Expr, SizeVar, Var
 from tenloom.ir.saving.files import load_json, save_json
 from tenloom.ir.saving.kinds import Role, kind_of
 from tenloom.ir.visit import Descent, descend, substitute
@@ -66,7 +66,8 @@ class Definition:
         if id(value) in self._seen:
             return self._seen[id(value)][0]
         kind = kind_of(value)
-        parts: list[Any] = [kind.name]
+        # Whether a size was declared to be one changes no schedule.
+        parts: list[Any] = ["variable" if isinstance(value, SizeVar) else kind.name]
         if kind.has_identity:
             self._identities += 1
             parts.append(self._identities)

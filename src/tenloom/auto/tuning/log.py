@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import fcntl
 import json
+import math
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from tenloom.auto.tuning.definition import Definition, digest
 from tenloom.driver.cache import cache_folder
@@ -42,7 +45,7 @@ class Log:
     """The records that a file has of one definition, on one kind of machine."""
 
     def __init__(self, name: LogName, definition: Definition, target: Target) -> None:
-        self.path, self.definition = log_path(name), definition
+        self.path, self.definition, self.target = log_path(name), definition, target
         self._is_default = name is None
         self._subject = {"program": definition.fingerprint, "machine": _machine(target)}
         self.records = self._read()
@@ -50,6 +53,19 @@ class Log:
     def best(self) -> Record:
         """The latest verdict. It has no steps if the automatic schedule won, or there is none."""
         return next((x for x in reversed(self.records) if x.get("kind") == "best"), {})
+
+    def trials(self, setting: str) -> Iterator[tuple[Record, str, float]]:
+        """The decisions, fingerprint and ratio of each. That of a failure is infinite."""
+        for record in self.records:
+            match {"ratio": math.inf} | record:
+                case {
+                    "schedule": str(name),
+                    "decisions": dict(taken),
+                    "ratio": int() | float() as x,
+                }:
+                    is_sound = x > 0 and all(isinstance(y, int | str) for y in taken.values())
+                    if is_sound and record.get("setting") == setting:
+                        yield taken, name, x
 
     def schedule_of(self, best: Record) -> Schedule | None:
         if best.get("steps") is None:
@@ -62,16 +78,25 @@ class Log:
 
     def append(self, kind: str, **fields: Any) -> None:
         record = {"format": _FORMAT, "version": VERSION, "kind": kind, **self._subject, **fields}
+        with self._opened() as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+            is_torn = file.read(1) not in (b"", b"\n")
+            file.write(b"\n" * is_torn + json.dumps(record).encode() + b"\n")
+        self.records.append(record)
+
+    def require_writable(self) -> None:
+        with self._opened():
+            pass
+
+    @contextmanager
+    def _opened(self) -> Iterator[BinaryIO]:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("a+b") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
-                file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
-                is_torn = file.read(1) not in (b"", b"\n")
-                file.write(b"\n" * is_torn + json.dumps(record).encode() + b"\n")
+                yield file
         except OSError as error:
             raise self._unusable(f"It cannot be written: {error.strerror}.") from None
-        self.records.append(record)
 
     def _read(self) -> list[Record]:
         try:

@@ -1,0 +1,182 @@
+"""A trial: build some schedules, check them, and time them in turns with the automatic one."""
+
+from __future__ import annotations
+
+import math
+import pickle
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tenloom.auto.tuning.definition import Definition
+from tenloom.auto.tuning.samples import Blank, Sample, difference, is_input, tolerance
+from tenloom.auto.tuning.turns import machine_turn
+from tenloom.driver.build import build
+from tenloom.errors import TargetError, diagnosis
+from tenloom.ir.saving.files import load_json
+from tenloom.runtime.devices import device
+from tenloom.runtime.dlpack import Array
+from tenloom.runtime.module import Module
+from tenloom.runtime.ndarray import array, empty
+from tenloom.runtime.threads import set_num_threads
+from tenloom.target import Target
+
+Entrant = str | bytes  # A schedule's saved steps, or the pickled kernel of an earlier trial.
+
+_TURN = 0.002  # Seconds.
+_STALE = 77  # What an output holds before a kernel is checked.
+# A kernel that takes this many times as long as the best is timed no more after so many rounds.
+_HOPELESS = ((1.5, 3), (1.15, 6), (1.05, 12))
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What all the trials of one search have in common. `key` is its own."""
+
+    key: str
+    args: str
+    samples: Sequence[Sample]
+    target: str
+    cpu: str
+    threads: int
+    automatic: Entrant = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """It is timed for about `seconds`, unless it is clearly slower than the ratio `to_beat`.
+
+    Without `entrants` it tries the automatic schedule itself. The limits are in seconds, or 0.
+    """
+
+    entrants: Sequence[Entrant]
+    seconds: float = 0.0
+    to_beat: float = 1.0
+    build_limit: float = 0.0
+    run_limit: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """For each entrant, its seconds and their ratio to the automatic schedule's. Or what failed."""
+
+    seconds: Sequence[float] = ()
+    ratios: Sequence[float] = ()
+    kernel: bytes | None = None  # That of a lone entrant which may be needed again.
+    failure: str = ""
+
+
+class Bench:
+    """A worker's arrays, and what the automatic schedule makes of them."""
+
+    def __init__(self, problem: Problem, trial: Trial) -> None:
+        self._target = Target(problem.target)
+        if self._target.cpu != problem.cpu:
+            what = f"a worker's CPU is {self._target.cpu}, but the search is for {problem.cpu}"
+            raise TargetError(diagnosis(what, "Tune from such a machine, or give -mcpu."))
+        set_num_threads(problem.threads)
+        self._device = device(self._target)
+        with _turn(trial.build_limit):
+            self._args = load_json(problem.args)
+            self._definition = Definition([x for x in self._args if not is_input(x)])
+            self._automatic = self._kernel(problem.automatic)
+            # Square roots and logarithms of made-up data would leave nothing to compare.
+            for is_positive in (False, True):
+                self._values = [
+                    self._value(problem, n, is_positive) for n in range(len(self._args))
+                ]
+                self._expected = self._results(self._automatic)
+                if not any(np.isnan(x).any() for x in self._expected.values()):
+                    break
+
+    def run(self, trial: Trial) -> Outcome:
+        with _turn(trial.build_limit):
+            kernels = list(map(self._kernel, trial.entrants))
+            signal.setitimer(signal.ITIMER_REAL, trial.run_limit * len(kernels))
+            for kernel in kernels:
+                if fault := self._fault(kernel):
+                    return Outcome(failure=f"wrong result: {fault}")
+        limit = trial.run_limit and trial.run_limit * (len(kernels) + 1) + trial.seconds
+        with _turn(limit, is_alone=True):
+            rounds = np.array(self._race([self._automatic, *kernels], trial))
+        # Without entrants, the one column is the automatic schedule's.
+        columns = range(1, len(kernels) + 1) or range(1)
+        # Disturbances only add time. To win, a kernel must do so in the quiet and round by round.
+        quiet, paired = np.quantile(rounds, 0.25, 0), np.median(rounds / rounds[:, :1], 0)
+        seconds = [float(quiet[n]) for n in columns]
+        ratios = [float(max(quiet[n] / quiet[0], paired[n])) for n in columns]
+        if len(kernels) > 1 or ratios[0] > min(1, 1.1 * trial.to_beat):
+            return Outcome(seconds, ratios)
+        with _turn(trial.build_limit):
+            return Outcome(seconds, ratios, pickle.dumps([self._automatic, *kernels][-1]))
+
+    def _kernel(self, entrant: Entrant) -> Module:
+        if isinstance(entrant, bytes):
+            return pickle.loads(entrant)  # type: ignore[no-any-return]
+        return build(self._definition.replayed(entrant), self._args, self._target)
+
+    def _value(self, problem: Problem, position: int, is_positive: bool) -> Any:
+        sample = problem.samples[position]
+        if isinstance(sample, Blank) and not is_input(self._args[position]):
+            return empty(sample.shape, sample.dtype, self._device)
+        value = sample.filled(position, is_positive) if isinstance(sample, Blank) else sample
+        return array(value, self._device) if isinstance(value, np.ndarray) else value
+
+    def _results(self, kernel: Module) -> dict[int, Array]:
+        outputs = {n: x for n, x in enumerate(self._values) if not is_input(self._args[n])}
+        for output in outputs.values():
+            output.copyfrom(np.full(output.shape, _STALE, str(output.dtype)))
+        kernel(*self._values)
+        return {position: output.numpy() for position, output in outputs.items()}
+
+    def _fault(self, kernel: Module) -> str:
+        for position, found in self._results(kernel).items():
+            if fault := difference(found, self._expected[position], tolerance(self._definition)):
+                return f"'{self._args[position].name}' {fault}"
+        return ""
+
+    def _race(self, kernels: list[Module], trial: Trial) -> list[list[float]]:
+        """Each round has a time for each kernel. A machine's speed changes little within one."""
+        calls = [self._calls_in_a_turn(kernel) for kernel in kernels]
+        rounds: list[list[float]] = []
+        end = time.perf_counter() + trial.seconds
+        while len(rounds) < 3 or time.perf_counter() < end:
+            order = list(range(len(kernels)))[:: -1 if len(rounds) % 2 else 1]
+            times = {n: self._time(kernels[n], calls[n]) for n in order}
+            rounds.append([times[n] for n in range(len(kernels))])
+            lag = min(x[-1] for x in rounds) / min(x[0] for x in rounds) / trial.to_beat
+            count = len(rounds) if time.perf_counter() < end else math.inf
+            if len(kernels) == 2 and any(lag > x and count >= n for x, n in _HOPELESS):
+                break
+        return rounds
+
+    def _calls_in_a_turn(self, kernel: Module) -> int:
+        calls = 1
+        while (taken := calls * self._time(kernel, calls)) < _TURN / 4:
+            calls *= 4
+        return max(1, round(calls * _TURN / taken))
+
+    def _time(self, kernel: Module, calls: int) -> float:
+        call, values = kernel.__call__, self._values
+        if calls > 1:
+            call(*values)  # It takes the caches back from the kernel before.
+            self._device.sync()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call(*values)
+        self._device.sync()
+        return max(time.perf_counter() - start, 1e-9) / calls
+
+
+@contextmanager
+def _turn(limit: float, is_alone: bool = False) -> Iterator[None]:
+    """The alarm ends the process even in machine code. Waiting for a turn does not count."""
+    with machine_turn(is_alone):
+        signal.setitimer(signal.ITIMER_REAL, limit)
+        yield
+        signal.setitimer(signal.ITIMER_REAL, 0)
