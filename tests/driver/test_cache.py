@@ -90,8 +90,8 @@ import os, pathlib, sys, numpy as np, tenloom as tl
 if sys.argv[1] == "die":
     pathlib.Path.replace = lambda *_: os.kill(os.getpid(), 9)
 if sys.argv[1] == "read":
-    import tenloom.auto.jit.decorator
-    tenloom.auto.jit.decorator.build = None
+    import tenloom.auto.jit.building
+    tenloom.auto.jit.building.build = None
 for n in 2, 3:
     assert tl.jit(lambda A: A * 3)(np.ones(n)).sum() == 3 * n
 """

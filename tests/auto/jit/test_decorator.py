@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenloom as tl
 from tenloom import te, topi
-from tenloom.auto.jit import decorator
+from tenloom.auto.jit import building
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def builds(tmp_path, monkeypatch):
         schedules.append(schedule)
         return tl.build(schedule, *args, **options)
 
-    monkeypatch.setattr(decorator, "build", build)
+    monkeypatch.setattr(building, "build", build)
     return schedules
 
 
@@ -152,7 +152,7 @@ def test_a_float_becomes_a_constant_where_a_variable_would_mean_something_else(f
 
 
 def test_named_axes_share_one_build_and_must_agree(builds, monkeypatch):
-    monkeypatch.setattr(decorator, "autoschedule", lambda outputs, _: te.create_schedule(outputs))
+    monkeypatch.setattr(building, "autoschedule", lambda outputs, _: te.create_schedule(outputs))
     f = tl.jit(product, symbolic={"A": ("m", "k"), "B": ("k", "n")})
     for m, k, n in (4, 4, 4), (1, 7, 33), (0, 2, 3), (2, 0, 3):
         a, b = whole((m, k)), whole((k, n), seed=1)
@@ -200,6 +200,20 @@ def test_the_disk_knows_a_program_by_its_definition(builds):
     assert len(builds) == 2
 
 
+def test_where_a_function_is_written_matters_only_to_its_errors(builds):
+    a, bad = np.ones(2), np.int32([5])
+    tl.jit(lambda A: -A)(a)
+    tl.jit(lambda A: -A)(a)
+    assert len(builds) == 1
+    first = tl.jit(lambda A, At: te.compute(At.shape, lambda i: A[At[i]]))
+    second = tl.jit(lambda A, At: te.compute(At.shape, lambda i: A[At[i]]))
+    for f in first, second, first, second:
+        f.cache_clear()
+        with pytest.raises(tl.BoundsError, match=f"py:{f.__wrapped__.__code__.co_firstlineno}"):
+            f(a, bad)
+    assert len(builds) == 3
+
+
 def test_a_definition_that_cannot_be_saved_still_runs():
     f = tl.jit(lambda A: te.compute(A.shape, lambda i: -A[i], attrs={"note": object()}))
     assert_array_equal(f(np.ones(2)), [-1, -1])
@@ -214,7 +228,7 @@ def test_a_tuned_schedule_replaces_the_cached_kernel(builds, monkeypatch):
         return tuned[-1]
 
     f(a)
-    monkeypatch.setattr(decorator, "best_schedule", best_schedule)
+    monkeypatch.setattr(building, "best_schedule", best_schedule)
     for _ in range(2):
         f.cache_clear()
         assert_array_equal(f(a), -a)

@@ -42,7 +42,7 @@ def as_nd(array: object, name: str) -> NDArray:
         raise ArgumentError(diagnosis(f"{name} has dtype {memory.dtype}", advice)) from None
 
 
-def constant_key(value: Any) -> Hashable:
+def constant_key(value: Any) -> tuple[Any, ...]:
     """Equal only for constants that a function cannot tell apart, as it can 1, 1.0 and True."""
     if isinstance(value, FLOATS):
         return float, float(value).hex()
@@ -91,7 +91,7 @@ def _matching_nothing(_: object) -> Hashable:
     return object()
 
 
-def _foreign_key(array: object) -> Hashable:
+def _foreign_key(array: object) -> tuple[Any, ...]:
     view = as_nd(array, f"a {type(array).__name__}")
     return type(array), view.shape, view.dtype, view.device
 

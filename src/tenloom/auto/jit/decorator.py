@@ -16,22 +16,18 @@ from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
 from tenloom.auto.jit.arrays import FLOATS, KEY_MAKERS, allocator, constant_key, is_array
+from tenloom.auto.jit.building import built
 from tenloom.auto.jit.forms import Call, Path
 from tenloom.auto.jit.marks import Marks
 from tenloom.auto.jit.tracing import Trace, packed, trace
-from tenloom.auto.scheduler import autoschedule
-from tenloom.auto.tuning.log import LogName, best_schedule, log_path
-from tenloom.driver.build import build
-from tenloom.driver.cache import cached
+from tenloom.auto.tuning.log import LogName, log_path
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.operand import Operand
-from tenloom.ir.saving.files import save_json
 from tenloom.runtime.devices import CUDA, OPENCL, device
 from tenloom.runtime.module import Module
 from tenloom.runtime.shapes import evaluate
 from tenloom.target import Target
 from tenloom.tensor.tensor import Tensor
-from tenloom.transform import PassContext
 
 T = TypeVar("T")
 
@@ -213,25 +209,9 @@ class Jitted:
         kind = _GPU_TARGETS.get(call.devices[0].device_type, "llvm") if call.devices else "llvm"
         key = call.forms, names, kind
         if key not in self._kernels:
-            module = _built(traced, self._name, self._target or Target(kind), self._log)
+            module = built(traced, self._name, self._target or Target(kind), self._log)
             _remember(self._kernels, key, (traced, module), _MOST_KERNELS)
         return self._kernels[key]
-
-
-def _built(traced: Trace, name: str, target: Target, log: LogName) -> Module:
-    tuned = best_schedule(traced.outputs, target, log)
-
-    def make() -> Module:
-        schedule = autoschedule(traced.outputs, target) if tuned is None else tuned
-        return build(schedule, traced.args, target, name=name)
-
-    if PassContext.current().config:
-        return make()  # It may hold passes of the user's own, which no key can describe.
-    try:
-        program = save_json([name, traced.args, tuned])
-    except ArgumentError:
-        return make()  # Nor can one describe every object in an operation's `attrs`.
-    return cached(program, target, make)
 
 
 def _shape(output: Tensor, sizes: dict[Any, Any]) -> tuple[int, ...]:
