@@ -29,6 +29,7 @@ from tenloom.target.processor import Processor
 _KINDS = {
     "kernel": (1, "tenloom.driver.shipping.records", "read_kernel"),
     "group": (1, "tenloom.driver.shipping.records", "read_group"),
+    "graph": (1, "tenloom.relax.executable", "read_graph"),
 }
 
 

@@ -1,0 +1,66 @@
+"""Graphs of operators with symbolic shapes, spelled as in TVM's Relax. See docs/graphs.md."""
+
+from tenloom.relax import analysis, expr_functor, op, saving, transform  # noqa: F401
+from tenloom.relax.block_builder import BlockBuilder
+from tenloom.relax.building import build, get_pipeline
+from tenloom.relax.executable import Executable
+from tenloom.relax.expr import (
+    BindingBlock,
+    Call,
+    Constant,
+    DataflowBlock,
+    DataflowVar,
+    Expr,
+    GlobalVar,
+    SeqExpr,
+    ShapeExpr,
+    Tuple,
+    TupleGetItem,
+    Var,
+    VarBinding,
+    const,
+)
+from tenloom.relax.expr_functor import PyExprMutator, PyExprVisitor
+from tenloom.relax.function import Function
+from tenloom.relax.op.calls import call_tir
+from tenloom.relax.struct_info import (
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+)
+from tenloom.relax.vm import VirtualMachine
+
+__all__ = [
+    "BindingBlock",
+    "BlockBuilder",
+    "Call",
+    "Constant",
+    "DataflowBlock",
+    "DataflowVar",
+    "Executable",
+    "Expr",
+    "Function",
+    "GlobalVar",
+    "PyExprMutator",
+    "PyExprVisitor",
+    "SeqExpr",
+    "ShapeExpr",
+    "ShapeStructInfo",
+    "StructInfo",
+    "TensorStructInfo",
+    "Tuple",
+    "TupleGetItem",
+    "TupleStructInfo",
+    "Var",
+    "VarBinding",
+    "VirtualMachine",
+    "analysis",
+    "build",
+    "call_tir",
+    "const",
+    "expr_functor",
+    "get_pipeline",
+    "op",
+    "transform",
+]

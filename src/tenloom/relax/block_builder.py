@@ -1,0 +1,196 @@
+"""Building a module of graphs from Python."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir.function import IRModule
+from tenloom.relax.expr import (
+    BindingBlock,
+    DataflowBlock,
+    DataflowVar,
+    Expr,
+    GlobalVar,
+    SeqExpr,
+    Tuple,
+    Var,
+    VarBinding,
+    as_value,
+)
+from tenloom.relax.function import Function, out_of_scope, variables
+from tenloom.relax.kernels import Functions, te_call
+from tenloom.relax.op.calls import match_cast
+from tenloom.relax.rewriting import normalized
+
+_builders: ContextVar[BlockBuilder | None] = ContextVar("block builder", default=None)
+
+
+@dataclass
+class _Draft:
+    """A function that is being built. `bindings` are those of its open block."""
+
+    params: Sequence[Var] | None
+    blocks: list[BindingBlock] = field(default_factory=list)
+    bindings: list[VarBinding] = field(default_factory=list)
+    values: dict[Var, Expr] = field(default_factory=dict)
+    named: dict[Expr, Expr] = field(default_factory=dict)
+    hidden: set[Var] = field(default_factory=set)
+    counts: Counter[str] = field(default_factory=Counter)
+    in_dataflow: bool = False
+    result: Expr | None = None
+
+    def close_block(self) -> None:
+        if self.in_dataflow:
+            self.hidden.update(x.var for x in self.bindings if isinstance(x.var, DataflowVar))
+            self.named = {k: v for k, v in self.named.items() if v not in self.hidden}
+        self.blocks.append((DataflowBlock if self.in_dataflow else BindingBlock)(self.bindings))
+        self.bindings = []
+
+
+class BlockBuilder:
+    """Collects functions, a binding at a time. It starts from a copy of `mod`."""
+
+    def __init__(self, mod: IRModule | None = None) -> None:
+        self._functions = Functions(mod or {})
+        self._drafts: list[_Draft] = []
+
+    @staticmethod
+    def current() -> BlockBuilder | None:
+        """The builder whose `function` block this thread is in."""
+        return _builders.get()
+
+    @contextmanager
+    def function(
+        self,
+        name: str,
+        params: Var | Sequence[Var] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        pure: bool = True,
+        private: bool = False,
+    ) -> Iterator[None]:
+        """A block that emits the function's bindings, and ends with `emit_func_output`."""
+        if name in self._functions:
+            raise DefinitionError(diagnosis(f"the module has a function named '{name}' already"))
+        self._functions.reserved.add(name)
+        symbol = {} if private else {"global_symbol": name}
+        with self.drafting(params, {**symbol, **(attrs or {})}) as made:
+            yield
+        self._functions[name] = made[0]
+
+    @contextmanager
+    def drafting(self, params: Any, attrs: Mapping[str, Any]) -> Iterator[list[Function]]:
+        """`function`, but the result goes into the list that this gives, not into the module."""
+        made: list[Function] = []
+        draft = _Draft(_listed(params))
+        self._drafts.append(draft)
+        token = _builders.set(self)
+        try:
+            yield made
+        finally:
+            _builders.reset(token)
+            self._drafts.pop()
+        if draft.result is None or draft.params is None:
+            advice = "End it with emit_func_output, and give its parameters there or to function."
+            raise DefinitionError(diagnosis("the function has no result or no parameters", advice))
+        draft.close_block()
+        made.append(Function(draft.params, SeqExpr(draft.blocks, draft.result), attrs=attrs))
+
+    @contextmanager
+    def dataflow(self) -> Iterator[None]:
+        """A block whose variables stay inside it, except those from `emit_output`."""
+        draft = self._draft
+        if draft.in_dataflow:
+            raise DefinitionError(diagnosis("a dataflow block cannot be inside another"))
+        draft.close_block()
+        draft.in_dataflow = True
+        try:
+            yield
+        finally:
+            draft.close_block()
+            draft.in_dataflow = False
+
+    def emit(self, expr: Any, name_hint: str = "") -> Var:
+        """Bind a variable to `expr`."""
+        return self._bind(self.normalize(expr), name_hint, self._draft.in_dataflow)
+
+    def emit_output(self, output: Any, name_hint: str = "") -> Var:
+        """Bind a variable that lasts beyond its dataflow block."""
+        return self._bind(self.normalize(output), name_hint, False)
+
+    def emit_func_output(self, output: Any, params: Var | Sequence[Var] | None = None) -> None:
+        draft = self._draft
+        if draft.in_dataflow or draft.result is not None:
+            advice = "Call it once, after the dataflow block."
+            raise DefinitionError(diagnosis("emit_func_output must end the function", advice))
+        draft.params = draft.params if params is None else _listed(params)
+        (draft.result,) = self.normalize(Tuple([output])).operands
+
+    def call_te(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Expr:
+        """A call of the kernel that `func` defines, which joins the module.
+
+        `func` receives a `te` tensor for each value of the graph among its arguments, also inside
+        lists and dicts, and returns a tensor or several.
+        """
+        name = kwargs.pop("primfunc_name_hint", getattr(func, "__name__", "kernel"))
+        return te_call(self._functions, name.strip("_<>") or "kernel", func, args, kwargs)
+
+    def emit_te(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Var:
+        """`emit` of `call_te`."""
+        name = kwargs.pop("name_hint", "")
+        return self.emit(self.call_te(func, *args, **kwargs), name)
+
+    def match_cast(self, value: Any, struct_info: Any, name_hint: str = "") -> Var:
+        return self.emit(match_cast(value, struct_info), name_hint)
+
+    def normalize(self, expr: Any) -> Expr:
+        """`expr`, with a variable bound to each call inside it."""
+        if not self._drafts:
+            return as_value(expr)
+        draft = self._draft
+        return normalized(expr, lambda x: self._bind(x, "", draft.in_dataflow), draft.named)
+
+    def lookup_binding(self, var: Var) -> Expr | None:
+        return self._draft.values.get(var)
+
+    def add_func(self, func: Any, func_name: str) -> GlobalVar:
+        """Add a function, under a name like `func_name`, unless an equal one has such a name."""
+        return self._functions.add(func, func_name)
+
+    def update_func(self, gv: GlobalVar | str, updated_func: Any) -> None:
+        self._functions[getattr(gv, "name_hint", gv)] = updated_func
+
+    def get(self) -> IRModule:
+        """The functions that are complete."""
+        return IRModule(self._functions)
+
+    finalize = get
+
+    @property
+    def _draft(self) -> _Draft:
+        if not self._drafts:
+            advice = "Emit inside 'with builder.function(name, params):'."
+            raise DefinitionError(diagnosis("no function is being built", advice))
+        return self._drafts[-1]
+
+    def _bind(self, value: Expr, name: str, is_local: bool) -> Var:
+        draft = self._draft
+        for var in draft.hidden.intersection(variables(value)):
+            raise out_of_scope(var, was_bound=True)
+        if not name:
+            stem = "lv" if is_local else "gv"
+            name = f"{stem}{draft.counts[stem] or ''}"
+            draft.counts[stem] += 1
+        var = (DataflowVar if is_local else Var)(name, value.struct_info)
+        draft.bindings.append(VarBinding(var, value))
+        draft.values[var] = value
+        return var
+
+
+def _listed(params: Var | Sequence[Var] | None) -> Sequence[Var] | None:
+    return [params] if isinstance(params, Var) else params

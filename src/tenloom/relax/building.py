@@ -1,0 +1,102 @@
+"""`build`: from a module of graphs to programs and the kernels that they call."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.function import IRModule
+from tenloom.ir.saving.equality import structural_equal
+from tenloom.relax import transform
+from tenloom.relax.compiling import compiled
+from tenloom.relax.executable import Executable
+from tenloom.relax.expr import Constant
+from tenloom.relax.function import Function
+from tenloom.relax.kernels import named
+from tenloom.relax.program import program_of
+from tenloom.relax.transform.base import graphs, reachable, with_graphs
+from tenloom.relax.transform.constants import pack_weights
+from tenloom.relax.transform.legalize import legalize
+from tenloom.relax.transform.memory import plan_memory
+from tenloom.relax.transform.tidy import inline_calls
+from tenloom.runtime.module import Module
+from tenloom.target import Target
+from tenloom.transform import Pass, Sequential
+
+
+def get_pipeline(name: str = "zero") -> Pass:
+    """The passes that take operators to fused kernels, for any target."""
+    if name not in ("zero", "default", "default_build"):
+        advice = "Use 'zero', 'default' or 'default_build', which are the same here."
+        raise ArgumentError(diagnosis(f"no pipeline is named {name!r}", advice))
+    steps = transform.LegalizeOps, transform.FoldConstant, transform.FuseOps, transform.FuseTIR
+    return Sequential([step() for step in steps])
+
+
+def build(
+    mod: IRModule | Function,
+    target: str | Target | None = None,
+    params: Mapping[Any, Any] | None = None,
+    pipeline: str | Pass | None = "default_build",
+    exec_mode: str = "bytecode",
+) -> Executable:
+    """Compile the public graphs of a module, through whichever passes it has not had yet.
+
+    `params` gives constants for the parameters that it names. A `pipeline` that is a pass runs
+    first. `exec_mode` is TVM's, and changes nothing.
+    """
+    machine = Target((Target.current() or "llvm") if target is None else target)
+    if isinstance(mod, Function):
+        mod = IRModule({mod.attrs.get("global_symbol", "main"): mod})
+    if not isinstance(mod, IRModule) or not graphs(mod):
+        advice = "Give it a module with an R.function. Kernels alone go to tl.build."
+        raise ArgumentError(diagnosis("relax.build found no graph to build", advice))
+    entries = [name for name, graph in graphs(mod).items() if not graph.is_private]
+    entries = entries or [name for name in graphs(mod) if not mod[name].attrs.get("Primitive")]
+    with machine:
+        mod = _with_params(mod, entries, params or {})
+        if isinstance(pipeline, str):
+            get_pipeline(pipeline)
+        elif pipeline is not None:
+            mod = pipeline(mod)
+        mod = _lowered(mod, entries, machine)
+    constants: dict[Constant, int] = {}
+    programs = [program_of(name, mod[name], mod, constants) for name in entries]
+    names = dict.fromkeys(step.kernel for program in programs for step in program.steps)
+    kernels = _kernels({name: mod[name] for name in names}, machine)
+    return Executable(programs, kernels, [x.data for x in constants], machine.built_in)
+
+
+def _with_params(mod: IRModule, entries: list[str], params: Mapping[Any, Any]) -> IRModule:
+    unused = dict(params)
+    for name in entries:
+        keys = {key for param in mod[name].params for key in (param, param.name_hint)}
+        if own := {key: value for key, value in params.items() if key in keys}:
+            mod = transform.BindParams(name, own)(mod)
+            unused = {key: value for key, value in unused.items() if key not in own}
+    return transform.BindParams(entries[0], unused)(mod) if unused else mod
+
+
+def _lowered(mod: IRModule, entries: list[str], target: Target) -> IRModule:
+    """The `PassContext` can disable each pass in the `Sequential`s. The others are needed."""
+    mod = inline_calls(transform.FuseTIR()(reachable(mod, entries)), lambda graph: True)
+    mod = Sequential([transform.EliminateCommonSubexpr()])(reachable(mod, entries))
+    packing = Pass(lambda mod, _: pack_weights(mod, target), "PackWeights", 1)
+    steps = [transform.FoldConstant(), transform.FuseOps(), transform.FuseTIR(), packing]
+    mod = Sequential([*steps, transform.RewriteDataflowReshape()])(legalize(mod, {}))
+    mod = reachable(inline_calls(mod, lambda graph: True), entries)
+    return with_graphs(mod, lambda graph, _: plan_memory(graph))
+
+
+def _kernels(functions: Mapping[str, Any], target: Target) -> dict[str, Module]:
+    """Kernels that differ only in their names are compiled once."""
+    built: dict[str, Module] = {}
+    alike: dict[object, list[str]] = {}
+    for name, function in functions.items():
+        earlier = alike.setdefault(tuple((x.dtype, str(x.size)) for x in function.buffers), [])
+        twin = next((x for x in earlier if structural_equal(functions[x], function)), None)
+        if twin is None:
+            earlier.append(name)
+        built[name] = built[twin] if twin else compiled(named(function, name), target)
+    return built

@@ -1,0 +1,341 @@
+"""The nodes of a graph. Each is immutable, and knows its struct info from the moment it is made."""
+
+from __future__ import annotations
+
+import base64
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir import expr as tir
+from tenloom.ir.dtype import as_dtype
+from tenloom.relax.sizes import Sizes, substituted
+from tenloom.relax.struct_info import (
+    Shape,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+    as_struct_info,
+    with_own_sizes,
+)
+from tenloom.runtime import ndarray
+from tenloom.runtime.ndarray import NDArray
+
+if TYPE_CHECKING:
+    from tenloom.relax.op.base import Op
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Expr]:
+    def method(*operands: Any) -> Expr:
+        from tenloom.relax import op
+
+        result: Expr = getattr(op, name)(*(operands[::-1] if reflected else operands))
+        return result
+
+    return method
+
+
+class Expr:
+    """A value in a graph. Python's operators on it make calls, but `==` is identity."""
+
+    struct_info: Any
+    operands: tuple[Expr, ...] = ()
+    __array_ufunc__ = None  # Makes a NumPy array on the left defer to the reflected operator.
+
+    def rebuilt(self, operands: Sequence[Expr], sizes: Sizes) -> Expr:
+        """The same node on other operands, with values in place of some size variables."""
+        return self
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("floor_mod"), _operator("floor_mod", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __neg__, astype = _operator("negative"), _operator("astype")
+
+    def __getitem__(self, index: int) -> Any:
+        return TupleGetItem(self, index)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([self[n] for n in range(len(_fields(self)))])
+
+    def __bool__(self) -> bool:
+        what = "the truth of a graph's value is not known until it runs"
+        raise DefinitionError(diagnosis(what, "Choose between elements with R.where."))
+
+    def __repr__(self) -> str:
+        from tenloom.relax.printer import format_value
+
+        return format_value(self)
+
+
+class Var(Expr):
+    """A parameter, or the name of a binding's value. It is equal only to itself."""
+
+    def __init__(self, name_hint: str, struct_info: Any = None) -> None:
+        self.name_hint = str(name_hint)
+        self.struct_info = with_own_sizes(as_struct_info(struct_info), self.name_hint)
+
+
+class DataflowVar(Var):
+    """A variable that only its own dataflow block can see."""
+
+
+class Constant(Expr):
+    """A tensor whose values are known. Make one with `const`."""
+
+    def __init__(self, data: NDArray) -> None:
+        self.data = ndarray.array(data)
+        self.data.memory.flags.writeable = False
+        self.struct_info = TensorStructInfo(self.data.shape, self.data.dtype)
+
+
+def const(value: Any, dtype: object = None, shape: Any = None) -> Constant:
+    """A copy of a number, a list or an array. Python's numbers become float32 and int32.
+
+    With a `shape`, the value is the elements' bytes in Base64, as large constants are printed.
+    """
+    if shape is not None:
+        return _decoded(value, TensorStructInfo(shape, dtype or "float32"))
+    if isinstance(value, tir.IntImm | tir.FloatImm):
+        value, dtype = value.value, dtype or value.dtype.replace("index", "int32")
+    if isinstance(value, Constant):
+        value = value.data
+    if hasattr(value, "detach"):  # A PyTorch parameter is not lent while it tracks gradients.
+        value = value.detach()
+    is_python = isinstance(value, int | float | list | tuple) and not isinstance(value, np.generic)
+    values = ndarray.array(value).memory
+    if dtype is None and is_python:
+        dtype = {"f": "float32", "i": "int32"}.get(values.dtype.kind)
+    kind = as_dtype(values.dtype if dtype is None else dtype)
+    if kind.is_integer and values.size:
+        ends = values.min().item(), values.max().item()
+        if not all(math.isfinite(end) and kind.holds(int(end)) for end in ends):
+            raise DefinitionError(
+                diagnosis(f"{kind} cannot hold values from {ends[0]} to {ends[1]}")
+            )
+    with np.errstate(over="ignore"):
+        return Constant(NDArray(values.astype(kind.numpy, copy=False), kind))
+
+
+def _decoded(text: Any, info: TensorStructInfo) -> Constant:
+    try:
+        values = np.frombuffer(base64.b64decode(text, validate=True), info.dtype.numpy)
+        values = values.view(np.uint8) != 0 if info.dtype.is_bool else values
+        return Constant(NDArray(values.reshape(info.shape), info.dtype))
+    except (TypeError, ValueError) as fault:
+        what = f"the text of a constant is not the Base64 of an {info}"
+        raise DefinitionError(diagnosis(what, f"{fault}.")) from None
+
+
+def encoded(constant: Constant) -> str:
+    return base64.b64encode(constant.data.memory.tobytes()).decode()
+
+
+class ShapeExpr(Expr):
+    """Sizes, as a value."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = Shape(values)
+        self.struct_info = ShapeStructInfo(self.values)
+
+    def rebuilt(self, operands: Sequence[Expr], sizes: Sizes) -> Expr:
+        return ShapeExpr([substituted(x, sizes) for x in self.values]) if sizes else self
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.values[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.values)
+
+
+class Tuple(Expr):
+    """Values side by side."""
+
+    def __init__(self, fields: Iterable[Any]) -> None:
+        self.fields = self.operands = tuple(map(as_value, fields))
+        self.struct_info = TupleStructInfo([field.struct_info for field in self.fields])
+
+    def rebuilt(self, operands: Sequence[Expr], sizes: Sizes) -> Expr:
+        return Tuple(operands)
+
+    def __len__(self) -> int:
+        return len(self.fields)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.fields[TupleGetItem(self, index).index]
+
+
+class TupleGetItem(Expr):
+    """One field of a tuple."""
+
+    def __init__(self, tuple_value: Expr, index: int) -> None:
+        self.tuple_value = as_value(tuple_value)
+        fields = _fields(self.tuple_value)
+        if not isinstance(index, int | tir.IntImm) or not -len(fields) <= int(index) < len(fields):
+            what = f"{describe(self.tuple_value)} has {len(fields)} fields, and none at {index!r}"
+            raise DefinitionError(diagnosis(what))
+        self.index, self.operands = int(index) % len(fields), (self.tuple_value,)
+        self.struct_info = fields[self.index]
+
+    def rebuilt(self, operands: Sequence[Expr], sizes: Sizes) -> Expr:
+        return TupleGetItem(operands[0], self.index)
+
+
+def _fields(value: Expr) -> tuple[StructInfo, ...]:
+    if not isinstance(value.struct_info, TupleStructInfo):
+        what = f"{describe(value)} is an {value.struct_info}, and only a tuple has fields"
+        raise DefinitionError(
+            diagnosis(what, "Cut a tensor with R.split, R.take or R.strided_slice.")
+        )
+    return value.struct_info.fields
+
+
+class Attrs(dict[str, Any]):
+    """The settings of a call, by key or as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"the call has no attribute {name!r}, only {', '.join(self)}")
+        return self[name]
+
+
+def map_sizes(attribute: Any, change: Callable[[tir.Expr], Any]) -> Any:
+    """An attribute of a call, with `change` applied to each symbolic size in it."""
+    if isinstance(attribute, tuple):
+        return tuple(map_sizes(item, change) for item in attribute)
+    return change(attribute) if isinstance(attribute, tir.Expr) else attribute
+
+
+class Call(Expr):
+    """An operator, or a function of the module, applied to `args`. No call has side effects."""
+
+    def __init__(
+        self,
+        op: Op | GlobalVar,
+        args: Iterable[Any],
+        attrs: Mapping[str, Any] | None = None,
+        sinfo_args: Iterable[StructInfo] | None = None,
+        struct_info: StructInfo | None = None,
+    ) -> None:
+        if not hasattr(op, "infer"):
+            raise DefinitionError(diagnosis(f"{op!r} is neither an operator nor a GlobalVar"))
+        self.op: Any = op
+        self.args = self.operands = tuple(map(as_value, args))
+        self.attrs = Attrs(attrs or {})
+        self.sinfo_args = tuple(map(as_struct_info, sinfo_args or ()))
+        self.struct_info = struct_info or op.infer(self)
+
+    def rebuilt(self, operands: Sequence[Expr], sizes: Sizes) -> Expr:
+        pairs = zip(operands, self.operands, strict=True)
+        if not sizes and all(new.struct_info == old.struct_info for new, old in pairs):
+            return Call(self.op, operands, self.attrs, self.sinfo_args, self.struct_info)
+        attrs = {k: map_sizes(v, lambda x: substituted(x, sizes)) for k, v in self.attrs.items()}
+        infos = [info.substituted(sizes) for info in self.sinfo_args]
+        result: Expr = self.op.applied(operands, attrs, infos)
+        return result
+
+
+class GlobalVar(Expr):
+    """The name of a function of the module. Calling it needs the `function`, for its signature."""
+
+    def __init__(self, name_hint: str, function: Any = None) -> None:
+        self.name_hint = self.name = str(name_hint)
+        self.function = function
+        self.struct_info = TupleStructInfo([])
+
+    def __call__(self, *args: Any) -> Expr:
+        return self.applied(list(map(as_value, args)), {}, [])
+
+    def applied(
+        self, args: Sequence[Expr], attrs: Mapping[str, Any], infos: Sequence[StructInfo]
+    ) -> Expr:
+        return Call(self, args, attrs, infos)
+
+    def infer(self, call: Call) -> StructInfo:
+        from tenloom.relax.signatures import result_of
+
+        if self.function is None and call.sinfo_args:
+            return call.sinfo_args[0]
+        return result_of(self.name, self.function, call.args)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GlobalVar) and self.name == other.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+def as_value(value: Any) -> Expr:
+    """A node as it is, a Python tuple as a `Tuple`, and an array or a number as a `Constant`."""
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, Shape):
+        return ShapeExpr(value)
+    if isinstance(value, list | tuple):
+        return Tuple(value)
+    if isinstance(value, int | float | np.generic | tir.IntImm | tir.FloatImm) or hasattr(
+        value, "__dlpack__"
+    ):
+        return const(value)
+    raise DefinitionError(
+        diagnosis(
+            f"cannot use {value!r}, a {type(value).__name__}, as a value in a graph",
+            "Use a variable of the graph, the result of an operator, or a relax.const.",
+        )
+    )
+
+
+def describe(value: Expr) -> str:
+    """A few words for a value, in a message."""
+    match value:
+        case Var():
+            return f"'{value.name_hint}'"
+        case Call():
+            return f"the result of {value.op.name.removeprefix('relax.')}"
+        case TupleGetItem():
+            return f"field {value.index} of {describe(value.tuple_value)}"
+    return "a constant" if isinstance(value, Constant) else "a tuple"
+
+
+@dataclass(frozen=True, eq=False)
+class VarBinding:
+    """`var = value`. The operands of `value` are variables, constants, shapes or tuples of them."""
+
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class BindingBlock:
+    """Bindings, in order."""
+
+    bindings: Sequence[VarBinding]
+
+
+class DataflowBlock(BindingBlock):
+    """A block that keeps its `DataflowVar`s to itself."""
+
+
+@dataclass(frozen=True, eq=False)
+class SeqExpr:
+    """A function's blocks, and then its result."""
+
+    blocks: Sequence[BindingBlock]
+    body: Expr

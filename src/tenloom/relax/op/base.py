@@ -1,0 +1,234 @@
+"""Operators. Each is one tensor definition, which gives both its shape and its kernel."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir import expr as tir
+from tenloom.ir import ops
+from tenloom.ir.dtype import as_dtype
+from tenloom.relax.expr import Call, Constant, Expr, Tuple, Var, as_value, const, describe
+from tenloom.relax.sizes import are_equal, size
+from tenloom.relax.struct_info import (
+    Shape,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+)
+from tenloom.tensor.tensor import Tensor, placeholder
+
+# From the operands' shapes and the attributes: sets of (operand, axis) that must be equally long.
+Agreement = Callable[[Sequence[Shape], Mapping[str, Any]], Iterable[Sequence[tuple[int, int]]]]
+
+_ops: dict[str, Op] = {}
+
+
+class Op:
+    """What a `Call` may apply. There is one for each name, such as "relax.add"."""
+
+    def __init__(self, name: str, infer: Callable[[Call], StructInfo]) -> None:
+        self.name, self.infer = f"relax.{name}", infer
+        _ops[self.name] = self
+
+    @staticmethod
+    def get(op_name: str) -> Op:
+        if op_name not in _ops:
+            advice = 'Names are as in "relax.add" and "relax.nn.relu".'
+            raise DefinitionError(diagnosis(f"no operator is named {op_name!r}", advice))
+        return _ops[op_name]
+
+    def applied(
+        self, args: Sequence[Expr], attrs: Mapping[str, Any], infos: Sequence[StructInfo]
+    ) -> Expr:
+        return Call(self, args, attrs, infos)
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __repr__(self) -> str:
+        return f"Op({self.name})"
+
+
+class TensorOp(Op):
+    """`define` takes tensors for the parameters named in `operands`. The others are attributes.
+
+    The operands from `alike` on have one dtype, which a Python number among them takes.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        define: Callable[..., Any],
+        operands: Sequence[str],
+        agreement: Agreement | None,
+        alike: int | None,
+    ) -> None:
+        super().__init__(name, self._infer)
+        self.define, self.operands, self.agreement, self.alike = define, operands, agreement, alike
+        self.signature = inspect.signature(define)
+        self.attributes = [key for key in self.signature.parameters if key not in operands]
+        self.title = f"R.{name}"
+
+    def call(self, *args: Any, **kwargs: Any) -> Expr:
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as fault:
+            takes = f"It takes {', '.join(self.signature.parameters)}."
+            raise DefinitionError(diagnosis(f"cannot call {self.title}: {fault}", takes)) from None
+        bound.apply_defaults()
+        given = [bound.arguments.pop(name) for name in self.operands]
+        attrs = {key: attribute(value) for key, value in bound.arguments.items()}
+        if isinstance(attrs.get("shape"), tuple):
+            attrs["shape"] = attribute([size(x) for x in attrs["shape"]])
+        return Call(self, self._values(given), attrs)
+
+    def _values(self, given: list[Any]) -> list[Expr]:
+        given = [x.value if isinstance(x, tir.IntImm | tir.FloatImm) else x for x in given]
+        values = [x if type(x) in (bool, int, float) else as_value(x) for x in given]
+        alike = [] if self.alike is None else values[self.alike :]
+        dtypes = [x.struct_info.dtype for x in alike if _is_tensor(x)]
+        for n, number in enumerate(values):
+            if not isinstance(number, Expr):
+                dtype = dtypes[0] if dtypes and n >= (self.alike or 0) else None
+                if dtype and not dtype.is_float and not float(number).is_integer():
+                    what = f"{self.title} cannot take {number} beside a tensor of {dtype}"
+                    raise DefinitionError(diagnosis(what, "Convert the tensor with R.astype."))
+                values[n] = const(number, dtype)
+        return values
+
+    def defined(self, call: Call) -> tuple[list[Expr], list[Tensor], Any]:
+        """The call's tensors, a placeholder for each, and the result in terms of those."""
+        is_list = len(call.args) == 1 and self.operands[0] == "tensors"
+        values = list(call.args[0]) if is_list else list(call.args)
+        if len(call.args) != len(self.operands):
+            what = f"{self.title} takes {len(self.operands)} operands, but got {len(call.args)}"
+            raise DefinitionError(diagnosis(what))
+        self._check_types(values)
+        shapes = self._agreed([x.struct_info.shape for x in values], call.attrs)
+        tensors = [as_placeholder(x, shape) for x, shape in zip(values, shapes, strict=True)]
+        args: list[Any] = list(tensors)
+        # A number is part of the formula, as it would be in a definition by hand.
+        numbers = [n for n, x in enumerate(values) if isinstance(x, Constant) and not shapes[n]]
+        if self.agreement is broadcasting and len(numbers) < len(values):
+            for n in reversed(numbers):
+                number: Any = values.pop(n)
+                args[n] = ops.const(number.data.memory.item(), tensors.pop(n).dtype)
+        named = dict(zip(self.operands, [args] if is_list else args, strict=True))
+        try:
+            return values, tensors, self.define(**named, **call.attrs)
+        except (TypeError, ValueError, AttributeError) as fault:
+            what = f"{self.title} cannot work with the attributes {dict(call.attrs)}"
+            raise DefinitionError(diagnosis(what, f"{fault}.")) from fault
+
+    def _check_types(self, values: Sequence[Expr]) -> None:
+        for value in values:
+            if not _is_tensor(value):
+                what = (
+                    f"{self.title} takes tensors, but {describe(value)} is an {value.struct_info}"
+                )
+                raise DefinitionError(diagnosis(what))
+        alike = [] if self.alike is None else values[self.alike :]
+        if len({x.struct_info.dtype for x in alike}) > 1:
+            types = " and ".join(f"{describe(x)} is {x.struct_info.dtype}" for x in alike)
+            what = f"{self.title} takes tensors of one dtype, but {types}"
+            raise DefinitionError(diagnosis(what, "Convert one with R.astype."))
+
+    def _agreed(self, shapes: list[Shape], attrs: Mapping[str, Any]) -> list[list[tir.Expr]]:
+        """The shapes, with one size for all that must be equal. The kernel's call checks those."""
+        agreed = [list(shape) for shape in shapes]
+        for group in self.agreement(shapes, attrs) if self.agreement else ():
+            places = [
+                (n, axis) for n, axis in group if axis in range(-len(shapes[n]), len(shapes[n]))
+            ]
+            extents = [shapes[n][axis] for n, axis in places]
+            for n, axis in places:
+                best = min(extents, key=lambda extent: not isinstance(extent, tir.IntImm))
+                if are_equal(best, shapes[n][axis]) is not False:
+                    agreed[n][axis] = best
+        return agreed
+
+    def _infer(self, call: Call) -> StructInfo:
+        return info_of(self.defined(call)[2])
+
+
+def operator(
+    name: str, operands: str = "", agreement: Agreement | None = None, alike: int | None = 0
+) -> Callable[[Callable[..., Any]], Callable[..., Expr]]:
+    """Make an operator of a definition. By default its first parameter is its only operand."""
+
+    def register(define: Callable[..., Any]) -> Callable[..., Expr]:
+        names = operands.split() if operands else list(inspect.signature(define).parameters)[:1]
+        op = TensorOp(name, define, [x for x in names if x != "-"], agreement, alike)
+
+        @functools.wraps(define)
+        def call(*args: Any, **kwargs: Any) -> Expr:
+            return op.call(*args, **kwargs)
+
+        call.__name__ = call.__qualname__ = name.rpartition(".")[2]
+        return call
+
+    return register
+
+
+def broadcasting(shapes: Sequence[Shape], attrs: object = None, skip: int = 0) -> Any:
+    """The agreement of axes that broadcast, which are all but the last `skip`."""
+    for back in range(skip + 1, max(map(len, shapes)) + 1):
+        yield [(n, -back) for n, x in enumerate(shapes) if len(x) >= back and x[-back] != 1]
+
+
+def attribute(value: Any) -> Any:
+    """`value` as an attribute: None, a bool, a number, text, a size, or a tuple of those."""
+    if isinstance(getattr(value, "struct_info", None), ShapeStructInfo):
+        value = value.struct_info.shape
+    if isinstance(value, tir.Expr) and value.dtype.is_integer:
+        value = size(value)
+    match value:
+        case tir.IntImm() | tir.FloatImm():
+            return bool(value) if value.dtype.is_bool else value.value
+        case np.bool_():
+            return bool(value)
+        case None | bool():
+            return value
+        case tir.Expr() if value.dtype.is_integer:
+            return value
+        case str():
+            return f"{value}"
+        case numbers.Real():
+            return int(value) if isinstance(value, numbers.Integral) else float(value)
+        case Constant() if not value.struct_info.ndim:
+            return attribute(value.data.memory.item())
+        case tuple() | list() | range() | np.ndarray():
+            return tuple(map(attribute, value))
+        case np.dtype() | type():
+            return f"{as_dtype(value)}"
+    what = describe(value) if isinstance(value, Var | Tuple | Call) else repr(value)
+    raise DefinitionError(
+        diagnosis(f"an attribute must be known when the graph is built, but is {what}")
+    )
+
+
+def as_placeholder(value: Expr, shape: Any = None) -> Tensor:
+    name = value.name_hint if isinstance(value, Var) else "operand"
+    extents = value.struct_info.shape if shape is None else shape
+    return placeholder(
+        [x if x.free_vars else int(x) for x in extents], value.struct_info.dtype, name
+    )
+
+
+def info_of(result: Any) -> StructInfo:
+    """The struct info of a tensor, or of a list of them."""
+    if isinstance(result, Tensor):
+        return TensorStructInfo(result.shape, result.dtype)
+    return TupleStructInfo(map(info_of, result))
+
+
+def _is_tensor(value: object) -> bool:
+    return isinstance(getattr(value, "struct_info", None), TensorStructInfo)

@@ -1,0 +1,98 @@
+"""Calls that have no definition of their own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.relax.expr import Call, Expr, GlobalVar, ShapeExpr, Tuple, as_value, describe
+from tenloom.relax.op.base import Op, attribute
+from tenloom.relax.signatures import match_kernel, require_fit
+from tenloom.relax.struct_info import (
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+    as_struct_info,
+)
+
+
+def _infer_call_tir(call: Call) -> StructInfo:
+    kinds = [type(arg.struct_info) for arg in call.args]
+    if kinds[1:] not in ([TupleStructInfo], [TupleStructInfo, ShapeStructInfo]) or not (
+        isinstance(call.args[0], GlobalVar) and isinstance(call.args[1], Tuple)
+    ):
+        advice = "Write R.call_tir(cls.function, (x, y), out_sinfo=R.Tensor(...))."
+        raise DefinitionError(diagnosis("R.call_tir takes a function and a tuple", advice))
+    (info,) = call.sinfo_args
+    outputs = info.fields if isinstance(info, TupleStructInfo) else [info]
+    if not all(
+        isinstance(x, TensorStructInfo) and x.shape is not None and x.dtype for x in outputs
+    ):
+        what = f"out_sinfo must give the shape and the dtype of each output, but is {info}"
+        raise DefinitionError(diagnosis(what))
+    if call.args[0].function is not None:
+        match_kernel(call, call.args[0].function)
+    return info
+
+
+CALL_TIR = Op("call_tir", _infer_call_tir)
+
+
+def call_tir(
+    gvar: GlobalVar, args: Any, out_sinfo: Any, tir_vars: Any = None, storage: Any = None
+) -> Call:
+    """Call a kernel on `args`, followed by new outputs. `tir_vars` are its scalar parameters.
+
+    `storage` is the memory plan's block for each output. `build` makes its own plan.
+    """
+    inputs = as_value(args)
+    is_tuple = isinstance(inputs.struct_info, TupleStructInfo)
+    if isinstance(out_sinfo, list | tuple) and len(out_sinfo) == 1:
+        (out_sinfo,) = out_sinfo
+    operands = [gvar, Tuple(inputs if is_tuple else [inputs])]
+    operands += [] if tir_vars is None or not len(ShapeExpr(tir_vars)) else [ShapeExpr(tir_vars)]
+    attrs = {} if storage is None else {"storage": attribute(storage)}
+    return Call(CALL_TIR, operands, attrs, [as_struct_info(out_sinfo)])
+
+
+def _infer_match_cast(call: Call) -> StructInfo:
+    (value,), (info,) = call.args, call.sinfo_args
+    if not isinstance(info, TensorStructInfo) or info.shape is None:
+        raise DefinitionError(diagnosis(f"R.match_cast needs a tensor's shape, but got {info}"))
+    require_fit(describe(value), info, value.struct_info)
+    return TensorStructInfo(info.shape, value.struct_info.dtype)
+
+
+MATCH_CAST = Op("match_cast", _infer_match_cast)
+
+
+def match_cast(value: Any, struct_info: Any) -> Call:
+    """`value`, with a shape that each call checks."""
+    return Call(MATCH_CAST, [value], {}, [as_struct_info(struct_info)])
+
+
+def checked(value: Expr, info: StructInfo) -> Expr:
+    """`value`, with a check at the call wherever it may lack the sizes that `info` gives."""
+    if isinstance(info, TupleStructInfo) and info != value.struct_info:
+        return Tuple(map(checked, value, info.fields))
+    if isinstance(info, TensorStructInfo) and info.shape not in (None, value.struct_info.shape):
+        return match_cast(value, info)
+    return value
+
+
+def shape_of(expr: Any) -> ShapeExpr:
+    info = as_value(expr).struct_info
+    if not isinstance(info, TensorStructInfo):
+        raise DefinitionError(diagnosis(f"only a tensor has a shape, and not an {info}"))
+    return ShapeExpr(info.shape)
+
+
+def is_kernel_call(value: Expr | None) -> bool:
+    return isinstance(value, Call) and value.op is CALL_TIR
+
+
+def kernel_name(call: Call) -> str:
+    callee = call.args[0]
+    assert isinstance(callee, GlobalVar)
+    return callee.name

@@ -1,0 +1,111 @@
+"""Operators that rearrange elements."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tenloom import topi
+from tenloom.ir import ops
+from tenloom.relax.op.base import operator
+from tenloom.relax.sizes import size
+from tenloom.relax.struct_info import Shape
+from tenloom.tensor.tensor import Tensor
+from tenloom.topi.shapes import as_axis, as_int, as_list, refuse
+
+
+@operator("reshape")
+def reshape(x: Tensor, shape: Any) -> Any:
+    return topi.reshape(x, shape)
+
+
+@operator("flatten")
+def flatten(x: Tensor) -> Any:
+    return topi.reshape(x, [-1])
+
+
+@operator("permute_dims")
+def permute_dims(x: Tensor, axes: Any = None) -> Any:
+    return topi.transpose(x, axes)
+
+
+@operator("expand_dims")
+def expand_dims(x: Tensor, axis: Any) -> Any:
+    added = {as_axis(n, x, len(as_list(axis))) for n in as_list(axis)}
+    if len(added) < len(as_list(axis)):
+        refuse(f"the axes {axis} name an axis twice")
+    extents = iter(x.shape)
+    return topi.reshape(x, [1 if n in added else next(extents) for n in range(x.ndim + len(added))])
+
+
+@operator("squeeze")
+def squeeze(x: Tensor, axis: Any = None) -> Any:
+    return topi.squeeze(x, axis)
+
+
+@operator("broadcast_to")
+def broadcast_to(x: Tensor, shape: Any) -> Any:
+    return topi.broadcast_to(x, shape)
+
+
+def _beside(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
+    rank = len(shapes[0]) if shapes and attrs["axis"] is not None else 0
+    for axis in range(rank):
+        if axis != as_int(attrs["axis"], "the axis of concat") % rank:
+            yield [(n, axis) for n in range(len(shapes))]
+
+
+@operator("concat", "tensors", _beside)
+def concat(tensors: Sequence[Tensor], axis: int | None = 0) -> Any:
+    if axis is None:
+        return topi.concatenate([topi.reshape(x, [-1]) for x in tensors])
+    return topi.concatenate(tensors, axis)
+
+
+@operator("split")
+def split(x: Tensor, indices_or_sections: Any, axis: int = 0) -> Any:
+    """A tuple of parts. If so many cannot be equal, the last is the shortest."""
+    if not isinstance(indices_or_sections, tuple):
+        count = as_int(indices_or_sections, "the number of sections", least=1)
+        extent = x.shape[as_axis(axis, x)]
+        cuts = [ops.minimum(ops.ceildiv(extent, count) * n, extent) for n in range(1, count)]
+        return topi.split(x, [size(cut) for cut in cuts], axis)
+    return topi.split(x, indices_or_sections, axis)
+
+
+@operator("take", "x indices", alike=None)
+def take(x: Tensor, indices: Tensor, axis: int | None = None, mode: str = "fast") -> Any:
+    """By default, a position that is out of range raises a `BoundsError`."""
+    return topi.take(x, indices, axis, mode=mode)
+
+
+@operator("strided_slice")
+def strided_slice(
+    x: Tensor, axes: Any, begin: Any, end: Any, strides: Any = None, assume_inbound: bool = False
+) -> Any:
+    return topi.strided_slice(x, begin, end, strides, axes)
+
+
+@operator("flip")
+def flip(data: Tensor, axis: int) -> Any:
+    return topi.flip(data, axis)
+
+
+@operator("repeat")
+def repeat(data: Tensor, repeats: int, axis: int | None = None) -> Any:
+    return topi.repeat(topi.reshape(data, [-1]) if axis is None else data, repeats, axis or 0)
+
+
+@operator("tile")
+def tile(data: Tensor, repeats: Any) -> Any:
+    return topi.tile(data, repeats)
+
+
+@operator("tril")
+def tril(x: Tensor, k: Any = 0) -> Any:
+    return topi.trilu(x, k, upper=False)
+
+
+@operator("triu")
+def triu(x: Tensor, k: Any = 0) -> Any:
+    return topi.trilu(x, k, upper=True)

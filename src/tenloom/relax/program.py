@@ -1,0 +1,153 @@
+"""A graph as the virtual machine runs it: numbered values, and calls of kernels on them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir import expr as tir
+from tenloom.ir.index import as_index
+from tenloom.ir.visit import substitute
+from tenloom.relax.expr import Call, Constant, Expr, ShapeExpr, Tuple, TupleGetItem, describe
+from tenloom.relax.function import Function
+from tenloom.relax.op.calls import CALL_TIR, MATCH_CAST, kernel_name
+from tenloom.relax.signatures import Demand, arguments, match_kernel, require_fit, scalars_of
+from tenloom.relax.sizes import are_equal, product
+from tenloom.relax.struct_info import StructInfo, TupleStructInfo
+from tenloom.relax.transform.memory import VIEWS
+
+# Where a value is. Stored programs hold these words.
+PARAMETER, CONSTANT, SCRATCH, FRESH, VIEW, SHAPE, SCALAR = [
+    "parameter",
+    "constant",
+    "scratch",
+    "fresh",
+    "view",
+    "shape",
+    "scalar",
+]
+
+
+class Value(NamedTuple):
+    """`place` is the number of a constant, of a block of scratch, or of the value that it views.
+
+    A parameter that is a shape has no `dtype`. The `shape` of a scalar holds its value.
+    """
+
+    name: str
+    dtype: str | None
+    shape: Sequence[tir.Expr]
+    home: str
+    place: int = 0
+
+
+class Step(NamedTuple):
+    kernel: str
+    values: Sequence[int]
+
+
+class Program(NamedTuple):
+    """The parameters are the first values. `params` and `result` are numbers, nested as tuples are.
+
+    Each size is an index expression, in variables that the parameters' shapes settle.
+    """
+
+    name: str
+    params: Sequence[Any]
+    values: Sequence[Value]
+    demands: Sequence[Demand]
+    steps: Sequence[Step]
+    result: Any
+
+
+def flattened(nest: Any) -> Iterator[int]:
+    if isinstance(nest, int):
+        yield nest
+    else:
+        for item in nest:
+            yield from flattened(item)
+
+
+def program_of(
+    name: str, function: Function, kernels: Mapping[str, Any], constants: dict[Constant, int]
+) -> Program:
+    """The program of a graph whose memory is planned. Its constants are added to `constants`."""
+    writer = _Writer(function, kernels, constants)
+    params = []
+    for param in function.params:
+        writer.numbers[param] = writer.add(param.name_hint, param.struct_info, PARAMETER)
+        params.append(writer.numbers[param])
+    for binding in function.bindings:
+        writer.numbers[binding.var] = writer.bound(binding.var.name_hint, binding.value)
+    result = writer.number(function.body.body)
+    return Program(name, params, writer.values, writer.demands, writer.steps, result)
+
+
+class _Writer:
+    def __init__(
+        self, function: Function, kernels: Mapping[str, Any], constants: dict[Constant, int]
+    ) -> None:
+        self.values: list[Value] = []
+        self.demands: list[Demand] = []
+        self.steps: list[Step] = []
+        self.numbers: dict[Expr, Any] = {}
+        self._kernels, self._constants = kernels, constants
+        self._sizes = {var: tir.SizeVar(var.name) for var in function.sizes}
+
+    def add(self, name: str, info: Any, home: str, place: int = 0) -> Any:
+        if isinstance(info, TupleStructInfo):
+            return [self.add(f"{name}[{n}]", x, home) for n, x in enumerate(info.fields)]
+        dtype = info.dtype and f"{info.dtype}"
+        self.values.append(Value(name, dtype, list(map(self._index, info.shape)), home, place))
+        return len(self.values) - 1
+
+    def number(self, value: Expr) -> Any:
+        if isinstance(value, Tuple):
+            return list(map(self.number, value.fields))
+        if isinstance(value, ShapeExpr):
+            return self.add("shape", value.struct_info, SHAPE)
+        if isinstance(value, Constant) and value not in self.numbers:
+            place = self._constants.setdefault(value, len(self._constants))
+            self.numbers[value] = self.add("constant", value.struct_info, CONSTANT, place)
+        return self.numbers[value]
+
+    def bound(self, name: str, value: Expr) -> Any:
+        if isinstance(value, TupleGetItem):
+            return self.number(value.tuple_value)[value.index]
+        assert isinstance(value, Call)
+        if value.op is CALL_TIR:
+            return self._step(name, value)
+        if value.op not in VIEWS:
+            raise DefinitionError(diagnosis(f"cannot build a call of {value.op.name}"))
+        source, info = value.args[0], value.struct_info
+        if value.op is MATCH_CAST:
+            self._demand(require_fit(describe(source), info, source.struct_info))
+        else:
+            counts = product(info.shape), product(source.struct_info.shape)
+            role = f"the number of elements in {describe(source)}, reshaped to {info.shape},"
+            self._demand([] if are_equal(*counts) else [Demand(role, *counts)])
+        base = self.number(source)
+        is_view = self.values[base].home == VIEW
+        return self.add(name, info, VIEW, self.values[base].place if is_view else base)
+
+    def _step(self, name: str, call: Call) -> Any:
+        kernel = self._kernels.get(kernel_name(call))
+        self._demand(match_kernel(call, kernel).demands)
+        inputs, scalars = self.number(call.args[1]), []
+        outputs = [
+            self.add(name, info, FRESH) if block is None else self.add(name, info, SCRATCH, block)
+            for info, block in zip(call.struct_info.leaves, call.attrs["storage"], strict=True)
+        ]
+        for extent in scalars_of(call):
+            scalars.append(len(self.values))
+            self.values.append(Value("size", None, [self._index(extent)], SCALAR))
+        self.steps.append(Step(kernel_name(call), arguments(kernel, inputs + outputs, scalars)))
+        info: StructInfo = call.struct_info
+        return outputs if isinstance(info, TupleStructInfo) else outputs[0]
+
+    def _demand(self, demands: Sequence[Demand]) -> None:
+        self.demands += [Demand(role, self._index(a), self._index(b)) for role, a, b in demands]
+
+    def _index(self, extent: tir.Expr) -> tir.Expr:
+        return substitute(as_index(extent), self._sizes)

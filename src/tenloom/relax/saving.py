@@ -1,0 +1,105 @@
+"""The saved form of graphs, which is also what `structural_equal` compares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tenloom.ir import expr as tir
+from tenloom.ir.saving.forms import ANY, COUNT, DTYPE, TEXT, many, node, optional, pairs
+from tenloom.ir.saving.kinds import Field, Role, register
+from tenloom.relax import expr as x
+from tenloom.relax.function import Function
+from tenloom.relax.op.base import Op
+from tenloom.relax.struct_info import (
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+)
+
+_INFO, _VALUE, _SIZES = node(StructInfo), node(x.Expr), many(node(tir.Expr))
+_ATTRS = Field("attrs", pairs(TEXT, ANY), lambda owner: dict(sorted(owner.attrs.items())))
+
+
+def _call(
+    op: str | None,
+    callee: x.GlobalVar | None,
+    args: Sequence[x.Expr],
+    attrs: dict[str, Any],
+    infos: Sequence[StructInfo],
+    result: StructInfo,
+) -> x.Call:
+    if callee is not None:
+        return x.Call(callee, args, attrs, struct_info=result)
+    own = Op.get(op or "")
+    order = [key for key in getattr(own, "attributes", attrs) if key in attrs]
+    return x.Call(own, args, {**dict.fromkeys(order), **attrs}, infos)
+
+
+def _function(
+    params: Sequence[x.Var], blocks: Any, result: x.Expr, attrs: dict[str, Any]
+) -> Function:
+    return Function(params, x.SeqExpr(blocks, result), attrs=attrs)
+
+
+register(
+    "relax.Tensor",
+    TensorStructInfo,
+    Field("shape", optional(_SIZES)),
+    Field("dtype", optional(DTYPE)),
+    Field("ndim", ANY),
+)
+register("relax.Shape", ShapeStructInfo, Field("shape", optional(_SIZES)), Field("ndim", ANY))
+register("relax.TupleInfo", TupleStructInfo, Field("fields", many(_INFO)))
+for _kind in (x.Var, x.DataflowVar):
+    register(
+        f"relax.{_kind.__name__}",
+        _kind,
+        Field("name", TEXT, "name_hint", Role.LABEL),
+        Field("info", _INFO, "struct_info"),
+        has_identity=True,
+    )
+register(
+    "relax.Constant",
+    x.Constant,
+    Field("info", node(TensorStructInfo), "struct_info"),
+    Field("base64", TEXT, x.encoded),
+    make=lambda info, text: x.const(text, info.dtype, info.shape),
+)
+register("relax.ShapeExpr", x.ShapeExpr, Field("values", _SIZES))
+register("relax.Tuple", x.Tuple, Field("fields", many(_VALUE)))
+register("relax.Field", x.TupleGetItem, Field("tuple_value", _VALUE), Field("index", COUNT))
+register("relax.GlobalVar", x.GlobalVar, Field("name", TEXT))
+register(
+    "relax.Call",
+    x.Call,
+    Field("op", optional(TEXT), lambda call: call.op.name if isinstance(call.op, Op) else None),
+    Field(
+        "callee",
+        optional(node(x.GlobalVar)),
+        lambda call: None if isinstance(call.op, Op) else call.op,
+    ),
+    Field("args", many(_VALUE)),
+    _ATTRS,
+    Field("infos", many(_INFO), "sinfo_args"),
+    Field("result", _INFO, "struct_info"),
+    make=_call,
+)
+register(
+    "relax.Binding",
+    x.VarBinding,
+    Field("var", node(x.Var), role=Role.BINDS),
+    Field("value", _VALUE),
+)
+for _block in (x.BindingBlock, x.DataflowBlock):
+    register(f"relax.{_block.__name__}", _block, Field("bindings", many(node(x.VarBinding))))
+register(
+    "relax.Function",
+    Function,
+    Field("params", many(node(x.Var)), role=Role.BINDS),
+    Field("blocks", many(node(x.BindingBlock)), lambda function: function.body.blocks),
+    Field("result", _VALUE, lambda function: function.body.body),
+    _ATTRS,
+    make=_function,
+)

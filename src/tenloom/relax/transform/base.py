@@ -1,0 +1,71 @@
+"""What the passes on graphs share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tenloom.ir.function import IRModule
+from tenloom.relax.definitions import Definition
+from tenloom.relax.expr import Call, Expr
+from tenloom.relax.function import Function
+from tenloom.relax.kernels import Functions, definition_of
+from tenloom.relax.op.calls import is_kernel_call, kernel_name
+from tenloom.relax.signatures import match_kernel
+from tenloom.relax.sizes import Sizes, size, solved
+
+
+def graphs(mod: Mapping[str, Any]) -> dict[str, Function]:
+    return {name: function for name, function in mod.items() if isinstance(function, Function)}
+
+
+def with_graphs(mod: IRModule, change: Callable[[Function, Functions], Function]) -> IRModule:
+    """Change each graph, which may add functions. The private ones that it stops calling go."""
+    functions = Functions(mod)
+    for name, function in graphs(mod).items():
+        functions[name] = change(function, functions)
+    return without_orphans(functions, mod)
+
+
+def without_orphans(functions: Mapping[str, Any], before: IRModule) -> IRModule:
+    """Drop the private functions that were called `before` a pass, and no longer are."""
+    were_called = {name for function in graphs(before).values() for name in function.callees}
+    kept = [k for k, f in before.items() if k not in were_called or not f.is_private]
+    return reachable(functions, kept)
+
+
+def reachable(functions: Mapping[str, Any], roots: list[str]) -> IRModule:
+    """The functions named in `roots`, and all that they call."""
+    needed, waiting = set(), list(roots)
+    while waiting:
+        if (name := waiting.pop()) not in needed:
+            needed.add(name)
+            waiting += getattr(functions.get(name), "callees", ())
+    return IRModule({name: function for name, function in functions.items() if name in needed})
+
+
+def plain_definition(value: Expr, functions: Mapping[str, Any]) -> Definition | None:
+    """The definition behind a `call_tir`, if that may be rewritten with no check being lost."""
+    if not is_kernel_call(value):
+        return None
+    assert isinstance(value, Call)
+    kernel: Any = functions.get(kernel_name(value))
+    if match_kernel(value, kernel).demands:
+        return None
+    definition = definition_of(kernel)
+    is_usual = (
+        definition
+        and definition.is_fusable
+        and len(definition.inputs) == len(value.args[1].operands)
+    )
+    return definition if is_usual else None
+
+
+def sizes_at(call: Call, definition: Definition) -> Sizes:
+    """The sizes of a definition, in terms of those of a call to its kernel."""
+    patterns = [size(x) for tensor in definition.inputs + definition.outputs for x in tensor.shape]
+    actual = call.args[1].struct_info.sizes + call.sinfo_args[0].sizes
+    scalars = [x for arg in call.args[2:] for x in arg.struct_info.shape]
+    given = dict(zip(definition.scalars, scalars, strict=True))
+    unknown = {var for pattern in patterns for var in pattern.free_vars}
+    return solved(zip(patterns, actual, strict=True), unknown, given)

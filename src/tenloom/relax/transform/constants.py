@@ -1,0 +1,119 @@
+"""Passes that do work on constants once, at build."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from tenloom.ir.function import IRModule
+from tenloom.relax.compiling import compiled
+from tenloom.relax.definitions import Definition, operations
+from tenloom.relax.expr import Call, Constant, Expr, Tuple
+from tenloom.relax.function import Function
+from tenloom.relax.kernels import Functions, definition_of
+from tenloom.relax.op.base import TensorOp, as_placeholder
+from tenloom.relax.op.calls import CALL_TIR, kernel_name
+from tenloom.relax.rewriting import Body, rewritten
+from tenloom.relax.signatures import arguments, match_kernel, scalars_of
+from tenloom.relax.sizes import size_vars
+from tenloom.relax.struct_info import TupleStructInfo
+from tenloom.relax.transform.base import plain_definition, sizes_at, with_graphs
+from tenloom.relax.transform.legalize import kernel_call
+from tenloom.runtime import ndarray
+from tenloom.target import Target
+from tenloom.tensor.tensor import PlaceholderOp
+
+_FREE_ELEMENTS = 1 << 12
+_MOST_GROWTH = 4
+
+
+class _Evaluator:
+    """Runs calls on this machine's CPU. It compiles each kernel once."""
+
+    def __init__(self) -> None:
+        self.scratch = Functions({})
+        self._built: dict[object, Any] = {}
+
+    def result(self, call: Call, functions: Mapping[str, Any]) -> Expr:
+        kernel = functions[kernel_name(call)]
+        match_kernel(call, kernel)
+        if kernel not in self._built:
+            self._built[kernel] = compiled(kernel, Target("llvm"))
+        inputs = [x.data for x in call.args[1]]
+        outputs = [ndarray.empty(x.shape, x.dtype) for x in call.struct_info.leaves]
+        self._built[kernel](*arguments(kernel, inputs + outputs, map(int, scalars_of(call))))
+        values = list(map(Constant, outputs))
+        return Tuple(values) if isinstance(call.struct_info, TupleStructInfo) else values[0]
+
+
+def fold_constants(mod: IRModule) -> IRModule:
+    """Replace each call on constants by its result, unless that is far larger than they are."""
+    evaluator = _Evaluator()
+
+    def change(function: Function, functions: Functions) -> Function:
+        def folded(call: Call, body: Body) -> Expr:
+            if isinstance(call.op, TensorOp) and _is_worth_folding(call, call.args):
+                legal = kernel_call(call, evaluator.scratch)
+                if not size_vars(scalars_of(legal)):
+                    return evaluator.result(legal, evaluator.scratch)
+            elif call.op is CALL_TIR and _is_worth_folding(call, call.args[1:]):
+                match_kernel(call, kernel := functions.get(kernel_name(call)))
+                definition = definition_of(kernel)
+                if definition and definition.is_fusable:
+                    return evaluator.result(call, functions)
+            return call
+
+        return rewritten(function, folded)
+
+    return with_graphs(mod, change)
+
+
+def _is_worth_folding(call: Call, operands: tuple[Expr, ...]) -> bool:
+    leaves = [x for operand in operands for x in (operand.operands or [operand])]
+    tensors = [x for x in leaves if not isinstance(x, Tuple) and x.struct_info.dtype]
+    sizes = [size for x in (call, *leaves) for size in x.struct_info.sizes]
+    if not all(isinstance(x, Constant) for x in tensors) or size_vars(sizes):
+        return False
+    given, made = (
+        sum(math.prod(map(int, leaf.shape)) for x in side for leaf in x.struct_info.leaves)
+        for side in (tensors, [call])
+    )
+    return made <= max(_MOST_GROWTH * given, _FREE_ELEMENTS)
+
+
+def pack_weights(mod: IRModule, target: Target) -> IRModule:
+    """Lay out each constant operand of a contraction as the target's kernel reads it best."""
+    return mod  # TEMP
+    evaluator = _Evaluator()
+
+    def change(function: Function, functions: Functions) -> Function:
+        def packed(call: Call, body: Body) -> Expr:
+            definition = plain_definition(call, functions)
+            if definition is None or not definition.contracts:
+                return call
+            args = {as_placeholder(arg): arg for arg in call.args[1]}
+            outputs = definition.applied(list(args), sizes_at(call, definition))
+            constants = [tensor for tensor, arg in args.items() if isinstance(arg, Constant)]
+            outputs, layouts = pack_constants(outputs, constants, target)
+            if not layouts:
+                return call
+            for tensor, layout in layouts.items():
+                sources = _placeholders([layout])
+                recipe = Definition.of(sources, [layout])
+                making = evaluator.scratch.call(recipe, [args[x] for x in sources], "pack", False)
+                args[tensor] = evaluator.result(making, evaluator.scratch)
+            inputs = _placeholders(outputs)
+            is_tuple = isinstance(call.struct_info, TupleStructInfo)
+            name = f"{kernel_name(call)}_packed"
+            return functions.call(
+                Definition.of(inputs, outputs), [args[x] for x in inputs], name, is_tuple
+            )
+
+        return rewritten(function, packed)
+
+    return with_graphs(mod, change)
+
+
+def _placeholders(outputs: Any) -> list[Any]:
+    return [op.output(0) for op in operations(outputs) if isinstance(op, PlaceholderOp)]

@@ -1,0 +1,57 @@
+"""From operators to calls of kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tenloom.ir.function import IRModule
+from tenloom.relax.block_builder import BlockBuilder
+from tenloom.relax.definitions import Definition
+from tenloom.relax.expr import Call, Expr
+from tenloom.relax.expr_functor import PyExprMutator
+from tenloom.relax.function import Function
+from tenloom.relax.kernels import Functions
+from tenloom.relax.op.base import TensorOp
+from tenloom.relax.rewriting import rewritten
+from tenloom.relax.transform.base import with_graphs
+from tenloom.tensor.tensor import Tensor
+
+Rule = Callable[[BlockBuilder, Call], Expr]
+
+
+def legalize(mod: IRModule, rules: Mapping[str, Rule]) -> IRModule:
+    """Give each operator's definition a kernel, unless one of the user's `rules` replaces it.
+
+    c = R.multiply(a, b)   ->   c = R.call_tir(cls.multiply, (a, b), out_sinfo=...)
+    """
+    if rules:
+        mod = _with_rules(mod, rules)
+
+    def change(function: Function, functions: Functions) -> Function:
+        return rewritten(function, lambda call, _: kernel_call(call, functions))
+
+    return with_graphs(mod, change)
+
+
+def kernel_call(call: Call, functions: Functions) -> Any:
+    """What does the work of an operator's call, with a kernel that joins `functions`."""
+    if not isinstance(call.op, TensorOp):
+        return call
+    args, inputs, result = call.op.defined(call)
+    is_tuple = not isinstance(result, Tensor)
+    definition = Definition.of(inputs, result if is_tuple else [result])
+    return functions.call(definition, args, call.op.name.rpartition(".")[2], is_tuple)
+
+
+def _with_rules(mod: IRModule, rules: Mapping[str, Rule]) -> IRModule:
+    class Applier(PyExprMutator):
+        def visit_call_(self, op: Expr) -> Any:
+            call = self.visit_expr_post_order(op)
+            return rules[call.op.name](self.builder_, call) if call.op.name in rules else call
+
+    applier = Applier(mod)
+    for name, function in mod.items():
+        if isinstance(function, Function):
+            applier.builder_.update_func(name, applier.visit_expr(function))
+    return applier.builder_.get()

@@ -1,0 +1,95 @@
+"""Passes that remove calls, functions and parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from tenloom.errors import ArgumentError, DefinitionError, diagnosis
+from tenloom.ir.function import IRModule
+from tenloom.relax.expr import Call, Constant, Expr, GlobalVar, ShapeExpr, Tuple, Var, as_value
+from tenloom.relax.function import Function
+from tenloom.relax.op.calls import checked
+from tenloom.relax.rewriting import Body, rewritten, unchanged
+from tenloom.relax.signatures import Operand, match_graph, matched
+from tenloom.relax.transform.base import graphs, reachable, with_graphs
+
+
+def remove_dead_code(mod: IRModule, entries: Iterable[str]) -> IRModule:
+    """Drop the bindings that no result needs, and the private functions that nothing calls."""
+    for name in (entries := list(entries)):
+        mod[name]
+    functions = {**mod, **{name: rewritten(function) for name, function in graphs(mod).items()}}
+    public = [name for name, function in mod.items() if not function.is_private]
+    return reachable(functions, entries + public or list(mod))
+
+
+def inline_calls(mod: IRModule, wanted: Callable[[Function], bool]) -> IRModule:
+    """Put the body of each graph that is `wanted` in place of the calls to it."""
+    active: list[str] = []
+
+    def change(call: Call, body: Body) -> Expr:
+        if not isinstance(call.op, GlobalVar):
+            return call
+        name, callee = call.op.name, mod.get(call.op.name)
+        match = match_graph(name, callee, call.args)
+        assert isinstance(callee, Function)
+        if not wanted(callee):
+            return call
+        if name in active:
+            raise DefinitionError(diagnosis(f"'{name}' calls itself, and so would never end"))
+        infos = [param.struct_info.substituted(match.sizes) for param in callee.params]
+        args = [body.bind(checked(*pair)) for pair in zip(call.args, infos, strict=True)]
+        active.append(name)
+        result = body.copy(callee, args, match.sizes, change)
+        active.pop()
+        return result
+
+    return with_graphs(mod, lambda function, _: rewritten(function, change))
+
+
+def merge_common_calls(function: Function) -> Function:
+    """Make each call once, however often it is written."""
+    seen: dict[object, Expr] = {}
+
+    def key(value: Any) -> object:
+        if isinstance(value, Tuple):
+            return tuple(map(key, value.fields))
+        if isinstance(value, Constant) and value.data.memory.size == 1:
+            return value.struct_info, value.data.memory.tobytes()
+        return value.struct_info if isinstance(value, ShapeExpr) else value
+
+    def change(call: Call, body: Body) -> Expr:
+        # By its text, an attribute of 0.0 differs from one of -0.0.
+        attrs = repr(call.attrs), tuple(call.attrs.values())
+        own = call.op, key(Tuple(call.args)), attrs, call.sinfo_args
+        if own not in seen:
+            seen[own] = body.bind(call)
+        return seen[own]
+
+    return rewritten(function, change)
+
+
+def bind_params(function: Function, name: str, values: Mapping[Any, Any]) -> Function:
+    """Turn some parameters into constants, whose shapes may settle some sizes."""
+    bound: dict[Var, Expr] = {}
+    for key, value in values.items():
+        found = [x for x in function.params if x is key or x.name_hint == key]
+        if len(found) != 1:
+            names = ", ".join(f"'{x.name_hint}'" for x in function.params)
+            what = f"'{name}' has {len(found) or 'no'} parameters named {key!r}"
+            raise ArgumentError(diagnosis(what, f"Its parameters are {names}."))
+        bound[found[0]] = as_value(value)
+    operands = [
+        Operand(f"the value for '{x.name_hint}'", x.struct_info, value.struct_info)
+        for x, value in bound.items()
+    ]
+    sizes = matched(operands, set(function.sizes), {}).sizes
+    rest = {
+        x: Var(x.name_hint, x.struct_info.substituted(sizes))
+        for x in function.params
+        if x not in bound
+    }
+    body, args = Body(), [{**bound, **rest}[x] for x in function.params]
+    result = body.copy(function, args, sizes, unchanged)
+    return body.in_place_of(function, result, list(rest.values()))

@@ -1,0 +1,169 @@
+"""Each operator against NumPy or PyTorch, and what it refuses."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tenloom as tl
+from tenloom import relax
+from tenloom.relax import op
+
+
+def tensor(name, *shape, dtype="float32"):
+    return relax.Var(name, relax.TensorStructInfo(shape, dtype))
+
+
+def graph(params, result):
+    module = tl.IRModule({"main": relax.Function(params, result)})
+    tl.ir.assert_structural_equal(tl.script.from_source(module.script()), module)
+    return relax.VirtualMachine(relax.build(module, "interp"), tl.cpu())["main"]
+
+
+def agree(ours, theirs):
+    theirs = np.asarray(theirs)
+    assert ours.shape == theirs.shape
+    assert_allclose(ours.numpy(), theirs, rtol=1e-4, atol=1e-5)
+
+
+def uniform(*shape):
+    return np.random.default_rng(len(shape)).uniform(-1, 1, shape).astype("float32")
+
+
+LIKE_NUMPY = {
+    "floor_mod": (lambda x: x % 0.3, lambda a: a % np.float32(0.3)),
+    "power": (lambda x: 2**x + x**2, lambda a: 2**a + a**2),
+    "where": (lambda x: op.where(x > 0, x, -np.inf), lambda a: np.where(a > 0, a, -np.inf)),
+    "clip": (lambda x: op.clip(x, -0.5, np.inf), lambda a: a.clip(-0.5)),
+    "astype": (lambda x: (x * 9).astype("int8") // 2, lambda a: (a * 9).astype("int8") // 2),
+    "sum": (lambda x: op.sum(x, [0, 2]), lambda a: a.sum((0, 2))),
+    "prod": (lambda x: op.prod(x, -1, keepdims=True), lambda a: a.prod(-1, keepdims=True)),
+    "min": (op.min, np.min),
+    "std": (lambda x: op.std(x, 0), lambda a: a.std(0)),
+    "argmax": (lambda x: op.argmax(x, 0), lambda a: a.argmax(0)),
+    "flatten": (op.flatten, np.ravel),
+    "expand_dims": (lambda x: op.expand_dims(x, [0, -1]), lambda a: np.expand_dims(a, [0, -1])),
+    "squeeze": (lambda x: op.squeeze(op.max(x, 1, True)), lambda a: a.max(1)),
+    "broadcast_to": (
+        lambda x: op.broadcast_to(x, (2, "n", 3, 4)),
+        lambda a: np.broadcast_to(a, (2, *a.shape)),
+    ),
+    "concat": (
+        lambda x: op.concat(op.split(x, [1, 3], 2), None),
+        lambda a: np.concatenate(np.split(a, [1, 3], 2), None),
+    ),
+    "strided_slice": (
+        lambda x: op.strided_slice(x, [0, 2], [-4, 3], [99, 0], [2, -1]),
+        lambda a: a[-4:99:2, :, 3:0:-1],
+    ),
+    "flip": (lambda x: op.flip(x, 0), lambda a: a[::-1]),
+    "repeat": (lambda x: op.repeat(x, 2), lambda a: a.repeat(2)),
+    "tile": (lambda x: op.tile(x, [2, 1, 2]), lambda a: np.tile(a, [2, 1, 2])),
+    "triu": (lambda x: op.triu(x, 1), lambda a: np.triu(a, 1)),
+    "full": (lambda x: op.full(op.shape_of(x), 2.5) + op.ones_like(x), lambda a: a * 0 + 3.5),
+    "arange": (lambda x: op.arange(x.struct_info.shape[0]), lambda a: np.arange(len(a))),
+    "einsum": (
+        lambda x: op.einsum([x, x], "nij,nik->jk"),
+        lambda a: np.einsum("nij,nik->jk", a, a),
+    ),
+    "pad": (
+        lambda x: op.nn.pad(x, [1, 0, 0, 0, 2, 1]),
+        lambda a: np.pad(a, [(1, 0), (0, 0), (2, 1)]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LIKE_NUMPY)
+def test_an_operator_agrees_with_numpy_at_two_sizes(name):
+    ours, theirs = LIKE_NUMPY[name]
+    x = tensor("x", "n", 3, 4)
+    main = graph([x], ours(x))
+    for n in 2, 5:
+        agree(main(uniform(n, 3, 4)), theirs(uniform(n, 3, 4)))
+
+
+FILTER, ROW, CHANNEL = uniform(4, 1, 3, 2), uniform(6), uniform(2) + 2
+LIKE_TORCH = {
+    "gelu": (op.nn.gelu, lambda f, t: f.gelu),
+    "gelu_tanh": (op.nn.gelu_tanh, lambda f, t: lambda a: f.gelu(a, approximate="tanh")),
+    "silu": (op.nn.silu, lambda f, t: f.silu),
+    "leakyrelu": (op.nn.leakyrelu, lambda f, t: f.leaky_relu),
+    "log_softmax": (lambda x: op.nn.log_softmax(x, 2), lambda f, t: lambda a: f.log_softmax(a, 2)),
+    "layer_norm": (
+        lambda x: op.nn.layer_norm(x, ROW, ROW, axes=[-1]),
+        lambda f, t: lambda a: f.layer_norm(a, [6], t(ROW), t(ROW)),
+    ),
+    "rms_norm": (
+        lambda x: op.nn.rms_norm(x, ROW),
+        lambda f, t: lambda a: f.rms_norm(a, [6], t(ROW), 1e-5),
+    ),
+    "batch_norm": (
+        lambda x: op.nn.batch_norm(x, *[CHANNEL] * 4, axis=1)[0],
+        lambda f, t: lambda a: f.batch_norm(a, *[t(CHANNEL)] * 4),
+    ),
+    "conv2d": (
+        lambda x: op.nn.conv2d(x, FILTER, [2, 1], 1, groups=2, out_layout="NHWC"),
+        lambda f, t: lambda a: f.conv2d(a, t(FILTER), None, [2, 1], 1, 1, 2).permute(0, 2, 3, 1),
+    ),
+    "max_pool2d": (
+        lambda x: op.nn.max_pool2d(x, 3, 2, 1),
+        lambda f, t: lambda a: f.max_pool2d(a, 3, 2, 1),
+    ),
+    "avg_pool2d": (
+        lambda x: op.nn.avg_pool2d(x, 3, 2, 1),
+        lambda f, t: lambda a: f.avg_pool2d(a, 3, 2, 1, count_include_pad=False),
+    ),
+    "adaptive_avg_pool2d": (
+        lambda x: op.nn.adaptive_avg_pool2d(x, [2, 1]),
+        lambda f, t: lambda a: f.adaptive_avg_pool2d(a, [2, 1]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LIKE_TORCH)
+def test_a_layer_agrees_with_pytorch_at_two_sizes(name):
+    torch = pytest.importorskip("torch")
+    ours, theirs = LIKE_TORCH[name]
+    x = tensor("x", "n", 2, "height", 6)
+    main, reference = graph([x], ours(x)), theirs(torch.nn.functional, torch.from_numpy)
+    for shape in (1, 2, 5, 6), (2, 2, 4, 6):
+        agree(main(uniform(*shape)), reference(torch.from_numpy(uniform(*shape))))
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda x: op.reshape(x, (-1, 2)), "(n * 6, 2)"),
+        (lambda x: op.concat([x, x, x]), "(n * 3, 3, 4)"),
+        (lambda x: op.matmul(x, tensor("w", 4, "k")), "(n, 3, k)"),
+        (lambda x: x + tensor("y", 7, 1, 1), "(7, 3, 4)"),
+        (lambda x: op.take(x, tensor("i", "k", dtype="int32"), 1), "(n, k, 4)"),
+    ],
+)
+def test_shapes_are_inferred_in_the_users_sizes(make, shape):
+    assert str(make(tensor("x", "n", 3, 4)).struct_info.shape) == shape
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda x: x + tensor("bias", 5), r"\(n, 4\) of 'x' and \(5,\) of 'bias'"),
+        (lambda x: x + tensor("y", "n + 1", 4), "cannot broadcast"),
+        (lambda x: x @ tensor("w", 3, 2), "axis 1 of 'x'.*axis 0 of 'w'"),
+        (lambda x: x * tensor("y", 4, dtype="int32"), "'x' is float32 and 'y' is int32"),
+        (lambda x: x.astype("int32") * 0.5, "cannot take 0.5"),
+        (lambda x: op.reshape(x, ("n", 5)), "cannot reshape 'x'"),
+        (lambda x: op.sum(x, axis=2), "axis 2 is out of range"),
+        (lambda x: op.sum(x, axes=1), "It takes x, axis, keepdims"),
+        (lambda x: op.sum(x, axis=x), "must be known when the graph is built"),
+        (lambda x: op.exp([x, x]), "takes tensors"),
+        (lambda x: op.concat(x), "only a tuple has fields"),
+        (lambda x: op.nn.pad(x, 3), "cannot work with the attributes"),
+        (lambda x: op.take(x, x, 0), "must be an integer"),
+        (lambda x: bool(x > 0), "not known until it runs"),
+        (lambda x: relax.const(300, "int8"), "int8 cannot hold"),
+        (lambda x: tensor("y", "n; import os"), "cannot read"),
+    ],
+)
+def test_what_cannot_be_right_is_refused_in_the_users_names(make, message):
+    with pytest.raises(tl.DefinitionError, match=message):
+        make(tensor("x", "n", 4))

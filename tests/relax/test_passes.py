@@ -1,0 +1,197 @@
+"""What each pass does to a module, and users' own passes."""
+
+import numpy as np
+import pytest
+from arrays import whole
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tenloom as tl
+from tenloom import relax, topi
+from tenloom.relax import transform
+from tenloom.script import ir as I
+from tenloom.script import relax as R
+from tenloom.script import tir as T
+
+
+@I.ir_module
+class Mlp:
+    @R.function
+    def main(x: R.Tensor(("n", 8), "float32"), w: R.Tensor((8, 8), "float32")):
+        with R.dataflow():
+            h = R.matmul(x, R.permute_dims(w)) + R.const(1.0)
+            gated = h * R.sigmoid(h)
+            R.exp(x)
+            y = R.nn.softmax(R.matmul(gated, w) + x)
+            R.output(y)
+        return y
+
+
+def mlp(x, w):
+    h = x @ w.T + 1
+    powers = np.exp(h / (1 + np.exp(-h)) @ w + x)
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def calls(module):
+    values = [x.value for x in module["main"].bindings if isinstance(x.value, relax.Call)]
+    return [x.args[0].name_hint if x.op.name == "relax.call_tir" else x.op.name for x in values]
+
+
+def run(module, *args):
+    return relax.VirtualMachine(relax.build(module, "interp"), tl.cpu())["main"](*args).numpy()
+
+
+def test_each_product_takes_its_epilogue_and_the_softmax_stays_apart():
+    fused = relax.get_pipeline()(Mlp)
+    first = "fused_permute_dims_matmul_add_sigmoid_multiply"
+    assert calls(fused) == [first, "fused_matmul_add1", "softmax"]
+    assert set(fused) == {"main", *calls(fused)}
+    x, w = whole((3, 8)) / 9, whole((8, 8)) / 9
+    assert_allclose(run(fused, x, w), mlp(x, w), rtol=1e-4)
+
+
+def test_the_context_limits_and_disables_fusion():
+    with tl.transform.PassContext(config={"relax.FuseOps.max_depth": 2}):
+        assert len(calls(relax.get_pipeline()(Mlp))) in range(4, 8)
+    with tl.transform.PassContext(disabled_pass=["FuseOps"]):
+        assert len(relax.build(Mlp, "interp").programs["main"].steps) == 8
+
+
+def test_dead_code_goes_and_public_functions_stay():
+    @I.ir_module
+    class Module:
+        @R.function(private=True)
+        def helper(x: R.Tensor((2,), "int32")):
+            return x + 1
+
+        @R.function
+        def other(x: R.Tensor((2,), "int32")):
+            return x
+
+        @R.function
+        def main(x: R.Tensor((2,), "int32")):
+            Module.helper(x)
+            return -x
+
+    live = transform.DeadCodeElimination()(Module)
+    assert (set(live), calls(live)) == ({"main", "other"}, ["relax.negative"])
+    assert "helper" in transform.DeadCodeElimination(["helper"])(Module)
+    assert len(calls(Module)) == 2
+
+
+@pytest.mark.parametrize("first", [[], [transform.LegalizeOps()]])
+def test_constants_fold_unless_they_would_swell(first):
+    table = whole((3, 4))
+
+    @R.function
+    def main(x: R.Tensor((4, 3), "float32")):
+        swollen = R.broadcast_to(R.const(table), (9999, 3, 4))
+        return x + R.permute_dims(R.const(table) * 2), swollen
+
+    module = tl.transform.Sequential([*first, transform.FoldConstant()])(
+        tl.IRModule({"main": main})
+    )
+    assert [name.removeprefix("relax.") for name in calls(module)] == ["broadcast_to", "add"]
+    found = []
+    relax.analysis.post_order_visit(module["main"], found.append)
+    assert_array_equal(
+        [x for x in found if isinstance(x, relax.Constant)][1].data.numpy(), table.T * 2
+    )
+
+
+def test_common_calls_merge_but_zeros_of_different_signs_do_not():
+    @R.function
+    def main(x: R.Tensor((2,), "float32")):
+        return x * 0.0, x * 0.0, x * -0.0
+
+    merged = transform.EliminateCommonSubexpr()(tl.IRModule({"main": main}))
+    assert calls(merged) == ["relax.multiply"] * 2
+
+
+def test_a_chain_takes_two_blocks_and_a_view_keeps_its_block_alive():
+    @R.function
+    def main(x: R.Tensor((4, 4), "float32")):
+        kept = R.reshape(x @ x, (16,))
+        return R.flatten(x @ x @ x @ x @ x @ x) + kept
+
+    steps = transform.LegalizeOps(), transform.RewriteDataflowReshape()
+    plan = tl.transform.Sequential([*steps, transform.StaticPlanBlockMemory()])
+    values = [x.value for x in plan(tl.IRModule({"main": main}))["main"].bindings]
+    blocks = [x.attrs.storage for x in values if x.op.name == "relax.call_tir"]
+    assert blocks == [(0,), (1,), (2,), (1,), (2,), (1,), (None,)]
+    x = whole((4, 4)) // 3
+    assert_array_equal(run(main, x), (np.linalg.matrix_power(x, 6) + x @ x).ravel())
+
+
+def test_a_users_rule_replaces_an_operators_kernel():
+    def doubled(builder, call):
+        return builder.call_te(lambda x: topi.add(x, x), call.args[0], primfunc_name_hint="twice")
+
+    @R.function
+    def main(x: R.Tensor(("n",), "float32")):
+        return -R.exp(x)
+
+    module = transform.LegalizeOps({"relax.exp": doubled})(tl.IRModule({"main": main}))
+    assert calls(module) == ["twice", "negative"]
+    assert_array_equal(run(module, whole(5)), -2 * whole(5))
+
+
+def test_a_users_mutator_rewrites_a_pattern():
+    @relax.expr_functor.mutator
+    class Fuser(relax.PyExprMutator):
+        def visit_call_(self, call):
+            call = self.visit_expr_post_order(call)
+            if call.op != tl.ir.Op.get("relax.add"):
+                return call
+            product = self.lookup_binding(call.args[0])
+            return R.ewise_fma(*product.args, call.args[1])
+
+    @transform.function_pass(opt_level=1)
+    def fuse(func, mod, ctx):
+        return relax.analysis.remove_all_unused(Fuser().visit_expr(func))
+
+    @R.function
+    def main(x: R.Tensor(("n",), "float32")):
+        return -x * x + x
+
+    module = fuse(tl.IRModule({"main": main}))
+    assert calls(module) == ["relax.negative", "relax.ewise_fma"]
+    assert_array_equal(run(module, whole(5)), whole(5) - whole(5) ** 2)
+
+
+@I.ir_module
+class Mixed:
+    @T.prim_func
+    def by_hand(A: T.Buffer((64,), "float32"), B: T.Buffer((64,), "float32")):
+        for i in T.thread_binding(64, thread="threadIdx.x"):
+            B[i] = A[63 - i]
+
+    @R.function
+    def main(x: R.Tensor((64,), "float32"), y: R.Tensor(("n", 64), "float32")):
+        cls = Mixed
+        return y + R.call_tir(cls.by_hand, (x,), out_sinfo=R.Tensor((64,), "float32"))
+
+
+def test_the_gpu_schedule_keeps_to_the_thread_limit_and_leaves_scheduled_kernels_alone():
+    legal = transform.LegalizeOps()(Mixed)
+    with pytest.raises(tl.TargetError, match="GPU"):
+        tl.tir.transform.DefaultGPUSchedule()(legal)
+    with tl.target.Target("cuda -max_num_threads=96"):
+        module = tl.tir.transform.DefaultGPUSchedule()(legal)
+        again = tl.tir.transform.DefaultGPUSchedule()(module)
+    assert module["by_hand"] is Mixed["by_hand"] and again["add"] is module["add"]
+    assert 'T.thread_binding(96, thread="threadIdx.x")' in module["add"].script()
+    assert_array_equal(run(module, whole(64), whole((3, 64))), whole((3, 64)) + whole(64)[::-1])
+
+
+def test_narrowing_refuses_a_size_that_does_not_fit():
+    def narrowed(*shape):
+        x = relax.Var("x", R.Tensor(shape, "int8"))
+        module = transform.LegalizeOps()(tl.IRModule({"main": relax.Function([x], -x)}))
+        return tl.tir.transform.ForceNarrowIndexToInt32()(module)
+
+    with pytest.raises(tl.DefinitionError, match="cannot hold the number of elements in 'x'"):
+        narrowed(1 << 16, 1 << 15)
+    assert_array_equal(run(narrowed("n", "m"), whole((2, 3), "int8")), -whole((2, 3), "int8"))
+    with pytest.raises(tl.BoundsError, match=r"32-bit indices.*2147483648"):
+        run(narrowed("n", "m"), np.empty((1 << 31, 0), "int8"))
