@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from tenloom.auto.packing import pack_constants
 from tenloom.ir.function import IRModule
 from tenloom.relax.compiling import compiled
 from tenloom.relax.definitions import Definition, operations
@@ -84,7 +85,6 @@ def _is_worth_folding(call: Call, operands: tuple[Expr, ...]) -> bool:
 
 def pack_weights(mod: IRModule, target: Target) -> IRModule:
     """Lay out each constant operand of a contraction as the target's kernel reads it best."""
-    return mod  # TEMP
     evaluator = _Evaluator()
 
     def change(function: Function, functions: Functions) -> Function:
