@@ -90,9 +90,12 @@ class Product:
     def _is_streamed(self) -> bool:
         """Whether the right side is large and read in place, so that tiles follow its rows."""
         p, way = self.pattern, self.way
-        is_large = right_bytes(way, p.volume(way.columns)) > self.machine.second_cache // 2
+        is_large = (
+            right_bytes(way, p.volume([*way.columns, *way.batch])) > self.machine.second_cache // 2
+        )
         strides = [abs(p.stride(read, p.reducing[-1]) or 0) for read in way.right]
-        return is_large and not self.plan.packs and min(strides) > 4 * self.plan.width
+        is_long = p.volume(p.reducing) >= 4 * _STREAMS
+        return is_large and is_long and not self.plan.packs and min(strides) > 4 * self.plan.width
 
     def _depth(self) -> int:
         """How many steps of the first reduction axis a tile takes at a time, or 0 for all."""
@@ -189,16 +192,14 @@ class Product:
 
     def _fill(self, copy: Stage) -> None:
         """The loops of a copy. One that need not transpose follows the rows of its source."""
-        pattern = Pattern(copy)
-        lane = copy.op.axis[-1]
-        if pattern.is_dense(lane):
-            loops: list[IterVar] = list(copy.op.axis[:-1])
-            loops.sort(
-                key=lambda x: (
-                    -max((abs(pattern.stride(r, x) or 0) for r in pattern.reads), default=0)
-                )
-            )
-            put_last(copy, [*loops, lane])
-            copy.vectorize(lane)
-        else:
+        pattern, lane = Pattern(copy), copy.op.axis[-1]
+        if not pattern.is_dense(lane):
             map_body(pattern, self.machine)
+            return
+
+        def stride(axis: IterVar) -> int:
+            return max((abs(pattern.stride(read, axis) or 0) for read in pattern.reads), default=0)
+
+        loops = sorted(copy.op.axis[:-1], key=stride, reverse=True)
+        put_last(copy, [*loops, lane])
+        copy.vectorize(lane)

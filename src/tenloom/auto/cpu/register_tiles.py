@@ -18,6 +18,7 @@ _LATENCY = 4
 _LOAD = 0.08  # Even a load that is off the critical path takes a slot.
 _SECOND_CACHE_BYTES = 32
 _TRANSPOSING = 0.4  # For each element.
+_IN_PARTS = 1.06  # What it costs to take the terms in parts, because a panel is too large.
 _JOINING = 6  # The lanes of one total.
 
 _MAX_VECTORS = 4
@@ -92,6 +93,8 @@ def _plans(way: Contraction, machine: Machine, known: Set[Tensor]) -> list[Plan]
             packs = bool(packable) and (is_free or _should_pack(way, height, width, machine))
             cycles = _cycles(way, height, width, packs, machine)
             cycles += _cycles_of_packing(way, lanes) if packs and not is_free else 0
+            if right_bytes(way, width) > machine.second_cache // 2:
+                cycles *= _IN_PARTS
             plans.append(Plan(way, height, width, packs, is_free, cycles))
     return plans
 

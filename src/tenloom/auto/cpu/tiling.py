@@ -116,6 +116,9 @@ def _cached_tile(
         units[leader.spatial[-1]] = max(units[leader.spatial[-1]], lanes)
     least = {x: max(unit, _STEPS_FOR_EACH_HALO * group.halo(x)) for x, unit in units.items()}
     tile = {x: min(leader.extents[x], ceil_div(least[x], units[x]) * units[x]) for x in units}
+    uncut = {x: leader.extents[x] if group.halo(x) else size for x, size in tile.items()}
+    if group.bytes(uncut) <= 2 * machine.first_cache:
+        tile = uncut
     has_halo = any(group.halo(x) and tile[x] < leader.extents[x] for x in units)
     usual = machine.second_cache // 2 if has_halo else machine.first_cache // 4
     others = [usual // 4, usual * 2, usual * 4, usual * 16][: 2 if has_halo else 4]

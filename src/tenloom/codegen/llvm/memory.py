@@ -137,11 +137,13 @@ def _load(code: Builder, place: Place) -> Value:
         return code.call(kind, "@llvm.masked.load", _aligned(code, place), mask, constant(kind, 0))
     if step == 1:
         return code.load(kind, _pointer(code, place), place.alignment)
-    if mask or not place.stride or place.lanes > _MAX_SPELLED_LANES:
+    can_load_gaps = not mask or code.target.can_mask(place.alignment)
+    is_short = place.lanes <= _MAX_SPELLED_LANES
+    if step is not None and 0 < step <= MAX_SHUFFLED_STRIDE and can_load_gaps and is_short:
+        return _load_with_gaps(code, place, step)
+    if mask or not place.stride or not is_short:
         pointers, mask = _scattered(code, place)
         return code.call(kind, "@llvm.masked.gather", pointers, mask, constant(kind, 0))
-    if step is not None and 0 < step <= MAX_SHUFFLED_STRIDE:
-        return _load_with_gaps(code, place, step)
     result = Value(kind, "poison")
     for lane, pointer in enumerate(_lane_pointers(code, place, place.stride)):
         result = code.with_lane(result, lane, code.load(place.element, pointer, place.alignment))
@@ -161,12 +163,19 @@ def _load_one(code: Builder, place: Place) -> Value:
 
 def _load_with_gaps(code: Builder, place: Place, step: int) -> Value:
     """Two whole loads, one from each end, so that nothing past the last lane is read."""
-    span = step * (place.lanes - 1) + 1
-    half = Type(place.element.element, (step * place.lanes + 1) // 2)
-    first, skip = _pointer(code, place), span - half.lanes
-    low = code.load(half, first, place.alignment)
-    high = code.load(half, code.element_pointer(first, place.element, skip), place.alignment)
-    picks = (at if at < half.lanes else half.lanes + at - skip for at in range(0, span, step))
+    span, half = step * (place.lanes - 1) + 1, (step * place.lanes + 1) // 2
+
+    def part(first: int) -> Value:
+        mask = place.mask
+        if mask:
+            owners = (at // step if at % step == 0 else place.lanes for at in range(first, span))
+            mask = code.mix(mask, constant(mask.type, 0), list(owners)[:half])
+        offset = code.op("add", place.offset, first)
+        return _load(code, Place(place.memory, place.dtype, half, offset, constant(I64, 1), mask))
+
+    skip = span - half
+    low, high = part(0), part(skip)
+    picks = (at if at < half else half + at - skip for at in range(0, span, step))
     return code.mix(low, high, list(picks))
 
 

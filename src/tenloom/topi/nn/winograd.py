@@ -24,6 +24,7 @@ from tenloom.topi.transform import transpose
 _Matrix = Sequence[Sequence[float]]
 
 _TILE, _PATCH = 4, 6
+_PANELS = 64, 48, 32
 _BT: _Matrix = (
     (4, 0, -5, 0, 1, 0),
     (0, -4, -4, 1, 1, 0),
@@ -44,16 +45,22 @@ _AT: _Matrix = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0
 
 
 def conv2d_winograd_weight_transform(kernel: Tensor, tile_size: int = _TILE) -> Any:
-    """OIHW filters of 3x3, transformed to the shape `(6, 6, inputs, outputs)`."""
+    """OIHW filters of 3x3, transformed to the shape `(6, 6, outputs // p, inputs, p)`.
+
+    A panel of `p` outputs is as wide as a kernel reads at once, so it reads them all in order.
+    """
     _check_floats(kernel)
     if tile_size != _TILE or not all(same_size(extent, 3) for extent in kernel.shape[2:]):
         refuse(
             f"cannot transform {described(kernel)} for tiles of {tile_size}",
             f"Winograd convolution takes filters of 3x3, and a tile size of {_TILE}.",
         )
+    outputs, inputs = map(tidy, kernel.shape[:2])
+    fitting = [width for width in _PANELS if isinstance(outputs, int) and outputs % width == 0]
+    count, width = (outputs // fitting[0], fitting[0]) if fitting else (1, outputs)
     return compute(
-        (_PATCH, _PATCH, kernel.shape[1], kernel.shape[0]),
-        lambda a, b, c, f: _transformed(_G, a, b, lambda i, j: kernel(f, c, i, j)),
+        (_PATCH, _PATCH, count, inputs, width),
+        lambda a, b, p, c, f: _transformed(_G, a, b, lambda i, j: kernel(p * width + f, c, i, j)),
         "winograd_weight",
     )
 
@@ -74,15 +81,15 @@ def conv2d_winograd_nchw(
     """
     _check_floats(data)
     filters = weight if pre_computed else conv2d_winograd_weight_transform(weight)
-    _check_floats(filters)
+    check_tensors("Winograd convolution", filters)
     if steps(strides, 2, "the stride") + steps(dilation, 2, "the dilation") != [1] * 4:
         refuse("Winograd convolution takes a stride and a dilation of 1", "Use conv2d.")
-    if not all(same_size(extent, _PATCH) for extent in filters.shape[:2]):
+    if filters.ndim != 5 or not all(same_size(extent, _PATCH) for extent in filters.shape[:2]):
         refuse(
             f"{described(weight)} is not transformed",
             "Pass it through conv2d_winograd_weight_transform, or set pre_computed=False.",
         )
-    check_extents("a convolution", data, 1, weight, 2 if pre_computed else 1)
+    check_extents("a convolution", data, 1, weight, 3 if pre_computed else 1)
     top, left, bottom, right = get_pad_tuple(padding, (3, 3))
     size = window_count(data, 2, top + bottom, 3, 1), window_count(data, 3, left + right, 3, 1)
     tiles = [tidy((extent + _TILE - 1) // _TILE) for extent in size]
@@ -91,7 +98,9 @@ def conv2d_winograd_nchw(
     # With the channels last, each vector of a transform holds the same pixel of many channels.
     after = (0, bottom + spare[0], right + spare[1], 0)
     image = pad(transpose(data, (0, 2, 3, 1)), (0, top, left, 0), after)
-    dtype, (batch, channels), outputs = out_dtype or data.dtype, data.shape[:2], filters.shape[3]
+    dtype, (batch, channels) = out_dtype or data.dtype, data.shape[:2]
+    panels, width = tidy(filters.shape[2]), tidy(filters.shape[4])
+    outputs = tidy(panels * width)
     k = reduce_axis((0, channels), "rc")
 
     def patch(a: Expr, b: Expr, n: Expr, y: Expr, x: Expr, c: Expr) -> Expr:
@@ -101,7 +110,8 @@ def conv2d_winograd_nchw(
         return _transformed(_BT, a, b, pixel)
 
     def product(a: Expr, b: Expr, n: Expr, y: Expr, x: Expr, f: Expr) -> Any:
-        return sum_(patches(a, b, n, y, x, k) * filters(a, b, k, f).astype(dtype), k)
+        panel, lane = (0, f) if panels == 1 else (f // width, f % width)
+        return sum_(patches(a, b, n, y, x, k) * filters(a, b, panel, k, lane).astype(dtype), k)
 
     def block(n: Expr, y: Expr, i: Expr, x: Expr, j: Expr, f: Expr) -> Expr:
         return _transformed(_AT, i, j, lambda a, b: products(a, b, n, y, x, f))
