@@ -15,6 +15,8 @@ from operator import getitem
 from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
+from numpy import ndarray
+
 from tenloom.auto.jit.arrays import FLOATS, KEY_MAKERS, allocator, constant_key, is_array
 from tenloom.auto.jit.building import built
 from tenloom.auto.jit.forms import Call, Path
@@ -95,7 +97,9 @@ class Jitted:
         names: tuple[str, ...] = ()
         if kwargs:
             args, names = self._in_order(args, kwargs)
-        key: Hashable = (names, *[KEY_MAKERS[type(x)](x) for x in args])
+        key: tuple[Any, ...] = names
+        for x in args:  # In the usual case, this takes half the time of a comprehension.
+            key += (x.shape, x.dtype) if type(x) is ndarray else (None, KEY_MAKERS[type(x)](x))
         plan = self._plans.get(key) or self._plans.get((key, _float_keys(args)))
         if plan is None:
             if _holds(args, _is_operand) and not _holds(args, is_array) and out is None:
