@@ -32,7 +32,7 @@ Slopes = list[dict[IterVar, int]]  # For each index of a read, how far a step of
 _ADJACENT = 4  # A thread's further results lie a row of threads away, to spare memory's banks.
 _ROW = 16  # Threads that store neighbours.
 _MAX_ALONG_Z = 64
-_MAX_UNROLLED = 1024
+_MAX_UNROLLED = 256  # Updates of the totals.
 _FETCHING_COST = 16  # In additions: what every block may do again for each element that it fetches.
 
 
@@ -71,7 +71,8 @@ class Product:
         }
         totals.compute_at(stage, self._bind_host(team))
 
-        outside, inside = [], []
+        outside: list[IterVar] = []
+        inside: list[IterVar] = []
         for axis in pattern.op.reduce_axis:
             if self._covers(axis, self.depth) and outside:
                 inside.append(axis)

@@ -110,12 +110,24 @@ class Log:
             raise self._unusable("It is not UTF-8 text that tl.tune wrote. TVM's are not read.")
         records = []
         for line in text.split("\n"):
-            record = _parsed(line) if self.definition.fingerprint in line else {}
+            record = self._parsed(line) if self.definition.fingerprint in line else {}
             if (version := record.get("version", VERSION)) != VERSION:
                 self._warn(f"results in version {version} of its format. Install a newer tenloom.")
             elif all(record.get(key) == value for key, value in self._subject.items()):
                 records.append(record)
         return records
+
+    def _parsed(self, line: str) -> Record:
+        """A line that a crash tore holds nothing. Joined logs may have a BOM on any line."""
+        line = line.removeprefix("\ufeff").strip()
+        try:
+            record, end = json.JSONDecoder().raw_decode(line)
+        except (ValueError, RecursionError):
+            return {}
+        if isinstance(record, dict) and end == len(line):
+            return record
+        self._warn("results that are not one JSON object to a line, and so are not used.")
+        return {}
 
     def _warn(self, what: str) -> None:
         warnings.warn(f"the tuning log '{self.path}' has {what}", stacklevel=1)
@@ -123,15 +135,6 @@ class Log:
     def _unusable(self, why: str) -> TenloomError:
         what = f"cannot use '{self.path}' as a tuning log"
         return ArgumentError(diagnosis(what, why, "Name another file."))
-
-
-def _parsed(line: str) -> Record:
-    """A line that a crash tore holds nothing. Logs that were joined may have a BOM on any line."""
-    try:
-        record = json.loads(line.removeprefix("\ufeff"))
-    except (ValueError, RecursionError):
-        return {}
-    return record if isinstance(record, dict) else {}
 
 
 def _machine(target: Target) -> Record:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tenloom.auto.tuning.definition import Definition
@@ -33,9 +33,10 @@ class Blank:
     dtype: DType
 
     def filled(self, seed: int, is_positive: bool) -> Array:
-        """Small whole numbers or sixteenths, whose sums are mostly exact in any order."""
-        low = 0 if is_positive or self.dtype.numpy.kind in "ub" else -16
-        values = np.random.default_rng(seed).integers(low, 16, self.shape, np.int8)
+        """Whole numbers or sixteenths, never zero, whose sums are mostly exact in any order."""
+        high = 16 if self.dtype.is_float else 127  # Products of such bytes show any saturation.
+        low = 0 if is_positive or self.dtype.numpy.kind in "ub" else -high
+        values = np.random.default_rng(seed).integers(low, high, self.shape, np.int8)
         values = np.asarray(values % 2 if self.dtype == "bool" else values + (values >= 0))
         scaled = values / np.float32(16) if self.dtype.is_float else values
         return np.asarray(scaled, self.dtype.numpy)
@@ -131,8 +132,8 @@ def _solve(extent: Expr, length: int, values: dict[Var, float]) -> None:
 def tolerance(definition: Definition) -> float:
     """What a change in the order of sums may do, in the least exact type that is computed."""
     dtypes = (x for op in definition.ops if not isinstance(op, PlaceholderOp) for x in op.dtypes)
-    steps = (float(ml_dtypes.finfo(x.numpy).eps) for x in dtypes if x.is_float)
-    return float(max(steps, default=0.0) ** 0.5)
+    steps = (np.spacing(np.ones((), x.numpy)) for x in dtypes if x.is_float)
+    return math.sqrt(max(map(float, steps), default=0.0))
 
 
 def difference(found: Array, expected: Array, allowed: float) -> str:

@@ -149,8 +149,8 @@ class Session:
         return self._executor.submit(run_trial, self._problem, trial)
 
     def _record(self, candidate: _Candidate, future: Future[Outcome]) -> None:
-        if future.cancelled() or future.exception():
-            # The executor lost it, which says nothing of the schedule: a later search tries again.
+        if future.cancelled() or future.exception() or not future.result().was_tried:
+            # That says nothing of the schedule, so a later search tries it again.
             self._budget.count(math.inf)
             return
         outcome = future.result()
@@ -202,4 +202,4 @@ def _summary(sample: Any) -> str:
     """The values in an array of integers may be lengths, which speed depends on."""
     if not isinstance(sample, np.ndarray):
         return str(getattr(sample, "shape", sample))
-    return f"{sample.shape}{zlib.crc32(sample) if sample.dtype.kind in 'iu' else ''}"
+    return f"{sample.shape}{zlib.crc32(sample.tobytes()) if sample.dtype.kind in 'iu' else ''}"

@@ -69,6 +69,7 @@ class Outcome:
     ratios: Sequence[float] = ()
     kernel: bytes | None = None  # That of a lone entrant which may be needed again.
     failure: str = ""
+    was_tried: bool = True  # Not if the worker could not even run the automatic schedule.
 
 
 class Bench:
@@ -95,7 +96,7 @@ class Bench:
                     break
 
     def run(self, trial: Trial) -> Outcome:
-        with _turn(trial.build_limit):
+        with _turn(trial.build_limit * len(trial.entrants)):
             kernels = list(map(self._kernel, trial.entrants))
             signal.setitimer(signal.ITIMER_REAL, trial.run_limit * len(kernels))
             for kernel in kernels:

@@ -83,7 +83,7 @@ def _check(args: Any, executor: Any) -> None:
         raise ArgumentError(diagnosis(what, advice))
 
 
-def _require(name: str, value: Any, kind: type, least: float) -> None:
+def _require(name: str, value: Any, kind: Any, least: float) -> None:
     if value is not None and not (isinstance(value, kind) and least <= value <= 1e8):
         noun = "a whole number" if kind is numbers.Integral else "a number"
         what = f"{name} must be {noun} from {least} to 100,000,000, but is {value!r}"

@@ -40,8 +40,8 @@ def run_trial(problem: Problem, trial: Trial) -> Outcome:
     worker = worker or _Worker(problem.key)
     outcome = worker.run(problem, trial)
     with _listing:
-        # A faulty kernel may have damaged its memory, and a new worker may have no bench yet.
-        is_sound = not outcome.failure or (worker.used and outcome.failure.startswith(_REFUSED))
+        # A faulty kernel may have damaged the worker's memory.
+        is_sound = outcome.was_tried and outcome.failure.partition(":")[0] in ("", _REFUSED)
         worker.is_busy, worker.used = False, time.monotonic()
         if not is_sound:
             worker.close()
@@ -112,16 +112,16 @@ def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A kernel may print.
     replies.write(_READY)
+    bench = None
     while True:
         replies.flush()
         signal.alarm(_IDLE_LIMIT)
         problem, trial = pickle.load(sys.stdin.buffer)
         signal.alarm(0)
         try:
-            if problem is not None:
-                bench = Bench(problem, trial)
+            bench = bench or Bench(problem, trial)
             outcome = bench.run(trial)
         except Exception as error:
             kind = _REFUSED if isinstance(error, TenloomError) else type(error).__name__
-            outcome = Outcome(failure=f"{kind}: {error}")
+            outcome = Outcome(failure=f"{kind}: {error}", was_tried=bench is not None)
         pickle.dump(outcome, replies)
