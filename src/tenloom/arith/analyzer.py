@@ -19,7 +19,7 @@ from tenloom.ir.expr import TRUE, Expr, SizeVar, Var
 from tenloom.ir.fold import fold
 from tenloom.ir.index import as_index, widen_comparisons
 from tenloom.ir.ranges import Range
-from tenloom.ir.visit import ordered, substitute, walk
+from tenloom.ir.visit import ordered, rewrite, substitute, walk
 
 
 @dataclass(frozen=True)
@@ -100,11 +100,18 @@ class Analyzer:
 
     def _simplified(self, value: Expr) -> tuple[Expr, Facts]:
         value, *known = (substitute(x, self._values) for x in (value, *self._known))
+        value, *known = (rewrite(x, _in_indices) for x in (value, *known))
         variables = ordered(value.free_vars.union(*(x.free_vars for x in known)))
         known += [ops.less_equal(0, var) for var in variables if isinstance(var, SizeVar)]
         facts = Facts().assuming(widen_comparisons(ops.all_of(*known)))
         is_index = value.dtype in (INT32, INT64)
         return simplify(as_index(value) if is_index else widen_comparisons(value), facts), facts
+
+
+def _in_indices(node: Expr) -> Expr:
+    """Where a user's integer met an index, such as an inferred bound, it was converted whole."""
+    is_promoted = isinstance(node, e.Cast) and node.dtype == INDEX
+    return as_index(node.operands[0]) if is_promoted and node.operands[0].dtype.is_integer else node
 
 
 def _variable(var: Any) -> Var:

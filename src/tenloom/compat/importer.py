@@ -33,8 +33,7 @@ class _Gathered(ModuleType):
             return import_module(path)
         if name == "__all__":
             return [x for x in dir(self) if not x.startswith("_")]
-        is_public = not name.startswith("_") or name == "__version__"
-        for source in _sources(self) if is_public else ():
+        for source in () if name.startswith("_") else _sources(self):
             with suppress(AttributeError):
                 if _offers(source, name):
                     return getattr(source, name)
@@ -114,3 +113,9 @@ class Importer(MetaPathFinder, Loader):
         # Had `create_module` given the original, Python would have overwritten its `__spec__`.
         if module.__spec__ and module.__spec__.loader_state:
             sys.modules[module.__name__] = module.__spec__.loader_state
+        if module.__name__ in ("topi.nn", "tvm.topi.nn"):
+            # TVM has a file `nn.pad` for its function `nn.pad`, and the like.
+            operators = sys.modules[module.__name__]
+            for name in dir(operators):
+                if not isinstance(getattr(operators, name), ModuleType):
+                    sys.modules[f"{module.__name__}.{name}"] = operators

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import tenloom
@@ -10,7 +11,7 @@ from tenloom.compat.old import also_taking
 from tenloom.driver.binds import unbound_arguments
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir import ops, structural_equal
-from tenloom.ir.function import IRModule
+from tenloom.ir.function import IRModule, Level
 from tenloom.ir.operand import Operand
 from tenloom.lowering.program import loop_function
 from tenloom.runtime import Module, ModuleGroup
@@ -18,7 +19,11 @@ from tenloom.schedule.schedule import Schedule
 from tenloom.tensor.builder import Body
 from tenloom.tensor.tensor import PlaceholderOp
 
-__all__ = ["ScheduleOps", "build", "schedule_to_module"]
+__all__ = ["ScheduleOps", "build", "lower", "schedule_to_module"]
+
+VERSION = "0.19.0"  # For programs that choose their spellings by it.
+
+lower = also_taking(tenloom.lower, sch="inp")
 
 
 def build(*args: Any, runtime: object = None, **keywords: Any) -> Module:
@@ -47,7 +52,8 @@ def schedule_to_module(
     sch: Schedule, args: Any, name: str = "main", binds: Mapping[Any, Any] | None = None
 ) -> IRModule:
     """As `ScheduleOps`, but a module."""
-    return IRModule({name: loop_function(sch, unbound_arguments(args, binds), name)})
+    function = loop_function(sch, unbound_arguments(args, binds), name)
+    return IRModule({name: replace(function, level=Level.LOOPS)})
 
 
 def deep_equal(lhs: Any, rhs: Any) -> bool:

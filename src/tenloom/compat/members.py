@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 from tenloom.compat.old import also_taking
@@ -11,9 +12,10 @@ from tenloom.ir.dtype import DType
 from tenloom.ir.expr import Call, Expr
 from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.function import Function, IRModule
+from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
 from tenloom.ir.ranges import Range
-from tenloom.ir.stmt import For
+from tenloom.ir.stmt import For, LoopKind
 from tenloom.runtime import Device, Module, NDArray
 from tenloom.runtime.devices import CPU, CUDA, OPENCL, ROCM
 from tenloom.schedule.schedule import Schedule
@@ -21,9 +23,21 @@ from tenloom.schedule.stage import Stage
 from tenloom.target import Target
 from tenloom.tensor.axis import AxisKind, IterVar
 from tenloom.tensor.builder import IRBuilder
+from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.tensor import Tensor
 
-_ITER_TYPES = ("DataPar", "ThreadIndex", "CommReduce", "Ordered")
+_ITER_TYPES = (
+    "DataPar",
+    "ThreadIndex",
+    "CommReduce",
+    "Ordered",
+    "Opaque",
+    "Unrolled",
+    "Vectorized",
+    "Parallelized",
+    "Tensorized",
+)
+_LOOP_KINDS = {LoopKind.UNROLLED: 5, LoopKind.VECTORIZED: 6, LoopKind.PARALLEL: 7}
 _AXIS_KINDS = {AxisKind.SPATIAL: 0, AxisKind.REDUCTION: 2, AxisKind.SCAN: 3}
 
 
@@ -55,6 +69,21 @@ def _timing(evaluator: Any) -> Any:
         return evaluator(*args, **{key: x for key, x in keywords.items() if key not in idle})
 
     return also_taking(time_evaluator, ctx="dev")
+
+
+def _axis_attrs(stage: Stage) -> dict[IterVar, Any]:
+    found = {
+        axis: SimpleNamespace(iter_type=_LOOP_KINDS.get(mark.kind, 0), bind_thread=mark.thread)
+        for axis, mark in stage.marks.items()
+    }
+    if tile := stage.tensorized:
+        found[tile.axis] = SimpleNamespace(iter_type=8, tensor_intrin=tile.intrin)
+    return found
+
+
+def _offset_of(buffer: DeclaredBuffer, indices: Any) -> list[Expr]:
+    place = tuple(map(as_index, indices if isinstance(indices, list | tuple) else [indices]))
+    return [buffer.storage.offset(place) + as_index(buffer.elem_offset)]
 
 
 def _type_key(module: Module) -> str:
@@ -90,10 +119,12 @@ def add_members() -> None:
             "iter_type": property(lambda x: 1 if x.thread_tag else _AXIS_KINDS[x.kind]),
             "thread_tag": "",
         },
+        DeclaredBuffer: {"offset_of": _offset_of},
         Tensor: {"axis": property(lambda self: self.op.axis)},
         Stage: {
             "attach_ivar": property(lambda self: self.attachment and self.attachment.axis),
             "attach_stage": property(lambda self: self.attachment and self.attachment.host),
+            "iter_var_attrs": property(_axis_attrs),
             "is_output": property(lambda self: self.origin_op in self.schedule.outputs),
             "same_as": lambda self, other: self is other,
         },

@@ -48,6 +48,7 @@ GATHERED: dict[str, tuple[str, ...]] = {
     "tvm.tir.function": ("tvm.tir",),
     "tvm.tir.generic": ("tvm.tir",),
     "tvm.tir.op": ("tvm.tir",),
+    "tvm.tir.transform": ("tenloom.tir.transform",),
     "tvm.topi": ("tenloom.topi",),
     "tvm.topi.cuda": (f"{_SCHEDULES}:GPU", "tenloom.topi.nn", "tenloom.topi"),
     "tvm.topi.generic": (f"{_SCHEDULES}:CURRENT",),
@@ -79,6 +80,10 @@ GATHERED: dict[str, tuple[str, ...]] = {
 }
 
 RENAMED = {
+    "tvm.__version__": f"{_LOWERING}:VERSION",
+    "tvm.lower": f"{_LOWERING}:lower",
+    "tvm.te.if_then_else": f"{_OLD}:if_then_else",
+    "tvm.tir.if_then_else": f"{_OLD}:if_then_else",
     "tvm.build": f"{_LOWERING}:build",
     "tvm.contrib.cblas.batch_matmul": f"{_CONTRIB}:batch_matmul",
     "tvm.contrib.cblas.matmul": f"{_CONTRIB}:matmul",

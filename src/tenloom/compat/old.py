@@ -36,6 +36,9 @@ def also_taking(function: Callable[..., Any], **renamed: str) -> Callable[..., A
     return either
 
 
+if_then_else = also_taking(tir.if_then_else, cond="condition", t="if_true", f="if_false")
+
+
 class _BuildConfig(PassContext):
     offset_factor = 0
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
 from typing import Any
+
+import numpy as np
 
 from tenloom import nd, runtime
 from tenloom.compat.old import also_taking
 from tenloom.ir.dtype import as_dtype
-from tenloom.runtime import Device
+from tenloom.runtime import Device, NDArray
 
 __all__ = [
     "DataType",
@@ -51,11 +53,34 @@ def device(dev_type: Any, dev_id: int = 0) -> Device:
     return runtime.device({"gpu": "cuda", "cl": "opencl"}.get(name, dev_type), dev_id)
 
 
+class _Bits(NDArray):
+    """An array of bfloat16, which TVM exchanges with NumPy as the uint16 of the same bits."""
+
+    __slots__ = ()
+
+    def numpy(self) -> Any:
+        return super().numpy().view("uint16")
+
+    def copyfrom(self, source_array: Any) -> NDArray:
+        is_bits = isinstance(source_array, np.ndarray) and source_array.dtype == "uint16"
+        return super().copyfrom(source_array.view(self.memory.dtype) if is_bits else source_array)
+
+
+def _giving_bits(make: Callable[..., NDArray]) -> Callable[..., NDArray]:
+    @wraps(make)
+    def made(*args: Any, **keywords: Any) -> NDArray:
+        new = make(*args, **keywords)
+        is_brain_float = type(new) is NDArray and new.dtype.element == "bfloat16"
+        return _Bits(new.memory, new.dtype, new.device) if is_brain_float else new
+
+    return made
+
+
 context, gpu, cl, TVMContext = device, runtime.cuda, runtime.opencl, Device
 metal, vulkan, webgpu, hexagon, ext_dev = (
     partial(device, name) for name in ("metal", "vulkan", "webgpu", "hexagon", "ext_dev")
 )
-array = also_taking(nd.array, ctx="device")
-empty = also_taking(nd.empty, ctx="device")
+array = also_taking(_giving_bits(nd.array), ctx="device")
+empty = also_taking(_giving_bits(nd.empty), ctx="device")
 DataType = TVMType = as_dtype
 PackedFunc = Callable

@@ -19,6 +19,7 @@ _BITS = {
     **{"index": 64, "handle": 64},
 }
 _ALIASES = {"int": "int32", "uint": "uint32", "float": "float32", "uint1": "bool"}
+_ALIASES["int1"] = "bool"  # As LLVM's intrinsics are given their flags.
 
 
 class DType(str):

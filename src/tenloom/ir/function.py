@@ -10,9 +10,10 @@ from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.buffer import Buffer
+from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import FloatImm, IntImm, Var
-from tenloom.ir.stmt import Block, Stmt
-from tenloom.ir.visit import ordered, written_buffers
+from tenloom.ir.stmt import Block, For, Stmt
+from tenloom.ir.visit import ordered, rewrite_statements, substitute_block, written_buffers
 
 
 class Scriptable:
@@ -113,7 +114,7 @@ class Function(BaseFunc):
         block = (new_body,) if isinstance(new_body, Stmt) else getattr(new_body, "block", new_body)
         if not isinstance(block, tuple) or not all(isinstance(stmt, Stmt) for stmt in block):
             raise ArgumentError(diagnosis(f"a body is made of statements, but got {new_body!r}"))
-        return replace(self, body=block)
+        return replace(self, body=rewrite_statements(block, _in_indices), level=Level.WRITTEN)
 
     def without_attr(self, key: str) -> Function:
         return replace(self, attrs={k: v for k, v in self.attrs.items() if k != key})
@@ -128,6 +129,14 @@ class Function(BaseFunc):
         from tenloom.ir.printer import format_function
 
         return format_function(self)
+
+
+def _in_indices(stmt: Stmt) -> Block:
+    """A user's loop counts in a `te.var`."""
+    if isinstance(stmt, For) and stmt.var.dtype != INDEX:
+        index = Var(stmt.var.name)
+        return (replace(stmt, var=index, body=substitute_block(stmt.body, {stmt.var: index})),)
+    return (stmt,)
 
 
 def plain_attrs(attrs: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from functools import reduce
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
 from tenloom.ir import ops
-from tenloom.ir.dtype import FLOAT32, FLOAT64, INT64, as_dtype
+from tenloom.ir.dtype import FLOAT32, FLOAT64, INT32, INT64, as_dtype
 from tenloom.ir.expr import Expr
 from tenloom.ir.ops import Value
 
@@ -84,6 +84,15 @@ def ldexp(x1: Value, x2: Value) -> Expr:
         rest -= part
     product = reduce(ops.multiply, reversed(factors), ops.astype(x, wide))
     return ops.astype(product, x.dtype.with_lanes(wide.lanes))
+
+
+def q_multiply_shift(x: Value, y: Value, q: Value, s: Value) -> Expr:
+    """`x * y * 2**s` as an int32, rounded with halves up. `y` has `q` bits after the point."""
+    x, y, q, s = (ops.convert(v) for v in (x, y, q, s))
+    lanes = max(v.dtype.lanes for v in (x, y, q, s))
+    x, y, q, s = (ops.astype(v, INT64.with_lanes(lanes)) for v in (x, y, q, s))
+    product, places = (x << ops.maximum(s, 0)) * y, q - ops.minimum(s, 0)
+    return ops.astype((product + (1 << places - 1)) >> places, INT32.with_lanes(lanes))
 
 
 def isnan(x: Value) -> Expr:

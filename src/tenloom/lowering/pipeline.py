@@ -13,6 +13,7 @@ from tenloom.passes.check_ranges import check_ranges
 from tenloom.passes.combine import expand_combines
 from tenloom.passes.flatten import flatten
 from tenloom.passes.free_early import free_early
+from tenloom.passes.halve_edges import halve_edges
 from tenloom.passes.hold_totals import hold_totals
 from tenloom.passes.launch import make_launches
 from tenloom.passes.narrow import narrow_indices
@@ -37,6 +38,8 @@ def passes(target: Target, checks: bool) -> dict[str, Pass]:
     }
     scopes: dict[str, Pass] = {"pack scopes": partial(pack_scopes, target=target)}
     tiles: dict[str, Pass] = {"pad tiles": partial(pad_tiles, vector_bytes=target.vector_bytes)}
+    edges: dict[str, Pass] = {"halve edges": partial(halve_edges, vector_bytes=target.vector_bytes)}
+    has_registers = target.kind.name == "llvm" and not target.kind.scopes
     ragged: dict[str, Pass] = {
         "hold totals": partial(hold_totals, vector_bytes=target.vector_bytes),
         "prefetch rows": prefetch_rows,
@@ -50,12 +53,13 @@ def passes(target: Target, checks: bool) -> dict[str, Pass]:
         "make launches": make_launches,
         "place barriers": place_barriers,
         "expand combines": partial(expand_combines, warp_size=target.thread_warp_size),
-        **(tiles if target.kind.name == "llvm" and not target.kind.scopes else {}),
+        **(tiles if has_registers else {}),
         "flatten": flatten,
         **user_passes(1),
         **(ragged if "cpu" in target.keys and not target.kind.scopes else {}),
         "peel tails": peel_tails,
         "simplify": simplify_function,
+        **(edges if has_registers else {}),
         "unroll": unroll,
         "vectorize": in_lanes,
         **late,

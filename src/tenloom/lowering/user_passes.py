@@ -7,15 +7,10 @@ from dataclasses import replace
 from functools import partial
 
 from tenloom.errors import DefinitionError, InternalError, diagnosis
-from tenloom.ir.dtype import INDEX
-from tenloom.ir.expr import Var
 from tenloom.ir.function import Function, IRModule
-from tenloom.ir.stmt import For, Stmt
 from tenloom.ir.verify import verify
-from tenloom.ir.visit import rewrite_statements, substitute_block
 from tenloom.lowering.program import missing_arguments
 from tenloom.passes.gather_imports import gather_imports
-from tenloom.tensor.builder import as_block
 from tenloom.transform import Pass, PassContext
 
 LAST_PHASE = 2  # Those with higher numbers run with it, in order.
@@ -33,18 +28,10 @@ def user_passes(phase: int) -> dict[str, Callable[[Function], Function]]:
 
 def _run(step: Pass, function: Function) -> Function:
     (new,) = step(IRModule({function.name: function})).values()
-    body = as_block(new.body, f"the body that the pass {step.info.name} makes")
-    new = gather_imports(replace(new, body=rewrite_statements(body, _counted_in_indices)))
+    new = gather_imports(replace(new, level=function.level))
     try:
         if not missing_arguments(function):
             verify(new)  # LLVM ends the process on some of what this refuses.
     except InternalError as fault:
         raise DefinitionError(diagnosis(f"the pass {step.info.name} made {fault}")) from None
     return new
-
-
-def _counted_in_indices(stmt: Stmt) -> list[Stmt]:
-    if isinstance(stmt, For) and stmt.var.dtype != INDEX:
-        index = Var(stmt.var.name)
-        return [replace(stmt, var=index, body=substitute_block(stmt.body, {stmt.var: index}))]
-    return [stmt]

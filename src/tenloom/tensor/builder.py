@@ -18,7 +18,7 @@ from tenloom.ir.expr import ZERO, Expr, IntImm, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
 from tenloom.ir.stmt import Allocate, Block, Evaluate, For, If, Let, LoopKind, Stmt, Thread, While
-from tenloom.tensor.axis import AxisVar, IterVar, as_size
+from tenloom.tensor.axis import AxisVar, IterVar, as_size, size_var
 from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.imports import PRAGMAS, imported
 
@@ -216,6 +216,11 @@ class IRBuilder:
         buffer = DeclaredBuffer(str(name), as_dtype(dtype), extents, str(scope or ""))
         self.emit(Allocate(buffer.storage))
         return BufferVar(self, buffer)
+
+    def pointer(self, content_type: object, name: str = "ptr") -> BufferVar:
+        """A vector of any length, to list among the parameters of a `tir.PrimFunc`."""
+        length = size_var(f"{name}_size")
+        return BufferVar(self, DeclaredBuffer(str(name), as_dtype(content_type), (length,)))
 
     def buffer_ptr(self, buf: DeclaredBuffer) -> BufferVar:
         """`buf`, to read and write with `[]`."""

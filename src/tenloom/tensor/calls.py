@@ -21,7 +21,7 @@ _BUILT_IN: dict[str, Callable[..., Expr]] = {
         for name in sorted(functions.ALL - functions.OTHER - {"pow"})
     },
     **{"pow": ops.power, "fabs": ops.absolute, "abs": ops.absolute, "fmod": ops.truncmod},
-    **{"ldexp": math.ldexp},
+    **{"ldexp": math.ldexp, "q_multiply_shift": math.q_multiply_shift},
     **{"isnan": math.isnan, "isinf": math.isinf, "isfinite": math.isfinite},
     **{"if_then_else": ops.select, "likely": ops.convert, "reinterpret": ops.convert},
     **{name: getattr(ops, name) for name in ("shift_left", "shift_right")},

@@ -11,7 +11,7 @@ from typing import Any
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.containers import Array
-from tenloom.ir.expr import TRUE, Expr, IntImm, Var
+from tenloom.ir.expr import TRUE, Cast, Expr, IntImm, Var
 from tenloom.ir.index import as_index, widen_comparisons
 from tenloom.ir.ranges import Interval
 from tenloom.ir.stmt import ExprMap
@@ -105,6 +105,9 @@ class ComputeOp(Operation):
 
 
 def spatial_axis(name: str, extent: Expr) -> IterVar:
+    match extent:
+        case Cast("index", Var() as size) if size.dtype == "int32":
+            extent = size  # So that the shape of a cache has the user's own variable.
     return IterVar(name, AxisKind.SPATIAL, Interval(IntImm(extent.dtype, 0), extent))
 
 

@@ -32,6 +32,7 @@ from tenloom.ir.math import (
     nearbyint,
     nextafter,
     popcount,
+    q_multiply_shift,
     reinterpret,
     rsqrt,
     sigmoid,
@@ -126,6 +127,7 @@ from tenloom.tir.expr import (
     Sub,
     Var,
 )
+from tenloom.tir.function import PrimFunc
 from tenloom.tir.stmt import (
     Allocate,
     AssertStmt,
@@ -179,6 +181,7 @@ __all__ = [
     "Not",
     "Or",
     "PrimExpr",
+    "PrimFunc",
     "ProducerLoad",
     "Ramp",
     "Reduce",
@@ -255,6 +258,7 @@ __all__ = [
     "popcount",
     "pow",
     "power",
+    "q_multiply_shift",
     "reinterpret",
     "round",
     "rsqrt",

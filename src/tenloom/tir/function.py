@@ -1,0 +1,9 @@
+"""The class of loop functions, spelled as in TVM."""
+
+from tenloom.ir.function import Function as _Function
+from tenloom.lowering.handmade import prim_func as _prim_func
+from tenloom.tensor.nodes import node_class as _class
+
+PrimFunc = _class("PrimFunc", _prim_func, _Function)
+
+__all__ = ["PrimFunc"]
