@@ -37,7 +37,8 @@ def test_the_gradient_of_a_convolution_is_as_large_as_one(stride, dilation, taps
     by_x, by_w = gradients(lambda x, w: nn.conv2d(x, w, stride, 0, dilation), *shapes)
     assert terms_per_element(by_x) == 8 * taps
     assert terms_per_element(by_w) == 2 * ((29 - 2 * dilation) // stride + 1) ** 2
-    assert stride == 3 or "where" not in str(by_x.op.body[0])
+    phases = by_x if stride == 1 else by_x.op.input_tensors[0]
+    assert not any(text in str(phases.op.body[0]) for text in ("where", "//", "%"))
 
 
 @pytest.mark.parametrize("n", [40, te.var("n")])
@@ -54,7 +55,7 @@ def test_the_gradient_of_a_convolution_is_as_large_as_one(stride, dilation, taps
         (lambda a: topi.repeat(a, 3, 0), 3),
         (lambda a: topi.tile(a, (3, 1, 1)), 3),
         (lambda a: te.compute(a.shape, lambda i, *j: a((i + 3) % a.shape[0], *j)), 1),
-        (lambda a: te.compute(a.shape, lambda i, *j: a(te.min(i + 1, a.shape[0] - 1), *j)), 2),
+        (lambda a: te.compute(a.shape, lambda i, *j: a(te.min(i + 1, a.shape[0] - 1), *j)), 1),
         (lambda a: nn.pool1d(a, 2, 2, 1, 0, "avg"), 1),
     ],
 )

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
-from tenloom.arith.facts import Facts
 from tenloom.autodiff.derivatives import Flow, pulled_back
 from tenloom.autodiff.reducers import Shares, shares
-from tenloom.autodiff.stages import added_up
+from tenloom.autodiff.stages import added_up, inside
 from tenloom.autodiff.sums import Sum, solved, within
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Expr, Read, Var
+from tenloom.ir.expr import ZERO, Expr, IntImm, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.ranges import Interval
-from tenloom.ir.visit import substitute
+from tenloom.ir.visit import ordered, substitute, walk
 from tenloom.tensor.axis import AxisVar, same_size
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.graph import producers_first
 from tenloom.tensor.tensor import Operation, Shape, Tensor, as_tensors, tensor_of, tensors_in
+
+_MAX_PERIOD = 256
 
 
 class _Use(NamedTuple):
@@ -141,17 +143,38 @@ def _uses_by(
             yield tensor_of(read), _Use(loops, read.indices, flow)
 
 
-def _adjoint(tensor: Tensor, uses: list[_Use], prefix: dict[Var, Expr]) -> Tensor:
+def _adjoint(tensor: Tensor, uses: list[_Use], prefix: dict[Var, Expr]) -> Any:
     """For each element of `tensor`, the sum over every read that lands on it."""
     own: dict[Var, Expr] = {AxisVar(f"ax{n}"): extent for n, extent in enumerate(tensor.shape)}
-    facts = Facts()
-    for var, extent in (prefix | own).items():
-        facts = facts.in_loop(var, ZERO, as_index(extent))
-    sums = [part for use in uses for part in solved(_landing(use, list(own)), facts)]
-    return added_up(sums, prefix | own, facts, tensor.dtype, f"{tensor.name}.grad")
+    axes, name = prefix | own, f"{tensor.name}.grad"
+    sums = [part for use in uses for part in solved(_landing(use, list(own)), inside(axes))]
+    periods = _periods(sums, own)
+    if not periods:
+        return added_up(sums, axes, tensor.dtype, name)
+    # Under a stride, each phase is a plain convolution of its own, whose loops divide nothing.
+    phases: dict[Var, Var] = {var: AxisVar(f"{var.name}.phase") for var in periods}
+    split = {phases[var]: ops.const(period) for var, period in periods.items()} | axes
+    split |= {var: ops.ceildiv(own[var], period) for var, period in periods.items()}
+    element = [var * periods[var] + phases[var] if var in periods else var for var in own]
+    sums = [part for use in uses for part in solved(_landing(use, element), inside(split))]
+    parts = added_up(sums, split, tensor.dtype, f"{name}.phases")
+    whole = parts(*(v % n for v, n in periods.items()), *(v // periods.get(v, 1) for v in axes))
+    return added_up([Sum({}, (), whole)], axes, tensor.dtype, name)
 
 
-def _landing(use: _Use, element: list[Var]) -> Sum:
+def _periods(sums: list[Sum], axes: dict[Var, Expr]) -> dict[Var, int]:
+    """The small constants that the reductions divide some of the axes by."""
+    periods: dict[Var, int] = {}
+    for node in walk(*(total.term for total in sums if total.spans)):
+        if isinstance(node, e.FloorDiv) and isinstance(node.b, IntImm) and node.b.value > 1:
+            for var in ordered(node.free_vars & axes.keys()):
+                period = math.lcm(periods.get(var, 1), node.b.value)
+                if period <= _MAX_PERIOD:
+                    periods[var] = period
+    return periods
+
+
+def _landing(use: _Use, element: Sequence[Expr]) -> Sum:
     """The sum of a read's adjoints where it reads `element`."""
     fresh: dict[Var, Var] = {var: AxisVar(var.name) for var in use.loops}
     spans: dict[Var, Interval] = {}
@@ -159,7 +182,7 @@ def _landing(use: _Use, element: list[Var]) -> Sum:
         span = given.map(lambda end: substitute(end, fresh))
         # An outer variable may be solved for a value outside its range, with no bound to load.
         used = {v for end in span for v in end.free_vars}
-        inside = ops.all_of(*(within(v, outer) for v, outer in spans.items() if v in used))
-        spans[fresh[var]] = span.map(lambda x: ops.select(inside, x, ZERO) if x.has_load else x)
+        is_safe = ops.all_of(*(within(v, outer) for v, outer in spans.items() if v in used))
+        spans[fresh[var]] = span.map(lambda x: ops.select(is_safe, x, ZERO) if x.has_load else x)
     equations = map(e.EQ, use.indices, element)
     return Sum(spans, (*use.flow.conditions, *equations), use.flow.amount).substituted({**fresh})

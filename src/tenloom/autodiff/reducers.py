@@ -94,7 +94,7 @@ def _to_the_chosen(
     Comparing a term with the total instead would miss it if the two were rounded differently.
     """
     formula, result = op.formula, step.result[n]
-    positions = [axis.var for axis in op.reduce_axis] or [ops.const(0)]
+    positions: list[Expr] = [axis.var for axis in op.reduce_axis] or [ops.const(0)]
     left, right = (tuple(Var(side, x.dtype) for x in positions) for side in "pq")
     if isinstance(result, e.Select):
         kept, identity = list(range(len(step.result))), step.identity_element

@@ -16,7 +16,7 @@ from tenloom.autodiff.sums import Sum, in_range, is_fixed, is_short
 from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, INT64, DType
-from tenloom.ir.expr import TRUE, Expr, Read, Var
+from tenloom.ir.expr import TRUE, ZERO, Expr, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import rewrite, substitute, walk
@@ -29,9 +29,15 @@ _MAX_PADDING = 256
 _FAR = 1 << 48  # Past every position.
 
 
-def added_up(
-    sums: Sequence[Sum], axes: dict[Var, Expr], facts: Facts, dtype: DType, name: str
-) -> Any:
+def inside(axes: dict[Var, Expr]) -> Facts:
+    """What holds for each element of a tensor with these variables and extents."""
+    facts = Facts()
+    for var, extent in axes.items():
+        facts = facts.in_loop(var, ZERO, as_index(extent))
+    return facts
+
+
+def added_up(sums: Sequence[Sum], axes: dict[Var, Expr], dtype: DType, name: str) -> Any:
     """The tensor that is the total of `sums`. `axes` has its variables, and their extents."""
     parts: list[Expr] = []
     for total in sums:
@@ -40,7 +46,7 @@ def added_up(
             continue
         label = name if len(sums) == 1 else f"{name}.{len(parts)}"
         term = total.term if total.term.dtype.bits >= 32 else total.term.astype(FLOAT32)
-        total = _with_padding(_located(replace(total, term=term), axes, label), facts)
+        total = _with_padding(_located(replace(total, term=term), axes, label), inside(axes))
         if len(sums) == 1 and term.dtype == dtype:
             return _stage(total, axes, name, sum_)
         parts.append(_stage(total, axes, f"{name}.{len(parts)}", sum_)(*axes))
@@ -114,11 +120,13 @@ def _with_padding(total: Sum, outer: Facts) -> Sum:
     ):
         return total
     loops = total.in_loops(outer)
-    inside = reduce(Facts.assuming, (x for read in reads for x in in_range(read)), loops)
-    kept = tuple(x for x in total.conditions if simplify(x, inside) is not TRUE)
+    valid = reduce(Facts.assuming, (x for read in reads for x in in_range(read)), loops)
+    kept = tuple(x for x in total.conditions if simplify(x, valid) is not TRUE)
     if len(kept) == len(total.conditions):
         return total
-    padded = {read: new for read in reads if (new := _padded(read, loops)) is not None}
+    padded: dict[Expr, Expr] = {
+        read: new for read in reads if (new := _padded(read, loops)) is not None
+    }
     if len(padded) < len(reads):
         return total
     return Sum(total.spans, kept, rewrite(total.term, lambda x: padded.get(x, x)))

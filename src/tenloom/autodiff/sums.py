@@ -69,7 +69,7 @@ class _Limit(NamedTuple):
 
 
 class _Change(NamedTuple):
-    """`var` becomes `start + step * t`, for `t` below `count`.
+    """`var` becomes `start + step * t`, for `t` below `extent`.
 
     It `is_exact` if one `t` is sure to meet the limits that it came from. It `unblocks` if it
     settles a quotient, so that the remainder can be solved next.
@@ -78,7 +78,7 @@ class _Change(NamedTuple):
     var: Var
     start: Poly
     step: Poly
-    count: Poly
+    extent: Poly
     is_exact: bool = False
     unblocks: bool = False
 
@@ -148,7 +148,7 @@ def _plain(expr: Expr, facts: Facts) -> Expr:
     def by_difference(node: Expr) -> Expr:
         if isinstance(node, e.EQ) and node.a.dtype == INDEX:
             sides = with_remainders(e.Sub(node.a, node.b)), with_remainders(e.Sub(node.b, node.a))
-            if len(poly(sides[0]).terms) < len((poly(node.a) - poly(node.b)).terms):
+            if len(poly(sides[0]).terms) < sum(len(poly(x).terms) for x in node.operands):
                 return e.EQ(sides[max(poly(sides[0]).terms.values(), default=0) < 0], ZERO)
         return with_remainders(node)
 
@@ -245,7 +245,7 @@ def _best_change(total: Sum, outer: Facts, facts: Facts) -> _Change | None:
     order, loops = list(total.spans), total.in_loops(outer)
 
     def gain(change: _Change) -> float:
-        return _length(poly(total.spans[change.var].extent)) / _length(change.count)
+        return _length(poly(total.spans[change.var].extent)) / _length(change.extent)
 
     def is_allowed(change: _Change) -> bool:
         start, users = change.start.expr, (_uses(x, change.var) for x in total.spans.values())
@@ -253,7 +253,7 @@ def _best_change(total: Sum, outer: Facts, facts: Facts) -> _Change | None:
         # The start moves ahead of the conditions, which may have guarded its reads.
         tests = [test for read in reads_in(start) for test in in_range(read)]
         return (
-            (change.count.expr is ONE or change.unblocks or gain(change) > 1)
+            (change.extent.expr is ONE or change.unblocks or gain(change) > 1)
             and start.free_vars.isdisjoint(inner)
             and all(simplify(test, loops) is e.TRUE for test in tests)
         )
@@ -275,11 +275,11 @@ def _changed(total: Sum, change: _Change) -> Sum:
     # That a size is positive does not always follow, once it multiplies a variable.
     sizes = [e.LT(ZERO, x) for x in [spans[var].extent] if is_fixed(x)]
     conditions = *sizes, within(var, spans[var]), *total.conditions
-    if change.count.expr is ONE:
+    if change.extent.expr is ONE:
         del spans[var]
         value = change.start
     else:
-        spans[var] = Interval(ZERO, change.count.expr)
+        spans[var] = Interval(ZERO, change.extent.expr)
         value = change.start + change.step * poly(var)
     return Sum(spans, conditions, total.term).substituted({var: value.expr})
 
@@ -290,6 +290,8 @@ def _cases(total: Sum) -> list[Sum]:
         is_choice = isinstance(atom, e.Min | e.Max | e.Select) and not atom.has_load
         if is_choice and not atom.free_vars.isdisjoint(total.spans):
             a, b = atom.operands[-2:]
+            if not isinstance(atom, e.Select) and a.free_vars.isdisjoint(total.spans):
+                a, b = b, a  # A tie goes to the side that moves, which leaves less to sum.
             is_first = e.LE(a, b) if isinstance(atom, e.Min) else e.LE(b, a)
             test = atom.condition if isinstance(atom, e.Select) else is_first
             return [

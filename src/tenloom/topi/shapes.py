@@ -133,7 +133,7 @@ def quotient(size: Any, divisor: Any) -> Any:
 
 def volume(extents: Iterable[Any]) -> Expr:
     """How many elements a shape has, as an index."""
-    return reduce(ops.multiply, map(as_index, extents), ONE)
+    return reduce(ops.multiply, [ONE, *map(as_index, extents)])
 
 
 def ravel(indices: Sequence[Any], extents: Sequence[Any]) -> Any:

@@ -32,7 +32,7 @@ def _windows(image: Array, kernel: tuple[int, ...], stride: Any, padding: Any) -
     wide = image.astype("int64" if image.dtype.kind in "biu" else "float64")
     wide = np.pad(wide, [(0, 0), (0, 0), (top, bottom), (left, right)])
     down, across = np.resize(stride, 2)
-    return sliding_window_view(wide, kernel, (2, 3))[:, :, ::down, ::across]  # type: ignore[call-overload,no-any-return]
+    return sliding_window_view(wide, kernel, (2, 3))[:, :, ::down, ::across]
 
 
 def conv2d_nchw_python(
@@ -41,7 +41,7 @@ def conv2d_nchw_python(
     """The convolution of NCHW with OIHW. Integers give int64, and floats keep their type."""
     windows = np.split(_windows(a_np, w_np.shape[2:], stride, padding), groups, axis=1)
     parts = [
-        np.tensordot(x, w.astype(x.dtype), [(1, 4, 5), (1, 2, 3)])
+        np.tensordot(x, w.astype(x.dtype), ((1, 4, 5), (1, 2, 3)))
         for x, w in zip(windows, np.split(w_np, groups), strict=True)
     ]
     result = np.ascontiguousarray(np.concatenate(parts, 3).transpose(0, 3, 1, 2))

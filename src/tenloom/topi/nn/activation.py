@@ -93,7 +93,7 @@ def log_softmax(x: Tensor, axis: int = -1) -> Any:
     peak, _, total = _exponentials(x, axes)
     logarithm = broadcast(math.log, [total], "T_softmax_log")
 
-    def body(*i: Expr) -> Expr:
+    def body(*i: Expr) -> Any:
         row = across(i, axes)
         return (x(*i) - peak(*row) - logarithm(*row)).astype(x.dtype)
 

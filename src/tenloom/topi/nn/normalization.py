@@ -57,7 +57,7 @@ def _scaled(
         centred, axes, lambda v: v * v, lambda v: math.rsqrt(v + epsilon), f"{name}_scale"
     )
 
-    def body(*i: Expr) -> Expr:
+    def body(*i: Expr) -> Any:
         value = centred(*i) * scale(*across(i, axes))
         if gamma is not None:
             value *= along(operator, gamma, data, axes)(*i)
@@ -111,7 +111,7 @@ def batch_norm(
         lambda v: math.rsqrt(widened(v) + epsilon), [moving_var], "T_batch_norm_scale"
     )
 
-    def body(*i: Expr) -> Expr:
+    def body(*i: Expr) -> Any:
         value = (data(*i) - mean(*i)) * inverse(i[axis])
         value = value * gain(*i) if scale else value
         return (value + shift(*i) if center else value).astype(data.dtype)
