@@ -14,8 +14,8 @@ def conv2d(input: Tensor, filter: Tensor, *args: Any, **options: Any) -> Any:
     """`nn.conv2d`, which had one `layout`, with `out_dtype` right after it."""
     if "layout" in options:
         options["data_layout"] = options.pop("layout")
-    if len(args) == 5 and not str(args[4]).isupper() and args[4] != "":
-        args, options["out_dtype"] = args[:4], args[4]
+    if len(args) == 5 and str(args[-1]).islower():
+        options["out_dtype"], args = args[-1], args[:-1]
     return nn.conv2d(input, filter, *args, **options)
 
 
