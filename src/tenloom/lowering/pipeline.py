@@ -13,7 +13,6 @@ from tenloom.passes.check_ranges import check_ranges
 from tenloom.passes.combine import expand_combines
 from tenloom.passes.flatten import flatten
 from tenloom.passes.free_early import free_early
-from tenloom.passes.halve_edges import halve_edges
 from tenloom.passes.hold_totals import hold_totals
 from tenloom.passes.launch import make_launches
 from tenloom.passes.narrow import narrow_indices
@@ -22,6 +21,7 @@ from tenloom.passes.pad_tiles import pad_tiles
 from tenloom.passes.peel import peel_tails
 from tenloom.passes.prefetch_rows import prefetch_rows
 from tenloom.passes.simplify import simplify_function
+from tenloom.passes.size_edges import size_edges
 from tenloom.passes.unroll import unroll
 from tenloom.passes.vectorize import vectorize
 from tenloom.passes.virtual_threads import sink_virtual_threads
@@ -38,7 +38,7 @@ def passes(target: Target, checks: bool) -> dict[str, Pass]:
     }
     scopes: dict[str, Pass] = {"pack scopes": partial(pack_scopes, target=target)}
     tiles: dict[str, Pass] = {"pad tiles": partial(pad_tiles, vector_bytes=target.vector_bytes)}
-    edges: dict[str, Pass] = {"halve edges": partial(halve_edges, vector_bytes=target.vector_bytes)}
+    edges: dict[str, Pass] = {"size edges": partial(size_edges, vector_bytes=target.vector_bytes)}
     has_registers = target.kind.name == "llvm" and not target.kind.scopes
     ragged: dict[str, Pass] = {
         "hold totals": partial(hold_totals, vector_bytes=target.vector_bytes),

@@ -15,14 +15,13 @@ from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern
 from tenloom.auto.reordering import commutes
-from tenloom.ir import ops
-from tenloom.ir.expr import Expr
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import IterVar
 
 # A tile's multiply-adds are much cheaper than the operations that `Pattern.work` counts.
 WORTH_A_PRODUCT = 16 * WORTH_A_THREAD
 _TASKS_FOR_EACH_CORE = 4
+_TILES_IN_ALL_PARTS, _MIN_TILES_IN_A_PART = 256, 16  # Where the rows are not known.
 _STREAMS = 16  # Rows of a right side that the hardware can prefetch at once.
 
 
@@ -65,11 +64,11 @@ class Product:
         count, parts = self._blocks()
         block, panel = stage.split(panel, count)
         outside, terms, inside = [*batch, block], list(stage.op.reduce_axis), [*more, row]
-        if parts is not None and not (terms or panels):
+        if parts > 1 and not (terms or panels):
             outside, inside = outside + inside, []
-        elif parts is not None:
-            longest = max(range(len(inside)), key=lambda n: self._steps(n))
-            part, inside[longest] = stage.split(inside[longest], nparts=parts)
+        elif parts > 1:
+            longest = max(range(len(inside)), key=self._steps)
+            part, inside[longest] = stage.split(inside[longest], self._part(longest, parts))
             outside.append(part)
         is_transposed = self.host.spatial[-1] is rows[-1]
         stores = (tile_column, tile_row) if is_transposed else (tile_row, tile_column)
@@ -155,8 +154,19 @@ class Product:
                 put_last(copy, [*loops, *(x for x in copy.leaf_iter_vars if x is not loops[0])])
                 shared_out(copy, loops, [Pattern(copy)], self.choices)
 
-    def _blocks(self) -> tuple[int | Expr, int | Expr | None]:
-        """The panels in a block. If the blocks are too few to share out, the parts of the rows."""
+    def _part(self, position: int, parts: int) -> int:
+        """The steps in each part of a loop over rows. Each part copies the right side again."""
+        way = self.way
+        axes = [*((axis,) for axis in way.more_rows), way.rows][position]
+        if all(map(self.pattern.is_constant, axes)):
+            return ceil_div(self._steps(position), parts)
+        others = math.prod(map(self._steps, range(len(way.more_rows) + 1))) // self._steps(position)
+        return ceil_div(
+            max(_MIN_TILES_IN_A_PART, _TILES_IN_ALL_PARTS // self.machine.cores), others
+        )
+
+    def _blocks(self) -> tuple[int, int]:
+        """The panels in a block, and the parts to cut the rows into, if the blocks are too few."""
         p, way, cores = self.pattern, self.way, self.machine.cores
         panels, batch = ceil_div(p.volume(way.columns), self.plan.width), p.volume(way.batch)
         panel = right_bytes(way, self.plan.width)
@@ -166,29 +176,18 @@ class Product:
         else:
             panel = panel * self.depth // p.extents[p.reducing[0]] if self.depth else panel
             fits, wanted = self.machine.second_cache // 2 // panel, _TASKS_FOR_EACH_CORE * cores
-        is_known = all(map(p.is_constant, p.op.root_axes))
-        if is_known and p.work < WORTH_A_PRODUCT:
-            return max(1, min(fits, panels)), None
-        count = max(1, min(fits, panels * batch // wanted))
+        if all(map(p.is_constant, p.op.root_axes)) and p.work < WORTH_A_PRODUCT:
+            return max(1, min(fits, panels)), 1
+        usual = evened(panels, max(1, min(fits, panels * batch // wanted)))
+        others = [count for count in (1, 2, 3, 4, 6, 8, 16) if count <= panels]
+        count = self.choices.pick(f"{self.name}.panels", usual, others)
         if not all(map(p.is_constant, way.columns)):
-            columns = math.prod(
-                (p.ends[axis] for axis in way.columns[1:]), start=p.ends[way.columns[0]]
-            )
-            blocks = ops.maximum(1, columns // self.plan.width) * batch
-            return ops.maximum(1, ops.minimum(max(1, fits // 2), blocks // wanted)), ops.maximum(
-                1, 2 * cores // blocks
-            )
-        count = self.choices.pick(
-            f"{self.name}.panels",
-            evened(panels, count),
-            [x for x in (1, 2, 3, 4, 6, 8, 16) if x <= panels],
-        )
-        batch = p.volume(filter(p.is_constant, way.batch))
-        tasks = ceil_div(panels, count) * batch
+            return count, cores
+        tasks = ceil_div(panels, count) * p.volume(filter(p.is_constant, way.batch))
         is_even = tasks % cores == 0 and p.volume(way.columns) % (count * self.plan.width) == 0
-        if tasks >= wanted or is_even or self.is_streamed:
-            return count, None
-        return count, ceil_div(cores, math.gcd(tasks, cores)) if tasks < 3 * cores else None
+        if tasks >= 3 * cores or is_even or self.is_streamed:
+            return count, 1
+        return count, max(2, cores // math.gcd(tasks, cores))
 
     def _fill(self, copy: Stage) -> None:
         """The loops of a copy. One that need not transpose follows the rows of its source."""

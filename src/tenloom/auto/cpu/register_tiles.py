@@ -21,6 +21,7 @@ _TRANSPOSING = 0.4  # For each element.
 _IN_PARTS = 1.06  # What it costs to take the terms in parts, because a panel is too large.
 _JOINING = 6  # The lanes of one total.
 
+_SPARE_TILES = 1  # What an unknown size is taken to waste.
 _MAX_VECTORS = 4
 _MAX_APART_ROWS = 8  # More streams than a cache has ways may evict one another.
 _MIN_PACKED_REUSE = 4
@@ -160,7 +161,7 @@ def _pieces(pattern: Pattern, run: Run, size: int) -> list[tuple[int, float]]:
     """The sizes of the tiles along a run, and how many there are of each."""
     extent = pattern.volume(run)
     if not all(map(pattern.is_constant, run)):
-        return [(size, extent / size)]
+        return [(size, extent / size + _SPARE_TILES)]
     return [(size, extent // size), (extent % size, bool(extent % size))]
 
 
