@@ -32,7 +32,8 @@ def _marked(stmt: Stmt, facts: Facts) -> Block:
 
 
 def _is_narrow(stmt: Stmt, facts: Facts) -> bool:
-    verdicts = [all(_fits(node, facts) for node in walk(*stmt.exprs))]
+    # The host works out a launch's own extents.
+    verdicts = [isinstance(stmt, Launch) or all(_fits(node, facts) for node in walk(*stmt.exprs))]
 
     def judge(block: Block, known: Facts) -> Block:
         verdicts.append(all(verdicts) and all(_is_narrow(inner, known) for inner in block))
