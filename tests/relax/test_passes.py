@@ -184,6 +184,33 @@ def test_the_gpu_schedule_keeps_to_the_thread_limit_and_leaves_scheduled_kernels
     assert_array_equal(run(module, whole(64), whole((3, 64))), whole((3, 64)) + whole(64)[::-1])
 
 
+def test_a_kernel_that_is_no_definition_gets_one_thread():
+    @I.ir_module
+    class Module:
+        @T.prim_func
+        def running(A: T.Buffer((4,)), B: T.Buffer((4,))):
+            B[0] = A[0]
+            for i in range(1, 4):
+                B[i] = A[i] + B[i - 1]
+
+        @R.function
+        def main(x: R.Tensor((4,), "float32")):
+            return R.call_tir(Module.running, x, R.Tensor((4,), "float32"))
+
+    with tl.target.Target("cuda"):
+        module = tl.tir.transform.DefaultGPUSchedule()(Module)
+    assert "__global__" in relax.build(module, "cuda").get_source()
+    assert_array_equal(run(module, whole(4)), whole(4).cumsum())
+
+
+def test_narrowing_gives_a_kernel_of_symbolic_length_32_bit_indices():
+    with tl.target.Target("cuda"):
+        wide = tl.tir.transform.DefaultGPUSchedule()(transform.LegalizeOps()(Mixed))
+    narrow = tl.tir.transform.ForceNarrowIndexToInt32()(wide)
+    texts = [tl.lower(module["add"], target="cuda").script() for module in (wide, narrow)]
+    assert ["T.kernel(index_bits=32)" in text for text in texts] == [False, True]
+
+
 def test_narrowing_refuses_a_size_that_does_not_fit():
     def narrowed(*shape):
         x = relax.Var("x", R.Tensor(shape, "int8"))

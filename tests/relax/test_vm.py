@@ -102,8 +102,9 @@ def test_sizes_that_only_a_call_can_compare_are_checked_there():
     assert_array_equal(graph(whole(4), whole(4)).numpy(), -2 * whole(4).reshape(2, 2))
     with pytest.raises(tl.ArgumentError, match=r"(?s)'b'.* must be 4, but is 6.*'m' is 6"):
         graph(whole(4), whole(6))
-    with pytest.raises(tl.TenloomError):
-        graph(whole(5), whole(5))
+    for odd in 1, 5:
+        with pytest.raises(tl.ArgumentError, match=f"number of elements.* but is {odd}"):
+            graph(whole(odd), whole(odd))
 
 
 def test_an_image_smaller_than_its_window_is_named():

@@ -163,7 +163,7 @@ class BlockBuilder:
         return self._functions.add(func, func_name)
 
     def update_func(self, gv: GlobalVar | str, updated_func: Any) -> None:
-        self._functions[getattr(gv, "name_hint", gv)] = updated_func
+        self._functions[gv if isinstance(gv, str) else gv.name] = updated_func
 
     def get(self) -> IRModule:
         """The functions that are complete."""

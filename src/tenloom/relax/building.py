@@ -13,7 +13,7 @@ from tenloom.relax.compiling import compiled
 from tenloom.relax.executable import Executable
 from tenloom.relax.expr import Constant
 from tenloom.relax.function import Function
-from tenloom.relax.kernels import named
+from tenloom.relax.kernels import fingerprint, named
 from tenloom.relax.program import program_of
 from tenloom.relax.transform.base import graphs, reachable, with_graphs
 from tenloom.relax.transform.constants import pack_weights
@@ -94,7 +94,7 @@ def _kernels(functions: Mapping[str, Any], target: Target) -> dict[str, Module]:
     built: dict[str, Module] = {}
     alike: dict[object, list[str]] = {}
     for name, function in functions.items():
-        earlier = alike.setdefault(tuple((x.dtype, str(x.size)) for x in function.buffers), [])
+        earlier = alike.setdefault(fingerprint(function), [])
         twin = next((x for x in earlier if structural_equal(functions[x], function)), None)
         if twin is None:
             earlier.append(name)

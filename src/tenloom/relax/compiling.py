@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import takewhile
 
 from tenloom.auto.scheduler import autoschedule
 from tenloom.driver.build import build
 from tenloom.errors import DefinitionError, TargetError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, INT32
-from tenloom.ir.expr import LE, Expr, IntImm
-from tenloom.ir.function import Function
-from tenloom.ir.stmt import Allocate, Check
+from tenloom.ir.expr import LE, ONE, ZERO, Expr, IntImm, Var
+from tenloom.ir.function import Function, Level
+from tenloom.ir.gpu import Launch
+from tenloom.ir.stmt import Allocate, Check, For, LoopKind, Thread
+from tenloom.ir.visit import statements
 from tenloom.lowering.block_form import scheduled_function
 from tenloom.relax.kernels import INDEX_BITS, definition_of
 from tenloom.runtime.module import Module
@@ -22,12 +25,24 @@ def scheduled(kernel: Function, target: Target) -> Function:
     """`kernel` with the automatic schedule, unless it has a schedule or cannot be given one."""
     definition = definition_of(kernel)
     if definition is None:
-        return kernel
+        return _in_one_thread(kernel) if target.is_gpu else kernel
     schedule = autoschedule(list(definition.outputs), target)
     loops = scheduled_function(schedule, definition.args, kernel.name)
     attrs = {**kernel.without_attr(INDEX_BITS).attrs, **loops.attrs}
     result = replace(loops, attrs=attrs, is_private=kernel.is_private)
     return narrowed(result) if INDEX_BITS in kernel.attrs else result
+
+
+def _in_one_thread(kernel: Function) -> Function:
+    """Loops whose order matters, or may, can run on a GPU only as they are."""
+    for stmt in statements(kernel.body):
+        if isinstance(stmt, Launch) or (isinstance(stmt, For) and stmt.thread):
+            return kernel
+    if kernel.level is Level.LOWERED or kernel.attrs.get("tir.is_scheduled"):
+        return kernel
+    host = tuple(takewhile(lambda stmt: isinstance(stmt, Allocate | Check), kernel.body))
+    block = For(Var("block"), ZERO, ONE, kernel.body[len(host) :], LoopKind.THREAD, Thread.BLOCK_X)
+    return kernel.with_body((*host, block))
 
 
 def compiled(kernel: Function, target: Target) -> Module:

@@ -113,6 +113,8 @@ class Definition:
                 twin = reshape(source, op.shape).op
             except TenloomError:
                 return False
+            if any(extent == 0 for extent in op.shape):
+                return False  # Anything at all holds of the elements of an empty slice.
             axes: Sizes = {x.var: y.var for x, y in zip(twin.axis, op.axis, strict=True)}
             facts = _facts(op)
             if simplify(substitute(twin.body[0], axes), facts) is not simplify(op.body[0], facts):

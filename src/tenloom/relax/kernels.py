@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import dropwhile
@@ -12,9 +12,11 @@ from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import function as loops
+from tenloom.ir.expr import FloatImm, IntImm
 from tenloom.ir.expr_text import identifier
 from tenloom.ir.saving.equality import structural_equal
 from tenloom.ir.stmt import Check
+from tenloom.ir.visit import expressions, walk
 from tenloom.lowering.block_form import create_prim_func
 from tenloom.lowering.lifting import lifted
 from tenloom.relax.definitions import Definition, operations
@@ -59,19 +61,20 @@ class Functions(dict[str, Any]):
     def __init__(self, functions: Mapping[str, Any]) -> None:
         super().__init__(functions)
         self.reserved: set[str] = set()
-        self._namesakes: dict[str, list[str]] = defaultdict(list)
+        self._added: dict[object, list[str]] = defaultdict(list)
+        self._counts: Counter[str] = Counter()
 
     def add(self, function: Any, hint: str) -> GlobalVar:
         """Name a function, unless an equal one has been added with the same `hint`."""
-        stem = identifier(str(hint))
-        namesakes = self._namesakes[stem]
-        for name in namesakes:
-            if structural_equal(named(function, name), self[name]):
-                return GlobalVar(name, self[name])
-        name, number = stem, len(namesakes)
+        name = stem = identifier(str(hint))
+        alike = self._added[stem, fingerprint(function)]
+        for earlier in alike:
+            if structural_equal(function, self[earlier], map_free_vars=True):
+                return GlobalVar(earlier, self[earlier])
         while name in self or name in self.reserved:
-            name, number = f"{stem}{max(number, 1)}", max(number, 1) + 1
-        namesakes.append(name)
+            self._counts[stem] += 1
+            name = f"{stem}{self._counts[stem]}"
+        alike.append(name)
         self[name] = named(function, name)
         return GlobalVar(name, self[name])
 
@@ -81,6 +84,15 @@ class Functions(dict[str, Any]):
         _definitions[kernel] = definition
         outputs = definition.outputs if is_tuple else definition.outputs[0]
         return call_tir(self.add(kernel, hint), Tuple(args), info_of(outputs), definition.scalars)
+
+
+def fingerprint(function: Any) -> object:
+    """Something that equal functions share, and few others do."""
+    if not isinstance(function, loops.Function):
+        return tuple(getattr(function, "callees", ()))
+    extents = [extent for buffer in function.buffers for extent in buffer.shape]
+    nodes = walk(*extents, *expressions(function.body))
+    return frozenset(node for node in nodes if isinstance(node, IntImm | FloatImm))
 
 
 def named(function: Any, name: str) -> Any:

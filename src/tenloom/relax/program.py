@@ -132,7 +132,7 @@ class _Writer:
         return self.add(name, info, VIEW, self.values[base].place if is_view else base)
 
     def _step(self, name: str, call: Call) -> Any:
-        kernel = self._kernels.get(kernel_name(call))
+        kernel: Any = self._kernels.get(kernel_name(call))
         self._demand(match_kernel(call, kernel).demands)
         inputs, scalars = self.number(call.args[1]), []
         outputs = [

@@ -79,7 +79,7 @@ def result_of(name: str, function: Any, args: Sequence[Expr]) -> StructInfo:
     return info
 
 
-def scalars_of(call: Call) -> Sequence[tir.Expr]:
+def scalars_of(call: Call) -> Sequence[Any]:
     """The `tir_vars` of a `call_tir`."""
     return [extent for arg in call.args[2:] for extent in arg.struct_info.shape]
 

@@ -46,11 +46,13 @@ _names = ContextVar("the sizes that text names", default=_named)
 
 def size(value: Any) -> Expr:
     """An integer, an expression, or text such as `"n * 4"`, as a variable or int64 arithmetic."""
-    return _normal(as_index(as_size(_parsed(value) if isinstance(value, str) else value, "a size")))
+    value = _parsed(value) if isinstance(value, str) else value
+    return _normal(value if isinstance(value, Expr) else as_size(value, "a size"))
 
 
 @lru_cache(maxsize=4096)
-def _normal(index: Expr) -> Expr:
+def _normal(value: Expr) -> Expr:
+    index = as_index(as_size(value, "a size"))
     index = simplify(index, size_facts(index))
     if isinstance(index, Cast) and isinstance(index.value, Var):
         return index.value
@@ -102,7 +104,9 @@ def product(sizes: Iterable[Expr]) -> Expr:
 def substituted(extent: Expr, values: Sizes) -> Expr:
     if extent.free_vars.isdisjoint(values):
         return extent
-    return size(substitute(as_index(extent), {v: as_index(values[v]) for v in values}))
+    if isinstance(extent, Var):
+        return size(values[extent])
+    return size(substitute(as_index(extent), {v: as_index(x) for v, x in values.items()}))
 
 
 def solved(

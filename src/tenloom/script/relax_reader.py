@@ -81,7 +81,7 @@ class GraphReader(Reader):
         for name, call in zip(names, calls, strict=True):
             with self.at(call):
                 kind = tir.SizeVar if self.arguments(call)[1].get("is_size_var") else tir.Var
-                self._sizes.setdefault(name.id, kind(name.id, call.func.attr))
+                self.bind(name.id, self._sizes.setdefault(name.id, kind(name.id, call.func.attr)))
         return True
 
     def _parameter(self, arg: ast.arg) -> Var:

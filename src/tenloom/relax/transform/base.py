@@ -7,11 +7,11 @@ from typing import Any
 
 from tenloom.ir.function import IRModule
 from tenloom.relax.definitions import Definition
-from tenloom.relax.expr import Call, Expr
+from tenloom.relax.expr import Call, Constant, Expr, ShapeExpr, Tuple
 from tenloom.relax.function import Function
 from tenloom.relax.kernels import Functions, definition_of
 from tenloom.relax.op.calls import is_kernel_call, kernel_name
-from tenloom.relax.signatures import match_kernel
+from tenloom.relax.signatures import match_kernel, scalars_of
 from tenloom.relax.sizes import Sizes, size, solved
 
 
@@ -44,6 +44,21 @@ def reachable(functions: Mapping[str, Any], roots: list[str]) -> IRModule:
     return IRModule({name: function for name, function in functions.items() if name in needed})
 
 
+def call_key(call: Call, operand_key: Callable[[Expr], object]) -> object:
+    """What calls share if they do the same to operands that have the same `operand_key`."""
+
+    def key(value: Expr) -> object:
+        if isinstance(value, Tuple):
+            return tuple(map(key, value.fields))
+        if isinstance(value, Constant) and not value.struct_info.ndim:
+            return value.struct_info, value.data.memory.tobytes()
+        return value.struct_info if isinstance(value, ShapeExpr) else operand_key(value)
+
+    # By its text, an attribute of 0.0 differs from one of -0.0, and 1 from 1.0.
+    attrs = repr(call.attrs), tuple(call.attrs.values())
+    return call.op, tuple(map(key, call.args)), attrs, call.sinfo_args
+
+
 def plain_definition(value: Expr, functions: Mapping[str, Any]) -> Definition | None:
     """The definition behind a `call_tir`, if that may be rewritten with no check being lost."""
     if not is_kernel_call(value):
@@ -65,7 +80,6 @@ def sizes_at(call: Call, definition: Definition) -> Sizes:
     """The sizes of a definition, in terms of those of a call to its kernel."""
     patterns = [size(x) for tensor in definition.inputs + definition.outputs for x in tensor.shape]
     actual = call.args[1].struct_info.sizes + call.sinfo_args[0].sizes
-    scalars = [x for arg in call.args[2:] for x in arg.struct_info.shape]
-    given = dict(zip(definition.scalars, scalars, strict=True))
+    given = dict(zip(definition.scalars, scalars_of(call), strict=True))
     unknown = {var for pattern in patterns for var in pattern.free_vars}
     return solved(zip(patterns, actual, strict=True), unknown, given)

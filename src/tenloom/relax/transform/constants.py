@@ -12,11 +12,11 @@ from tenloom.relax.compiling import compiled
 from tenloom.relax.definitions import Definition, operations
 from tenloom.relax.expr import Call, Constant, Expr, Tuple
 from tenloom.relax.function import Function
-from tenloom.relax.kernels import Functions, definition_of
+from tenloom.relax.kernels import Functions
 from tenloom.relax.op.base import TensorOp, as_placeholder
 from tenloom.relax.op.calls import CALL_TIR, kernel_name
 from tenloom.relax.rewriting import Body, rewritten
-from tenloom.relax.signatures import arguments, match_kernel, scalars_of
+from tenloom.relax.signatures import arguments, scalars_of
 from tenloom.relax.sizes import size_vars
 from tenloom.relax.struct_info import TupleStructInfo
 from tenloom.relax.transform.base import plain_definition, sizes_at, with_graphs
@@ -38,7 +38,6 @@ class _Evaluator:
 
     def result(self, call: Call, functions: Mapping[str, Any]) -> Expr:
         kernel = functions[kernel_name(call)]
-        match_kernel(call, kernel)
         if kernel not in self._built:
             self._built[kernel] = compiled(kernel, Target("llvm"))
         inputs = [x.data for x in call.args[1]]
@@ -55,13 +54,11 @@ def fold_constants(mod: IRModule) -> IRModule:
     def change(function: Function, functions: Functions) -> Function:
         def folded(call: Call, body: Body) -> Expr:
             if isinstance(call.op, TensorOp) and _is_worth_folding(call, call.args):
-                legal = kernel_call(call, evaluator.scratch)
+                legal = kernel_call(call, evaluator.scratch, {})
                 if not size_vars(scalars_of(legal)):
                     return evaluator.result(legal, evaluator.scratch)
             elif call.op is CALL_TIR and _is_worth_folding(call, call.args[1:]):
-                match_kernel(call, kernel := functions.get(kernel_name(call)))
-                definition = definition_of(kernel)
-                if definition and definition.is_fusable:
+                if plain_definition(call, functions):
                     return evaluator.result(call, functions)
             return call
 

@@ -12,6 +12,7 @@ from typing import Any
 from tenloom.relax.definitions import Definition
 from tenloom.relax.expr import Expr, TupleGetItem, Var
 from tenloom.relax.function import Function, variables
+from tenloom.relax.sizes import are_equal, product
 from tenloom.relax.transform.base import plain_definition
 
 
@@ -72,8 +73,7 @@ def _nodes(function: Function, functions: Mapping[str, Any]) -> list[Node]:
                 makers[var] = makers[value.tuple_value]
             continue
         definition = plain_definition(value, functions)
-        # Where axes merge, sharing the memory is free, and fusing would divide each index.
-        if definition and definition.is_reshape and definition.divides_positions:
+        if definition and _is_better_viewed(definition):
             definition = None
         operands = value.operands[1].operands if definition else variables(value)
         node = makers[var] = Node(var, len(nodes), definition, [makers.get(x) for x in operands])
@@ -84,6 +84,17 @@ def _nodes(function: Function, functions: Mapping[str, Any]) -> list[Node]:
         if var in makers:
             makers[var].escapes = True
     return nodes
+
+
+def _is_better_viewed(definition: Definition) -> bool:
+    """A reshape that stays alone is free, and has its count of elements checked at the call.
+
+    Fused, one that merges axes would divide each index.
+    """
+    if not definition.is_reshape:
+        return False
+    counts = (product(tensor.shape) for tensor in definition.inputs + definition.outputs)
+    return definition.divides_positions or not are_equal(*counts)
 
 
 def _with_epilogue(first: Node, taken: Mapping[Node, object], most: int) -> list[Node]:

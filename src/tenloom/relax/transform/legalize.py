@@ -8,13 +8,13 @@ from typing import Any
 from tenloom.ir.function import IRModule
 from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.definitions import Definition
-from tenloom.relax.expr import Call, Expr
+from tenloom.relax.expr import Call, Expr, Tuple
 from tenloom.relax.expr_functor import PyExprMutator
 from tenloom.relax.function import Function
 from tenloom.relax.kernels import Functions
 from tenloom.relax.op.base import TensorOp
 from tenloom.relax.rewriting import rewritten
-from tenloom.relax.transform.base import with_graphs
+from tenloom.relax.transform.base import call_key, with_graphs
 from tenloom.tensor.tensor import Tensor
 
 Rule = Callable[[BlockBuilder, Call], Expr]
@@ -25,23 +25,31 @@ def legalize(mod: IRModule, rules: Mapping[str, Rule]) -> IRModule:
 
     c = R.multiply(a, b)   ->   c = R.call_tir(cls.multiply, (a, b), out_sinfo=...)
     """
+    earlier: dict[object, Call] = {}
     if rules:
         mod = _with_rules(mod, rules)
 
     def change(function: Function, functions: Functions) -> Function:
-        return rewritten(function, lambda call, _: kernel_call(call, functions))
+        return rewritten(function, lambda call, _: kernel_call(call, functions, earlier))
 
     return with_graphs(mod, change)
 
 
-def kernel_call(call: Call, functions: Functions) -> Any:
-    """What does the work of an operator's call, with a kernel that joins `functions`."""
+def kernel_call(call: Call, functions: Functions, earlier: dict[object, Call]) -> Any:
+    """What does the work of an operator's call, with a kernel that joins `functions`.
+
+    `earlier` has the calls made so far, so that the like layers of a network are defined once.
+    """
     if not isinstance(call.op, TensorOp):
         return call
     args, inputs, result = call.op.defined(call)
-    is_tuple = not isinstance(result, Tensor)
-    definition = Definition.of(inputs, result if is_tuple else [result])
-    return functions.call(definition, args, call.op.name.rpartition(".")[2], is_tuple)
+    key = call_key(call, lambda operand: operand.struct_info)
+    if key not in earlier:
+        is_tuple = not isinstance(result, Tensor)
+        definition = Definition.of(inputs, result if is_tuple else [result])
+        earlier[key] = functions.call(definition, args, call.op.name.rpartition(".")[2], is_tuple)
+    callee, _, *scalars = earlier[key].args
+    return earlier[key].rebuilt([callee, Tuple(args), *scalars], {})
 
 
 def _with_rules(mod: IRModule, rules: Mapping[str, Rule]) -> IRModule:

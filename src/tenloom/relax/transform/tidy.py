@@ -7,12 +7,12 @@ from typing import Any
 
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
 from tenloom.ir.function import IRModule
-from tenloom.relax.expr import Call, Constant, Expr, GlobalVar, ShapeExpr, Tuple, Var, as_value
+from tenloom.relax.expr import Call, Expr, GlobalVar, Var, as_value
 from tenloom.relax.function import Function
 from tenloom.relax.op.calls import checked
 from tenloom.relax.rewriting import Body, rewritten, unchanged
 from tenloom.relax.signatures import Operand, match_graph, matched
-from tenloom.relax.transform.base import graphs, reachable, with_graphs
+from tenloom.relax.transform.base import call_key, graphs, reachable, with_graphs
 
 
 def remove_dead_code(mod: IRModule, entries: Iterable[str]) -> IRModule:
@@ -52,17 +52,8 @@ def merge_common_calls(function: Function) -> Function:
     """Make each call once, however often it is written."""
     seen: dict[object, Expr] = {}
 
-    def key(value: Any) -> object:
-        if isinstance(value, Tuple):
-            return tuple(map(key, value.fields))
-        if isinstance(value, Constant) and value.data.memory.size == 1:
-            return value.struct_info, value.data.memory.tobytes()
-        return value.struct_info if isinstance(value, ShapeExpr) else value
-
     def change(call: Call, body: Body) -> Expr:
-        # By its text, an attribute of 0.0 differs from one of -0.0.
-        attrs = repr(call.attrs), tuple(call.attrs.values())
-        own = call.op, key(Tuple(call.args)), attrs, call.sinfo_args
+        own = call_key(call, lambda operand: operand)
         if own not in seen:
             seen[own] = body.bind(call)
         return seen[own]
