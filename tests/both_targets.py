@@ -37,7 +37,8 @@ def program(schedule, args, **options):
     """The body of what `lower` prints, with vectors of 256 bits whatever this machine has."""
     avx2 = "llvm -mtriple=x86_64-linux-gnu -mcpu=haswell"
     text = str(tl.lower(schedule, args, target=avx2, **options)["main"])
-    return textwrap.dedent(text.split("):\n", 1)[1]).strip()
+    body = text.split("):\n", 1)[1].splitlines()
+    return lines("\n".join(x for x in body if "T.match_buffer" not in x and "T.func_attr" not in x))
 
 
 def lines(text):

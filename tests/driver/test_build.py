@@ -38,8 +38,10 @@ def test_lower_gives_a_module_that_prints_and_is_indexed_by_name():
     assert list(module) == ["add"] and module.script() == str(module)
     assert str(module["add"]).strip() == lines("""
         @T.prim_func
-        def add(A: T.Buffer((n,), "float32"), D: T.Buffer((n,), "float32")):
+        def add(var_A: T.handle, var_D: T.handle):
             n = T.index()
+            A = T.match_buffer(var_A, (n,), "float32")
+            D = T.match_buffer(var_D, (n,), "float32")
             for i in range(n):
                 D[i] = A[i] + A[i]
     """)

@@ -146,8 +146,10 @@ def test_a_module_prints_every_kind_of_statement():
         @I.ir_module
         class Module:
             @T.prim_func
-            def main(A: T.Buffer((4, n), "float32"), x: T.float32, m: T.int32(is_size_var=True)):
+            def main(var_A: T.handle, x: T.float32, m: T.int32(is_size_var=True)):
+                T.func_attr({"flat_indices": True})
                 n = T.int32()
+                A = T.match_buffer(var_A, (4, n), "float32")
                 T.import_llvm("declare void @f()\n")
                 A_local = T.alloc_buffer((4, 4), "float32", strides=(5, 1), scope="local")
                 for i, j in T.grid(4, n):

@@ -54,7 +54,7 @@ def test_statements_are_visited_and_replaced_at_every_level():
     )
     assert format_block(visit.substitute_block(without_a, {j: e.ONE})).split("\n") == [
         "for i in range(1):",
-        "    if 1 < 1:",
+        "    if T.index(1) < 1:",
         "        pass",
         "    else:",
         "        B[i] = A[1]",

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tenloom.driver.binds import Binds, unbound_arguments
@@ -101,13 +103,20 @@ def build(
     modules: Sequence[Any] = inputs if isinstance(inputs, list | tuple) else [inputs]
     if not modules or not all(isinstance(module, IRModule) for module in modules):
         raise ArgumentError(
-            diagnosis(f"cannot build {inputs!r}", "Pass a schedule, or what lower made of one.")
+            diagnosis(f"cannot build {inputs!r}", "Pass a schedule, a function or a module.")
         )
-    functions = [_lowered(x, machine, checks) for module in modules for x in module.values()]
+    functions = [x for module in modules for x in _kernels(module, machine, checks)]
     if not functions:
         raise ArgumentError(diagnosis("cannot build a module that has no function"))
     built = [_compiled(function, machine) for function in functions]
     return built[0] if len(built) == 1 else ModuleGroup(built)
+
+
+def _kernels(module: IRModule, target: Target, checks: bool) -> list[Function]:
+    """Functions that share a name, as all of `create_prim_func`'s do, go by their keys."""
+    functions = {key: _lowered(x, target, checks) for key, x in module.items()}
+    names = Counter(function.name for function in functions.values())
+    return [replace(x, name=key) if names[x.name] > 1 else x for key, x in functions.items()]
 
 
 def _compiled(function: Function, target: Target) -> Module:

@@ -180,7 +180,7 @@ class _Printer:
 
     def _named(self, block: NamedBlock) -> list[str]:
         with self.names.scope():
-            lines = []
+            lines: list[str] = []
             for is_remapped, group in groupby(block.axes, self._is_its_loop):
                 axes = list(group)
                 lines += self._remap(axes) if is_remapped and len(axes) > 1 else self._axes(axes)

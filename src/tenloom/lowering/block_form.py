@@ -62,8 +62,8 @@ def scheduled_function(schedule: Schedule, args: Sequence[Any], name: str) -> Fu
 
 
 def _nest(op: ComputeOp, buffers: dict[Tensor, Buffer]) -> Stmt:
-    loops = {axis.var: Var(axis.name, "index", op.line) for axis in op.root_axes}
-    own = {axis.var: Var(f"v_{axis.name}") for axis in op.root_axes}
+    loops: dict[Var, Var] = {axis.var: Var(axis.name, "index", op.line) for axis in op.root_axes}
+    own: dict[Var, Var] = {axis.var: Var(f"v_{axis.name}") for axis in op.root_axes}
 
     def stored(node: Expr) -> Expr:
         return Load(buffers[tensor_of(node)], node.indices) if isinstance(node, Read) else node

@@ -76,7 +76,7 @@ def plain_reduction(total: Load, result: Expr, start: Expr) -> Formula | None:
     term = result.operands[result.operands[0] is total]
     name, identity = _STEPS[type(result)]
     x, y = Var("x", total.dtype), Var("y", total.dtype)
-    combiner = Combiner(name, (x,), (y,), (type(result)(x, y),), (identity(total.dtype),))
+    combiner = Combiner(name, (x,), (y,), (result.with_operands([x, y]),), (identity(total.dtype),))
     if start is combiner.identity_element[0]:
         return Formula((term,), combiner)
     combiner = neutral(combiner)
@@ -159,9 +159,10 @@ def _opened(stmt: Stmt) -> tuple[dict[Expr, For], NamedBlock]:
 
 def _formula(block: NamedBlock, axes: dict[Var, Expr]) -> tuple[Formula, list[Load]]:
     """What the block stores, in the loops' variables, and where."""
-    body, where = block.body, TRUE
-    if block.init and len(body) == 1 and isinstance(body[0], If) and not body[0].otherwise:
-        body, where = body[0].then, substitute(body[0].condition, axes)  # type: ignore[assignment]
+    body, where = block.body, ops.convert(TRUE)
+    match body:
+        case (If(condition, then, ()),) if block.init:
+            body, where = then, substitute(condition, axes)
     if not block.init:
         totals, values = _stores(body, axes)
         return Formula(values), totals

@@ -28,11 +28,14 @@ from tenloom.ir.visit import (
     written_buffers,
 )
 from tenloom.lowering.pipeline import run_passes
+from tenloom.lowering.thread_reductions import reduce_across_threads
 from tenloom.passes.accesses import map_accesses
 from tenloom.passes.context import entry_facts, is_stable
 from tenloom.passes.expand_blocks import expand_blocks
 from tenloom.passes.gather_imports import gather_imports
 from tenloom.passes.mark_accesses import mark_accesses
+from tenloom.passes.races import refuse_races
+from tenloom.passes.sink_scratch import sink_scratch
 from tenloom.target import Target
 
 
@@ -49,7 +52,7 @@ def lowered(function: Function, target: Target, checks: bool) -> Function:
 def plain_loops(function: Function) -> Function:
     """What a schedule's loops would be: no blocks, sizes that are indices, and marked accesses.
 
-    Nothing in the text is taken on trust. What passes had worked out is undone, and worked out anew.
+    Nothing in the text is trusted. What passes had worked out is undone, and worked out anew.
     """
     function = gather_imports(function)
     try:
@@ -57,13 +60,15 @@ def plain_loops(function: Function) -> Function:
     except IllFormed as fault:
         line = function.lines.get(fault.statement) if fault.statement else None
         raise DefinitionError(diagnosis(f"in '{function.name}', {fault.what}", line=line)) from None
-    function = _with_index_sizes(expand_blocks(mark_accesses(function)))
+    function = mark_accesses(reduce_across_threads(function))
+    function = _with_index_sizes(expand_blocks(function))
     body = _positions_named(rewrite_statements(function.body, _reopened), {})
     used = loaded_buffers(*expressions(body)) | written_buffers(body)
     body = rewrite_statements(
         body, lambda x: [] if isinstance(x, Allocate | Free) and x.buffer not in used else [x]
     )
-    function = replace(function, body=map_exprs(body, widen_comparisons), lines={})
+    function = sink_scratch(replace(function, body=map_exprs(body, widen_comparisons), lines={}))
+    refuse_races(function)
     return replace(function, level=Level.LOOPS)
 
 

@@ -77,13 +77,14 @@ def _nest(
     first = next((n for n, loop in enumerate(loops) if loop.var in reduced), len(loops))
     repeated = [loop for loop in loops[first:] if loop.var not in reduced]
     used = {var for axis in spatial for var in axis.value.free_vars}
-    needed = [x for part in (*spatial, *repeated) for x in part.exprs] + expressions(block.init)
+    needed = [x for axis in spatial for x in axis.exprs] + expressions(block.init)
+    needed += [end for loop in repeated for end in loop.exprs]
     terms = reduced.union(axis.var for axis in reductions)
     is_apart = all(x.free_vars.isdisjoint(terms) for x in needed) and around.isdisjoint(reduced)
     body = _block(block.body, inside)
     if not (block.init and is_apart and all(loop.var in used for loop in repeated)):
         starts = ops.all_of(*(ops.equal(axis.var, axis.start) for axis in reductions))
-        init = (If(starts, _block(block.init, inside)),) if block.init else ()
+        init: Block = (If(starts, _block(block.init, inside)),) if block.init else ()
         return _nested(loops, _bound(block, init + body, block.where))
     tests = ops.conjuncts(block.where)
     kept = [test for test in tests if test.free_vars.isdisjoint(reduced)]

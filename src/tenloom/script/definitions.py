@@ -40,7 +40,7 @@ class _Definition:
 class Decorator:
     """`T.prim_func` or `R.function`. Called with keywords, it gives one that has those options.
 
-    A function in a decorated class waits for `I.ir_module`, and can then name its fellows as
+    A function in a module's class waits for `I.ir_module`, and can then name its fellows as
     `Module.name`, which `Reader.member` turns into a value.
     """
 
@@ -151,7 +151,7 @@ class _Naming:
 
 
 class _Package(Namespace):
-    """`tenloom` or `tvm` in text, where only `script` can be reached. `I`, `T` and `R` load late."""
+    """`tenloom` or `tvm` in text, where only `script` can be reached."""
 
     def member(self, name: str, reader: Reader) -> Any:
         if name != "script":
@@ -160,6 +160,8 @@ class _Package(Namespace):
 
 
 class _Prelude(dict[str, Any]):
+    """`I`, `T` and `R` are imported when a script first uses them."""
+
     def __contains__(self, name: object) -> bool:
         return name in _PARTS or super().__contains__(name)
 
@@ -219,7 +221,7 @@ class _TopReader(Reader):
     def _import(self, stmt: ast.Import | ast.ImportFrom) -> None:
         package = getattr(stmt, "module", None)
         for alias in stmt.names if package != "__future__" else ():
-            root, *path = [*(package.split(".") if package else []), *alias.name.split(".")]
+            root, *path = (f"{package}.{alias.name}" if package else alias.name).split(".")
             if root not in _PACKAGES or path[:1] not in ([], ["script"]):
                 raise self.error(alias, "a script can import only from tenloom.script")
             value: Any = _Package()

@@ -235,7 +235,7 @@ def _foreign(language: Language) -> Any:
         """Call outside code: give the result's dtype if you like, a name, and the arguments."""
         if len(args) > 1 and isinstance(args[1], str):
             dtype, args = args[0], args[1:]
-        values = [x.as_argument() if isinstance(x, ScriptBuffer) else x for x in args]
+        values: list[Any] = [x.as_argument() if isinstance(x, ScriptBuffer) else x for x in args]
         make = calls.call_llvm_intrin if language is Language.LLVM else calls.call_extern
         made = make(dtype, *values)
         assert isinstance(made, ForeignCall)

@@ -62,7 +62,7 @@ class LoopReader(StatementReader):
         return self.error(place or node, fault.what, *advice)
 
     def _signature(self, node: ast.FunctionDef) -> list[ast.stmt]:
-        """Bind the parameters, and what their annotations may need. The rest of the body is left."""
+        """Bind the parameters, and what their annotations may need. Give the rest of the body."""
         if self.annotation(node.returns) is not None and node.returns:
             raise self.error(node.returns, "a T.prim_func returns nothing", "Write to a parameter.")
         args, rest = self.parameters(node), []

@@ -18,7 +18,7 @@ from tenloom.ir.function import plain_attrs
 from tenloom.ir.gpu import Launch, LaunchAxis
 from tenloom.ir.operand import Operand
 from tenloom.ir.stmt import Block, LoopKind, Stmt, Thread
-from tenloom.ir.visit import statements
+from tenloom.ir.visit import expressions, statements
 from tenloom.script import forms
 from tenloom.script.forms import Axis, Form, Loops
 from tenloom.script.loop_expressions import ExpressionReader
@@ -50,6 +50,7 @@ class StatementReader(ExpressionReader):
         self._rest: Iterator[ast.stmt] = iter(())
         self._loops: dict[Expr, tuple[Expr, Expr]] = {}
         self._threads: list[tuple[Thread, Var]] = []
+        self._entry = 0
         self._named_threads: dict[Expr, Thread] = {}
 
     def match(self, name: str, form: Form) -> None:
@@ -256,6 +257,11 @@ class StatementReader(ExpressionReader):
         body = read()
         self.depth -= len(loops) - 1
         del self._threads[outer:]
+        # Loops on one axis share its index, so the inner one stands in for the outer one.
+        for thread, var in self._threads if first.thread is not Thread.VIRTUAL else ():
+            if thread is first.thread and any(var in x.free_vars for x in expressions(body)):
+                what = f"'{first.var}' and '{var}' are both {thread.value}, and are used together"
+                raise self.error(node, what, "Bind one of them to another axis.")
         for loop in reversed(loops):
             inner: list[Stmt] = []
             self.emit(replace(loop, body=body), node, inner)
@@ -265,11 +271,10 @@ class StatementReader(ExpressionReader):
     def _enter_thread(self, thread: Thread, var: Var, extent: Expr) -> None:
         if thread is Thread.VIRTUAL and not isinstance(extent, IntImm):
             raise DefinitionError(diagnosis(f"a vthread needs a constant extent, not '{extent}'"))
-        if thread is not Thread.VIRTUAL and any(thread is x for x, _ in self._threads):
-            raise DefinitionError(diagnosis(f"a loop on {thread.value} is inside another one"))
-        first = min((x.serial for _, x in self._threads), default=var.serial)
-        is_own = any(x.serial >= first and x.name != UNNAMED for x in extent.free_vars)
-        if extent.has_load or is_own:
+        if not self._threads:
+            self._entry = Var("entry").serial  # Whatever the kernel binds is made later.
+        own = [x for x in extent.free_vars if x.serial > self._entry]
+        if extent.has_load or own or any(x in extent.free_vars for _, x in self._threads):
             what = f"the extent of {thread.value} must be known before the kernel starts"
             advice = "Give it the most that is needed, and guard the rest with T.where or if."
             raise DefinitionError(diagnosis(f"{what}, but is '{extent}'", advice))

@@ -22,6 +22,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
+from functools import partial, reduce
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -177,9 +178,9 @@ class Reader:
                     return self.value(body if condition else orelse)
                 return self.choose(condition, self.value(body), self.value(orelse))
             case ast.JoinedStr(parts):
-                return "".join(self._items(parts))
-            case ast.FormattedValue(value, -1, None):
-                return str(self.value(value))
+                return reduce(partial(self.operate, ast.Add), self._items(parts), "")
+            case ast.FormattedValue(part, -1, None) if isinstance(x := self.value(part), int | str):
+                return str(x)
         raise self.error(node, f"a script cannot have this kind of expression ({kind_of(node)})")
 
     def _chain(self, node: ast.expr) -> Any:
@@ -259,7 +260,7 @@ class Reader:
         match operands:
             case int(a), int(b) if op in (ast.Pow, ast.LShift, ast.Mult):
                 bits = {ast.Pow: (abs(a) > 1) * b * a.bit_length(), ast.LShift: b + a.bit_length()}
-                if bits.get(op, a.bit_length() + b.bit_length()) > _MAX_BITS:  # type: ignore[call-overload]
+                if bits.get(op, a.bit_length() + b.bit_length()) > _MAX_BITS:
                     raise ValueError(f"this number has more than {_MAX_BITS} bits")
             case a, b if any(isinstance(x, str | bytes | list | tuple) for x in operands):
                 sizes = [len(x) if hasattr(x, "__len__") else x for x in operands if is_plain(x)]

@@ -89,18 +89,19 @@ class Source:
 def _parsed(text: str, filename: str) -> tuple[Source, dict[int, tuple[ast.FunctionDef, bool]]]:
     source, found = Source(text, filename), {}
     for parent in ast.walk(ast.Module(source.body, [])):
+        decorators = parent.decorator_list if isinstance(parent, ast.ClassDef) else []
+        is_module = any("ir_module" in ast.unparse(x) for x in decorators)
         for node in ast.iter_child_nodes(parent):
             if isinstance(node, ast.FunctionDef):
-                first = min(x.lineno for x in (node, *node.decorator_list))
-                found[first] = (
+                found[min([node.lineno, *(x.lineno for x in node.decorator_list)])] = (
                     node,
-                    isinstance(parent, ast.ClassDef) and bool(parent.decorator_list),
+                    is_module,
                 )
     return source, found
 
 
 def definition_of(function: FunctionType) -> tuple[Source, ast.FunctionDef, bool]:
-    """A Python function's file or notebook cell, its node, and whether its class is decorated."""
+    """A Python function's file or notebook cell, its node, and whether it is in a module."""
     code = function.__code__
     linecache.checkcache(code.co_filename)
     lines = linecache.getlines(code.co_filename, function.__globals__)

@@ -85,7 +85,7 @@ class _Matcher:
         self._held: list[Any] = []
 
     def difference(self, lhs: Any, rhs: Any) -> tuple[str, Any, Any] | None:
-        stack = [(lhs, rhs, False, (lhs, rhs))]
+        stack: list[tuple[Any, Any, bool, tuple[Any, Any]]] = [(lhs, rhs, False, (lhs, rhs))]
         while stack:
             a, b, binds, shown = stack.pop()
             a, b = _unmarked(a), _unmarked(b)

@@ -1,0 +1,274 @@
+"""Refusing hand-written loops that run at once but depend on each other.
+
+A schedule cannot say such a thing. Here the loops are run on indices alone, for their first and
+last iterations, so a refusal comes with two iterations that do meet. Positions that are read from
+memory are taken to differ, unless something is accumulated there.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tenloom.errors import ScheduleError, diagnosis
+from tenloom.ir import expr as e
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.dtype import INDEX
+from tenloom.ir.expr import Expr, Load, Var
+from tenloom.ir.function import Function
+from tenloom.ir.gpu import Barrier, Combine, is_shared
+from tenloom.ir.ops import conjuncts, logical_not
+from tenloom.ir.stmt import Allocate, Block, Check, For, If, Let, LoopKind, Stmt, Store, Thread
+from tenloom.ir.visit import (
+    has_load,
+    loaded_buffers,
+    map_exprs,
+    ordered,
+    statements,
+    walk,
+    written_buffers,
+)
+from tenloom.passes.check_ranges import unchecked
+
+_ROWS = 2048  # Iterations that are followed, of a whole nest.
+_SIZE = 4096  # What every size is taken to be.
+_MIX = 0x5851F42D4C957F2D
+_UFUNCS: dict[type[Expr], Any] = {
+    **{e.Add: np.add, e.Sub: np.subtract, e.Mul: np.multiply, e.Min: np.minimum, e.Max: np.maximum},
+    **{e.FloorDiv: np.floor_divide, e.FloorMod: np.remainder, e.Mod: np.fmod, e.Select: np.where},
+    **{e.BitAnd: np.bitwise_and, e.BitOr: np.bitwise_or, e.BitXor: np.bitwise_xor},
+    **{e.EQ: np.equal, e.NE: np.not_equal, e.LT: np.less, e.LE: np.less_equal},
+    **{e.And: np.logical_and, e.Or: np.logical_or, e.Not: np.logical_not},
+    **{e.ShiftLeft: np.left_shift, e.ShiftRight: np.right_shift, e.Cast: np.int64},
+    e.Div: lambda a, b: (a - np.fmod(a, b)) // b,
+}
+_AT_ONCE = {LoopKind.PARALLEL: "in parallel", LoopKind.VECTORIZED: "as a vector"}
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """Some iterations of the `loops`. `opaque` variables have stand-ins for data as values."""
+
+    count: int
+    values: dict[Var, Any] = field(default_factory=dict)
+    loops: tuple[For, ...] = ()
+    opaque: frozenset[Var] = frozenset()
+
+    def taken(self, rows: Any) -> _Rows:
+        return replace(self, count=len(rows), values={k: v[rows] for k, v in self.values.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class _Access:
+    stmt: Stmt
+    place: Load | Store
+    rows: _Rows
+
+
+def refuse_races(function: Function) -> None:
+    body = map_exprs(function.body, unchecked)
+    if not any(isinstance(x, For) and _runs_at_once(x) for x in statements(body)):
+        return
+    finder = _Finder(written_buffers(body))
+    with np.errstate(all="ignore"):
+        finder.follow(body, _Rows(1))
+        for (region, buffer), accesses in finder.accesses.items():
+            if any(isinstance(access.place, Store) for access in accesses):
+                finder.compare(region, buffer, accesses)
+
+
+def _runs_at_once(loop: For) -> bool:
+    return loop.kind in _AT_ONCE or loop.thread is not None
+
+
+def _is_hardware(loop: For) -> bool:
+    return loop.thread not in (None, Thread.VIRTUAL)
+
+
+def _depth(block: Block) -> int:
+    inner = (isinstance(x, For) + max(map(_depth, x.blocks), default=0) for x in block)
+    return max(inner, default=0)
+
+
+class _Finder:
+    def __init__(self, written: set[Buffer]) -> None:
+        self.accesses: dict[tuple[For, Buffer], list[_Access]] = defaultdict(list)
+        self._written, self._homes = written, dict[Buffer, tuple[For, ...]]()
+        self._unique = 0
+
+    def follow(self, block: Block, rows: _Rows) -> None:
+        for stmt in block:
+            self._record(stmt, rows)
+            match stmt:
+                case Allocate(buffer):
+                    self._homes[buffer] = rows.loops
+                case Let(var, value):
+                    opaque = rows.opaque if self._is_known(value, rows) else rows.opaque | {var}
+                    values = rows.values | {var: self._value(value, rows)}
+                    rows = replace(rows, values=values, opaque=opaque)
+                case Check(condition):
+                    rows = self._where(condition, rows)
+                case If(condition, then, otherwise):
+                    self.follow(then, self._where(condition, rows))
+                    self.follow(otherwise, self._where(logical_not(condition), rows))
+                case For():
+                    self.follow(stmt.body, self._inside(stmt, rows))
+                case _ if not isinstance(stmt, Combine):
+                    self.follow(sum(stmt.blocks, ()), rows)
+
+    def _record(self, stmt: Stmt, rows: _Rows) -> None:
+        kernel = next(filter(_is_hardware, rows.loops), None)
+        regions = [
+            x for x in rows.loops if _runs_at_once(x) and (x is kernel or not _is_hardware(x))
+        ]
+        # A read under a choice may not happen.
+        nodes = walk(
+            *stmt.exprs, enter=lambda x: x.has_load and not isinstance(x, e.Select | e.Logical)
+        )
+        for place in (*nodes, stmt) if regions and rows.count else ():
+            if not isinstance(place, Load | Store) or place.buffer not in self._written:
+                continue
+            for region in regions if place.mask is None else ():
+                is_own = region in self._homes.get(place.buffer, ())
+                if not is_own or (region is kernel and is_shared(place.buffer)):
+                    self.accesses[region, place.buffer].append(_Access(stmt, place, rows))
+
+    def _is_known(self, expr: Expr, rows: _Rows) -> bool:
+        if expr.has_load or not rows.opaque.isdisjoint(expr.free_vars):
+            return False
+        is_plain = (type(x) in _UFUNCS or isinstance(x, Var | e.IntImm) for x in walk(expr))
+        return all(is_plain) and not any(x.dtype.is_float for x in walk(expr))
+
+    def _value(self, expr: Expr, rows: _Rows) -> Any:
+        """In each row, `expr`, or else a number that is the same wherever `expr` is sure to be."""
+        expr = expr.base if isinstance(expr, e.Ramp) else expr
+        if not self._is_known(expr, rows):
+            mixed = np.full(rows.count, id(expr) * _MIX % (1 << 63))
+            if not self._written.isdisjoint(loaded_buffers(expr)):
+                self._unique += rows.count
+                return (mixed + self._unique - np.arange(rows.count)) * _MIX
+            for var in ordered(expr.free_vars):
+                mixed = (mixed + rows.values.get(var, 0)) * _MIX
+            return mixed
+        done: dict[Expr, Any] = {}
+        for node in walk(expr):
+            if isinstance(node, Var):
+                done[node] = rows.values.get(node, _SIZE)
+            elif isinstance(node, e.IntImm):
+                done[node] = np.int64(INDEX.wrap(node.value))
+            else:
+                done[node] = _UFUNCS[type(node)](*(done[x] for x in node.operands))
+        return np.broadcast_to(np.asarray(done[expr], np.int64), rows.count)
+
+    def _where(self, condition: Expr, rows: _Rows) -> _Rows:
+        for test in conjuncts(condition):
+            if self._is_known(test, rows):
+                rows = rows.taken(np.flatnonzero(self._value(test, rows)))
+        return rows
+
+    def _inside(self, loop: For, rows: _Rows) -> _Rows:
+        start = self._value(loop.start, rows)
+        is_known = all(self._is_known(end, rows) for end in loop.exprs)
+        lengths = self._value(loop.stop, rows) - start if is_known else np.full(rows.count, 2)
+        room = _ROWS / max(rows.count, 1)
+        width = max(int(room ** (1 / _depth((loop,)))), 2 if room >= 1 / 8 else 1)
+        row, step = np.nonzero(np.arange(width) < lengths[:, None])
+        is_late = (step >= max(width // 2, 2)) & (lengths[row] > width)
+        inner = rows.taken(row)
+        inner.values[loop.var] = start[row] + np.where(is_late, step + lengths[row] - width, step)
+        opaque = rows.opaque if self._is_known(loop.start, rows) else rows.opaque | {loop.var}
+        return replace(inner, loops=(*rows.loops, loop), opaque=opaque)
+
+    def compare(self, region: For, buffer: Buffer, accesses: list[_Access]) -> None:
+        """Barriers, placed or written, part the statements of a block's threads."""
+        has_barrier = _is_hardware(region) and any(
+            isinstance(x, Barrier) for x in statements(region.body)
+        )
+        is_tile = _is_hardware(region) and is_shared(buffer) and buffer in self._homes
+        if not is_tile:
+            self._compare(region, accesses, "blockIdx" if has_barrier else "")
+        if is_tile or has_barrier:
+            for stmt in dict.fromkeys(access.stmt for access in accesses):
+                self._compare(region, [x for x in accesses if x.stmt is stmt], "threadIdx")
+
+    def _compare(self, region: For, accesses: list[_Access], tag: str) -> None:
+        writers: dict[object, tuple[tuple[int, ...], int, _Access, list[For | None]]] = {}
+        for access in sorted(accesses, key=lambda x: isinstance(x.place, Load)):
+            rows, place = access.rows, access.place
+            owners = _owners(region, rows, tag)
+            self._refuse_scatter(access, list(filter(None, owners)))
+            is_held = rows.loops[: rows.loops.index(region)] if tag != "threadIdx" else rows.loops
+            held = [rows.values[x.var] for x in is_held if x not in owners]
+            zeros = np.zeros(rows.count, np.int64)
+            keys = _zipped([self._value(place.buffer.offset(place.indices), rows), *held])
+            who = _zipped([zeros if x is None else rows.values[x.var] for x in owners])
+            stored = self._stored(place, rows) if isinstance(place, Store) else [None] * rows.count
+            for key, owner, value in zip(keys, who, stored, strict=True):
+                if key not in writers and value is not None:
+                    writers[key] = owner, value, access, owners
+                elif key in writers and writers[key][0] != owner and writers[key][1] != value:
+                    first, _, writer, loops = writers[key]
+                    n = next(n for n, x in enumerate(owner) if x != first[n])
+                    loop = owners[n] or loops[n] or region
+                    verb = "reads" if value is None else "writes"
+                    raise _refusal(
+                        loop,
+                        f"Iteration {first[n]} writes {_element(writer.place)}, and iteration "
+                        f"{owner[n]} {verb} that element as {_element(place)}.",
+                    )
+
+    def _stored(self, store: Store, rows: _Rows) -> list[int]:
+        """Two that write the same value do no harm. Each thread's copy of a total is the same."""
+        if self._written.isdisjoint(loaded_buffers(store.value)) or not _is_in_kernel(rows):
+            return self._value(store.value, rows).tolist()  # type: ignore[no-any-return]
+        return [0] * rows.count
+
+    def _refuse_scatter(self, access: _Access, owners: list[For]) -> None:
+        store, rows = access.place, access.rows
+        if not isinstance(store, Store) or _element(store) not in set(
+            walk(store.value, enter=has_load)
+        ):
+            return
+        counters = {loop.var for loop in rows.loops}
+        plain = [
+            set(walk(x, enter=lambda x: not isinstance(x, Load))) & counters for x in store.indices
+        ]
+        gathers = any(
+            not own and not self._is_known(x, rows)
+            for x, own in zip(store.indices, plain, strict=True)
+        )
+        told = set().union(*plain)
+        for loop in owners if gathers and rows.opaque.isdisjoint(told) else ():
+            if loop.var not in told and len(np.unique(rows.values[loop.var])) > 1:
+                why = f"They add into {_element(store)}, where two of them may meet."
+                raise _refusal(loop, why)
+
+
+def _owners(region: For, rows: _Rows, tag: str) -> list[For | None]:
+    """The loops that tell who runs a row. Outside an axis's loops, its first thread does."""
+    if not _is_hardware(region):
+        return [region]
+    loops = {x.thread: x for x in rows.loops}
+    return [loops.get(x) for x in Thread if x is not Thread.VIRTUAL and x.value.startswith(tag)]
+
+
+def _element(place: Load | Store) -> Expr:
+    return Load(place.buffer, place.indices)
+
+
+def _is_in_kernel(rows: _Rows) -> bool:
+    return any(map(_is_hardware, rows.loops))
+
+
+def _zipped(columns: list[Any]) -> list[tuple[int, ...]]:
+    return list(zip(*(column.tolist() for column in columns), strict=True))
+
+
+def _refusal(loop: For, why: str) -> ScheduleError:
+    how = _AT_ONCE.get(loop.kind) or f"on {loop.thread and loop.thread.value}"
+    what = f"cannot run the loop over '{loop.var}' {how}, because its iterations race"
+    advice = "Use range for this loop, or give each iteration elements of its own."
+    return ScheduleError(diagnosis(what, why, advice, line=loop.var.line))

@@ -1,0 +1,75 @@
+"""What the printer writes reads back the same, and builds to the same results."""
+
+from contextlib import suppress
+
+import pytest
+import saved_programs as programs
+from fuzz.cases import HEADER, Case
+from fuzz.choices import Choices
+
+import tenloom as tl
+from tenloom import te
+from tenloom.ir import assert_structural_equal
+from tenloom.lowering.lifting import lifted
+from tenloom.script import from_source
+
+CPU = [(seed, False) for seed in range(16)]
+GPU = [(seed, True) for seed in range(30, 42) if Case(Choices(seed), True).text.count("\n") < 35]
+
+
+def drawn(seed, is_gpu=False):
+    case, names = Case(Choices(seed), is_gpu), {}
+    with suppress(tl.ScheduleError):
+        exec(HEADER + case.text, names)
+    return case, names.get("s"), names.get("args")
+
+
+def read_back(module):
+    parsed = from_source(module.script())
+    assert_structural_equal(parsed, module)
+    return parsed
+
+
+@pytest.mark.parametrize(("seed", "is_gpu"), CPU + GPU)
+def test_a_random_program_reads_back_after_every_pass(seed, is_gpu):
+    case, s, args = drawn(seed, is_gpu)
+    try:
+        steps = tl.explain_lowering(s, args, target="cuda" if is_gpu else "llvm")
+    except tl.TenloomError:
+        assert case.may_be_refused or is_gpu
+        return
+    changed = {step.module.script(): step.module for step in steps}
+    first, *_, last = [
+        read_back(module) for module in [*changed.values()] * (1 + (len(changed) < 2))
+    ]
+    for module in first, last:
+        assert case._wrong_result(tl.build(module, target="interp")) is None
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_block_form_of_a_random_definition_reads_back_runs_and_lifts(seed):
+    case, _, args = drawn(seed)
+    if args is None:
+        assert case.may_be_refused
+        return
+    function = te.create_prim_func(args)
+    parsed = read_back(function)
+    assert case._wrong_result(tl.build(parsed, target="interp")) is None
+    if "te.scan" not in case.text:
+        again = lifted(parsed)
+        assert_structural_equal(te.create_prim_func(again), function)
+        outputs = [x.op for x in again if isinstance(getattr(x, "op", None), te.ComputeOp)]
+        assert case._wrong_result(tl.build(te.create_schedule(outputs), again, "interp")) is None
+
+
+@pytest.mark.parametrize(
+    ("make", "run"),
+    [
+        (programs.scheduled_product, programs.run_product),
+        (programs.hand_written, programs.run_hand_written),
+        (programs.across_threads, programs.run_across_threads),
+    ],
+)
+def test_intrinsics_extern_code_and_threads_read_back(make, run):
+    modules = [read_back(step.module) for step in tl.explain_lowering(*make())]
+    run(tl.build(modules[-1], target="interp"))
