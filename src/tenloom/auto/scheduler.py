@@ -6,6 +6,7 @@ from typing import Any
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_cpu
+from tenloom.auto.cpu.machine import machine_of
 from tenloom.auto.gpu import schedule_gpu
 from tenloom.schedule.schedule import Schedule, create_schedule
 from tenloom.target import Target
@@ -25,5 +26,5 @@ def scheduled(outputs: Any, target: Target, choices: Choices) -> Schedule:
     if target.is_gpu:
         schedule_gpu(schedule, target, choices)
     else:
-        schedule_cpu(schedule, target, choices)
+        schedule_cpu(schedule, machine_of(target), choices)
     return schedule

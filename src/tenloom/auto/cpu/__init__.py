@@ -5,7 +5,7 @@ from __future__ import annotations
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.bytes import tensorize_bytes
 from tenloom.auto.cpu.groups import groups_of
-from tenloom.auto.cpu.machine import machine_of
+from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.maps import STENCIL_ROWS
 from tenloom.auto.cpu.products import Product
 from tenloom.auto.cpu.reductions import share_terms
@@ -14,12 +14,10 @@ from tenloom.auto.cpu.tiling import schedule_group
 from tenloom.auto.dataflow import Dataflow, inside_scans
 from tenloom.auto.pattern import Pattern
 from tenloom.schedule.schedule import Schedule
-from tenloom.target import Target
 from tenloom.tensor.compute import ComputeOp
 
 
-def schedule_cpu(schedule: Schedule, target: Target, choices: Choices) -> None:
-    machine = machine_of(target)
+def schedule_cpu(schedule: Schedule, machine: Machine, choices: Choices) -> None:
     stepped = inside_scans(schedule.stages)
     parts = [
         share_terms(Pattern(stage), machine)

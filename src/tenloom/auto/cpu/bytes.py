@@ -7,7 +7,7 @@ from tenloom.auto.contraction import Contraction, contractions
 from tenloom.auto.cpu.body import ceil_div, evened, put_last
 from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.panels import copy_for, panel_order, relaid
-from tenloom.auto.cpu.products import WORTH_A_PRODUCT
+from tenloom.auto.cpu.products import PRODUCT_DISCOUNT
 from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern
@@ -54,7 +54,7 @@ def tensorize_bytes(pattern: Pattern, flow: Dataflow, machine: Machine, choices:
     tasks = [*(x for x in pattern.spatial if x is not i and x is not j), block, part]
     put_last(stage, [*tasks, terms, rows_inside, columns, terms_inside])
     stage.tensorize(rows_inside, intrin)
-    shared_out(stage, tasks, [pattern], choices, 4 * WORTH_A_PRODUCT)
+    shared_out(stage, tasks, [pattern], choices, 4 * PRODUCT_DISCOUNT * machine.waking)
 
     packed.compute_at(stage, terms)
     panel, group, _, byte = packed.op.axis[-4:]

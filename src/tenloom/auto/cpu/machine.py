@@ -11,9 +11,6 @@ from tenloom.auto.pattern import Pattern
 from tenloom.target import Target
 from tenloom.target.processor import host_processor
 
-# In additions. Waking a thread costs about as much as this many, done in vectors.
-WORTH_A_THREAD = 1 << 17
-
 _USUAL_CACHES = {1: 32 << 10, 2: 512 << 10}
 _USUAL_CORES = 8
 
@@ -27,6 +24,7 @@ class Machine:
     first_cache: int
     second_cache: int
     cores: int
+    waking: int = 1 << 17  # Waking a thread costs about this many additions, done in vectors.
 
     def lanes(self, pattern: Pattern) -> int:
         """How many of a stage's results fit in a register."""

@@ -6,7 +6,7 @@ import math
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.body import ceil_div, evened, joined, put_last
-from tenloom.auto.cpu.machine import WORTH_A_THREAD, Machine
+from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.maps import map_body
 from tenloom.auto.cpu.panels import in_panels
 from tenloom.auto.cpu.reductions import factored
@@ -19,7 +19,7 @@ from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import IterVar
 
 # A tile's multiply-adds are much cheaper than the operations that `Pattern.work` counts.
-WORTH_A_PRODUCT = 16 * WORTH_A_THREAD
+PRODUCT_DISCOUNT = 16
 _TASKS_FOR_EACH_CORE = 4
 _TILES_IN_ALL_PARTS, _MIN_TILES_IN_A_PART = 256, 16  # Where the rows are not known.
 _STREAMS = 16  # Rows of a right side that the hardware can prefetch at once.
@@ -39,7 +39,7 @@ class Product:
     def __init__(self, plan: Plan, flow: Dataflow, machine: Machine, choices: Choices) -> None:
         self.plan, self.flow, self.machine, self.choices = plan, flow, machine, choices
         self.way, self.pattern = plan.way, plan.way.pattern
-        self.name = self.pattern.stage.index
+        self.name, self.worth = self.pattern.stage.index, PRODUCT_DISCOUNT * machine.waking
         self.is_streamed = self._is_streamed()
         self.depth = self._depth()
         # Totals that are stored between parts of the terms are not yet ready for an epilogue.
@@ -76,7 +76,7 @@ class Product:
         stage.unroll(stores[0])
         stage.vectorize(stores[1])
         tile.compute_at(stage, panel)
-        task = shared_out(stage, outside, [self.pattern], self.choices, WORTH_A_PRODUCT)
+        task = shared_out(stage, outside, [self.pattern], self.choices, self.worth)
         for copy in panels:
             copy.compute_at(stage, terms[0] if terms else task)
             self._fill(copy)
@@ -152,7 +152,7 @@ class Product:
             loops = [x.loop for x in body.strides if x.loop not in copy.marks][:1]
             if loops:
                 put_last(copy, [*loops, *(x for x in copy.leaf_iter_vars if x is not loops[0])])
-                shared_out(copy, loops, [Pattern(copy)], self.choices)
+                shared_out(copy, loops, [Pattern(copy)], self.choices, 2 * self.machine.waking)
 
     def _part(self, position: int, parts: int) -> int:
         """The steps in each part of a loop over rows. Each part copies the right side again."""
@@ -176,7 +176,7 @@ class Product:
         else:
             panel = panel * self.depth // p.extents[p.reducing[0]] if self.depth else panel
             fits, wanted = self.machine.second_cache // 2 // panel, _TASKS_FOR_EACH_CORE * cores
-        if all(map(p.is_constant, p.op.root_axes)) and p.work < WORTH_A_PRODUCT:
+        if all(map(p.is_constant, p.op.root_axes)) and p.work < self.worth:
             return max(1, min(fits, panels)), 1
         usual = evened(panels, max(1, min(fits, panels * batch // wanted)))
         others = [count for count in (1, 2, 3, 4, 6, 8, 16) if count <= panels]

@@ -14,7 +14,7 @@ from tenloom.auto.cpu.body import (
     put_last,
     vector_runs,
 )
-from tenloom.auto.cpu.machine import WORTH_A_THREAD, Machine
+from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.pattern import Pattern, Run
 from tenloom.auto.reordering import commutes
 from tenloom.schedule.stage import Stage
@@ -32,7 +32,7 @@ _TREE = 4  # Lanes are joined this many at a time.
 def share_terms(pattern: Pattern, machine: Machine) -> Stage | None:
     """Where a long reduction has too few results to share out, a stage for parts of its terms."""
     combiner, spatial = pattern.formula.combiner, pattern.spatial
-    if combiner is None or pattern.is_ragged or pattern.work < 4 * WORTH_A_THREAD:
+    if combiner is None or pattern.is_ragged or pattern.work < 4 * machine.waking:
         return None
     is_wide = bool(spatial) and pattern.is_dense(spatial[-1])
     rows = pattern.volume(spatial[:-1] if is_wide else spatial)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from tenloom.arith.poly import Poly, poly
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.body import joined
-from tenloom.auto.cpu.machine import WORTH_A_THREAD
 from tenloom.auto.pattern import Pattern
 from tenloom.ir import ops
 from tenloom.schedule.stage import Stage
@@ -19,7 +18,7 @@ def shared_out(
     loops: Sequence[IterVar],
     patterns: Sequence[Pattern],
     choices: Choices,
-    worth: int = 2 * WORTH_A_THREAD,
+    worth: int,
 ) -> IterVar:
     """Run adjacent loops in parallel, if the work of the `patterns` in them is `worth` it.
 

@@ -7,7 +7,7 @@ import math
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.body import Body, Stride, ceil_div, evened, put_last
 from tenloom.auto.cpu.groups import Group
-from tenloom.auto.cpu.machine import WORTH_A_THREAD, Machine
+from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.maps import STENCIL_ROWS, is_stencil, map_body
 from tenloom.auto.cpu.reductions import reduction_body
 from tenloom.auto.cpu.threads import shared_out
@@ -16,7 +16,6 @@ from tenloom.tensor.axis import IterVar
 from tenloom.tensor.tensor import PlaceholderOp, tensor_of
 
 _STEPS_FOR_EACH_HALO = 16  # So that little is computed twice.
-_TASK_WORK = WORTH_A_THREAD // 4
 _TASK_ELEMENTS = 256  # Tasks that part a row do so at multiples of this, so at whole vectors.
 
 
@@ -40,12 +39,16 @@ def schedule_group(group: Group, machine: Machine, choices: Choices) -> None:
     if group.members:
         tile = _cached_tile(group, body, machine, choices)
     else:
-        tile = _task_tile(leader, body, work)
+        tile = _task_tile(leader, body, ceil_div(4 * work, machine.waking))
     outside, inside = _cut(leader, body, tile)
     if not (outside or group.members):
         body.attach_helpers(inside[-1] if inside else None)
         return
-    around = shared_out(stage, outside, patterns, choices) if outside else stage.fuse()
+    around = (
+        shared_out(stage, outside, patterns, choices, 2 * machine.waking)
+        if outside
+        else stage.fuse()
+    )
     body.attach_helpers(inside[-1] if inside else around)
     busiest = max(patterns[1:], key=lambda x: (not x.op.reduce_axis, x.work), default=None)
     for member in group.members.values():
@@ -80,30 +83,22 @@ def _fetch_next_tile(part: Pattern, body: Body, machine: Machine, choices: Choic
             body.stage.prefetch(tensor, outer, ceil_div(part.volume(part.op.axis), step))
 
 
-def _task_tile(leader: Pattern, body: Body, work: int) -> dict[IterVar, int]:
-    """Enough of the innermost loops to be worth handing to a thread."""
-    wanted = ceil_div(leader.volume(leader.spatial) * _TASK_WORK, work)
-    wanted = ceil_div(wanted, leader.volume(leader.spatial) // _volume(leader, body))
+def _task_tile(leader: Pattern, body: Body, tasks: int) -> dict[IterVar, int]:
+    """Enough of the innermost loops to cut the stage into about so many tasks."""
+    wanted = ceil_div(math.prod(leader.volume(stride.axes) for stride in body.strides), tasks)
     tile = {}
     for stride in reversed(body.strides):
         extent = leader.volume(stride.axes)
         unit = _TASK_ELEMENTS if stride.loop in body.stage.marks else stride.size
         size = evened(extent, ceil_div(wanted, unit) * unit, unit)
-        tile[stride.axes[0]] = size = (
-            extent
-            if 2 * size >= extent and _is_known(leader, stride) and stride is not body.strides[0]
-            else size
-        )
+        is_row = _is_known(leader, stride) and stride is not body.strides[0]
+        tile[stride.axes[0]] = size = extent if is_row and 2 * size >= extent else size
         wanted = ceil_div(wanted, size)
     return tile
 
 
 def _is_known(leader: Pattern, stride: Stride) -> bool:
     return all(map(leader.is_constant, stride.axes))
-
-
-def _volume(leader: Pattern, body: Body) -> int:
-    return math.prod(leader.volume(stride.axes) for stride in body.strides)
 
 
 def _cached_tile(
