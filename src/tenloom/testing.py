@@ -37,10 +37,10 @@ def check_numerical_grads(
     The arrays come in lists, or in dicts by keyword. Nearness is that of whole gradients, by norm.
     """
     is_named = isinstance(input_values, Mapping)
-    inputs = dict(input_values if is_named else enumerate(input_values))
+    inputs: dict[Any, Any] = dict(input_values if is_named else enumerate(input_values))
     for key, gradient in grad_values.items() if is_named else enumerate(grad_values):
         point = np.array(inputs[key])
-        given = inputs | {key: point}
+        given: dict[Any, Any] = inputs | {key: point}
         slopes = np.zeros(point.shape)
         for index in np.ndindex(point.shape):
             middle = point[index]

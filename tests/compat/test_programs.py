@@ -23,13 +23,23 @@ def test_the_seven_steps_of_a_matrix_product(tmp_path):
     assert len(run("gemm.py", "70", "45", "96", cwd=tmp_path).splitlines()) == 7
 
 
-@pytest.mark.parametrize("name", ["reductions", "scan", "tensorize", "reload", "old_spellings"])
+@pytest.mark.parametrize(
+    "name",
+    ["reductions", "scan", "tensorize", "reload", "hybrid", "old_spellings", "old_operators"],
+)
 def test_a_tutorial_runs_to_its_end(name, tmp_path):
     assert run(f"{name}.py", cwd=tmp_path) == "done\n"
 
 
 def test_tests_written_for_tvm_pass(tmp_path):
     assert " passed, 2 skipped" in run("habits.py", "-p", "no:cacheprovider", cwd=tmp_path)
+
+
+def test_the_example_of_the_manual_runs(tmp_path):
+    """It changes the process that it runs in, so the test of the docs leaves it to this one."""
+    page = (Path(__file__).parents[2] / "docs" / "from-tvm.md").read_text(encoding="utf-8")
+    example = page.split("```py\n")[1].split("```")[0]
+    assert python("-c", f"{example}print(row_sums.entry_name)", cwd=tmp_path)
 
 
 def test_a_real_tvm_is_passed_over_only_on_request(tmp_path):

@@ -102,7 +102,7 @@ class Importer(MetaPathFinder, Loader):
         if name in GATHERED or _advice(name):
             return ModuleSpec(name, self, is_package=True)
         original = _original(name)
-        return original and ModuleSpec(name, self, loader_state=original)
+        return ModuleSpec(name, self, loader_state=original) if original else None
 
     def create_module(self, spec: ModuleSpec) -> ModuleType | None:
         if spec.loader_state:

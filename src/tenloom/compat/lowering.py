@@ -8,6 +8,7 @@ from typing import Any
 
 import tenloom
 from tenloom.compat.old import also_taking
+from tenloom.compat.rules import has_rules, with_rules_applied
 from tenloom.driver.binds import unbound_arguments
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir import ops, structural_equal
@@ -16,6 +17,7 @@ from tenloom.ir.operand import Operand
 from tenloom.lowering.program import loop_function
 from tenloom.runtime import Module, ModuleGroup
 from tenloom.schedule.schedule import Schedule
+from tenloom.target import Target
 from tenloom.tensor.builder import Body
 from tenloom.tensor.tensor import PlaceholderOp
 
@@ -34,9 +36,31 @@ def build(*args: Any, runtime: object = None, **keywords: Any) -> Module:
         advice = "Leave it out. For use without Python, save an object file and its header."
         raise ArgumentError(diagnosis(f"cannot build for the runtime {runtime!r}", advice))
     if args and isinstance(args[0], dict):
-        return ModuleGroup([tenloom.build(x, target=target) for target, x in args[0].items()])
-    built: Module = also_taking(tenloom.build, sch="inputs")(*args, **keywords)
+        return ModuleGroup([build(x, target=target) for target, x in args[0].items()])
+    builder = _build_by_rules if has_rules() else tenloom.build
+    built: Module = also_taking(builder, sch="inputs")(*args, **keywords)
     return built
+
+
+def _build_by_rules(
+    inputs: Any,
+    args: Any = None,
+    target: Any = None,
+    target_host: Any = None,
+    name: str = "default_function",
+    binds: Any = None,
+) -> Module:
+    if isinstance(args, str | Target) and target is None:
+        target = args
+    machine = Target(target or Target.current() or "llvm")
+    if isinstance(inputs, Schedule):
+        inputs = tenloom.lower(inputs, args, name, binds, target=machine)
+    modules = [
+        tenloom.lower(x, target=machine)
+        for x in (inputs if isinstance(inputs, list | tuple) else [inputs])
+    ]
+    apply = tenloom.tir.transform.Apply(lambda function: with_rules_applied(function, machine))
+    return tenloom.build(list(map(apply, modules)), target=machine)
 
 
 def ScheduleOps(

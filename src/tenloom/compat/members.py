@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tenloom.compat.old import also_taking
+from tenloom.compat.rules import op_of
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir import load_json, save_json
 from tenloom.ir.dtype import DType
@@ -39,12 +40,6 @@ _ITER_TYPES = (
 )
 _LOOP_KINDS = {LoopKind.UNROLLED: 5, LoopKind.VECTORIZED: 6, LoopKind.PARALLEL: 7}
 _AXIS_KINDS = {AxisKind.SPATIAL: 0, AxisKind.REDUCTION: 2, AxisKind.SCAN: 3}
-
-
-class _Op(str):
-    """A called function's name, which TVM keeps as `call.op.name`."""
-
-    name = property(str)
 
 
 def _only(module: IRModule) -> Any:
@@ -111,8 +106,8 @@ def add_members() -> None:
         },
         DType: {"type_code": property(lambda x: 2 if x.is_float else 0 if x.is_signed else 1)},
         Operand: {"asobject": lambda self: self.as_expr(), "asnode": lambda self: self.as_expr()},
-        Call: {"op": property(lambda self: _Op(f"tir.{self.name}"))},
-        ForeignCall: {"op": property(lambda self: _Op(f"tir.{self.language.value}"))},
+        Call: {"op": property(op_of)},
+        ForeignCall: {"op": property(op_of)},
         For: {"for_type": property(lambda self: self.kind)},
         IterVar: {
             **{name: number for number, name in enumerate(_ITER_TYPES)},

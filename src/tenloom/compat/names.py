@@ -5,6 +5,7 @@ _RUNTIME = "tenloom.compat.runtime"
 _LOWERING = "tenloom.compat.lowering"
 _SCHEDULES = "tenloom.compat.schedules"
 _TARGETS = "tenloom.compat.targets"
+_RULES = "tenloom.compat.rules"
 _CONTRIB = "tenloom.compat.contrib"
 
 # Each module, and those that it takes its names from. The first to have a name gives it.
@@ -26,15 +27,18 @@ GATHERED: dict[str, tuple[str, ...]] = {
     "tvm.ir.container": ("tenloom.container",),
     "tvm.ir.expr": ("tvm.ir",),
     "tvm.ir.module": ("tvm.ir",),
+    "tvm.ir.op": ("tvm.ir",),
     "tvm.ir.transform": ("tenloom.transform",),
     "tvm.nd": (_RUNTIME, "tenloom.nd"),
     "tvm.runtime": (_RUNTIME, "tenloom.runtime", "tvm.nd"),
     "tvm.runtime.module": ("tvm.runtime",),
     "tvm.runtime.ndarray": ("tvm.nd",),
+    "tvm.script.parser": ("tenloom.script",),
     "tvm.target": (_TARGETS, "tenloom.target"),
     "tvm.target.codegen": (_TARGETS,),
     "tvm.target.target": ("tvm.target",),
     "tvm.te": ("tenloom.te", "tvm.tir"),
+    "tvm.te.hybrid": ("tenloom.compat.hybrid",),
     "tvm.te.operation": ("tvm.te",),
     "tvm.te.schedule": ("tenloom.te.schedule", _LOWERING, "tvm.te"),
     "tvm.te.tag": ("tvm.te",),
@@ -65,6 +69,7 @@ GATHERED: dict[str, tuple[str, ...]] = {
     "tvm.contrib.util": ("tenloom.contrib.utils",),
     "tvm.expr": ("tenloom.tir.expr",),
     "tvm.generic": ("tvm.tir",),
+    "tvm.hybrid": ("tvm.te.hybrid",),
     "tvm.intrin": ("tvm.tir",),
     "tvm.ir_pass": (),
     "tvm.make": ("tvm.tir",),
@@ -84,6 +89,7 @@ RENAMED = {
     "tvm.lower": f"{_LOWERING}:lower",
     "tvm.te.if_then_else": f"{_OLD}:if_then_else",
     "tvm.tir.if_then_else": f"{_OLD}:if_then_else",
+    **{f"tvm.{x}.round": f"{_OLD}:round_away" for x in ("te", "tir", "topi")},
     "tvm.build": f"{_LOWERING}:build",
     "tvm.contrib.cblas.batch_matmul": f"{_CONTRIB}:batch_matmul",
     "tvm.contrib.cblas.matmul": f"{_CONTRIB}:matmul",
@@ -93,6 +99,12 @@ RENAMED = {
         f"tvm.contrib.nvcc.{name}": f"{_CONTRIB}:{name}"
         for name in ("have_bf16", "have_fp16", "have_int8", "parse_compute_version")
     },
+    **{
+        f"tvm.ir.{x}": f"{_RULES}:{x}"
+        for x in ("Op", "register_intrin_lowering", "register_op_attr")
+    },
+    "tvm.tir.CallEffectKind": f"{_RULES}:CallEffectKind",
+    "tvm.tir.call_intrin": f"{_RULES}:call_intrin",
     "tvm.te.Operation": "tenloom.tensor.tensor:Operation",
     "tvm.te.TensorIntrin": "tenloom.tensor.intrinsic:TensorIntrin",
     "tvm.te.convert": "tenloom.runtime:convert",
@@ -132,7 +144,10 @@ RENAMED = {
     "tvm.target.create": "tenloom.target:Target",
     "tvm.target.current_target": "tenloom.target:Target.current",
     "tvm.tir.For": f"{_OLD}:For",
-    "tvm.tir.call_pure_intrin": "tenloom.tir:call_intrin",
+    "tvm.tir.call_pure_intrin": f"{_RULES}:call_intrin",
+    **{
+        f"{x}.register_intrin_rule": f"{_RULES}:register_intrin_rule" for x in ("tvm", "tvm.target")
+    },
     **{f"tvm.{x}": f"tenloom.ir.dtype:{x.upper()}" for x in ("float32", "int32", "handle")},
 }
 
@@ -140,8 +155,6 @@ _GRAPHS = "Build graphs with relax, or chain topi's operators and call tl.autosc
 _TUNING = "Use tl.tune to search for a schedule, or tl.autoschedule to get one at once."
 _REMOTE = "Build with -mtriple, copy what export_library wrote, and load it there."
 _BLOCKS = "Schedule with te.create_schedule and its stages, or with tl.autoschedule."
-_LOOPS = "Write the loops with tir.ir_builder in a te.extern, or as a T.prim_func."
-_RULES = "Call the function that you want by name, with tir.call_pure_extern."
 _NVCC = "Building for 'cuda' compiles with NVRTC, and get_source() gives the code."
 _VENDORS = "tenloom calls no vendor's library. Use topi's operator with tl.autoschedule."
 
@@ -156,16 +169,10 @@ LEFT_OUT = {
     "tvm.contrib.tedd": "tl.explain_bounds(s) shows a schedule's stages and their loops.",
     **{f"tvm.contrib.{x}": _VENDORS for x in ("cublas", "cudnn", "dnnl", "mkl", "nnpack")},
     "tvm.dlight": _TUNING,
-    "tvm.hybrid": _LOOPS,
-    "tvm.ir.register_intrin_lowering": _RULES,
-    "tvm.ir.register_op_attr": _RULES,
     "tvm.meta_schedule": _TUNING,
     "tvm.micro": _REMOTE,
-    "tvm.register_intrin_rule": _RULES,
     "tvm.relay": _GRAPHS,
     "tvm.rpc": _REMOTE,
-    "tvm.target.register_intrin_rule": _RULES,
-    "tvm.te.hybrid": _LOOPS,
     "tvm.tir.Schedule": _BLOCKS,
     "tvm.tir.TensorIntrin": "Use te.decl_tensor_intrin, and a stage's tensorize.",
     "tvm.tir.schedule": _BLOCKS,

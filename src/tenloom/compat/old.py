@@ -1,4 +1,4 @@
-"""What TVM 0.6 and 0.7 did under other keywords, or in another shape."""
+"""What some version of TVM did under other keywords, or in another way."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from tenloom import te, tir
 from tenloom.arith import Analyzer
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir import stmt
+from tenloom.ir.expr import Expr
 from tenloom.ir.function import Function
 from tenloom.ir.operand import Operand
 from tenloom.ir.ranges import Range
+from tenloom.tensor.compute import broadcast
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.nodes import loop, node_class
 from tenloom.transform import Pass, PassContext
@@ -37,6 +39,19 @@ def also_taking(function: Callable[..., Any], **renamed: str) -> Callable[..., A
 
 
 if_then_else = also_taking(tir.if_then_else, cond="condition", t="if_true", f="if_false")
+
+
+def round_away(x: Any) -> Any:
+    """TVM's `round`, which takes halves away from zero. A whole tensor is rounded throughout."""
+
+    def rounded(value: Any) -> Expr:
+        whole = tir.trunc(value)
+        if not whole.dtype.is_float:
+            return whole
+        step = tir.copysign(tir.const(1, whole.dtype), value)
+        return tir.if_then_else(abs(value - whole) >= 0.5, whole + step, whole)
+
+    return broadcast(rounded, [x], "T_round")
 
 
 class _BuildConfig(PassContext):
@@ -87,7 +102,7 @@ def simplify(expr: Any, vrange: Mapping[Any, Range] | None = None) -> Any:
 def _either_loop(*args: Any, **keywords: Any) -> stmt.For:
     """The old form has a number, `device_api`, before the body."""
     is_old = len(args) == 6 and isinstance(args[4], int)
-    return loop(*args[:4], args[5]) if is_old else loop(*args, **keywords)
+    return loop(*(args[:4] + args[5:] if is_old else args), **keywords)
 
 
 For = node_class("For", _either_loop, stmt.For)

@@ -83,4 +83,4 @@ metal, vulkan, webgpu, hexagon, ext_dev = (
 array = also_taking(_giving_bits(nd.array), ctx="device")
 empty = also_taking(_giving_bits(nd.empty), ctx="device")
 DataType = TVMType = as_dtype
-PackedFunc = Callable
+PackedFunc: Any = Callable

@@ -6,6 +6,7 @@ import enum
 from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
@@ -209,6 +210,18 @@ class IRModule(Scriptable, MutableMapping[str, Any]):
     def functions_items(self) -> list[tuple[str, Any]]:
         """Names and functions, in a list that assigning to the module leaves as it is."""
         return list(self.functions.items())
+
+    def get_global_var(self, name: str) -> Any:
+        """What a graph calls the function `name` by."""
+        return import_module("tenloom.relax.expr").GlobalVar(name, self[name])
+
+    def get_global_vars(self) -> list[Any]:
+        return list(map(self.get_global_var, self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tenloom.ir.saving.files import load_json, save_json
+
+        return load_json, (save_json(self),)
 
     def clone(self) -> IRModule:
         return IRModule(self)

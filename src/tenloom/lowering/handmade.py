@@ -48,7 +48,7 @@ def prim_func(
         x: Buffer(x.name, x.dtype, tuple(substitute(as_index(n), known) for n in x.shape))
         for x in declared
     }
-    own = tuple(real.get(x, x) for x in given)
+    own = tuple(x if isinstance(x, Var) else real[x] for x in given)
     views = {x: View.whole(buffer, is_output=True) for x, buffer in real.items()}
     block = as_block(body, "the body of a PrimFunc")
     block = instantiate(block, views, Frame(entry_facts(own)), known, "the PrimFunc")

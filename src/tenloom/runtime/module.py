@@ -137,7 +137,7 @@ class Module(Storable):
 
 def source_in(fmt: str, sources: Mapping[str, Callable[[], str]]) -> str:
     """The text in the format `fmt`. The usual format comes first in `sources`."""
-    fmt = fmt or next(iter(sources))
+    fmt = "asm" if fmt == "s" and "asm" in sources else fmt or next(iter(sources))
     if fmt not in sources:
         known = " or ".join(map(repr, sources))
         raise ArgumentError(diagnosis(f"unknown source format {fmt!r}", f"Use {known}."))

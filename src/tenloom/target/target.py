@@ -45,7 +45,7 @@ class Target:
 
     def __init__(self, target: Spec = "llvm", host: Spec | None = None) -> None:
         if isinstance(target, Mapping):
-            target, host = _spelled(target), host or target.get("host")
+            host, target = host or target.get("host"), _spelled(target)
         kind, options, hints = _parse(target)
         host = host or hints.pop("host", None) or getattr(target, "host", None)
         object.__setattr__(self, "hints", hints)

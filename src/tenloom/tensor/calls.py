@@ -82,6 +82,10 @@ def call_llvm_pure_intrin(dtype: object, name: str, *args: Any) -> Expr:
     return call_llvm_intrin(dtype, name, *args)
 
 
+def is_built_in(func_name: str) -> bool:
+    return str(func_name).removeprefix("tir.") in (*_BUILT_IN, "tvm_storage_sync")
+
+
 def call_intrin(dtype: object, func_name: str, *args: Any) -> Expr | Barrier:
     """Call a built-in function by TVM's name for it, such as "tir.exp".
 

@@ -127,6 +127,35 @@ def test_build_takes_each_versions_positions():
     assert tvm.build({"llvm": tvm.lower(s, [A, B], "by_target")}).entry_name == "by_target"
 
 
+def test_rules_say_what_a_call_becomes_on_one_kind_of_target():
+    def by_c(op):
+        assert isinstance(op.op, tvm.ir.Op)
+        return tvm.tir.call_pure_extern(op.dtype, f"{op.op.name[4:].removeprefix('my')}f", *op.args)
+
+    tvm.ir.register_op_attr("tir.mycbrt", "TCallEffectKind", tvm.tir.CallEffectKind.Pure)
+    tvm.ir.register_intrin_lowering("tir.mycbrt", target="llvm", f=by_c, level=99)
+    tvm.ir.register_intrin_lowering("tir.tan", target="cuda", f=by_c)
+    tvm.register_intrin_rule("llvm", "asinh", lambda op: op.args[0] * 10, override=True)
+    A = te.placeholder((2,))
+    B = te.compute((2,), lambda i: te.asinh(tvm.tir.call_intrin("float32", "tir.mycbrt", A[i])))
+    tvm.testing.assert_allclose(run(B, {A: np.float32([8, 27])}), [20, 30], rtol=1e-6)
+    C = te.compute((2,), lambda i: tvm.tir.call_intrin("float32", "tir.unruled", A[i]))
+    with pytest.raises(tvm.TVMError, match=r"tir\.unruled"):
+        run(C, {A: np.float32([8, 27])})
+
+
+def test_round_takes_halves_away_from_zero():
+    A, a = te.placeholder((6,)), np.float32([0.5, -2.5, 0.49999997, 8388609, -1.2, np.inf])
+    for B in te.compute((6,), lambda i: te.round(A[i])), topi.round(A):
+        assert run(B, {A: a}).tolist() == [1, -3, 0, 8388609, -1, np.inf]
+
+
+def test_bfloat16_meets_numpy_as_its_bits():
+    A = te.placeholder((1,), "bfloat16")
+    one = tvm.nd.empty((1,), "bfloat16").copyfrom(np.uint16([0x3F80]))
+    assert run(A + A, {A: one}).tolist() == [0x4000]
+
+
 def test_what_programs_inspect():
     n = te.var(name="n")
     A = te.placeholder((n, 4), name="A")
@@ -152,7 +181,6 @@ def test_what_programs_inspect():
         ("from tvm import autotvm; autotvm.template('t')", "tl.tune"),
         ("import tvm.rpc; tvm.rpc.LocalSession()", "export_library"),
         ("tvm.tir.Schedule(None)", "te.create_schedule"),
-        ("te.hybrid.script(len)", "ir_builder"),
     ],
 )
 def test_what_is_left_out_names_another_way(use, advice):

@@ -1,0 +1,85 @@
+"""A user's rules for what a call of a built-in function becomes on some kind of target."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import Any
+
+from tenloom import tir
+from tenloom.ir.expr import Call, Expr
+from tenloom.ir.foreign import ForeignCall
+from tenloom.ir.function import Function
+from tenloom.target import Target
+from tenloom.tensor.calls import is_built_in
+
+Rule = Callable[[Any], Any]
+
+_rules: dict[
+    tuple[str, str], tuple[int, Rule]
+] = {}  # By kind of target and function, with a level.
+
+
+CallEffectKind = enum.IntEnum(
+    "CallEffectKind", "ExprAnnotation Pure ReadState UpdateState Opaque", start=0
+)
+
+
+class Op(str):
+    """A called function's name, which TVM keeps as `call.op.name`."""
+
+    name = property(str)
+
+    @staticmethod
+    def get(op_name: str) -> Op:
+        return Op(op_name)
+
+    def same_as(self, other: object) -> bool:
+        return self == other
+
+
+def op_of(call: Call | ForeignCall) -> Op:
+    if isinstance(call, Call):
+        return Op(f"tir.{call.name}")
+    return Op(call.name if call.name.startswith("tir.") else f"tir.{call.language.value}")
+
+
+def call_intrin(dtype: object, func_name: str, *args: Any) -> Any:
+    """`tir.call_intrin`. One that is not built in must have a rule by the time of `build`."""
+    if is_built_in(func_name):
+        return tir.call_intrin(dtype, func_name, *args)
+    return tir.call_pure_extern(dtype, f"tir.{func_name.removeprefix('tir.')}", *args)
+
+
+def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int = 10) -> Any:
+    """TVM is told a new function's effects with this. Here every such call may have any."""
+    if attr_key.endswith(".FLowerIntrinsic"):
+        return register_intrin_lowering(op_name, attr_key.partition(".")[0], f=value, level=level)
+    return (lambda given: given) if value is None else value
+
+
+def register_intrin_lowering(op_name: str, target: str, *, f: Any = None, level: int = 10) -> Any:
+    """On that kind of target, or on all if "default", replace each call `c` by `f(c)`."""
+    if f is None:
+        return lambda rule: register_intrin_lowering(op_name, target, f=rule, level=level)
+    key = target, f"tir.{op_name.removeprefix('tir.')}"
+    if key not in _rules or level >= _rules[key][0]:
+        _rules[key] = level, f
+    return f
+
+
+def register_intrin_rule(target: str, intrin: str, f: Any = None, override: bool = False) -> Any:
+    return register_intrin_lowering(intrin, target, f=f)
+
+
+def has_rules() -> bool:
+    return bool(_rules)
+
+
+def with_rules_applied(function: Function, target: Target) -> Function:
+    def change(call: Call | ForeignCall) -> Expr | None:
+        keys = [(kind, op_of(call)) for kind in (target.kind.name, "default")]
+        return next((_rules[key][1](call) for key in keys if key in _rules), None)
+
+    body = tir.stmt_functor.ir_transform(function.body, None, change, ["tir.Call"])
+    return function if body == function.body else function.with_body(body)
