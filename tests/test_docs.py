@@ -1,5 +1,6 @@
 """Every Python example in the README and the docs runs."""
 
+import linecache
 import re
 import textwrap
 from pathlib import Path
@@ -29,4 +30,7 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     assert len(blocks) == page.read_text(encoding="utf-8").count("```python"), "a block is unclosed"
     namespace = {"__name__": "__main__"}
     for block in blocks:
+        # As in a notebook, this is where the script decorators find their functions' text.
+        entry = len(block), None, block.splitlines(keepends=True), str(page)
+        monkeypatch.setitem(linecache.cache, str(page), entry)
         exec(compile(block, str(page), "exec"), namespace)
