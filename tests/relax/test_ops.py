@@ -35,6 +35,7 @@ LIKE_NUMPY = {
     "where": (lambda x: op.where(x > 0, x, -np.inf), lambda a: np.where(a > 0, a, -np.inf)),
     "clip": (lambda x: op.clip(x, -0.5, np.inf), lambda a: a.clip(-0.5)),
     "astype": (lambda x: (x * 9).astype("int8") // 2, lambda a: (a * 9).astype("int8") // 2),
+    "size": (lambda x: x / x.struct_info.shape[0], lambda a: a / len(a)),
     "sum": (lambda x: op.sum(x, [0, 2]), lambda a: a.sum((0, 2))),
     "prod": (lambda x: op.prod(x, -1, keepdims=True), lambda a: a.prod(-1, keepdims=True)),
     "min": (op.min, np.min),

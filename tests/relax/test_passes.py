@@ -1,5 +1,7 @@
 """What each pass does to a module, and users' own passes."""
 
+import pickle
+
 import numpy as np
 import pytest
 from arrays import whole
@@ -222,3 +224,12 @@ def test_narrowing_refuses_a_size_that_does_not_fit():
     assert_array_equal(run(narrowed("n", "m"), whole((2, 3), "int8")), -whole((2, 3), "int8"))
     with pytest.raises(tl.BoundsError, match=r"32-bit indices.*2147483648"):
         run(narrowed("n", "m"), np.empty((1 << 31, 0), "int8"))
+
+
+def test_a_module_is_pickled_and_names_its_functions_to_a_builder():
+    builder = relax.BlockBuilder(pickle.loads(pickle.dumps(Mixed)))
+    x = relax.Var("x", R.Tensor((64,), "float32"))
+    with builder.function("flipped", [x]):
+        builder.emit_func_output(R.call_tir(Mixed.get_global_var("by_hand"), x, x.struct_info))
+    machine = relax.VirtualMachine(relax.build(builder.get(), "interp"), tl.cpu())
+    assert_array_equal(machine["flipped"](whole(64)).numpy(), whole(64)[::-1])

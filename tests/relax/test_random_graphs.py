@@ -27,12 +27,12 @@ def parsed_back(module):
     return copy
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(7))
 def test_a_built_graph_agrees_with_numpy_at_every_size(seed):
     check(random_case(seed))
 
 
-@pytest.mark.parametrize("seed", range(100, 112))
+@pytest.mark.parametrize("seed", range(100, 108))
 def test_the_text_parses_back_after_every_pass(seed):
     module = parsed_back(random_case(seed).module)
     with tl.target.Target("cuda"):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from arrays import whole
-from gpus import opencl
+from gpus import needs_nvrtc, opencl, ptx
 from numpy.testing import assert_array_equal
 
 import tenloom as tl
@@ -218,3 +218,21 @@ def test_the_llvm_of_several_kernels_is_one_valid_module(target):
     source = relax.build(Layers, target).get_source()
     llvm.parse_assembly(source).verify()
     assert source.count("\ndefine ") > 1
+
+
+@needs_nvrtc
+def test_the_cuda_of_kernels_with_the_same_helpers_compiles_as_one_file():
+    @R.function
+    def main(x: R.Tensor(("n",), "float16")):
+        return -x, R.abs(x)
+
+    assert ptx(relax.build(main, "cuda")).count(".entry") == 2
+
+
+def test_a_result_too_large_for_any_memory_is_refused():
+    @R.function
+    def main(sizes: R.Shape(["n"])):
+        return R.ones(("n", "n"))
+
+    with pytest.raises(MemoryError, match="would have the shape"):
+        main_of(main, "interp")([1 << 40])

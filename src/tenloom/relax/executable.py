@@ -18,6 +18,7 @@ from tenloom.runtime import ndarray
 from tenloom.runtime.module import Module, Storable
 from tenloom.runtime.native import RUN, SOLVE
 from tenloom.runtime.ndarray import NDArray
+from tenloom.target import Target
 
 
 class Executable(Storable):
@@ -38,10 +39,14 @@ class Executable(Storable):
         return list(dict.fromkeys(self.kernels.values()))
 
     def get_source(self, fmt: str = "") -> str:
-        """The code of all the kernels, in any of their formats. LLVM IR is one valid module."""
+        """The code of all the kernels. LLVM IR, CUDA and OpenCL compile as one file."""
         sources = {x.entry_name: x.get_source(fmt) for x in self._distinct_kernels}
         if len(sources) > 1 and all("\ntarget triple = " in text for text in sources.values()):
             return _linked(list(sources.values()))
+        if Target(self.target).kind.base in ("cuda", "opencl"):
+            # Each source defines the helpers that it needs, and a file may do that only once.
+            parts = (x for text in sources.values() for x in re.split(r"\n\n(?=\S)", text.strip()))
+            return "\n\n".join(dict.fromkeys(parts)) + "\n"
         return "\n".join(sources.values())
 
     def as_text(self) -> str:

@@ -19,6 +19,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, as_dtype
 from tenloom.ir.expr import Expr
 from tenloom.ir.function import Function
+from tenloom.ir.index import INDEX_LIMIT
 from tenloom.ir.visit import ordered
 from tenloom.relax import program as homes
 from tenloom.relax.executable import Executable
@@ -215,6 +216,8 @@ class Graph:
                 raise refusal(what, [wanted, actual])
         shapes = [tuple(map(value_of, value.shape)) for value in self._program.values]
         for value, shape in zip(self._program.values, shapes, strict=True):
+            if value.dtype and math.prod(filter(None, shape)) > INDEX_LIMIT >> 3:
+                raise MemoryError(f"'{value.name}' would have the shape {shape}")
             if value.home != homes.SCALAR and min(shape, default=0) < 0:
                 what = f"'{value.name}' would have the shape {tuple(value.shape)} = {shape}"
                 raise refusal(what, value.shape)

@@ -60,7 +60,7 @@ class Op:
 class TensorOp(Op):
     """`define` takes tensors for the parameters named in `operands`. The others are attributes.
 
-    The operands from `alike` on have one dtype, which a Python number among them takes.
+    The operands from `alike` on have one dtype, which a number or a size among them takes.
     """
 
     def __init__(
@@ -92,12 +92,15 @@ class TensorOp(Op):
 
     def _values(self, given: list[Any]) -> list[Expr]:
         given = [x.value if isinstance(x, tir.IntImm | tir.FloatImm) else x for x in given]
-        values = [x if type(x) in (bool, int, float) else as_value(x) for x in given]
+        values = [x if type(x) in (bool, int, float) or _is_size(x) else as_value(x) for x in given]
         alike = [] if self.alike is None else values[self.alike :]
         dtypes = [x.struct_info.dtype for x in alike if _is_tensor(x)]
         for n, number in enumerate(values):
             if not isinstance(number, Expr):
                 dtype = dtypes[0] if dtypes and n >= (self.alike or 0) else None
+                if _is_size(number):
+                    values[n] = _size_as_tensor(number, dtype)
+                    continue
                 if dtype and not dtype.is_float and not float(number).is_integer():
                     what = f"{self.title} cannot take {number} beside a tensor of {dtype}"
                     raise DefinitionError(diagnosis(what, "Convert the tensor with R.astype."))
@@ -216,7 +219,8 @@ def attribute(value: Any) -> Any:
 
 
 def as_placeholder(value: Expr, shape: Any = None) -> Tensor:
-    name = value.name_hint if isinstance(value, Var) else "operand"
+    maker = value.op.name.rpartition(".")[2] if isinstance(value, Call) else "operand"
+    name = getattr(value, "name_hint", "constant" if isinstance(value, Constant) else maker)
     extents = value.struct_info.shape if shape is None else shape
     return placeholder(
         [x if x.free_vars else int(x) for x in extents], value.struct_info.dtype, name
@@ -228,6 +232,16 @@ def info_of(result: Any) -> StructInfo:
     if isinstance(result, Tensor):
         return TensorStructInfo(result.shape, result.dtype)
     return TupleStructInfo(map(info_of, result))
+
+
+def _size_as_tensor(extent: tir.Expr, dtype: object) -> Expr:
+    from tenloom.relax import op
+
+    return op.reshape(op.arange(extent, extent + 1, dtype=dtype or "int64"), ())
+
+
+def _is_size(value: object) -> bool:
+    return isinstance(value, tir.Expr) and value.dtype.is_integer
 
 
 def _is_tensor(value: object) -> bool:

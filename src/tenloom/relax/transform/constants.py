@@ -14,7 +14,7 @@ from tenloom.relax.expr import Call, Constant, Expr, Tuple
 from tenloom.relax.function import Function
 from tenloom.relax.kernels import Functions
 from tenloom.relax.op.base import TensorOp, as_placeholder
-from tenloom.relax.op.calls import CALL_TIR, kernel_name
+from tenloom.relax.op.calls import is_kernel_call, kernel_name
 from tenloom.relax.rewriting import Body, rewritten
 from tenloom.relax.signatures import arguments, scalars_of
 from tenloom.relax.sizes import size_vars
@@ -57,9 +57,10 @@ def fold_constants(mod: IRModule) -> IRModule:
                 legal = kernel_call(call, evaluator.scratch, {})
                 if not size_vars(scalars_of(legal)):
                     return evaluator.result(legal, evaluator.scratch)
-            elif call.op is CALL_TIR and _is_worth_folding(call, call.args[1:]):
-                if plain_definition(call, functions):
-                    return evaluator.result(call, functions)
+            elif is_kernel_call(call) and _is_worth_folding(call, call.args[1:]):
+                return (
+                    evaluator.result(call, functions) if plain_definition(call, functions) else call
+                )
             return call
 
         return rewritten(function, folded)
