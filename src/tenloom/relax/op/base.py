@@ -235,9 +235,9 @@ def info_of(result: Any) -> StructInfo:
 
 
 def _size_as_tensor(extent: tir.Expr, dtype: object) -> Expr:
-    from tenloom.relax import op
-
-    return op.reshape(op.arange(extent, extent + 1, dtype=dtype or "int64"), ())
+    span = {"start": size(extent), "end": size(extent + 1), "step": 1}
+    row = Call(Op.get("relax.arange"), [], {**span, "dtype": f"{dtype or 'int64'}"})
+    return Call(Op.get("relax.reshape"), [row], {"shape": ()})
 
 
 def _is_size(value: object) -> bool:
