@@ -45,6 +45,11 @@ def arrays():
         ("for i in §[1, 2]: pass", "cannot run over"),
         ("for i in §T.thread_binding(4, 'thread.x'): pass", "unknown thread"),
         ("for i in §T.thread_binding(L[0], 'blockIdx.x'): pass", "before the kernel"),
+        (
+            "for i in T.thread_binding(8, 'threadIdx.x'):"
+            ";   §for j in T.thread_binding(8, 'threadIdx.x'): M[i, j] = 0",
+            "always equal",
+        ),
         ("§T.where(L[0] < 1)", "inside a T.block"),
         ("with T.block('b'):;   with §T.init(): pass", "reduces over"),
         ("n = T.int32(); §for i in range(n): A[0] = 1", "'n' is used out of scope"),
@@ -144,6 +149,7 @@ def test_an_index_from_memory_is_checked(body):
         ("B[i // 2] = A[i]", True),
         ("B[i + 1] = B[i]", True),
         ("B[L[i]] += 1", True),
+        ("B[0] = 0;   B[i] += 1", True),
         ("for k in range(9):;     B[i * 7 + k] = A[i]", True),
         (
             "with T.block():;     k = T.axis.R(8, i);     with T.init(): B[0] = 0;     B[0] += 1",

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
+from typing import Any
 
 from tenloom.arith.facts import Facts
 from tenloom.arith.paths import Path, loads_with_paths
@@ -178,7 +179,10 @@ class _Checker:
         if self.at_run_time and key not in here.placed:
             here.placed.add(key)
             holds = ops.all_of(*limits_on_products(index, path.facts), *map(at_least_zero, slacks))
-            check = Check(holds, self._message(demand, entries))
+            shown: Any = demand
+            if not demand.index.free_vars <= index.free_vars:  # Some of its loops may be gone.
+                shown = demand.with_operands([index.expr, demand.extent, demand.value])
+            check = Check(holds, self._message(shown, entries))
             block = self._screened(check, slacks, entries, path.facts, here.facts)
             if depth == 0 and all(not x.has_load and self._is_size(x, here) for x in exprs):
                 self._place_on_entry(block)

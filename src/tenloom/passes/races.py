@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,6 +66,15 @@ class _Access:
     stmt: Stmt
     place: Load | Store
     rows: _Rows
+
+
+class _Write(NamedTuple):
+    """`owner` has the iteration of each of the `loops`. A read has no `value`."""
+
+    owner: tuple[int, ...]
+    value: int | None
+    place: Load | Store
+    loops: list[For | None]
 
 
 def refuse_races(function: Function) -> None:
@@ -170,6 +179,10 @@ class _Finder:
         return rows
 
     def _inside(self, loop: For, rows: _Rows) -> _Rows:
+        for outer in rows.loops if _is_hardware(loop) else ():
+            if outer.thread is loop.thread:  # Loops on one axis share its index.
+                values = rows.values | {loop.var: rows.values[outer.var]}
+                return replace(rows, values=values, loops=(*rows.loops, loop))
         start = self._value(loop.start, rows)
         is_known = all(self._is_known(end, rows) for end in loop.exprs)
         lengths = self._value(loop.stop, rows) - start if is_known else np.full(rows.count, 2)
@@ -195,36 +208,31 @@ class _Finder:
                 self._compare(region, [x for x in accesses if x.stmt is stmt], "threadIdx")
 
     def _compare(self, region: For, accesses: list[_Access], tag: str) -> None:
-        writers: dict[object, tuple[tuple[int, ...], int, _Access, list[For | None]]] = {}
+        writes: dict[object, list[_Write]] = defaultdict(list)
         for access in sorted(accesses, key=lambda x: isinstance(x.place, Load)):
             rows, place = access.rows, access.place
             owners = _owners(region, rows, tag)
             self._refuse_scatter(access, list(filter(None, owners)))
             is_held = rows.loops[: rows.loops.index(region)] if tag != "threadIdx" else rows.loops
-            held = [rows.values[x.var] for x in is_held if x not in owners]
+            held = [rows.values[x.var] for x in is_held if not _is_among(x, owners)]
             zeros = np.zeros(rows.count, np.int64)
             keys = _zipped([self._value(place.buffer.offset(place.indices), rows), *held])
             who = _zipped([zeros if x is None else rows.values[x.var] for x in owners])
-            stored = self._stored(place, rows) if isinstance(place, Store) else [None] * rows.count
+            stored: list[int | None] = [None] * rows.count
+            if isinstance(place, Store):  # Two that write the same value do no harm.
+                stored = self._value(place.value, rows).tolist()
             for key, owner, value in zip(keys, who, stored, strict=True):
-                if key not in writers and value is not None:
-                    writers[key] = owner, value, access, owners
-                elif key in writers and writers[key][0] != owner and writers[key][1] != value:
-                    first, _, writer, loops = writers[key]
-                    n = next(n for n, x in enumerate(owner) if x != first[n])
-                    loop = owners[n] or loops[n] or region
-                    verb = "reads" if value is None else "writes"
-                    raise _refusal(
-                        loop,
-                        f"Iteration {first[n]} writes {_element(writer.place)}, and iteration "
-                        f"{owner[n]} {verb} that element as {_element(place)}.",
-                    )
-
-    def _stored(self, store: Store, rows: _Rows) -> list[int]:
-        """Two that write the same value do no harm. Each thread's copy of a total is the same."""
-        if self._written.isdisjoint(loaded_buffers(store.value)) or not _is_in_kernel(rows):
-            return self._value(store.value, rows).tolist()  # type: ignore[no-any-return]
-        return [0] * rows.count
+                earlier = writes[key]
+                for write in earlier:
+                    if write.owner != owner and write.value != value:
+                        raise _race(write, _Write(owner, value, place, owners))
+                # Two different writes are enough for any later access to differ from.
+                if (
+                    value is not None
+                    and len(earlier) < 2
+                    and (not earlier or earlier[0][:2] != (owner, value))
+                ):
+                    earlier.append(_Write(owner, value, place, owners))
 
     def _refuse_scatter(self, access: _Access, owners: list[For]) -> None:
         store, rows = access.place, access.rows
@@ -255,16 +263,27 @@ def _owners(region: For, rows: _Rows, tag: str) -> list[For | None]:
     return [loops.get(x) for x in Thread if x is not Thread.VIRTUAL and x.value.startswith(tag)]
 
 
+def _is_among(loop: For, owners: list[For | None]) -> bool:
+    return any(x is loop or (x and _is_hardware(x) and x.thread is loop.thread) for x in owners)
+
+
 def _element(place: Load | Store) -> Expr:
     return Load(place.buffer, place.indices)
 
 
-def _is_in_kernel(rows: _Rows) -> bool:
-    return any(map(_is_hardware, rows.loops))
-
-
 def _zipped(columns: list[Any]) -> list[tuple[int, ...]]:
     return list(zip(*(column.tolist() for column in columns), strict=True))
+
+
+def _race(write: _Write, other: _Write) -> ScheduleError:
+    n = next(n for n, x in enumerate(other.owner) if x != write.owner[n])
+    loop, verb = other.loops[n] or write.loops[n], "reads" if other.value is None else "writes"
+    assert loop is not None
+    return _refusal(
+        loop,
+        f"Iteration {write.owner[n]} writes {_element(write.place)}, and iteration "
+        f"{other.owner[n]} {verb} that element as {_element(other.place)}.",
+    )
 
 
 def _refusal(loop: For, why: str) -> ScheduleError:

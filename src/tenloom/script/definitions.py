@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import linecache
 import sys
 from collections import ChainMap
 from collections.abc import Callable, Mapping
@@ -53,10 +54,16 @@ class Decorator:
             return decorator
         if not isinstance(func, FunctionType):
             raise ArgumentError(diagnosis(f"this decorator takes a Python function, not {func!r}"))
-        source, node, is_member = definition_of(func)
-        outer = _surroundings(func, sys._getframe(1))
+        source, node = definition_of(func)
+        outer = _surroundings(func, caller := sys._getframe(1))
         definition = _Definition(decorator, source, node, outer, node.name)
-        return definition if is_member else definition.read({})
+        return definition if _is_in_module(caller) else definition.read({})
+
+
+def _is_in_module(frame: FrameType) -> bool:
+    """A class's code starts at its decorator."""
+    first = linecache.getline(frame.f_code.co_filename, frame.f_code.co_firstlineno)
+    return "__qualname__" in frame.f_locals and "ir_module" in first
 
 
 def _surroundings(function: FunctionType, frame: FrameType | None) -> Mapping[str, Any]:

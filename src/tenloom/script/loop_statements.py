@@ -18,7 +18,7 @@ from tenloom.ir.function import plain_attrs
 from tenloom.ir.gpu import Launch, LaunchAxis
 from tenloom.ir.operand import Operand
 from tenloom.ir.stmt import Block, LoopKind, Stmt, Thread
-from tenloom.ir.visit import expressions, statements
+from tenloom.ir.visit import statements
 from tenloom.script import forms
 from tenloom.script.forms import Axis, Form, Loops
 from tenloom.script.loop_expressions import ExpressionReader
@@ -257,10 +257,12 @@ class StatementReader(ExpressionReader):
         body = read()
         self.depth -= len(loops) - 1
         del self._threads[outer:]
-        # Loops on one axis share its index, so the inner one stands in for the outer one.
+        # Loops on one axis share its index, so they cannot cover two axes of what they write.
         for thread, var in self._threads if first.thread is not Thread.VIRTUAL else ():
-            if thread is first.thread and any(var in x.free_vars for x in expressions(body)):
-                what = f"'{first.var}' and '{var}' are both {thread.value}, and are used together"
+            if thread is first.thread and _places_by(body, {var, first.var}):
+                what = (
+                    f"'{first.var}' and '{var}' are both {thread.value}, so they are always equal"
+                )
                 raise self.error(node, what, "Bind one of them to another axis.")
         for loop in reversed(loops):
             inner: list[Stmt] = []
@@ -331,6 +333,15 @@ class StatementReader(ExpressionReader):
         else:
             block = NamedBlock(name, axes, body, init, head.where, head.identity, head.attrs)
             self.emit(block, node, done)
+
+
+def _places_by(block: Block, variables: set[Var]) -> bool:
+    """Whether all the `variables` go into one element that is written, or one block's axes."""
+    places = [x.indices for x in statements(block) if isinstance(x, s.Store)]
+    places += [
+        tuple(y.value for y in x.axes) for x in statements(block) if isinstance(x, NamedBlock)
+    ]
+    return any(variables <= set().union(*(x.free_vars for x in place)) for place in places)
 
 
 def _has_loop_or_block(stmt: Stmt) -> bool:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import linecache
 import os
 import re
 import warnings
-from functools import lru_cache
 from types import FunctionType
 
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
@@ -85,33 +85,19 @@ class Source:
         return error
 
 
-@lru_cache(maxsize=8)
-def _parsed(text: str, filename: str) -> tuple[Source, dict[int, tuple[ast.FunctionDef, bool]]]:
-    source, found = Source(text, filename), {}
-    for parent in ast.walk(ast.Module(source.body, [])):
-        decorators = parent.decorator_list if isinstance(parent, ast.ClassDef) else []
-        is_module = any("ir_module" in ast.unparse(x) for x in decorators)
-        for node in ast.iter_child_nodes(parent):
-            if isinstance(node, ast.FunctionDef):
-                found[min([node.lineno, *(x.lineno for x in node.decorator_list)])] = (
-                    node,
-                    is_module,
-                )
-    return source, found
-
-
-def definition_of(function: FunctionType) -> tuple[Source, ast.FunctionDef, bool]:
-    """A Python function's file or notebook cell, its node, and whether it is in a module."""
+def definition_of(function: FunctionType) -> tuple[Source, ast.FunctionDef]:
+    """A Python function's own lines of its file or notebook cell, each at its number."""
     code = function.__code__
     linecache.checkcache(code.co_filename)
     lines = linecache.getlines(code.co_filename, function.__globals__)
-    source, found = _parsed("".join(lines), code.co_filename)
-    node, is_member = found.get(code.co_firstlineno, (None, False))
-    if node is None or node.name != code.co_name:
-        raise ArgumentError(
-            diagnosis(
-                f"cannot find the source of '{code.co_name}'",
-                "Define it with 'def' in a file or a notebook, or pass its text to from_source.",
-            )
+    own = inspect.getblock(lines[code.co_firstlineno - 1 :]) if code.co_name.isidentifier() else []
+    source = Source("\n" * (code.co_firstlineno - 1) + "".join(own), code.co_filename)
+    match source.body:
+        case [ast.FunctionDef(code.co_name) as node]:
+            return source, node
+    raise ArgumentError(
+        diagnosis(
+            f"cannot find the source of '{code.co_name}'",
+            "Define it with 'def' in a file or a notebook, or pass its text to from_source.",
         )
-    return source, node, is_member
+    )
