@@ -32,12 +32,14 @@ def isolated_failure(case, options):
 
 def report(seed, record, failure, options):
     def fails_alike(rest):
-        found = isolated_failure(Case(Choices(record=rest), options.gpu), options)
+        found = isolated_failure(
+            Case(Choices(record=rest), options.gpu, options.automatic), options
+        )
         return found is not None and found.kind == failure.kind
 
     if failure.kind != "too slow":
         record = shrunk(record, fails_alike)
-    case = Case(Choices(record=record), options.gpu)
+    case = Case(Choices(record=record), options.gpu, options.automatic)
     detail = (isolated_failure(case, options) or failure).detail
     notes = "".join(
         f"# {line}\n" for line in [f"Seed {seed}: {failure.kind}", *detail.splitlines()]
@@ -53,6 +55,7 @@ def main():
     parser.add_argument("--patience", type=float, default=30, help="seconds for one case")
     parser.add_argument("--targets", nargs="+", help="with --gpu, these may include opencl")
     parser.add_argument("--gpu", action="store_true", help="draw schedules for a GPU")
+    parser.add_argument("--automatic", action="store_true", help="use the rules for CPUs")
     options = parser.parse_args()
     options.targets = options.targets or (gpu_schedules.TARGETS if options.gpu else TARGETS)
     # Load the compiler once, for every child. A driver would not survive the fork.
@@ -61,7 +64,7 @@ def main():
     while tried < options.count and time.monotonic() - start < options.seconds:
         seed, tried = options.first + tried, tried + 1
         choices = Choices(seed)
-        if failure := isolated_failure(Case(choices, options.gpu), options):
+        if failure := isolated_failure(Case(choices, options.gpu, options.automatic), options):
             if failure.kind not in seeds:
                 report(seed, choices.record, failure, options)
             seeds[failure.kind].append(seed)

@@ -18,6 +18,7 @@ from tenloom.errors import BoundsError, ScheduleError
 
 TARGETS = ("interp", "llvm")
 HEADER = "import numpy as np\nimport tenloom as tl\nfrom tenloom import te, tir\n"
+AUTOMATIC = "from fuzz.automatic import schedule_anyhow"
 GUARD, STALE = 256, 77  # Elements on either side of a buffer, and what unwritten ones hold.
 
 
@@ -32,7 +33,7 @@ class Failure:
 class Case:
     """If it `is_damaged`, a length or an index in its inputs may be out of range."""
 
-    def __init__(self, choices, is_gpu=False):
+    def __init__(self, choices, is_gpu=False, is_automatic=False):
         program = draw_pipeline(choices)
         read = {tensor for nest in program.nests.values() for tensor in nest.reads}
         last = [name for name, nest in program.nests.items() if read.isdisjoint(nest.tensors)]
@@ -42,7 +43,9 @@ class Case:
         outputs = [tensor for name in shown for tensor in program.nests[name].tensors]
         self.is_gpu, self.was_refused = is_gpu, False
         draw = draw_gpu_schedule if is_gpu else draw_schedule
-        steps, model = draw(choices, program, Model(program.nests, last))
+        steps, model = [], Model(program.nests, last)
+        if not is_automatic:
+            steps, model = draw(choices, program, model)
         if is_gpu:  # An argument that is not at the root is computed again, with no threads.
             moved = [x for x in model.nests.values() if x.host or x.is_inlined]
             outputs = [x for x in outputs if not any(x in nest.tensors for nest in moved)]
@@ -57,6 +60,8 @@ class Case:
             exec(definition, names)
         self.expected = {name: names[name].array for name in outputs}
         start = f"s = te.create_schedule([{', '.join(f'{name}.op' for name in roots)}])"
+        if is_automatic:
+            steps = [AUTOMATIC, f"schedule_anyhow(s, {choices.pick('rules', range(1000))})"]
         arguments = f"args = [{', '.join([*self.given, *outputs])}]"
         self.text = "\n".join([definition, start, *steps, arguments])
 

@@ -22,6 +22,7 @@ from tenloom.tensor.axis import IterVar
 PRODUCT_DISCOUNT = 16
 _TASKS_FOR_EACH_CORE = 4
 _TILES_IN_ALL_PARTS, _MIN_TILES_IN_A_PART = 256, 16  # Where the rows are not known.
+_MAX_UNROLLED_HEIGHT = 8
 _STREAMS = 16  # Rows of a right side that the hardware can prefetch at once.
 
 
@@ -130,7 +131,9 @@ class Product:
             if period:
                 tile.split(axis, period)
         row, column = tile.op.axis[-2:]
-        if (times := self.choices.pick(f"{self.name}.unroll", 1, [2, 4])) > 1:
+        # LLVM interleaves the steps of a taller tile, and runs out of registers.
+        others = [2, 4] if self.plan.height <= _MAX_UNROLLED_HEIGHT else []
+        if (times := self.choices.pick(f"{self.name}.unroll", 1, others)) > 1:
             tile.unroll(tile.split(tile.leaf_iter_vars[-1], times)[1])
         put_last(tile, [row, column])
         tile.unroll(row)

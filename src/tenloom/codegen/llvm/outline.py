@@ -7,15 +7,19 @@ from contextlib import contextmanager
 
 from tenloom.codegen.llvm.builder import Builder
 from tenloom.codegen.llvm.frame import Frame
-from tenloom.codegen.llvm.values import I8, I32, I64, PTR, Type, Value
+from tenloom.codegen.llvm.values import I8, I32, I64, PTR, Type, Value, constant
 from tenloom.ir.buffer import Buffer
 
 _PARALLEL_FOR = "declare i32 @tenloom_parallel_for(ptr, ptr, i64) nounwind"
 
 
 @contextmanager
-def run_as_tasks(task: Frame, start: Value, stop: Value) -> Iterator[tuple[Value, ...]]:
+def run_as_tasks(
+    task: Frame, start: Value, stop: Value, is_shared: Value
+) -> Iterator[tuple[Value, ...]]:
     """Make a function of what is emitted into `task`, and run it on parts of a non-empty range.
+
+    Unless it `is_shared`, the calling thread runs it on the whole range.
 
     It yields the ends of one part. The function takes what it captured as parameters, because only
     a parameter can be `noalias`. A second one, which the runtime calls, unpacks the closure for it.
@@ -35,7 +39,11 @@ def run_as_tasks(task: Frame, start: Value, stop: Value) -> Iterator[tuple[Value
         code.store(value, slot, 8)
     code.module.include(_PARALLEL_FOR)
     count = code.op("sub nsw", stop, start)
-    outer.require_success(code.call(I32, "@tenloom_parallel_for", f"ptr @{name}", closure, count))
+    with code.when(is_shared):
+        status = code.call(I32, "@tenloom_parallel_for", f"ptr @{name}", closure, count)
+        outer.require_success(status)
+    with code.when(code.op("xor", is_shared, 1)):
+        outer.require_success(code.call(I32, f"@{name}", closure, constant(I64, 0), count))
 
 
 def call_unoptimized(part: Frame, result: Value) -> Value:

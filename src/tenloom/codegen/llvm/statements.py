@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial, reduce
 
 from tenloom.codegen.common import byte_count, stack_buffers
-from tenloom.codegen.llvm import hardware, memory, scratch, streaming
+from tenloom.codegen.llvm import hardware, memory, scratch, streaming, workload
 from tenloom.codegen.llvm.builder import UNLIKELY, Module
 from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.expressions import Evaluation
@@ -16,7 +16,7 @@ from tenloom.codegen.llvm.frame import Frame
 from tenloom.codegen.llvm.outline import call_part, run_as_tasks
 from tenloom.codegen.llvm.spare_lanes import buffers_with_spare_lanes
 from tenloom.codegen.llvm.transposes import columns_in, load_columns
-from tenloom.codegen.llvm.values import I32, I64, VOID, Value, constant
+from tenloom.codegen.llvm.values import I1, I32, I64, VOID, Value, constant
 from tenloom.errors import InternalError
 from tenloom.ir import stmt as s
 from tenloom.ir.buffer import Buffer
@@ -226,7 +226,10 @@ class Statements:
 
     def _parallel_loop(self, loop: s.For, start: Value, stop: Value) -> None:
         task = Frame(self._kernel.module, self._frame)
-        with run_as_tasks(task, start, stop) as (first, last):
+        is_shared = constant(I1, 1)
+        if workload.can_estimate(loop):
+            is_shared = workload.is_worth_sharing(loop, self._frame, self._value)
+        with run_as_tasks(task, start, stop, is_shared) as (first, last):
             Statements(self._kernel, task, in_task=True)._loop(loop, first, last)
 
     @contextmanager

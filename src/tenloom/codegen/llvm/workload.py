@@ -1,0 +1,63 @@
+"""Whether a parallel loop, whose sizes only the call knows, has work enough to wake threads for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tenloom.codegen.llvm.frame import Frame
+from tenloom.codegen.llvm.values import Type, Value, constant
+from tenloom.ir import stmt as s
+from tenloom.ir.dtype import INDEX
+from tenloom.ir.expr import Call, Expr
+from tenloom.ir.visit import expressions, statements, walk
+from tenloom.passes.context import calls_out
+
+_WORTH_WAKING = 100_000  # Operations, on scalars or vectors: some ten microseconds.
+_FUNCTION_COST = 16
+_DOUBLE = Type("double")
+_PREDICTABLE = s.Store | s.For | s.If | s.Allocate | s.Free | s.Prefetch
+
+
+def can_estimate(loop: s.For) -> bool:
+    """Whether the work in a loop depends on sizes, and on nothing else."""
+    inner = list(statements((loop,)))
+    if not all(isinstance(x, _PREDICTABLE) for x in inner) or calls_out(*expressions((loop,))):
+        return False
+    control = [expr for x in inner if isinstance(x, s.For | s.If) for expr in x.exprs]
+    own = {x.var for x in inner if isinstance(x, s.For)}
+    return not any(x.has_load for x in control) and any(x.free_vars - own for x in control)
+
+
+def is_worth_sharing(loop: s.For, frame: Frame, value: Callable[[Expr], Value]) -> Value:
+    """Go through the loops without their stores, taking each one's middle step for them all."""
+    code = frame.code
+    total = code.alloca(8, 8, "work")
+    code.store(constant(_DOUBLE, 0), total, 8)
+
+    def count(block: s.Block, times: Value) -> None:
+        if cost := sum(_cost(stmt.value) for stmt in block if isinstance(stmt, s.Store)):
+            work = code.op("fmul", times, cost)
+            code.store(code.op("fadd", code.load(_DOUBLE, total, 8), work), total, 8)
+        for stmt in block:
+            if isinstance(stmt, s.If):
+                holds = value(stmt.condition)
+                for test, branch in zip(
+                    (holds, code.op("xor", holds, 1)), stmt.blocks, strict=True
+                ):
+                    with code.when(test):
+                        count(branch, times)
+            elif isinstance(stmt, s.For):
+                start, stop = value(stmt.start), value(stmt.stop)
+                with code.when(code.compare("slt", start, stop)):
+                    steps = code.op("sub", stop, start)
+                    middle = code.op("lshr", code.op("sub", steps, 1), 1)
+                    frame.variables[stmt.var] = code.op("add", start, middle)
+                    count(stmt.body, code.op("fmul", times, code.cast("uitofp", steps, "double")))
+
+    count((loop,), constant(_DOUBLE, 1))
+    return code.compare("oge", code.load(_DOUBLE, total, 8), _WORTH_WAKING)
+
+
+def _cost(value: Expr) -> int:
+    nodes = walk(value, enter=lambda node: node.dtype.element != INDEX)
+    return 1 + sum(_FUNCTION_COST if isinstance(node, Call) else 1 for node in nodes)

@@ -1,0 +1,32 @@
+"""Automatic schedules as a search or another machine would make them."""
+
+import random
+
+from tenloom.auto.choices import Choices
+from tenloom.auto.cpu import schedule_cpu
+from tenloom.auto.cpu.machine import Machine
+from tenloom.target import Target
+
+
+class AnyChoices(Choices):
+    """Takes a random one of the options that the rules offer."""
+
+    def __init__(self, seed):
+        super().__init__()
+        self.rng = random.Random(seed)
+
+    def pick(self, name, default, others):
+        options = [default, *others]
+        self.wanted[name] = self.rng.choice(options)
+        return super().pick(name, default, options)
+
+
+def schedule_anyhow(s, seed):
+    """Plan for a machine so small that little tensors are tiled, packed and shared out too."""
+    rng = random.Random(seed)
+    cpu = rng.choice(["", "-mtriple=x86_64-linux-gnu", "-mtriple=x86_64-linux-gnu -mcpu=haswell"])
+    first, waking = rng.choice([64, 512, 4096, 32768]), rng.choice([1, 64, 4096])
+    machine = Machine(
+        Target(f"llvm {cpu}"), rng.choice([16, 32]), first, 8 * first, rng.choice([2, 6]), waking
+    )
+    schedule_cpu(s, machine, AnyChoices(seed) if seed % 2 else Choices())
