@@ -15,13 +15,14 @@ from tenloom.auto.cpu.body import (
     vector_runs,
 )
 from tenloom.auto.cpu.machine import Machine
-from tenloom.auto.pattern import Pattern, Run
+from tenloom.auto.pattern import Pattern, Run, cost
 from tenloom.auto.reordering import commutes
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.tensor import as_tensors
 
 _MAX_WINDOW = 49  # A reduction of no more terms is unrolled.
+_MAX_WINDOW_COST = 500
 _JOINING_COST = 12  # Of adding up a vector's lanes, in vector operations.
 _SCALAR_COST = 2  # Of a term, when each waits for the one before.
 _SHUFFLING_COST = 3
@@ -95,14 +96,20 @@ def _along_results(pattern: Pattern, runs: list[Run], machine: Machine, choices:
     """A tile of totals takes each term in turn: in registers for a window, or else a long strip."""
     stage, lanes, name = pattern.stage, machine.lanes(pattern), pattern.stage.index
     terms, length = pattern.volume(pattern.reducing), pattern.volume(runs[-1])
-    is_window = terms <= _MAX_WINDOW and all(map(pattern.is_constant, pattern.op.reduce_axis))
+    each = cost(*pattern.formula.values) * _load_cost(pattern, runs[-1][-1], lanes)
+    is_short = terms <= _MAX_WINDOW and terms * each <= _MAX_WINDOW_COST
+    is_window = is_short and all(map(pattern.is_constant, pattern.op.reduce_axis))
     rows, overlap = 1, _overlapping_axis(pattern, runs)
     if is_window:
-        vectors = choices.pick(f"{name}.vectors", 4, [2, 1, 8])
+        # Edges of unknown size repeat the tile's code, so there it is smaller.
+        is_known = all(map(pattern.is_constant, pattern.spatial[-2:]))
+        vectors = choices.pick(f"{name}.vectors", 4 if is_known else 2, [2, 1, 4, 8])
         width = evened(length, vectors * lanes, lanes)
         if overlap is not None:
             room = max(1, machine.registers // 2 * lanes // width * 9 // max(9, terms))
-            rows = choices.pick(f"{name}.rows", min(4, room), [1, 2, 3, 4, 6, 7, 8])
+            rows = choices.pick(
+                f"{name}.rows", min(4 if is_known else 2, room), [2, 1, 3, 4, 6, 7, 8]
+            )
     else:
         most = machine.first_cache // 2 // sum(x.itemsize for x in pattern.op.dtypes)
         width = choices.pick(f"{name}.strip", most, [most // 4, 8 * lanes, 4 * lanes])
