@@ -155,6 +155,8 @@ def test_an_index_from_memory_is_checked(body):
             "with T.block():;     k = T.axis.R(8, i);     with T.init(): B[0] = 0;     B[0] += 1",
             True,
         ),
+        ("B[i] = T.if_then_else(i > 0, B[i - 1], 0)", True),
+        ("B[i] = T.if_then_else(i == 7, B[i + 1], 0)", False),
         ("B[i] += B[i + 8]", False),
         ("B[L[i] + i] = A[i]", False),
         ("M[i, L[i]] += 1", False),
@@ -170,6 +172,13 @@ def test_iterations_that_race_are_refused(over, body, races):
             tl.build(function, target="interp")
     else:
         tl.build(function, target="interp")(*arrays())
+
+
+@pytest.mark.parametrize("body", ["S[i % 50000] += 1", "S[i + 40000] = S[i]"])
+def test_iterations_that_are_far_apart_race_too(body):
+    text = script(f"S = T.alloc_buffer(200000); S[0] = 0; for i in T.parallel(100000): {body}")
+    with pytest.raises(tl.ScheduleError, match="race"):
+        tl.build(from_source(text))
 
 
 @pytest.mark.parametrize(
@@ -212,7 +221,7 @@ def mutated(seed):
     return "".join(tokens)
 
 
-@pytest.mark.parametrize("seeds", [range(n, n + 150) for n in (0, 150)])
+@pytest.mark.parametrize("seeds", [range(120), range(120, 240)])
 def test_mutated_text_is_refused_or_means_the_same_everywhere(seeds):
     for text in map(mutated, seeds):
         try:

@@ -207,7 +207,7 @@ class _Printer:
         return [f'{variables} = T.axis.remap("{kinds}", [{loops}])']
 
     def _axes(self, axes: Iterable[BlockAxis]) -> list[str]:
-        lines = []
+        lines: list[str] = []
         for axis in axes:
             text = ExprPrinter(self.names, axis.exprs)
             span = text.index(axis.stop) if axis.start is ZERO else text.index_tuple(axis.exprs[:2])

@@ -1,8 +1,8 @@
 """Refusing hand-written loops that run at once but depend on each other.
 
-A schedule cannot say such a thing. Here the loops are run on indices alone, for their first and
-last iterations, so a refusal comes with two iterations that do meet. Positions that are read from
-memory are taken to differ, unless something is accumulated there.
+A schedule cannot say such a thing. Here the loops are run on indices alone, for a sample of
+their iterations, so a refusal comes with two that do meet. Positions that are read from memory are
+taken to differ, unless something is accumulated there.
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenloom.arith.facts import Facts
+from tenloom.arith.paths import loads_with_paths
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import expr as e
 from tenloom.ir.buffer import Buffer
@@ -20,9 +22,10 @@ from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier, Combine, is_shared
-from tenloom.ir.ops import conjuncts, logical_not
+from tenloom.ir.ops import all_of, conjuncts, logical_not
 from tenloom.ir.stmt import Allocate, Block, Check, For, If, Let, LoopKind, Stmt, Store, Thread
 from tenloom.ir.visit import (
+    expressions,
     has_load,
     loaded_buffers,
     map_exprs,
@@ -34,6 +37,7 @@ from tenloom.ir.visit import (
 from tenloom.passes.check_ranges import unchecked
 
 _ROWS = 2048  # Iterations that are followed, of a whole nest.
+_DISTANCES = 3
 _SIZE = 4096  # What every size is taken to be.
 _MIX = 0x5851F42D4C957F2D
 _UFUNCS: dict[type[Expr], Any] = {
@@ -133,17 +137,17 @@ class _Finder:
         regions = [
             x for x in rows.loops if _runs_at_once(x) and (x is kernel or not _is_hardware(x))
         ]
-        # A read under a choice may not happen.
-        nodes = walk(
-            *stmt.exprs, enter=lambda x: x.has_load and not isinstance(x, e.Select | e.Logical)
-        )
-        for place in (*nodes, stmt) if regions and rows.count else ():
+        if not regions or not rows.count:
+            return
+        loads = loads_with_paths(Facts(), *stmt.exprs)
+        for place, conditions in *((x, path.conditions) for x, path in loads), (stmt, []):
             if not isinstance(place, Load | Store) or place.buffer not in self._written:
                 continue
+            access = _Access(stmt, place, self._where(all_of(*conditions), rows))
             for region in regions if place.mask is None else ():
                 is_own = region in self._homes.get(place.buffer, ())
                 if not is_own or (region is kernel and is_shared(place.buffer)):
-                    self.accesses[region, place.buffer].append(_Access(stmt, place, rows))
+                    self.accesses[region, place.buffer].append(access)
 
     def _is_known(self, expr: Expr, rows: _Rows) -> bool:
         if expr.has_load or not rows.opaque.isdisjoint(expr.free_vars):
@@ -188,12 +192,25 @@ class _Finder:
         lengths = self._value(loop.stop, rows) - start if is_known else np.full(rows.count, 2)
         room = _ROWS / max(rows.count, 1)
         width = max(int(room ** (1 / _depth((loop,)))), 2 if room >= 1 / 8 else 1)
-        row, step = np.nonzero(np.arange(width) < lengths[:, None])
-        is_late = (step >= max(width // 2, 2)) & (lengths[row] > width)
+        early = max(width // 2, min(width, 2))
+        distances = self._distances(loop) if room >= 1 / 8 else []
+        firsts = np.array(sorted({*range(early), *distances}))
+        lasts = lengths[:, None] - np.arange(width - early, 0, -1)
+        steps = np.hstack([np.broadcast_to(firsts, (rows.count, len(firsts))), lasts])
+        is_new = np.arange(steps.shape[1]) < len(firsts)
+        row, column = np.nonzero((is_new | (steps >= early)) & (steps < lengths[:, None]))
         inner = rows.taken(row)
-        inner.values[loop.var] = start[row] + np.where(is_late, step + lengths[row] - width, step)
+        inner.values[loop.var] = start[row] + steps[row, column]
         opaque = rows.opaque if self._is_known(loop.start, rows) else rows.opaque | {loop.var}
         return replace(inner, loops=(*rows.loops, loop), opaque=opaque)
+
+    def _distances(self, loop: For) -> list[int]:
+        """Far iterations tend to meet at a constant of their indices, as in `A[i % 5000]`."""
+        nodes = *walk(*expressions(loop.body), enter=has_load), *statements(loop.body)
+        places = [x for x in nodes if isinstance(x, Load | Store) and x.buffer in self._written]
+        indices = [i for x in places for i in x.indices if loop.var in i.free_vars]
+        constants = {abs(x.value) for x in walk(*indices) if isinstance(x, e.IntImm)}
+        return sorted(x for x in constants if x < 1 << 60)[-_DISTANCES:]
 
     def compare(self, region: For, buffer: Buffer, accesses: list[_Access]) -> None:
         """Barriers, placed or written, part the statements of a block's threads."""

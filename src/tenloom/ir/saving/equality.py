@@ -96,13 +96,13 @@ class _Matcher:
             shown = (a, b) if isinstance(a, Stmt) else shown
             kind = kind_of(a)
             if kind is not kind_of(b):
-                return f"a {kind.name} that is a {kind_of(b).name} on the right", *shown
+                return f"a {kind.name} that is a {kind_of(b).name} on the right", shown[0], shown[1]
             self._held += a, b
             if kind.has_identity:
                 if self._right.get(id(a)) == id(b):
                     continue
                 if not self._paired(id(a), id(b), binds):
-                    return f"which {kind.name} they use", *shown
+                    return f"which {kind.name} they use", shown[0], shown[1]
             elif (id(a), id(b)) in self._equal:
                 continue
             self._equal.add((id(a), id(b)))
@@ -110,7 +110,7 @@ class _Matcher:
                 parts = field.of(a), field.of(b)
                 left, right = (field.form.write(part, lambda _: 0) for part in parts)
                 if left != right:
-                    return f"the {field.name} of a {kind.name}", *shown
+                    return f"the {field.name} of a {kind.name}", shown[0], shown[1]
                 children = zip(*map(field.form.children, parts), strict=True)
                 # Only statements open scopes. Two reductions may share an axis, and must agree.
                 rebinds = field.role is Role.BINDS and isinstance(a, Stmt | LaunchAxis | BlockAxis)
