@@ -68,6 +68,7 @@ def test_a_module_reads_back_saves_and_builds_whole():
     assert_structural_equal(from_source(Kernels.script()), Kernels)
     loaded = tl.ir.load_json(tl.ir.save_json(Kernels))
     assert loaded.script() == Kernels.script()
+    assert sorted(loaded["tiled"].lines.values()) == sorted(Kernels["tiled"].lines.values())
     a, b, c = whole((3, 5)), whole((5, 8)), stale((3, 8))
     tl.build(loaded)["tiled"](a, b, c)
     assert_array_equal(c, a @ b)

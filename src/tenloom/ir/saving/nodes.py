@@ -5,6 +5,7 @@ Files outlive the code, so no name here may change or take on another meaning.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ from tenloom.ir.saving.forms import (
 )
 from tenloom.ir.saving.kinds import Field, Role, register
 from tenloom.ir.verify import fits_signature, verify
+from tenloom.ir.visit import statements
 
 EXPR = node(Expr)
 EXPRS = many(EXPR)
@@ -239,6 +241,17 @@ register(
 )
 
 
+def _lines(function: Function) -> list[str]:
+    found = [function.lines.get(stmt, "") for stmt in statements(function.body)]
+    return found if any(found) else []
+
+
+def _function(*fields: Any) -> Function:
+    function = Function(*fields[:-1])
+    places = zip(statements(function.body), fields[-1], strict=False)
+    return replace(function, lines={stmt: line for stmt, line in places if line})
+
+
 def _check_function(function: Function) -> None:
     plain_attrs(function.attrs)
     try:
@@ -258,6 +271,8 @@ register(
     Field("attrs", _ATTRS, lambda function: dict(sorted(function.attrs.items())), usual=[]),
     Field("private", FLAG, "is_private", usual=False),
     Field("level", one_of({x.value: x for x in Level}), role=Role.LABEL, usual="lowered"),
+    Field("lines", many(TEXT), _lines, Role.LABEL, usual=[]),
+    make=_function,
     check=_check_function,
 )
 register("module", IRModule, Field("functions", pairs(TEXT, node(BaseFunc))))
