@@ -66,6 +66,19 @@ LIKE_NUMPY = {
         lambda x: op.einsum([x, x], "nij,nik->jk"),
         lambda a: np.einsum("nij,nik->jk", a, a),
     ),
+    "masks": (
+        lambda x: ~(x > 0) | (abs(x) < 0.5) & (x > 0.2),
+        lambda a: (a <= 0) | (abs(a - 0.35) < 0.15),
+    ),
+    "no_axes": (lambda x: op.sum(x, []), lambda a: a),
+    "kept_extent": (lambda x: op.reshape(x, [0, -1, 2]), lambda a: a.reshape(len(a), -1, 2)),
+    "cumsum": (lambda x: op.cumsum(x, 0) + op.cumprod(x, 1), lambda a: a.cumsum(0) + a.cumprod(1)),
+    "stack": (lambda x: op.stack([x, -x], 1), lambda a: np.stack([a, -a], 1)),
+    "one_hot": (
+        lambda x: op.one_hot(op.argmax(x, 2), op.prim_value(1.0), op.prim_value(0.0), 4),
+        lambda a: np.eye(4)[a.argmax(2)],
+    ),
+    "dropout": (lambda x: op.multiply(*op.nn.dropout(x)), lambda a: a),
     "pad": (
         lambda x: op.nn.pad(x, [1, 0, 0, 0, 2, 1]),
         lambda a: np.pad(a, [(1, 0), (0, 0), (2, 1)]),
@@ -105,6 +118,14 @@ LIKE_TORCH = {
         lambda x: op.nn.conv2d(x, FILTER, [2, 1], 1, groups=2, out_layout="NHWC"),
         lambda f, t: lambda a: f.conv2d(a, t(FILTER), None, [2, 1], 1, 1, 2).permute(0, 2, 3, 1),
     ),
+    "conv2d_transpose": (
+        lambda x: op.nn.conv2d_transpose(x, FILTER[:2], [2, 1], 1, [1, 0]),
+        lambda f, t: lambda a: f.conv_transpose2d(a, t(FILTER[:2]), None, [2, 1], 1, [1, 0]),
+    ),
+    "group_norm": (
+        lambda x: op.nn.group_norm(x, CHANNEL, CHANNEL, 2, 1, [2, 3], center=False),
+        lambda f, t: lambda a: f.group_norm(a, 2, t(CHANNEL)),
+    ),
     "max_pool2d": (
         lambda x: op.nn.max_pool2d(x, 3, 2, 1),
         lambda f, t: lambda a: f.max_pool2d(a, 3, 2, 1),
@@ -128,6 +149,34 @@ def test_a_layer_agrees_with_pytorch_at_two_sizes(name):
     main, reference = graph([x], ours(x)), theirs(torch.nn.functional, torch.from_numpy)
     for shape in (1, 2, 5, 6), (2, 2, 4, 6):
         agree(main(uniform(*shape)), reference(torch.from_numpy(uniform(*shape))))
+
+
+@pytest.mark.parametrize(("mask", "diagonal"), [("TopLeft", 0), ("BottomRight", 1)])
+def test_attention_shares_heads_and_masks_from_either_corner(mask, diagonal):
+    q, k = tensor("q", 1, "n", 4, 2), tensor("k", 1, "m", 2, 2)
+    a, b, bias = uniform(1, 2, 4, 2), uniform(1, 3, 2, 2)[..., ::-1], uniform(2, 3)
+    main = graph([q, k], op.nn.attention(q, k, -k, bias, causal_mask=mask))
+    keys = b.repeat(2, 2)
+    weights = np.tril(np.exp(np.einsum("bnhd,bmhd->bhnm", a, keys) / 2**0.5 + bias), diagonal)
+    agree(main(a, b), np.einsum("bhnm,bmhd->bnhd", weights / weights.sum(-1, keepdims=True), -keys))
+
+
+@pytest.mark.parametrize(
+    ("make", "fits"),
+    [
+        (lambda x: op.squeeze(x, [1]), 1),
+        (lambda x: op.broadcast_to(x, (1, 1, 2, 1, 1)), 2),
+        (lambda x: op.stack([x, uniform(1, 2, 1, 1)]), 2),
+        (lambda x: op.einsum(operands=[x, uniform(2)], subscripts="ac...,c"), 2),
+        (lambda x: op.nn.conv2d(x, uniform(2, 1, 1, 1), groups=2), 2),
+    ],
+)
+def test_a_size_that_may_fit_is_checked_at_the_call(make, fits):
+    x = tensor("x", 1, "c", 1, 1)
+    main = graph([x], make(x))
+    main(uniform(1, fits, 1, 1))
+    with pytest.raises(tl.ArgumentError, match=f"axis 1 of 'x'.* must be {fits}, but is 3"):
+        main(uniform(1, 3, 1, 1))
 
 
 @pytest.mark.parametrize(
@@ -160,6 +209,9 @@ def test_shapes_are_inferred_in_the_users_sizes(make, shape):
         (lambda x: op.concat(x), "only a tuple has fields"),
         (lambda x: op.nn.pad(x, 3), "cannot work with the attributes"),
         (lambda x: op.take(x, x, 0), "must be an integer"),
+        (lambda x: op.where(x == 0, x, -x), "use R.equal"),
+        (lambda x: x * (x != 0), "use R.equal"),
+        (lambda x: op.sum(x > 0), "which is bool"),
         (lambda x: bool(x > 0), "not known until it runs"),
         (lambda x: relax.const(300, "int8"), "int8 cannot hold"),
         (lambda x: tensor("y", "n; import os"), "cannot read"),

@@ -216,14 +216,53 @@ def test_narrowing_gives_a_kernel_of_symbolic_length_32_bit_indices():
 def test_narrowing_refuses_a_size_that_does_not_fit():
     def narrowed(*shape):
         x = relax.Var("x", R.Tensor(shape, "int8"))
-        module = transform.LegalizeOps()(tl.IRModule({"main": relax.Function([x], -x)}))
+        module = transform.LegalizeOps()(tl.IRModule({"main": relax.Function([x], -abs(x))}))
         return tl.tir.transform.ForceNarrowIndexToInt32()(module)
 
     with pytest.raises(tl.DefinitionError, match="cannot hold the number of elements in 'x'"):
         narrowed(1 << 16, 1 << 15)
-    assert_array_equal(run(narrowed("n", "m"), whole((2, 3), "int8")), -whole((2, 3), "int8"))
+    assert_array_equal(run(narrowed("n", "m"), np.int8([[-2, 3]])), [[-2, -3]])
     with pytest.raises(tl.BoundsError, match=r"32-bit indices.*2147483648"):
         run(narrowed("n", "m"), np.empty((1 << 31, 0), "int8"))
+
+
+def test_narrowing_keeps_a_kernels_own_assertion():
+    @I.ir_module
+    class Module:
+        @T.prim_func
+        def copy(a: T.handle, b: T.handle):
+            n = T.int64()
+            A, B = T.match_buffer(a, (n,)), T.match_buffer(b, (n,))
+            assert n > 2, "too short"
+            for i in range(n):
+                B[i] = A[i]
+
+        @R.function
+        def main(x: R.Tensor(("n",), "float32")):
+            return R.call_tir(Module.copy, x, x.struct_info)
+
+    with pytest.raises(tl.TenloomError, match="too short"):
+        run(tl.tir.transform.ForceNarrowIndexToInt32()(Module), whole(2))
+
+
+def test_tvms_steps_before_memory_planning_change_only_the_blocks():
+    names = "DecomposeOpsForInference ToNonDataflow RemovePurityChecking CallTIRRewrite"
+    plain = tl.ir.transform.Sequential([getattr(transform, x)() for x in names.split()])(Mlp)
+    assert "R.dataflow" not in plain.script()
+    tl.ir.assert_structural_equal(
+        transform.ConvertToDataflow()(plain), transform.CanonicalizeBindings()(Mlp)
+    )
+
+
+def test_a_size_is_given_a_value_by_name():
+    fixed = transform.BindSymbolicVars({"n": 3})(transform.LegalizeOps()(Mlp))
+    assert fixed["main"].ret_struct_info == R.Tensor((3, 8), "float32")
+    with pytest.raises(tl.ArgumentError, match="no graph has a size named 'rows'"):
+        transform.BindSymbolicVars({"rows": 3})(Mlp)
+
+
+def test_a_graph_is_pickled_without_its_module():
+    tl.ir.assert_structural_equal(pickle.loads(pickle.dumps(Mlp["main"])), Mlp["main"])
 
 
 def test_a_module_is_pickled_and_names_its_functions_to_a_builder():

@@ -6,7 +6,7 @@ from arrays import whole
 from numpy.testing import assert_array_equal
 
 import tenloom as tl
-from tenloom import relax
+from tenloom import relax, topi
 from tenloom.script import from_source
 from tenloom.script import ir as I
 from tenloom.script import relax as R
@@ -79,6 +79,77 @@ def test_match_cast_names_sizes_and_checks_them_at_the_call():
 
 
 @pytest.mark.parametrize(
+    "check",
+    [
+        "R.match_cast(x, R.Tensor((n, n), 'float32'))",
+        "R.match_cast(R.shape_of(x), R.Shape([n, n]))",
+        "R.match_cast((x,), R.Tuple(R.Tensor((n, n), 'float32')))",
+    ],
+)
+def test_a_match_cast_is_checked_though_nothing_uses_it(check):
+    main = from_source(
+        f"@R.function\ndef main(x: R.Tensor(('n', 'm'), 'float32')):\n  {check}\n  return x"
+    )
+    tl.ir.assert_structural_equal(from_source(main.script()), main)
+    assert run(main, whole((2, 2))).shape == (2, 2)
+    with pytest.raises(tl.ArgumentError, match=r"axis 1 of .* must be 2, but is 3"):
+        run(main, whole((2, 3)))
+
+
+def test_a_size_in_text_needs_no_declaration_and_hides_no_part_of_the_script():
+    n = 7
+
+    @R.function
+    def main(x: R.Tensor(("n", "T"), "float32")):
+        return R.reshape(x, (T.int64(1), n, -1))
+
+    assert run(main, whole((2, 3))).shape == (1, 2, 3)
+
+
+def test_equality_compares_elements():
+    @R.function
+    def main(x: R.Tensor(("n",), "int32")):
+        return R.tuple(x == 0, R.TupleGetItem((x, x != -x), 1))
+
+    zeros, others = run(main, np.int32([0, 2]))
+    assert (zeros.numpy().tolist(), others.numpy().tolist()) == ([True, False], [False, True])
+
+
+@pytest.mark.parametrize(("depth", "factor"), [(0, 1), (1, -1), (2, 2)])
+def test_a_condition_from_python_chooses_what_the_graph_holds(depth, factor):
+    @R.function
+    def main(x: R.Tensor(("n",), "float32")):
+        if not depth:
+            return x
+        with R.dataflow():
+            y, is_deep = -x, depth > 1
+            if is_deep:
+                y = x + x
+            R.output(y)
+        return y
+
+    assert_array_equal(run(main, whole(3)).numpy(), factor * whole(3))
+
+
+def test_emit_te_adds_kernels_to_the_module_under_names_of_their_own():
+    @I.ir_module
+    class Module:
+        @R.function
+        def main(x: R.Tensor(("n", 2), "float32")):
+            doubled = R.emit_te(topi.add, x, x)
+            return R.emit_te(topi.add, doubled, Module.add(x))
+
+        @R.function
+        def add(x: R.Tensor(("n", 2), "float32")):
+            return R.emit_te(topi.sum, x, axis=0)
+
+    assert set(Module) == {"main", "add", "add1", "add2", "sum"}
+    tl.ir.assert_structural_equal(from_source(Module.script()), Module)
+    x = whole((3, 2))
+    assert_array_equal(run(Module, x).numpy(), 2 * x + x.sum(0))
+
+
+@pytest.mark.parametrize(
     "values",
     [
         np.float32([0.1, -0.0, np.inf, 1e-45]),
@@ -111,6 +182,9 @@ def test_a_constant_parses_back_to_the_same_bits(values):
         ("y = x; x[0] = y", (3, 12), "tensors never change"),
         ("with R.dataflow(): y = -x", (4, 12), "'y' is used outside of its dataflow block"),
         ("for i in range(3): y = x", (3, 5), "cannot have this statement"),
+        ("if R.sum(x) > 0: y = x", (3, 8), "choose with R.where"),
+        ("y = R.call_packed('f', x)", (3, 9), "through te.extern"),
+        ("y = R.emit_te(abs, x)", (3, 9), "I.ir_module"),
         ("y = R.output(x)", (3, 9), "at the end of a dataflow block"),
         ("y = x.__class__", (3, 9), "cannot use the attribute"),
         ("y = R.const('!', 'int8', shape=(1,))", (3, 9), "not the Base64"),

@@ -111,7 +111,7 @@ def test_an_image_smaller_than_its_window_is_named():
     @R.function
     def main(x: R.Tensor((1, 1, "h", 5), "float32")):
         pooled = R.nn.max_pool2d(x, pool_size=4)
-        return pooled
+        return R.sum(pooled)
 
     with pytest.raises(tl.ArgumentError, match=r"(?s)'pooled' would have the shape.*'h' is 2"):
         main_of(main, "interp")(whole((1, 1, 2, 5)))
@@ -136,6 +136,17 @@ def test_tuples_and_shapes_go_in_and_out_and_no_result_is_borrowed():
         constant.copyfrom([0, 0])
     with pytest.raises(tl.ArgumentError, match="not negative"):
         graph((x, [-4]))
+
+
+def test_results_that_are_equal_share_no_memory():
+    @R.function
+    def main(x: R.Tensor(("n",), "float32")):
+        return -x, -x, R.reshape(-x, (-1, 1))
+
+    first, *others = main_of(main, "interp")(whole(3))
+    first.copyfrom(np.full(3, 99))
+    for other in others:
+        assert_array_equal(other.numpy().ravel(), -whole(3))
 
 
 def test_a_ragged_definition_joins_a_graph_and_keeps_its_checks():
@@ -212,10 +223,10 @@ def test_a_gpu_takes_only_its_own_arrays():
 
 
 @pytest.mark.parametrize("target", ["llvm", "rocm"])
-def test_the_llvm_of_several_kernels_is_one_valid_module(target):
+def test_the_llvm_of_several_kernels_is_one_valid_module(built, target):
     import llvmlite.binding as llvm
 
-    source = relax.build(Layers, target).get_source()
+    source = (built if target == "llvm" else relax.build(Layers, target)).get_source()
     llvm.parse_assembly(source).verify()
     assert source.count("\ndefine ") > 1
 

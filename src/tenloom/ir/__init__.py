@@ -19,7 +19,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """TVM has these two nodes of graphs here."""
+    """TVM has the passes and two nodes of graphs here."""
+    if name == "transform":
+        return import_module("tenloom.transform")
     homes = {"GlobalVar": "expr", "Op": "op.base"}
     if name in homes:
         return getattr(import_module(f"tenloom.relax.{homes[name]}"), name)

@@ -100,6 +100,9 @@ def _filled(block: NamedBlock, formula: Formula, totals: list[Load]) -> NamedBlo
     if combiner is None:
         return replace(block, body=stores(formula.values))
     starts, results = formula.init or combiner.identity_element, combiner(totals, formula.values)
+    if not formula.ranges:  # Over no axes there is one term, and nothing for T.init to precede.
+        once = zip(combiner(starts, formula.values), starts, strict=True)
+        return replace(block, body=stores([ops.select(formula.where, *pair) for pair in once]))
     plain = plain_reduction(totals[0], results[0], starts[0]) if len(totals) == 1 else None
     if plain and plain.combiner and _ids(plain, plain.combiner) == _ids(formula, combiner):
         body = stores(results)

@@ -23,6 +23,7 @@ from tenloom.relax.expr import (
 from tenloom.relax.expr_functor import PyExprMutator, PyExprVisitor
 from tenloom.relax.function import Function
 from tenloom.relax.op.calls import call_tir
+from tenloom.relax.op.calls import prim_value as PrimValue
 from tenloom.relax.struct_info import (
     ShapeStructInfo,
     StructInfo,
@@ -42,6 +43,7 @@ __all__ = [
     "Expr",
     "Function",
     "GlobalVar",
+    "PrimValue",
     "PyExprMutator",
     "PyExprVisitor",
     "SeqExpr",

@@ -56,7 +56,7 @@ class _Draft:
 class BlockBuilder:
     """Collects functions, a binding at a time. It starts from a copy of `mod`."""
 
-    def __init__(self, mod: IRModule | None = None) -> None:
+    def __init__(self, mod: Mapping[str, Any] | None = None) -> None:
         self._functions = Functions(mod or {})
         self._drafts: list[_Draft] = []
 

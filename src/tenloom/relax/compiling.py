@@ -16,7 +16,7 @@ from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import Allocate, Check, For, LoopKind, Thread
 from tenloom.ir.visit import statements
 from tenloom.lowering.block_form import scheduled_function
-from tenloom.relax.kernels import INDEX_BITS, definition_of
+from tenloom.relax.kernels import INDEX_BITS, TOO_LARGE, definition_of
 from tenloom.runtime.module import Module
 from tenloom.target import Target
 
@@ -72,7 +72,7 @@ def narrowed(kernel: Function) -> Function:
         limited.setdefault(buffer.size, f"the number of elements in '{buffer.name}'")
     checks = []
     for count, role in limited.items():
-        what = f"'{kernel.name}' has 32-bit indices, which cannot hold {role}"
+        what = f"'{kernel.name}' {TOO_LARGE} {role}"
         if isinstance(count, IntImm) and not INT32.holds(count.value):
             advice = "Leave out ForceNarrowIndexToInt32: no target needs it."
             raise DefinitionError(diagnosis(f"{what}: {count.value}", advice))

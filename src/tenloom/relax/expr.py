@@ -64,7 +64,11 @@ class Expr:
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __neg__, astype = _operator("negative"), _operator("astype")
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("bitwise_not")
+    astype = _operator("astype")
 
     def __getitem__(self, index: int) -> Any:
         return TupleGetItem(self, index)
@@ -311,6 +315,8 @@ def describe(value: Expr) -> str:
             return f"the result of {value.op.name.removeprefix('relax.')}"
         case TupleGetItem():
             return f"field {value.index} of {describe(value.tuple_value)}"
+        case ShapeExpr():
+            return f"the shape {value.values}"
     return "a constant" if isinstance(value, Constant) else "a tuple"
 
 

@@ -10,6 +10,7 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir.expr_text import identifier
 from tenloom.ir.function import BaseFunc, plain_attrs
+from tenloom.ir.saving.files import load_json, save_json
 from tenloom.ir.visit import ordered
 from tenloom.relax.expr import (
     Call,
@@ -76,6 +77,15 @@ class Function(BaseFunc):
     def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> Function:
         added = {key: value} if isinstance(key, str) else key
         return Function(self.params, self.body, attrs={**self.attrs, **added})
+
+    with_attrs = with_attr
+
+    def without_attr(self, key: str) -> Function:
+        attrs = {name: value for name, value in self.attrs.items() if name != key}
+        return Function(self.params, self.body, attrs=attrs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_json, (save_json(self),)
 
     def script_lines(self, name: str, members: Mapping[str, str]) -> list[str]:
         from tenloom.relax.printer import function_lines

@@ -28,6 +28,7 @@ from tenloom.tensor.scan import ScanOp
 from tenloom.tensor.tensor import PlaceholderOp, Tensor, as_tensors
 
 INDEX_BITS = "tir.index_bits"  # The attribute of a kernel that `narrowed` has been through.
+TOO_LARGE = "has 32-bit indices, which cannot hold"  # What the checks that it adds say.
 
 _definitions: weakref.WeakKeyDictionary[loops.Function, Definition | None]
 _definitions = weakref.WeakKeyDictionary()
@@ -42,7 +43,7 @@ def definition_of(kernel: loops.Function) -> Definition | None:
 
 def _lifted(kernel: loops.Function) -> Definition | None:
     if INDEX_BITS in kernel.attrs:  # Whatever schedules it puts the checks on its sizes back.
-        kernel = kernel.with_body(tuple(dropwhile(lambda x: isinstance(x, Check), kernel.body)))
+        kernel = kernel.with_body(tuple(dropwhile(_limits_a_size, kernel.body)))
     args = lifted(kernel)
     if args is None:
         return None
@@ -53,6 +54,10 @@ def _lifted(kernel: loops.Function) -> Definition | None:
         tuple(inputs), tuple(x for x in tensors if x not in inputs), (*scalars,)
     )
     return definition if all(map(operator.is_, definition.args, args)) else None
+
+
+def _limits_a_size(stmt: object) -> bool:
+    return isinstance(stmt, Check) and TOO_LARGE in str(stmt.message[0])
 
 
 class Functions(dict[str, Any]):
@@ -78,9 +83,21 @@ class Functions(dict[str, Any]):
         self[name] = named(function, name)
         return GlobalVar(name, self[name])
 
-    def call(self, definition: Definition, args: Sequence[Expr], hint: str, is_tuple: bool) -> Call:
-        """Add the kernel of a definition that is in the caller's sizes, and call it."""
+    def call(
+        self,
+        definition: Definition,
+        args: Sequence[Expr],
+        hint: str,
+        is_tuple: bool,
+        replaced: Sequence[str] = (),
+    ) -> Call:
+        """Add the kernel of a definition that is in the caller's sizes, and call it.
+
+        It keeps the limit on sizes of any kernel that it `replaced`.
+        """
         kernel = replace(create_prim_func(definition.args), is_private=True)
+        if any(INDEX_BITS in self[name].attrs for name in replaced):
+            kernel = kernel.with_attr(INDEX_BITS, 32)
         _definitions[kernel] = definition
         outputs = definition.outputs if is_tuple else definition.outputs[0]
         return call_tir(self.add(kernel, hint), Tuple(args), info_of(outputs), definition.scalars)

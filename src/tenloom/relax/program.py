@@ -127,6 +127,8 @@ class _Writer:
             counts = product(info.shape), product(source.struct_info.shape)
             role = f"the number of elements in {describe(source)}, reshaped to {info.shape},"
             self._demand([] if are_equal(*counts) else [Demand(role, *counts)])
+        if not info.dtype:
+            return self.add(name, info, SHAPE)
         base = self.number(source)
         is_view = self.values[base].home == VIEW
         return self.add(name, info, VIEW, self.values[base].place if is_view else base)

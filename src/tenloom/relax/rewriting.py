@@ -24,6 +24,7 @@ from tenloom.relax.expr import (
     as_value,
 )
 from tenloom.relax.function import Function, variables
+from tenloom.relax.op.calls import is_check
 from tenloom.relax.sizes import Sizes
 
 
@@ -117,9 +118,9 @@ class Body:
     def function(
         self, params: Sequence[Var], result: Expr, attrs: Mapping[str, Any], is_dataflow: bool
     ) -> Function:
-        """A function of one block, with the bindings that the result needs."""
+        """A function of one block, with the checks and the bindings that the result needs."""
         outputs = set(variables(result))
-        needed = set(outputs)
+        needed = outputs | {var for var, value in self.values.items() if is_check(value)}
         for var, value in reversed(self.values.items()):
             needed.update(variables(value) if var in needed else ())
         names: dict[Var, Var] = {}

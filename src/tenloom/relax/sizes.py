@@ -88,10 +88,8 @@ def are_equal(a: Any, b: Any) -> bool | None:
     return False if never_zero else None
 
 
-def are_all_equal(a: Iterable[Any], b: Iterable[Any]) -> bool:
-    """Whether two shapes are known to be the same."""
-    a, b = list(a), list(b)
-    return len(a) == len(b) and all(map(are_equal, a, b))
+def may_be_negative(extent: Expr) -> bool:
+    return not size_facts(extent).proves(poly(as_index(extent)))
 
 
 def product(sizes: Iterable[Expr]) -> Expr:

@@ -110,7 +110,7 @@ class Graph:
         buffers = [Buffer(x.name, as_dtype(x.dtype or BOOL), tuple(x.shape)) for x in self._params]
         self._signature = Signature(Function(program.name, tuple(buffers), ()), self._labels)
         self._steps = [(built.kernels[x.kernel].__call__, _picker(x.values)) for x in program.steps]
-        self._result = self._collector(program.result)
+        self._result = self._collector(program.result, set())
         self._idle: list[_Workspace] = []
 
     def __call__(self, *args: Any) -> Any:
@@ -145,16 +145,17 @@ class Graph:
             inner = f"a tuple of '{self._program.name}'"
             yield from [value] if isinstance(item, int) else self._leaves(item, value, inner)
 
-    def _collector(self, nest: Any) -> Callable[[list[Any]], Any]:
-        """What makes the result from the values of a call."""
+    def _collector(self, nest: Any, given: set[int]) -> Callable[[list[Any]], Any]:
+        """What makes the result from the values of a call. Other results hold those in `given`."""
         if not isinstance(nest, int):
-            fields = list(map(self._collector, nest))
+            fields = [self._collector(item, given) for item in nest]
             return lambda values: tuple([collect(values) for collect in fields])
         value, result = self._program.values[nest], self.memory.result
         if value.dtype is None:
             return lambda values: tuple(getattr(values[nest], "shape", values[nest]))
-        owner = self._program.values[value.place] if value.home == homes.VIEW else value
-        dtype, is_borrowed = as_dtype(value.dtype), owner.home != homes.FRESH
+        owner, dtype = value.place if value.home == homes.VIEW else nest, as_dtype(value.dtype)
+        is_borrowed = owner in given or self._program.values[owner].home != homes.FRESH
+        given.add(owner)
         return lambda values: result(values[nest], dtype, is_borrowed)
 
     def _new_frame(self, key: object, arrays: list[Any], workspace: _Workspace) -> _Frame:

@@ -10,12 +10,15 @@ from tenloom.runtime.signature import Signature
 from tenloom.runtime.threads import num_threads, set_num_threads
 from tenloom.runtime.timing import BenchmarkResult
 
+ShapeTuple = tuple
+
 __all__ = [
     "BenchmarkResult",
     "Device",
     "Module",
     "ModuleGroup",
     "NDArray",
+    "ShapeTuple",
     "Signature",
     "const",
     "convert",

@@ -31,8 +31,9 @@ class _Definition:
     outer: Mapping[str, Any]
     key: str
 
-    def read(self, more: Mapping[str, Any]) -> BaseFunc:
+    def read(self, more: Mapping[str, Any], fellows: dict[str, Any] | None = None) -> BaseFunc:
         reader = self.decorator.reader(self.source, ChainMap(more, self.outer))  # type: ignore[arg-type]
+        reader.fellows = fellows
         with reader.at(self.node):
             return reader.function(self.node, **self.decorator.options)
 
@@ -92,6 +93,7 @@ class _Members(Namespace):
         self._name, self._members = name, dict(members)
         self._keys = {k: x.key if isinstance(x, _Definition) else k for k, x in members.items()}
         self._open: set[str] = set()
+        self._functions: dict[str, Any] = dict.fromkeys(self._keys.values())
 
     def member(self, name: str, reader: Reader) -> Any:
         if name not in self._members:
@@ -106,7 +108,7 @@ class _Members(Namespace):
         if name in self._open:
             raise DefinitionError(diagnosis(f"'{name}' cannot call itself, directly or not"))
         self._open.add(name)
-        function = member.read({self._name: self})
+        function = member.read({self._name: self}, self._functions)
         if isinstance(function, Function) and function.name == member.node.name != member.key:
             function = (
                 function if _names_itself(member.node) else replace(function, name=member.key)
@@ -117,7 +119,9 @@ class _Members(Namespace):
     def module(self) -> IRModule:
         if len(set(self._keys.values())) < len(self._keys):
             raise DefinitionError(diagnosis(f"two functions of {self._name} have one name"))
-        return IRModule({key: self._function(name) for name, key in self._keys.items()})
+        for name, key in self._keys.items():
+            self._functions[key] = self._function(name)
+        return IRModule(self._functions)
 
 
 def _names_itself(node: ast.FunctionDef) -> bool:

@@ -69,6 +69,8 @@ class Reader:
         self.source, self.outer = source, outer
         self.names: ChainMap[str, Any] = ChainMap()
         self.here: ast.AST = ast.Pass(lineno=1, col_offset=0, end_lineno=1, end_col_offset=0)
+        # In a module: the names that are taken. A function that is added joins the module.
+        self.fellows: dict[str, Any] | None = None
         self._theirs: dict[int, Any] = {}
 
     def function(self, node: ast.FunctionDef, **options: Any) -> BaseFunc:

@@ -6,13 +6,14 @@ from typing import Any
 
 from tenloom.relax import op
 from tenloom.relax.expr import ShapeExpr as shape
-from tenloom.relax.expr import const
+from tenloom.relax.expr import Tuple as _Tuple
+from tenloom.relax.expr import TupleGetItem, const
 from tenloom.relax.struct_info import ShapeStructInfo, TensorStructInfo, TupleStructInfo
 from tenloom.script.definitions import Decorator
-from tenloom.script.relax_reader import GraphReader, dataflow, func_attr, output
+from tenloom.script.relax_reader import MISSING, GraphReader, dataflow, emit_te, func_attr, output
 
 __all__ = ["Shape", "Tensor", "Tuple", "const", "dataflow", "func_attr", "function", "output"]
-__all__ += ["shape", *op.__all__]
+__all__ += ["TupleGetItem", "emit_te", "shape", "tuple", *op.__all__]
 
 function = Decorator(GraphReader)
 Shape = ShapeStructInfo
@@ -35,6 +36,8 @@ def Tuple(*fields: Any) -> TupleStructInfo:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "tuple":
+        return lambda *fields: _Tuple(fields)
     if name not in op.__all__:
-        raise AttributeError(f"R has no attribute {name!r}")
+        raise AttributeError(f"R has no attribute {name!r}. {MISSING.get(name, '')}".strip())
     return getattr(op, name)

@@ -4,21 +4,31 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir.function import BaseFunc, plain_attrs
+from tenloom.relax import op
 from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.expr import DataflowVar, Expr, GlobalVar, Var, as_value
 from tenloom.relax.function import Function, out_of_scope
 from tenloom.relax.op import match_cast, nn
-from tenloom.relax.op.calls import checked
+from tenloom.relax.op.calls import checked, kernel_name
 from tenloom.relax.signatures import Operand, matched
 from tenloom.relax.sizes import naming, renamed, size_vars
 from tenloom.relax.struct_info import StructInfo, as_struct_info
 from tenloom.script.reader import Reader, kind_of, suggestion
+
+_EXTERN = "Call a registered function through te.extern, in a definition for R.emit_te."
+MISSING = {
+    "Prim": 'Take a size as R.Shape(["n"]), and any other number as R.Tensor((), dtype).',
+    "Object": "Each value is an R.Tensor, an R.Shape or an R.Tuple.",
+    "Callable": "Call another function of the module as cls.name(x).",
+    **dict.fromkeys(["call_packed", "call_pure_packed", "call_dps_packed", "print"], _EXTERN),
+}
+_COMPARISONS: dict[type[ast.AST], Any] = {ast.Eq: op.equal, ast.NotEq: op.not_equal}
 
 
 def _misplaced(name: str, place: str) -> NoReturn:
@@ -40,6 +50,11 @@ def func_attr(attrs: Mapping[str, Any]) -> Any:
     _misplaced("func_attr", "in the body of an R.function, as a statement")
 
 
+def emit_te(func: Any, *args: Any, **kwargs: Any) -> Any:
+    """A call of the kernel that `func` defines, as in `BlockBuilder.emit_te`."""
+    _misplaced("emit_te", "in an R.function of an I.ir_module, which can hold its kernel")
+
+
 class GraphReader(Reader):
     ATTRIBUTES = Reader.ATTRIBUTES | {"struct_info", "ndim", "values"}
 
@@ -55,19 +70,23 @@ class GraphReader(Reader):
         self._sizes: dict[str, Any] = {}
         self._outputs: set[ast.expr] = set()
         self._hidden: set[Var] = set()
-        *body, last = self.statements(node) or node.body
-        if not isinstance(last, ast.Return) or last.value is None:
-            raise self.error(last, f"'{node.name}' must end by returning a value")
         # Sizes are made in the order of their declarations, which the terms of a sum then keep.
         self._declarations = {stmt for stmt in ast.walk(node) if self._declared(stmt)}
         with naming(self._sizes):
             params = [self._parameter(arg) for arg in self.parameters(node)]
+            # The body may use a size by its name in text, unless that would hide `T`, `R` or `I`.
+            for name in self._sizes.keys() - self.names.keys() - set("TRI"):
+                self.bind(name, self._sizes[name])
             self._known = set(size_vars(x for p in params for x in p.struct_info.sizes))
             with self._builder.drafting(params, self._attrs) as made:
-                for stmt in body:
+                for stmt in self._taken(self.statements(node)):
+                    if isinstance(stmt, ast.Return) and stmt.value is not None:
+                        break
                     self._statement(stmt)
-                with self.at(last):
-                    result = self._annotated(self.value(last.value), node.returns, "the result")
+                else:
+                    raise self.error(node.body[-1], f"'{node.name}' must end by returning a value")
+                with self.at(stmt):
+                    result = self._annotated(self.value(stmt.value), node.returns, "the result")
                     self._builder.emit_func_output(result)
         return made[0]
 
@@ -105,8 +124,8 @@ class GraphReader(Reader):
                     self._assign(
                         target, self._annotated(self.value(value), annotation, f"'{name}'")
                     )
-                case ast.AugAssign(ast.Name() as target, op, value):
-                    self._assign(target, self.operate(type(op), *map(self.value, (target, value))))
+                case ast.AugAssign(ast.Name() as target, by, value):
+                    self._assign(target, self.operate(type(by), *map(self.value, (target, value))))
                 case ast.With([ast.withitem(call, None)], body) if self._calls(call, dataflow):
                     self._dataflow(body)
                 case ast.Expr(ast.Call(_, [attrs], []) as call) if self._calls(call, func_attr):
@@ -119,9 +138,30 @@ class GraphReader(Reader):
                     raise self.error(
                         stmt,
                         f"an R.function cannot have this statement ({kind_of(stmt)}) here",
-                        "It has assignments, dataflow blocks and one last return. Choose between",
-                        "tensors with R.where, and repeat layers with a relax.BlockBuilder.",
+                        "It has assignments, dataflow blocks and one last return.",
+                        "Repeat layers with a relax.BlockBuilder.",
                     )
+
+    def _taken(self, body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+        """The statements, with the branch that it takes in place of each `if`."""
+        for stmt in body:
+            if isinstance(stmt, ast.If):
+                with self.at(stmt.test):
+                    branch = self.choose(self.value(stmt.test), stmt.body, stmt.orelse)
+                yield from self._taken(branch)
+            else:
+                yield stmt
+
+    def choose(self, condition: Any, if_true: Any, if_false: Any) -> Any:
+        if isinstance(condition, Expr) or getattr(condition, "free_vars", None):
+            what = "a graph has no branches, and this condition is not known until it runs"
+            raise DefinitionError(diagnosis(what, "Compute both sides, and choose with R.where."))
+        return if_true if condition else if_false
+
+    def operate(self, op: type[ast.AST], *operands: Any) -> Any:
+        if op in _COMPARISONS and any(isinstance(x, Expr) for x in operands):
+            return _COMPARISONS[op](*operands)
+        return super().operate(op, *operands)
 
     def _calls(self, node: ast.expr, callee: object) -> bool:
         return isinstance(node, ast.Call) and self.value(node.func) is callee
@@ -131,15 +171,18 @@ class GraphReader(Reader):
         match body[-1]:
             case ast.Expr(ast.Call(_, args, []) as call) if self._calls(call, output):
                 listed, body = args, body[:-1]
-        stores = (x for stmt in body for x in ast.walk(stmt) if isinstance(x, ast.Name))
-        latest = {x.id: x for x in stores if isinstance(x.ctx, ast.Store)}
+        latest: dict[str, list[ast.expr]] = {}  # For each name, the stores that may be its last.
+        for stmt in body:
+            for x in ast.walk(stmt):
+                if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store):
+                    latest[x.id] = [x, *(latest.get(x.id, []) if isinstance(stmt, ast.If) else [])]
         for name in listed:
             if not isinstance(name, ast.Name):
                 raise self.error(name, "R.output takes the names of variables")
-            self._outputs.add(latest.get(name.id, name))
+            self._outputs.update(latest.get(name.id, []))
         before = dict(self.names)
         with self._builder.dataflow():
-            for stmt in body:
+            for stmt in self._taken(body):
                 self._statement(stmt)
             for name in listed:
                 self.value(name)
@@ -188,6 +231,8 @@ class GraphReader(Reader):
         return value
 
     def attribute(self, owner: Any, name: str, node: ast.expr) -> Any:
+        if name in MISSING and getattr(owner, "__name__", None) == "tenloom.script.relax":
+            raise self.error(node, f"R.{name} is not supported", MISSING[name])
         if owner is not nn:
             return super().attribute(owner, name, node)
         if name not in nn.__all__:
@@ -195,6 +240,10 @@ class GraphReader(Reader):
         return getattr(nn, name)
 
     def call(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        if callee is emit_te and self.fellows is not None:
+            made: Any = BlockBuilder(self.fellows).call_te(*args, **keywords)
+            self.fellows[kernel_name(made)] = made.args[0].function
+            return made
         if callee is match_cast and len(args) == 2:
             info = self._info(args[1])
             if not self._known.issuperset(size_vars(info.sizes)):

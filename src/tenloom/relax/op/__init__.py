@@ -5,7 +5,7 @@ from typing import Any
 
 from tenloom.relax.expr import Expr
 from tenloom.relax.op import elementwise, nn, reductions, shapes
-from tenloom.relax.op.calls import call_tir, match_cast, shape_of
+from tenloom.relax.op.calls import call_tir, match_cast, prim_value, shape_of
 
 
 def linear(data: Any, weight: Any, bias: Any = None, out_dtype: str | None = None) -> Expr:
@@ -25,7 +25,7 @@ _OPERATORS: dict[str, Callable[..., Expr]] = {
     },
 }
 
-__all__ = ["call_tir", "linear", "match_cast", "nn", "shape_of"]
+__all__ = ["call_tir", "linear", "match_cast", "nn", "prim_value", "shape_of"]
 __all__ += sorted(_OPERATORS)
 
 

@@ -25,8 +25,11 @@ from tenloom.relax.struct_info import (
 )
 from tenloom.tensor.tensor import Tensor, placeholder
 
-# From the operands' shapes and the attributes: sets of (operand, axis) that must be equally long.
-Agreement = Callable[[Sequence[Shape], Mapping[str, Any]], Iterable[Sequence[tuple[int, int]]]]
+# From the operands' shapes and the attributes: lists of (operand, axis) that must be equally long.
+# A list may also hold the size that they must have.
+Agreement = Callable[[Sequence[Shape], Mapping[str, Any]], Iterable[Sequence[Any]]]
+
+_LISTS = "tensors", "operands"  # The names of an operand that is a tuple of tensors.
 
 _ops: dict[str, Op] = {}
 
@@ -101,6 +104,9 @@ class TensorOp(Op):
                 if _is_size(number):
                     values[n] = _size_as_tensor(number, dtype)
                     continue
+                if type(number) is bool and (n < (self.alike or 0) or (dtype and dtype != "bool")):
+                    advice = "To compare elements, use R.equal or R.not_equal, and not == or !=."
+                    raise DefinitionError(diagnosis(f"{self.title} was given {number}", advice))
                 if dtype and not dtype.is_float and not float(number).is_integer():
                     what = f"{self.title} cannot take {number} beside a tensor of {dtype}"
                     raise DefinitionError(diagnosis(what, "Convert the tensor with R.astype."))
@@ -109,13 +115,22 @@ class TensorOp(Op):
 
     def defined(self, call: Call) -> tuple[list[Expr], list[Tensor], Any]:
         """The call's tensors, a placeholder for each, and the result in terms of those."""
-        is_list = len(call.args) == 1 and self.operands[0] == "tensors"
+        is_list = len(call.args) == 1 and self.operands[0] in _LISTS
         values = list(call.args[0]) if is_list else list(call.args)
         if len(call.args) != len(self.operands):
             what = f"{self.title} takes {len(self.operands)} operands, but got {len(call.args)}"
             raise DefinitionError(diagnosis(what))
         self._check_types(values)
-        shapes = self._agreed([x.struct_info.shape for x in values], call.attrs)
+        try:
+            return self._applied_to(values, is_list, call.attrs)
+        except (TypeError, ValueError, AttributeError) as fault:
+            what = f"{self.title} cannot work with the attributes {dict(call.attrs)}"
+            raise DefinitionError(diagnosis(what, f"{fault}.")) from fault
+
+    def _applied_to(
+        self, values: list[Expr], is_list: bool, attrs: Mapping[str, Any]
+    ) -> tuple[list[Expr], list[Tensor], Any]:
+        shapes = self._agreed([x.struct_info.shape for x in values], attrs)
         tensors = [as_placeholder(x, shape) for x, shape in zip(values, shapes, strict=True)]
         args: list[Any] = list(tensors)
         # A number is part of the formula, as it would be in a definition by hand.
@@ -125,11 +140,7 @@ class TensorOp(Op):
                 number: Any = values.pop(n)
                 args[n] = ops.const(number.data.memory.item(), tensors.pop(n).dtype)
         named = dict(zip(self.operands, [args] if is_list else args, strict=True))
-        try:
-            return values, tensors, self.define(**named, **call.attrs)
-        except (TypeError, ValueError, AttributeError) as fault:
-            what = f"{self.title} cannot work with the attributes {dict(call.attrs)}"
-            raise DefinitionError(diagnosis(what, f"{fault}.")) from fault
+        return values, tensors, self.define(**named, **attrs)
 
     def _check_types(self, values: Sequence[Expr]) -> None:
         for value in values:
@@ -148,10 +159,10 @@ class TensorOp(Op):
         """The shapes, with one size for all that must be equal. The kernel's call checks those."""
         agreed = [list(shape) for shape in shapes]
         for group in self.agreement(shapes, attrs) if self.agreement else ():
-            places = [
-                (n, axis) for n, axis in group if axis in range(-len(shapes[n]), len(shapes[n]))
-            ]
-            extents = [shapes[n][axis] for n, axis in places]
+            given = [size(x) for x in group if not isinstance(x, tuple)]
+            places = [x for x in group if isinstance(x, tuple)]
+            places = [(n, k) for n, k in places if k in range(-len(shapes[n]), len(shapes[n]))]
+            extents = given or [shapes[n][axis] for n, axis in places]
             for n, axis in places:
                 best = min(extents, key=lambda extent: not isinstance(extent, tir.IntImm))
                 if are_equal(best, shapes[n][axis]) is not False:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir import ops
 from tenloom.relax.expr import Call, Expr, GlobalVar, ShapeExpr, Tuple, as_value, describe
 from tenloom.relax.op.base import Op, attribute
 from tenloom.relax.signatures import match_kernel, require_fit
 from tenloom.relax.struct_info import (
+    Leaf,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
@@ -58,25 +60,30 @@ def call_tir(
 
 def _infer_match_cast(call: Call) -> StructInfo:
     (value,), (info,) = call.args, call.sinfo_args
-    if not isinstance(info, TensorStructInfo) or info.shape is None:
-        raise DefinitionError(diagnosis(f"R.match_cast needs a tensor's shape, but got {info}"))
+    if not isinstance(info, Leaf) or info.shape is None:
+        raise DefinitionError(diagnosis(f"R.match_cast needs a shape, but got {info}"))
     require_fit(describe(value), info, value.struct_info)
-    return TensorStructInfo(info.shape, value.struct_info.dtype)
+    result: StructInfo = value.struct_info.shaped(info.shape)
+    return result
 
 
 MATCH_CAST = Op("match_cast", _infer_match_cast)
 
 
-def match_cast(value: Any, struct_info: Any) -> Call:
-    """`value`, with a shape that each call checks."""
-    return Call(MATCH_CAST, [value], {}, [as_struct_info(struct_info)])
+def match_cast(value: Any, struct_info: Any) -> Expr:
+    """`value`, with a shape that each call checks, even if nothing uses the result."""
+    value, info = as_value(value), as_struct_info(struct_info)
+    if isinstance(info, Leaf) and info.shape is not None:
+        return Call(MATCH_CAST, [value], {}, [info])
+    require_fit(describe(value), info, value.struct_info)
+    return checked(value, info)
 
 
 def checked(value: Expr, info: StructInfo) -> Expr:
     """`value`, with a check at the call wherever it may lack the sizes that `info` gives."""
     if isinstance(info, TupleStructInfo) and info != value.struct_info:
         return Tuple(map(checked, value, info.fields))
-    if isinstance(info, TensorStructInfo) and info.shape not in (None, value.struct_info.shape):
+    if isinstance(info, Leaf) and info.shape not in (None, value.struct_info.shape):
         return match_cast(value, info)
     return value
 
@@ -86,6 +93,17 @@ def shape_of(expr: Any) -> ShapeExpr:
     if not isinstance(info, TensorStructInfo):
         raise DefinitionError(diagnosis(f"only a tensor has a shape, and not an {info}"))
     return ShapeExpr(info.shape)
+
+
+def prim_value(value: Any, dtype: str | None = None) -> Any:
+    """TVM wraps a number or a size for an operator. Here one takes it as it is."""
+    return value if dtype is None else ops.astype(value, dtype)
+
+
+def is_check(value: Expr) -> bool:
+    """Whether `value` is a `match_cast` that may fail."""
+    is_cast = isinstance(value, Call) and value.op is MATCH_CAST
+    return is_cast and value.struct_info != value.operands[0].struct_info
 
 
 def is_kernel_call(value: Expr | None) -> bool:

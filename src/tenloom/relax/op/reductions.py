@@ -36,12 +36,24 @@ _DEFINITIONS: dict[str, Callable[..., Any]] = {
 
 def _reduction(name: str) -> Callable[..., Expr]:
     def define(x: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
+        if x.dtype.is_bool and name in ("sum", "mean"):
+            refuse(f"R.{name} keeps the dtype of '{x.name}', which is bool", "Use R.astype.")
         return _DEFINITIONS[name](x, axis, keepdims)
 
     return operator(name)(define)
 
 
 REDUCTIONS = {name: _reduction(name) for name in _DEFINITIONS}
+
+
+@operator("cumsum")
+def cumsum(data: Tensor, axis: Any = None, dtype: Any = None, exclusive: bool = False) -> Any:
+    return topi.cumsum(data, axis, out_type(dtype), exclusive)
+
+
+@operator("cumprod")
+def cumprod(data: Tensor, axis: Any = None, dtype: Any = None, exclusive: bool = False) -> Any:
+    return topi.cumprod(data, axis, out_type(dtype), exclusive)
 
 
 def out_type(out_dtype: str | None) -> str | None:
@@ -63,6 +75,18 @@ def matmul(x1: Tensor, x2: Tensor, out_dtype: str | None = None) -> Any:
     return topi.nn.matmul(x1, x2, out_dtype=out_type(out_dtype))
 
 
-@operator("einsum", "tensors")
-def einsum(tensors: Sequence[Tensor], subscripts: str) -> Any:
-    return topi.einsum(subscripts, *tensors)
+def _labelled(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
+    places: dict[object, list[tuple[int, int]]] = {}
+    terms = attrs["subscripts"].replace(" ", "").partition("->")[0].split(",")
+    for n, (term, shape) in enumerate(zip(terms, shapes, strict=False)):
+        before, _, after = term.partition("...")
+        labels = [*before, *range(len(before + after) - len(shape), 0), *after]
+        for axis, (label, extent) in enumerate(zip(labels, shape, strict=False)):
+            if extent != 1:
+                places.setdefault(label, []).append((n, axis))
+    return places.values()
+
+
+@operator("einsum", "operands", _labelled)
+def einsum(operands: Sequence[Tensor], subscripts: str) -> Any:
+    return topi.einsum(subscripts, *operands)

@@ -16,7 +16,11 @@ from tenloom.topi.shapes import as_axis, as_int, as_list, refuse
 
 @operator("reshape")
 def reshape(x: Tensor, shape: Any) -> Any:
-    return topi.reshape(x, shape)
+    """One extent may be -1. Unless `x` is empty, a 0 stands for its own extent at that place."""
+    extents = as_list(shape)
+    if all(extent != 0 for extent in x.shape):
+        extents = [x.shape[n] if new == 0 and n < x.ndim else new for n, new in enumerate(extents)]
+    return topi.reshape(x, extents)
 
 
 @operator("flatten")
@@ -38,12 +42,22 @@ def expand_dims(x: Tensor, axis: Any) -> Any:
     return topi.reshape(x, [1 if n in added else next(extents) for n in range(x.ndim + len(added))])
 
 
-@operator("squeeze")
+def _squeezed(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
+    if attrs["axis"] is not None:
+        yield [1, *((0, axis) for axis in as_list(attrs["axis"]))]
+
+
+@operator("squeeze", agreement=_squeezed)
 def squeeze(x: Tensor, axis: Any = None) -> Any:
     return topi.squeeze(x, axis)
 
 
-@operator("broadcast_to")
+def _stretched(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
+    pairs = zip(reversed(shapes[0]), reversed(as_list(attrs["shape"])), strict=False)
+    return [[new, (0, -back)] for back, (old, new) in enumerate(pairs, 1) if old != 1]
+
+
+@operator("broadcast_to", agreement=_stretched)
 def broadcast_to(x: Tensor, shape: Any) -> Any:
     return topi.broadcast_to(x, shape)
 
@@ -62,6 +76,16 @@ def concat(tensors: Sequence[Tensor], axis: int | None = 0) -> Any:
     return topi.concatenate(tensors, axis)
 
 
+def _alike(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
+    rank = max(map(len, shapes), default=0)
+    return [[(n, axis) for n in range(len(shapes))] for axis in range(rank)]
+
+
+@operator("stack", "tensors", _alike)
+def stack(tensors: Sequence[Tensor], axis: int = 0) -> Any:
+    return topi.stack(tensors, axis)
+
+
 @operator("split")
 def split(x: Tensor, indices_or_sections: Any, axis: int = 0) -> Any:
     """A tuple of parts. If so many cannot be equal, the last is the shortest."""
@@ -77,6 +101,12 @@ def split(x: Tensor, indices_or_sections: Any, axis: int = 0) -> Any:
 def take(x: Tensor, indices: Tensor, axis: int | None = None, mode: str = "fast") -> Any:
     """By default, a position that is out of range raises a `BoundsError`."""
     return topi.take(x, indices, axis, mode=mode)
+
+
+@operator("one_hot")
+def one_hot(indices: Tensor, on_value: Any, off_value: Any, depth: Any, axis: int = -1) -> Any:
+    dtype = "float32" if float in (type(on_value), type(off_value)) else "int64"
+    return topi.one_hot(indices, on_value, off_value, depth, axis, dtype)
 
 
 @operator("strided_slice")

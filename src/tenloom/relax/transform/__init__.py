@@ -7,6 +7,7 @@ from typing import Any
 
 from tenloom.ir.function import IRModule
 from tenloom.relax.function import Function
+from tenloom.relax.rewriting import rewritten
 from tenloom.relax.transform import constants, fusion, legalize, memory, tidy
 from tenloom.relax.transform.base import with_graphs
 from tenloom.transform import Pass, PassContext, each_function, pass_decorator
@@ -14,7 +15,12 @@ from tenloom.transform import Pass, PassContext, each_function, pass_decorator
 __all__ = [
     "AnnotateTIROpPattern",
     "BindParams",
+    "BindSymbolicVars",
+    "CallTIRRewrite",
+    "CanonicalizeBindings",
+    "ConvertToDataflow",
     "DeadCodeElimination",
+    "DecomposeOpsForInference",
     "EliminateCommonSubexpr",
     "FoldConstant",
     "FuseOps",
@@ -22,8 +28,10 @@ __all__ = [
     "InlinePrivateFunctions",
     "LegalizeOps",
     "Normalize",
+    "RemovePurityChecking",
     "RewriteDataflowReshape",
     "StaticPlanBlockMemory",
+    "ToNonDataflow",
     "function_pass",
 ]
 
@@ -85,6 +93,26 @@ def BindParams(func_name: str, params: Mapping[Any, Any]) -> Pass:
     return Pass(run, "BindParams")
 
 
+def BindSymbolicVars(binding_map: Mapping[Any, Any], func_name: str | None = None) -> Pass:
+    """Give values to sizes, by name or as variables, in one graph or in all."""
+    return Pass(lambda mod, _: tidy.bind_sizes(mod, binding_map, func_name), "BindSymbolicVars")
+
+
+def CanonicalizeBindings() -> Pass:
+    """Drop the bindings that only give a value another name, and those that nothing uses."""
+    return _on_graphs("CanonicalizeBindings", lambda graph, _: rewritten(graph))
+
+
+def ConvertToDataflow(min_size: int = 2) -> Pass:
+    """Put each graph's bindings in one dataflow block."""
+    return _on_graphs("ConvertToDataflow", lambda graph, _: tidy.with_blocks(graph, True))
+
+
+def ToNonDataflow() -> Pass:
+    """Take each graph's bindings out of their dataflow blocks."""
+    return _on_graphs("ToNonDataflow", lambda graph, _: tidy.with_blocks(graph, False))
+
+
 def RewriteDataflowReshape() -> Pass:
     """Let each reshape share its operand's memory, in place of a kernel that copies."""
     return _on_graphs("RewriteDataflowReshape", memory.restore_reshapes)
@@ -103,6 +131,21 @@ def AnnotateTIROpPattern() -> Pass:
 def Normalize() -> Pass:
     """Change nothing: a function is in normal form from when it is made."""
     return Pass(lambda mod, _: mod, "Normalize")
+
+
+def DecomposeOpsForInference(func_name: str | None = None) -> Pass:
+    """Change nothing: each operator is defined as in inference."""
+    return Pass(lambda mod, _: mod, "DecomposeOpsForInference")
+
+
+def RemovePurityChecking() -> Pass:
+    """Change nothing: no call has side effects."""
+    return Pass(lambda mod, _: mod, "RemovePurityChecking")
+
+
+def CallTIRRewrite() -> Pass:
+    """Change nothing: the memory plan is made on `call_tir` itself."""
+    return Pass(lambda mod, _: mod, "CallTIRRewrite")
 
 
 def function_pass(pass_func: Any = None, opt_level: int = 0, name: str | None = None) -> Any:

@@ -103,10 +103,9 @@ def pack_weights(mod: IRModule, target: Target) -> IRModule:
                 args[tensor] = evaluator.result(making, evaluator.scratch)
             inputs = _placeholders(outputs)
             is_tuple = isinstance(call.struct_info, TupleStructInfo)
-            name = f"{kernel_name(call)}_packed"
-            return functions.call(
-                Definition.of(inputs, outputs), [args[x] for x in inputs], name, is_tuple
-            )
+            name, operands = kernel_name(call), [args[x] for x in inputs]
+            packed = Definition.of(inputs, outputs)
+            return functions.call(packed, operands, f"{name}_packed", is_tuple, [name])
 
         return rewritten(function, packed)
 

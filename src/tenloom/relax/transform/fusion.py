@@ -84,7 +84,8 @@ def fuse_kernels(mod: IRModule) -> IRModule:
             if _callee(call) not in joinable:
                 return call
             is_tuple = isinstance(call.struct_info, TupleStructInfo)
-            return functions.call(*_joined(call, mod), call.op.name, is_tuple)
+            name = call.op.name
+            return functions.call(*_joined(call, mod), name, is_tuple, mod[name].callees)
 
         return rewritten(function, fused)
 

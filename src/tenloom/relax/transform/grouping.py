@@ -12,7 +12,7 @@ from typing import Any
 from tenloom.relax.definitions import Definition
 from tenloom.relax.expr import Expr, TupleGetItem, Var
 from tenloom.relax.function import Function, variables
-from tenloom.relax.sizes import are_equal, product
+from tenloom.relax.sizes import are_equal, may_be_negative, product
 from tenloom.relax.transform.base import plain_definition
 
 
@@ -122,6 +122,15 @@ def _may_join(node: Node, readers: list[Group], most: int) -> bool:
         return False
     if any(not group.exit.definition or len(group.nodes) >= most for group in readers):
         return False
+    if _hides_a_shape(node, readers):
+        return False
     if len(readers) > 1:
         return definition.rearranges
     return not (definition.reduces and readers[0].contracts)
+
+
+def _hides_a_shape(node: Node, readers: list[Group]) -> bool:
+    """Whether joining would hide an extent that may be negative, which a call must refuse."""
+    others = [*filter(None, node.sources), *(group.exit for group in readers)]
+    shown = {extent for other in others for extent in other.var.struct_info.sizes}
+    return any(map(may_be_negative, set(node.var.struct_info.sizes) - shown))

@@ -12,6 +12,7 @@ from tenloom.relax.function import Function
 from tenloom.relax.op.calls import checked
 from tenloom.relax.rewriting import Body, rewritten, unchanged
 from tenloom.relax.signatures import Operand, match_graph, matched
+from tenloom.relax.sizes import Sizes, size
 from tenloom.relax.transform.base import call_key, graphs, reachable, with_graphs
 
 
@@ -75,12 +76,35 @@ def bind_params(function: Function, name: str, values: Mapping[Any, Any]) -> Fun
         Operand(f"the value for '{x.name_hint}'", x.struct_info, value.struct_info)
         for x, value in bound.items()
     ]
-    sizes = matched(operands, set(function.sizes), {}).sizes
+    return _specialized(function, bound, matched(operands, set(function.sizes), {}).sizes)
+
+
+def bind_sizes(mod: IRModule, values: Mapping[Any, Any], only: str | None) -> IRModule:
+    """Give some sizes values, in one graph or in all."""
+    functions, unused = dict(mod), dict(values)
+    for name, function in (graphs(mod) if only is None else {only: mod[only]}).items():
+        found = [(x, key) for x in function.sizes for key in (x, x.name) if key in values]
+        functions[name] = _specialized(function, {}, {x: size(values[key]) for x, key in found})
+        for _, key in found:
+            unused.pop(key, None)
+    for key in unused:
+        raise ArgumentError(diagnosis(f"no graph has a size named '{key}'"))
+    return IRModule(functions)
+
+
+def with_blocks(function: Function, is_dataflow: bool) -> Function:
+    """`function` as one block, of dataflow or not."""
+    body = Body()
+    result = body.copy(function, function.params, {}, unchanged)
+    return body.function(function.params, result, function.attrs, is_dataflow)
+
+
+def _specialized(function: Function, bound: Mapping[Var, Expr], sizes: Sizes) -> Function:
     rest = {
         x: Var(x.name_hint, x.struct_info.substituted(sizes))
         for x in function.params
         if x not in bound
     }
-    body, args = Body(), [{**bound, **rest}[x] for x in function.params]
+    body, args = Body(), [bound[x] if x in bound else rest[x] for x in function.params]
     result = body.copy(function, args, sizes, unchanged)
     return body.in_place_of(function, result, list(rest.values()))
