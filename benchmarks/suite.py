@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from harness import THREADS, best_times, geometric_mean, table, threads
 from suite_cases import NEIGHBOURS, SUITE, Case, writing
+from suite_chart import draw
 
 import tenloom as tl
 
@@ -92,10 +93,11 @@ def summary(found: Sequence[Result]) -> str:
     return table(header, [*rows.values(), means, leasts])
 
 
-def report(words: Sequence[str] = ()) -> str:
-    suite, neighbours = (results(makers, words=words) for makers in (SUITE, NEIGHBOURS))
+def report() -> str:
+    suite, neighbours = results(SUITE), results(NEIGHBOURS)
+    draw(suite)
     return f"{summary(suite)}\n\nOn neighbouring shapes:\n\n{summary(neighbours)}"
 
 
 if __name__ == "__main__":
-    print(report(sys.argv[1:]))
+    print(summary(results(SUITE + NEIGHBOURS, words=sys.argv[1:])))

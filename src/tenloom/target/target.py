@@ -146,6 +146,10 @@ class Target:
         """The width of the widest vector register."""
         return 64 if self.has_feature("avx512f") else 32 if self.has_feature("avx") else 16
 
+    @property
+    def vector_registers(self) -> int:
+        return 32 if self.architecture == "aarch64" or self.has_feature("avx512f") else 16
+
     def can_mask(self, itemsize: int) -> bool:
         """Whether one instruction loads or stores only some lanes of `itemsize` bytes each."""
         return self.has_feature("avx512bw") or (self.has_feature("avx") and itemsize >= 4)

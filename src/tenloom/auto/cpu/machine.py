@@ -9,7 +9,6 @@ from pathlib import Path
 
 from tenloom.auto.pattern import Pattern
 from tenloom.target import Target
-from tenloom.target.processor import host_processor
 
 _USUAL_CACHES = {1: 32 << 10, 2: 512 << 10}
 _USUAL_CORES = 8
@@ -33,11 +32,10 @@ class Machine:
 
 @cache
 def machine_of(target: Target) -> Machine:
-    is_host = target.processor == host_processor()
+    is_host = target.runs_here
     caches = _USUAL_CACHES | (_host_caches() if is_host else {})
-    has_32_registers = target.architecture == "aarch64" or target.has_feature("avx512f")
     cores = (os.cpu_count() if is_host else None) or _USUAL_CORES
-    return Machine(target, 32 if has_32_registers else 16, caches[1], caches[2], cores)
+    return Machine(target, target.vector_registers, caches[1], caches[2], cores)
 
 
 def _host_caches() -> dict[int, int]:

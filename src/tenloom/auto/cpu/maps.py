@@ -9,12 +9,15 @@ from tenloom.tensor.axis import IterVar
 
 STENCIL_ROWS = 4
 _MIN_TRANSPOSED = 4
+_MAX_READS = 128  # LLVM takes too long over vectors of more, unless they are dense.
 _MAX_SHUFFLED_STRIDE = 4
 
 
 def map_body(pattern: Pattern, machine: Machine, rows: int = STENCIL_ROWS) -> Body:
     """Vectors along the last axis, unrolled for the cases of a table, a transpose or a stencil."""
     stage, lanes = pattern.stage, machine.lanes(pattern)
+    if len(pattern.reads) > _MAX_READS and not all(map(pattern.is_dense, pattern.spatial[-1:])):
+        return Body(stage, [Stride((axis,), axis) for axis in pattern.spatial])
     cases = pattern.case_axes
     runs = vector_runs(pattern, [x for x in pattern.spatial if x not in set(cases)], lanes)
     if not runs:

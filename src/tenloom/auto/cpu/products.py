@@ -10,7 +10,7 @@ from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.maps import map_body
 from tenloom.auto.cpu.panels import in_panels
 from tenloom.auto.cpu.reductions import factored
-from tenloom.auto.cpu.register_tiles import Plan, right_bytes
+from tenloom.auto.cpu.register_tiles import Plan, may_pack_left, right_bytes, should_pack_left
 from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern
@@ -141,15 +141,12 @@ class Product:
         return tile
 
     def _pack_left(self, tile: Stage) -> None:
-        """Where each term of a tile's rows is on a cache line of its own, copy them together."""
-        p, way = self.pattern, self.way
-        reads = way.packable(way.rows, way.columns)
-        panels = ceil_div(p.volume(way.columns), self.plan.width)
-        strides = [abs(p.stride(read, p.reducing[-1]) or 0) for read in way.left]
-        if not reads or panels < 4 or p.volume([*way.rows, *p.reducing]) < self.machine.first_cache:
+        p, way, machine = self.pattern, self.way, self.machine
+        if not may_pack_left(way, self.plan.width, machine):
             return
-        is_apart = max(strides) >= 8 * self.machine.lanes(p)
-        for read in reads * self.choices.pick(f"{self.name}.pack_left", int(is_apart), [0, 1]):
+        usual = int(should_pack_left(way, self.plan.width, machine))
+        packs = self.choices.pick(f"{self.name}.pack_left", usual, [0, 1])
+        for read in way.packable(way.rows, way.columns) if packs else ():
             copy = in_panels(tile, p, read, way.rows, self.plan.height, self.flow)
             body = map_body(Pattern(copy), self.machine)
             loops = [x.loop for x in body.strides if x.loop not in copy.marks][:1]

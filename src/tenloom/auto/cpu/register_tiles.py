@@ -14,14 +14,17 @@ from tenloom.auto.pattern import Pattern, Run
 from tenloom.tensor.tensor import Tensor, tensor_of
 
 # In cycles, on a core that starts two multiply-adds and two loads in each.
-_LATENCY = 4
+_LATENCY = 5  # With a cycle to spare.
+_FETCHING = 12  # A line that is far from the last, and not in the second cache.
 _LOAD = 0.08  # Even a load that is off the critical path takes a slot.
 _SECOND_CACHE_BYTES = 32
 _TRANSPOSING = 0.4  # For each element.
+_PACKING_LEFT = 1  # For each element. The copy is whole, so it goes through memory.
 _IN_PARTS = 1.06  # What it costs to take the terms in parts, because a panel is too large.
 _JOINING = 6  # The lanes of one total.
 
 _SPARE_TILES = 1  # What an unknown size is taken to waste.
+_SPARE_REGISTERS = 2  # For elements of the left side.
 _MAX_VECTORS = 4
 _MAX_APART_ROWS = 8  # More streams than a cache has ways may evict one another.
 _MIN_PACKED_REUSE = 4
@@ -85,7 +88,7 @@ def _plans(way: Contraction, machine: Machine, known: Set[Tensor]) -> list[Plan]
     plans = []
     for width in widths:
         vectors = ceil_div(width, lanes)
-        tallest = (machine.registers - 1 - vectors) // (vectors * len(p.op.dtypes))
+        tallest = (machine.registers - _SPARE_REGISTERS - vectors) // (vectors * len(p.op.dtypes))
         if any(abs(p.stride(read, way.rows[-1]) or 0) > lanes for read in way.left):
             tallest = min(tallest, _MAX_APART_ROWS)
         for height in _sizes(
@@ -94,6 +97,8 @@ def _plans(way: Contraction, machine: Machine, known: Set[Tensor]) -> list[Plan]
             packs = bool(packable) and (is_free or _should_pack(way, height, width, machine))
             cycles = _cycles(way, height, width, packs, machine)
             cycles += _cycles_of_packing(way, lanes) if packs and not is_free else 0
+            if should_pack_left(way, width, machine):
+                cycles += _PACKING_LEFT * p.volume([*way.rows, *way.more_rows, *p.reducing])
             if right_bytes(way, width) > machine.second_cache // 2:
                 cycles *= _IN_PARTS
             plans.append(Plan(way, height, width, packs, is_free, cycles))
@@ -118,6 +123,26 @@ def _should_pack(way: Contraction, height: int, width: int, machine: Machine) ->
     return reuse >= _MIN_PACKED_REUSE and is_apart and is_large
 
 
+def may_pack_left(way: Contraction, width: int, machine: Machine) -> bool:
+    """Whether the left side is large, and read for several panels."""
+    p = way.pattern
+    is_large = p.volume([*way.rows, *p.reducing]) >= machine.first_cache
+    is_reused = ceil_div(p.volume(way.columns), width) >= _MIN_PACKED_REUSE
+    return is_large and is_reused and bool(way.packable(way.rows, way.columns))
+
+
+def should_pack_left(way: Contraction, width: int, machine: Machine) -> bool:
+    return _is_left_apart(way, machine) and may_pack_left(way, width, machine)
+
+
+def _is_left_apart(way: Contraction, machine: Machine) -> bool:
+    """Whether each term of a tile's rows is on a cache line of its own."""
+    p = way.pattern
+    return any(
+        abs(p.stride(read, p.reducing[-1]) or 0) >= 8 * machine.lanes(p) for read in way.left
+    )
+
+
 def right_bytes(way: Contraction, columns: int) -> int:
     """What that many columns read of the right side."""
     size = sum(tensor_of(read).dtype.itemsize for read in way.right)
@@ -139,10 +164,14 @@ def _cycles(way: Contraction, height: int, width: int, packs: bool, machine: Mac
         vector_loads *= 2  # A sliding window's vectors straddle cache lines.
     unshared = sum(loading(p.stride(read, last)) for read in way.unshared)
 
+    is_cold = p.volume([*way.rows, *p.reducing]) > machine.second_cache // 8
+    is_slow = is_cold and _is_left_apart(way, machine) and not may_pack_left(way, width, machine)
+    least = _FETCHING if is_slow else _LATENCY
+
     def step(rows: int, vectors: int) -> float:
         loads = rows * len(way.left) + vectors * vector_loads + rows * vectors * unshared
         streaming = vectors * machine.target.vector_bytes / _SECOND_CACHE_BYTES
-        return max(rows * vectors / 2, loads / 2, streaming, _LATENCY) + _LOAD * loads
+        return max(rows * vectors / 2, loads / 2, streaming, least) + _LOAD * loads
 
     steps = sum(
         tall * wide * step(rows, ceil_div(columns, lanes))

@@ -201,8 +201,11 @@ class Statements:
 
     def _hints(self, loop: s.For) -> str:
         only_prefetches = all(isinstance(stmt, s.Prefetch) for stmt in loop.body)
-        # Unrolled, the pieces of streamed lines would be stored out of order.
-        if _only_checks(loop) or only_prefetches or self._streamed:
+        # Unrolled, the pieces of streamed lines would be stored out of order, and the steps of a
+        # tile that fills the registers would be interleaved, which spills it.
+        totals = [x for x in loop.body if isinstance(x, s.Store) and _is_total(x, loop)]
+        is_full = len(totals) > self._code.target.vector_registers * 2 // 3
+        if _only_checks(loop) or only_prefetches or self._streamed or is_full:
             self._kernel.module.include(_AS_WRITTEN)
             return ", !llvm.loop !1"
         # The end of a ragged loop is mispredicted, and a loop over the remainder's would be too.
@@ -291,6 +294,11 @@ def _own_functions(block: s.Block) -> set[s.Stmt]:
         return set()
     nests = {stmt for stmt in block if any(isinstance(x, s.For) for x in statements((stmt,)))}
     return nests if len(nests) > _MAX_LOOPS_IN_A_ROW else set()
+
+
+def _is_total(store: s.Store, loop: s.For) -> bool:
+    """Whether each step of the loop stores the same vector."""
+    return store.value.dtype.lanes > 1 and not any(loop.var in x.free_vars for x in store.indices)
 
 
 def _only_checks(stmt: s.Stmt) -> bool:
