@@ -1,4 +1,4 @@
-"""The suite after a minute of `tl.tune` for each case and number of threads."""
+"""The suite after a minute of `tl.tune` for each case: half on one thread, and half on two."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from suite_cases import SUITE, Case
 
 import tenloom as tl
 
-SECONDS = 60
+SECONDS = 30
 
 
 def tuned(case: Case) -> tl.te.Schedule:
