@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tenloom
@@ -11,21 +11,37 @@ from tenloom.compat.old import also_taking
 from tenloom.compat.rules import has_rules, with_rules_applied
 from tenloom.driver.binds import unbound_arguments
 from tenloom.errors import ArgumentError, diagnosis
-from tenloom.ir import ops, structural_equal
-from tenloom.ir.function import IRModule, Level
-from tenloom.ir.operand import Operand
+from tenloom.ir.containers import nested
+from tenloom.ir.function import Function, IRModule, Level
 from tenloom.lowering.program import loop_function
 from tenloom.runtime import Module, ModuleGroup
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
 from tenloom.tensor.builder import Body
-from tenloom.tensor.tensor import PlaceholderOp
+from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor
 
-__all__ = ["ScheduleOps", "build", "lower", "schedule_to_module"]
+__all__ = [
+    "CreateReadGraph",
+    "PostDFSOrder",
+    "ScheduleOps",
+    "SchedulePostProcToPrimFunc",
+    "build",
+    "get_binds",
+    "lower",
+    "schedule_to_module",
+]
 
 VERSION = "0.19.0"  # For programs that choose their spellings by it.
 
-lower = also_taking(tenloom.lower, sch="inp")
+
+def lower(*args: Any, **keywords: Any) -> IRModule:
+    """`tl.lower`, with bodies that read as TVM's nested statements."""
+    module = also_taking(tenloom.lower, sch="inp")(*args, **keywords)
+    return IRModule({key: _as_in_tvm(function) for key, function in module.items()})
+
+
+def _as_in_tvm(function: Function) -> Function:
+    return replace(function, body=nested(function.body))
 
 
 def build(*args: Any, runtime: object = None, **keywords: Any) -> Module:
@@ -63,13 +79,36 @@ def _build_by_rules(
     return tenloom.build(list(map(apply, modules)), target=machine)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class _Loops(Body):
+    schedule: Schedule
+
+
 def ScheduleOps(
     sch: Schedule, bounds: object = None, debug_keep_trivial_loop: bool = False
 ) -> Body:
     """The loops of a schedule, before they are optimized. Bounds are inferred anew."""
     inputs = [stage.op for stage in sch.stages if isinstance(stage.op, PlaceholderOp)]
     tensors = [tensor for op in dict.fromkeys([*inputs, *sch.outputs]) for tensor in op.outputs]
-    return Body(schedule_to_module(sch, tensors)["main"].body)
+    return _Loops(schedule_to_module(sch, tensors)["main"].body, sch)
+
+
+def SchedulePostProcToPrimFunc(args: Any, body: Body, binds: Any = None) -> Any:
+    """The function of `args` whose body `ScheduleOps` gave."""
+    if not isinstance(body, _Loops):
+        advice = "Pass it unchanged, and change the function with with_body."
+        raise ArgumentError(diagnosis("this body is not what ScheduleOps returned", advice))
+    return schedule_to_module(body.schedule, args, binds=binds)["main"]
+
+
+def CreateReadGraph(roots: list[Operation]) -> dict[Operation, tuple[Tensor, ...]]:
+    """The inputs of each operation that `roots` need."""
+    return {stage.op: stage.op.input_tensors for stage in tenloom.te.create_schedule(roots).stages}
+
+
+def PostDFSOrder(roots: list[Operation], graph: object) -> list[Operation]:
+    """The operations that `roots` need, each after its inputs."""
+    return list(CreateReadGraph(roots))
 
 
 def schedule_to_module(
@@ -77,11 +116,16 @@ def schedule_to_module(
 ) -> IRModule:
     """As `ScheduleOps`, but a module."""
     function = loop_function(sch, unbound_arguments(args, binds), name)
-    return IRModule({name: replace(function, level=Level.LOOPS)})
+    return IRModule({name: _as_in_tvm(replace(function, level=Level.LOOPS))})
 
 
-def deep_equal(lhs: Any, rhs: Any) -> bool:
-    """Whether two expressions, or two statements, are written alike."""
-    if isinstance(lhs, Operand | int | float) and isinstance(rhs, Operand | int | float):
-        return bool(ops.convert(lhs) == ops.convert(rhs))
-    return structural_equal(lhs, rhs)
+def get_binds(args: Any, compact: bool = False, binds: Any = None) -> tuple[Any, list[Any]]:
+    """A buffer for each tensor among `args`, and `args` with those buffers in their places."""
+    tensors = [x for x in args if isinstance(x, Tensor)]
+    found = {x: tenloom.tir.decl_buffer(x.shape, x.dtype, x.name) for x in tensors} | (binds or {})
+    return found, [found.get(x, x) for x in args]
+
+
+def MakeAPI(body: Any, name: str, api_args: Any, num_unpacked: int, is_restricted: bool) -> Any:
+    """TVM 0.6's way to make a function of a statement."""
+    return tenloom.tir.PrimFunc(api_args, body).with_attr("global_symbol", name)

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
-from tenloom.compat.old import also_taking
+import numpy as np
+
+from tenloom.compat.old import StringImm, also_taking, const
 from tenloom.compat.rules import op_of
-from tenloom.errors import ArgumentError, diagnosis
+from tenloom.errors import ArgumentError, DefinitionError, ScheduleError, TargetError, diagnosis
 from tenloom.ir import load_json, save_json
-from tenloom.ir.dtype import DType
-from tenloom.ir.expr import Call, Expr
+from tenloom.ir.dtype import INDEX, DType
+from tenloom.ir.expr import Call, Cast, Expr, Var
 from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.function import Function, IRModule
 from tenloom.ir.index import as_index
-from tenloom.ir.operand import Operand
+from tenloom.ir.operand import Equality, Operand
 from tenloom.ir.ranges import Range
 from tenloom.ir.stmt import For, LoopKind
-from tenloom.runtime import Device, Module, NDArray
+from tenloom.runtime import Device, Module, NDArray, device, get_global_func
 from tenloom.runtime.devices import CPU, CUDA, OPENCL, ROCM
+from tenloom.runtime.timing import Timer
+from tenloom.schedule.pragmas import UNROLL_LIMIT
+from tenloom.schedule.relations import Split
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.target import Target
@@ -40,6 +47,21 @@ _ITER_TYPES = (
 )
 _LOOP_KINDS = {LoopKind.UNROLLED: 5, LoopKind.VECTORIZED: 6, LoopKind.PARALLEL: 7}
 _AXIS_KINDS = {AxisKind.SPATIAL: 0, AxisKind.REDUCTION: 2, AxisKind.SCAN: 3}
+_DEVICES = {"cpu": CPU, "cuda": CUDA, "opencl": OPENCL, "rocm": ROCM}
+_DEVICE_ATTRIBUTES = (
+    *("compute_version", "device_name", "max_clock_rate", "max_shared_memory_per_block"),
+    *("max_threads_per_block", "multi_processor_count", "warp_size"),
+)
+
+
+def _unknown_on_cpu(name: str) -> property:
+    """As in TVM, the CPU and a device that is missing answer None."""
+
+    def answer(asked: Device) -> None:
+        if asked.device_type != CPU and asked.exist:
+            raise ArgumentError(diagnosis(f"cannot tell the {name} of {asked}", "Ask its target."))
+
+    return property(answer)
 
 
 def _only(module: IRModule) -> Any:
@@ -58,22 +80,54 @@ def _timing(evaluator: Any) -> Any:
     idle = "limit_zero_time_iterations", "cooldown_interval_ms", "repeats_to_cooldown"
 
     def time_evaluator(*args: Any, f_preproc: str = "", **keywords: Any) -> Any:
+        timer = evaluator(*args, **{key: x for key, x in keywords.items() if key not in idle})
         if f_preproc:
-            advice = "Leave it out: the calls then run with warm caches."
-            raise ArgumentError(diagnosis(f"cannot run {f_preproc!r} before each repeat", advice))
-        return evaluator(*args, **{key: x for key, x in keywords.items() if key not in idle})
+            return _prepared(timer, f_preproc)
+        return timer
 
     return also_taking(time_evaluator, ctx="dev")
 
 
+def _prepared(timer: Timer, name: str) -> Any:
+    prepare = _flush_caches if name == "cache_flush_cpu_non_first_arg" else get_global_func(name)
+    return replace(timer, prepare=prepare)
+
+
+def _flush_caches(*args: object) -> None:
+    """Push the arguments out, by writing more than most processors' caches hold."""
+    np.ones(1 << 27, "uint8")
+
+
+def _unconverted(value: Any) -> Any:
+    is_converted = isinstance(value, Cast) and value.dtype == INDEX and isinstance(value.value, Var)
+    return value.value if is_converted else value
+
+
+def _seeing_through_indices(truth: Any) -> Any:
+    return lambda x: truth(Equality(_unconverted(x.a), _unconverted(x.b), x.wants_equal))
+
+
+def _attach_type(stage: Stage) -> int:
+    """TVM's number for a stage at the root, inlined or in a loop."""
+    return 2 if stage.is_inlined else 4 if stage.attachment else 1
+
+
+def _split_size(counts_parts: bool) -> property:
+    return property(lambda split: split.size if split.counts_parts == counts_parts else None)
+
+
 def _axis_attrs(stage: Stage) -> dict[IterVar, Any]:
-    found = {
-        axis: SimpleNamespace(iter_type=_LOOP_KINDS.get(mark.kind, 0), bind_thread=mark.thread)
-        for axis, mark in stage.marks.items()
-    }
+    found: dict[IterVar, Any] = defaultdict(
+        lambda: SimpleNamespace(iter_type=0, bind_thread=None, pragma_keys=[], pragma_values=[])
+    )
+    for axis, mark in stage.marks.items():
+        found[axis].iter_type, found[axis].bind_thread = _LOOP_KINDS.get(mark.kind, 0), mark.thread
+    for axis, limit in stage.unroll_limits.items():
+        found[axis].pragma_keys.append(StringImm(UNROLL_LIMIT))
+        found[axis].pragma_values.append(const(limit))
     if tile := stage.tensorized:
-        found[tile.axis] = SimpleNamespace(iter_type=8, tensor_intrin=tile.intrin)
-    return found
+        found[tile.axis].iter_type, found[tile.axis].tensor_intrin = 8, tile.intrin
+    return dict(found)
 
 
 def _offset_of(buffer: DeclaredBuffer, indices: Any) -> list[Expr]:
@@ -96,7 +150,12 @@ def add_members() -> None:
             "same_as": lambda self, other: self is other,
             "to_dlpack": lambda self: self.__dlpack__(),
         },
-        Device: {"kDLCPU": CPU, "kDLCUDA": CUDA, "kDLOpenCL": OPENCL, "kDLROCM": ROCM},
+        Device: {
+            **{"kDLCPU": CPU, "kDLCUDA": CUDA, "kDLOpenCL": OPENCL, "kDLROCM": ROCM},
+            "STR2MASK": {**_DEVICES, "llvm": CPU, "gpu": CUDA},
+            "MASK2STR": {number: name for name, number in _DEVICES.items()},
+            **{name: _unknown_on_cpu(name) for name in _DEVICE_ATTRIBUTES},
+        },
         Module: {
             "entry_func": property(lambda self: self[self.entry_name]),
             "get_function": lambda self, name, query_imports=False: self[name],
@@ -106,6 +165,9 @@ def add_members() -> None:
         },
         DType: {"type_code": property(lambda x: 2 if x.is_float else 0 if x.is_signed else 1)},
         Operand: {"asobject": lambda self: self.as_expr(), "asnode": lambda self: self.as_expr()},
+        # An index holds a user's variable converted, where TVM's holds the variable itself.
+        Cast: {"same_as": lambda self, other: other is self or other is _unconverted(self)},
+        Equality: {"__bool__": _seeing_through_indices(Equality.__bool__)},
         Call: {"op": property(op_of)},
         ForeignCall: {"op": property(op_of)},
         For: {"for_type": property(lambda self: self.kind)},
@@ -116,7 +178,9 @@ def add_members() -> None:
         },
         DeclaredBuffer: {"offset_of": _offset_of},
         Tensor: {"axis": property(lambda self: self.op.axis)},
+        Split: {"factor": _split_size(False), "nparts": _split_size(True)},
         Stage: {
+            "attach_type": property(_attach_type),
             "attach_ivar": property(lambda self: self.attachment and self.attachment.axis),
             "attach_stage": property(lambda self: self.attachment and self.attachment.host),
             "iter_var_attrs": property(_axis_attrs),
@@ -126,17 +190,22 @@ def add_members() -> None:
         IRBuilder: {"for_range": also_taking(IRBuilder.for_range, for_type="kind")},
         # `lower` gave one function, and not a module.
         IRModule: {
+            "astext": lambda self, show_meta_data=True: self.script(),
             "body": property(lambda self: _only(self).body),
             "name": property(lambda self: _only(self).name),
         },
         Range: {"make_by_min_extent": staticmethod(Range.from_min_extent)},
         Target: {
+            "get_target_device_type": lambda self: device(self).device_type,
             "id": property(lambda self: self.kind),
             "target_name": property(lambda self: self.kind.name),
         },
     }
-    for kind in Expr, Tensor, Schedule, Function, IRModule:
+    for kind in Expr, Tensor, Schedule, Function:
         members.setdefault(kind, {})["__reduce__"] = lambda self: (load_json, (save_json(self),))
+    # TVM raises this for what its Python half refuses, and `TVMError` for the rest.
+    for error in ArgumentError, DefinitionError, ScheduleError, TargetError:
+        error.__bases__ += (ValueError,)
     for owner, added in members.items():
         for name, member in added.items():
             setattr(owner, name, member)

@@ -6,6 +6,8 @@ _LOWERING = "tenloom.compat.lowering"
 _SCHEDULES = "tenloom.compat.schedules"
 _TARGETS = "tenloom.compat.targets"
 _RULES = "tenloom.compat.rules"
+_ANALYSIS = "tenloom.compat.analysis"
+_PASSES = "tenloom.compat.passes"
 _CONTRIB = "tenloom.compat.contrib"
 
 # Each module, and those that it takes its names from. The first to have a name gives it.
@@ -15,6 +17,7 @@ GATHERED: dict[str, tuple[str, ...]] = {
     "tvm._ffi.base": ("tenloom.error",),
     "tvm._ffi.registry": ("tvm.runtime",),
     "tvm._ffi.runtime_ctypes": ("tvm.runtime",),
+    "tvm.arith": ("tenloom.arith",),
     "tvm.contrib": ("tenloom.contrib",),
     "tvm.contrib.cblas": (),
     "tvm.contrib.dlpack": (),
@@ -22,10 +25,12 @@ GATHERED: dict[str, tuple[str, ...]] = {
     "tvm.contrib.pickle_memoize": (),
     "tvm.driver": ("tvm.driver.build_module",),
     "tvm.driver.build_module": (_LOWERING, "tenloom.driver.build"),
+    "tvm.instrument": (),
     "tvm.ir": ("tenloom.ir", "tenloom.container", "tenloom.tir.expr"),
     "tvm.ir.base": ("tvm.ir",),
     "tvm.ir.container": ("tenloom.container",),
     "tvm.ir.expr": ("tvm.ir",),
+    "tvm.ir.instrument": ("tvm.instrument",),
     "tvm.ir.module": ("tvm.ir",),
     "tvm.ir.op": ("tvm.ir",),
     "tvm.ir.transform": ("tenloom.transform",),
@@ -34,6 +39,7 @@ GATHERED: dict[str, tuple[str, ...]] = {
     "tvm.runtime.module": ("tvm.runtime",),
     "tvm.runtime.ndarray": ("tvm.nd",),
     "tvm.script.parser": ("tenloom.script",),
+    "tvm.support": (),
     "tvm.target": (_TARGETS, "tenloom.target"),
     "tvm.target.codegen": (_TARGETS,),
     "tvm.target.target": ("tvm.target",),
@@ -52,7 +58,7 @@ GATHERED: dict[str, tuple[str, ...]] = {
     "tvm.tir.function": ("tvm.tir",),
     "tvm.tir.generic": ("tvm.tir",),
     "tvm.tir.op": ("tvm.tir",),
-    "tvm.tir.transform": ("tenloom.tir.transform",),
+    "tvm.tir.transform": ("tenloom.tir.transform", _PASSES),
     "tvm.topi": ("tenloom.topi",),
     "tvm.topi.cuda": (f"{_SCHEDULES}:GPU", "tenloom.topi.nn", "tenloom.topi"),
     "tvm.topi.generic": (f"{_SCHEDULES}:CURRENT",),
@@ -62,6 +68,7 @@ GATHERED: dict[str, tuple[str, ...]] = {
     "tvm.topi.testing": (_SCHEDULES, "tenloom.topi.testing"),
     **{f"tvm.topi.{x}": ("tvm.topi",) for x in ("broadcast", "math", "reduction", "transform")},
     "tvm.topi.x86": (f"{_SCHEDULES}:CPU", "tenloom.topi.nn", "tenloom.topi"),
+    "tvm.transform": ("tenloom.transform",),
     # TVM 0.6 and 0.7.
     "tvm.api": ("tvm",),
     "tvm.build_module": ("tvm",),
@@ -103,13 +110,25 @@ RENAMED = {
         f"tvm.ir.{x}": f"{_RULES}:{x}"
         for x in ("Op", "register_intrin_lowering", "register_op_attr")
     },
+    "tvm.support.libinfo": f"{_TARGETS}:libinfo",
+    "tvm.runtime.const": f"{_OLD}:const",
+    **{f"tvm.{x}.const": f"{_OLD}:const" for x in ("te", "tir")},
+    **{f"tvm.{x}.{y}": f"{_OLD}:{y}_of" for x in ("te", "tir") for y in ("all", "any")},
+    **{f"tvm.{x}.StringImm": f"{_OLD}:StringImm" for x in ("tir", "expr")},
+    "tvm.runtime.String": f"{_OLD}:StringImm",
     "tvm.tir.CallEffectKind": f"{_RULES}:CallEffectKind",
     "tvm.tir.call_intrin": f"{_RULES}:call_intrin",
     "tvm.te.Operation": "tenloom.tensor.tensor:Operation",
     "tvm.te.TensorIntrin": "tenloom.tensor.intrinsic:TensorIntrin",
     "tvm.te.convert": "tenloom.runtime:convert",
     "tvm.te.decl_tensor_intrin": f"{_OLD}:decl_tensor_intrin",
-    "tvm.tir.analysis.expr_deep_equal": f"{_LOWERING}:deep_equal",
+    **{f"tvm.tir.analysis.{x}": f"{_ANALYSIS}:{x}" for x in ("expr_deep_equal", "undefined_vars")},
+    "tvm.arith.detect_linear_equation": f"{_ANALYSIS}:detect_linear_equation",
+    "tvm.tir.stmt_list": f"{_ANALYSIS}:stmt_list",
+    "tvm.tir.AttrStmt": f"{_OLD}:AttrStmt",
+    **{f"tvm.{x}.TensorSlice": f"{_OLD}:TensorSlice" for x in ("te", "tensor")},
+    **{f"tvm.{x}.PrintIR": f"{_PASSES}:PrintIR" for x in ("transform", "ir.transform")},
+    "tvm.instrument.pass_instrument": f"{_PASSES}:pass_instrument",
     "tvm.tir.generic.cast": "tenloom.ir.ops:astype",
     "tvm.tir.generic.divide": "tenloom.ir.ops:truncdiv",
     **{f"tvm.topi.fast_{x}": f"tenloom.topi:{x}" for x in ("erf", "exp", "tanh")},
@@ -126,7 +145,8 @@ RENAMED = {
     "tvm.expr.UIntImm": "tenloom.tir:IntImm",
     "tvm.generic.cast": "tenloom.ir.ops:astype",
     "tvm.ir_pass.CanonicalSimplify": f"{_OLD}:simplify",
-    "tvm.ir_pass.Equal": f"{_LOWERING}:deep_equal",
+    "tvm.ir_pass.Equal": f"{_ANALYSIS}:expr_deep_equal",
+    "tvm.ir_pass.MakeAPI": f"{_LOWERING}:MakeAPI",
     "tvm.ir_pass.IRTransform": "tenloom.tir.stmt_functor:ir_transform",
     "tvm.ir_pass.PostOrderVisit": "tenloom.tir.stmt_functor:post_order_visit",
     "tvm.ir_pass.Simplify": f"{_OLD}:simplify",
@@ -138,6 +158,7 @@ RENAMED = {
     "tvm.module.load": "tenloom.runtime:load_module",
     "tvm.save_json": "tenloom.ir:save_json",
     "tvm.select": "tenloom.tir:Select",
+    "tvm.stmt.AttrStmt": f"{_OLD}:AttrStmt",
     "tvm.stmt.For": f"{_OLD}:For",
     "tvm.stmt.Store": "tenloom.tir:BufferStore",
     "tvm.target.build_config": f"{_OLD}:build_config",

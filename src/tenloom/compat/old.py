@@ -6,14 +6,17 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from tenloom import te, tir
 from tenloom.arith import Analyzer
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir import stmt
-from tenloom.ir.expr import Expr
+from tenloom.ir.expr import Expr, Read
 from tenloom.ir.function import Function
 from tenloom.ir.operand import Operand
 from tenloom.ir.ranges import Range
+from tenloom.tensor import tensor
 from tenloom.tensor.compute import broadcast
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.nodes import loop, node_class
@@ -38,7 +41,30 @@ def also_taking(function: Callable[..., Any], **renamed: str) -> Callable[..., A
     return either
 
 
+def _needing_one(join: Callable[..., Expr]) -> Callable[..., Expr]:
+    def joined(*args: Any, span: object = None) -> Expr:
+        if not args:
+            raise ValueError("all and any take at least one condition")
+        return join(*args)
+
+    return joined
+
+
 if_then_else = also_taking(tir.if_then_else, cond="condition", t="if_true", f="if_false")
+all_of, any_of = (_needing_one(join) for join in (tir.all, tir.any))
+
+
+def const(value: Any, dtype: object = None, span: object = None) -> Expr:
+    """`tir.const`. A NumPy scalar keeps its type."""
+    return tir.const(
+        value, value.dtype if dtype is None and isinstance(value, np.generic) else dtype
+    )
+
+
+class StringImm(str):
+    """A string, which TVM keeps as `.value`."""
+
+    value = property(str.__str__)
 
 
 def round_away(x: Any) -> Any:
@@ -105,5 +131,15 @@ def _either_loop(*args: Any, **keywords: Any) -> stmt.For:
     return loop(*(args[:4] + args[5:] if is_old else args), **keywords)
 
 
+def _attribute(node: Any, attr_key: str, value: Any, body: Any) -> Any:
+    """`body` under an attribute that `ib.scope_attr` takes."""
+    builder = tir.ir_builder.create()
+    builder.scope_attr(node, attr_key, value)
+    builder.emit(body)
+    return builder.get()
+
+
+AttrStmt = node_class("AttrStmt", _attribute)
+TensorSlice = node_class("TensorSlice", None, tensor.TensorSlice, Read)
 For = node_class("For", _either_loop, stmt.For)
 For.Serial, For.Parallel, For.Vectorized, For.Unrolled, _ = stmt.LoopKind

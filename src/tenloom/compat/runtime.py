@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, wraps
@@ -16,6 +17,7 @@ from tenloom.runtime import Device, NDArray
 
 __all__ = [
     "DataType",
+    "DataTypeCode",
     "PackedFunc",
     "TVMContext",
     "TVMType",
@@ -83,4 +85,5 @@ metal, vulkan, webgpu, hexagon, ext_dev = (
 array = also_taking(_giving_bits(nd.array), ctx="device")
 empty = also_taking(_giving_bits(nd.empty), ctx="device")
 DataType = TVMType = as_dtype
+DataTypeCode = enum.IntEnum("DataTypeCode", "INT UINT FLOAT HANDLE BFLOAT", start=0)
 PackedFunc: Any = Callable

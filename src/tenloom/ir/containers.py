@@ -8,6 +8,7 @@ from typing import Any, SupportsIndex, TypeVar, overload
 
 from tenloom.ir import ops
 from tenloom.ir.operand import Equality
+from tenloom.ir.stmt import Allocate, Block, Check, Let, Stmt
 
 T = TypeVar("T")
 
@@ -35,6 +36,35 @@ class Array(tuple[T, ...]):
 
 
 Map = dict
+
+
+class Nest(tuple[Stmt, ...]):
+    """A block that also reads as one of TVM's nested statements, with its `head`'s attributes."""
+
+    __slots__ = ()
+
+    @property
+    def head(self) -> Stmt | None:
+        """A lone statement, or a first one that holds for all the rest. A sequence has none."""
+        return self[0] if len(self) == 1 or self._opens_scope else None
+
+    @property
+    def _opens_scope(self) -> bool:
+        return bool(self) and isinstance(self[0], Allocate | Check | Let)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "body" and self._opens_scope:
+            return Nest(self[1:])
+        if name == "seq":
+            return self
+        if name.startswith("__") or self.head is None:
+            raise AttributeError(f"a sequence of statements has no attribute {name!r}")
+        return getattr(self.head, name)
+
+
+def nested(block: Block) -> Nest:
+    """`block`, with every block in it a `Nest`."""
+    return Nest(stmt.map_blocks(nested) for stmt in block)
 
 
 def convert(value: Any) -> Any:

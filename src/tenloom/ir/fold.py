@@ -71,8 +71,12 @@ def fold(node: Expr) -> Expr:
             return kept
         case e.Add(kept, IntImm(_, 0)) | e.Sub(kept, IntImm(_, 0)):
             return kept
-        case e.Mul(kept, IntImm(_, 1)) | e.FloorDiv(kept, IntImm(_, 1)):
+        case e.Mul(kept, IntImm(_, 1)) | e.FloorDiv(kept, IntImm(_, 1)) | e.Div(kept, IntImm(_, 1)):
             return kept
+        case e.Mod(e.Var(), IntImm(dtype, 1)) | e.FloorMod(e.Var(), IntImm(dtype, 1)):
+            return IntImm(dtype, 0)
+        case e.Mul(e.Var(), IntImm(_, 0) as zero) | e.Mul(IntImm(_, 0) as zero, e.Var()):
+            return zero
     return node
 
 

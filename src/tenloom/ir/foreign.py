@@ -46,6 +46,9 @@ class Address(Expr):
 TRACE = (
     "trace:"  # Before the name of a Python function, whose result is by default its last argument.
 )
+# Before a JSON list: a Python function's name, then its arguments. Each is a string, or null where
+# the kernel passes a value.
+WITH_TEXT = "text:"
 
 
 class Language(enum.Enum):

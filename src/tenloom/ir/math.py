@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from functools import reduce
 
+import numpy as np
+
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
 from tenloom.ir import ops
@@ -38,6 +40,10 @@ def _binary(name: str) -> Callable[[Value, Value], Expr]:
 def _rounding(name: str, direction: str) -> Callable[[Value], Expr]:
     def build(x: Value) -> Expr:
         node = ops.convert(x)
+        if isinstance(node, e.FloatImm):
+            return ops.const(
+                float(getattr(np, name.replace("nearbyint", "rint"))(node.value)), node.dtype
+            )
         return ops.call(name, node) if node.dtype.is_float else node
 
     return _named(build, name, f"`x` rounded {direction}, in its own type.")

@@ -204,7 +204,7 @@ class Allocate(Stmt):
 
     buffer_var = property(lambda self: self.buffer)
     dtype = property(lambda self: self.buffer.dtype)
-    extents = property(lambda self: self.buffer.shape)
+    extents = property(lambda self: (self.buffer.size,))
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)

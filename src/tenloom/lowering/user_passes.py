@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from tenloom.errors import DefinitionError, InternalError, diagnosis
+from tenloom.ir.containers import nested
 from tenloom.ir.function import Function, IRModule
 from tenloom.ir.verify import verify
 from tenloom.lowering.program import missing_arguments
@@ -27,7 +28,8 @@ def user_passes(phase: int) -> dict[str, Callable[[Function], Function]]:
 
 
 def _run(step: Pass, function: Function) -> Function:
-    (new,) = step(IRModule({function.name: function})).values()
+    shown = replace(function, body=nested(function.body))
+    (new,) = step(IRModule({function.name: shown})).values()
     new = gather_imports(replace(new, level=function.level))
     try:
         if not missing_arguments(function):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
-from tenloom.ir.foreign import TRACE
+from tenloom.ir.foreign import TRACE, WITH_TEXT
 
 Callback = Callable[..., Any]
 
@@ -36,6 +37,9 @@ def register_func(name: str | Callback, f: Callback | None = None, override: boo
 
 def get_global_func(name: str, allow_missing: bool = False) -> Any:
     """The function registered under a name. A missing one is an error, or None if allowed."""
+    if str(name).startswith(WITH_TEXT):
+        plain, *texts = json.loads(name.removeprefix(WITH_TEXT))
+        return partial(_with_text, get_global_func(plain), texts)
     if str(name).startswith(TRACE):
         return partial(_traced, get_global_func(name.removeprefix(TRACE)))
     if name not in _functions and not allow_missing:
@@ -51,3 +55,8 @@ def get_global_func(name: str, allow_missing: bool = False) -> Any:
 def _traced(action: Callback, *values: Any) -> Any:
     result = action(*values)
     return values[-1] if result is None else result
+
+
+def _with_text(function: Callback, texts: list[str | None], *values: Any) -> Any:
+    given = iter(values)
+    return function(*(next(given) if text is None else text for text in texts))

@@ -51,7 +51,7 @@ class Timer:
     """Times `repeat` runs of `number` calls, after one call to warm up.
 
     A run shorter than `min_repeat_ms` is dropped, and made again with more calls. `wait` returns
-    when the calls so far have finished.
+    when the calls so far have finished. `prepare` is given the arguments before each run.
     """
 
     function: Callable[..., object]
@@ -59,6 +59,7 @@ class Timer:
     repeat: int
     min_repeat_ms: float
     wait: Callable[[], None]
+    prepare: Callable[..., object] = lambda *args: None
 
     def __post_init__(self) -> None:
         for name, count in (("number", self.number), ("repeat", self.repeat)):
@@ -77,6 +78,7 @@ class Timer:
         self.wait()
         results: list[float] = []
         while len(results) < self.repeat:
+            self.prepare(*args)
             start = time.perf_counter()
             for _ in itertools.repeat(None, number):
                 function(*args)

@@ -13,8 +13,10 @@ from typing import Any, TypeVar
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
+from tenloom.ir.containers import Nest
 from tenloom.ir.dtype import BOOL, DType, as_dtype
 from tenloom.ir.expr import ZERO, Expr, IntImm, Var
+from tenloom.ir.function import Function, IRModule
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
 from tenloom.ir.stmt import Allocate, Block, Evaluate, For, If, Let, LoopKind, Stmt, Thread, While
@@ -30,6 +32,11 @@ _KINDS = {
     "vectorize": LoopKind.VECTORIZED,
     "unroll": LoopKind.UNROLLED,
 }
+# These steer TVM's own passes and thread pool, and can change no result.
+_IDLE_ATTRIBUTES = (
+    *("compute_scope", "double_buffer_scope", "extern_scope", "pragma_auto_unroll_max_step"),
+    *("pragma_loop_partition_hint", "pragma_parallel_launch_point", "pragma_unroll_explicit"),
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,10 +46,9 @@ class Body:
     block: Block
 
     def __getattr__(self, name: str) -> Any:
-        """A lone statement's attributes are its body's too."""
-        if name.startswith("__") or len(self.block) != 1:
-            raise AttributeError(f"a sequence of statements has no attribute {name!r}")
-        return getattr(self.block[0], name)
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(Nest(self.block), name)
 
     def __getitem__(self, position: int) -> Stmt:
         return self.block[position]
@@ -61,6 +67,10 @@ def as_block(value: object, role: str) -> Block:
     match value:
         case Body(block):
             return block
+        case Function(body=block):
+            return block
+        case IRModule() if len(value) == 1:  # TVM once lowered to a statement.
+            return as_block(next(iter(value.values())), role)
         case Stmt():
             return (value,)
         case tuple() if all(isinstance(part, Stmt) for part in value):
@@ -123,10 +133,10 @@ def _closed(block: Sequence[Stmt]) -> Block:
     rest: list[Stmt] = []
     for stmt in reversed(block):
         if isinstance(stmt, _Opening):
-            rest = [replace(stmt.loop, body=tuple(reversed(rest)))]
+            rest = [replace(stmt.loop, body=Nest(reversed(rest)))]
         else:
             rest.append(stmt)
-    return tuple(reversed(rest))
+    return Nest(reversed(rest))
 
 
 class IRBuilder:
@@ -238,6 +248,8 @@ class IRBuilder:
 
         With "pragma_import_llvm" or "pragma_import_c", import code. Then `node` is unused.
         """
+        if attr_key in _IDLE_ATTRIBUTES:
+            return
         keys = ["thread_extent", "virtual_thread", *(f"pragma_{name}" for name in PRAGMAS)]
         if attr_key not in keys:
             raise DefinitionError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from tenloom.ir import expr as e
 from tenloom.ir import functions, math, ops
 from tenloom.ir.dtype import INT32, MAX_LANES, as_dtype
 from tenloom.ir.expr import Expr, IntImm
-from tenloom.ir.foreign import TRACE, ForeignCall, Language
+from tenloom.ir.foreign import TRACE, WITH_TEXT, ForeignCall, Language
 from tenloom.ir.gpu import Barrier
 from tenloom.tensor.builder import BufferVar
 from tenloom.tensor.declared import DeclaredBuffer
@@ -33,6 +34,9 @@ def _call(dtype: object, language: Language, name: object, args: Sequence[Any]) 
     if not isinstance(name, str) or not name:
         raise DefinitionError(diagnosis(f"{language.value} needs a name, but is given {name!r}"))
     kind = INT32 if str(dtype) in ("", "void") else as_dtype(dtype)
+    if language is Language.PYTHON and any(isinstance(arg, str) for arg in args):
+        name = WITH_TEXT + json.dumps([name, *(x if isinstance(x, str) else None for x in args)])
+        args = [arg for arg in args if not isinstance(arg, str)]
     values = tuple(
         arg.as_argument() if isinstance(arg, DeclaredBuffer | BufferVar) else ops.convert(arg)
         for arg in args
@@ -51,7 +55,7 @@ def call_pure_extern(dtype: object, func_name: str, *args: Any) -> Expr:
 
 
 def call_packed(func_name: str, *args: Any) -> Expr:
-    """Call the Python function registered as `func_name`. A buffer arrives as an array."""
+    """Call the Python function registered as `func_name`. It may take buffers and strings."""
     return _call(INT32, Language.PYTHON, func_name, args)
 
 

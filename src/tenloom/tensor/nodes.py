@@ -9,6 +9,7 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir import stmt as s
 from tenloom.ir.buffer import Buffer
+from tenloom.ir.containers import Nest
 from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import substitute
@@ -30,8 +31,8 @@ class _NodeClass(type):
         return cls.build(*args, **keywords)
 
     def __instancecheck__(cls, node: object) -> bool:
-        is_lone = isinstance(node, Body) and len(node.block) == 1
-        return isinstance(node.block[0] if is_lone else node, cls.kinds)  # type: ignore[attr-defined]
+        head = node.head if isinstance(node, Body | Nest) else None
+        return isinstance(node if head is None else head, cls.kinds)
 
 
 def node_class(name: str, build: Callable[..., Any] | None, *kinds: type) -> Any:
@@ -69,6 +70,10 @@ def _indices(indices: Sequence[Any]) -> tuple[Expr, ...]:
     return tuple(x if x.dtype.lanes > 1 else as_index(x) for x in map(ops.convert, indices))
 
 
+def _inner(body: Any) -> Nest:
+    return Nest(as_block(body, "the body of a loop or a branch"))
+
+
 def loop(
     loop_var: Var,
     min: Any,
@@ -87,18 +92,18 @@ def loop(
         advice = "Use tir.ForKind.SERIAL, PARALLEL, VECTORIZED or UNROLLED, or give a thread."
         raise DefinitionError(diagnosis(f"unknown kind of loop {kind!r}", advice))
     _, start, count = (as_index(x, f"the loop '{loop_var}'") for x in (loop_var, min, extent))
-    return s.For(loop_var, start, start + count, as_block(body, "a loop's body"), kind, thread)
+    return s.For(loop_var, start, start + count, _inner(body), kind, thread)
 
 
 def while_loop(condition: Any, body: Any) -> s.While:
     """A loop that runs for as long as `condition` holds."""
-    return s.While(as_test(condition), as_block(body, "a loop's body"))
+    return s.While(as_test(condition), _inner(body))
 
 
 def if_then_else(condition: Any, then_case: Any, else_case: Any = None) -> s.If:
     """A branch between statements."""
-    otherwise = () if else_case is None else as_block(else_case, "a branch")
-    return s.If(as_test(condition), as_block(then_case, "a branch"), otherwise)
+    otherwise = () if else_case is None else _inner(else_case)
+    return s.If(as_test(condition), _inner(then_case), otherwise)
 
 
 def let_stmt(var: Var, value: Any, body: Any) -> Body:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops, visit
+from tenloom.ir.containers import Nest
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.index import as_index
@@ -89,7 +90,7 @@ class _Rewriter:
         return change(node) if change and is_enabled else None
 
     def block(self, block: Block) -> Block:
-        return tuple(new for stmt in block for new in self._statement(stmt))
+        return Nest(new for stmt in block for new in self._statement(stmt))
 
     def _statement(self, stmt: Stmt) -> Block:
         result = self._call(self._before, stmt)
