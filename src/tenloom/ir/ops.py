@@ -111,12 +111,15 @@ def promote(a: Value, b: Value) -> tuple[Expr, Expr]:
     return astype(x, common), astype(y, common)
 
 
-def _builder(node: type[e.Binary], on_bools: type[e.Binary] | None = None) -> Callable[..., Expr]:
+def _builder(
+    doc: str, node: type[e.Binary], on_bools: type[e.Binary] | None = None
+) -> Callable[..., Expr]:
     def build(a: Value, b: Value) -> Expr:
         x, y = promote(a, b)
         built = (on_bools if on_bools and x.dtype.is_bool else node)(x, y)
         return built if _overflows(built) else fold(built)
 
+    build.__doc__ = doc
     return build
 
 
@@ -143,18 +146,18 @@ def _comparer(node: type[e.Compare]) -> Callable[..., Expr]:
     return build
 
 
-add = _builder(e.Add, e.Or)
-subtract = _builder(e.Sub)
-multiply = _builder(e.Mul, e.And)
-truncdiv = _builder(e.Div)
-truncmod = _builder(e.Mod)
-minimum = _builder(e.Min, e.And)
-maximum = _builder(e.Max, e.Or)
-bitwise_and = _builder(e.BitAnd, e.And)
-bitwise_or = _builder(e.BitOr, e.Or)
-bitwise_xor = _builder(e.BitXor, e.NE)
-shift_left = _builder(e.ShiftLeft)
-shift_right = _builder(e.ShiftRight)
+add = _builder("`a + b`.", e.Add, e.Or)
+subtract = _builder("`a - b`.", e.Sub)
+multiply = _builder("`a * b`.", e.Mul, e.And)
+truncdiv = _builder("`a / b`, with integers rounded toward zero.", e.Div)
+truncmod = _builder("The remainder of `a / b`, with the sign of `a`.", e.Mod)
+minimum = _builder("The lesser, or NaN if either is.", e.Min, e.And)
+maximum = _builder("The greater, or NaN if either is.", e.Max, e.Or)
+bitwise_and = _builder("`a & b`.", e.BitAnd, e.And)
+bitwise_or = _builder("`a | b`.", e.BitOr, e.Or)
+bitwise_xor = _builder("`a ^ b`.", e.BitXor, e.NE)
+shift_left = _builder("`a << b`.", e.ShiftLeft)
+shift_right = _builder("`a >> b`.", e.ShiftRight)
 equal = _comparer(e.EQ)
 not_equal = _comparer(e.NE)
 less = _comparer(e.LT)
@@ -217,6 +220,7 @@ def absolute(a: Value) -> Expr:
 
 
 def bitwise_not(a: Value) -> Expr:
+    """`~a`."""
     x = convert(a)
     if x.dtype.is_bool:
         return logical_not(x)

@@ -124,6 +124,7 @@ class BlockBuilder:
         return self._bind(self.normalize(output), name_hint, False)
 
     def emit_func_output(self, output: Any, params: Var | Sequence[Var] | None = None) -> None:
+        """Give the function its result, and its parameters if it was begun without them."""
         draft = self._draft
         if draft.in_dataflow or draft.result is not None:
             advice = "Call it once, after the dataflow block."
@@ -146,6 +147,7 @@ class BlockBuilder:
         return self.emit(self.call_te(func, *args, **kwargs), name)
 
     def match_cast(self, value: Any, struct_info: Any, name_hint: str = "") -> Var:
+        """Bind `value` with a shape that each call checks, and that may name new sizes."""
         return self.emit(match_cast(value, struct_info), name_hint)
 
     def normalize(self, expr: Any) -> Expr:
@@ -156,6 +158,7 @@ class BlockBuilder:
         return normalized(expr, lambda x: self._bind(x, "", draft.in_dataflow), draft.named)
 
     def lookup_binding(self, var: Var) -> Expr | None:
+        """The value that `var` is bound to in this function, if any."""
         return self._draft.values.get(var)
 
     def add_func(self, func: Any, func_name: str) -> GlobalVar:
@@ -163,6 +166,7 @@ class BlockBuilder:
         return self._functions.add(func, func_name)
 
     def update_func(self, gv: GlobalVar | str, updated_func: Any) -> None:
+        """Replace a function of the module."""
         self._functions[gv if isinstance(gv, str) else gv.name] = updated_func
 
     def get(self) -> IRModule:

@@ -38,7 +38,8 @@ class _NodeClass(type):
 def node_class(name: str, build: Callable[..., Any] | None, *kinds: type) -> Any:
     """The class `name`, whose instances are those of `kinds`. Calling it calls `build`."""
     members = {"build": staticmethod(build) if build else None, "kinds": kinds}
-    return _NodeClass(name, (), members | {"__doc__": build and build.__doc__})
+    doc = (build and build.__doc__) or f"The class of TVM's `{name}` nodes."
+    return _NodeClass(name, (), members | {"__doc__": doc})
 
 
 def select(condition: Any, true_value: Any, false_value: Any) -> Expr:
