@@ -1,4 +1,5 @@
 import dataclasses
+import importlib
 import json
 import math
 import random
@@ -62,10 +63,11 @@ def test_a_version_1_file_still_means_what_it_meant():
 
 
 def test_the_docs_list_every_kind_with_its_fields():
+    importlib.import_module("tenloom.relax")  # It registers the kinds of graphs.
     documented = {}
     for line in (ROOT / "docs" / "saving.md").read_text().split("## Nodes")[1].splitlines():
         if line.startswith("| `"):
-            kinds, fields = (re.findall(r"`(\w+)`", cell) for cell in line.split("|")[1:3])
+            kinds, fields = (re.findall(r"`([\w.]+)`", cell) for cell in line.split("|")[1:3])
             documented |= dict.fromkeys(kinds, fields)
     assert documented == {name: [x.name for x in kind.fields] for name, kind in KINDS.items()}
 
