@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench gpu gpu-present
+.PHONY: demo test lint docs check-install bench gpu gpu-present
 
 demo: .venv/.has-tenloom
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,12 @@ lint: .venv/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.has-docs
+	$(BIN)/mkdocs build --strict
+
+check-install:
+	$(PYTHON) tools/check_install.py
 
 bench: .venv/.has-bench
 	$(BIN)/python benchmarks/run.py

@@ -1,4 +1,4 @@
-"""Every Python example in the README and the docs runs."""
+"""Every Python example in the README and the docs runs, and prints what its page shows."""
 
 import linecache
 import re
@@ -8,29 +8,42 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+README, MANUAL = ROOT / "README.md", sorted(ROOT.glob("docs/*.md"))
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+OUTPUT = re.compile(r"\n\n```text\n(.*?)\n```$", re.MULTILINE | re.DOTALL)
 
 
 def examples(page):
-    """The page's blocks, each padded so that a traceback or an error gives the page's own line."""
+    """Each block, with the text that follows it directly, if any.
+
+    A block is padded so that a traceback or an error gives the page's own line.
+    """
     text = page.read_text(encoding="utf-8")
-    return [
-        "\n" * text.count("\n", 0, block.start(2)) + textwrap.dedent(block[2])
-        for block in BLOCK.finditer(text)
-    ]
+    for block in BLOCK.finditer(text):
+        shown = OUTPUT.match(text, block.end())
+        padding = "\n" * text.count("\n", 0, block.start(2))
+        yield padding + textwrap.dedent(block[2]), shown and shown[1]
 
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if examples(page)]
+PAGES = [page for page in [README, *MANUAL] if any(examples(page))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    blocks = examples(page)
+    blocks = list(examples(page))
     assert len(blocks) == page.read_text(encoding="utf-8").count("```python"), "a block is unclosed"
     namespace = {"__name__": "__main__"}
-    for block in blocks:
+    for block, shown in blocks:
         # As in a notebook, this is where the script decorators find their functions' text.
         entry = len(block), None, block.splitlines(keepends=True), str(page)
         monkeypatch.setitem(linecache.cache, str(page), entry)
         exec(compile(block, str(page), "exec"), namespace)
+        printed = capsys.readouterr().out
+        if shown:
+            assert printed.rstrip() == shown
+
+
+def test_the_readme_links_to_every_page():
+    linked = re.findall(r"\]\(docs/([\w-]+\.md)", README.read_text(encoding="utf-8"))
+    assert set(linked) == {page.name for page in MANUAL}
