@@ -38,6 +38,7 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, page, **_):
+    markdown = markdown.replace(r"`\|`", "`|`")  # Only GitHub needs that escaped in a table.
     for link, on_site in LINKS.items():
         markdown = re.sub(link, on_site, markdown)
     if page.file.src_uri == "api.md":
@@ -52,7 +53,7 @@ def reference(module_name, homes):
     The module is imported, because many names are lazy or made by factories.
     """
     module, repeats = import_module(module_name), []
-    for name in sorted(module.__all__):
+    for name in sorted(module.__all__, key=str.lower):
         value, full_name = getattr(module, name), f"{module_name}.{name}"
         if not callable(value):
             continue
@@ -63,14 +64,17 @@ def reference(module_name, homes):
             logging.getLogger("mkdocs.hooks").warning("%s has no docstring", full_name)
         yield f"\n### `{name}` {{#{full_name}}}\n\n{entry(name, value)}"
         for key, member in inspect.getmembers(value, is_method) if inspect.isclass(value) else ():
-            if not key.startswith("_") and inspect.getdoc(member):
+            if not key.startswith("_") and key != "build" and inspect.getdoc(member):
                 yield f"\n{entry(f'{name}.{key}', member)}"
     if repeats:
         yield f"\n### Also here\n\n{', '.join(repeats)}\n"
 
 
 def is_method(member):
-    return inspect.isfunction(member) or inspect.ismethod(member) or isinstance(member, property)
+    """Whether it is a method or a property that tenloom defines, and not one of a Python base."""
+    function = member.fget if isinstance(member, property) else member
+    home = getattr(function, "__module__", None) or ""
+    return inspect.isroutine(function) and home.startswith("tenloom")
 
 
 def entry(name, value):
@@ -82,7 +86,8 @@ def entry(name, value):
 def parameters(value):
     """The signature, without `self` and the annotations, which name private types."""
     try:
-        listed = inspect.signature(value).parameters.values()
+        # TVM's node classes pass their arguments on to `build`.
+        listed = inspect.signature(getattr(value, "build", None) or value).parameters.values()
     except (TypeError, ValueError):  # Properties and exceptions have none.
         return ""
     return str(
