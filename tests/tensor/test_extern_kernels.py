@@ -1,5 +1,6 @@
 """GPU kernels that are written by hand."""
 
+import numpy as np
 import pytest
 from threaded import bx, check, found, numbers, spread, tx
 
@@ -156,3 +157,20 @@ def test_a_kernel_cannot_be_attached_inside_another():
     s[B].compute_at(s[C], spread(s[C], C.op.axis[0])[1])
     with pytest.raises(tl.ScheduleError, match="'B' inside a kernel"):
         tl.lower(s, [A, C])
+
+
+@pytest.mark.parametrize("target", ["llvm", "interp"])
+def test_a_shuffle_picks_lanes_of_several_vectors(target):
+    picks = [7, 0, 4, 4]
+
+    def mixed(ins, outs):
+        low, high = (ins[0].vload([start], "int32x4") for start in (0, 4))
+        with pytest.raises(tl.DefinitionError, match="constants below their 4 lanes"):
+            tir.Shuffle([low], picks)
+        return outs[0].vstore([0], tir.Shuffle([low + 1, high * low], picks))
+
+    A = te.placeholder((8,), "int32")
+    B = te.extern((4,), [A], mixed)
+    a, b = np.arange(3, 11, dtype="int32"), np.zeros(4, "int32")
+    tl.build(te.create_schedule(B.op), [A, B], target)(a, b)
+    assert b.tolist() == np.concatenate([a[:4] + 1, a[4:] * a[:4]])[picks].tolist()

@@ -110,6 +110,10 @@ RENAMED = {
         f"tvm.ir.{x}": f"{_RULES}:{x}"
         for x in ("Op", "register_intrin_lowering", "register_op_attr")
     },
+    **{
+        f"{x}.list_global_func_names": "tenloom.runtime.registry:list_global_func_names"
+        for x in ("tvm", "tvm._ffi", "tvm._ffi.registry")
+    },
     "tvm.support.libinfo": f"{_TARGETS}:libinfo",
     "tvm.runtime.const": f"{_OLD}:const",
     **{f"tvm.{x}.const": f"{_OLD}:const" for x in ("te", "tir")},

@@ -52,6 +52,10 @@ def get_global_func(name: str, allow_missing: bool = False) -> Any:
     return _functions.get(name)
 
 
+def list_global_func_names() -> list[str]:
+    return list(_functions)
+
+
 def _traced(action: Callback, *values: Any) -> Any:
     result = action(*values)
     return values[-1] if result is None else result

@@ -13,6 +13,7 @@ from tenloom.ir.dtype import INT32, MAX_LANES, as_dtype
 from tenloom.ir.expr import Expr, IntImm
 from tenloom.ir.foreign import TRACE, WITH_TEXT, ForeignCall, Language
 from tenloom.ir.gpu import Barrier
+from tenloom.ir.visit import walk
 from tenloom.tensor.builder import BufferVar
 from tenloom.tensor.declared import DeclaredBuffer
 
@@ -126,6 +127,44 @@ def ramp(base: Any, stride: Any, lanes: int) -> Expr:
 def broadcast(value: Any, lanes: int) -> Expr:
     """The vector that has `value` in every lane."""
     return e.Broadcast(ops.convert(value), _lanes(lanes))
+
+
+def shuffle(vectors: Sequence[Any], indices: Sequence[Any]) -> Expr:
+    """The lanes at the constant `indices` among those of all the `vectors`."""
+    values = [ops.convert(x) for x in vectors]
+    places = [(value, n) for value in values for n in range(value.dtype.lanes)]
+    picks = [ops.convert(x) for x in indices]
+    fits = all(isinstance(x, IntImm) and 0 <= x.value < len(places) for x in picks)
+    if not fits or not picks or len({value.dtype.element for value in values}) != 1:
+        advice = f"Give vectors of one type, and constants below their {len(places)} lanes."
+        raise DefinitionError(diagnosis(f"cannot shuffle {values} by {picks}", advice))
+    result, *rest = (_lane(*places[int(x)]) for x in indices)
+    for n, lane in enumerate(rest, 1):
+        result = ops.select(ops.equal(ramp(0, 1, len(picks)), n), lane, result)
+    return result
+
+
+def _lane(vector: Expr, n: int) -> Expr:
+    """One lane, worked out from the same lane of each operand."""
+    done: dict[Expr, Expr] = {}
+    for node in walk(vector, enter=lambda node: node.dtype.lanes > 1):
+        match node:
+            case e.Ramp(base, stride):
+                done[node] = base + stride * n
+            case e.Broadcast(value):
+                done[node] = value
+            case _ if _is_by_lane(node):
+                done[node] = node.with_operands([done.get(x, x) for x in node.operands])
+            case _:
+                advice = "Store it in a buffer of scalars first, and shuffle what vload reads."
+                raise DefinitionError(diagnosis(f"cannot shuffle the lanes of '{node}'", advice))
+    return done.get(vector, vector)
+
+
+def _is_by_lane(node: Expr) -> bool:
+    if isinstance(node, ForeignCall) or getattr(node, "mask", None) is not None:
+        return False
+    return {x.dtype.lanes for x in node.operands} - {1} == {node.dtype.lanes}
 
 
 def _lanes(lanes: Any) -> int:

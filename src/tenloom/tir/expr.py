@@ -34,6 +34,7 @@ Cast = _class("Cast", _ops.cast, _e.Cast)
 Select = _class("Select", _nodes.select, _e.Select)
 Ramp = _class("Ramp", _calls.ramp, _e.Ramp)
 Broadcast = _class("Broadcast", _calls.broadcast, _e.Broadcast)
+Shuffle = _class("Shuffle", _calls.shuffle)
 Let = _class("Let", _nodes.let)
 Call = _class(
     "Call", lambda dtype, op, args: _calls.call_intrin(dtype, op, *args), _e.Call, _ForeignCall
@@ -73,6 +74,7 @@ __all__ = [
     "Ramp",
     "Reduce",
     "Select",
+    "Shuffle",
     "SizeVar",
     "Sub",
     "Var",
