@@ -10,7 +10,7 @@ from tenloom.runtime.signature import Signature
 from tenloom.runtime.threads import num_threads, set_num_threads
 from tenloom.runtime.timing import BenchmarkResult
 
-ShapeTuple = tuple
+ShapeTuple: type = tuple
 
 __all__ = [
     "BenchmarkResult",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,15 @@ _MOST_BLOCKS = (2**31 - 1,) * 3
 # A CPU keeps the scratch of all a block's threads on one stack, and dies if that overflows.
 _MOST_LOCAL_BYTES_ON_A_CPU = 4 * 2**20  # Half of the usual stack.
 _ERROR_LINES = 20
+# Where its LLVM is older than the CPU, PoCL offers a device that can compile nothing.
+_OUTDATED_POCL = re.compile(r"PoCL HSTR: \w+-x86_64-.*-generic$", re.IGNORECASE)
+_INSTALL = (
+    "Install your GPU's driver, or PoCL to run on the CPU (pip install pocl-binary-distribution)."
+)
+_UPGRADE = (
+    "An installed PoCL is too old to compile for this CPU. Install your GPU's driver, or a newer "
+    "PoCL, such as Debian's pocl-opencl-icd."
+)
 
 
 class OpenCL(Driver):
@@ -35,15 +45,11 @@ class OpenCL(Driver):
                 )
             ) from None
         self._cl: Any = pyopencl
-        devices = sorted(self._devices(), key=lambda x: not x.type & pyopencl.device_type.GPU)
+        offered = sorted(self._devices(), key=lambda x: not x.type & pyopencl.device_type.GPU)
+        devices = [x for x in offered if not _OUTDATED_POCL.search(x.version)]
         if number >= len(devices):
-            raise TargetError(
-                diagnosis(
-                    f"there is no device opencl({number}): OpenCL's drivers offer {len(devices)}",
-                    "Install your GPU's driver, or PoCL to run on the CPU "
-                    "(pip install pocl-binary-distribution).",
-                )
-            )
+            what = f"there is no device opencl({number}): OpenCL's drivers offer {len(devices)}"
+            raise TargetError(diagnosis(what, _INSTALL if devices == offered else _UPGRADE))
         self._device = devices[number]
         self._arguments_lock = threading.Lock()
         self._typed: weakref.WeakSet[LoadedKernel] = weakref.WeakSet()
