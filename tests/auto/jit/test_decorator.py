@@ -85,10 +85,73 @@ def test_out_is_filled_returned_and_checked():
     a, out = whole((4,)), np.zeros(8, "float32")[::2]
     assert add(a, a, out=out) is out and add(a, a, out=(out,)) is out
     assert_array_equal(out, 2 * a)
-    for bad, message in (out[:3], "shape"), (np.zeros(4), "dtype"), (a, "overlaps"), ((), "0 arr"):
+    for bad, message in (out[:3], "shape"), (np.zeros(4), "dtype"), ((), "0 arr"):
         with pytest.raises(tl.ArgumentError, match=message):
             add(a, a, out=bad)
     assert_array_equal(a, whole((4,)))
+
+
+def test_out_may_overlap_an_input():
+    flip, a = tl.jit(lambda A: topi.flip(A) + A), np.arange(41, dtype="float32")
+    assert_array_equal(flip(a[:-1], out=[a[1:]]), np.full(40, 39))
+    both, a = tl.jit(lambda A, B: (B + 1, A + 1)), np.float32([[0], [5]])
+    both(*a, out=tuple(a))
+    assert_array_equal(a, [[6], [1]])
+    with pytest.raises(tl.ArgumentError, match="overlaps"):
+        both(*a, out=(a[0], a[0]))
+    for device in tl.cpu, gpus.opencl:
+        x = tl.nd.array(np.float32([1, 2, 4]), device())
+        assert_array_equal(flip(x, out=x).numpy(), [5, 4, 5])
+
+
+SCALE = 1
+
+
+def test_a_change_to_what_the_function_reads_is_seen(monkeypatch):
+    class Layer:
+        by_class, own = 1, 1
+
+        @property
+        def factor(self):
+            return self.own * self.by_class
+
+        @tl.jit
+        def forward(self, A, x, by_default=1):
+            taps = float(weights[0]) * options["list"][0]
+            return inner(A) * (self.factor * cell * taps * by_default) * x
+
+    inner = tl.jit(lambda A: te.compute(A.shape, lambda i: A[i] * SCALE))
+    layer, cell, weights, options = Layer(), 1, np.ones(3), {"list": [1]}
+
+    def rebind():
+        nonlocal cell
+        cell = 2
+
+    changes = [
+        lambda: None,
+        rebind,
+        lambda: monkeypatch.setitem(globals(), "SCALE", 2),
+        lambda: setattr(layer, "own", 2),
+        lambda: setattr(Layer, "by_class", 2),
+        lambda: weights.fill(2),
+        lambda: options["list"].insert(0, 2),
+        lambda: options.update(list=[4]),
+        lambda: setattr(Layer.forward.__wrapped__, "__defaults__", (2,)),
+    ]
+    for count, change in enumerate(changes):
+        change()
+        assert layer.forward(np.ones(2, "float32"), 3.0)[0] == 3 * 2**count
+
+
+def test_a_function_runs_once_while_what_it_reads_stays_the_same():
+    runs = []
+    f = tl.jit(lambda A: runs.append(1) or A * SCALE)
+    assert [f(np.ones(1))[0] for _ in range(3)] == [1] * 3 and runs == [1]
+
+
+def test_a_float_keeps_its_precision_in_a_float64_result():
+    f = tl.jit(lambda A, x: topi.full(A.shape, "float64", x))
+    assert f(np.ones(1, "float32"), 0.1)[0] == 0.1
 
 
 def test_several_outputs_come_back_as_they_were_returned():
@@ -140,6 +203,7 @@ def test_one_build_serves_every_float_at_pythons_precision(dtype, tolerance, bui
     [
         lambda A, x: A + 1 if x == 0 else A + x,
         lambda A, x: A * x if x else A,
+        lambda A, x: A * x if isinstance(x, float) else A,
         lambda A, x: A * max(x, 0.05),
         lambda A, x: A * math.sqrt(x),
         lambda A, x: A.astype("float64") * x,
@@ -153,7 +217,7 @@ def test_a_float_becomes_a_constant_where_a_variable_would_mean_something_else(f
 
 def test_named_axes_share_one_build_and_must_agree(builds, monkeypatch):
     monkeypatch.setattr(building, "autoschedule", lambda outputs, _: te.create_schedule(outputs))
-    f = tl.jit(product, symbolic={"A": ("m", "k"), "B": ("k", "n")})
+    f = tl.jit(product, symbolic={"A": ("m", "k"), "B": ("k", te.var("n"))})
     for m, k, n in (4, 4, 4), (1, 7, 33), (0, 2, 3), (2, 0, 3):
         a, b = whole((m, k)), whole((k, n), seed=1)
         assert_array_equal(f(a, b), a @ b)
@@ -162,7 +226,7 @@ def test_named_axes_share_one_build_and_must_agree(builds, monkeypatch):
         f(whole((2, 3)), whole((4, 2)))
 
 
-@pytest.mark.parametrize("symbolic", [True, ["A", "B"], {"A": 0, "B": {-2: True}}])
+@pytest.mark.parametrize("symbolic", [True, ["A", "B"], {"A": 0, "B": {-2: True}}, {0: 0, 1: 0}])
 def test_unnamed_axes_of_one_length_are_one_variable(symbolic, builds):
     f = tl.jit(lambda A, B: topi.sum(A * B, axis=1), symbolic=symbolic)
     for rows in 5, 9, 2:

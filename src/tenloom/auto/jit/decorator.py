@@ -10,17 +10,19 @@ import inspect
 import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import partial, reduce, update_wrapper
-from operator import getitem
+from operator import getitem, is_
 from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
 from numpy import ndarray
 
-from tenloom.auto.jit.arrays import FLOATS, KEY_MAKERS, allocator, constant_key, is_array
+from tenloom.auto.jit.arrays import FLOATS, KEY_MAKERS, allocator, apart, constant_key, is_array
 from tenloom.auto.jit.building import built
-from tenloom.auto.jit.forms import Call, Path
+from tenloom.auto.jit.forms import Call, Float, Path
 from tenloom.auto.jit.marks import Marks
+from tenloom.auto.jit.surroundings import Surroundings, Test
 from tenloom.auto.jit.tracing import Trace, packed, trace
 from tenloom.auto.tuning.log import LogName, log_path
 from tenloom.errors import ArgumentError, diagnosis
@@ -35,6 +37,7 @@ T = TypeVar("T")
 
 _MOST_PLANS, _MOST_KERNELS = 4096, 256  # For each function.
 _GPU_TARGETS = {CUDA: "cuda", OPENCL: "opencl"}
+_TYPE_TESTS = {"isinstance", "type", "isscalar"}  # They can tell a float from its stand-in.
 
 # Threads that want one kernel build it once, and a fork never copies a build that is half done.
 _building = threading.RLock()
@@ -50,6 +53,19 @@ class _Plan(NamedTuple):
     paths: Sequence[Path] | None
     allocators: Sequence[Callable[[], Any]]
     container: type | None
+    tests: Sequence[Test]
+
+
+@dataclass(frozen=True)
+class _Version:
+    """The function for one form of call, with a kernel for each kind of device.
+
+    It holds while its `tests` do. It has no `trace` if its floats have to be constants.
+    """
+
+    trace: Trace | None
+    tests: Sequence[Test]
+    kernels: dict[str, Module] = field(default_factory=dict)
 
 
 def jit(
@@ -90,8 +106,7 @@ class Jitted:
         self._target = None if target is None else Target(target)
         self._log = None if log is None else log_path(log).absolute()
         self._plans: dict[Hashable, _Plan] = {}
-        self._traces: dict[Hashable, Trace | None] = {}
-        self._kernels: dict[Hashable, tuple[Trace, Module]] = {}
+        self._versions: dict[Hashable, _Version] = {}
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         names: tuple[str, ...] = ()
@@ -105,14 +120,24 @@ class Jitted:
             if _holds(args, _is_operand) and not _holds(args, is_array) and out is None:
                 return self._apply(names, *args)
             plan = self._new_plan(key, args, names)
-        run, paths, allocators, container = plan
+        for holds in plan.tests:
+            if not holds():
+                plan = self._new_plan(key, args, names)
+                break
+        run, paths, allocators, container, _ = plan
         inputs = args if paths is None else [reduce(getitem, path, args) for path in paths]
-        if container is None and not isinstance(out, tuple):
+        if container is None and not isinstance(out, (tuple, list)):
             result = allocators[0]() if out is None else out
-            run(*inputs, result)
+            try:
+                run(*inputs, result)
+            except ArgumentError as error:
+                _run_apart(run, inputs, [result], error)
             return result
         results = [make() for make in allocators] if out is None else self._given(out, allocators)
-        run(*inputs, *results)
+        try:
+            run(*inputs, *results)
+        except ArgumentError as error:
+            _run_apart(run, inputs, results, error)
         return packed(container, results) if container else results[0]
 
     def trace(self, /, *args: Any, **kwargs: Any) -> list[Any]:
@@ -123,14 +148,13 @@ class Jitted:
     def build(self, /, *args: Any, **kwargs: Any) -> Module:
         """The kernel of this call, which is not run."""
         with _building:
-            args, names = self._in_order(args, kwargs)
-            return self._kernel(*self._traced(args, names), names)[1]
+            return self._kernel(*self._traced(*self._in_order(args, kwargs)))
 
     def cache_clear(self) -> None:
         """Forget what is in memory, so that the function and the tuning log are read again."""
         with _building:
-            for remembered in self._plans, self._traces, self._kernels:
-                remembered.clear()
+            self._plans.clear()
+            self._versions.clear()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -162,34 +186,41 @@ class Jitted:
 
     def _new_plan(self, key: Hashable, args: tuple[Any, ...], names: tuple[str, ...]) -> _Plan:
         with _building:
-            call, fresh = self._traced(args, names)
-            traced, module = self._kernel(call, fresh, names)
+            call, traced, version = self._traced(args, names)
+            module = self._kernel(call, traced, version)
             sizes = {traced.variables[name]: size for name, size in call.sizes.items()}
             home = call.devices[0] if call.devices else device(module.device_type)
             allocators = [
                 allocator(call.arrays, home, _shape(x, sizes), x.dtype) for x in traced.outputs
             ]
-            is_direct = call.paths == [(n,) for n in range(len(args))]
-            plan = _Plan(
-                module.__call__, None if is_direct else call.paths, allocators, traced.container
-            )
+            paths = None if call.paths == [(n,) for n in range(len(args))] else call.paths
+            plan = _Plan(module.__call__, paths, allocators, traced.container, version.tests)
+            self._plans.pop(key, None)
             if any(isinstance(x, FLOATS) and (n,) not in call.paths for n, x in enumerate(args)):
                 key = key, _float_keys(args)
             return _remember(self._plans, key, plan, _MOST_PLANS)
 
-    def _traced(self, args: tuple[Any, ...], names: tuple[str, ...]) -> tuple[Call, Trace]:
+    def _traced(
+        self, args: tuple[Any, ...], names: tuple[str, ...]
+    ) -> tuple[Call, Trace, _Version]:
         """With floats left to run time if the function allows that, and otherwise as constants."""
         labels = self._labels(len(args) - len(names), names)
         for fixes_floats in False, True:
             call = Call(self._name, labels, args, self._marks, fixes_floats)
             form = call.forms, names
-            if form not in self._traces:
-                made = trace(partial(self._apply, names), self._name, call.forms)
-                _remember(self._traces, form, made, _MOST_KERNELS)
-            if traced := self._traces[form]:
-                break
-        assert traced is not None
-        return call, traced
+            version = self._versions.get(form)
+            if version is None or not all(holds() for holds in version.tests):
+                version = _remember(self._versions, form, self._version(call, names), _MOST_KERNELS)
+            if version.trace:
+                return call, version.trace, version
+        raise AssertionError("a trace with constants gives a result or raises")
+
+    def _version(self, call: Call, names: tuple[str, ...]) -> _Version:
+        around, traced = Surroundings(self._function, call.constants), None
+        if not (around.names & _TYPE_TESTS and any(isinstance(x, Float) for x in call.forms)):
+            traced = trace(partial(self._apply, names), self._name, call.forms)
+        # What the function itself changes, such as a count of its runs, is not an input.
+        return _Version(traced, [holds for holds in around.tests if holds()])
 
     def _labels(self, count: int, names: Sequence[str]) -> list[tuple[str, str]]:
         """The name of each argument, and of the parameter that takes it."""
@@ -209,13 +240,22 @@ class Jitted:
                 labels[position] = name, parameter
         return [labels[position] for position in sorted(labels)]
 
-    def _kernel(self, call: Call, traced: Trace, names: tuple[str, ...]) -> tuple[Trace, Module]:
+    def _kernel(self, call: Call, traced: Trace, version: _Version) -> Module:
         kind = _GPU_TARGETS.get(call.devices[0].device_type, "llvm") if call.devices else "llvm"
-        key = call.forms, names, kind
-        if key not in self._kernels:
-            module = built(traced, self._name, self._target or Target(kind), self._log)
-            _remember(self._kernels, key, (traced, module), _MOST_KERNELS)
-        return self._kernels[key]
+        if kind not in version.kernels:
+            target = self._target or Target(kind)
+            version.kernels[kind] = built(traced, self._name, target, self._log)
+        return version.kernels[kind]
+
+
+def _run_apart(
+    run: Callable[..., None], inputs: Sequence[Any], outputs: list[Any], error: ArgumentError
+) -> None:
+    """A kernel refuses an output that overlaps an input. As in NumPy, the input is then copied."""
+    copies = [apart(x, outputs) for x in inputs]
+    if all(map(is_, copies, inputs)):
+        raise error
+    run(*copies, *outputs)
 
 
 def _shape(output: Tensor, sizes: dict[Any, Any]) -> tuple[int, ...]:
@@ -235,7 +275,7 @@ def _is_operand(value: object) -> bool:
 
 
 def _remember(memory: dict[Hashable, T], key: Hashable, value: T, most: int) -> T:
-    if len(memory) >= most:
+    if len(memory) >= most and key not in memory:
         del memory[next(iter(memory))]
     memory[key] = value
     return value

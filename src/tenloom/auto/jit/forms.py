@@ -69,6 +69,7 @@ class Call:
         self.paths: list[Path] = []
         self.arrays: list[Any] = []
         self.devices: list[Device] = []
+        self.constants: list[Any] = []
         self._function, self._marks, self._fixes_floats = function, marks, fixes_floats
         self._unnamed: dict[int, str] = {}
         self.forms = tuple(
@@ -93,6 +94,7 @@ class Call:
             self.paths.append(path)
             self.sizes.setdefault(name, value)
             return Integer(name)
+        self.constants.append(value)
         return Constant(constant_key(value), value)
 
     def _array(self, value: Any, name: str, parameter: str) -> Array:

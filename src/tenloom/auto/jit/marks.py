@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.expr import Var
 
 _FORMS = "Write True, an axis such as 0, a list of axes, {0: 'batch'}, or ('m', None) to name each."
 
@@ -23,6 +24,8 @@ class Marks:
         if not isinstance(symbolic, Mapping):
             advice = "Write True, or mark axes by argument: {'A': ('m', 'k'), 'B': {0: 'k'}}."
             raise ArgumentError(diagnosis(f"symbolic cannot be {symbolic!r}", advice))
+        by_position: dict[Any, str] = dict(enumerate(parameters))
+        symbolic = {by_position.get(name, name): mark for name, mark in symbolic.items()}
         for name in symbolic:
             if name not in parameters:
                 what = f"symbolic names {name!r}, which is no parameter of '{function}'"
@@ -54,6 +57,8 @@ def _parsed(parameter: str, mark: Any) -> Any:
     if isinstance(axes, list | tuple):
         are_numbers = all(type(x) is int for x in axes)
         axes = dict.fromkeys(axes, True) if are_numbers else dict(enumerate(axes))
+    if isinstance(axes, Mapping):
+        axes = {axis: x.name if isinstance(x, Var) else x for axis, x in axes.items()}
     if not isinstance(axes, Mapping) or not all(
         type(axis) is int and isinstance(name, str | bool | None) for axis, name in axes.items()
     ):

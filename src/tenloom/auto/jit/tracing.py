@@ -10,7 +10,7 @@ from tenloom.auto.jit.forms import Array, Constant, Float, Form, Integer, Nested
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, FLOAT64, DType
-from tenloom.ir.expr import Expr, Var
+from tenloom.ir.expr import Cast, Expr, Var
 from tenloom.ir.operand import Operand
 from tenloom.ir.saving.kinds import reachable
 from tenloom.tensor import saving  # noqa: F401  (It tells `reachable` what a tensor holds.)
@@ -92,8 +92,12 @@ class _Tracer:
         if any(x.free_vars & self.floats for output in outputs for x in output.shape):
             return False
         nodes = [x for x in reachable([outputs], {}) if isinstance(x, Expr) and x.dtype.is_float]
-        data = [x for x in nodes if x.has_load or not x.free_vars <= self.floats]
+        data = [x for x in nodes if x.has_load or not x.free_vars <= self.floats or _is_widening(x)]
         return all((x.dtype.bits == 64) == (self._float_type == FLOAT64) for x in data)
+
+
+def _is_widening(node: Expr) -> bool:
+    return isinstance(node, Cast) and node.dtype.bits == 64
 
 
 def _has_doubles(form: Form) -> bool:
