@@ -98,13 +98,31 @@ def test_ragged_and_symbolic_kernels_run_on_the_inputs_given(log):
         return te.sum(te.sqrt(X[p, j]) * scale, p)
 
     args = [Starts, X, scale, te.compute((n, 40), element)]
-    with pytest.raises(tl.ArgumentError, match="'n', 'total', 'scale', 'Starts'"):
+    with pytest.raises(tl.ArgumentError, match="value for 'Starts'"):
         tl.tune(args)
     inputs = {Starts: [0, 3, 3, 9], "total": 9, scale: 0.5}
     tl.tune(args, trials=1, inputs=inputs, log=log, workers=1)
     assert records(log, "best") and all("seconds" in x for x in records(log, "trial"))
     with pytest.raises(tl.TenloomError, match=r"(?s)automatic schedule.*index .* 'X'"):
         tl.tune(args, trials=1, inputs=inputs | {"total": 8}, log=log)
+
+
+def test_sizes_and_scalars_that_are_not_given_are_made_up(log):
+    A, B, C = product(te.var("m"))
+    scale = te.var("scale", "float32")
+    tl.tune([A, B, scale, C * scale], trials=1, log=log, workers=1)
+    assert ["seconds" in x for x in records(log, "trial")] == [True]
+
+
+def test_an_automatic_schedule_that_is_wrong_is_noticed(log, monkeypatch):
+    def rules(outputs, target, choices):
+        s = te.create_schedule(outputs)
+        s[outputs[0]].set_store_predicate(outputs[0].axis[0] > 0)
+        return s
+
+    monkeypatch.setattr(session, "scheduled", rules)
+    with pytest.warns(RuntimeWarning, match="disagree.* 'C' has"):
+        tl.tune(product(), trials=1, log=log, progress=False)
 
 
 def test_a_gpus_schedules_are_tuned_on_it(log):

@@ -19,10 +19,13 @@ from tenloom.ir.visit import ordered
 from tenloom.runtime.dlpack import Array
 from tenloom.runtime.ndarray import array
 from tenloom.runtime.shapes import evaluate
+from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.graph import position_inputs, producers_first
 from tenloom.tensor.tensor import PlaceholderOp, Tensor
 
 Argument = Tensor | Var
+
+_MOST_ELEMENTS, _MOST_STEPS = 2**20, 2**27  # Of an argument and of a stage, for made-up sizes.
 
 
 @dataclass(frozen=True)
@@ -60,16 +63,17 @@ def samples_for(args: Sequence[Argument], inputs: Any, definition: Definition) -
     indexing = (tensor.op for op in definition.ops for tensor in position_inputs(op))
     sources = set(producers_first(indexing, lambda op: (t.op for t in op.input_tensors)))
     positions = [t for t in tensors if is_input(t) and t.op in sources and t.dtype.is_integer]
-    missing = [x.name for x in variables if x not in values]
-    missing += [tensor.name for tensor in positions if tensor not in arrays]
-    if missing:
+    if missing := [tensor.name for tensor in positions if tensor not in arrays]:
         raise ArgumentError(
             diagnosis(
                 f"tune needs a typical value for {', '.join(map(repr, missing))}",
-                "It makes up data, but no size, scalar, index or length: speed depends on those.",
+                "It makes up no array of indices or lengths, since speed depends on those.",
                 f"Pass inputs={{{', '.join(f'{name!r}: ...' for name in missing)}}}.",
             )
         )
+
+    values |= {x: 0.5 if x.dtype.is_float else 1 for x in variables if x not in {*sizes, *values}}
+    values |= _made_up_sizes(sizes - values.keys(), values, tensors, definition)
 
     def sample(arg: Argument) -> Sample:
         if isinstance(arg, Var):
@@ -81,6 +85,25 @@ def samples_for(args: Sequence[Argument], inputs: Any, definition: Definition) -
         return Blank((*shape, *lanes), arg.dtype.with_lanes(1))
 
     return list(map(sample, args))
+
+
+def _made_up_sizes(
+    unknown: set[Var], known: dict[Var, float], tensors: list[Tensor], definition: Definition
+) -> dict[Var, float]:
+    """One value for them all: the greatest power of two that keeps a trial quick."""
+    computes = [op for op in definition.ops if isinstance(op, ComputeOp)]
+    nests = [[x.dom.extent for x in (*op.axis, *op.reduce_axis) if x.dom] for op in computes]
+
+    def count(extents: Sequence[Expr], values: dict[Var, float]) -> int:
+        fixed = (x for x in extents if x.free_vars <= values.keys() and not x.has_load)
+        return math.prod(evaluate(as_index(x), values) for x in fixed)
+
+    limits = [(x.shape, _MOST_ELEMENTS) for x in tensors] + [(x, _MOST_STEPS) for x in nests]
+    for power in range(_MOST_ELEMENTS.bit_length() - 1, 2, -1):
+        made: dict[Var, float] = dict.fromkeys(unknown, 2**power)
+        if all(count(extents, known | made) <= most for extents, most in limits):
+            break
+    return made
 
 
 def is_input(arg: Argument) -> bool:

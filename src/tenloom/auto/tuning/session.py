@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import time
+import warnings
 import zlib
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import dataclass, replace
@@ -18,13 +19,14 @@ from tenloom.auto.tuning.definition import digest
 from tenloom.auto.tuning.log import Log
 from tenloom.auto.tuning.progress import Budget
 from tenloom.auto.tuning.search import Decisions, Search
-from tenloom.auto.tuning.trial import Outcome, Problem, Trial
+from tenloom.auto.tuning.trial import WRONG, Outcome, Problem, Trial
 from tenloom.auto.tuning.turns import machine_turn
 from tenloom.auto.tuning.worker import run_trial, stop_workers
 from tenloom.errors import TenloomError, diagnosis
-from tenloom.schedule.schedule import Schedule
+from tenloom.schedule.schedule import Schedule, create_schedule
 
 _FINALISTS = 5
+_SLOWEST_CHECKED = 0.01  # Seconds. Without a schedule, a kernel may take a hundred times as long.
 _TRIAL_SECONDS, _FINAL_SECONDS = 0.2, 2.5  # Of timing.
 # The ratios to the automatic schedule's time that count as a win, in one trial and in the final.
 _LIKELY_WIN, _WIN = 0.95, 0.99
@@ -104,6 +106,22 @@ class Session:
         build_limit, run_limit = timeout or 5 + 4 * taken, timeout or 2 + 40 * call
         self._limits = Trial([], build_limit=build_limit, run_limit=run_limit)
         self._budget.begin(call, _FINAL_SECONDS, 4 * (_FINALISTS + 1) * call)
+        if call < _SLOWEST_CHECKED and not self._target.is_gpu:
+            self._check_reference()
+
+    def _check_reference(self) -> None:
+        """Trials are compared with the automatic schedule, and that with the plain loops."""
+        plain = self._definition.saved(create_schedule(self._definition.outputs))
+        trial = replace(self._limits, entrants=[plain], only_checks=True)
+        future = self._executor.submit(run_trial, self._problem, trial)
+        if not future.exception() and (failure := future.result().failure).startswith(WRONG):
+            warnings.warn(
+                "the unscheduled loops disagree with the automatic schedule, which trials are "
+                f"compared with:{failure.partition(':')[2]}. A long sum of floats may round that "
+                "differently. Otherwise it is a fault in tenloom.",
+                RuntimeWarning,
+                stacklevel=5,
+            )
 
     def _resume(self) -> None:
         self._learn(self._automatic, 1.0)

@@ -28,6 +28,7 @@ from tenloom.target import Target
 
 Entrant = str | bytes  # A schedule's saved steps, or the pickled kernel of an earlier trial.
 
+WRONG = "wrong result"
 _TURN = 0.002  # Seconds.
 _STALE = 77  # What an output holds before a kernel is checked.
 # A kernel that takes this many times as long as the best is timed no more after so many rounds.
@@ -59,6 +60,7 @@ class Trial:
     to_beat: float = 1.0
     build_limit: float = 0.0
     run_limit: float = 0.0
+    only_checks: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +103,9 @@ class Bench:
             signal.setitimer(signal.ITIMER_REAL, trial.run_limit * len(kernels))
             for kernel in kernels:
                 if fault := self._fault(kernel):
-                    return Outcome(failure=f"wrong result: {fault}")
+                    return Outcome(failure=f"{WRONG}: {fault}")
+        if trial.only_checks:
+            return Outcome()
         limit = trial.run_limit and trial.run_limit * (len(kernels) + 1) + trial.seconds
         with _turn(limit, is_alone=True):
             rounds = np.array(self._race([self._automatic, *kernels], trial))
