@@ -106,3 +106,9 @@ def test_helpers_for_shapes():
     assert topi.nn.get_pad_tuple("SAME", (4, 3)) == (2, 1, 1, 1)
     assert topi.nn.get_pad_tuple((1, 2), (3, 3)) == (1, 2, 1, 2)
     assert topi.tag.is_injective(topi.nn.pad(te.placeholder((2,)), [1]).op.tag)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_clip_takes_none_for_no_limit(dtype):
+    x = random(9, dtype=dtype)
+    check(lambda a: [topi.clip(a, None, 0), topi.clip(a, 0, None)], [x.clip(None, 0), x.clip(0)], x)

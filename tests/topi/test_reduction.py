@@ -93,3 +93,9 @@ def test_a_bad_axis_is_named(axis, text):
 def test_an_array_is_not_a_tensor():
     with pytest.raises(tl.DefinitionError, match="needs a tensor, but got a ndarray"):
         topi.sum(np.zeros(3))
+
+
+def test_sums_count_bools():
+    x = random(4, 9) > 0
+    check(lambda a: topi.sum(a, 1), x.sum(1, "int32"), x)
+    check(lambda a: topi.cumsum(a, 1), x.cumsum(1, "int32"), x)

@@ -145,6 +145,7 @@ def test_gathers():
         (lambda a, b: topi.split(a, [2, 1], 1), "must rise"),
         (lambda a, b: topi.strided_slice(a, [0], [1], [0]), "stride .* is 0"),
         (lambda a, b: topi.take(a, b), "position in 'B' must be an integer"),
+        (lambda a, b: topi.take(a, [0, 1]), "but got a list"),
         (lambda a, b: topi.take(a, 0, mode="nan"), "'clip', 'wrap', 'fast'"),
     ],
 )

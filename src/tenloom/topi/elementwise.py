@@ -79,7 +79,9 @@ def reinterpret(x: Any, dtype: object) -> Any:
 
 
 def clip(x: Any, a_min: Any, a_max: Any) -> Any:
-    """Each element held between two limits, in its own type."""
+    """Each element held between two limits, in its own type. `None` is no limit."""
+    a_min = -constants.inf if a_min is None else a_min
+    a_max = constants.inf if a_max is None else a_max
 
     def clipped(value: Any, low: Any, high: Any) -> Expr:
         dtype = ops.convert(value).dtype

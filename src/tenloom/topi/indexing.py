@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
@@ -36,6 +38,8 @@ def take(
     """
     check_tensors("take", a)
     check_choice("the mode of take", mode, ("clip", "wrap", "fast"))
+    if np.iterable(indices):
+        check_tensors("take", indices)
     if not isinstance(indices, Tensor):
         indices = compute((), lambda position=indices: position, "position")
     at = 0 if axis is None else as_axis(axis, a)

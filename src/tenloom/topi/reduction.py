@@ -77,13 +77,15 @@ def _check_not_empty(operator: str, data: Tensor, axis: Any) -> None:
 
 def _summed(over: Callable[[Reduction], Any], data: Tensor) -> Any:
     """`over` with a sum, which for narrow floats is kept in float32 and rounded once."""
+    if isinstance(data, Tensor) and data.dtype.is_bool:
+        return over(lambda x, axes: _sum(widened(x), axes))
     if not isinstance(data, Tensor) or not data.dtype.is_float or data.dtype.bits >= 32:
         return over(_sum)
     return cast(over(lambda x, axes: _sum(widened(x), axes)), data.dtype)
 
 
 def sum_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
-    """The sum along one axis, several, or all."""
+    """The sum along one axis, several, or all. Bools are counted, in int32."""
     return _summed(partial(reduced, data, axis, keepdims), data)
 
 
@@ -206,7 +208,7 @@ def _running(
 ) -> Any:
     check_tensors(name, data)
     rows = reshape(data, -1) if axis is None else data
-    at, kind = as_axis(axis or 0, rows), dtype or data.dtype
+    at, kind = as_axis(axis or 0, rows), dtype or ("int32" if data.dtype.is_bool else data.dtype)
     others = spliced(rows.shape, at)
     state = placeholder((rows.shape[at] + 1, *others), kind, f"{name}_state")
 

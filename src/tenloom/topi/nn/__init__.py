@@ -41,6 +41,7 @@ from tenloom.topi.nn.utils import get_pad_tuple
 from tenloom.topi.nn.winograd import (
     conv2d_winograd_nchw,
     conv2d_winograd_nchw_without_weight_transform,
+    conv2d_winograd_nhwc,
     conv2d_winograd_weight_transform,
 )
 
@@ -57,6 +58,7 @@ __all__ = [
     "conv2d_transpose_nchw",
     "conv2d_winograd_nchw",
     "conv2d_winograd_nchw_without_weight_transform",
+    "conv2d_winograd_nhwc",
     "conv2d_winograd_weight_transform",
     "conv3d_ncdhw",
     "dense",

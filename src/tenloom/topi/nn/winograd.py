@@ -11,6 +11,7 @@ from functools import reduce
 from typing import Any
 
 from tenloom.ir import ops
+from tenloom.ir.dtype import as_dtype
 from tenloom.ir.expr import Expr
 from tenloom.tensor.axis import reduce_axis, same_size
 from tenloom.tensor.compute import compute
@@ -74,12 +75,14 @@ def conv2d_winograd_nchw(
     out_dtype: object = None,
     pre_computed: bool = False,
 ) -> Any:
-    """`conv2d_nchw` for 3x3 filters, with some ten times its rounding error.
+    """`conv2d_nchw` for 3x3 filters, with five to ten times its rounding error.
 
     With `pre_computed`, `weight` is what `conv2d_winograd_weight_transform` gives. An infinity or
     a NaN in `data` spoils every result in the tiles of 4x4 that read it.
     """
     _check_floats(data)
+    if not as_dtype(out_dtype or data.dtype).is_float:
+        refuse(f"Winograd convolution needs floats, but out_dtype is {out_dtype}")
     filters = weight if pre_computed else conv2d_winograd_weight_transform(weight)
     check_tensors("Winograd convolution", filters)
     if steps(strides, 2, "the stride") + steps(dilation, 2, "the dilation") != [1] * 4:
@@ -124,6 +127,25 @@ def conv2d_winograd_nchw(
         lambda n, f, y, x: blocks(n, y // _TILE, y % _TILE, x // _TILE, x % _TILE, f),
         "conv2d_winograd",
     )
+
+
+def conv2d_winograd_nhwc(
+    data: Tensor,
+    weight: Tensor,
+    strides: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    out_dtype: object = None,
+    pre_computed: bool = False,
+) -> Any:
+    """`conv2d_winograd_nchw` for NHWC, with filters that are HWIO unless `pre_computed`."""
+    _check_floats(data)
+    if not pre_computed:
+        _check_floats(weight)
+        weight = transpose(weight, (3, 2, 0, 1))
+    image = transpose(data, (0, 3, 1, 2))
+    options = strides, padding, dilation, out_dtype, pre_computed
+    return transpose(conv2d_winograd_nchw(image, weight, *options), (0, 2, 3, 1))
 
 
 def conv2d_winograd_nchw_without_weight_transform(
