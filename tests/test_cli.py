@@ -23,6 +23,27 @@ def test_run_gives_a_script_tvm_its_arguments_and_its_exit_code(tmp_path):
     assert result.returncode == 7
 
 
+SPAWNING = """
+import multiprocessing, {first}
+from concurrent.futures import ProcessPoolExecutor
+from tvm import te
+
+def name(text):
+    return te.var(text).name
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(1, multiprocessing.get_context("{method}")) as pool:
+        print(pool.submit(name, "n").result())
+"""
+
+
+@pytest.mark.parametrize(("method", "first"), [("spawn", "tvm.te"), ("forkserver", "topi")])
+def test_run_gives_tvm_to_children_that_start_afresh(method, first, tmp_path):
+    (tmp_path / "s.py").write_text(SPAWNING.format(method=method, first=first))
+    result = tenloom("run", "s.py", cwd=tmp_path)
+    assert result.stdout == "n\n", result.stderr
+
+
 def test_run_shows_only_the_scripts_own_traceback(tmp_path):
     (tmp_path / "s.py").write_text("1 / 0")
     result = tenloom("run", "s.py", cwd=tmp_path)

@@ -104,6 +104,8 @@ def _run(source: bytes, argv: list[str]) -> int:
     sys.modules["__main__"], sys.argv = script, argv
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(argv[0]))
+    # A child that `multiprocessing` starts afresh is given this process's path, but not its hooks.
+    sys.path.insert(1, str(Path(__file__).with_name("compat") / "for_children"))
     try:
         exec(compile(source, script.__file__, "exec", dont_inherit=True), vars(script))
     except Exception as error:
