@@ -266,7 +266,7 @@ def _first_line(stmt: s.Stmt, text: ExprPrinter, names: Names) -> str:
             return f"{names.bind(buffer)} = {call('T.alloc_buffer', *_buffer_type(buffer, text))}"
         case s.Place(buffer, pointer):
             data = f"data={text.value(pointer)}"
-            declared = call("T.decl_buffer", *_buffer_type(buffer, text), data)
+            declared = call("T.alloc_buffer", *_buffer_type(buffer, text), data)
             return f"{names.bind(buffer)} = {declared}"
         case s.Free(buffer):
             return call("T.free", names[buffer])

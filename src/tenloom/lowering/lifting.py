@@ -91,6 +91,8 @@ def _lift_nest(stmt: Stmt, tensors: dict[Buffer, Tensor], line: str | None) -> N
     values = {axis.var: axis.value for axis in block.axes}
     kinds = {axis.value: axis.is_reduction for axis in block.axes if axis.value is not ZERO}
     _require(kinds.keys() == loops.keys())
+    for axis in (axis for axis in block.axes if axis.is_reduction):
+        _require(axis.start is (ZERO if axis.value is ZERO else loops[axis.value].start))
     formula, totals = _formula(block, values)
     buffers, element = [total.buffer for total in totals], totals[0].indices
     _require(len(set(buffers)) == len(buffers) and tensors.keys().isdisjoint(buffers))

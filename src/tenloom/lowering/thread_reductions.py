@@ -7,12 +7,13 @@ from dataclasses import replace
 from tenloom.ir import ops
 from tenloom.ir.blocks import NamedBlock
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import ONE, ZERO, Load, Var
+from tenloom.ir.expr import ONE, TRUE, ZERO, Load, Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Combine
 from tenloom.ir.stmt import Allocate, Block, For, LoopKind, Stmt, Store, Thread
 from tenloom.ir.visit import loaded_buffers
 from tenloom.lowering.lifting import plain_reduction
+from tenloom.passes.expand_blocks import Beginnings
 
 
 def reduce_across_threads(function: Function) -> Function:
@@ -25,12 +26,13 @@ def reduce_across_threads(function: Function) -> Function:
 
     Any other reduction on threads is left as it is, to be refused as a race.
     """
+    beginnings = Beginnings(function)
 
     def changed(block: Block, is_in_kernel: bool) -> Block:
         done: list[Stmt] = []
         for stmt in block:
             inside = is_in_kernel or (isinstance(stmt, For) and stmt.thread is not None)
-            if (body := _combined(stmt)) is None:
+            if (body := _combined(stmt, beginnings)) is None:
                 done.append(stmt.map_blocks(lambda inner: changed(inner, inside)))
             elif is_in_kernel:
                 done += body
@@ -46,7 +48,7 @@ def _combines(block: Block) -> bool:
     return any(isinstance(x, Combine) or any(map(_combines, x.blocks)) for x in block)
 
 
-def _combined(stmt: Stmt) -> Block | None:
+def _combined(stmt: Stmt, beginnings: Beginnings) -> Block | None:
     loops, block = list[For](), stmt
     while isinstance(block, For) and len(block.body) == 1:
         loops.append(block)
@@ -80,6 +82,8 @@ def _combined(stmt: Stmt) -> Block | None:
     for loop in reversed(loops):
         nest = replace(loop, body=(nest,))
     result = combiner(formula.init, so_far)[0] if formula.init else so_far[0]
+    if (begins := beginnings.condition(loops, block)) is not TRUE:
+        result = ops.select(begins, result, combiner([element], so_far)[0])
     tests = [x for x in ops.conjuncts(block.where) if x.free_vars.isdisjoint(own)]
     return (
         *map(Allocate, (total, other)),

@@ -4,13 +4,26 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tenloom.arith.facts import Facts
+from tenloom.arith.poly import poly
 from tenloom.ir import ops
 from tenloom.ir.blocks import NamedBlock
-from tenloom.ir.expr import TRUE, Expr, Var
+from tenloom.ir.expr import TRUE, Expr, Load, Var
 from tenloom.ir.function import Function
-from tenloom.ir.stmt import Block, For, If, Let, Stmt
-from tenloom.ir.visit import expressions, substitute, substitute_block
+from tenloom.ir.stmt import Block, For, If, Let, Stmt, Store
+from tenloom.ir.visit import (
+    expressions,
+    has_load,
+    loaded_buffers,
+    map_exprs,
+    statements,
+    substitute,
+    substitute_block,
+    walk,
+    written_buffers,
+)
 from tenloom.passes.accesses import spliceable
+from tenloom.passes.check_ranges import unchecked
 from tenloom.passes.context import is_stable
 
 
@@ -24,23 +37,62 @@ def expand_blocks(function: Function) -> Function:
 
     Where other statements share those loops, the init runs with the first term instead.
     """
-    return replace(function, body=_block(function.body, frozenset()))
+    return replace(function, body=_block(function.body, Beginnings(function)))
 
 
-def _block(block: Block, around: frozenset[Var]) -> Block:
+class Beginnings:
+    """Tells a nest that begins its reduction from one that carries on where another left off."""
+
+    def __init__(self, function: Function) -> None:
+        self._changing: set[object] = set(written_buffers(function.body))
+        self._names: dict[Var, Expr] = {}
+        for stmt in statements(function.body):
+            if isinstance(stmt, Let):
+                self._names[stmt.var] = substitute(stmt.value, self._names)
+            elif isinstance(stmt, For):
+                self._changing.add(stmt.var)
+            elif isinstance(stmt, NamedBlock):
+                self._changing.update(axis.var for axis in stmt.axes)
+
+    def condition(self, loops: list[For], block: NamedBlock) -> Expr:
+        """When the first turn of the `loops` has the first term of an element of `block`.
+
+        Loops may also begin past the start of an axis if that depends on the element alone, as a
+        ragged row's does, or if they run backward.
+        """
+        block, facts, tests = _resolved(block), Facts(), []
+        element = _element_vars(block)
+        for loop in loops:
+            facts = facts.in_loop(loop.var, loop.start, loop.stop)
+        for axis in (axis for axis in block.axes if axis.is_reduction):
+            first = axis.value
+            for loop in (loop for loop in reversed(loops) if loop.var not in element):
+                first = substitute(first, {loop.var: loop.start})
+            start = poly(unchecked(axis.start))
+            gap = substitute((poly(unchecked(first)) - start).expr, self._names)
+            causes = {*gap.free_vars, *loaded_buffers(gap)} - (element - axis.value.free_vars)
+            if causes & self._changing or facts.proves(poly(axis.value) - start - 1):
+                tests.append(ops.equal(first, axis.start))
+        return ops.all_of(*tests)
+
+
+def _element_vars(block: NamedBlock) -> set[Var]:
+    return {var for axis in block.axes if not axis.is_reduction for var in axis.value.free_vars}
+
+
+def _block(block: Block, beginnings: Beginnings) -> Block:
     done: list[Stmt] = []
     for stmt in block:
         loops, inner = [], (stmt,)
         while len(inner) == 1 and isinstance(inner[0], For):
             loops.append(inner[0])
             inner = inner[0].body  # type: ignore[assignment]
-        inside = around.union(loop.var for loop in loops)
         if len(inner) == 1 and isinstance(inner[0], NamedBlock):
-            done += _nest(loops, _resolved(inner[0]), around, inside)
+            done += _nest(loops, _resolved(inner[0]), beginnings)
         elif loops:
-            done += _nested(loops, _block(inner, inside))
+            done += _nested(loops, _block(inner, beginnings))
         else:
-            done.append(stmt.map_blocks(lambda body: _block(body, around)))
+            done.append(stmt.map_blocks(lambda body: _block(body, beginnings)))
     return tuple(done)
 
 
@@ -68,30 +120,42 @@ def _bound(block: NamedBlock, body: Block, condition: Expr) -> Block:
     return body if condition is TRUE else (If(condition, body),)
 
 
-def _nest(
-    loops: list[For], block: NamedBlock, around: frozenset[Var], inside: frozenset[Var]
-) -> Block:
+def _keeps_to_itself(block: NamedBlock) -> bool:
+    """Whether the block reads no element of its outputs but those that it writes."""
+    body = map_exprs(block.init + block.body, unchecked)
+    own = {Load(x.buffer, x.indices) for x in statements(body) if isinstance(x, Store)}
+    outputs, nodes = written_buffers(body), walk(*expressions(body), enter=has_load)
+    return all(x in own for x in nodes if isinstance(x, Load) and x.buffer in outputs)
+
+
+def _nest(loops: list[For], block: NamedBlock, beginnings: Beginnings) -> Block:
+    inside = {loop.var for loop in loops}
     reductions = [axis for axis in block.axes if axis.is_reduction]
     reduced = {var for axis in reductions for var in axis.value.free_vars if var in inside}
+    for loop in reversed(loops):  # As in `for k in range(4 * outer, 4 * outer + 4)`.
+        if loop.var in reduced:
+            reduced |= inside.intersection(loop.start.free_vars) - _element_vars(block)
     spatial = [axis for axis in block.axes if not axis.is_reduction]
     first = next((n for n, loop in enumerate(loops) if loop.var in reduced), len(loops))
     repeated = [loop for loop in loops[first:] if loop.var not in reduced]
-    used = {var for axis in spatial for var in axis.value.free_vars}
     needed = [x for axis in spatial for x in axis.exprs] + expressions(block.init)
     needed += [end for loop in repeated for end in loop.exprs]
     terms = reduced.union(axis.var for axis in reductions)
-    is_apart = all(x.free_vars.isdisjoint(terms) for x in needed) and around.isdisjoint(reduced)
-    body = _block(block.body, inside)
-    if not (block.init and is_apart and all(loop.var in used for loop in repeated)):
+    start, body = (_block(part, beginnings) for part in block.blocks)
+    if not (
+        start
+        and all(x.free_vars.isdisjoint(terms) for x in needed)
+        and all(loop.var in _element_vars(block) for loop in repeated)
+        and (not repeated or _keeps_to_itself(block))
+        and beginnings.condition(loops, block) is TRUE
+    ):
         starts = ops.all_of(*(ops.equal(axis.var, axis.start) for axis in reductions))
-        init: Block = (If(starts, _block(block.init, inside)),) if block.init else ()
+        init: Block = (If(starts, start),) if start else ()
         return _nested(loops, _bound(block, init + body, block.where))
     tests = ops.conjuncts(block.where)
     kept = [test for test in tests if test.free_vars.isdisjoint(reduced)]
-    if any(x.free_vars & reduced and x.free_vars & inside - reduced for x in tests):
+    if any(x.free_vars & reduced and x.free_vars & _element_vars(block) for x in tests):
         kept += [(x.start <= x.value) & (x.value < x.stop) for x in spatial]
-    init = _bound(
-        replace(block, axes=tuple(spatial)), _block(block.init, inside), ops.all_of(*kept)
-    )
+    init = _bound(replace(block, axes=tuple(spatial)), start, ops.all_of(*kept))
     update = _nested(loops[first:], _bound(block, body, block.where))
     return _nested(loops[:first], _nested(repeated, init) + update)

@@ -39,6 +39,7 @@ from tenloom.passes.check_ranges import unchecked
 _ROWS = 2048  # Iterations that are followed, of a whole nest.
 _DISTANCES = 3
 _SIZE = 4096  # What every size is taken to be.
+_SCALARS = range(37, 1 << 20, 4)  # A second try, for the parameters that are in no shape.
 _MIX = 0x5851F42D4C957F2D
 _UFUNCS: dict[type[Expr], Any] = {
     **{e.Add: np.add, e.Sub: np.subtract, e.Mul: np.multiply, e.Min: np.minimum, e.Max: np.maximum},
@@ -85,9 +86,21 @@ def refuse_races(function: Function) -> None:
     body = map_exprs(function.body, unchecked)
     if not any(isinstance(x, For) and _runs_at_once(x) for x in statements(body)):
         return
+    sizes = {var for x in function.buffers for extent in x.shape for var in extent.free_vars}
+    scalars = [x for x in function.params if isinstance(x, Var) and x not in sizes]
+    try:
+        _search(body, {})
+    except ScheduleError:
+        if not scalars:
+            raise
+        # It is for the caller to pass numbers that keep iterations apart, if there are any.
+        _search(body, {x: np.array([n]) for x, n in zip(scalars, _SCALARS, strict=False)})
+
+
+def _search(body: Block, scalars: dict[Var, Any]) -> None:
     finder = _Finder(written_buffers(body))
     with np.errstate(all="ignore"):
-        finder.follow(body, _Rows(1))
+        finder.follow(body, _Rows(1, scalars))
         for (region, buffer), accesses in finder.accesses.items():
             if any(isinstance(access.place, Store) for access in accesses):
                 finder.compare(region, buffer, accesses)
@@ -180,7 +193,14 @@ class _Finder:
         for test in conjuncts(condition):
             if self._is_known(test, rows):
                 rows = rows.taken(np.flatnonzero(self._value(test, rows)))
+            elif isinstance(test, e.EQ) and any(self._counts(x, rows) for x in test.operands):
+                rows = rows.taken(np.arange(0))  # Data picks the iteration, as in `i == Pivot[0]`.
         return rows
+
+    def _counts(self, expr: Expr, rows: _Rows) -> bool:
+        """Whether `expr` tells apart the iterations of every loop that runs at once."""
+        counters = {loop.var for loop in rows.loops if _runs_at_once(loop)}
+        return bool(counters) and counters <= expr.free_vars and self._is_known(expr, rows)
 
     def _inside(self, loop: For, rows: _Rows) -> _Rows:
         for outer in rows.loops if _is_hardware(loop) else ():

@@ -18,7 +18,7 @@ from tenloom.ir.expr import Expr, IntImm, Load, Var
 from tenloom.ir.foreign import Address
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Combine, is_shared
-from tenloom.ir.stmt import Allocate, Block, For, Free, If, LoopKind, Prefetch, Stmt, Store
+from tenloom.ir.stmt import Allocate, Block, For, Free, If, Let, LoopKind, Prefetch, Stmt, Store
 from tenloom.ir.visit import has_load, loaded_buffers, statements, walk
 from tenloom.passes.accesses import Indices, map_accesses
 from tenloom.passes.check_ranges import unchecked
@@ -100,6 +100,11 @@ def _moved(
     if not isinstance(accesses[0][0], Store | Address):
         return block  # It reads what an earlier iteration left.
     used = {var for access, _ in accesses for index in access.indices for var in index.free_vars}
+    if loops and loops[0].kind is not LoopKind.PARALLEL:
+        # An outer loop may carry elements that an iteration picks through a name or an inner loop.
+        for stmt in reversed(list(statements((path[0],)))):
+            if isinstance(stmt, Let | For) and stmt.var in used:
+                used |= (stmt.value if isinstance(stmt, Let) else stmt.start).free_vars
     # It must go into a kernel, and into a parallel loop whose iterations would share it.
     needs = (
         n + 1

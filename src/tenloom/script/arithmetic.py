@@ -69,9 +69,11 @@ shift_right = _binary(e.ShiftRight, ops.shift_right)
 less, less_equal = _binary(e.LT, ops.less), _binary(e.LE, ops.less_equal)
 
 
-def _extreme(build: Callable[[Any, Any], Expr], plain: Any, first: Any, *rest: Any) -> Any:
-    values = first, *rest
-    if not rest:
+def _extreme(
+    build: Callable[[Any, Any], Expr], plain: Any, a: Any, b: Any = None, *more: Any
+) -> Any:
+    values = a, b, *more
+    if b is None:
         raise DefinitionError(diagnosis(f"{plain.__name__} needs two values"))
     return plain(values) if all(type(x) is int for x in values) else reduce(build, values)
 
@@ -102,6 +104,11 @@ def select(condition: Any, true_value: Any, false_value: Any) -> Expr:
     return e.Select(test, *values) if test.dtype.lanes == 1 else ops.select(test, *values)
 
 
+def if_then_else(cond: Any, t: Any, f: Any) -> Expr:
+    """`select`, with TVM's other names for its parameters."""
+    return select(cond, t, f)
+
+
 def power(a: Any, b: Any) -> Expr:
     x, y = _paired(a, b)
     return ops.call("pow", x, y) if x.dtype.is_float and isinstance(b, Expr) else ops.power(x, y)
@@ -109,6 +116,21 @@ def power(a: Any, b: Any) -> Expr:
 
 def absolute(a: Any) -> Expr:
     return ops.call("abs", a) if isinstance(a, Expr) and a.dtype.is_signed else ops.absolute(a)
+
+
+def _rounding(name: str) -> Callable[[Any], Expr]:
+    def rounded(x: Any) -> Expr:
+        """A float as a whole number of its own type. An integer stays as it is."""
+        node = ops.convert(x)
+        return ops.call(name, node) if node.dtype.is_float else node
+
+    rounded.__qualname__ = f"T.{name}"
+    return rounded
+
+
+floor, ceil, trunc, round_, nearbyint = map(
+    _rounding, ("floor", "ceil", "trunc", "round", "nearbyint")
+)
 
 
 def cast(dtype: object, value: Any) -> Expr:

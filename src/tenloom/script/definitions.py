@@ -144,6 +144,10 @@ def ir_module(mod: Any = None, check_well_formed: bool = True) -> Any:
     return _Members(mod.__name__, members).module()
 
 
+def module_attrs(attrs: Mapping[str, Any]) -> None:
+    """Notes on a module. They change nothing, and are not kept."""
+
+
 def named(name: str) -> Callable[[Any], Any]:
     """File a module's function under `name`, which need be no identifier."""
     if not isinstance(name, str):
@@ -197,7 +201,9 @@ def from_source(
     source = Source(program, "<script>")
     packages = dict.fromkeys(_PACKAGES, _Package())
     top = _TopReader(source, ChainMap(dict(extra_vars or {}), _Prelude(packages)))
-    defined = [x for stmt in source.body if (x := top.statement(stmt)) is not None]
+    defined = [
+        x for stmt in source.body if isinstance(x := top.statement(stmt), BaseFunc | IRModule)
+    ]
     if not defined:
         advice = "Start a class with @I.ir_module, or a function with @T.prim_func or @R.function."
         raise DefinitionError(diagnosis("this script defines no module and no function", advice))
@@ -222,6 +228,8 @@ class _TopReader(Reader):
                     self.bind(name, self.value(value))
                 case ast.Pass() | ast.Expr(ast.Constant()):
                     pass
+                case ast.Expr(ast.Call(ast.Attribute(_, "module_attrs")) as call):
+                    self.value(call)
                 case _:
                     what = (
                         f"a script cannot have this statement ({kind_of(stmt)}) outside a function"

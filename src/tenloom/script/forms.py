@@ -162,7 +162,7 @@ def meta_var(value: Any) -> Form:
 
 
 def match_buffer(param: Any, *args: Any, **keywords: Any) -> Form:
-    """The array that the `T.handle` parameter `param` is. The rest is as for `T.Buffer`."""
+    """The array that is a `T.handle` parameter, or a part of a buffer. The rest is `T.Buffer`'s."""
     return Form("match_buffer", (param, BufferType(*args, **keywords)))
 
 
@@ -171,11 +171,24 @@ def alloc_buffer(*args: Any, **keywords: Any) -> Form:
     return Form("alloc_buffer", BufferType(*args, **keywords))
 
 
+def decl_buffer(*args: Any, **keywords: Any) -> Form | BufferType:
+    """A view of `data`, or else scratch."""
+    kind = BufferType(*args, **keywords)
+    return Form("alloc_buffer", kind) if kind.data is None else kind
+
+
+def allocate(
+    extents: Any, dtype: object, scope: str = "global", *, annotations: Any = None
+) -> Form:
+    """A pointer to scratch, to give to `T.Buffer` as its `data`."""
+    return Form("allocate", BufferType(extents, dtype, scope=scope))
+
+
 class _Axes(Namespace):
     """`T.axis`: `spatial(extent, value)`, `reduce(extent, value)` and `remap("SR", [i, k])`."""
 
     def member(self, name: str, reader: Reader) -> Any:
-        known = "spatial", "reduce", "remap", "S", "R"
+        known = "spatial", "reduce", "remap", "opaque", "scan", "S", "R"
         if name not in known:
             raise DefinitionError(diagnosis(f"T.axis has no '{name}'", *suggestion(name, known)))
         return getattr(self, name)
@@ -186,7 +199,7 @@ class _Axes(Namespace):
     def reduce(self, dom: Any, binding: Any, dtype: object = None) -> Axis:
         return self._axis(dom, binding, True)
 
-    S, R = spatial, reduce
+    S, R, opaque, scan = spatial, reduce, spatial, spatial
 
     def _axis(self, dom: Any, binding: Any, is_reduction: bool) -> Axis:
         start, stop = dom if isinstance(dom, list | tuple) and len(dom) == 2 else (0, dom)
@@ -216,7 +229,7 @@ def _buffer(value: Any) -> ScriptBuffer:
 
 def _element(value: Any) -> Load:
     if isinstance(value, ScriptBuffer):
-        return Load(value.buffer, (ZERO,) * len(value.shape))
+        return value.element((ZERO,) * len(value.shape))
     if not isinstance(value, Load) or value.mask is not None:
         raise DefinitionError(diagnosis(f"{value!r} is not an element of a buffer"))
     return value
@@ -257,6 +270,11 @@ def check(condition: Any, *message: Any) -> s.Stmt:
     """Stop the call with a `BoundsError` unless `condition` holds. Give strings and integers."""
     parts = tuple(part if isinstance(part, str) else ops.convert(part) for part in message)
     return s.Check(ops.as_condition(condition), parts)
+
+
+def assume(cond: Any) -> s.Stmt:
+    """A promise, which is checked, since accesses may be proved in range by it."""
+    return check(cond, f"the assumption '{cond}' fails")
 
 
 def prefetch(element: Any) -> s.Stmt:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Mapping
+from inspect import signature
 from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
@@ -11,12 +12,18 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Expr, IntImm
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
-from tenloom.script import arithmetic
+from tenloom.script import arithmetic, forms
 from tenloom.script.reader import Reader, is_plain
 from tenloom.script.source import Source
-from tenloom.script.values import BufferType, ScriptBuffer
+from tenloom.script.values import BufferType, Region, ScriptBuffer
 
 MAX_RANK = 32
+_ON_EXPRESSIONS: dict[Any, Any] = {
+    min: arithmetic.minimum,
+    max: arithmetic.maximum,
+    float: lambda x: x if x.dtype.is_float else arithmetic.cast("float32", x),
+    int: lambda x: x if x.dtype.is_integer else arithmetic.cast("int32", x),
+}
 
 
 class ExpressionReader(Reader):
@@ -41,9 +48,20 @@ class ExpressionReader(Reader):
         return super().choose(condition, if_true, if_false)
 
     def call(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
-        if any(isinstance(arg, Operand) for arg in args) and callee in (min, max):
-            callee = arithmetic.minimum if callee is min else arithmetic.maximum
+        if any(isinstance(arg, Operand) for arg in args) and callee in list(_ON_EXPRESSIONS):
+            callee = _ON_EXPRESSIONS[callee]
+        if "dtype" in keywords and id(callee) not in self._theirs and not _takes_dtype(callee):
+            del keywords["dtype"]  # Older text gives every intrinsic its result's type.
         return super().call(callee, args, keywords)
+
+    def arguments(self, node: ast.Call) -> tuple[list[Any], dict[str, Any]]:
+        match node:
+            case ast.Call(ast.Attribute() as callee, [ast.Subscript() as first, *rest]) if (
+                self.value(callee) is forms.match_buffer
+            ):
+                args, keywords = super().arguments(ast.Call(callee, rest, node.keywords))
+                return [self.region(first), *args], keywords
+        return super().arguments(node)
 
     def subscript(self, owner: Any, index: Any) -> Any:
         if isinstance(owner, Expr):
@@ -60,13 +78,17 @@ class ExpressionReader(Reader):
         for node in nodes:
             if isinstance(node, ast.List | ast.Tuple):
                 self.require_regions(node.elts)
-                continue
-            buffer = self.value(node.value if isinstance(node, ast.Subscript) else node)
-            if not isinstance(buffer, ScriptBuffer):
-                raise self.error(node, "this is not a part of a buffer")
-            if isinstance(node, ast.Subscript):
-                with self.at(node):
-                    buffer.require_rank(self.value(node.slice))
+            else:
+                self.region(node)
+
+    def region(self, node: ast.expr) -> Region:
+        buffer = self.value(node.value if isinstance(node, ast.Subscript) else node)
+        if not isinstance(buffer, ScriptBuffer):
+            raise self.error(node, "this is not a part of a buffer")
+        if not isinstance(node, ast.Subscript):
+            return Region(buffer, (slice(None),) * len(buffer.shape))
+        with self.at(node):
+            return Region(buffer, buffer.require_rank(self.value(node.slice)))
 
     def unpacked(self, target: ast.expr, value: Any) -> Iterator[tuple[Any, Any]]:
         """Each name or element of an assignment's left side, with its value."""
@@ -102,3 +124,8 @@ class ExpressionReader(Reader):
         buffer = Buffer(name, kind.dtype, shape, kind.scope, steps)
         self.bind(name, ScriptBuffer(buffer, self.allows_flat))
         return buffer
+
+
+def _takes_dtype(callee: Any) -> bool:
+    params = signature(callee).parameters.values()
+    return any(x.name == "dtype" or x.kind is x.VAR_KEYWORD for x in params)

@@ -13,6 +13,7 @@ from tenloom.ir.dtype import HANDLE, INT64
 from tenloom.ir.expr import Var
 from tenloom.ir.foreign import Import, Language
 from tenloom.ir.function import Function, Level, plain_attrs
+from tenloom.ir.index import as_index
 from tenloom.ir.printer import FLAT
 from tenloom.ir.stmt import Stmt
 from tenloom.ir.verify import IllFormed, verify
@@ -20,8 +21,9 @@ from tenloom.script import forms
 from tenloom.script.forms import Form
 from tenloom.script.loop_statements import StatementReader
 from tenloom.script.values import UNNAMED, BufferType, ScalarType
+from tenloom.tensor.axis import same_size
 
-_DECLARES = re.compile(r"u?int\d+|index|var")
+_DECLARES = re.compile(r"u?int\d+|index|var|SizeVar")
 
 
 class LoopReader(StatementReader):
@@ -72,8 +74,10 @@ class LoopReader(StatementReader):
                 match stmt:
                     case ast.Expr(ast.Call(ast.Attribute(_, "func_attr")) as call):
                         self._attrs |= plain_attrs(self.value(call).value)
-                    case ast.Assign([target], value) if _declares_sizes(value):
-                        self._declare(target, self.value(value), {arg.arg for arg in args})
+                    case ast.Assign([target], value) | ast.AnnAssign(target, _, value) if (
+                        _declares_sizes(value)
+                    ):
+                        self._declare(target, self.annotation(value), {arg.arg for arg in args})
                     case _:
                         rest.append(stmt)
         self.allows_flat = bool(self._attrs.pop(FLAT, False))
@@ -112,8 +116,13 @@ class LoopReader(StatementReader):
 
     def _array(self, param: str, name: str, kind: BufferType) -> None:
         buffer = self.buffer(name, kind)
+        if buffer.strides is not None:  # Those that say nothing of the layout are dropped.
+            packed = self.buffer(name, BufferType(kind.shape, kind.dtype, scope=kind.scope))
+            pairs = zip(kind.strides or (), packed.element_strides, strict=True)
+            if all(isinstance(x, Var) or same_size(as_index(x), y) for x, y in pairs):
+                buffer = packed
         if kind.data is not None or buffer.strides is not None:
-            what = f"the parameter '{name}' cannot declare its data or its strides"
+            what = f"the parameter '{name}' cannot declare its data, or strides with gaps"
             raise DefinitionError(
                 diagnosis(what, "Leave them out: arrays of any layout are taken.")
             )
@@ -133,7 +142,7 @@ class LoopReader(StatementReader):
         param = next((key for key, x in self._params.items() if x is handle), None)
         if param is None or handle.dtype != HANDLE or self.depth:
             what = "T.match_buffer takes a T.handle parameter, once, at the top of the function"
-            raise DefinitionError(diagnosis(what, "Index a part of a buffer directly."))
+            raise DefinitionError(diagnosis(what, "For a part of a buffer, write A[i, 0:4]."))
         self._array(param, name, kind)
 
     def emit(self, stmt: Stmt, node: ast.AST, done: list[Stmt]) -> None:
@@ -143,10 +152,10 @@ class LoopReader(StatementReader):
             super().emit(stmt, node, done)
 
 
-def _declares_sizes(value: ast.expr) -> bool:
+def _declares_sizes(value: ast.expr | None) -> bool:
     match value:
         case ast.Tuple(items):
             return bool(items) and all(map(_declares_sizes, items))
         case ast.Call(ast.Attribute(_, name), args):
-            return bool(_DECLARES.fullmatch(name)) and (name == "var" or not args)
+            return bool(_DECLARES.fullmatch(name)) and (name in ("var", "SizeVar") or not args)
     return False

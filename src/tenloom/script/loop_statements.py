@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
@@ -22,11 +24,14 @@ from tenloom.ir.visit import statements
 from tenloom.script import forms
 from tenloom.script.forms import Axis, Form, Loops
 from tenloom.script.loop_expressions import ExpressionReader
+from tenloom.script.macros import MacroCall
 from tenloom.script.reader import kind_of
 from tenloom.script.source import Source
-from tenloom.script.values import UNNAMED, ScalarType, ScriptBuffer, converted
+from tenloom.script.values import UNNAMED, BufferType, Region, ScalarType, ScriptBuffer, converted
+from tenloom.script.views import Part, Reshaped
 
 MAX_NESTING = 90  # Python reads no text that is indented 100 times.
+MAX_EXPANSIONS = 10_000
 
 
 @dataclass
@@ -50,7 +55,7 @@ class StatementReader(ExpressionReader):
         self._rest: Iterator[ast.stmt] = iter(())
         self._loops: dict[Expr, tuple[Expr, Expr]] = {}
         self._threads: list[tuple[Thread, Var]] = []
-        self._entry = 0
+        self._entry = self._expansions = 0
         self._named_threads: dict[Expr, Thread] = {}
 
     def match(self, name: str, form: Form) -> None:
@@ -82,9 +87,13 @@ class StatementReader(ExpressionReader):
                     pairs = [(place, self._let("value", x, node, done)) for place, x in pairs]
                 for place, item in pairs:
                     self.assign(place, item, done)
-            case ast.Assign([target], value):
+            case ast.Assign([target], value) | ast.AnnAssign(
+                target, ast.Attribute(_, "Buffer" | "handle"), ast.expr() as value
+            ):
                 for place, item in self.unpacked(target, self.value(value)):
                     self.assign(place, item, done)
+            case ast.Assign():
+                raise self.error(node, "a statement has one '='", "Write one for each name.")
             case ast.AugAssign(target, op, value):
                 result = self.operate(type(op), self.value(target), self.value(value))
                 self.assign(*next(self.unpacked(target, result)), done)
@@ -100,7 +109,7 @@ class StatementReader(ExpressionReader):
                     self._for(target, self.value(over), body, node, done)
             case ast.While(test, body, []):
                 self.emit(s.While(self._condition(test), self.block(body)), node, done)
-            case ast.If(test, body, orelse) if isinstance(known := self.value(test), bool):
+            case ast.If(test, body, orelse) if isinstance(known := self.value(test), int):
                 for inner in body if known else orelse:
                     with self.at(inner):
                         self._statement(inner, done)
@@ -110,6 +119,8 @@ class StatementReader(ExpressionReader):
             case ast.With([item], body):
                 with self.at(item.context_expr):
                     self._with(self.value(item.context_expr), item.optional_vars, node, done)
+            case ast.With():
+                raise self.error(node, "'with' takes one item", "Nest them.")
             case ast.Assert(test, message):
                 text = f"'{ast.unparse(test)}' fails" if message is None else self.value(message)
                 said = f"{text} ({self.source.place(node)})"
@@ -149,12 +160,32 @@ class StatementReader(ExpressionReader):
                 head.attrs |= plain_attrs(attrs)
             case Form("launch_thread"):
                 self._launch(value, None, self._rest, node, done)
+            case MacroCall():
+                self._expand(value, node, done)
             case Stmt():
                 self.emit(replace(value), node, done)  # type: ignore[type-var]
             case Operand() if value.as_expr().dtype != "bool":
                 self.emit(s.Evaluate(value.as_expr()), node, done)
             case _:
                 raise self.error(node, "this does nothing here", "Assign it, or remove it.")
+
+    def _expand(self, call: MacroCall, node: ast.stmt, done: list[Stmt]) -> None:
+        self._expansions += 1
+        if self._expansions > MAX_EXPANSIONS:
+            raise self.error(node, f"a function calls macros at most {MAX_EXPANSIONS} times")
+        macro, placed = call.macro, len(self.places)
+        saved = self.source, self.outer, self.names, self._rest
+        if macro.is_hygienic:
+            self.outer, self.names = macro.outer, ChainMap(self.names.maps[-1])
+        self.source, self.names = macro.source, self.names.new_child(call.arguments)
+        self._rest = iter(macro.body)
+        for stmt in self._rest:
+            with self.at(stmt):
+                self._statement(stmt, done)
+        self.source, self.outer, self.names, self._rest = saved
+        # The macro may be in another file, so its statements take the place of the call.
+        for made in list(islice(reversed(self.places), len(self.places) - placed)):
+            self.places[made] = node
 
     def _let(self, name: str, value: Any, node: ast.AST, done: list[Stmt]) -> Any:
         """`value` as it is now. A position cannot change, and a name would hide it from proofs."""
@@ -188,6 +219,15 @@ class StatementReader(ExpressionReader):
         match value:
             case Axis():
                 self._axis(name, value)
+            case (Axis(), *_):
+                self.bind(name, tuple(self._axis(f"{name}{n}", x) for n, x in enumerate(value)))
+            case Form("match_buffer", (Region() as region, kind)):
+                self.bind(name, Part(self.buffer(name, kind), region))
+            case BufferType() if value.data is not None:
+                self.bind(name, Reshaped(self.buffer(name, value), value.data))
+            case Form("allocate", kind):
+                self._allocate(name, kind, target, done)
+                self.bind(name, self.names[name].data)
             case Form("match_buffer"):
                 self.match(name, value)
             case Form("alloc_buffer", kind):
@@ -199,7 +239,7 @@ class StatementReader(ExpressionReader):
                 self.bind(name, var)
             case Form("meta_var", inner):
                 self._name_value(target, inner)
-            case Form() | Loops() | Stmt():
+            case Form() | Loops() | Stmt() | MacroCall():
                 raise self.error(target, "this gives no value to assign")
             case _:
                 if isinstance(value, Var) and value.name == UNNAMED:
@@ -212,16 +252,18 @@ class StatementReader(ExpressionReader):
         scratch = (x.buffer for x in self.places if isinstance(x, s.Allocate))
         if not isinstance(kind.data, Address) or kind.data.buffer not in scratch:
             what = f"'{name}' can be placed only in scratch, and is no view of what is there"
-            raise DefinitionError(diagnosis(what, "Index the other buffer directly."))
+            raise DefinitionError(diagnosis(what, "T.decl_buffer gives a view."))
         return self.emit(s.Place(self.buffer(name, kind), kind.data), node, done)
 
-    def _axis(self, name: str, axis: Axis) -> None:
+    def _axis(self, name: str, axis: Axis) -> Var:
         head, span = self._own_head("axis"), axis.span or self._loops.get(axis.value)
         if span is None:
             what = f"T.axis.remap takes the variables of loops, and '{axis.value}' is none"
             raise DefinitionError(diagnosis(what, "Use T.axis.spatial or T.axis.reduce."))
         head.axes.append(BlockAxis(var := Var(name), *span, axis.value, axis.is_reduction))
         self.bind(name, var)
+        self._loops[var] = span
+        return var
 
     def _for(
         self, target: ast.expr, over: Any, body: list[ast.stmt], node: ast.AST, done: list[Stmt]
@@ -230,6 +272,9 @@ class StatementReader(ExpressionReader):
             advice = "Use range, T.grid, T.serial, T.parallel, T.vectorized or T.thread_binding."
             raise DefinitionError(diagnosis("a loop cannot run over this", advice))
         names = target.elts if isinstance(target, ast.Tuple | ast.List) else [target]
+        whole = target.id if isinstance(target, ast.Name) and len(over.spans) > 1 else None
+        if whole:  # One name for all the loops of a grid.
+            names = [ast.Name(f"{whole}.{n}") for n in range(len(over.spans))]
         if len(names) != len(over.spans) or not all(isinstance(x, ast.Name) for x in names):
             raise self.error(target, f"this needs {len(over.spans)} names, one for each loop")
         with self.scope():
@@ -241,10 +286,13 @@ class StatementReader(ExpressionReader):
                     start = self._let("start", start, node, done)
                     length = stop - start if over.step > 0 else start - stop
                     value = start + var * over.step
+                    self._loops[value] = (start, stop) if over.step > 0 else (stop + 1, start + 1)
                     start, stop = ZERO, ops.ceildiv(length, abs(over.step))
                 self.bind(var.name, value)
                 self._loops[var] = start, stop
                 loops.append(s.For(var, start, stop, (), over.kind, over.thread))
+            if whole:
+                self.bind(whole, tuple(loop.var for loop in loops))
             self._loop(loops, lambda: self.block(body), node, done)
 
     def _loop(

@@ -2,6 +2,7 @@
 
 from tenloom.errors import TenloomError
 from tenloom.ir.dtype import as_dtype
+from tenloom.ir.expr import SizeVar as _SizeVar
 from tenloom.ir.expr import Var
 from tenloom.ir.math import (
     acos,
@@ -11,7 +12,6 @@ from tenloom.ir.math import (
     atan,
     atan2,
     atanh,
-    ceil,
     clz,
     copysign,
     cos,
@@ -21,19 +21,19 @@ from tenloom.ir.math import (
     exp2,
     exp10,
     expm1,
-    floor,
     hypot,
     infinity,
     isfinite,
     isinf,
     isnan,
+    ldexp,
     log,
     log1p,
     log2,
     log10,
-    nearbyint,
     nextafter,
     popcount,
+    q_multiply_shift,
     reinterpret,
     rsqrt,
     sigmoid,
@@ -42,23 +42,27 @@ from tenloom.ir.math import (
     sqrt,
     tan,
     tanh,
-    trunc,
 )
-from tenloom.ir.math import round_ as round
 from tenloom.ir.ops import all_of as all
 from tenloom.ir.ops import any_of as any
-from tenloom.ir.ops import bitwise_not, max_value, min_value
+from tenloom.ir.ops import bitwise_not, const, max_value, min_value
 from tenloom.ir.ops import convert as likely
 from tenloom.script.arithmetic import absolute as abs
+from tenloom.script.arithmetic import add as Add
 from tenloom.script.arithmetic import (
     bitwise_and,
     bitwise_or,
     bitwise_xor,
+    ceil,
     ceildiv,
+    floor,
     floordiv,
     floormod,
+    if_then_else,
+    nearbyint,
     shift_left,
     shift_right,
+    trunc,
     truncdiv,
     truncmod,
 )
@@ -68,12 +72,17 @@ from tenloom.script.arithmetic import logical_not as Not
 from tenloom.script.arithmetic import logical_or as Or
 from tenloom.script.arithmetic import maximum as max
 from tenloom.script.arithmetic import minimum as min
+from tenloom.script.arithmetic import multiply as Mul
 from tenloom.script.arithmetic import power as pow
-from tenloom.script.arithmetic import select as if_then_else
+from tenloom.script.arithmetic import round_ as round
+from tenloom.script.arithmetic import select as Select
+from tenloom.script.arithmetic import subtract as Sub
 from tenloom.script.definitions import Decorator
 from tenloom.script.forms import (
     address_of,
     alloc_buffer,
+    allocate,
+    assume,
     axis,
     block,
     block_attr,
@@ -82,6 +91,7 @@ from tenloom.script.forms import (
     call_packed,
     check,
     combine,
+    decl_buffer,
     env_thread,
     evaluate,
     free,
@@ -107,6 +117,7 @@ from tenloom.script.forms import (
     writes,
 )
 from tenloom.script.loop_reader import LoopReader
+from tenloom.script.macros import MacroReader
 from tenloom.script.values import UNNAMED, ScalarType
 from tenloom.script.values import BufferType as Buffer
 from tenloom.script.values import broadcast as Broadcast
@@ -114,29 +125,38 @@ from tenloom.script.values import cast_value as cast
 from tenloom.script.values import ramp as Ramp
 
 __all__ = [
+    "Add",
     "And",
     "Broadcast",
     "Buffer",
     "Cast",
     "Div",
+    "FloatImm",
     "FloorDiv",
     "FloorMod",
+    "IntImm",
     "Max",
     "Min",
     "Mod",
+    "Mul",
     "Not",
     "Or",
     "Ramp",
+    "Range",
     "Select",
+    "SizeVar",
+    "Sub",
     "abs",
     "acos",
     "acosh",
     "address_of",
     "all",
     "alloc_buffer",
+    "allocate",
     "any",
     "asin",
     "asinh",
+    "assume",
     "atan",
     "atan2",
     "atanh",
@@ -147,6 +167,7 @@ __all__ = [
     "bitwise_xor",
     "block",
     "block_attr",
+    "broadcast",
     "call_extern",
     "call_llvm_intrin",
     "call_llvm_pure_intrin",
@@ -158,6 +179,7 @@ __all__ = [
     "check",
     "clz",
     "combine",
+    "const",
     "copysign",
     "cos",
     "cosh",
@@ -191,11 +213,13 @@ __all__ = [
     "isnan",
     "kernel",
     "launch_thread",
+    "ldexp",
     "likely",
     "log",
     "log1p",
     "log2",
     "log10",
+    "macro",
     "match_buffer",
     "max",
     "max_value",
@@ -210,6 +234,8 @@ __all__ = [
     "power",
     "prefetch",
     "prim_func",
+    "q_multiply_shift",
+    "ramp",
     "reads",
     "reinterpret",
     "round",
@@ -237,12 +263,13 @@ __all__ = [
     "writes",
 ]
 
-prim_func = Decorator(LoopReader)
+prim_func, macro = Decorator(LoopReader), Decorator(MacroReader)
 
-Min, Max, Select, fabs, power, fmod = min, max, if_then_else, abs, pow, truncmod
+Min, Max, fabs, power, fmod = min, max, abs, pow, truncmod
 FloorDiv, FloorMod, Div, Mod = floordiv, floormod, truncdiv, truncmod
 indexdiv, indexmod, div = floordiv, floormod, truncdiv
-call_pure_extern, call_llvm_intrin, decl_buffer = call_extern, call_llvm_pure_intrin, alloc_buffer
+call_pure_extern, call_llvm_intrin = call_extern, call_llvm_pure_intrin
+ramp, broadcast = Ramp, Broadcast
 
 
 def __getattr__(name: str) -> ScalarType:
@@ -256,6 +283,22 @@ def __getattr__(name: str) -> ScalarType:
 def var(dtype: object, name: str = UNNAMED) -> Var:
     """An older spelling of `T.int32()` and its kin."""
     return Var(name, dtype)
+
+
+def SizeVar(name: str, dtype: object) -> Var:
+    return _SizeVar(name, dtype)
+
+
+def IntImm(dtype: object, value: float) -> object:
+    return ScalarType(as_dtype(dtype))(value)
+
+
+FloatImm = IntImm
+
+
+def Range(begin: object, end: object) -> tuple[object, object]:
+    """The range of a block's axis."""
+    return begin, end
 
 
 def target(name: str) -> str:

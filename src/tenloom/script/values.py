@@ -26,8 +26,8 @@ class ScalarType:
 
     dtype: DType
 
-    def __call__(self, expr: Any = None, *, is_size_var: bool = False) -> Expr:
-        if expr is None:
+    def __call__(self, expr: Any = None, scope: str = "", *, is_size_var: bool = False) -> Expr:
+        if expr is None or (self.dtype == "handle" and isinstance(expr, str)):  # What it points at.
             return (SizeVar if is_size_var else Var)(UNNAMED, self.dtype)
         if isinstance(expr, str) and self.dtype.is_float:
             expr = float(expr)
@@ -70,14 +70,19 @@ class BufferType:
         scope: str = "global",
         align: int = 0,
         offset_factor: int = 0,
+        buffer_type: str = "",
     ) -> None:
         if not isinstance(scope, str):
             raise DefinitionError(diagnosis(f"a scope is a string, not {scope!r}"))
-        if elem_offset is not None and as_index(elem_offset) is not ZERO:
+        if buffer_type not in ("", "default", "auto"):
+            raise DefinitionError(diagnosis(f"buffer_type={buffer_type!r} is not supported"))
+        if not isinstance(elem_offset, Var | None) and as_index(elem_offset) is not ZERO:
             raise DefinitionError(diagnosis("a buffer starts at its first element: no elem_offset"))
         self.shape, self.strides = _listed(shape), None if strides is None else _listed(strides)
         self.dtype = dtype.dtype if isinstance(dtype, ScalarType) else as_dtype(dtype)
         self.data, self.scope = data, scope or "global"
+        if data is not None and isinstance(elem_offset, Var):
+            raise DefinitionError(diagnosis("a view starts at its first element: no elem_offset"))
 
     def __class_getitem__(cls, args: Any) -> BufferType:
         has_dtype = isinstance(args, tuple) and args and isinstance(args[-1], str)
@@ -117,12 +122,13 @@ class ScriptBuffer:
     __iter__ = None  # Indexing never runs out, so Python would otherwise iterate for ever.
 
     def vload(self, begin: Any, predicate: Any = None) -> Expr:
-        return Load(self.buffer, self._indices(begin), _mask(predicate))
+        place = self.element(begin)
+        return Load(place.buffer, place.indices, _mask(predicate))
 
     def vstore(self, begin: Any, value: Any, predicate: Any = None) -> Store:
-        place = Load(self.buffer, self._indices(begin))
+        place = self.element(begin)
         stored = converted(value, place.dtype, f"what is stored in '{self.buffer.name}'")
-        return Store(self.buffer, place.indices, stored, _mask(predicate))
+        return Store(place.buffer, place.indices, stored, _mask(predicate))
 
     def require_rank(self, indices: Any) -> tuple[Any, ...]:
         given, name, rank = _listed(indices), self.buffer.name, len(self.shape)
@@ -132,22 +138,46 @@ class ScriptBuffer:
             raise DefinitionError(diagnosis(what, advice))
         return given
 
-    def _indices(self, begin: Any) -> tuple[Expr, ...]:
+    def positions(self, indices: Any) -> tuple[Expr, ...]:
         role = f"an index of '{self.buffer.name}'"
-        indices = tuple(
+        return tuple(
             _run(x, role) if isinstance(x, slice) else line_index(x, role)
-            for x in self.require_rank(begin)
+            for x in self.require_rank(indices)
         )
+
+    def element(self, indices: Any) -> Load:
+        """What a subscript stands for. A vector has one flat offset."""
+        indices = self.positions(indices)
         if len(indices) == 1 or all(index.dtype.lanes == 1 for index in indices):
-            return indices
+            return Load(self.buffer, indices)
         *outer, last = indices
         if not isinstance(last, Ramp) or any(index.dtype.lanes > 1 for index in outer):
             raise DefinitionError(diagnosis(f"only the last index of '{self}' can be a slice"))
         step = ops.multiply(last.stride, self.buffer.element_strides[-1])
-        return (Ramp(self.buffer.offset((*outer, last.base)), step, last.lanes),)
+        return Load(self.buffer, (Ramp(self.buffer.offset((*outer, last.base)), step, last.lanes),))
 
     def __repr__(self) -> str:
         return self.buffer.name
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A part of a buffer, with an index or a slice for each axis."""
+
+    buffer: ScriptBuffer
+    indices: tuple[Any, ...]
+
+    def box(self) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+        """Its starts and its lengths."""
+        starts, lengths = [], []
+        for index, extent in zip(self.indices, self.buffer.shape, strict=True):
+            span = index if isinstance(index, slice) else slice(index, as_index(index) + 1)
+            if span.step is not None:
+                raise DefinitionError(diagnosis(f"a part of '{self.buffer}' cannot have a step"))
+            starts.append(as_index(0 if span.start is None else span.start))
+            stop = as_index(extent if span.stop is None else span.stop)
+            lengths.append((poly(stop) - poly(starts[-1])).expr)
+        return tuple(starts), tuple(lengths)
 
 
 def _mask(predicate: Any) -> Expr | None:

@@ -1,0 +1,81 @@
+"""Other names for a buffer's memory. Reading turns each access into one of the buffer itself."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tenloom.arith.poly import poly
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir import ops
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import ONE, ZERO, Expr, Load, Ramp
+from tenloom.ir.foreign import Address
+from tenloom.ir.index import as_index
+from tenloom.script.values import Region, ScriptBuffer
+
+
+class _View(ScriptBuffer):
+    """`buffer` has no memory of its own, and gives only a name, a type and a shape."""
+
+    def __init__(self, buffer: Buffer, whole: ScriptBuffer) -> None:
+        super().__init__(buffer, False)
+        if buffer.dtype != whole.dtype:
+            what = f"'{self}' is a view of '{whole}', so it must be {whole.dtype} too"
+            raise DefinitionError(diagnosis(what, "Convert elements with T.reinterpret."))
+        self._whole = whole
+
+    @property
+    def data(self) -> Expr:
+        return self._whole.data
+
+    def as_argument(self) -> Expr:
+        what = f"'{self}' is a view, which outside code cannot take whole"
+        raise DefinitionError(diagnosis(what, f'Pass {self}.access_ptr("rw").'))
+
+
+class Reshaped(_View):
+    """`T.Buffer(shape, data=A.data)`: the elements of `A`, in order, under another shape."""
+
+    def __init__(self, buffer: Buffer, data: Any) -> None:
+        if not isinstance(data, Address) or any(index is not ZERO for index in data.indices):
+            what = f"the data of '{buffer.name}' must be that of a buffer, as in data=A.data"
+            raise DefinitionError(diagnosis(what))
+        super().__init__(buffer, ScriptBuffer(data.buffer, True))
+
+    def element(self, indices: Any) -> Load:
+        own = super().element(indices).indices
+        if len(self.shape) == 1 and self.buffer.strides:
+            own = (ops.multiply(own[0], self.buffer.strides[0]),)
+        return Load(self._whole.buffer, (self.buffer.offset(own),))
+
+    def access_ptr(self, access_mask: str, offset: Any = 0) -> Expr:
+        return self._whole.access_ptr(access_mask, offset)
+
+
+class Part(_View):
+    """`T.match_buffer(A[i, 4:8], (4,))`: a box of `A`, less any leading axes of length one."""
+
+    def __init__(self, buffer: Buffer, region: Region) -> None:
+        super().__init__(buffer, region.buffer)
+        self._starts, lengths = region.box()
+        shape = (ONE,) * (len(lengths) - len(buffer.shape)) + buffer.shape
+        gaps = (poly(a) - poly(b) for a, b in zip(shape, lengths, strict=True))
+        if len(shape) > len(lengths) or any(x.constant and not x.terms for x in gaps):
+            what = f"'{self}' has the shape {self.shape}, but this part of '{self._whole}' has"
+            raise DefinitionError(diagnosis(f"{what} {lengths}"))
+
+    def element(self, indices: Any) -> Load:
+        own = self.positions(indices)
+        own = (ZERO,) * (len(self._starts) - len(own)) + own
+        return self._whole.element(tuple(map(_shifted, own, self._starts)))
+
+    def access_ptr(self, access_mask: str, offset: Any = 0) -> Expr:
+        first = self.element((0,) * len(self.shape))
+        start = ops.add(first.buffer.offset(first.indices), as_index(offset))
+        return ScriptBuffer(first.buffer, True).access_ptr(access_mask, start)
+
+
+def _shifted(index: Expr, start: Expr) -> Expr:
+    if isinstance(index, Ramp):
+        return Ramp(ops.add(start, index.base), index.stride, index.lanes)
+    return ops.add(start, index)
