@@ -246,7 +246,11 @@ def test_a_range_is_tested_once_for_a_segment_and_an_index_once_for_a_row():
     lines = str(tl.lower(p.s, p.args)).splitlines()
     segment, row = (line for line in lines if "T.check" in line)
     assert "'Ids'" in segment and "'Data'" in row
-    assert lines[lines.index(segment) - 2].lstrip().startswith("if 0 < T.index(Starts[i + 1] - Starts[i])")
+    assert (
+        lines[lines.index(segment) - 2]
+        .lstrip()
+        .startswith("if 0 < T.index(Starts[i + 1] - Starts[i])")
+    )
 
 
 @targets
