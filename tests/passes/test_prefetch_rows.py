@@ -10,13 +10,13 @@ import tenloom as tl
 from tenloom import te
 
 targets = pytest.mark.parametrize("target", ["interp", "llvm"])
-LARGE = 20_000
+MIDDLING, LARGE = 20_000, 300_000
 
 
 def lookup(rows, row=lambda Ids, i: Ids[i]):
     Table = te.placeholder((rows, 16), name="Table")
-    Ids = te.placeholder((50,), dtype="int32", name="Ids")
-    Out = te.compute((50, 16), lambda i, j: Table[row(Ids, i), j], name="Out")
+    Ids = te.placeholder((100,), dtype="int32", name="Ids")
+    Out = te.compute((100, 16), lambda i, j: Table[row(Ids, i), j], name="Out")
     return te.create_schedule(Out.op), [Table, Ids, Out]
 
 
@@ -26,25 +26,27 @@ def prefetches(s, args):
 
 @targets
 @pytest.mark.parametrize("checks", [True, False])
-def test_looking_past_a_segment_stops_at_the_last_index_and_trusts_none(checks, target):
+@pytest.mark.parametrize("rows", [MIDDLING, LARGE])
+def test_looking_past_a_segment_stops_at_the_last_index_and_trusts_none(rows, checks, target):
     p = Segments(gathers=True).by_rows()
     assert prefetches(p.s, p.args)
     f, ids = p.build(target, checks=checks), np.arange(90) * 211
-    p.check(f, [0, 3, 3, 70, 90], ids, rows=LARGE)
-    p.check(f, [0, 3, 20], [*ids[:20], *[2**31 - 1, -(2**31)] * 30], rows=LARGE)
+    p.check(f, [0, 3, 3, 70, 90], ids, rows=rows)
+    p.check(f, [0, 3, 20], [*ids[:20], *[2**31 - 1, -(2**31)] * 30], rows=rows)
 
 
 @targets
 def test_an_index_of_an_index_is_followed_only_while_it_is_in_range(target):
     s, args = lookup(LARGE, lambda Ids, i: te.if_then_else(i < 20, Ids[Ids[i]], 0))
     assert prefetches(s, args)
-    table, ids, out = whole((LARGE, 16)), np.int32([*range(20), *[10**9] * 30]), stale((50, 16))
+    table, ids, out = whole((LARGE, 16)), np.int32([*range(20), *[10**9] * 80]), stale((100, 16))
     tl.build(s, args, target)(table, ids, out)
     assert_array_equal(out, table[np.where(ids < 20, ids, 0)])
 
 
 def test_a_table_that_fits_the_cache_is_not_prefetched():
     assert prefetches(*lookup(LARGE)) == 2
+    assert prefetches(*lookup(MIDDLING)) == 1
     assert prefetches(*lookup(1000)) == 0
 
 

@@ -20,12 +20,11 @@ from tenloom.ir.visit import has_load, loaded_buffers, statements, substitute, w
 from tenloom.passes.context import calls_out, inside_loop, map_body, map_inside, map_statements
 from tenloom.passes.lookahead import CACHE_LINE
 
-_FIRST_CACHE, _SECOND_CACHE = 1 << 16, 1 << 19  # About how many bytes they hold.
-# A core runs far enough ahead by itself to fetch shorter rows from its second cache.
-_LONG_ROW = 4 * CACHE_LINE
+# Up to the first size, a core runs far enough ahead by itself. Past the second, rows are not cached.
+_SMALL_TABLE, _LARGE_TABLE = 1 << 19, 1 << 23
 # Far enough ahead to hide a miss, and near enough for the rows to stay in the first cache.
-_BYTES_AHEAD = 4096
-_FEWEST_AHEAD, _MOST_AHEAD = 8, 32
+_BYTES_AHEAD_OF_CACHE, _BYTES_AHEAD_OF_MEMORY = 4096, 12288
+_FEWEST_AHEAD, _MOST_AHEAD = 8, 64
 _MAX_LINES = 16  # Of one row. By then the hardware has seen the pattern.
 
 
@@ -42,8 +41,8 @@ def prefetch_rows(function: Function) -> Function:
     """In a loop that finds a row by an index in memory, ask for the row of a later iteration.
 
     for p in range(a, b):                for p in range(a, b):
-        for j in range(16):         ->       if Table is large and p + 32 < len(Ids):
-            S[j] += Table[Ids[p], j]             prefetch(Table[Ids[p + 32], 0:16])
+        for j in range(16):         ->       if Table is large and p + 64 < len(Ids):
+            S[j] += Table[Ids[p], j]             prefetch(Table[Ids[p + 64], 0:16])
                                              for j in range(16): S[j] += Table[Ids[p], j]
 
     It looks past the loop's end, as far as the indices go: segments are short, and the next one
@@ -124,20 +123,25 @@ def _hints(row: _Row, var: Var, facts: Facts) -> Stmt:
     longest = step.constant * _MAX_LINES
     count = rules.minimum([poly(row.count), Poly(longest)], facts)
     row_bytes = max(1, int(min(facts.most(count), longest)) * itemsize)
-    distance = min(max(_BYTES_AHEAD // row_bytes, _FEWEST_AHEAD), _MOST_AHEAD)
-    ahead = simplify(substitute(row.first, {var: ops.add(var, distance)}), facts)
-
-    first, line = Var("row"), Var("line")
     lines = rules.ceildiv(count, step, facts)
-    each = (Prefetch(table, ((poly(first) + poly(line) * step).expr,)),)
-    body: Block = (
-        Let(first, ahead),
-        For(line, ZERO, lines.expr, each, LoopKind.SERIAL if lines.terms else LoopKind.UNROLLED),
-        # A row that starts in the middle of a line reaches into one more.
-        Prefetch(table, ((poly(first) + count - 1).expr,)),
-    )
-    for load in reversed(_loads(ahead)):
-        for index in load.indices:
-            body = (If(ops.all_of(LE(ZERO, index), LT(index, load.buffer.size)), body),)
-    cached = _FIRST_CACHE if row_bytes >= _LONG_ROW else _SECOND_CACHE
-    return If(at_least_zero(poly(table.size) - cached // itemsize - 1), body)
+    kind = LoopKind.SERIAL if lines.terms else LoopKind.UNROLLED
+
+    def hints(bytes_ahead: int, *ends: Poly) -> Block:
+        distance = min(max(bytes_ahead // row_bytes, _FEWEST_AHEAD), _MOST_AHEAD)
+        ahead = simplify(substitute(row.first, {var: ops.add(var, distance)}), facts)
+        first, line = Var("row"), Var("line")
+        each, *last = (
+            Prefetch(table, ((poly(first) + x).expr,)) for x in (poly(line) * step, *ends)
+        )
+        body: Block = Let(first, ahead), For(line, ZERO, lines.expr, (each,), kind), *last
+        for load in reversed(_loads(ahead)):
+            for index in load.indices:
+                body = (If(ops.all_of(LE(ZERO, index), LT(index, load.buffer.size)), body),)
+        return body
+
+    def exceeds(size: int) -> Expr:
+        return at_least_zero(poly(table.size) - size // itemsize - 1)
+
+    # A row that starts in the middle of a line reaches into one more. Only a slow miss repays that.
+    far, near = hints(_BYTES_AHEAD_OF_MEMORY, count - 1), hints(_BYTES_AHEAD_OF_CACHE)
+    return If(exceeds(_SMALL_TABLE), (If(exceeds(_LARGE_TABLE), far, near),))
