@@ -1,50 +1,96 @@
 """A long campaign: `PYTHONPATH=tests python -m fuzz --first 0 --count 5000`.
 
-The first failure of each kind is shrunk and printed as a program. Each case runs in a process of
-its own, so a crash or a hang is a failure like any other.
+The first failure of each kind is shrunk and printed as a program. Cases run in a second process,
+so a crash or a hang is a failure like any other.
 """
 
 import argparse
 import multiprocessing
+import os
+import random
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from functools import partial
 
-from fuzz import gpu_schedules
-from fuzz.cases import TARGETS, Case, Failure
+from fuzz import gpu_schedules, test_tensorize
+from fuzz.automatic import check_chain
+from fuzz.cases import TARGETS, Case, Failure, failure_from
 from fuzz.choices import Choices, shrunk
 
+WEIGHTS = {"cpu": 8, "careless": 4, "gpu": 3, "automatic": 2, "tensorize": 2, "operators": 1}
+PIPELINES = {
+    "cpu": Case,
+    "careless": partial(Case, is_careless=True),
+    "gpu": partial(Case, is_gpu=True),
+    "automatic": partial(Case, is_automatic=True),
+}
 
-def isolated_failure(case, options):
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=lambda: sender.send(case.failure(options.targets)))
-    child.start()
-    sender.close()
+
+def check_tensorize(seed):
+    test_tensorize.check(seed, ["loops", "pad", "partial"][seed % 3], TARGETS[seed % 2])
+
+
+CHECKS = {"tensorize": check_tensorize, "operators": check_chain}
+
+
+def outcome(family, choices, targets):
+    """A failure, "refused" or "right". The families in `CHECKS` take a seed for `choices`."""
+    if family in PIPELINES:
+        case = PIPELINES[family](choices)
+        return case.failure(targets) or ("refused" if case.was_refused else "right")
     try:
-        return receiver.recv() if receiver.poll(options.patience) else Failure("too slow")
-    except EOFError:
-        return Failure("crash")
-    finally:
-        child.kill()
-        child.join()
+        CHECKS[family](choices)
+    except Exception as error:
+        return failure_from(error, family)
+    return "right"
 
 
-def report(seed, record, failure, options):
-    def fails_alike(rest):
-        found = isolated_failure(
-            Case(Choices(record=rest), options.gpu, options.automatic), options
-        )
-        return found is not None and found.kind == failure.kind
+def serve(pipe):
+    while True:
+        pipe.send(outcome(*pipe.recv()))
 
-    if failure.kind != "too slow":
-        record = shrunk(record, fails_alike)
-    case = Case(Choices(record=record), options.gpu, options.automatic)
-    detail = (isolated_failure(case, options) or failure).detail
-    notes = "".join(
-        f"# {line}\n" for line in [f"Seed {seed}: {failure.kind}", *detail.splitlines()]
-    )
-    print(notes + case.standalone(options.targets), flush=True)
+
+class Worker:
+    """Finds outcomes in a child process, which is replaced when it dies or takes too long."""
+
+    def __init__(self, patience):
+        self.patience, self.child, self.pipe = patience, None, None
+
+    def outcome(self, *case):
+        if self.child is None:
+            self.pipe, theirs = multiprocessing.Pipe()
+            self.child = multiprocessing.get_context("fork").Process(target=serve, args=[theirs])
+            self.child.daemon = True
+            self.child.start()
+            theirs.close()
+        self.pipe.send(case)
+        try:
+            if self.pipe.poll(self.patience):
+                return self.pipe.recv()
+            kind = "too slow"
+        except EOFError:
+            kind = "crash"
+        self.child.kill()
+        self.child = None
+        return Failure(kind)
+
+
+def reproduction(worker, family, seed, failure, targets):
+    def found(record):
+        return worker.outcome(family, Choices(record=record), targets)
+
+    program = ""
+    if family in PIPELINES:
+        choices = Choices(seed)
+        PIPELINES[family](choices)
+        record = choices.record
+        if failure.kind != "too slow":
+            record = shrunk(record, lambda rest: getattr(found(rest), "kind", "") == failure.kind)
+            failure = found(record)
+        program = PIPELINES[family](Choices(record=record)).standalone(targets)
+    notes = [f"Seed {seed} of '{family}': {failure.kind}", *failure.detail.splitlines()]
+    return "".join(f"# {line}\n" for line in notes) + program
 
 
 def main():
@@ -53,22 +99,28 @@ def main():
     parser.add_argument("--count", type=int, default=1000, help="how many seeds to try")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="when to stop early")
     parser.add_argument("--patience", type=float, default=30, help="seconds for one case")
-    parser.add_argument("--targets", nargs="+", help="with --gpu, these may include opencl")
-    parser.add_argument("--gpu", action="store_true", help="draw schedules for a GPU")
-    parser.add_argument("--automatic", action="store_true", help="use the rules for CPUs")
+    parser.add_argument("--only", choices=WEIGHTS, help="one family of cases")
+    parser.add_argument("--targets", nargs="+", help="for the family gpu, these may include opencl")
     options = parser.parse_args()
-    options.targets = options.targets or (gpu_schedules.TARGETS if options.gpu else TARGETS)
-    # Load the compiler once, for every child. A driver would not survive the fork.
-    Case(Choices(), options.gpu).failure([x for x in options.targets if x != "opencl"])
-    start, tried, seeds = time.monotonic(), 0, defaultdict(list)
-    while tried < options.count and time.monotonic() - start < options.seconds:
-        seed, tried = options.first + tried, tried + 1
-        choices = Choices(seed)
-        if failure := isolated_failure(Case(choices, options.gpu, options.automatic), options):
-            if failure.kind not in seeds:
-                report(seed, choices.record, failure, options)
-            seeds[failure.kind].append(seed)
-    print(f"# {sum(map(len, seeds.values()))} of {tried} cases failed.")
+    os.environ["TENLOOM_VERIFY"] = "1"
+    worker, start = Worker(options.patience), time.monotonic()
+    tally, seeds = defaultdict(Counter), defaultdict(list)
+    for seed in range(options.first, options.first + options.count):
+        family = (
+            options.only
+            or random.Random(-seed - 0.5).choices(*zip(*WEIGHTS.items(), strict=True))[0]
+        )
+        targets = options.targets or (gpu_schedules.TARGETS if family == "gpu" else TARGETS)
+        found = worker.outcome(family, Choices(seed) if family in PIPELINES else seed, targets)
+        tally[family]["failed" if isinstance(found, Failure) else found] += 1
+        if isinstance(found, Failure):
+            if found.kind not in seeds:
+                print(reproduction(worker, family, seed, found, targets), flush=True)
+            seeds[found.kind].append(seed)
+        if time.monotonic() - start > options.seconds:
+            break
+    for family, counts in tally.items():
+        print(f"# {family}: {', '.join(f'{n} {name}' for name, n in counts.most_common())}")
     for kind, failed in seeds.items():
         print(f"# {len(failed)} of '{kind}', such as {failed[:8]}")
     return bool(seeds)

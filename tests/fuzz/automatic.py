@@ -2,6 +2,12 @@
 
 import random
 
+import numpy as np
+from fuzz.cases import GUARD, STALE
+from fuzz.operators import Chain
+
+import tenloom as tl
+from tenloom import te
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_cpu
 from tenloom.auto.cpu.machine import Machine
@@ -30,3 +36,17 @@ def schedule_anyhow(s, seed):
         Target(f"llvm {cpu}"), rng.choice([16, 32]), first, 8 * first, rng.choice([2, 6]), waking
     )
     schedule_cpu(s, machine, AnyChoices(seed) if seed % 2 else Choices())
+
+
+def check_chain(seed):
+    chain = Chain(seed)
+    outputs = [x.tensor for x in chain.outputs]
+    s = te.create_schedule(outputs)
+    schedule_anyhow(s, seed)
+    kernel = tl.build(s, [x.tensor for x in chain.inputs] + outputs)
+    zones = [np.full(x.array.size + 2 * GUARD, STALE, chain.dtype) for x in chain.outputs]
+    pairs = list(zip(zones, chain.outputs, strict=True))
+    arrays = [zone[GUARD:-GUARD].reshape(x.array.shape) for zone, x in pairs]
+    kernel(*(x.array for x in chain.inputs), *arrays)
+    for zone, x in pairs:
+        np.testing.assert_array_equal(zone, np.pad(x.array.ravel(), GUARD, constant_values=STALE))

@@ -14,11 +14,12 @@ from fuzz.reference import Reference
 from fuzz.schedules import draw_schedule
 
 import tenloom as tl
-from tenloom.errors import BoundsError, ScheduleError
+from tenloom.errors import BoundsError, ScheduleError, TargetError
 
 TARGETS = ("interp", "llvm")
 HEADER = "import numpy as np\nimport tenloom as tl\nfrom tenloom import te, tir\n"
 AUTOMATIC = "from fuzz.automatic import schedule_anyhow"
+CARELESS = "from fuzz.careless import schedule_carelessly"
 GUARD, STALE = 256, 77  # Elements on either side of a buffer, and what unwritten ones hold.
 
 
@@ -30,10 +31,18 @@ class Failure:
     detail: str = ""
 
 
+def failure_from(error, stage):
+    place = traceback.extract_tb(error.__traceback__)[-1].name
+    words = re.sub(r"'.*?'|\(.*\)|\[.*\]|-?\d+", "_", str(error).partition("\n")[0])
+    summary = words[:50] if isinstance(error, tl.TenloomError) else ""
+    detail = "".join(traceback.format_exception(error, limit=-3))
+    return Failure(f"{stage}: {type(error).__name__} in {place} {summary}", detail)
+
+
 class Case:
     """If it `is_damaged`, a length or an index in its inputs may be out of range."""
 
-    def __init__(self, choices, is_gpu=False, is_automatic=False):
+    def __init__(self, choices, is_gpu=False, is_automatic=False, is_careless=False):
         program = draw_pipeline(choices)
         read = {tensor for nest in program.nests.values() for tensor in nest.reads}
         last = [name for name, nest in program.nests.items() if read.isdisjoint(nest.tensors)]
@@ -64,6 +73,11 @@ class Case:
             steps = [AUTOMATIC, f"schedule_anyhow(s, {choices.pick('rules', range(1000))})"]
         arguments = f"args = [{', '.join([*self.given, *outputs])}]"
         self.text = "\n".join([definition, start, *steps, arguments])
+        self.refusals = ScheduleError if self.may_be_refused else ()
+        if is_careless:
+            seeds = [choices["careless"].pick(n, range(5000)) for n in range(4)]
+            self.text += f"\n{CARELESS}\nschedule_carelessly(s, args, {list(filter(None, seeds))})"
+            self.refusals = ScheduleError, TargetError
 
     def failure(self, targets=TARGETS):
         """What goes wrong, if anything does."""
@@ -78,15 +92,11 @@ class Case:
                 if wrong := self._wrong_result(kernel):
                     return Failure(f"{stage}: {wrong}")
         except Exception as error:
-            is_fair = self.may_be_refused or (self.is_gpu and is_fair_refusal(error))
-            if is_fair and isinstance(error, ScheduleError):
+            is_fair = self.is_gpu and isinstance(error, ScheduleError) and is_fair_refusal(error)
+            if is_fair or isinstance(error, self.refusals):
                 self.was_refused = True
                 return None
-            place = traceback.extract_tb(error.__traceback__)[-1].name
-            words = re.sub(r"'.*?'|\(.*\)|\[.*\]|-?\d+", "_", str(error).partition("\n")[0])
-            summary = words[:50] if isinstance(error, tl.TenloomError) else ""
-            detail = "".join(traceback.format_exception(error, limit=-3))
-            return Failure(f"{stage}: {type(error).__name__} in {place} {summary}", detail)
+            return failure_from(error, stage)
         return None
 
     def _wrong_result(self, kernel):

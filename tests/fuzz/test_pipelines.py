@@ -15,6 +15,13 @@ def test_a_random_schedule_of_a_random_pipeline_gives_numpys_answer(seed):
     assert failure is None, f"{failure.kind}\n{failure.detail}\n{case.standalone()}"
 
 
+def test_a_careless_schedule_is_refused_or_gives_numpys_answer():
+    cases = [Case(Choices(seed), is_careless=True) for seed in range(100, 140)]
+    for case in cases:
+        assert case.failure(["interp"]) is None, case.standalone()
+    assert 5 < sum(case.was_refused for case in cases) < 25
+
+
 def test_the_seeds_draw_every_feature():
     cases = [Case(Choices(seed)) for seed in SEEDS]
     text = "\n".join(case.text for case in cases if not case.may_be_refused)
