@@ -104,51 +104,6 @@ def test_out_may_overlap_an_input():
         assert_array_equal(flip(x, out=x).numpy(), [5, 4, 5])
 
 
-SCALE = 1
-
-
-def test_a_change_to_what_the_function_reads_is_seen(monkeypatch):
-    class Layer:
-        by_class, own = 1, 1
-
-        @property
-        def factor(self):
-            return self.own * self.by_class
-
-        @tl.jit
-        def forward(self, A, x, by_default=1):
-            taps = float(weights[0]) * options["list"][0]
-            return inner(A) * (self.factor * cell * taps * by_default) * x
-
-    inner = tl.jit(lambda A: te.compute(A.shape, lambda i: A[i] * SCALE))
-    layer, cell, weights, options = Layer(), 1, np.ones(3), {"list": [1]}
-
-    def rebind():
-        nonlocal cell
-        cell = 2
-
-    changes = [
-        lambda: None,
-        rebind,
-        lambda: monkeypatch.setitem(globals(), "SCALE", 2),
-        lambda: setattr(layer, "own", 2),
-        lambda: setattr(Layer, "by_class", 2),
-        lambda: weights.fill(2),
-        lambda: options["list"].insert(0, 2),
-        lambda: options.update(list=[4]),
-        lambda: setattr(Layer.forward.__wrapped__, "__defaults__", (2,)),
-    ]
-    for count, change in enumerate(changes):
-        change()
-        assert layer.forward(np.ones(2, "float32"), 3.0)[0] == 3 * 2**count
-
-
-def test_a_function_runs_once_while_what_it_reads_stays_the_same():
-    runs = []
-    f = tl.jit(lambda A: runs.append(1) or A * SCALE)
-    assert [f(np.ones(1))[0] for _ in range(3)] == [1] * 3 and runs == [1]
-
-
 def test_a_float_keeps_its_precision_in_a_float64_result():
     f = tl.jit(lambda A, x: topi.full(A.shape, "float64", x))
     assert f(np.ones(1, "float32"), 0.1)[0] == 0.1

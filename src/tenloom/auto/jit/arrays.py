@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Hashable
+from dataclasses import is_dataclass
 from functools import partial
 from operator import attrgetter
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -66,6 +68,8 @@ def constant_key(value: Any) -> tuple[Any, ...]:
     try:
         hash(value)
     except TypeError:
+        if is_dataclass(value):
+            return type(value), MethodType(id, value)  # It holds the value, and compares by `is`.
         raise ArgumentError(
             diagnosis(
                 f"cannot pass a {type(value).__name__} to a function under jit",

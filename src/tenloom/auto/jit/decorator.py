@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import partial, reduce, update_wrapper
 from operator import getitem, is_
 from types import MethodType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from numpy import ndarray
 
@@ -32,8 +32,6 @@ from tenloom.runtime.module import Module
 from tenloom.runtime.shapes import evaluate
 from tenloom.target import Target
 from tenloom.tensor.tensor import Tensor
-
-T = TypeVar("T")
 
 _MOST_PLANS, _MOST_KERNELS = 4096, 256  # For each function.
 _GPU_TARGETS = {CUDA: "cuda", OPENCL: "opencl"}
@@ -198,7 +196,10 @@ class Jitted:
             self._plans.pop(key, None)
             if any(isinstance(x, FLOATS) and (n,) not in call.paths for n, x in enumerate(args)):
                 key = key, _float_keys(args)
-            return _remember(self._plans, key, plan, _MOST_PLANS)
+            if len(self._plans) >= _MOST_PLANS:
+                del self._plans[next(iter(self._plans))]
+            self._plans[key] = plan
+            return plan
 
     def _traced(
         self, args: tuple[Any, ...], names: tuple[str, ...]
@@ -210,17 +211,25 @@ class Jitted:
             form = call.forms, names
             version = self._versions.get(form)
             if version is None or not all(holds() for holds in version.tests):
-                version = _remember(self._versions, form, self._version(call, names), _MOST_KERNELS)
+                if version or len(self._versions) >= _MOST_KERNELS:
+                    self._drop(form if version else next(iter(self._versions)))
+                version = self._versions[form] = self._version(call, names)
             if version.trace:
                 return call, version.trace, version
         raise AssertionError("a trace with constants gives a result or raises")
 
+    def _drop(self, form: Hashable) -> None:
+        """A version's plans go with it, since they hold its kernels and its arguments."""
+        tests = self._versions.pop(form).tests
+        self._plans = {key: plan for key, plan in self._plans.items() if plan.tests is not tests}
+
     def _version(self, call: Call, names: tuple[str, ...]) -> _Version:
-        around, traced = Surroundings(self._function, call.constants), None
-        if not (around.names & _TYPE_TESTS and any(isinstance(x, Float) for x in call.forms)):
+        before, traced = Surroundings(self._function, call.constants), None
+        if not (before.names & _TYPE_TESTS and any(isinstance(x, Float) for x in call.forms)):
             traced = trace(partial(self._apply, names), self._name, call.forms)
         # What the function itself changes, such as a count of its runs, is not an input.
-        return _Version(traced, [holds for holds in around.tests if holds()])
+        own, after = before.changed(), Surroundings(self._function, call.constants)
+        return _Version(traced, [x for place, x in after.tests.items() if place not in own and x()])
 
     def _labels(self, count: int, names: Sequence[str]) -> list[tuple[str, str]]:
         """The name of each argument, and of the parameter that takes it."""
@@ -272,10 +281,3 @@ def _holds(value: object, test: Callable[[object], bool]) -> bool:
 
 def _is_operand(value: object) -> bool:
     return isinstance(value, Operand)
-
-
-def _remember(memory: dict[Hashable, T], key: Hashable, value: T, most: int) -> T:
-    if len(memory) >= most and key not in memory:
-        del memory[next(iter(memory))]
-    memory[key] = value
-    return value

@@ -11,9 +11,10 @@ import inspect
 import site
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from operator import is_
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -25,10 +26,18 @@ Test = Callable[[], bool]
 
 _MOST_ITEMS, _MOST_BYTES = 256, 16 * 1024  # Of a container, and of an array, that is watched.
 _MOST_VALUES = 4096
-_MISSING = object()
+_PLAIN = (bool, int, float, str, np.number, np.bool_, np.dtype)
+_CONTAINERS = (tuple, list, set, dict, deque)
+_UNSPOKEN = {"__call__", "__getattr__", "__getitem__", "__iter__", "__len__"}
+_BY_STRING = {"getattr", "hasattr", "attrgetter", "vars", "__dict__"}
 _LIBRARIES = tuple(
     f"{folder}/"
-    for folder in (Path(__file__).parents[2], sysconfig.get_path("stdlib"), *site.getsitepackages())
+    for folder in (
+        Path(__file__).parents[2],
+        sysconfig.get_path("stdlib"),
+        site.getusersitepackages(),
+        *site.getsitepackages(),
+    )
 )
 
 
@@ -37,17 +46,23 @@ class Surroundings:
 
     def __init__(self, function: Callable[..., Any], constants: list[Any]) -> None:
         self.names: set[str] = set()
-        self.tests: list[Test] = []
+        self.tests: dict[Hashable, Test] = {}  # By the place that each looks at.
+        self._unset: set[Hashable] = set()
+        self._strings: set[str] = set()
         self._own = getattr(inspect.unwrap(function), "__globals__", None)
         self._objects: list[tuple[Any, set[str]]] = []  # Each with the names that are watched.
-        seen: dict[int, Any] = {}
-        waiting = [function, *constants]
-        while waiting and len(seen) < _MOST_VALUES:
-            if id(value := waiting.pop(0)) not in seen:
-                seen[id(value)] = value
+        self._seen: dict[int, Any] = {}
+        waiting = deque([function, *constants])
+        while waiting and len(self._seen) < _MOST_VALUES:
+            if id(value := waiting.popleft()) not in self._seen:
+                self._seen[id(value)] = value
                 waiting += self._parts(value)
             if not waiting:
                 waiting += self._attributes()
+
+    def changed(self) -> set[Hashable]:
+        """The places that have another value by now. To get a first value is no change."""
+        return {place for place, holds in self.tests.items() if not holds()} - self._unset
 
     def _parts(self, value: Any) -> Iterator[Any]:
         match value:
@@ -59,73 +74,107 @@ class Surroundings:
                 yield from (value.func, value.args, value.keywords)
             case property():
                 yield value.fget
+            case cached_property():
+                yield value.func
             case staticmethod() | classmethod():
                 yield value.__func__
             case CellType():
                 with suppress(ValueError):  # The variable has no value yet.
-                    yield self._watched(partial(getattr, value, "cell_contents"))
-            case np.ndarray() if value.nbytes <= _MOST_BYTES:
-                data = value.tobytes()
-                self.tests.append(lambda: value.tobytes() == data)
-            case tuple() | list() | set() | dict() if len(value) <= _MOST_ITEMS:
-                yield from (items := _items(value))
-                if not isinstance(value, tuple):
-                    self.tests.append(lambda: _are_same(_items(value), items))
+                    yield self._watched(value, "cell_contents")
+            case np.ndarray():
+                if value.nbytes <= _MOST_BYTES:
+                    data = value.tobytes()
+                    self.tests[id(value)] = lambda: value.tobytes() == data
             case ModuleType():
                 self._objects += [] if _is_library(value) else [(value, set())]
+            case str() if value.isidentifier():
+                self._strings.add(value)
             case _ if str(type(value).__module__).startswith("tenloom."):
                 yield inspect.getattr_static(value, "__wrapped__", None)
-            case _:
-                self._objects.append((value, set()))
-                yield inspect.getattr_static(type(value), "__call__", None)
+            case _ if value is not None and type(value) not in _PLAIN:
+                if isinstance(value, _CONTAINERS) and len(value) <= _MOST_ITEMS:
+                    yield from (items := _items(value))
+                    if not isinstance(value, tuple):
+                        self.tests[id(value)] = lambda: _are_same(_items(value), items)
+                if type(value) not in _CONTAINERS:
+                    self._objects.append((value, set()))
 
     def _read_by(self, function: FunctionType) -> Iterator[Any]:
-        space = function.__globals__
-        if space is not self._own and function.__code__.co_filename.startswith(_LIBRARIES):
+        space, code = function.__globals__, function.__code__
+        if space is not self._own and code.co_filename.startswith(_LIBRARIES):
+            if function.__name__ == "__getitem__":  # A library's container may hold the user's.
+                self.names.update(code.co_names)
             yield getattr(function, "__wrapped__", None)
             return
-        yield from (*(function.__closure__ or ()), function.__defaults__)
-        yield from (function.__kwdefaults__ or {}).values()
-        if function.__defaults__:
-            self._watched(partial(getattr, function, "__defaults__"))
-        for name, is_global in _mentions(function.__code__):
-            self.names.add(name)
-            if is_global and name in space and not _is_library(space[name]):
-                yield self._watched(partial(space.get, name, _MISSING))
+        self._watched(function, "__code__")  # A notebook that reloads a module replaces it.
+        self._objects += [(function, set())] if vars(function) else []
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        yield from (cell for name, cell in cells if name != "__class__")
+        for name in "__defaults__", "__kwdefaults__":
+            if getattr(function, name):
+                yield self._watched(function, name)
+        for step, name in _mentions(code):
+            (self._strings if step == "LOAD_CONST" else self.names).add(name)
+            if step == "IMPORT_NAME":
+                yield from (sys.modules.get(x) for x in (name, name.partition(".")[0]))
+            elif step == "LOAD_GLOBAL" and name in space and not _is_library(space[name]):
+                yield self._watched(space, name, dict.get)
 
     def _attributes(self) -> Iterator[Any]:
         """Those of the objects found so far, by the names found so far. No property is run."""
+        strings = self._strings if self.names & _BY_STRING else set()
         for owner, done in self._objects:
-            for name in sorted(self.names - done):
+            made = {"__init__", "__post_init__"} if isinstance(owner, type) else set()
+            for name in sorted((self.names | strings | made | _UNSPOKEN) - done):
                 done.add(name)
-                stored = inspect.getattr_static(owner, name, _MISSING)
-                if isinstance(stored, FunctionType | property | staticmethod | classmethod):
-                    yield stored
-                if isinstance(stored, MemberDescriptorType) or (
-                    stored is not _MISSING
-                    and (isinstance(owner, ModuleType) or not hasattr(type(stored), "__get__"))
-                ):
-                    yield self._watched(partial(getattr, owner, name, _MISSING))
+                yield from self._attribute(owner, name, may_come=name in strings)
 
-    def _watched(self, read: Callable[[], Any]) -> Any:
-        value = read()
-        self.tests.append(lambda: read() is value)
+    def _attribute(self, owner: Any, name: str, may_come: bool) -> Iterator[Any]:
+        classes = (owner if isinstance(owner, type) else type(owner)).__mro__
+        inherited = [vars(x)[name] for x in classes if name in vars(x)]
+        yield from (
+            x for x in inherited if hasattr(type(x), "__get__")
+        )  # `super` reaches them all.
+        own = {} if isinstance(owner, type) else getattr(owner, "__dict__", {})
+        if name in own and not (inherited and inspect.isdatadescriptor(inherited[0])):
+            yield self._watched(owner, name)
+        elif inherited:
+            first = inherited[0]
+            if isinstance(first, MemberDescriptorType) or not hasattr(type(first), "__get__"):
+                yield self._watched(owner, name)
+            elif isinstance(first, FunctionType) and not name.startswith("__"):
+                self._watched(owner, name)
+        elif any("__getattr__" in vars(x) for x in classes):
+            # It most likely looks in a dict of the object's, as a PyTorch module does.
+            tables = [x for x in own.values() if isinstance(x, dict) and name in x]
+            yield from (self._watched(x, name, dict.get) for x in tables)
+            if may_come and not tables:
+                self._watched(own, name, dict.get)
+        elif may_come:
+            self._watched(owner, name)
+
+    def _watched(self, owner: Any, name: str, read: Callable[..., Any] = getattr) -> Any:
+        value, place = read(owner, name, None), (id(owner), name)
+        self.tests[place] = lambda: (now := read(owner, name, None)) is value or _same(now, value)
+        if value is None:
+            self._unset.add(place)
         return value
 
 
 @lru_cache(maxsize=1024)
-def _mentions(code: CodeType) -> tuple[tuple[str, bool], ...]:
-    """The names in some code and in its inner functions, and whether each is a global's."""
+def _mentions(code: CodeType) -> tuple[tuple[str, str], ...]:
+    """The names that some code and its inner functions read, each after its instruction."""
     found = [
-        (step.argval, step.opname == "LOAD_GLOBAL")
+        (step.opname, step.argval)
         for step in dis.get_instructions(code)
-        if step.opcode in dis.hasname
+        if step.opcode in dis.hasname and not step.opname.startswith("STORE")
     ]
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             found += _mentions(constant)
-        elif isinstance(constant, str) and constant.isidentifier():
-            found.append((constant, False))  # It may be for `getattr`.
+        for x in constant if isinstance(constant, tuple) else [constant]:
+            if isinstance(x, str) and x.isidentifier():
+                found.append(("LOAD_CONST", x))
     return tuple(dict.fromkeys(found))
 
 
@@ -140,5 +189,18 @@ def _items(container: Any) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, dict) else [*container]
 
 
-def _are_same(items: list[Any], others: list[Any]) -> bool:
-    return len(items) == len(others) and all(map(is_, items, others))
+def _same(a: Any, b: Any) -> bool:
+    """Whether no function can tell them apart, as it can 1 and 1.0, or 0.0 and -0.0."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) is MethodType:
+        return a == b  # type: ignore[no-any-return]
+    if type(a) is tuple:
+        return _are_same(a, b)
+    return isinstance(a, _PLAIN) and bool(a == b) and (bool(a) or repr(a) == repr(b))
+
+
+def _are_same(items: Any, others: Any) -> bool:
+    if len(items) != len(others):
+        return False
+    return all(map(is_, items, others)) or all(map(_same, items, others))
