@@ -2,6 +2,7 @@ import random
 
 import numpy as np
 import pytest
+from fuzz.automatic import AnyChoices
 from fuzz.cases import HEADER, Case, through_opencl
 from fuzz.choices import Choices as Draws
 from gpus import also_compile_as_cuda, opencl
@@ -16,19 +17,6 @@ from tenloom.ir.visit import statements
 from tenloom.target import Target
 
 SMALL = "-max_num_threads=8 -max_shared_memory_per_block=512"
-
-
-class AnyChoices(Choices):
-    """Takes a random one of the options that the rules offer."""
-
-    def __init__(self, seed):
-        super().__init__()
-        self.rng = random.Random(seed)
-
-    def pick(self, name, default, others):
-        options = [default, *others]
-        self.wanted[name] = self.rng.choice(options)
-        return super().pick(name, default, options)
 
 
 def automatic_failure(seed, target="interp"):
