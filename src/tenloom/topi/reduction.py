@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -160,31 +160,25 @@ def argmin(
 
 
 def _position_of_best(data: Tensor, axis: Any, keepdims: bool, last: bool, name: str) -> Any:
-    def beats(a: Expr, b: Expr) -> Expr:
-        better = a > b if name == "argmax" else a < b
-        return better | (isnan(a) & ~isnan(b)) if a.dtype.is_float else better
+    """The best value, then its place. Two plain reductions are faster than one over pairs."""
 
-    def step(x: Sequence[Expr], y: Sequence[Expr]) -> tuple[Expr, Expr]:
-        # The identity is at -1, which is the last of all positions once it is unsigned.
-        wins_ties = x[0] > y[0] if last else x[0].astype("uint32") < y[0].astype("uint32")
-        keep = beats(x[1], y[1]) | (wins_ties & ~beats(y[1], x[1]))
-        return ops.select(keep, x[0], y[0]), ops.select(keep, x[1], y[1])
+    def is_best(x: Expr, best: Expr) -> Expr:
+        return ops.equal(x, best) | isnan(x) if x.dtype.is_float else ops.equal(x, best)
 
-    def identity(position: Any, value: Any) -> tuple[Any, Any]:
-        return ops.const(-1, position), extreme(value, -1 if name == "argmax" else 1)
-
-    def reduction(element: Expr, axes: list[IterVar]) -> Any:
-        position = ravel(axes, [k.dom.extent for k in axes if k.dom]).astype("int32")
-        return Reducer(step, identity, name)((position, element), axes)
+    def place(is_found: Expr, axes: list[IterVar]) -> Any:
+        # Counted from 1 for the last, so that finding nothing gives -1 either way.
+        position = (ravel(axes, [k.dom.extent for k in axes if k.dom]) + int(last)).astype("uint32")
+        nothing = extreme(position.dtype, -1 if last else 1)
+        return (greatest if last else least)(ops.select(is_found, position, nothing), axes)
 
     _check_not_empty(name, data, axis)
     count = tidy(volume(data.shape[n] for n in as_axes(axis, data)))
     if isinstance(count, int) and count > 1 << 31:
         refuse(f"{name} gives int32 positions, which cannot count the {count} of '{data.name}'")
-    where, _ = reduced(
-        data, axis, keepdims, reduction, f"{data.name}_red_temp", tag.COMM_REDUCE_IDX
-    )
-    return broadcast(ops.convert, [where], f"{data.name}_red")
+    best = reduced(data, axis, True, greatest if name == "argmax" else least, f"{data.name}_best")
+    found = broadcast(is_best, [data, best], f"{data.name}_is_best")
+    where = reduced(found, axis, keepdims, place, f"{data.name}_red_temp", tag.COMM_REDUCE_IDX)
+    return broadcast(lambda x: x.astype("int32") - int(last), [where], f"{data.name}_red")
 
 
 def cumsum(data: Tensor, axis: Any = None, dtype: object = None, exclusive: Any = None) -> Any:
