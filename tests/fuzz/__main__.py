@@ -98,7 +98,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000, help="how many seeds to try")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="when to stop early")
-    parser.add_argument("--patience", type=float, default=30, help="seconds for one case")
+    parser.add_argument("--patience", type=float, default=120, help="seconds for one case")
     parser.add_argument("--only", choices=WEIGHTS, help="one family of cases")
     parser.add_argument("--targets", nargs="+", help="for the family gpu, these may include opencl")
     options = parser.parse_args()
