@@ -2,6 +2,7 @@ import dataclasses
 import importlib
 import json
 import math
+import pickle
 import random
 import re
 from pathlib import Path
@@ -196,6 +197,12 @@ def test_what_has_no_saved_form_is_refused():
         save_json(loop)
     with pytest.raises(tl.TenloomError, match=r"'A' is used(.|\n)*parameters must list"):
         save_json(tl.lower(te.create_schedule(B.op), [B]))
+
+
+def test_a_pickle_holds_the_saved_form():
+    s, args = programs.hand_written()
+    for value in s, args[-1], args[0][0] + 1, tl.lower(s, args), tl.lower(s, args)["main"]:
+        assert structural_equal(pickle.loads(pickle.dumps(value)), value, map_free_vars=True)
 
 
 def test_the_layout_of_the_text_does_not_matter():

@@ -12,11 +12,10 @@ import numpy as np
 from tenloom.compat.old import StringImm, also_taking, const
 from tenloom.compat.rules import op_of
 from tenloom.errors import ArgumentError, DefinitionError, ScheduleError, TargetError, diagnosis
-from tenloom.ir import load_json, save_json
 from tenloom.ir.dtype import INDEX, DType
 from tenloom.ir.expr import Call, Cast, Expr, Var
 from tenloom.ir.foreign import ForeignCall
-from tenloom.ir.function import Function, IRModule
+from tenloom.ir.function import IRModule
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Equality, Operand
 from tenloom.ir.ranges import Range
@@ -26,7 +25,6 @@ from tenloom.runtime.devices import CPU, CUDA, OPENCL, ROCM
 from tenloom.runtime.timing import Timer
 from tenloom.schedule.pragmas import UNROLL_LIMIT
 from tenloom.schedule.relations import Split
-from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.target import Target
 from tenloom.tensor.axis import AxisKind, IterVar
@@ -201,8 +199,6 @@ def add_members() -> None:
             "target_name": property(lambda self: self.kind.name),
         },
     }
-    for kind in Expr, Tensor, Schedule, Function:
-        members.setdefault(kind, {})["__reduce__"] = lambda self: (load_json, (save_json(self),))
     # TVM raises this for what its Python half refuses, and `TVMError` for the rest.
     for error in ArgumentError, DefinitionError, ScheduleError, TargetError:
         error.__bases__ += (ValueError,)

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir.dtype import BOOL, INDEX, DType, as_dtype
 from tenloom.ir.operand import Operand
+from tenloom.ir.pickling import Saved
 
 if TYPE_CHECKING:
     from tenloom.ir.buffer import Buffer
@@ -47,7 +48,7 @@ class _Interning(type):
         return node
 
 
-class Expr(Operand, metaclass=_Interning):
+class Expr(Operand, Saved, metaclass=_Interning):
     """A value."""
 
     __slots__ = ("__weakref__", "dtype", "free_vars", "has_load", "normal_form", "operands", "rank")

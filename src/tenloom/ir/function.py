@@ -13,11 +13,12 @@ from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import FloatImm, IntImm, Var
+from tenloom.ir.pickling import Saved
 from tenloom.ir.stmt import Block, For, Stmt
 from tenloom.ir.visit import ordered, rewrite_statements, substitute_block, written_buffers
 
 
-class Scriptable:
+class Scriptable(Saved):
     """What has a text form."""
 
     def script(self) -> str:
@@ -217,11 +218,6 @@ class IRModule(Scriptable, MutableMapping[str, Any]):
 
     def get_global_vars(self) -> list[Any]:
         return list(map(self.get_global_var, self))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from tenloom.ir.saving.files import load_json, save_json
-
-        return load_json, (save_json(self),)
 
     def clone(self) -> IRModule:
         return IRModule(self)

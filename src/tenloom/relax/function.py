@@ -10,7 +10,6 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir.expr_text import identifier
 from tenloom.ir.function import BaseFunc, plain_attrs
-from tenloom.ir.saving.files import load_json, save_json
 from tenloom.ir.visit import ordered
 from tenloom.relax.expr import (
     Call,
@@ -83,9 +82,6 @@ class Function(BaseFunc):
     def without_attr(self, key: str) -> Function:
         attrs = {name: value for name, value in self.attrs.items() if name != key}
         return Function(self.params, self.body, attrs=attrs)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return load_json, (save_json(self),)
 
     def script_lines(self, name: str, members: Mapping[str, str]) -> list[str]:
         from tenloom.relax.printer import function_lines

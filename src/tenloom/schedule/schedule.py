@@ -7,6 +7,7 @@ from typing import Any
 
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir.expr import Expr
+from tenloom.ir.pickling import Saved
 from tenloom.schedule import caching, factoring
 from tenloom.schedule.groups import Group
 from tenloom.schedule.history import Step, primitive
@@ -16,7 +17,7 @@ from tenloom.tensor.graph import position_inputs, producers_first
 from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor, as_tensors, one_or_all
 
 
-class Schedule:
+class Schedule(Saved):
     """Make one with `te.create_schedule`. Index it by a tensor or an operation for its stage."""
 
     def __init__(self, outputs: Sequence[Operation]) -> None:

@@ -12,6 +12,7 @@ from tenloom.ir.dtype import DType, as_dtype
 from tenloom.ir.expr import Expr, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
+from tenloom.ir.pickling import Saved
 from tenloom.ir.visit import has_load, rewrite, walk
 from tenloom.tensor.axis import IterVar, as_shape
 
@@ -87,7 +88,7 @@ def placeholder(shape: Any, dtype: object = None, name: str = "placeholder") -> 
     return PlaceholderOp(name, as_shape(shape, name), kind).output(0)
 
 
-class Tensor(Operand):
+class Tensor(Operand, Saved):
     """One output of an operation. Index it to read an element; operators on it broadcast."""
 
     __slots__ = ("op", "value_index")
