@@ -19,8 +19,12 @@ def main(M: T.Buffer((8, 8)), B: T.Buffer(8), L: T.Buffer(8, "int32")):
 M, L = whole((8, 8)), np.array([3, 0, 7, 1, 6, 2, 5, 4], "int32")
 
 
+def script(body, head=HEAD):
+    return head + textwrap.indent(body.replace("; ", "\n"), "    ")
+
+
 def read(body):
-    return from_source(HEAD + textwrap.indent(body.replace("; ", "\n"), "    "))
+    return from_source(script(body))
 
 
 def result(function, target="interp"):
@@ -53,12 +57,59 @@ def summing(term, depth):
         + summing("L[0] + k", 2)
         + ";  L[0] += 4",
         "for i in range(8):;  for k in range(7, -1, -1):" + summing("k", 2),
+        "for i in range(8):;  for k in range(i):"
+        + summing("k", 2)
+        + ";  for k in range(i, 8):"
+        + summing("k", 2),
+        "for i, k in T.grid(8, 8):"
+        + summing("k", 1)
+        + "; for i in range(8):;  for k in range(7, -1, -1):"
+        + summing("k", 2),
         "for o in range(2):;  for i in T.thread_binding(8, 'blockIdx.x'):"
         ";   for t in T.thread_binding(4, 'threadIdx.x'):" + summing("o * 4 + t", 3),
     ],
 )
 def test_an_init_runs_once_however_its_reduction_is_cut_up(body):
     assert_array_equal(result(body), M.sum(1) + 5)
+
+
+@pytest.mark.parametrize("cut", ["n // 3 * 3", "n - 1", "T.min(n, 3)"])
+@pytest.mark.parametrize("n", [1, 2, 8])
+def test_a_reduction_that_is_cut_at_a_size_starts_once(cut, n):
+    nests = [
+        f"; for i in range(8):;  for k in range({span}):" + summing("k", 2).replace("R(8", "R(n")
+        for span in (cut, f"{cut}, n")
+    ]
+    text = script("".join(nests), HEAD.replace("(8, 8)", '(8, "n")'))
+    tl.build(from_source(text), target="interp")(M[:, :n], b := np.ones(8, "float32"), L)
+    assert_array_equal(b, M[:, :n].sum(1) + 5)
+
+
+def test_a_reduction_that_steps_backward_has_its_start():
+    body = (
+        "for i in range(8):;  for k in range(7, -1, -2):;   with T.block():"
+        ";    v, r = T.axis.remap('SR', [i, k]);    with T.init(): B[v] = 5;    B[v] += M[v, r]"
+    )
+    assert_array_equal(result(body), M[:, 1::2].sum(1) + 5)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("X = T.match_buffer(M[L[0], :], 8); L[0] = 1; B[0:8] = X[0:8]", M[L[0]]),
+        ("x = (L[0], [L[2]]); L[0], L[2] = 0, 0; B[0:8] = M[x[0], x[1][0]]", M[L[0], L[2]]),
+        ("for i in range(8): B[i] = (L[i] or 9) + (i and L[i - 1])", [3, 12, 7, 8, 7, 8, 7, 9]),
+        ("for i in range(8): B[i] = bool(i) + int(T.float32(2**40)) // 2**39", [2] + [3] * 7),
+        ("if True:;  t = T.launch_thread('threadIdx.x', 8);  B[t] += 2; B[t] *= 3", 9),
+    ],
+)
+def test_statements_mean_what_they_do_in_python(body, expected):
+    assert_array_equal(result(body), expected)
+
+
+def test_a_name_that_has_ended_is_not_taken_for_pythons_own():
+    with pytest.raises(tl.DefinitionError, match="'x' is not defined"):
+        from_source(script("if L[0] > 0: x = 1; else: x = 2; B[0] = x"), {"x": 7})
 
 
 def test_a_nest_that_carries_a_reduction_on_has_no_start_of_its_own():
@@ -128,6 +179,7 @@ def test_views_and_other_spellings_reach_the_right_elements(body, target):
         ("V = T.match_buffer(M[7:9, 0:8], (2, 8)); V[1, 0] = 0", "out of range"),
         ("V = T.Buffer(64, 'int64', data=M.data)", "must be float32"),
         ("V = T.match_buffer(M[0:2, 0:8], (8,))", "has the shape"),
+        ("V = T.match_buffer(M[2, :], 8); W = T.Buffer(8, data=V.data)", "no data of its own"),
     ],
 )
 def test_a_view_cannot_leave_its_buffer(body, words):

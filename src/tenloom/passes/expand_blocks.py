@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly
 from tenloom.ir import ops
-from tenloom.ir.blocks import NamedBlock
-from tenloom.ir.expr import TRUE, Expr, Load, Var
+from tenloom.ir.blocks import BlockAxis, NamedBlock
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import TRUE, ZERO, Expr, Load, Var
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Block, For, If, Let, Stmt, Store
 from tenloom.ir.visit import (
@@ -46,34 +48,58 @@ class Beginnings:
     def __init__(self, function: Function) -> None:
         self._changing: set[object] = set(written_buffers(function.body))
         self._names: dict[Var, Expr] = {}
-        for stmt in statements(function.body):
+        self._begun: set[Buffer] = set()  # Some nest reduces into these from its axes' starts.
+        self._survey(function.body, [])
+
+    def _survey(self, body: Block, loops: list[For]) -> None:
+        for stmt in body:
             if isinstance(stmt, Let):
                 self._names[stmt.var] = substitute(stmt.value, self._names)
             elif isinstance(stmt, For):
                 self._changing.add(stmt.var)
             elif isinstance(stmt, NamedBlock):
                 self._changing.update(axis.var for axis in stmt.axes)
+                if all(self._gap(first, x) is ZERO for x, first, _ in _ends(loops, stmt)):
+                    self._begun.update(written_buffers(stmt.init))
+            for inner in stmt.blocks:
+                self._survey(inner, [*loops, stmt] if isinstance(stmt, For) else loops)
+
+    def _gap(self, term: Expr, axis: BlockAxis) -> Expr:
+        return poly(substitute(unchecked(term - axis.start), self._names)).expr
 
     def condition(self, loops: list[For], block: NamedBlock) -> Expr:
         """When the first turn of the `loops` has the first term of an element of `block`.
 
-        Loops may also begin past the start of an axis if that depends on the element alone, as a
-        ragged row's does, or if they run backward.
+        Loops may also begin past the start of an axis if they run backward to it. So they may if
+        that depends on the element alone, as a ragged row's does, and no other nest has the start.
         """
-        block, facts, tests = _resolved(block), Facts(), []
-        element = _element_vars(block)
+        facts, tests, element = Facts(), [], _element_vars(_resolved(block))
         for loop in loops:
             facts = facts.in_loop(loop.var, loop.start, loop.stop)
-        for axis in (axis for axis in block.axes if axis.is_reduction):
-            first = axis.value
-            for loop in (loop for loop in reversed(loops) if loop.var not in element):
-                first = substitute(first, {loop.var: loop.start})
-            start = poly(unchecked(axis.start))
-            gap = substitute((poly(unchecked(first)) - start).expr, self._names)
+        is_begun = not self._begun.isdisjoint(written_buffers(block.init))
+        for axis, first, last in _ends(loops, block):
+            if (gap := self._gap(first, axis)) is ZERO:
+                continue
             causes = {*gap.free_vars, *loaded_buffers(gap)} - (element - axis.value.free_vars)
-            if causes & self._changing or facts.proves(poly(axis.value) - start - 1):
+            if (
+                causes & self._changing
+                or (is_begun and self._gap(last, axis) is not ZERO)
+                or facts.proves(poly(axis.value) - poly(unchecked(axis.start)) - 1)
+            ):
                 tests.append(ops.equal(first, axis.start))
         return ops.all_of(*tests)
+
+
+def _ends(loops: list[For], block: NamedBlock) -> Iterator[tuple[BlockAxis, Expr, Expr]]:
+    """Each reduction axis, with its values in the first and the last turn for an element."""
+    block = _resolved(block)
+    element = _element_vars(block)
+    for axis in (axis for axis in block.axes if axis.is_reduction):
+        first = last = axis.value
+        for loop in (loop for loop in reversed(loops) if loop.var not in element):
+            first = substitute(first, {loop.var: loop.start})
+            last = substitute(last, {loop.var: loop.stop - 1})
+        yield axis, first, last
 
 
 def _element_vars(block: NamedBlock) -> set[Var]:

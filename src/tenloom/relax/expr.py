@@ -67,6 +67,7 @@ class Expr:
     __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
     __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
     __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
     __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("bitwise_not")
     astype = _operator("astype")
 

@@ -1,4 +1,4 @@
-"""Graphs as text, in TVMScript's style. `script.relax_parser` reads it back."""
+"""Graphs as text, in TVMScript's style. `script.relax_reader` reads it back."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ class _Printer:
     def __init__(self, functions: Mapping[str, str], is_for_parser: bool) -> None:
         self._functions, self._is_for_parser = functions, is_for_parser
         self._names: dict[Var | tir.Var, str] = {}
-        self._taken = {"I", "R", "T", "Module", "cls", "__debug__", *keyword.kwlist}
+        self._taken = {"I", "R", "T", "Module", "cls", "float", "__debug__", *keyword.kwlist}
         self._counts: dict[str, int] = {}
 
     def name(self, var: Var | tir.Var) -> str:

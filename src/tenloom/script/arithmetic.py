@@ -94,6 +94,13 @@ def _logical(node: type[e.Logical], a: Any, b: Any) -> Expr:
 logical_and, logical_or = partial(_logical, e.And), partial(_logical, e.Or)
 
 
+def _either(is_or: bool, a: Any, b: Any) -> Expr:
+    """Python's `or` or `and`. Between two numbers, it gives one of them."""
+    if any(ops.convert(x).dtype.is_bool for x in (a, b)):
+        return (logical_or if is_or else logical_and)(a, b)
+    return select(a, a, b) if is_or else select(a, b, a)
+
+
 def logical_not(a: Any) -> Expr:
     return e.Not(ops.as_condition(a))
 
@@ -157,6 +164,6 @@ OPERATORS: dict[type[ast.AST], Callable[..., Expr]] = {
     **{ast.Eq: _binary(e.EQ, ops.equal), ast.NotEq: _binary(e.NE, ops.not_equal)},
     **{ast.Lt: less, ast.LtE: less_equal},
     **{ast.Gt: lambda a, b: less(b, a), ast.GtE: lambda a, b: less_equal(b, a)},
-    **{ast.And: logical_and, ast.Or: logical_or, ast.Not: logical_not},
+    **{ast.And: partial(_either, False), ast.Or: partial(_either, True), ast.Not: logical_not},
     **{ast.USub: ops.negative, ast.UAdd: ops.convert, ast.Invert: ops.bitwise_not},
 }

@@ -8,6 +8,7 @@ from inspect import signature
 from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Expr, IntImm
 from tenloom.ir.index import as_index
@@ -22,7 +23,8 @@ _ON_EXPRESSIONS: dict[Any, Any] = {
     min: arithmetic.minimum,
     max: arithmetic.maximum,
     float: lambda x: x if x.dtype.is_float else arithmetic.cast("float32", x),
-    int: lambda x: x if x.dtype.is_integer else arithmetic.cast("int32", x),
+    int: lambda x: x if x.dtype.is_integer else arithmetic.cast("int64", x),
+    bool: ops.as_condition,
 }
 
 

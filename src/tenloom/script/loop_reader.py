@@ -1,4 +1,4 @@
-"""Reading a `T.prim_func`: its signature here, and its statements in `loop_statements`."""
+"""Reading a `T.prim_func`: its signature here, and its body in `loop_nests`."""
 
 from __future__ import annotations
 
@@ -19,23 +19,23 @@ from tenloom.ir.stmt import Stmt
 from tenloom.ir.verify import IllFormed, verify
 from tenloom.script import forms
 from tenloom.script.forms import Form
-from tenloom.script.loop_statements import StatementReader
-from tenloom.script.values import UNNAMED, BufferType, ScalarType
+from tenloom.script.loop_nests import NestReader
+from tenloom.script.values import UNNAMED, BufferType, Region, ScalarType
 from tenloom.tensor.axis import same_size
 
 _DECLARES = re.compile(r"u?int\d+|index|var|SizeVar")
 
 
-class LoopReader(StatementReader):
+class LoopReader(NestReader):
     def function(  # type: ignore[override]
         self, node: ast.FunctionDef, private: bool = False, check_well_formed: bool = True
     ) -> Function:
         self._params: dict[str, Buffer | Var] = {}
         self._imports: list[Import] = []
         self.bind("range", forms.range_)
+        done: list[Stmt] = []
         with self.scope():
-            body = self._signature(node)
-            block = self.block(body, is_top=True)
+            self.sequence(self._signature(node), done)
         for arg in self.parameters(node):
             if isinstance(param := self._params[arg.arg], Var) and param.dtype == HANDLE:
                 advice = f"Write A = T.match_buffer({arg.arg}, shape, dtype)."
@@ -46,7 +46,8 @@ class LoopReader(StatementReader):
             for language in (Language.LLVM, Language.C)
         )
         lines = {stmt: self.source.place(place) for stmt, place in self.places.items()}
-        function = Function(node.name, params, block, llvm, c, {}, bool(private), Level.WRITTEN)
+        body = tuple(done)
+        function = Function(node.name, params, body, llvm, c, {}, bool(private), Level.WRITTEN)
         function = replace(function, lines=lines).with_attr(self._attrs)
         try:
             verify(function)
@@ -137,8 +138,14 @@ class LoopReader(StatementReader):
                 self.names.maps[-2][name] = Var(name, INT64)
         return self._quoted(value)
 
-    def match(self, name: str, form: Form) -> None:
-        handle, kind = form.value
+    def assign(self, target: ast.Name, value: Any, done: list[Stmt]) -> None:
+        match value:
+            case Form("match_buffer", (handle, kind)) if not isinstance(handle, Region):
+                self._match(target.id, handle, kind)
+            case _:
+                super().assign(target, value, done)
+
+    def _match(self, name: str, handle: Any, kind: BufferType) -> None:
         param = next((key for key, x in self._params.items() if x is handle), None)
         if param is None or handle.dtype != HANDLE or self.depth:
             what = "T.match_buffer takes a T.handle parameter, once, at the top of the function"

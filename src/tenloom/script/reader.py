@@ -142,7 +142,7 @@ class Reader:
             case ast.Constant(value):
                 return value
             case ast.Name(name):
-                return self._name(node, name)
+                return self.lookup(node, name)
             case ast.Attribute(owner, name):
                 return self.attribute(self.value(owner), name, node)
             case ast.Tuple(items):
@@ -216,7 +216,7 @@ class Reader:
             keywords.update(value if keyword.arg is None else {keyword.arg: value})
         return self._items(node.args), keywords
 
-    def _name(self, node: ast.expr, name: str) -> Any:
+    def lookup(self, node: ast.expr, name: str) -> Any:
         if name in self.names:
             return self.names[name]
         if name in self.outer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tenloom.arith.poly import poly
@@ -11,7 +12,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import ONE, ZERO, Expr, Load, Ramp
 from tenloom.ir.foreign import Address
 from tenloom.ir.index import as_index
-from tenloom.script.values import Region, ScriptBuffer
+from tenloom.script.values import ScriptBuffer
 
 
 class _View(ScriptBuffer):
@@ -23,10 +24,6 @@ class _View(ScriptBuffer):
             what = f"'{self}' is a view of '{whole}', so it must be {whole.dtype} too"
             raise DefinitionError(diagnosis(what, "Convert elements with T.reinterpret."))
         self._whole = whole
-
-    @property
-    def data(self) -> Expr:
-        return self._whole.data
 
     def as_argument(self) -> Expr:
         what = f"'{self}' is a view, which outside code cannot take whole"
@@ -55,14 +52,22 @@ class Reshaped(_View):
 class Part(_View):
     """`T.match_buffer(A[i, 4:8], (4,))`: a box of `A`, less any leading axes of length one."""
 
-    def __init__(self, buffer: Buffer, region: Region) -> None:
-        super().__init__(buffer, region.buffer)
-        self._starts, lengths = region.box()
+    def __init__(
+        self, buffer: Buffer, whole: ScriptBuffer, starts: Sequence[Expr], lengths: Sequence[Expr]
+    ) -> None:
+        super().__init__(buffer, whole)
+        self._starts = starts
         shape = (ONE,) * (len(lengths) - len(buffer.shape)) + buffer.shape
         gaps = (poly(a) - poly(b) for a, b in zip(shape, lengths, strict=True))
         if len(shape) > len(lengths) or any(x.constant and not x.terms for x in gaps):
             what = f"'{self}' has the shape {self.shape}, but this part of '{self._whole}' has"
             raise DefinitionError(diagnosis(f"{what} {lengths}"))
+
+    @property
+    def data(self) -> Expr:
+        # TVM's is the whole buffer's pointer, which means nothing without its `elem_offset`.
+        what = f"'{self}' is a part of '{self._whole}', and has no data of its own"
+        raise DefinitionError(diagnosis(what, f'For outside code, use {self}.access_ptr("rw").'))
 
     def element(self, indices: Any) -> Load:
         own = self.positions(indices)
