@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import os
 import threading
 import weakref
 from collections.abc import Sequence
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
+# The thread that holds it may not exist in the child.
+os.register_at_fork(after_in_child=lambda: globals().update(_interning=threading.RLock()))
 _serials = itertools.count(1)
 _set = object.__setattr__
 

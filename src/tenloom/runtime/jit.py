@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -13,9 +15,23 @@ from typing import Any, Protocol, TypeVar
 T = TypeVar("T")
 
 _loading = threading.RLock()
-os.register_at_fork(
-    before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
-)
+_held_for_fork: list[ExitStack] = []
+
+
+def _before_fork() -> None:
+    """Wait for other threads to leave LLVM, or the child would wait for them for ever."""
+    locks = ExitStack()
+    locks.enter_context(_loading)
+    _held_for_fork.append(locks)
+    if library := getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None):
+        locks.enter_context(library._lock)  # llvmlite has no public way to hold it.
+
+
+def _after_fork() -> None:
+    _held_for_fork.pop().close()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 class Library(Protocol):
