@@ -1,10 +1,11 @@
 """Error types. A `TenloomError` is about the user's program; an `InternalError` is our fault."""
 
+import contextlib
 import os
 import sys
 from types import FrameType
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_OURS = os.path.dirname(__file__) + os.sep, contextlib.__file__  # That runs our `with` blocks.
 
 
 class TenloomError(RuntimeError):
@@ -38,7 +39,7 @@ class InternalError(AssertionError):
 def user_line() -> str:
     """The innermost caller outside tenloom, as `file.py:line`."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None and frame.f_code.co_filename.startswith(_OURS):
         frame = frame.f_back
     if frame is None:
         return "unknown line"

@@ -28,6 +28,20 @@ def test_emit_te_takes_nested_arguments_sizes_and_several_results():
     assert_array_equal(scaled.numpy()[3:], 3 * x)
 
 
+def test_a_kernel_takes_attributes_and_a_constant_outlives_a_variable_named_float():
+    builder = relax.BlockBuilder()
+    with builder.function("main", [X]):
+        y = builder.emit_te(topi.negative, X, primfunc_attrs={"op_pattern": 0}, name_hint="float")
+        builder.emit_func_output(relax.op.minimum(y, float("inf")))
+    assert tl.script.from_source(builder.get().script())["negative"].attrs["op_pattern"] == 0
+
+
+def test_a_fault_at_the_end_of_a_function_is_blamed_on_the_users_line():
+    builder = relax.BlockBuilder()
+    with pytest.raises(tl.DefinitionError, match="test_block_builder"), builder.function("f"):
+        pass
+
+
 def test_equal_kernels_get_one_name_and_others_their_own():
     builder = relax.BlockBuilder()
     with builder.function("main", [X]):

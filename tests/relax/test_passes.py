@@ -8,7 +8,7 @@ from arrays import whole
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenloom as tl
-from tenloom import relax, topi
+from tenloom import relax, te, topi
 from tenloom.relax import transform
 from tenloom.script import ir as I
 from tenloom.script import relax as R
@@ -136,6 +136,56 @@ def test_a_users_rule_replaces_an_operators_kernel():
     module = transform.LegalizeOps({"relax.exp": doubled})(tl.IRModule({"main": main}))
     assert calls(module) == ["twice", "negative"]
     assert_array_equal(run(module, whole(5)), -2 * whole(5))
+
+
+@pytest.mark.parametrize(
+    ("attempt", "words"),
+    [
+        (lambda: transform.LegalizeOps({"relax.exp": 3})(Mlp), "must be a function"),
+        (lambda: transform.LegalizeOps({"relax.exp": lambda _, x: R.sum(x)})(Mlp), "rule.*gives"),
+        (lambda: transform.BindParams("main", [whole(8)]), "must be a dict"),
+        (lambda: transform.BindSymbolicVars([8]), "must be a dict"),
+        (lambda: transform.BindParams("add", {})(transform.LegalizeOps()(Mlp)), "is a kernel"),
+        (lambda: relax.build(Mlp, params=[whole(8)]), "must be a dict"),
+        (lambda: relax.build(Mlp, pipeline=3), "no pipeline"),
+    ],
+)
+def test_a_pass_refuses_settings_that_it_cannot_use(attempt, words):
+    with pytest.raises(tl.TenloomError, match=words):
+        attempt()
+
+
+def test_a_pass_can_take_a_functions_name_for_a_global_var():
+    assert [(x, x.name_hint) for x, _ in Mlp.functions_items()] == [("main", "main")]
+
+
+def test_a_kernel_that_only_adds_to_its_output_is_refused():
+    @I.ir_module
+    class Module:
+        @T.prim_func
+        def total(A: T.Buffer(8), B: T.Buffer(1)):
+            for i in range(8):
+                B[0] += A[i]
+
+        @R.function
+        def main(x: R.Tensor((8,), "float32")):
+            return R.call_tir(Module.total, x, R.Tensor((1,), "float32"))
+
+    with pytest.raises(tl.DefinitionError, match="'total' updates its output 'B', but never"):
+        relax.build(Module)
+
+
+def test_a_reduction_over_no_axes_gets_a_gpu_schedule():
+    x, builder = relax.Var("x", R.Tensor(("n",), "float32")), relax.BlockBuilder()
+    with builder.function("main", [x]):
+        same = builder.emit_te(
+            lambda a: te.compute(a.shape, lambda i: te.sum(a[i], [], init=2.0)), x
+        )
+        builder.emit_func_output(-same)
+    with tl.target.Target("cuda"):
+        module = tl.tir.transform.DefaultGPUSchedule()(relax.get_pipeline()(builder.get()))
+    main = relax.VirtualMachine(relax.build(module, "interp"), tl.cpu())["main"]
+    assert_array_equal(main(whole(5)).numpy(), -2 - whole(5))
 
 
 def test_a_users_mutator_rewrites_a_pattern():

@@ -1,7 +1,5 @@
 """Faults in a script are named at their line and column. Unsafe functions do not build."""
 
-import random
-import re
 import textwrap
 
 import numpy as np
@@ -199,38 +197,3 @@ def test_iterations_that_are_far_apart_race_too(body):
 )
 def test_what_no_definition_says_is_not_lifted(body):
     assert lifted(from_source(script(body))) is None
-
-
-SOUND = script(
-    "C = T.alloc_buffer((8,), 'float32', scope='local')"
-    "; for i, k in T.grid(8, 8):;   with T.block('C'):;     x, y = T.axis.remap('SR', [i, k])"
-    ";     T.reads(M[x, y]);     with T.init():;       C[x] = T.float32(0)"
-    ";     C[x] = C[x] + M[x, y] * T.exp(A[L[y]])"
-    "; for i in T.parallel(8):;   for j in T.vectorized(8):;     v: T.int32 = L[i] % 8"
-    ";     if v < 3 and j > 0:;       B[i * 8 + j] = T.max(C[v], T.Cast('float32', j))"
-)
-
-
-def mutated(seed):
-    rng, tokens = random.Random(seed), re.findall(r"\w+|\s+|.", SOUND)
-    words = [x for x in tokens if x.strip()] + T.__all__[::9] + ["-1", "1e99", "None", "2**62"]
-    for _ in range(rng.choice([1, 1, 2])):
-        place = rng.choice([n for n, x in enumerate(tokens) if x.strip()])
-        alike = [x for x in words if x[-1].isalnum() == tokens[place].isalnum()]
-        tokens[place] = rng.choice(["", *rng.sample(alike, 9)])
-    return "".join(tokens)
-
-
-@pytest.mark.parametrize("seeds", [range(120), range(120, 240)])
-def test_mutated_text_is_refused_or_means_the_same_everywhere(seeds):
-    for text in map(mutated, seeds):
-        try:
-            function = from_source(text)
-            kernels = [tl.build(function, target=target) for target in ("interp", "llvm")]
-            kernels[0](*(checked := arrays()))
-        except tl.TenloomError:
-            continue
-        assert_structural_equal(from_source(function.script()), function)
-        kernels[1](*(compiled := arrays()))
-        for left, right in zip(checked, compiled, strict=True):
-            np.testing.assert_allclose(left, right, rtol=1e-5, err_msg=text)

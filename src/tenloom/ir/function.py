@@ -165,6 +165,12 @@ class _NoSuchFunction(ArgumentError, KeyError):
     __str__ = Exception.__str__
 
 
+class _Name(str):
+    """A function's name, which a pass that was written for TVM takes for a `GlobalVar`."""
+
+    name_hint = property(str)
+
+
 def _name(key: Any) -> Any:
     return getattr(key, "name_hint", key)
 
@@ -210,7 +216,7 @@ class IRModule(Scriptable, MutableMapping[str, Any]):
 
     def functions_items(self) -> list[tuple[str, Any]]:
         """Names and functions, in a list that assigning to the module leaves as it is."""
-        return list(self.functions.items())
+        return [(_Name(name), function) for name, function in self.functions.items()]
 
     def get_global_var(self, name: str) -> Any:
         """What a graph calls the function `name` by."""

@@ -136,10 +136,15 @@ class BlockBuilder:
         """A call of the kernel that `func` defines, which joins the module.
 
         `func` receives a `te` tensor for each value of the graph among its arguments, also inside
-        lists and dicts, and returns a tensor or several.
+        lists and dicts, and returns a tensor or several. The keywords `primfunc_name_hint` and
+        `primfunc_attrs` are for the kernel.
         """
+        if not callable(func):
+            what = f"a kernel is defined by a Python function, such as topi.add, but got {func!r}"
+            raise DefinitionError(diagnosis(what))
+        attrs = kwargs.pop("primfunc_attrs", None)
         name = kwargs.pop("primfunc_name_hint", getattr(func, "__name__", "kernel"))
-        return te_call(self._functions, name.strip("_<>") or "kernel", func, args, kwargs)
+        return te_call(self._functions, name.strip("_<>") or "kernel", func, args, kwargs, attrs)
 
     def emit_te(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Var:
         """`emit` of `call_te`."""

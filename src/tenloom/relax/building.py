@@ -15,7 +15,7 @@ from tenloom.relax.expr import Constant
 from tenloom.relax.function import Function
 from tenloom.relax.kernels import fingerprint, named
 from tenloom.relax.program import program_of
-from tenloom.relax.transform.base import graphs, reachable, with_graphs
+from tenloom.relax.transform.base import by_name, graphs, reachable, with_graphs
 from tenloom.relax.transform.constants import pack_weights
 from tenloom.relax.transform.legalize import legalize
 from tenloom.relax.transform.memory import plan_memory
@@ -55,11 +55,11 @@ def build(
     entries = [name for name, graph in graphs(mod).items() if not graph.is_private]
     entries = entries or [name for name in graphs(mod) if not mod[name].attrs.get("Primitive")]
     with machine:
-        mod = _with_params(mod, entries, params or {})
-        if isinstance(pipeline, str):
-            get_pipeline(pipeline)
-        elif pipeline is not None:
+        mod = _with_params(mod, entries, by_name(params, "params"))
+        if callable(pipeline):
             mod = pipeline(mod)
+        elif pipeline is not None:
+            get_pipeline(pipeline)
         mod = _lowered(mod, entries, machine)
     constants: dict[Constant, int] = {}
     programs = [program_of(name, mod[name], mod, constants) for name in entries]

@@ -90,15 +90,16 @@ class Functions(dict[str, Any]):
         hint: str,
         is_tuple: bool,
         replaced: Sequence[str] = (),
+        attrs: Mapping[str, Any] | None = None,
     ) -> Call:
         """Add the kernel of a definition that is in the caller's sizes, and call it.
 
         It keeps the limit on sizes of any kernel that it `replaced`.
         """
-        kernel = replace(create_prim_func(definition.args), is_private=True)
+        kernel = replace(create_prim_func(definition.args), is_private=True).with_attr(attrs or {})
         if any(INDEX_BITS in self[name].attrs for name in replaced):
             kernel = kernel.with_attr(INDEX_BITS, 32)
-        _definitions[kernel] = definition
+        _definitions[kernel] = None if kernel.attrs.get("tir.is_scheduled") else definition
         outputs = definition.outputs if is_tuple else definition.outputs[0]
         return call_tir(self.add(kernel, hint), Tuple(args), info_of(outputs), definition.scalars)
 
@@ -127,6 +128,7 @@ def te_call(
     define: Callable[..., Any],
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
+    attrs: Mapping[str, Any] | None,
 ) -> Call:
     """A call of the kernel that `define` gives for some values of a graph, and other arguments."""
     tensors: dict[Expr, Tensor] = {}
@@ -156,4 +158,4 @@ def te_call(
     if not outputs:
         raise DefinitionError(diagnosis(f"'{name}' gives no tensor"))
     definition = Definition.of(list(tensors.values()), outputs)
-    return functions.call(definition, list(tensors), name, len(outputs) > 1)
+    return functions.call(definition, list(tensors), name, len(outputs) > 1, attrs=attrs)

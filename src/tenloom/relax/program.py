@@ -7,10 +7,14 @@ from typing import Any, NamedTuple
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
+from tenloom.ir import function as loops
+from tenloom.ir.foreign import Address
 from tenloom.ir.index import as_index
-from tenloom.ir.visit import substitute
+from tenloom.ir.stmt import Store
+from tenloom.ir.visit import expressions, statements, substitute, walk
 from tenloom.relax.expr import Call, Constant, Expr, ShapeExpr, Tuple, TupleGetItem, describe
 from tenloom.relax.function import Function
+from tenloom.relax.kernels import definition_of
 from tenloom.relax.op.calls import CALL_TIR, MATCH_CAST, kernel_name
 from tenloom.relax.signatures import Demand, arguments, match_kernel, require_fit, scalars_of
 from tenloom.relax.sizes import are_equal, product
@@ -84,6 +88,20 @@ def program_of(
     return Program(name, params, writer.values, writer.demands, writer.steps, result)
 
 
+def _require_started(kernel: loops.Function) -> None:
+    """An output holds whatever its memory held before, so a kernel cannot only add to it."""
+    stores = [x for x in statements(kernel.body) if isinstance(x, Store)]
+    started = {x.buffer for x in walk(*expressions(kernel.body)) if isinstance(x, Address)}
+    for store in stores:
+        own, value = tir.Load(store.buffer, store.indices), store.value
+        if not (isinstance(value, tir.Binary) and any(x is own for x in value.operands)):
+            started.add(store.buffer)
+    for store in (x for x in stores if x.buffer in kernel.outputs and x.buffer not in started):
+        what = f"'{kernel.name}' updates its output '{store.buffer.name}', but never sets it"
+        advice = "The outputs of R.call_tir are new memory. Give each a first value, as in T.init."
+        raise DefinitionError(diagnosis(what, advice, line=kernel.lines.get(store)))
+
+
 class _Writer:
     def __init__(
         self, function: Function, kernels: Mapping[str, Any], constants: dict[Constant, int]
@@ -136,6 +154,8 @@ class _Writer:
     def _step(self, name: str, call: Call) -> Any:
         kernel: Any = self._kernels.get(kernel_name(call))
         self._demand(match_kernel(call, kernel).demands)
+        if not definition_of(kernel):
+            _require_started(kernel)
         inputs, scalars = self.number(call.args[1]), []
         outputs = [
             self.add(name, info, FRESH) if block is None else self.add(name, info, SCRATCH, block)

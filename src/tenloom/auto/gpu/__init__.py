@@ -54,7 +54,7 @@ def schedule_gpu(schedule: Schedule, target: Target, choices: Choices) -> None:
 def _is_better_repeated(pattern: Pattern, flow: Dataflow) -> bool:
     """Whether the readers should work an element out each time that they need it."""
     stage, readers = pattern.stage, flow.readers[pattern.stage].values()
-    if pattern.op.reduce_axis or stage in flow.whole or not readers:
+    if pattern.formula.combiner or stage in flow.whole or not readers:
         return False
     visits = [x.volume(x.op.root_axes) for x in readers for _ in x.reads_of(stage)]
     repeats = sum(visits) / elements(pattern.op.output(0))

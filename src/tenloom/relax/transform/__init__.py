@@ -9,7 +9,7 @@ from tenloom.ir.function import IRModule
 from tenloom.relax.function import Function
 from tenloom.relax.rewriting import rewritten
 from tenloom.relax.transform import constants, fusion, legalize, memory, tidy
-from tenloom.relax.transform.base import with_graphs
+from tenloom.relax.transform.base import by_name, graph_named, with_graphs
 from tenloom.transform import Pass, PassContext, each_function, pass_decorator
 
 __all__ = [
@@ -42,7 +42,8 @@ def LegalizeOps(
     customize_legalize_map: Mapping[str, legalize.Rule] | None = None, enable_warning: bool = False
 ) -> Pass:
     """Replace each operator by a call of its kernel, or by `rule(builder, call)` if it has one."""
-    return Pass(lambda mod, _: legalize.legalize(mod, customize_legalize_map or {}), "LegalizeOps")
+    rules = by_name(customize_legalize_map, "the rules of LegalizeOps")
+    return Pass(lambda mod, _: legalize.legalize(mod, rules), "LegalizeOps")
 
 
 def FoldConstant() -> Pass:
@@ -68,7 +69,7 @@ def FuseTIR() -> Pass:
 
 def DeadCodeElimination(entry_functions: Iterable[str] | None = None) -> Pass:
     """Drop what neither a public function nor one of `entry_functions` needs."""
-    entries = list(entry_functions or ())
+    entries = [entry_functions] if isinstance(entry_functions, str) else list(entry_functions or ())
     return Pass(lambda mod, _: tidy.remove_dead_code(mod, entries), "DeadCodeElimination", 1)
 
 
@@ -86,16 +87,19 @@ def InlinePrivateFunctions() -> Pass:
 
 def BindParams(func_name: str, params: Mapping[Any, Any]) -> Pass:
     """Turn parameters, given by name or as variables, into constants."""
+    values = by_name(params, "params")
 
     def run(mod: IRModule, context: PassContext) -> IRModule:
-        return IRModule({**mod, func_name: tidy.bind_params(mod[func_name], func_name, params)})
+        bound = tidy.bind_params(graph_named(mod, func_name), func_name, values)
+        return IRModule({**mod, func_name: bound})
 
     return Pass(run, "BindParams")
 
 
 def BindSymbolicVars(binding_map: Mapping[Any, Any], func_name: str | None = None) -> Pass:
     """Give values to sizes, by name or as variables, in one graph or in all."""
-    return Pass(lambda mod, _: tidy.bind_sizes(mod, binding_map, func_name), "BindSymbolicVars")
+    values = by_name(binding_map, "the values of BindSymbolicVars")
+    return Pass(lambda mod, _: tidy.bind_sizes(mod, values, func_name), "BindSymbolicVars")
 
 
 def CanonicalizeBindings() -> Pass:

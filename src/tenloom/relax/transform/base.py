@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.function import IRModule
 from tenloom.relax.definitions import Definition
 from tenloom.relax.expr import Call, Constant, Expr, ShapeExpr, Tuple
@@ -17,6 +18,19 @@ from tenloom.relax.sizes import Sizes, size, solved
 
 def graphs(mod: Mapping[str, Any]) -> dict[str, Function]:
     return {name: function for name, function in mod.items() if isinstance(function, Function)}
+
+
+def graph_named(mod: IRModule, name: str) -> Function:
+    if not isinstance(function := mod[name], Function):
+        raise ArgumentError(diagnosis(f"'{name}' is a kernel, and this pass changes a graph"))
+    return function
+
+
+def by_name(values: Mapping[Any, Any] | None, role: str) -> dict[Any, Any]:
+    if not isinstance(values, Mapping | None):
+        what = f"{role} must be a dict by name, but got a {type(values).__name__}"
+        raise ArgumentError(diagnosis(what))
+    return dict(values or {})
 
 
 def with_graphs(mod: IRModule, change: Callable[[Function, Functions], Function]) -> IRModule:

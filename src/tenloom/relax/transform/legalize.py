@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.function import IRModule
 from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.definitions import Definition
-from tenloom.relax.expr import Call, Expr, Tuple
+from tenloom.relax.expr import Call, Expr, Tuple, as_value
 from tenloom.relax.expr_functor import PyExprMutator
 from tenloom.relax.function import Function
 from tenloom.relax.kernels import Functions
 from tenloom.relax.op.base import TensorOp
 from tenloom.relax.rewriting import rewritten
+from tenloom.relax.signatures import require_fit
 from tenloom.relax.transform.base import call_key, with_graphs
 from tenloom.tensor.tensor import Tensor
 
@@ -56,7 +58,14 @@ def _with_rules(mod: IRModule, rules: Mapping[str, Rule]) -> IRModule:
     class Applier(PyExprMutator):
         def visit_call_(self, op: Expr) -> Any:
             call = self.visit_expr_post_order(op)
-            return rules[call.op.name](self.builder_, call) if call.op.name in rules else call
+            if (name := call.op.name) not in rules:
+                return call
+            if not callable(rules[name]):
+                what = f"the rule for '{name}' must be a function of a builder and a call"
+                raise ArgumentError(diagnosis(f"{what}, but is {rules[name]!r}"))
+            result = as_value(rules[name](self.builder_, call))
+            require_fit(f"what the rule for '{name}' gives", call.struct_info, result.struct_info)
+            return result
 
     applier = Applier(mod)
     for name, function in mod.items():

@@ -13,7 +13,7 @@ from tenloom.relax.op.calls import checked
 from tenloom.relax.rewriting import Body, rewritten, unchanged
 from tenloom.relax.signatures import Operand, match_graph, matched
 from tenloom.relax.sizes import Sizes, size
-from tenloom.relax.transform.base import call_key, graphs, reachable, with_graphs
+from tenloom.relax.transform.base import call_key, graph_named, graphs, reachable, with_graphs
 
 
 def remove_dead_code(mod: IRModule, entries: Iterable[str]) -> IRModule:
@@ -82,7 +82,7 @@ def bind_params(function: Function, name: str, values: Mapping[Any, Any]) -> Fun
 def bind_sizes(mod: IRModule, values: Mapping[Any, Any], only: str | None) -> IRModule:
     """Give some sizes values, in one graph or in all."""
     functions, unused = dict(mod), dict(values)
-    for name, function in (graphs(mod) if only is None else {only: mod[only]}).items():
+    for name, function in (graphs(mod) if only is None else {only: graph_named(mod, only)}).items():
         found = [(x, key) for x in function.sizes for key in (x, x.name) if key in values]
         functions[name] = _specialized(function, {}, {x: size(values[key]) for x, key in found})
         for _, key in found:
