@@ -1,6 +1,6 @@
 """Operators on whole tensors, under the names of TVM's `topi`."""
 
-from tenloom.topi import nn, tag, testing, utils
+from tenloom.topi import image, nn, tag, testing, utils
 from tenloom.topi.contraction import einsum, matmul, tensordot
 from tenloom.topi.elementwise import absolute as abs
 from tenloom.topi.elementwise import (
@@ -88,6 +88,8 @@ from tenloom.topi.reduction import (
 from tenloom.topi.reduction import max_ as max
 from tenloom.topi.reduction import min_ as min
 from tenloom.topi.reduction import sum_ as sum
+from tenloom.topi.scattering import scatter_elements, scatter_nd
+from tenloom.topi.sorting import argsort, sort, topk
 from tenloom.topi.transform import (
     concatenate,
     expand_dims,
@@ -114,6 +116,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asin",
     "asinh",
     "atan",
@@ -150,6 +153,7 @@ __all__ = [
     "greater",
     "greater_equal",
     "identity",
+    "image",
     "isfinite",
     "isinf",
     "isnan",
@@ -183,6 +187,8 @@ __all__ = [
     "right_shift",
     "round",
     "rsqrt",
+    "scatter_elements",
+    "scatter_nd",
     "segment_max",
     "segment_mean",
     "segment_min",
@@ -192,6 +198,7 @@ __all__ = [
     "sign",
     "sin",
     "sinh",
+    "sort",
     "split",
     "sqrt",
     "squeeze",
@@ -206,6 +213,7 @@ __all__ = [
     "tensordot",
     "testing",
     "tile",
+    "topk",
     "transpose",
     "trilu",
     "trunc",

@@ -72,13 +72,18 @@ def gather(data: Tensor, axis: int, indices: Tensor) -> Any:
     return rearranged(data, indices.shape, lambda i: spliced(i, at, indices(*i)), "T_gather")
 
 
-def gather_nd(a: Tensor, indices: Tensor) -> Any:
-    """`a[indices[0], indices[1], ...]`, as in NumPy."""
-    check_tensors("gather_nd", a, indices)
+def indexed_axes(operator: str, a: Tensor, indices: Tensor) -> int:
+    """How many of the first axes of `a` get a position from `indices`."""
+    check_tensors(operator, a, indices)
     count = as_int(indices.shape[as_axis(0, indices)], f"the first extent of '{indices.name}'")
     if count > a.ndim:
         refuse(f"{described(indices)} indexes more axes than {described(a)} has")
-    rank = indices.ndim - 1
+    return count
+
+
+def gather_nd(a: Tensor, indices: Tensor) -> Any:
+    """`a[indices[0], indices[1], ...]`, as in NumPy."""
+    count, rank = indexed_axes("gather_nd", a, indices), indices.ndim - 1
 
     def source(i: Sequence[Expr]) -> list[Expr]:
         return [*(indices(n, *i[:rank]) for n in range(count)), *i[rank:]]

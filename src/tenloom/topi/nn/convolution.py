@@ -267,16 +267,34 @@ def conv2d_transpose_nchw(
 ) -> Any:
     """The transpose of `conv2d_nchw`, with a filter of layout IOHW."""
     check_tensors("conv2d_transpose_nchw", Input, Filter, rank=4)
-    check_extents("conv2d_transpose_nchw", Input, 1, Filter, 0)
-    height, width = Filter.shape[2:]
-    top, left, bottom, right = get_pad_tuple(padding, (height, width))
-    below, beside = (
-        as_int(x, "output_padding", least=0) for x in one_each(output_padding, 2, "output_padding")
-    )
-    gaps = steps(strides, 2, "the strides")
-    spread = Input if gaps == [1, 1] else dilate(Input, [1, 1, *gaps])
-    turned = rearranged(
-        Filter, Filter.shape, lambda i: (*i[:2], height - 1 - i[2], width - 1 - i[3]), "turned"
-    )
-    pads = height - top, width - left, height - bottom + below, width - right + beside
-    return conv(spread, turned, 1, [x - 1 for x in pads], 1, 1, "NCHW", "IOHW", out_dtype)
+    return conv_transpose(Input, Filter, strides, padding, out_dtype, output_padding)
+
+
+def conv_transpose(
+    data: Tensor,
+    kernel: Tensor,
+    strides: Any,
+    padding: Any,
+    out_dtype: object = None,
+    output_padding: Any = 0,
+) -> Any:
+    """The transpose of `conv` with channels first, along one, two or three axes."""
+    check_tensors("a transposed convolution", data)
+    check_tensors("a transposed convolution", kernel, rank=data.ndim)
+    check_extents("a transposed convolution", data, 1, kernel, 0)
+    window = kernel.shape[2:]
+    rank, letters = len(window), "DHW"[-len(window) :]
+    extra = [
+        as_int(x, "output_padding", least=0)
+        for x in one_each(output_padding, rank, "output_padding")
+    ]
+    gaps = steps(strides, rank, "the strides")
+    spread = data if set(gaps) == {1} else dilate(data, [1, 1, *gaps])
+
+    def source(i: Any) -> list[Any]:
+        return [*i[:2], *(size - 1 - x for size, x in zip(window, i[2:], strict=True))]
+
+    turned = rearranged(kernel, kernel.shape, source, "turned")
+    sides = zip([*window, *window], get_pad_tuple(padding, window), [0] * rank + extra, strict=True)
+    pads = [size - 1 - pad + more for size, pad, more in sides]
+    return conv(spread, turned, 1, pads, 1, 1, f"NC{letters}", f"IO{letters}", out_dtype)

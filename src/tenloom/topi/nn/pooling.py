@@ -117,9 +117,13 @@ pool1d, pool2d, pool3d = _sliding("W", "NCW"), _sliding("HW", "NCHW"), _sliding(
 
 def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCHW") -> Any:
     """Pooling with windows that cover the image evenly in `output_size` steps."""
+    return adaptive(data, output_size, pool_type, layout, "HW")
+
+
+def adaptive(data: Tensor, output_size: Any, pool_type: str, layout: str, letters: str) -> Any:
     check_tensors("adaptive_pool", data)
-    axes = layout_axes(layout, "HW", data)
-    counts = one_each(output_size, 2, "the output_size")
+    axes = layout_axes(layout, letters, data)
+    counts = one_each(output_size, len(axes), "the output_size")
 
     def window(n: int, position: Expr) -> tuple[Any, Any, int]:
         extent, count = as_index(data.shape[axes[n]]), counts[n]

@@ -1,8 +1,8 @@
-"""Images at another size."""
+"""Images at another size. Positions are exact fractions, so no pixel depends on a rounding."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -14,8 +14,97 @@ from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
 from tenloom.topi.nn.channels import check_floats
 from tenloom.topi.nn.utils import layout_axes
-from tenloom.topi.reduction import widened
 from tenloom.topi.shapes import check_choice, check_tensors, one_each, refuse, spliced, tidy
+
+# Where pixel `i` of `new` is among `old`, as a numerator and a denominator.
+_POSITIONS: dict[str, Callable[[Any, Any, Any], tuple[Any, Any]]] = {
+    "half_pixel": lambda i, old, new: ((2 * i + 1) * old - new, 2 * new),
+    "align_corners": lambda i, old, new: (i * (old - 1), new - 1),
+    "asymmetric": lambda i, old, new: (i * old, new),
+    "pytorch_half_pixel": lambda i, old, new: (
+        ops.select(new > 1, (2 * i + 1) * old - new, 0),
+        2 * new,
+    ),
+    "tf_half_pixel_for_nn": lambda i, old, new: ((2 * i + 1) * old, 2 * new),
+}
+_ROUNDINGS: dict[str, Callable[[Any, Any], Any]] = {
+    "floor": ops.floordiv,
+    "ceil": ops.ceildiv,
+    "round": lambda a, b: (2 * a + b) // (2 * b),
+    "round_prefer_ceil": lambda a, b: (2 * a + b) // (2 * b),
+    "round_prefer_floor": lambda a, b: ops.ceildiv(2 * a - b, 2 * b),
+}
+
+
+def _resizing(letters: str, default_layout: str) -> Callable[..., Any]:
+    def resize(
+        data: Tensor,
+        roi: Any,
+        size: Any,
+        layout: str = default_layout,
+        method: str = "linear",
+        coordinate_transformation_mode: str = "half_pixel",
+        rounding_method: str = "",
+        bicubic_alpha: float = -0.5,
+        bicubic_exclude: bool = False,
+        extrapolation_value: float = 0.0,
+        out_dtype: object = None,
+    ) -> Any:
+        """An image of another `size`, by the `method` "nearest_neighbor", "linear" or "cubic".
+
+        The modes and the roundings are ONNX's, but for "tf_crop_and_resize". Only that one would
+        use `roi` and `extrapolation_value`.
+        """
+        name, mode = resize.__name__, coordinate_transformation_mode
+        check_tensors(name, data)
+        check_choice(f"the method of {name}", method, ("nearest_neighbor", "linear", "cubic"))
+        check_choice("the coordinate_transformation_mode", mode, list(_POSITIONS))
+        rounding = rounding_method or ("round" if mode == "align_corners" else "floor")
+        check_choice("the rounding_method", rounding, list(_ROUNDINGS))
+        axes = layout_axes(layout, letters, data)
+        sizes = dict(zip(axes, one_each(size, len(axes), "the size"), strict=True))
+
+        def sampled(at: Sequence[Expr], remaining: list[int]) -> Any:
+            if not remaining:
+                is_exact = method == "nearest_neighbor" or data.dtype == "float64"
+                return data(*at) if is_exact else data(*at).astype("float32")
+            axis, *rest = remaining
+            old, new = as_index(data.shape[axis]), as_index(sizes[axis])
+            steps, unit = _POSITIONS[mode](as_index(at[axis]), old, new)
+            unit = ops.maximum(unit, 1)
+
+            def at_pixel(index: Any) -> Any:
+                return sampled(spliced(at, axis, ops.maximum(ops.minimum(index, old - 1), 0)), rest)
+
+            if method == "nearest_neighbor":
+                return at_pixel(_ROUNDINGS[rounding](steps, unit))
+            a, b = at_pixel(steps // unit), at_pixel(steps // unit + 1)
+            fraction = (steps % unit).astype(a.dtype) / unit
+            if method == "linear":
+                return a + (b - a) * fraction
+            places = [steps // unit + n for n in range(-1, 3)]
+            weights = _cubic_weights(fraction, bicubic_alpha)
+            if bicubic_exclude:
+                inside = (ops.all_of(x >= 0, x < old) for x in places)
+                weights = [ops.select(x, w, 0) for x, w in zip(inside, weights, strict=True)]
+                weights = [w / sum(weights) for w in weights]
+            return sum(at_pixel(x) * w for x, w in zip(places, weights, strict=True))
+
+        shape = [sizes.get(axis, extent) for axis, extent in enumerate(data.shape)]
+        dtype = out_dtype or data.dtype
+        return compute(shape, lambda *i: sampled(i, axes).astype(dtype), "resize", tag.INJECTIVE)
+
+    resize.__name__ = resize.__qualname__ = f"resize{len(letters)}d"
+    return resize
+
+
+resize1d, resize2d, resize3d = (_resizing(x, f"NC{x}") for x in ("W", "HW", "DHW"))
+
+
+def _cubic_weights(t: Any, alpha: float) -> list[Any]:
+    """Keys' kernel at the four pixels around a position that is `t` past the second."""
+    near = [((alpha + 2) * x - (alpha + 3)) * x * x + 1 for x in (t, 1 - t)]
+    return [alpha * t * (1 - t) * (1 - t), *near, alpha * (1 - t) * t * t]
 
 
 def upsampling(
@@ -36,21 +125,9 @@ def upsampling(
     else:
         for axis, scale in zip(axes, (scale_h, scale_w), strict=True):
             shape[axis] = _scaled(data.shape[axis], scale)
-
-    def sampled(at: Sequence[Expr], remaining: list[int]) -> Expr:
-        if not remaining:
-            return widened(data(*at)) if method == "bilinear" else data(*at)
-        axis, *rest = remaining
-        old, new = (as_index(x[axis]) - int(align_corners) for x in (data.shape, shape))
-        steps, unit = as_index(at[axis]) * old, ops.maximum(new, 1)
-        if method == "nearest_neighbor":
-            nearest = (2 * steps + unit) // (2 * unit) if align_corners else steps // unit
-            return sampled(spliced(at, axis, nearest), rest)
-        below, last = steps // unit, data.shape[axis] - 1
-        a, b = (sampled(spliced(at, axis, x), rest) for x in (below, ops.minimum(below + 1, last)))
-        return a + (b - a) * ((steps % unit).astype(a.dtype) / unit)
-
-    return compute(shape, lambda *i: sampled(i, axes).astype(data.dtype), "resize", tag.INJECTIVE)
+    mode = "align_corners" if align_corners else "asymmetric"
+    how = "linear" if method == "bilinear" else method
+    return resize2d(data, None, [shape[axis] for axis in axes], layout, how, mode)
 
 
 def _scaled(extent: Expr, scale: Any) -> Any:

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from operators import Run, check, random
+
+import tenloom as tl
+from tenloom import te, topi
+
+
+@pytest.mark.parametrize("shape", [(0,), (1,), (13,), (2, 8, 3)])
+def test_ties_keep_their_order_in_either_direction(shape):
+    x, axis = random(*shape, dtype="int32") // 4, len(shape) // 2
+    wanted = [np.argsort(keys, axis, kind="stable") for keys in (x, -x)]
+    check(lambda a: [topi.argsort(a, None, axis, up, "int64") for up in (1, 0)], wanted, x)
+
+
+def test_long_rows_are_sorted_with_nan_greatest():
+    x = random(5, 1000)
+    x[:, ::7], x[:, 1::9] = np.nan, -np.inf
+    wanted = np.sort(x)
+    check(
+        lambda a: [topi.sort(a), topi.sort(a, -1, False)],
+        [wanted, wanted[:, ::-1]],
+        x,
+        target="llvm",
+    )
+
+
+@pytest.mark.parametrize(("k", "count"), [(2, 2), (0, 5), (9, 5)])
+def test_topk_gives_the_greatest_and_their_positions(k, count):
+    x = random(5, 3)
+    check(lambda a: topi.topk(a, k, 0), [-np.sort(-x, 0)[:count], np.argsort(-x, 0)[:count]], x)
+
+
+def test_a_sort_is_scheduled_automatically():
+    X, x, got = te.placeholder((6, 50)), random(6, 50), np.empty((6, 3), "float32")
+    Y = topi.topk(X * 2, 3, ret_type="values") + 1
+    tl.build(tl.autoschedule(Y, "llvm"), [X, Y])(x, got)
+    np.testing.assert_allclose(got, np.sort(x)[:, :-4:-1] * 2 + 1, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("mode", "join"),
+    [("add", np.add), ("mul", np.multiply), ("min", np.minimum), ("max", np.maximum)],
+)
+def test_scattered_updates_to_one_position_are_combined(mode, join):
+    x, places, updates = random(3, 4, 5), np.int32([[2, 0, 2], [1, 3, 1]]), random(3, 5)
+    wanted = x.copy()
+    join.at(wanted, tuple(places), updates)
+    check(lambda *a: topi.scatter_nd(*a, mode), wanted, x, places, updates, symbolic=[4, 5])
+
+
+def test_scattered_elements_may_count_from_the_end_but_not_go_past_it():
+    x, places, updates = random(2, 5), np.int64([[4, -5, 4], [1, -1, 2]]), random(2, 3)
+    wanted = x.copy()
+    np.put_along_axis(wanted, places, updates, 1)
+    check(lambda *a: topi.scatter_elements(*a, 1), wanted, x, places, updates, target="llvm")
+    with pytest.raises(tl.TenloomError, match="index 5 is out of range"):
+        Run(lambda *a: topi.scatter_elements(*a, 1), x, places + 1, updates, target="llvm")
