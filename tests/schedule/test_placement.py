@@ -199,6 +199,16 @@ def test_rfactor_applies_init_once_and_where_to_every_part():
     check(s, {A: x}, {B: 100 + np.where(np.eye(13, 11), 0, x)[1:].sum()})
 
 
+def test_a_reduction_axis_that_rfactor_leaves_whole_is_still_the_users():
+    A = te.placeholder((13, 11), name="A")
+    y, z = te.reduce_axis((0, 13), name="y"), te.reduce_axis((0, 11), name="z")
+    B = te.compute((), lambda: te.sum(A[y, z], axis=[y, z]), name="B")
+    s = te.create_schedule(B.op)
+    Partial = s.rfactor(B, y)
+    s[Partial].unroll(s[Partial].split(z, factor=4)[1])
+    check(s, {A: x}, {B: x.sum()})
+
+
 def test_parts_that_get_no_term_hold_the_identity():
     A = te.placeholder((te.var("n"),), name="A")
     k = te.reduce_axis((0, A.shape[0]), name="k")

@@ -60,7 +60,9 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
     stand_ins = {axis: spatial_axis(axis.name, most)}
     for leaf in stage.leaf_iter_vars:
         if leaf.kind is AxisKind.REDUCTION and leaf is not axis:
-            stand_ins[leaf] = IterVar(leaf.name, leaf.kind, Interval(ZERO, extents[leaf].expr))
+            span = Interval(ZERO, extents[leaf].expr)
+            is_whole = leaf in roots and roots[leaf].min is ZERO and not _varies(span.extent)
+            stand_ins[leaf] = leaf if is_whole else IterVar(leaf.name, leaf.kind, span)
     new = rebased(relations, roots, extents, stand_ins, None if most is count.expr else axis)
     spatial = [spatial_axis(x.name, extent) for x, extent in zip(op.axis, op.shape, strict=True)]
     renamed: dict[e.Var, Expr] = {a.var: b.var for a, b in zip(op.axis, spatial, strict=True)}
@@ -72,7 +74,9 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
 
     partial = replace(
         op.formula,
-        ranges=tuple(Interval(ZERO, new.extent(x.dom.extent)) for x in remaining if x.dom),
+        ranges=tuple(
+            Interval(ZERO, new.extent(as_index(x.dom.extent))) for x in remaining if x.dom
+        ),
         where=ops.all_of(new.exists, op.formula.where),
         init=(),
     ).map(moved)
