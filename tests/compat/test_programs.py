@@ -24,17 +24,7 @@ def test_the_seven_steps_of_a_matrix_product(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        "inspection",
-        "reductions",
-        "scan",
-        "tensorize",
-        "reload",
-        "hybrid",
-        "old_spellings",
-        "old_operators",
-    ],
+    "name", sorted({path.stem for path in PROGRAMS.glob("*.py")} - {"gemm", "habits"})
 )
 def test_a_tutorial_runs_to_its_end(name, tmp_path):
     assert run(f"{name}.py", cwd=tmp_path) == "done\n"

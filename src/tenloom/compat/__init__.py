@@ -4,9 +4,9 @@ import os
 import sys
 
 from tenloom import register_func
-from tenloom.compat import contrib
 from tenloom.compat.importer import Importer
 from tenloom.compat.members import add_members
+from tenloom.compat.packed import REGISTERED
 from tenloom.errors import TenloomError, diagnosis
 from tenloom.target import register
 from tenloom.target.target import SYNONYMS
@@ -33,7 +33,7 @@ def install() -> None:
     add_members()
     register("stackvm", base="llvm")
     SYNONYMS["target"] = "mtriple"
-    for name in contrib.PRODUCTS:
-        register_func(name, contrib.multiply, override=True)
+    for name, function in REGISTERED.items():
+        register_func(name, function, override=True)
     if threads := os.environ.get("TVM_NUM_THREADS"):
         os.environ.setdefault("TENLOOM_NUM_THREADS", threads)

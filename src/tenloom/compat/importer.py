@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import pkgutil
 import sys
 from collections.abc import Iterator
@@ -14,8 +15,14 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 import tenloom
+from tenloom.compat.keywords import with_keywords
 from tenloom.compat.names import GATHERED, LEFT_OUT, RENAMED
 from tenloom.errors import TenloomError, diagnosis
+
+_WITH_KEYWORDS = (
+    *("tvm", "tvm.ir.transform", "tvm.runtime", "tvm.te"),
+    *("tvm.tir", "tvm.tir.transform", "tvm.transform"),
+)
 
 
 class LeftOutError(TenloomError, AttributeError):
@@ -26,6 +33,11 @@ class _Gathered(ModuleType):
     """A module of TVM's whose names are found, when first used, where `names` says."""
 
     def __getattr__(self, name: str) -> Any:
+        found = self._find(name)
+        is_own = inspect.isfunction(found) and not hasattr(found, "__wrapped__")
+        return with_keywords(found) if is_own and self.__name__ in _WITH_KEYWORDS else found
+
+    def _find(self, name: str) -> Any:
         path = f"{self.__name__}.{name}"
         if path in RENAMED:
             return pkgutil.resolve_name(RENAMED[path])

@@ -32,6 +32,7 @@ __all__ = [
 ]
 
 VERSION = "0.19.0"  # For programs that choose their spellings by it.
+_system: dict[str, Module] = {}
 
 
 def lower(*args: Any, **keywords: Any) -> IRModule:
@@ -41,7 +42,18 @@ def lower(*args: Any, **keywords: Any) -> IRModule:
 
 
 def _as_in_tvm(function: Function) -> Function:
-    return replace(function, body=nested(function.body))
+    attrs = _Attrs(function.attrs)
+    attrs.global_symbol = function.name
+    return replace(function, body=nested(function.body), attrs=attrs)
+
+
+class _Attrs(dict[str, Any]):
+    """A function's attributes, among which TVM has its name."""
+
+    global_symbol: str
+
+    def __missing__(self, key: str) -> Any:
+        return {"global_symbol": self.global_symbol, "tir.noalias": True}[key]
 
 
 def build(*args: Any, runtime: object = None, **keywords: Any) -> Module:
@@ -55,7 +67,19 @@ def build(*args: Any, runtime: object = None, **keywords: Any) -> Module:
         return ModuleGroup([build(x, target=target) for target, x in args[0].items()])
     builder = _build_by_rules if has_rules() else tenloom.build
     built: Module = also_taking(builder, sch="inputs")(*args, **keywords)
+    target = args[2] if len(args) > 2 else keywords.get("target")
+    if target and "system-lib" in Target(target).hints:
+        _system.update(built.functions)
     return built
+
+
+def build_module(mod: Any, target: Any) -> Module:
+    return build(mod, target=target)
+
+
+def system_lib(symbol_prefix: str = "") -> Module:
+    """The functions that this process has built for a target with `-system-lib`."""
+    return ModuleGroup([x for name, x in _system.items() if name.startswith(symbol_prefix)])
 
 
 def _build_by_rules(
@@ -80,8 +104,11 @@ def _build_by_rules(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Loops(Body):
+class Loops(Body):
+    """What `ScheduleOps` gives."""
+
     schedule: Schedule
+    binds: Any = None
 
 
 def ScheduleOps(
@@ -90,12 +117,12 @@ def ScheduleOps(
     """The loops of a schedule, before they are optimized. Bounds are inferred anew."""
     inputs = [stage.op for stage in sch.stages if isinstance(stage.op, PlaceholderOp)]
     tensors = [tensor for op in dict.fromkeys([*inputs, *sch.outputs]) for tensor in op.outputs]
-    return _Loops(schedule_to_module(sch, tensors)["main"].body, sch)
+    return Loops(schedule_to_module(sch, tensors)["main"].body, sch)
 
 
 def SchedulePostProcToPrimFunc(args: Any, body: Body, binds: Any = None) -> Any:
     """The function of `args` whose body `ScheduleOps` gave."""
-    if not isinstance(body, _Loops):
+    if not isinstance(body, Loops):
         advice = "Pass it unchanged, and change the function with with_body."
         raise ArgumentError(diagnosis("this body is not what ScheduleOps returned", advice))
     return schedule_to_module(body.schedule, args, binds=binds)["main"]
@@ -124,8 +151,3 @@ def get_binds(args: Any, compact: bool = False, binds: Any = None) -> tuple[Any,
     tensors = [x for x in args if isinstance(x, Tensor)]
     found = {x: tenloom.tir.decl_buffer(x.shape, x.dtype, x.name) for x in tensors} | (binds or {})
     return found, [found.get(x, x) for x in args]
-
-
-def MakeAPI(body: Any, name: str, api_args: Any, num_unpacked: int, is_restricted: bool) -> Any:
-    """TVM 0.6's way to make a function of a statement."""
-    return tenloom.tir.PrimFunc(api_args, body).with_attr("global_symbol", name)

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from tenloom.arith import Analyzer
+from tenloom.compat import old, sets, targets, tiles
 from tenloom.compat.old import StringImm, also_taking, const
 from tenloom.compat.rules import op_of
 from tenloom.errors import ArgumentError, DefinitionError, ScheduleError, TargetError, diagnosis
 from tenloom.ir.dtype import INDEX, DType
-from tenloom.ir.expr import Call, Cast, Expr, Var
+from tenloom.ir.expr import Bitwise, Call, Cast, Expr, Var
 from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.function import IRModule
 from tenloom.ir.index import as_index
@@ -27,22 +29,13 @@ from tenloom.schedule.pragmas import UNROLL_LIMIT
 from tenloom.schedule.relations import Split
 from tenloom.schedule.stage import Stage
 from tenloom.target import Target
+from tenloom.target.kinds import KINDS
 from tenloom.tensor.axis import AxisKind, IterVar
 from tenloom.tensor.builder import IRBuilder
 from tenloom.tensor.declared import DeclaredBuffer
-from tenloom.tensor.tensor import Tensor
+from tenloom.tensor.intrinsic import TensorIntrin
+from tenloom.tensor.tensor import Tensor, TensorSlice
 
-_ITER_TYPES = (
-    "DataPar",
-    "ThreadIndex",
-    "CommReduce",
-    "Ordered",
-    "Opaque",
-    "Unrolled",
-    "Vectorized",
-    "Parallelized",
-    "Tensorized",
-)
 _LOOP_KINDS = {LoopKind.UNROLLED: 5, LoopKind.VECTORIZED: 6, LoopKind.PARALLEL: 7}
 _AXIS_KINDS = {AxisKind.SPATIAL: 0, AxisKind.REDUCTION: 2, AxisKind.SCAN: 3}
 _DEVICES = {"cpu": CPU, "cuda": CUDA, "opencl": OPENCL, "rocm": ROCM}
@@ -158,6 +151,7 @@ def add_members() -> None:
             "entry_func": property(lambda self: self[self.entry_name]),
             "get_function": lambda self, name, query_imports=False: self[name],
             "implements_function": lambda self, name, query_imports=False: name in self.functions,
+            "is_dso_exportable": True,
             "time_evaluator": _timing(Module.time_evaluator),
             "type_key": property(_type_key),
         },
@@ -167,13 +161,17 @@ def add_members() -> None:
         Cast: {"same_as": lambda self, other: other is self or other is _unconverted(self)},
         Equality: {"__bool__": _seeing_through_indices(Equality.__bool__)},
         Call: {"op": property(op_of)},
+        Bitwise: {"op": property(op_of), "args": property(lambda self: self.operands)},
         ForeignCall: {"op": property(op_of)},
         For: {"for_type": property(lambda self: self.kind)},
         IterVar: {
-            **{name: number for number, name in enumerate(_ITER_TYPES)},
             "iter_type": property(lambda x: 1 if x.thread_tag else _AXIS_KINDS[x.kind]),
             "thread_tag": "",
         },
+        old.IterVar: {name: number for number, name in enumerate(old.ITER_TYPES)},
+        Analyzer: {"int_set": sets.int_set, "modular_set": sets.modular_set},
+        TensorIntrin: {"__call__": tiles.call},
+        TensorSlice: {"__getitem__": tiles.taking_slices(TensorSlice.__getitem__)},
         DeclaredBuffer: {"offset_of": _offset_of},
         Tensor: {"axis": property(lambda self: self.op.axis)},
         Split: {"factor": _split_size(False), "nparts": _split_size(True)},
@@ -183,6 +181,7 @@ def add_members() -> None:
             "attach_stage": property(lambda self: self.attachment and self.attachment.host),
             "iter_var_attrs": property(_axis_attrs),
             "is_output": property(lambda self: self.origin_op in self.schedule.outputs),
+            "rolling_buffer": lambda self: None,  # The overlaps are computed again instead.
             "same_as": lambda self, other: self is other,
         },
         IRBuilder: {"for_range": also_taking(IRBuilder.for_range, for_type="kind")},
@@ -195,6 +194,12 @@ def add_members() -> None:
         Range: {"make_by_min_extent": staticmethod(Range.from_min_extent)},
         Target: {
             "get_target_device_type": lambda self: device(self).device_type,
+            "canon_target": staticmethod(lambda target: target and Target(target)),
+            "canon_target_and_host": staticmethod(targets.target_and_host),
+            "check_and_update_host_consist": staticmethod(targets.target_and_host),
+            "export": targets.exported,
+            "list_kinds": staticmethod(lambda: list(KINDS)),
+            "with_host": lambda self, host=None: Target(self, host),
             "id": property(lambda self: self.kind),
             "target_name": property(lambda self: self.kind.name),
         },

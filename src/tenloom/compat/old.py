@@ -16,7 +16,7 @@ from tenloom.ir.expr import Expr, Read
 from tenloom.ir.function import Function
 from tenloom.ir.operand import Operand
 from tenloom.ir.ranges import Range
-from tenloom.tensor import tensor
+from tenloom.tensor import axis, tensor
 from tenloom.tensor.compute import broadcast
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.nodes import loop, node_class
@@ -50,7 +50,6 @@ def _needing_one(join: Callable[..., Expr]) -> Callable[..., Expr]:
     return joined
 
 
-if_then_else = also_taking(tir.if_then_else, cond="condition", t="if_true", f="if_false")
 all_of, any_of = (_needing_one(join) for join in (tir.all, tir.any))
 
 
@@ -95,7 +94,7 @@ def build_config(add_lower_pass: Any = None, offset_factor: int = 0, **hints: An
             raise ArgumentError(diagnosis(f"unknown option {name!r} of build_config", known))
     passes = [(phase, _as_pass(change)) for phase, change in add_lower_pass or ()]
     context = _BuildConfig(config={"tir.add_lower_pass": passes})
-    context.offset_factor = offset_factor
+    vars(context).update(hints, offset_factor=offset_factor)
     return context
 
 
@@ -139,6 +138,26 @@ def _attribute(node: Any, attr_key: str, value: Any, body: Any) -> Any:
     return builder.get()
 
 
+def _axis(dom: Any, var: Any, iter_type: int, thread_tag: str = "") -> axis.IterVar:
+    """A spatial axis, a thread's or a reduction's, by TVM's number for it."""
+    name = str(var or "iter")
+    if iter_type not in (0, 1, 2):
+        advice = "Use IterVar.DataPar, ThreadIndex or CommReduce."
+        raise ArgumentError(diagnosis(f"cannot make the axis '{name}' of type {iter_type}", advice))
+    if iter_type == 1:
+        return te.thread_axis(dom, thread_tag, name)
+    span = None if dom is None else te.reduce_axis(dom, name).dom
+    new = axis.IterVar(name, axis.AxisKind.REDUCTION if iter_type else axis.AxisKind.SPATIAL, span)
+    if isinstance(var, tir.Var):
+        new.var = var  # type: ignore[assignment]
+    return new
+
+
+IterVar = node_class("IterVar", _axis, axis.IterVar)
+ITER_TYPES = (
+    *("DataPar", "ThreadIndex", "CommReduce", "Ordered", "Opaque"),
+    *("Unrolled", "Vectorized", "Parallelized", "Tensorized"),
+)
 AttrStmt = node_class("AttrStmt", _attribute)
 TensorSlice = node_class("TensorSlice", None, tensor.TensorSlice, Read)
 For = node_class("For", _either_loop, stmt.For)

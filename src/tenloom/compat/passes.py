@@ -12,8 +12,10 @@ from tenloom.transform import Pass, PassContext
 
 __all__: list[str] = []
 
-# None of these changes what a function computes, or how it is called.
-_STEPS = (
+# None of these changes what a function computes, or how it is called once it is built.
+STEPS = (
+    *("BF16ComputeLegalize", "BF16StorageLegalize", "CombineContextCall", "HoistExpression"),
+    *("InjectRollingBuffer", "LiftAttrScope", "LowerTVMBuiltin", "MakePackedAPI"),
     *("CommonSubexprElimTIR", "ConvertSSA", "FlattenBuffer", "HoistIfThenElse"),
     *("InjectDoubleBuffer", "InjectPrefetch", "InjectVirtualThread", "InstrumentBoundCheckers"),
     *("LoopPartition", "LowerIntrin", "NarrowDataType", "RemoveNoOp", "RewriteUnsafeSelect"),
@@ -48,6 +50,6 @@ def pass_instrument(pi_cls: type | None = None) -> Any:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _STEPS:
+    if name not in STEPS:
         raise AttributeError(name)
     return partial(_step, name)

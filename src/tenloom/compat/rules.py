@@ -7,11 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from tenloom import tir
-from tenloom.ir.expr import Call, Expr
+from tenloom.compat.pointers import address_of
+from tenloom.ir.expr import Bitwise, Call, Expr
 from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.function import Function
 from tenloom.target import Target
 from tenloom.tensor.calls import is_built_in
+from tenloom.tensor.nodes import node_class
 
 Rule = Callable[[Any], Any]
 
@@ -19,6 +21,9 @@ _rules: dict[
     tuple[str, str], tuple[int, Rule]
 ] = {}  # By kind of target and function, with a level.
 
+
+_BITWISE = {"&": "bitwise_and", "|": "bitwise_or", "^": "bitwise_xor"}
+_BITWISE |= {"<<": "shift_left", ">>": "shift_right"}
 
 CallEffectKind = enum.IntEnum(
     "CallEffectKind", "ExprAnnotation Pure ReadState UpdateState Opaque", start=0
@@ -38,7 +43,9 @@ class Op(str):
         return self == other
 
 
-def op_of(call: Call | ForeignCall) -> Op:
+def op_of(call: Bitwise | Call | ForeignCall) -> Op:
+    if isinstance(call, Bitwise):
+        return Op(f"tir.{_BITWISE[call.symbol]}")
     if isinstance(call, Call):
         return Op(f"tir.{call.name}")
     return Op(call.name if call.name.startswith("tir.") else f"tir.{call.language.value}")
@@ -48,7 +55,24 @@ def call_intrin(dtype: object, func_name: str, *args: Any) -> Any:
     """`tir.call_intrin`. One that is not built in must have a rule by the time of `build`."""
     if is_built_in(func_name):
         return tir.call_intrin(dtype, func_name, *args)
+    match func_name.removeprefix("tir.").removeprefix("tvm_"):
+        case "address_of":
+            return address_of(*args)
+        case "prefetch":
+            return tir.const(0)
     return tir.call_pure_extern(dtype, f"tir.{func_name.removeprefix('tir.')}", *args)
+
+
+def _call(dtype: object, op: str, args: Any) -> Any:
+    match op.removeprefix("tir."):
+        case "call_extern" | "call_pure_extern":
+            return tir.call_extern(dtype, *args)
+        case "tvm_call_packed":
+            return tir.call_packed(*args)
+    return call_intrin(dtype, op, *args)
+
+
+AnyCall = node_class("Call", _call, Bitwise, Call, ForeignCall)
 
 
 def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int = 10) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tenloom import nd, runtime
-from tenloom.compat.old import also_taking
+from tenloom.compat.keywords import with_keywords
 from tenloom.ir.dtype import as_dtype
 from tenloom.runtime import Device, NDArray
 
@@ -82,8 +82,8 @@ context, gpu, cl, TVMContext = device, runtime.cuda, runtime.opencl, Device
 metal, vulkan, webgpu, hexagon, ext_dev = (
     partial(device, name) for name in ("metal", "vulkan", "webgpu", "hexagon", "ext_dev")
 )
-array = also_taking(_giving_bits(nd.array), ctx="device")
-empty = also_taking(_giving_bits(nd.empty), ctx="device")
+array = with_keywords(_giving_bits(nd.array))
+empty = with_keywords(_giving_bits(nd.empty))
 DataType = TVMType = as_dtype
 DataTypeCode = enum.IntEnum("DataTypeCode", "INT UINT FLOAT HANDLE BFLOAT", start=0)
 PackedFunc: Any = Callable

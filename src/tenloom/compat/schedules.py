@@ -11,6 +11,7 @@ from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
 
 __all__ = [
+    "compare_numpy_tvm",
     "dispatch",
     "get_broadcast_schedule",
     "get_elemwise_schedule",
@@ -41,11 +42,28 @@ class _BackEnd:
 CURRENT, CPU, GPU = _BackEnd(None, "llvm"), _BackEnd("cpu", "llvm"), _BackEnd("gpu", "cuda")
 
 
+def default_schedule(outs: Any, auto_inline: bool) -> Schedule:
+    return CURRENT.schedule(outs)
+
+
 def get_injective_schedule(target: str | Target) -> Callable[[Any], Schedule]:
     return lambda outs: tenloom.autoschedule(outs, target)
 
 
 get_broadcast_schedule = get_elemwise_schedule = get_reduce_schedule = get_injective_schedule
+
+
+def compare_numpy_tvm(
+    inputs: Any, output: Any, target: Any, device: Any, compute: Any, schedule: Any
+) -> None:
+    """Fail unless the operator `compute`, on these arrays, gives `output`."""
+    tensors = [tenloom.te.placeholder(x.shape, x.dtype) for x in inputs]
+    with Target(target):
+        result = compute(*tensors)
+        kernel = tenloom.build(schedule([result]), [*tensors, result])
+    got = tenloom.nd.empty(output.shape, result.dtype, device)
+    kernel(*(tenloom.nd.array(x, device) for x in inputs), got)
+    tenloom.testing.assert_allclose(got.numpy(), output, rtol=1e-4, atol=1e-4)
 
 
 def dispatch(target: str | Target, dispatch_map: Mapping[str, Any]) -> Any:

@@ -10,7 +10,16 @@ import llvmlite.binding as llvm
 
 from tenloom.target import Target
 
-__all__ = ["cuda", "generic_func", "llvm_lookup_intrinsic_id", "llvm_version_major", "rocm"]
+__all__ = [
+    "arm_cpu",
+    "cuda",
+    "generic_func",
+    "llvm_get_intrinsic_name",
+    "llvm_lookup_intrinsic_id",
+    "llvm_version_major",
+    "rocm",
+    "target_has_features",
+]
 
 Options = str | Sequence[str] | None
 
@@ -29,6 +38,29 @@ def rocm(model: str = "unknown", options: Options = None) -> Target:
     return _target("rocm", options, f"-model={model}")
 
 
+def arm_cpu(model: str = "unknown", options: Options = None) -> Target:
+    """A 64-bit Arm CPU. The `model` is only kept, so name its `-mcpu` among the options."""
+    triple = "" if "-mtriple" in str(options) else "-mtriple=aarch64-linux-gnu"
+    return _target("llvm", options, "-device=arm_cpu", f"-model={model}", triple)
+
+
+def target_and_host(target: Any, target_host: Any = None) -> tuple[Target | None, Target | None]:
+    joined = None if target is None else Target(target, target_host)
+    return joined, joined and joined.host
+
+
+def exported(target: Target) -> dict[str, Any]:
+    """The dict that `Target` takes."""
+    host = {"host": exported(target.host)} if target.host else {}
+    return {"kind": target.kind.name, **dict(target.options), **target.hints, **host}
+
+
+def target_has_features(cpu_features: str | Sequence[str], target: Any = None) -> bool:
+    machine = Target(target or Target.current() or "llvm")
+    names = [cpu_features] if isinstance(cpu_features, str) else cpu_features
+    return all(map(machine.has_feature, names))
+
+
 def llvm_version_major(allow_none: bool = False) -> int:
     return int(llvm.llvm_version_info[0])
 
@@ -36,6 +68,9 @@ def llvm_version_major(allow_none: bool = False) -> int:
 def llvm_lookup_intrinsic_id(name: str) -> str:
     """What `call_llvm_intrin` knows an intrinsic by, which here is its name."""
     return name
+
+
+llvm_get_intrinsic_name = llvm_lookup_intrinsic_id
 
 
 def libinfo() -> dict[str, str]:

@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
+from tenloom import build, te, tir
 from tenloom.compat.runtime import device
+from tenloom.compat.targets import llvm_version_major
 from tenloom.runtime import Device, enabled
+from tenloom.target import Target
+from tenloom.topi.utils import get_const_int
 
 __all__ = [
+    "check_bool_expr_is_true",
     "enabled_targets",
     "exclude_targets",
     "fixture",
@@ -21,12 +31,17 @@ __all__ = [
     "parameter",
     "parameters",
     "parametrize_targets",
+    "requires_cuda_compute_version",
     "requires_gpu",
+    "requires_llvm_minimum_version",
+    "requires_package",
+    "skip_if_32bit",
+    "slow",
     "uses_gpu",
 ]
 
 _TARGETS = "llvm;cuda;opencl"
-_FEATURES = ("llvm", "cuda", "nvptx", "opencl", "rocm", "vulkan", "metal", "hexagon", "tensorcore")
+_CPU_FEATURES = {"arm_dot": "dotprod", "x86_avx512": "avx512bw", "x86_vnni": "avx512vnni"}
 
 
 def _pytest() -> Any:
@@ -37,24 +52,77 @@ def _unchanged(function: Any) -> Any:
     return function
 
 
-def _requiring(*targets: str) -> Callable[[Any], Any]:
-    def decorate(test: Any) -> Any:
-        if any(map(enabled, targets)):
-            return test
-        return _pytest().mark.skip(reason=f"needs {' or '.join(targets)}")(test)
+class _Requirement:
+    """A decorator that skips its test unless the machine has something."""
 
-    return decorate
+    def __init__(self, what: str, is_met: Callable[[], bool]) -> None:
+        self._what, self._is_met = what, is_met
+
+    def marks(self, support_required: str = "compile-and-run") -> list[Any]:
+        is_met = support_required == "optional" or self._is_met()
+        return [] if is_met else [_pytest().mark.skip(reason=f"needs {self._what}")]
+
+    def __call__(self, func: Any = None, *, support_required: str = "compile-and-run") -> Any:
+        if func is None:
+            return partial(self, support_required=support_required)
+        return reduce(lambda test, mark: mark(test), self.marks(support_required), func)
 
 
-uses_gpu = _unchanged
-requires_gpu = _requiring("cuda", "opencl")
+uses_gpu = slow = _unchanged
+requires_gpu = _Requirement("a GPU", lambda: enabled("cuda") or enabled("opencl"))
 
 
 def __getattr__(name: str) -> Any:
-    feature = name.removeprefix("requires_")
-    if feature == name or feature not in _FEATURES:
+    """`requires_X`. tenloom lacks whatever is neither a target nor a CPU's feature."""
+    what = name.removeprefix("requires_")
+    if what == name:
         raise AttributeError(name)
-    return _requiring(feature)
+    return _Requirement(what, lambda: enabled(what) or _host_has(what))
+
+
+def _host_has(what: str) -> bool:
+    host = Target("llvm")
+    architectures = host.architecture, host.architecture.removesuffix("_64")
+    return what in architectures or host.has_feature(_CPU_FEATURES.get(what, ""))
+
+
+def requires_package(*packages: str) -> _Requirement:
+    return _Requirement(" and ".join(packages), lambda: all(map(find_spec, packages)))
+
+
+def requires_llvm_minimum_version(major_version: int) -> _Requirement:
+    return _Requirement(f"LLVM {major_version}", lambda: llvm_version_major() >= major_version)
+
+
+def requires_cuda_compute_version(major_version: int, minor_version: int = 0) -> _Requirement:
+    def is_met() -> bool:
+        if not enabled("cuda"):
+            return False
+        return int(re.sub(r"\D", "", Target("cuda").cpu)) >= 10 * major_version + minor_version
+
+    return _Requirement(f"CUDA compute version {major_version}.{minor_version}", is_met)
+
+
+def skip_if_32bit(reason: str) -> Callable[[Any], Any]:
+    """tenloom runs in 64-bit processes only."""
+    return _unchanged
+
+
+def check_bool_expr_is_true(bool_expr: Any, vranges: Mapping[Any, Any], cond: Any = None) -> None:
+    """Fail unless the condition holds for every value of the variables at which `cond` does."""
+    claim = bool_expr if cond is None else tir.any(tir.Not(cond), bool_expr)
+
+    def holds(*at: Any) -> Any:
+        values = {var: i + span.min for (var, span), i in zip(vranges.items(), at, strict=True)}
+        return tir.stmt_functor.substitute(tir.all(claim), values)
+
+    shape = [get_const_int(span.extent) for span in vranges.values()]
+    table, truth = te.compute(shape, holds), np.empty(shape, bool)
+    build(te.create_schedule(table.op), [table], "llvm")(truth)
+    if not truth.all():
+        places = zip(vranges.items(), np.argwhere(~truth)[0], strict=True)
+        where = ", ".join(f"{var} = {span.min + int(i)}" for (var, span), i in places)
+        raise AssertionError(f"{bool_expr} is false at {where}")
 
 
 def enabled_targets() -> list[tuple[str, Device]]:
