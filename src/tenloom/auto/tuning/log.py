@@ -72,7 +72,7 @@ class Log:
             return None
         try:
             return self.definition.replayed(json.dumps(best["steps"]))
-        except (TenloomError, LookupError, TypeError, ValueError) as error:
+        except Exception as error:  # Primitives get whatever the log holds, and fail in any way.
             self._warn(f"a tuned schedule that cannot be made again. Tune it anew. {error}")
             return None
 
