@@ -17,13 +17,15 @@ from tenloom.tensor.tensor import Tensor, tensor_of
 _LATENCY = 5  # With a cycle to spare.
 _FETCHING = 12  # A line that is far from the last, and not in the second cache.
 _LOAD = 0.08  # Even a load that is off the critical path takes a slot.
-_SECOND_CACHE_BYTES = 32
+_ADDRESS = 0.1  # For each row, where the left side's strides are known only at the call.
+_LOADED_BYTES = 64  # Beside two multiply-adds of 512 bits, Ice Lake keeps up only one load.
+_SECOND_CACHE_BYTES, _THIRD_CACHE_BYTES = 32, 20
 _TRANSPOSING = 0.4  # For each element.
 _PACKING_LEFT = 1  # For each element. The copy is whole, so it goes through memory.
 _IN_PARTS = 1.06  # What it costs to take the terms in parts, because a panel is too large.
 _JOINING = 6  # The lanes of one total.
 
-_SPARE_TILES = 1  # What an unknown size is taken to waste.
+_SPARE_TILES = 0.5  # What an unknown size is taken to waste.
 _SPARE_REGISTERS = 2  # For elements of the left side.
 _MAX_VECTORS = 4
 _MAX_APART_ROWS = 8  # More streams than a cache has ways may evict one another.
@@ -167,11 +169,16 @@ def _cycles(way: Contraction, height: int, width: int, packs: bool, machine: Mac
     is_cold = p.volume([*way.rows, *p.reducing]) > machine.second_cache // 8
     is_slow = is_cold and _is_left_apart(way, machine) and not may_pack_left(way, width, machine)
     least = _FETCHING if is_slow else _LATENCY
+    is_far = not packs and right_bytes(way, p.volume(way.columns)) > machine.second_cache
+    bytes_per_cycle = _THIRD_CACHE_BYTES if is_far else _SECOND_CACHE_BYTES
+    loads_per_cycle = min(2, _LOADED_BYTES / machine.target.vector_bytes)
+    addressing = _ADDRESS * any(x.free_vars for read in way.left for x in tensor_of(read).shape[1:])
 
     def step(rows: int, vectors: int) -> float:
         loads = rows * len(way.left) + vectors * vector_loads + rows * vectors * unshared
-        streaming = vectors * machine.target.vector_bytes / _SECOND_CACHE_BYTES
-        return max(rows * vectors / 2, loads / 2, streaming, least) + _LOAD * loads
+        streaming = vectors * machine.target.vector_bytes / bytes_per_cycle
+        slots = _LOAD * loads + addressing * rows
+        return max(rows * vectors / 2, loads / loads_per_cycle, streaming, least) + slots
 
     steps = sum(
         tall * wide * step(rows, ceil_div(columns, lanes))
