@@ -13,10 +13,10 @@ targets = pytest.mark.parametrize("target", ["interp", "llvm"])
 MIDDLING, LARGE = 20_000, 300_000
 
 
-def lookup(rows, row=lambda Ids, i: Ids[i]):
-    Table = te.placeholder((rows, 16), name="Table")
+def lookup(rows, row=lambda Ids, i: Ids[i], width=16):
+    Table = te.placeholder((rows, width), name="Table")
     Ids = te.placeholder((100,), dtype="int32", name="Ids")
-    Out = te.compute((100, 16), lambda i, j: Table[row(Ids, i), j], name="Out")
+    Out = te.compute((100, width), lambda i, j: Table[row(Ids, i), j], name="Out")
     return te.create_schedule(Out.op), [Table, Ids, Out]
 
 
@@ -48,6 +48,11 @@ def test_a_table_that_fits_the_cache_is_not_prefetched():
     assert prefetches(*lookup(LARGE)) == 2
     assert prefetches(*lookup(MIDDLING)) == 1
     assert prefetches(*lookup(1000)) == 0
+
+
+def test_rows_that_straddle_lines_are_prefetched_from_a_smaller_table():
+    assert prefetches(*lookup(2000, width=15)) == 1
+    assert prefetches(*lookup(2000, width=16)) == 0
 
 
 def test_consecutive_rows_are_left_to_the_hardware():

@@ -144,4 +144,7 @@ def _hints(row: _Row, var: Var, facts: Facts) -> Stmt:
 
     # A row that starts in the middle of a line reaches into one more. Only a slow miss repays that.
     far, near = hints(_BYTES_AHEAD_OF_MEMORY, count - 1), hints(_BYTES_AHEAD_OF_CACHE)
-    return If(exceeds(_SMALL_TABLE), (If(exceeds(_LARGE_TABLE), far, near),))
+    # A load that straddles two lines is slow even from the second cache.
+    is_aligned = poly(row.first).content % step.constant == 0
+    small = _SMALL_TABLE if is_aligned else _SMALL_TABLE // 8
+    return If(exceeds(small), (If(exceeds(_LARGE_TABLE), far, near),))
