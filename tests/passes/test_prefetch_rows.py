@@ -10,7 +10,7 @@ import tenloom as tl
 from tenloom import te
 
 targets = pytest.mark.parametrize("target", ["interp", "llvm"])
-MIDDLING, LARGE = 20_000, 300_000
+MIDDLING, LARGE = 20_000, 600_000
 
 
 def lookup(rows, row=lambda Ids, i: Ids[i], width=16):

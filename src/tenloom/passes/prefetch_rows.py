@@ -21,7 +21,7 @@ from tenloom.passes.context import calls_out, inside_loop, map_body, map_inside,
 from tenloom.passes.lookahead import CACHE_LINE
 
 # Up to the first size, a core runs far enough ahead by itself. Past the second, no cache holds it.
-_SMALL_TABLE, _LARGE_TABLE = 1 << 19, 1 << 23
+_SMALL_TABLE, _LARGE_TABLE = 1 << 19, 1 << 25
 # Far enough ahead to hide a miss, and near enough for the rows to stay in the first cache.
 _BYTES_AHEAD_OF_CACHE, _BYTES_AHEAD_OF_MEMORY = 4096, 12288
 _FEWEST_AHEAD, _MOST_AHEAD = 8, 64
