@@ -2,6 +2,7 @@
 
 import pytest
 from arrays import stale, whole
+from both_targets import check
 from numpy.testing import assert_array_equal
 
 import tenloom as tl
@@ -34,3 +35,18 @@ def test_a_packed_layout_is_kept_when_its_last_panel_is_partial():
     s[Out].reorder(outer, Out.op.axis[0], inner)
     s[Panels].compute_at(s[Out], outer)
     assert "T.alloc_buffer((2, 5, 8)" in str(tl.lower(s, [B, Out]))
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2, 5])
+@pytest.mark.parametrize("factor", [None, 4, "run-time"])
+def test_a_run_whose_bound_is_loose_stays_inside_its_storage(rows, factor):
+    n, size = te.var("n"), te.var("size")
+    A = te.placeholder((n, 3), "int32", "A")
+    B = te.compute((n, 3), lambda i, j: A[i, j] + 1, "B")
+    C = te.compute((n, 3), lambda i, j: B[i, j] + 2 * B[i, 2 - j], "C")
+    s = te.create_schedule(C.op)
+    fused = s[C].fuse(*C.op.axis)
+    if factor:
+        s[B].compute_at(s[C], s[C].split(fused, size if factor == "run-time" else factor)[0])
+    a = whole((rows, 3), "int32")
+    check(s, {A: a, size: 20}, {C: a + 2 * a[:, ::-1] + 3})

@@ -151,8 +151,11 @@ class RegionFinder:
             weight *= poly(shape[n])
         if (-direction).expr is offset.expr:
             direction, span = offset, Span([-x for x in span.highs], [-x for x in span.lows])
-        if direction.expr is offset.expr and span.highs and any(x.terms for x in span.lows):
-            yield Run(weights, span.tile() or span.exact(self.site.facts))
+        if direction.expr is offset.expr and span.highs:
+            # Storage is capped at the tensor's size, so a run that varies must start inside it.
+            clipped = span.clipped(weight.expr, self.site.facts)
+            if any(low.terms for low in clipped.lows):
+                yield Run(weights, span.tile() or clipped.exact(self.site.facts))
 
     def _slants(
         self, accesses: list[Access], variables: Sequence[Var]
