@@ -105,6 +105,21 @@ def test_a_refused_call_leaves_the_schedule_as_it_was(s, call, subject, way_out)
     assert str(tl.lower(s, [A, B, C, X, Z])) == before
 
 
+def test_a_refused_tile_splits_neither_loop(s):
+    s[C].bind(j, te.thread_axis("threadIdx.x"))
+    with refused(tl.ScheduleError, "tile axis 'j'", "bound to threadIdx.x"):
+        s[C].tile(i, j, 2, 2)
+    assert s[C].leaf_iter_vars == [i, j, k]
+
+    State = te.placeholder((8,), name="State")
+    Sums = te.scan(te.compute((1,), lambda t: 0.0), te.compute((8,), lambda t: State[t - 1]), State)
+    steps = te.create_schedule(Sums.op)[Sums]
+    outer, inner = steps.split(Sums.op.scan_axis, 4)
+    with refused(tl.ScheduleError, "must stay in order"):
+        steps.tile(outer, inner, 2, 2)
+    assert steps.leaf_iter_vars == [outer, inner]
+
+
 def test_a_producer_cannot_be_attached_out_of_a_readers_reach():
     Other = te.compute(X.shape, lambda i, j: Y[i, j] + Z[i, j], name="Other")
     s = te.create_schedule(Other.op)

@@ -26,7 +26,6 @@ from tenloom.schedule.relations import Fuse, Relation, Singleton, Split
 from tenloom.schedule.threads import ThreadAxis, as_predicate, require_bindable, require_unbound
 from tenloom.tensor.axis import AxisKind, IterVar, as_size
 from tenloom.tensor.compute import ComputeOp
-from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.imports import PRAGMAS, imported
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.tensor import Operation, Tensor, as_tensors
@@ -163,8 +162,6 @@ class Stage:
                         "Only a te.compute has spatial loops. Schedule one that it reads.",
                     )
                 )
-            if isinstance(self.op, ExternOp):
-                raise ScheduleError(diagnosis(f"the te.extern '{self.name}' has no loops to fuse"))
             axis = IterVar("singleton", AxisKind.SPATIAL)
             self.relations.append(Singleton(axis))
             self.leaf_iter_vars = [axis, *self.leaf_iter_vars]
@@ -222,6 +219,9 @@ class Stage:
         # Everything is checked first, so that a refusal leaves the loops as they were.
         if position_of(self, x_parent, "tile") == position_of(self, y_parent, "tile"):
             raise refusal(self, "tile", x_parent, "It is listed twice. Give two different axes.")
+        if x_parent.kind is AxisKind.SCAN:
+            raise refusal(self, "tile", x_parent, "A scan's steps must stay in order.")
+        require_unbound(self, y_parent, "tile")
         self._split_size(y_parent, y_factor, None)
         x_outer, x_inner = self.split(x_parent, x_factor)
         y_outer, y_inner = self.split(y_parent, y_factor)
