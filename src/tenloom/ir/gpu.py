@@ -10,6 +10,10 @@ from tenloom.ir.expr import Expr, Var
 from tenloom.ir.stmt import Block, ExprMap, Stmt, Thread
 
 
+def is_hardware(thread: Thread | None) -> bool:
+    return thread not in (None, Thread.VIRTUAL)
+
+
 def is_shared(buffer: Buffer) -> bool:
     """Whether a kernel's scratch is one for the whole block. Otherwise each thread has its own."""
     return buffer.scope.startswith(("shared", "warp"))

@@ -119,6 +119,10 @@ def substitute_block(block: Block, values: Mapping[Var, Expr]) -> Block:
     return map_exprs(block, lambda expr: substitute(expr, values))
 
 
+def loads_in(*exprs: Expr) -> list[Load]:
+    return [node for node in walk(*exprs, enter=has_load) if isinstance(node, Load)]
+
+
 def loaded_buffers(*exprs: Expr) -> set[Buffer]:
     """The buffers that the expressions read or point into."""
     return {

@@ -19,7 +19,7 @@ from tenloom.ir.index import as_index, widen_comparisons
 from tenloom.ir.stmt import Allocate, Block, Check, For, Let, Stmt, Store
 from tenloom.ir.visit import has_load, rewrite, substitute
 from tenloom.lowering.frames import Frame
-from tenloom.passes.context import is_stable
+from tenloom.passes.context import with_ends_read_first
 from tenloom.tensor.axis import axis_vars
 from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.tensor import reads_in
@@ -192,12 +192,7 @@ class _Binder:
         index = self._values[loop.var] = Var(loop.var.name)
         body = self.block(loop.body, frame.looping(index, loop.start, loop.stop))
         del self._values[loop.var]
-        # Passes copy a loop's ends, so one that may change meanwhile is read first.
-        names = {x: Var(f"{index.name}.end") for x in loop.exprs if not is_stable(x, body)}
-        start, stop = (names.get(end, end) for end in loop.exprs)
-        return *map(Let, names.values(), names), For(
-            index, start, stop, body, loop.kind, loop.thread
-        )
+        return with_ends_read_first(replace(loop, var=index, body=body))
 
     def _expr(self, expr: Expr) -> Expr:
         for read in reads_in(expr):

@@ -220,7 +220,7 @@ class Bounds:
         for stage in self._order:
             scans = {self.definitions.scan_of.get(tensor) for tensor in stage.origin_op.outputs}
             scans = scans.union(*(open_scans[self.schedule[t]] for t in stage.op.input_tensors))
-            open_scans[stage] = {scan for scan in scans if scan not in (None, stage) if scan}
+            open_scans[stage] = {scan for scan in scans if scan and scan is not stage}
         return {
             s: min(scans, key=self._order.__getitem__) for s, scans in open_scans.items() if scans
         }

@@ -11,11 +11,8 @@ from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import at_least_zero, simplify, slack_of
 from tenloom.ir import ops
 from tenloom.ir.expr import TRUE, ZERO, Expr, Var
+from tenloom.ir.gpu import is_hardware
 from tenloom.ir.stmt import Block, For, If, LoopKind, Thread
-
-
-def is_hardware(thread: Thread | None) -> bool:
-    return thread not in (None, Thread.VIRTUAL)
 
 
 class Frame:

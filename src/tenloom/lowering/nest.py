@@ -22,9 +22,15 @@ from tenloom.lowering.interface import Interface
 from tenloom.lowering.teamwork import Teamwork, crossing, loop_order
 from tenloom.lowering.threading import Threading
 from tenloom.lowering.tile import Tile, Tiling
-from tenloom.schedule.caching import of_kind
 from tenloom.schedule.loops import refusal
-from tenloom.schedule.relations import ByAxis, descendants, extents_down, positions_up, stretching
+from tenloom.schedule.relations import (
+    ByAxis,
+    descendants,
+    extents_down,
+    of_kind,
+    positions_up,
+    stretching,
+)
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import AxisKind, IterVar
 from tenloom.tensor.tensor import reads_in
@@ -151,7 +157,7 @@ class NestBuilder:
 
     def _pass_through(self, roots: dict[IterVar, Interval], kind: AxisKind) -> list[Expr]:
         """Pass extents down to the leaves and positions back up. Returns the tail conditions."""
-        facts, relations = self.site.facts, of_kind(self.stage, kind)
+        facts, relations = self.site.facts, of_kind(self.stage.relations, kind)
         sizes = {axis: normalized(poly(self._valued(x.extent)), facts) for axis, x in roots.items()}
         extents = extents_down(
             relations,
@@ -171,7 +177,7 @@ class NestBuilder:
             for leaf in self.leaves
             if leaf in extents
         }
-        positions, room = positions_up(self.tiling.of_kind(kind), extents, leaves)
+        positions, room = positions_up(of_kind(self.tiling.relations, kind), extents, leaves)
         found = {
             self.definition.variables[axis]: (poly(self._valued(span.min)) + positions[axis]).expr
             for axis, span in roots.items()

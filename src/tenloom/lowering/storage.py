@@ -167,13 +167,13 @@ class Storage:
 
 
 def _aligned_strides(
-    shape: tuple[Expr, ...], rules_: dict[int, tuple[int, int]]
+    shape: tuple[Expr, ...], alignments: dict[int, tuple[int, int]]
 ) -> tuple[Expr, ...]:
     strides, stride = [], Poly(1)
     for dimension in reversed(range(len(shape))):
         # A lone index is a flat offset, so a vector's elements stay adjacent.
-        if dimension in rules_ and len(shape) > 1:
-            factor, offset = rules_[dimension]
+        if dimension in alignments and len(shape) > 1:
+            factor, offset = alignments[dimension]
             stride += rules.floormod(-stride + offset, Poly(factor), Facts())
         strides.append(stride.expr)
         stride *= poly(shape[dimension])

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir.expr import EQ, ZERO, Expr, Var
+from tenloom.ir.gpu import is_hardware
 from tenloom.ir.stmt import For, Thread
 from tenloom.ir.visit import statements
-from tenloom.lowering.frames import Frame, is_hardware
+from tenloom.lowering.frames import Frame
 from tenloom.schedule.loops import refusal, surviving
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage

@@ -64,9 +64,6 @@ class Tiling:
             self._require_even_ranges()
             self._require_one_thread()
 
-    def of_kind(self, kind: AxisKind) -> list[Relation]:
-        return [relation for relation in self.relations if relation.results[0].kind is kind]
-
     def _parts(self, axis: IterVar, is_finest: bool = True) -> list[IterVar]:
         if axis in self.covered:
             return [axis]

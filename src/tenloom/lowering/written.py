@@ -30,7 +30,7 @@ from tenloom.ir.visit import (
 from tenloom.lowering.pipeline import run_passes
 from tenloom.lowering.thread_reductions import reduce_across_threads
 from tenloom.passes.accesses import map_accesses
-from tenloom.passes.context import entry_facts, is_stable
+from tenloom.passes.context import entry_facts, with_ends_read_first
 from tenloom.passes.expand_blocks import expand_blocks
 from tenloom.passes.gather_imports import gather_imports
 from tenloom.passes.mark_accesses import mark_accesses
@@ -112,10 +112,7 @@ def _reopened(stmt: Stmt) -> Block:
         for axis in reversed(stmt.axes or [LaunchAxis(Thread.BLOCK_X, Var("block"), ONE)]):
             body = (For(axis.var, ZERO, axis.extent, body, LoopKind.THREAD, axis.thread),)
         return body
-    if not isinstance(stmt, For):
-        return (stmt,)
-    names = {x: Var(f"{stmt.var.name}.end") for x in stmt.exprs if not is_stable(x, stmt.body)}
-    return *map(Let, names.values(), names), stmt.map_exprs(lambda end: names.get(end, end))
+    return with_ends_read_first(stmt) if isinstance(stmt, For) else (stmt,)
 
 
 def _positions_named(block: Block, known: dict[Expr, Expr]) -> Block:

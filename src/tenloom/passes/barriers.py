@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
 from tenloom.arith import rules
@@ -11,13 +10,13 @@ from tenloom.arith.poly import Poly, poly
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import EQ, ONE, ZERO, Expr, IntImm, Load, Var
+from tenloom.ir.expr import EQ, ONE, ZERO, Expr, Load, Var
 from tenloom.ir.foreign import Access, Address
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier, Combine, Launch, is_shared
 from tenloom.ir.stmt import Allocate, Block, For, If, Let, LoopKind, Stmt, Store, While
 from tenloom.ir.visit import has_load, rewrite_statements, statements, walk
-from tenloom.passes.dependence import dependents, mentions
+from tenloom.passes.dependence import dependents, gives_away, mentions
 
 Vars = frozenset[Var]
 
@@ -152,19 +151,8 @@ class _Placer:
         return bool(threads.difference(*(self._told_by(index, threads) for index in common)))
 
     def _told_by(self, index: Poly, threads: Vars) -> Vars:
-        """The threads that the value of `index` gives away, as a number does its digits."""
-        used, digits = threads & index.free_vars, []
-        for var in used:
-            step, _ = index.linear_in(var) or (Poly(), None)
-            extent = self.extents[var]
-            count = extent.value if isinstance(extent, IntImm) else math.inf
-            digits.append((0 if step.terms else abs(step.constant), count))
-        reach = 0.0
-        for weight, count in sorted(digits):
-            if weight <= reach:
-                return frozenset()
-            reach += weight * (count - 1)
-        return used
+        counts = {var: poly(self.extents[var]) for var in threads & index.free_vars}
+        return frozenset(counts if gives_away(index, counts) else ())
 
     def _require_no_meeting(self, stmt: Stmt, fixed: Vars) -> None:
         # Whoever writes barriers by hand is trusted to have written those that are needed here.

@@ -23,6 +23,7 @@ from tenloom.ir.stmt import Allocate, Block, Check, For, If, Let, LoopKind, Stmt
 from tenloom.ir.visit import (
     has_load,
     loaded_buffers,
+    loads_in,
     map_exprs,
     rewrite,
     statements,
@@ -74,10 +75,10 @@ class _Position:
         used = loaded_buffers(*exprs).union(*(expr.free_vars for expr in exprs))
         if self.entry is None or not used.isdisjoint(self.changed):
             return False
-        loop = self.entry
         if calls_out(*exprs, *self.stmt.exprs):
             return False
-        return not (isinstance(loop, For) and any(loop.var in x.free_vars for x in _loads(exprs)))
+        loop, loads = self.entry, loads_in(*exprs)
+        return not (isinstance(loop, For) and any(loop.var in x.free_vars for x in loads))
 
 
 class _Checker:
@@ -219,7 +220,7 @@ class _Checker:
                 varying = {loop.var for loop in loops}
 
                 def varies(atom: Expr) -> bool:
-                    doubtful = (x for x in _loads([atom]) if x not in safe)
+                    doubtful = (x for x in loads_in(atom) if x not in safe)
                     return not varying.isdisjoint(atom.free_vars) or not all(
                         self._is_in_range(load, outer) for load in doubtful
                     )
@@ -296,10 +297,6 @@ def _relevant(entries: list[Entry], exprs: list[Expr], facts: Facts) -> list[Ent
 
 def _is_check(stmt: Stmt) -> bool:
     return isinstance(stmt, Check)
-
-
-def _loads(exprs: Iterable[Expr]) -> list[Load]:
-    return [node for node in walk(*exprs, enter=has_load) if isinstance(node, Load)]
 
 
 def _certain_loads(exprs: Iterable[Expr]) -> list[Load]:

@@ -12,7 +12,7 @@ from tenloom.ir.expr import LE, LT, ZERO, And, Expr, Var
 from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Launch
-from tenloom.ir.stmt import Block, Check, For, If, LoopKind, Stmt
+from tenloom.ir.stmt import Block, Check, For, If, Let, LoopKind, Stmt
 from tenloom.ir.visit import has_load, loaded_buffers, statements, walk, written_buffers
 
 BlockMap = Callable[[Block, Facts], Block]
@@ -34,6 +34,12 @@ def is_stable(expr: Expr, scope: Block) -> bool:
     if not expr.has_load:
         return True
     return not calls_out(expr) and loaded_buffers(expr).isdisjoint(written_buffers(scope))
+
+
+def with_ends_read_first(loop: For) -> Block:
+    """The loop, after a name for each end that its body may change. Passes copy a loop's ends."""
+    names = {x: Var(f"{loop.var.name}.end") for x in loop.exprs if not is_stable(x, loop.body)}
+    return *map(Let, names.values(), names), loop.map_exprs(lambda end: names.get(end, end))
 
 
 def calls_out(*exprs: Expr) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 
+from tenloom.arith.poly import Poly
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.stmt import Block, Let, Store
@@ -14,6 +16,23 @@ def mentions(exprs: Iterable[Expr], things: set[Var | Buffer]) -> bool:
     roots = list(exprs)
     uses_variable = any(not things.isdisjoint(expr.free_vars) for expr in roots)
     return uses_variable or not things.isdisjoint(loaded_buffers(*roots))
+
+
+def gives_away(index: Poly, counts: Mapping[Var, Poly], spread: float = 0) -> bool:
+    """Whether `index` tells the values of these variables, as a number does its digits.
+
+    Each takes so many values in a row. Anything from 0 to `spread` may have been added.
+    """
+    digits = []
+    for var, count in counts.items():
+        step, _ = index.linear_in(var) or (Poly(), None)
+        weight = 0 if step.terms else abs(step.constant)
+        digits.append((weight, math.inf if count.terms else count.constant))
+    for weight, length in sorted(digits):
+        if weight <= spread:
+            return False
+        spread += weight * (length - 1)
+    return True
 
 
 def dependents(body: Block, variables: Iterable[Var], private: set[Buffer]) -> set[Var | Buffer]:

@@ -16,9 +16,9 @@ from tenloom.ir.visit import (
     expressions,
     has_load,
     loaded_buffers,
+    loads_in,
     statements,
     substitute_block,
-    walk,
 )
 from tenloom.passes.accesses import Indices, map_accesses
 from tenloom.passes.context import calls_out, map_body, map_inside, map_statements
@@ -72,8 +72,7 @@ def _totals(loop: For) -> dict[Buffer, Indices]:
     places = [index for indices in totals.values() for index in indices]
     if any(x.has_load or not x.free_vars.isdisjoint(changing) for x in (*places, *row.exprs)):
         return {}
-    values = expressions(row.body)
-    loads = [node for node in walk(*values, enter=has_load) if isinstance(node, Load)]
+    loads = loads_in(*expressions(row.body))
     accesses: list[Load | Store] = [*stores, *(x for x in loads if x.buffer in totals)]
     is_apart = loaded_buffers(*loop.exprs, *expressions(checks)).isdisjoint(totals)
     is_own = all(_is_lanes_own(access, totals[access.buffer], row.var) for access in accesses)

@@ -8,7 +8,7 @@ from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import LT, ZERO, Expr, Load, Var
 from tenloom.ir.stmt import Block, If
-from tenloom.ir.visit import expressions, has_load, map_exprs, rewrite, walk
+from tenloom.ir.visit import expressions, has_load, loads_in, map_exprs, rewrite
 from tenloom.passes.check_ranges import unchecked
 
 CACHE_LINE = 64
@@ -19,8 +19,7 @@ def made_safe(hints: Block, params: Iterable[Buffer | Var]) -> Block:
 
     Scratch may not be written that far yet, so hints that would load from it are dropped.
     """
-    nodes = walk(*expressions(hints), enter=has_load)
-    sources = dict.fromkeys(node.buffer for node in nodes if isinstance(node, Load))
+    sources = dict.fromkeys(load.buffer for load in loads_in(*expressions(hints)))
     if not set(sources) <= set(params):
         return ()
     clamped = map_exprs(hints, lambda expr: rewrite(unchecked(expr), _clamped, enter=has_load))

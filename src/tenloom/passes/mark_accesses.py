@@ -13,7 +13,7 @@ from tenloom.ir.dtype import INT64
 from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, InRange, IntImm, Load, Ramp, Var
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Allocate, Block, Check, Evaluate, For, If, Stmt, Store
-from tenloom.ir.visit import has_load, rewrite, walk
+from tenloom.ir.visit import has_load, loads_in, rewrite, walk
 
 _LANEWISE = (e.Binary, e.Not, e.Cast, e.Select, Ramp, e.Broadcast)
 
@@ -48,7 +48,7 @@ class _Marker:
         if isinstance(stmt, Check) and not stmt.condition.has_load:
             return (stmt,)
         stmt = stmt.map_exprs(lambda expr: rewrite(expr, self._load, enter=has_load))
-        loads = (x for x in walk(*stmt.exprs, enter=has_load) if isinstance(x, Load))
+        loads = loads_in(*stmt.exprs)
         ahead: list[Stmt] = []
         if any(map(_is_lane_by_lane, loads)):
             for node, path in loads_with_paths(Facts(), *stmt.exprs):

@@ -16,7 +16,7 @@ from tenloom.ir.expr import LE, LT, ZERO, Expr, Load, Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import Allocate, Block, For, If, Let, LoopKind, Prefetch, Stmt, Store
-from tenloom.ir.visit import has_load, loaded_buffers, statements, substitute, walk
+from tenloom.ir.visit import loaded_buffers, loads_in, statements, substitute
 from tenloom.passes.context import calls_out, inside_loop, map_body, map_inside, map_statements
 from tenloom.passes.lookahead import CACHE_LINE
 
@@ -69,12 +69,8 @@ def prefetch_rows(function: Function) -> Function:
     return map_body(function, block)
 
 
-def _loads(*exprs: Expr) -> list[Load]:
-    return [node for node in walk(*exprs, enter=has_load) if isinstance(node, Load)]
-
-
 def _gathers(stmt: Stmt) -> list[Load]:
-    loads = _loads(*stmt.exprs) if isinstance(stmt, Store | Let) else []
+    loads = loads_in(*stmt.exprs) if isinstance(stmt, Store | Let) else []
     return [x for x in loads if x.indices and x.indices[0].has_load and x.dtype.lanes == 1]
 
 
@@ -113,7 +109,7 @@ class _RowFinder:
         for low in relaxation.lows(offset, facts)[:1]:
             counts = [high - low + 1 for high in relaxation.highs(offset, facts)]
             counts = [count for count in counts if not count.expr.has_load]
-            if counts and set(_loads(low.expr)) <= set(_loads(*found)):
+            if counts and set(loads_in(low.expr)) <= set(loads_in(*found)):
                 yield _Row(load.buffer, low.expr, rules.minimum(counts, self.facts).expr)
 
 
@@ -134,7 +130,7 @@ def _hints(row: _Row, var: Var, facts: Facts) -> Stmt:
             Prefetch(table, ((poly(first) + x).expr,)) for x in (poly(line) * step, *ends)
         )
         body: Block = Let(first, ahead), For(line, ZERO, lines.expr, (each,), kind), *last
-        for load in reversed(_loads(ahead)):
+        for load in reversed(loads_in(ahead)):
             for index in load.indices:
                 body = (If(ops.all_of(LE(ZERO, index), LT(index, load.buffer.size)), body),)
         return body

@@ -21,7 +21,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.function import Function
-from tenloom.ir.gpu import Barrier, Combine, is_shared
+from tenloom.ir.gpu import Barrier, Combine, is_hardware, is_shared
 from tenloom.ir.ops import all_of, conjuncts, logical_not
 from tenloom.ir.stmt import Allocate, Block, Check, For, If, Let, LoopKind, Stmt, Store, Thread
 from tenloom.ir.visit import (
@@ -110,10 +110,6 @@ def _runs_at_once(loop: For) -> bool:
     return loop.kind in _AT_ONCE or loop.thread is not None
 
 
-def _is_hardware(loop: For) -> bool:
-    return loop.thread not in (None, Thread.VIRTUAL)
-
-
 def _depth(block: Block) -> int:
     inner = (isinstance(x, For) + max(map(_depth, x.blocks), default=0) for x in block)
     return max(inner, default=0)
@@ -146,9 +142,9 @@ class _Finder:
                     self.follow(sum(stmt.blocks, ()), rows)
 
     def _record(self, stmt: Stmt, rows: _Rows) -> None:
-        kernel = next(filter(_is_hardware, rows.loops), None)
+        kernel = next((x for x in rows.loops if is_hardware(x.thread)), None)
         regions = [
-            x for x in rows.loops if _runs_at_once(x) and (x is kernel or not _is_hardware(x))
+            x for x in rows.loops if _runs_at_once(x) and (x is kernel or not is_hardware(x.thread))
         ]
         if not regions or not rows.count:
             return
@@ -203,7 +199,7 @@ class _Finder:
         return bool(counters) and counters <= expr.free_vars and self._is_known(expr, rows)
 
     def _inside(self, loop: For, rows: _Rows) -> _Rows:
-        for outer in rows.loops if _is_hardware(loop) else ():
+        for outer in rows.loops if is_hardware(loop.thread) else ():
             if outer.thread is loop.thread:  # Loops on one axis share its index.
                 values = rows.values | {loop.var: rows.values[outer.var]}
                 return replace(rows, values=values, loops=(*rows.loops, loop))
@@ -234,10 +230,10 @@ class _Finder:
 
     def compare(self, region: For, buffer: Buffer, accesses: list[_Access]) -> None:
         """Barriers, placed or written, part the statements of a block's threads."""
-        has_barrier = _is_hardware(region) and any(
+        has_barrier = is_hardware(region.thread) and any(
             isinstance(x, Barrier) for x in statements(region.body)
         )
-        is_tile = _is_hardware(region) and is_shared(buffer) and buffer in self._homes
+        is_tile = is_hardware(region.thread) and is_shared(buffer) and buffer in self._homes
         if not is_tile:
             self._compare(region, accesses, "blockIdx" if has_barrier else "")
         if is_tile or has_barrier:
@@ -294,14 +290,15 @@ class _Finder:
 
 def _owners(region: For, rows: _Rows, tag: str) -> list[For | None]:
     """The loops that tell who runs a row. Outside an axis's loops, its first thread does."""
-    if not _is_hardware(region):
+    if not is_hardware(region.thread):
         return [region]
     loops = {x.thread: x for x in rows.loops}
     return [loops.get(x) for x in Thread if x is not Thread.VIRTUAL and x.value.startswith(tag)]
 
 
 def _is_among(loop: For, owners: list[For | None]) -> bool:
-    return any(x is loop or (x and _is_hardware(x) and x.thread is loop.thread) for x in owners)
+    shares_an_axis = any(x and x.thread is loop.thread for x in owners)
+    return loop in owners or (is_hardware(loop.thread) and shares_an_axis)
 
 
 def _element(place: Load | Store) -> Expr:

@@ -6,12 +6,11 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
 from tenloom.ir.expr import FALSE, LT, TRUE, Max, Min
-from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Block, Check, Evaluate, For, If, Stmt
-from tenloom.ir.visit import has_load, substitute_block, walk
+from tenloom.ir.visit import substitute_block
 from tenloom.passes.accesses import spliceable
-from tenloom.passes.context import map_body, map_inside, map_statements
+from tenloom.passes.context import calls_out, map_body, map_inside, map_statements
 
 
 def simplify_function(function: Function) -> Function:
@@ -33,9 +32,7 @@ def _statement(stmt: Stmt, facts: Facts) -> Block:
     match stmt:
         case Check(condition) if condition is TRUE:
             return ()
-        case Evaluate(value) if not any(
-            isinstance(node, ForeignCall) for node in walk(value, enter=has_load)
-        ):
+        case Evaluate(value) if not calls_out(value):
             return ()
         case If(condition, then, otherwise) if condition is TRUE or condition is FALSE:
             return simplify_block(spliceable(then if condition is TRUE else otherwise), facts)

@@ -5,7 +5,6 @@ TVM's scheduled text allocates every cache whole, at the top of its function, an
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import takewhile
@@ -23,6 +22,7 @@ from tenloom.ir.visit import has_load, loaded_buffers, statements, walk
 from tenloom.passes.accesses import Indices, map_accesses
 from tenloom.passes.check_ranges import unchecked
 from tenloom.passes.context import entry_facts, inside_loop, map_inside
+from tenloom.passes.dependence import gives_away
 
 _LONGEST_TILE = 1 << 20
 
@@ -183,17 +183,8 @@ def _are_apart(windows: list[_Window | None], loops: list[For]) -> bool:
     moving, told = set[Var](), set[Var]()
     for window in filter(None, windows):
         moving |= window.start.free_vars
-        digits = []
-        for var in window.start.free_vars & ordered.keys():
-            step, _ = window.start.linear_in(var) or (Poly(), None)
-            length = poly(ordered[var].stop) - poly(ordered[var].start)
-            count = math.inf if length.terms else length.constant
-            digits.append((0 if step.terms else abs(step.constant), count))
-        reach: float = window.extent - 1
-        for weight, count in sorted(digits):
-            if weight <= reach:
-                break
-            reach += weight * (count - 1)
-        else:
+        own = (ordered[var] for var in window.start.free_vars & ordered.keys())
+        counts = {loop.var: poly(loop.stop) - poly(loop.start) for loop in own}
+        if gives_away(window.start, counts, window.extent - 1):
             told |= window.start.free_vars
     return told >= ordered.keys() and all(loop.var in moving for loop in outermost)

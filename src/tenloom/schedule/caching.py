@@ -9,7 +9,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.visit import substitute
 from tenloom.schedule.rebasing import factor_facts, index_of, leaf_extents, rebased
-from tenloom.schedule.relations import Relation, positions_down
+from tenloom.schedule.relations import of_kind, positions_down
 from tenloom.schedule.stage import Stage, add_stage, replace_op
 from tenloom.tensor.axis import AxisKind
 from tenloom.tensor.compute import ComputeOp, Formula, spatial_axis
@@ -49,7 +49,7 @@ def cache_write(stage: Stage, scope: str) -> tuple[Tensor, ...]:
         raise ScheduleError(
             diagnosis(f"cannot cache the writes of '{stage.name}'", "Only a te.compute has them.")
         )
-    relations = of_kind(stage, AxisKind.SPATIAL)
+    relations = of_kind(stage.relations, AxisKind.SPATIAL)
     roots = {axis: axis.dom for axis in op.axis if axis.dom}
     extents = leaf_extents(relations, roots, factor_facts(schedule.positive))
     leaves = [leaf for leaf in stage.leaf_iter_vars if leaf.kind is AxisKind.SPATIAL]
@@ -67,7 +67,3 @@ def cache_write(stage: Stage, scope: str) -> tuple[Tensor, ...]:
     stage.leaf_iter_vars, stage.relations = list(op.axis), []
     stage.marks = {axis: stage.marks[axis] for axis in op.axis if axis in stage.marks}
     return cache.outputs
-
-
-def of_kind(stage: Stage, kind: AxisKind) -> list[Relation]:
-    return [relation for relation in stage.relations if relation.results[0].kind is kind]

@@ -15,10 +15,9 @@ from tenloom.ir.expr import TRUE, ZERO, Expr
 from tenloom.ir.index import as_index
 from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import substitute, walk
-from tenloom.schedule.caching import of_kind
 from tenloom.schedule.loops import position_of, refusal
 from tenloom.schedule.rebasing import factor_facts, index_of, leaf_extents, rebased
-from tenloom.schedule.relations import ancestors
+from tenloom.schedule.relations import ancestors, of_kind
 from tenloom.schedule.stage import Stage, add_stage, replace_op
 from tenloom.tensor.axis import AxisKind, IterVar, axis_vars
 from tenloom.tensor.compute import ComputeOp, spatial_axis
@@ -34,7 +33,7 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
     if place not in range(-rank, rank):
         raise refusal(stage, "rfactor", axis, f"Give a factor_axis from {-rank} to {rank - 1}.")
     place, facts = int(place) % rank, factor_facts(schedule.positive)
-    relations = of_kind(stage, AxisKind.REDUCTION)
+    relations = of_kind(stage.relations, AxisKind.REDUCTION)
     roots = dict(zip(op.reduce_axis, op.formula.ranges, strict=True))
     extents = leaf_extents(relations, roots, facts)
     count = extents[axis]
@@ -92,7 +91,7 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
     terms = tuple(tensor(*indices) for tensor in partials.outputs)
     final = replace(op.formula, values=terms, ranges=(parts,), where=TRUE)
     replace_op(stage, op.with_formula(final, [joining]))
-    stage.relations = of_kind(stage, AxisKind.SPATIAL)
+    stage.relations = of_kind(stage.relations, AxisKind.SPATIAL)
     stage.leaf_iter_vars = [x for x in stage.leaf_iter_vars if x.kind is AxisKind.SPATIAL]
     stage.marks = {x: stage.marks[x] for x in stage.leaf_iter_vars if x in stage.marks}
     stage.leaf_iter_vars.append(joining)

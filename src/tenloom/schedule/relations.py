@@ -13,7 +13,7 @@ from tenloom.arith import rules
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.ir.expr import Expr
-from tenloom.tensor.axis import IterVar
+from tenloom.tensor.axis import AxisKind, IterVar
 
 ByAxis = dict[IterVar, Poly]
 
@@ -136,6 +136,10 @@ def positions_down(
 
 def _unfused(position: Poly, extent: Poly) -> tuple[Poly, Poly]:
     return rules.divmod_(position, extent, Facts())
+
+
+def of_kind(relations: Sequence[Relation], kind: AxisKind) -> list[Relation]:
+    return [relation for relation in relations if relation.results[0].kind is kind]
 
 
 def descendants(relations: Sequence[Relation], axis: IterVar) -> set[IterVar]:
