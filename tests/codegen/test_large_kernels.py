@@ -6,7 +6,7 @@ from arrays import stale, whole
 from llvm_machines import AVX2, AVX512, run
 
 import tenloom as tl
-from tenloom import te
+from tenloom import te, tir
 
 
 def transposing(shape, dtype, rows, lanes):
@@ -73,6 +73,22 @@ def test_a_streamed_result_may_have_any_alignment(offset):
     x, room = whole(4_000_037), stale(4_000_037 + 8)
     tl.build(*doubling(te.var("n")))(x, room[offset:][: len(x)])
     np.testing.assert_array_equal(room, np.pad(2 * x, (offset, 8 - offset), constant_values=77))
+
+
+def test_vectors_may_be_stored_at_a_place_that_the_loop_names():
+    n = te.size_var("n")
+    Shifts = te.placeholder((n,), "int64", "Shifts")
+
+    def body(ins, outs):
+        ib = tir.ir_builder.create()
+        with ib.for_range(0, n, "i") as i:
+            shift = ib.let("shift", ins[0].vload([i]))
+            ib.emit(outs[0].vstore([i * 4 + shift], tir.const(1, "float32x4")))
+        return ib.get()
+
+    Y = te.extern((n * 4 + 3,), [Shifts], body, dtype="float32")
+    tl.build(te.create_schedule(Y.op), [Shifts, Y])(np.array([1, 3]), y := np.zeros(11, "float32"))
+    assert y.tolist() == [0, 1, 1, 1, 1, 0, 0, 1, 1, 1, 1]
 
 
 @pytest.mark.parametrize(("size", "is_shared"), [(20_000, False), (2_000_000, True)])

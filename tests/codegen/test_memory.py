@@ -99,6 +99,13 @@ def test_nothing_past_the_last_active_lane_is_touched(dtype, stride, lanes, coun
     np.testing.assert_array_equal(array, expected)
 
 
+def test_adjacent_strided_loads_may_have_one_lane():
+    data, out = buffer("data", "float32", 16), buffer("out", "float32", 1)
+    first, second = (e.Load(data, (ramp(start, 8, 1),)) for start in (2, 3))
+    run(function([data, out], Store(out, (e.ZERO,), first * second)), range(16), result := stale(1))
+    assert result[0] == 6
+
+
 def test_a_broadcast_with_every_lane_masked_off_reads_nothing():
     data, active = buffer("data", "float32", 4), e.Var("active")
     mask = below(active, 4)

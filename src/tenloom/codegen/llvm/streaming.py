@@ -17,7 +17,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import IntImm, Load, Ramp
 from tenloom.ir.foreign import Address
 from tenloom.ir.function import Function
-from tenloom.ir.stmt import For, Store
+from tenloom.ir.stmt import For, Let, Store
 from tenloom.ir.visit import expressions, has_load, statements, walk
 from tenloom.target import Target
 
@@ -45,7 +45,10 @@ def streamed_stores(loop: For, buffers: set[Buffer]) -> list[Store]:
         isinstance(x, For) for x in statements(loop.body)
     ):
         return []
-    return stores if all(_fills_runs(store, loop) for store in stores) else []
+    # A place that is named inside the loop may be anywhere at each step.
+    named = {stmt.var for stmt in loop.body if isinstance(stmt, Let)}
+    is_regular = all(named.isdisjoint(index.free_vars) for x in stores for index in x.indices)
+    return stores if is_regular and all(_fills_runs(store, loop) for store in stores) else []
 
 
 def _fills_runs(store: Store, loop: For) -> bool:

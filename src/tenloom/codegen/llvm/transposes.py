@@ -98,7 +98,7 @@ def _is_strided(load: Load) -> bool:
         case (Ramp(_, IntImm(_, step)),) if abs(step) <= memory.MAX_SHUFFLED_STRIDE:
             return False
         case (Ramp(lanes=lanes),) if load.buffer.dtype.lanes == 1 and lanes.bit_count() == 1:
-            return not any(operand.has_load for operand in load.operands)
+            return lanes > 1 and not any(operand.has_load for operand in load.operands)
     return False
 
 
