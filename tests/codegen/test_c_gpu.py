@@ -246,6 +246,16 @@ def test_one_failure_is_reported_whole_when_many_threads_fail():
     assert tripled == 3 * block
 
 
+def test_an_infinite_float64_constant_keeps_its_type():
+    out, goals = buffer("out", 3, "float64"), [np.inf, -np.inf, np.nan]
+    steps = (
+        store(out, at, ops.call("nextafter", load(out, at), ops.const(goal, "float64")))
+        for at, goal in enumerate(goals)
+    )
+    (result,) = gpus.run(build("opencl", [out], launch({tx: 1}, *steps)), np.ones(3))
+    np.testing.assert_array_equal(result, np.nextafter(1.0, goals))
+
+
 def test_any_name_becomes_an_identifier():
     names = ["global", "half", "float4", "uint", "barrier", "get_local_id", "as_uint", "vload4"]
     names += ["class", "threadIdx", "failure", "cl_khr_fp64", "M_PI_F", "exp", "int32_t", "日本"]

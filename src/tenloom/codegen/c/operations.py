@@ -195,11 +195,13 @@ def _float(dtype: DType, value: float) -> Code:
     if is_half(dtype):
         return _rounded(_float(FLOAT32, value), FLOAT32, dtype)
     size = abs(value)
-    if not math.isfinite(size):
-        text = "INFINITY" if size == math.inf else "NAN"
+    if math.isfinite(size):
+        code = Code(repr(size) if dtype == FLOAT64 else f"{dtype.numpy.type(size)!s}f")
     else:
-        text = repr(size) if dtype == FLOAT64 else f"{dtype.numpy.type(size)!s}f"
-    return prefixed("-", Code(text)) if math.copysign(1, value) < 0 else Code(text)
+        code = Code("INFINITY" if size == math.inf else "NAN")
+        # Both are floats, and on a GPU the types of its arguments choose a function.
+        code = prefixed("(double)", code) if dtype == FLOAT64 else code
+    return prefixed("-", code) if math.copysign(1, value) < 0 else code
 
 
 def _may_look_settled(node: e.Compare) -> bool:
