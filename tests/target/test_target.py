@@ -59,6 +59,8 @@ def test_the_order_of_options_does_not_matter():
         ("c -mcpu=haswell", "no options"),
         ("opencl -thread_warp_size=32", "unknown option"),
         ("cuda -max_num_threads=0", "at least 1, but got '0'"),
+        ("nvptx -max_num_threads=99999999999", r"below 2\*\*31"),
+        ({"kind": "llvm", "mattr": [1]}, "feature '1' has no sign"),
         ("cuda -max_shared_memory_per_block=48k", "must be an integer"),
         ("interp -thread_warp_size=24", "power of 2"),
         ("cuda -arch=ampere", "Write -arch=sm_80"),

@@ -10,6 +10,7 @@ from tenloom.errors import TargetError, diagnosis
 from tenloom.target.scopes import Scope, named_scopes
 
 NO_LIMIT = 2**63 - 1
+_MOST_THREADS = 2**31 - 1  # LLVM ends the process on a bound that needs more than 32 bits.
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Limits:
                     diagnosis(f"{name} must be an integer of at least {least}, but got {value!r}")
                 )
             numbers[name] = int(str(value))
+        if (threads := numbers.get("max_num_threads", 1)) > _MOST_THREADS:
+            raise TargetError(diagnosis(f"max_num_threads must be below 2**31, but got {threads}"))
         if numbers.get("thread_warp_size", 1).bit_count() != 1:
             size = numbers["thread_warp_size"]
             raise TargetError(diagnosis(f"thread_warp_size must be a power of 2, but got {size}"))

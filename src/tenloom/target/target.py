@@ -182,7 +182,8 @@ def _spelled(config: Mapping[str, Any]) -> str:
     words = [str(config.get("kind", ""))]
     for name, value in config.items():
         if name not in ("kind", "host") and value not in ("", []):
-            words.append(f"-{name}={','.join(value) if isinstance(value, list | tuple) else value}")
+            items = value if isinstance(value, list | tuple) else [value]
+            words.append(f"-{name}={','.join(map(str, items))}")
     return " ".join(words)
 
 
