@@ -5,7 +5,7 @@ import pytest
 from arrays import stale, whole
 from programs import buffer, indices, load, loop, ramp, store
 
-from tenloom.errors import BoundsError, TargetError
+from tenloom.errors import ArgumentError, BoundsError, TargetError
 from tenloom.interp import Interpreter
 from tenloom.ir import ops
 from tenloom.ir.expr import Var
@@ -57,6 +57,17 @@ def test_python_receives_plain_numbers_and_its_result_is_converted():
     call = python(note, i, ops.const(0.5), ops.const(True), dtype="uint8")
     assert run(loop(i, 1, store(B, i, call + call)))[0] == 88
     assert repr(seen) == "[(0, 0.5, True)]"
+
+
+@pytest.mark.parametrize("number", [0, 1, 2, 0.5, np.array(4)])
+def test_a_result_is_true_unless_it_is_zero(number):
+    assert run(store(B, 0, python(lambda: number, dtype="bool")))[0] == bool(number)
+
+
+@pytest.mark.parametrize("returned", ["3", [1, 2]])
+def test_a_result_that_is_no_number_is_refused(returned):
+    with pytest.raises(ArgumentError, match="must return a scalar int32"):
+        run(store(B, 0, python(lambda: returned)))
 
 
 def test_an_exception_in_python_reaches_the_caller():

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.errors import TargetError, diagnosis
+from tenloom.errors import ArgumentError, TargetError, diagnosis
 from tenloom.interp.memory import Array, Memory
 from tenloom.interp.operations import Operation, scalar
-from tenloom.ir.dtype import DType
 from tenloom.ir.expr import Expr
 from tenloom.ir.foreign import Access, Address, ForeignCall, Language
 from tenloom.runtime import NDArray, get_global_func
+from tenloom.runtime.ndarray import as_number
 
 # Gives the function that runs a call to C or to an LLVM intrinsic. That function takes ints,
 # floats, NumPy vectors and integer addresses.
@@ -90,12 +90,21 @@ def caller(call: ForeignCall, native: Native | None) -> Operation:
     return lambda *values: function(*map(partial(_argument, call.language), call.args, values))
 
 
-def result(dtype: DType, returned: Any) -> Any:
-    """What a function returned, as a value of type `dtype`. Nothing counts as zero."""
-    number = 0 if returned is None else returned
-    if dtype.lanes == 1:
-        return scalar(dtype, number)
-    return np.broadcast_to(number, dtype.lanes).astype(dtype.numpy)
+def result(call: ForeignCall, returned: Any) -> Any:
+    """What the callee returned, as a value of the call's type. Nothing counts as zero."""
+    dtype, number = call.dtype, 0 if returned is None else returned
+    if dtype.lanes > 1:
+        return np.broadcast_to(number, dtype.lanes).astype(dtype.numpy)
+    if call.language is Language.PYTHON:
+        number = as_number(number, f"the result of {call.name!r}")
+    if number is None:
+        raise ArgumentError(
+            diagnosis(
+                f"{call.name!r} must return a scalar {dtype}, "
+                f"but returned a value of type {type(returned).__name__}"
+            )
+        )
+    return scalar(dtype, number)
 
 
 def _argument(language: Language, node: Expr, value: Any) -> Any:

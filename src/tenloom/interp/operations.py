@@ -54,7 +54,9 @@ _FLOAT_FUNCTIONS: dict[str, Operation] = {
 
 def scalar(dtype: DType, number: Any) -> Any:
     """A number in the form that scalars of type `dtype` take."""
-    return dtype.numpy.type(number) if dtype.is_float else dtype.wrap(int(number))
+    if dtype.is_float:
+        return dtype.numpy.type(number)
+    return int(number != 0) if dtype.is_bool else dtype.wrap(int(number))
 
 
 def operation(node: Expr) -> Operation:

@@ -246,8 +246,8 @@ class Translator:
             case Address(buffer):
                 args = ", ".join([self._object(node), self.name(buffer), *gaps])
                 return f"{self._object(foreign.Pointer.of)}({args})"
-            case ForeignCall(dtype):
-                return f"{self._object(partial(foreign.result, dtype))}({self._call(node, gaps)})"
+            case ForeignCall():
+                return f"{self._object(partial(foreign.result, node))}({self._call(node, gaps)})"
             case e.InRange(place=place):
                 return f"({self._object(partial(_check_range, place))}({{0}}, {{1}}) or {{2}})"
             case e.Select() if _is_choice(node):
