@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import reduce
 
+from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, IntImm, Mul
@@ -15,6 +16,7 @@ from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Allocate, Block, Check, Evaluate
 from tenloom.ir.visit import expressions, has_load, statements, walk
+from tenloom.runtime.slots import FAILURE_SLOTS
 
 ALIGNMENT = 64
 # For a kernel and its tasks together. It is half of the smallest default stack, which is musl's.
@@ -30,6 +32,19 @@ class KernelSource:
     symbol: str
     checks: tuple[Check, ...]
     python_calls: tuple[ForeignCall, ...]
+
+
+def shown_values(check: Check) -> tuple[Expr, ...]:
+    """The values in a check's message, which follow its number in the failure record."""
+    values = check.exprs[1:]
+    if len(values) >= FAILURE_SLOTS:
+        raise TargetError(
+            diagnosis(
+                f"the message of the check of '{check.condition}' shows {len(values)} values",
+                f"Show at most {FAILURE_SLOTS - 1}.",
+            )
+        )
+    return values
 
 
 def foreign_calls(function: Function) -> list[ForeignCall]:

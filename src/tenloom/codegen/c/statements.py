@@ -10,7 +10,7 @@ from tenloom.codegen.c.expressions import choice, evaluate, perform
 from tenloom.codegen.c.frame import Frame
 from tenloom.codegen.c.helpers import helper
 from tenloom.codegen.c.text import Code, Level, braced, comment, indented, prefixed
-from tenloom.codegen.common import byte_count, stack_buffers
+from tenloom.codegen.common import byte_count, shown_values, stack_buffers
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e
 from tenloom.ir import ops
@@ -184,7 +184,7 @@ class Statements:
         frame, failure = self._frame, self._names.read(self._frame.failure)
         number = self.checks.setdefault(check, len(self.checks)) + 1
         before, (failed,) = self._evaluate(e.Not(check.condition))
-        parts = check.exprs[1:]
+        parts = shown_values(check)
         lines, values = self._evaluate(*parts)
         message = "".join(part if isinstance(part, str) else "{}" for part in check.message)
         stores = []

@@ -10,7 +10,6 @@ from tenloom.codegen.llvm.values import I1, I64, PTR, VOID, Value, constant
 from tenloom.errors import InternalError
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
-from tenloom.runtime.slots import FAILURE_SLOTS
 
 _RELEASE = (
     "declare void @tenloom_free(ptr) nounwind",
@@ -78,8 +77,6 @@ class Frame:
 
     def fail(self, reason: int, values: Sequence[Value]) -> None:
         """Leave with a failure. Of all the threads that fail, the first one records why."""
-        if len(values) >= FAILURE_SLOTS:
-            raise InternalError(f"a failure cannot carry {len(values)} values")
         code, claim = self.code, constant(I64, reason)
         outcome = code.label("claim")
         code.write(f"%{outcome} = cmpxchg {self.failure}, i64 0, {claim} monotonic monotonic")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 
-from tenloom.codegen.common import byte_count, stack_buffers
+from tenloom.codegen.common import byte_count, shown_values, stack_buffers
 from tenloom.codegen.llvm import hardware, memory, scratch, streaming, workload
 from tenloom.codegen.llvm.builder import UNLIKELY, Module
 from tenloom.codegen.llvm.conversions import convert
@@ -154,8 +154,7 @@ class Statements:
         with self._code.unless(evaluation.value(check.condition)):
             shown = [
                 convert(self._code, evaluation.value(part), part.dtype, INT64)
-                for part in check.message
-                if isinstance(part, Expr)
+                for part in shown_values(check)
             ]
             self._frame.fail(number + 1, shown)
 
