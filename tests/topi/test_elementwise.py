@@ -112,3 +112,31 @@ def test_helpers_for_shapes():
 def test_clip_takes_none_for_no_limit(dtype):
     x = random(9, dtype=dtype)
     check(lambda a: [topi.clip(a, None, 0), topi.clip(a, 0, None)], [x.clip(None, 0), x.clip(0)], x)
+
+
+@pytest.mark.parametrize("number", [np.int64, np.float32, te.const])
+def test_a_constant_limit_past_the_type_does_not_wrap(number):
+    x = np.int8([-100, 0, 100])
+    check(lambda a: topi.clip(a, number(-300), number(300)), x, x)
+
+
+@pytest.mark.parametrize("limits", ["int32", "int64", "float16", "float32"])
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "uint32", "int64"])
+def test_a_tensor_of_limits_past_the_type_does_not_wrap(dtype, limits):
+    x = np.array([0, 5, 100, 100], dtype)
+    low, high = np.array([[-1, -300, 0, -300], [300, 300, 7, 256]], limits)
+    check(topi.clip, x.clip(low, high).astype(dtype), x, low, high, symbolic=())
+    check(lambda a: topi.clip(a, None, 300), x, x, symbolic=())
+
+
+def test_arange_counts_exactly():
+    check(lambda: topi.arange(0, 2**60 + 1, 2**59, "int64"), np.int64([0, 2**59, 2**60]))
+    check(lambda: topi.arange(np.int64(1), te.const(2.0), np.float32(0.5)), np.float32([1, 1.5]))
+    fine = np.arange(0, 7, 1e-4).astype("float16")
+    check(lambda: topi.arange(0, 7, 1e-4, "float16"), fine, tolerance=1e-3, target="llvm")
+
+
+@pytest.mark.parametrize("stop", [np.inf, np.nan, "9"])
+def test_arange_needs_a_finite_number(stop):
+    with pytest.raises(tl.DefinitionError):
+        topi.arange(stop)

@@ -8,13 +8,14 @@ from functools import reduce
 from typing import Any
 
 from tenloom.ir import math, ops
-from tenloom.ir.dtype import as_dtype
+from tenloom.ir.dtype import DType, as_dtype
 from tenloom.ir.expr import Expr
+from tenloom.ir.index import as_index
 from tenloom.tensor.axis import as_shape, same_size
 from tenloom.tensor.compute import broadcast, compute, stretched
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
-from tenloom.topi.shapes import check_tensors, described, refuse, tidy
+from tenloom.topi.shapes import as_list, as_number, check_tensors, described, refuse, tidy
 
 
 def _unary(name: str, build: Callable[[Any], Any] | None = None) -> Callable[..., Any]:
@@ -85,15 +86,24 @@ def clip(x: Any, a_min: Any, a_max: Any) -> Any:
 
     def clipped(value: Any, low: Any, high: Any) -> Expr:
         dtype = ops.convert(value).dtype
-        if dtype.is_integer:
-            least, most = dtype.limits
-            low, high = (
-                int(min(max(end, least), most)) if isinstance(end, int | float) else end
-                for end in (low, high)
-            )
-        return ops.maximum(ops.minimum(value, ops.astype(high, dtype)), ops.astype(low, dtype))
+        return ops.maximum(ops.minimum(value, _nearest(high, dtype)), _nearest(low, dtype))
 
     return broadcast(clipped, [x, a_min, a_max], "T_clip")
+
+
+def _nearest(limit: Any, dtype: DType) -> Expr:
+    """`limit` in `dtype`. Where a conversion would wrap, it is the end of the type's range."""
+    if dtype.is_float:
+        return ops.astype(limit, dtype)
+    least, most = dtype.limits
+    if isinstance(limit := as_number(limit), int | float):
+        return ops.const(min(max(limit, least), most), dtype)
+    given, value = ops.convert(limit), ops.astype(limit, dtype)
+    if given.dtype.is_float or given.dtype.holds(least - 1):
+        value = ops.select(given <= least, ops.const(least, dtype), value)
+    if given.dtype.is_float or given.dtype.holds(most + 1):
+        value = ops.select(given >= most, ops.const(most, dtype), value)
+    return value
 
 
 def where(condition: Any, x: Any, y: Any) -> Any:
@@ -103,9 +113,9 @@ def where(condition: Any, x: Any, y: Any) -> Any:
 
 def elemwise_sum(xs: Sequence[Tensor]) -> Any:
     """The sum of some tensors."""
-    if not xs:
+    if not (parts := as_list(xs)):
         refuse("elemwise_sum needs at least one tensor")
-    return broadcast(lambda *terms: reduce(ops.add, terms), xs, "T_elemwise_sum")
+    return broadcast(lambda *terms: ops.convert(reduce(ops.add, terms)), parts, "T_elemwise_sum")
 
 
 def broadcast_to(data: Tensor, shape: Any) -> Any:
@@ -136,18 +146,30 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: object = "float32
     """From `start` up to `stop`, or from 0 up to `start`."""
     if stop is None:
         start, stop = 0, start
+    start, stop, step = map(as_number, (start, stop, step))
     if not isinstance(step, float):
         step = tidy(step)
-    if isinstance(step, int | float) and step == 0:
-        refuse("the step of arange is 0")
-    if all(isinstance(x, int | float) for x in (start, stop, step)):
-        count = max(constants.ceil((stop - start) / step), 0)
-    else:
-        count = tidy(ops.maximum(-((start - stop) // step), 0))
-    exact = "float64" if as_dtype(dtype) == "float64" or not as_dtype(dtype).is_float else dtype
+    count, kind = _count(start, stop, step), as_dtype(dtype)
+    exact = "float32" if kind.is_float and kind.bits <= 32 else "float64"
     wide = exact if isinstance(start, float) or isinstance(step, float) else "int64"
 
     def element(i: Expr) -> Expr:
         return (ops.astype(start, wide) + ops.astype(step, wide) * i.astype(wide)).astype(dtype)
 
     return compute((count,), element, "T_arange", tag.INJECTIVE)
+
+
+def _count(start: Any, stop: Any, step: Any) -> Any:
+    """How many values an `arange` has."""
+    if isinstance(step, int | float) and step == 0:
+        refuse("the step of arange is 0")
+    given = start, stop, step
+    if not any(isinstance(x, float) for x in given):
+        first, last = (as_index(x, "an end of arange") for x in (start, stop))
+        return tidy(ops.maximum(-((first - last) // as_index(step)), 0))
+    if not all(isinstance(x, int | float) and constants.isfinite(x) for x in given):
+        refuse(
+            f"cannot count from {start} to {stop} in steps of {step}",
+            "If any of them is a float, all must be finite constants.",
+        )
+    return max(constants.ceil((stop - start) / step), 0)

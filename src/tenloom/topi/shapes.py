@@ -16,7 +16,7 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX
-from tenloom.ir.expr import ONE, ZERO, Expr, IntImm
+from tenloom.ir.expr import ONE, ZERO, Expr, FloatImm, IntImm
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import walk
 from tenloom.tensor.axis import same_size
@@ -62,6 +62,13 @@ def as_int(value: Any, role: str, least: int | None = None) -> int:
     if least is not None and int(value) < least:
         refuse(f"{role} must be at least {least}, but is {value}")
     return int(value)
+
+
+def as_number(value: Any) -> Any:
+    """A constant, be it NumPy's or an expression, as Python's. Anything else stays as it is."""
+    if isinstance(value, IntImm | FloatImm):
+        return value.value
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def as_list(value: Any) -> list[Any]:
