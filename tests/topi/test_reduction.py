@@ -99,3 +99,10 @@ def test_sums_count_bools():
     x = random(4, 9) > 0
     check(lambda a: topi.sum(a, 1), x.sum(1, "int32"), x)
     check(lambda a: topi.cumsum(a, 1), x.cumsum(1, "int32"), x)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32"])
+def test_a_mean_of_integers_is_right_where_their_sum_would_wrap(dtype):
+    x = np.full(4, np.iinfo(dtype).max, dtype)
+    check(topi.segment_mean, x[:1], x, np.int32([0, 4]), tolerance=0)
+    check(lambda a: topi.nn.pool1d(a, 4, 1, 1, 0, "avg"), x[None, None, :1], x[None, None])

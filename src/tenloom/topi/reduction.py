@@ -77,11 +77,9 @@ def _check_not_empty(operator: str, data: Tensor, axis: Any) -> None:
 
 def _summed(over: Callable[[Reduction], Any], data: Tensor) -> Any:
     """`over` with a sum, which for narrow floats is kept in float32 and rounded once."""
-    if isinstance(data, Tensor) and data.dtype.is_bool:
-        return over(lambda x, axes: _sum(widened(x), axes))
-    if not isinstance(data, Tensor) or not data.dtype.is_float or data.dtype.bits >= 32:
-        return over(_sum)
-    return cast(over(lambda x, axes: _sum(widened(x), axes)), data.dtype)
+    check_tensors("a sum", data)
+    total = over(_sum if data.dtype.is_integer else lambda x, axes: _sum(widened(x), axes))
+    return cast(total, data.dtype) if data.dtype.is_float and data.dtype.bits < 32 else total
 
 
 def sum_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
@@ -118,7 +116,7 @@ def any_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
 
 def mean(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
     """The sum over the count. Integers round toward zero."""
-    total = reduced(data, axis, keepdims, lambda x, axes: _sum(widened(x), axes))
+    total = reduced(data, axis, keepdims, sum_for_mean)
     count = volume(data.shape[n] for n in as_axes(axis, data))
     return broadcast(lambda x: average(x, count, data.dtype), [total], f"{data.name}_mean")
 
@@ -128,6 +126,12 @@ def widened(term: Expr) -> Expr:
     if term.dtype.bits >= 32:
         return term
     return term.astype("float32" if term.dtype.is_float else "int32")
+
+
+def sum_for_mean(term: Expr, axes: list[IterVar]) -> Any:
+    """Integers add up in 64 bits: a mean fits their type even where their sum does not."""
+    is_narrow_integer = term.dtype.is_integer and term.dtype.bits < 64
+    return _sum(term.astype("int64") if is_narrow_integer else widened(term), axes)
 
 
 def average(total: Expr, count: Any, dtype: object) -> Expr:
@@ -149,14 +153,14 @@ def argmax(
     data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False
 ) -> Any:
     """Where the greatest element is, as int32. Several axes count as one, in row-major order."""
-    return _position_of_best(data, axis, keepdims, select_last_index, "argmax")
+    return _position_of_best(data, axis, keepdims, bool(select_last_index), "argmax")
 
 
 def argmin(
     data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False
 ) -> Any:
     """Where the least element is, as int32. Several axes count as one, in row-major order."""
-    return _position_of_best(data, axis, keepdims, select_last_index, "argmin")
+    return _position_of_best(data, axis, keepdims, bool(select_last_index), "argmin")
 
 
 def _position_of_best(data: Tensor, axis: Any, keepdims: bool, last: bool, name: str) -> Any:
@@ -245,7 +249,7 @@ def segment_min(data: Tensor, offsets: Tensor) -> Any:
 
 def segment_mean(data: Tensor, offsets: Tensor) -> Any:
     """The mean of each segment's rows, or 0 if it has none."""
-    total = _over_segments("segment_total", data, offsets, lambda x, row: _sum(widened(x), row))
+    total = _over_segments("segment_total", data, offsets, sum_for_mean)
 
     def body(segment: Expr, *rest: Expr) -> Expr:
         count = as_index(offsets[segment + 1]) - as_index(offsets[segment])

@@ -10,12 +10,11 @@ from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.tensor.axis import reduce_axis, same_size
 from tenloom.tensor.compute import compute
-from tenloom.tensor.reduction import sum_
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
 from tenloom.topi.nn.padding import padded
 from tenloom.topi.nn.utils import get_pad_tuple, layout_axes, reach, window_count
-from tenloom.topi.reduction import average, extreme, greatest, widened
+from tenloom.topi.reduction import average, extreme, greatest, sum_for_mean
 from tenloom.topi.shapes import check_choice, check_tensors, one_each, steps, tidy, volume
 
 # From the number of a spatial axis and a position along it in the result.
@@ -40,7 +39,7 @@ def _pooled(
             first, count, step = window(n, indices[axis])
             taps.append(reduce_axis((0, count), f"rv{n}"))
             at[axis] = first + taps[-1] * step
-        return greatest(data(*at), taps) if pool_type == "max" else sum_(widened(data(*at)), taps)
+        return (greatest if pool_type == "max" else sum_for_mean)(data(*at), taps)
 
     if pool_type == "max":
         return compute(shape, pooled, "pool_max", "pool_max")
