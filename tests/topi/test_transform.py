@@ -74,6 +74,13 @@ def test_slices_by_axis_and_by_size():
     check(lambda a: topi.strided_slice(a, [1, 1], [-1, 1], slice_mode="size"), X[1:, 1:2], X)
 
 
+def test_vast_sizes_and_strides_do_not_wrap():
+    vast = 2**63 - 1
+    check(lambda a: topi.strided_slice(a, [1], [vast], slice_mode="size"), X[1:], X)
+    for step in vast, -vast:
+        check(lambda a: topi.strided_slice(a, None, None, [step], [1]), X[:, ::step], X)
+
+
 def test_layouts():
     x = random(2, 12, 5)
     by_4, by_3 = (x.reshape(2, -1, n, 5).transpose(0, 1, 3, 2).copy() for n in (4, 3))
@@ -144,6 +151,7 @@ def test_gathers():
         (lambda a, b: topi.split(a, 2, 1), "2 equal parts"),
         (lambda a, b: topi.split(a, [2, 1], 1), "must rise"),
         (lambda a, b: topi.strided_slice(a, [0], [1], [0]), "stride .* is 0"),
+        (lambda a, b: topi.einsum("ii", topi.reshape(a, (1, 6))), "axis 0 .* as long as axis 1"),
         (lambda a, b: topi.take(a, b), "position in 'B' must be an integer"),
         (lambda a, b: topi.take(a, [0, 1]), "but got a list"),
         (lambda a, b: topi.take(a, 0, mode="nan"), "'clip', 'wrap', 'fast'"),

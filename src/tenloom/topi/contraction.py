@@ -173,6 +173,7 @@ def _parsed(subscripts: str, tensors: Sequence[Tensor]) -> tuple[list[Factor], l
         if count < 0 or (count and "..." not in term):
             refuse(f"the subscripts {term!r} do not fit {described(tensor)}")
         factors.append(Factor(tensor, expanded(term, count)))
+        _extents("einsum", factors[-1:], ())  # Nothing broadcasts along a diagonal.
     uses = Counter(filter(str.isalpha, inputs))
     if not arrow:
         output = "..." + "".join(sorted(label for label in uses if uses[label] == 1))

@@ -282,14 +282,14 @@ def strided_slice(
         first, last, step = (column[n] if n < len(column) else None for column in columns)
         extent = a.shape[at]
         if step is not None and slice_mode == "end":
-            pace[at] = as_int(step, "a stride")
+            pace[at] = _clamped(as_int(step, "a stride"))
         if not pace[at]:
             refuse(f"the stride along axis {at} of '{a.name}' is 0")
         # A start past the far end, or a stop before the near one, only makes the slice empty.
         if pace[at] > 0:
             start = ops.maximum(_from_front(first, 0, extent), 0)
             if slice_mode == "size" and last is not None:
-                last = ops.select(ops.less(last, 0), extent, start + last)
+                last = ops.select(ops.less(last, 0), extent, start + _clamped(last))
             distance = ops.minimum(_from_front(last, extent, extent), extent) - start
         else:
             start = ops.minimum(_from_front(first, extent, extent), extent - 1)
@@ -303,13 +303,17 @@ def strided_slice(
     return rearranged(a, shape, source, "T_strided_slice")
 
 
+def _clamped(given: Any) -> Any:
+    """A vast constant, as programs write for "to the end", cut to what an index can add up."""
+    value = tidy(given)
+    return min(max(value, -INDEX_LIMIT), INDEX_LIMIT) if isinstance(value, int) else value
+
+
 def _from_front(given: Any, default: Any, extent: Expr) -> Expr:
     """The position of one end of a slice, which counts from the back if it is negative."""
     if given is None:
         return as_index(default)
-    if isinstance(given := tidy(given), int):
-        given = min(max(given, -INDEX_LIMIT), INDEX_LIMIT)
-    index = as_index(given)
+    index = as_index(_clamped(given))
     return ops.select(index < 0, index + as_index(extent), index)
 
 
