@@ -8,12 +8,14 @@ import tenloom as tl
 from tenloom import te
 from tenloom.topi import nn, testing, utils
 
-torch = pytest.importorskip("torch")
-F = torch.nn.functional
+
+@pytest.fixture
+def F():
+    return pytest.importorskip("torch").nn.functional
 
 
 def by_torch(function, *arrays, **options):
-    return function(*map(torch.from_numpy, arrays), **options).numpy()
+    return function(*map(pytest.importorskip("torch").from_numpy, arrays), **options).numpy()
 
 
 def laid_out(array, old, new):
@@ -26,7 +28,7 @@ def laid_out(array, old, new):
 @pytest.mark.parametrize(
     ("layout", "kernel"), [("NCHW", "OIHW"), ("NHWC", "HWIO"), ("HWCN", "HWIO")]
 )
-def test_convolution(layout, kernel, stride, padding, dilation):
+def test_convolution(F, layout, kernel, stride, padding, dilation):
     x, w = random(2, 2, 5, 6), random(3, 2, 2, 3)
     y = by_torch(F.conv2d, x, w, stride=stride, padding=padding, dilation=dilation)
     check(
@@ -37,7 +39,7 @@ def test_convolution(layout, kernel, stride, padding, dilation):
     )
 
 
-def test_same_padding_puts_the_larger_half_first():
+def test_same_padding_puts_the_larger_half_first(F):
     x, w = random(1, 1, 4, 5), random(1, 1, 2, 3)
     y = by_torch(F.conv2d, np.pad(x, [(0, 0), (0, 0), (1, 0), (2, 2)]), w, dilation=(1, 2))
     check(lambda a, b: nn.conv2d(a, b, 1, "SAME", (1, 2)), y, x, w)
@@ -50,7 +52,7 @@ def test_a_convolution_without_padding_reads_its_input():
 
 
 @pytest.mark.parametrize("outputs", [2, 6])
-def test_groups(outputs):
+def test_groups(F, outputs):
     x, w = random(1, 4, 5, 5), random(outputs, 2, 3, 3)
     y = by_torch(F.conv2d, x, w, padding=1, stride=2, groups=2)
     check(lambda a, b: nn.group_conv2d_nchw(a, b, 2, 1, 1, 2), y, x, w, symbolic=[5])
@@ -59,7 +61,7 @@ def test_groups(outputs):
 
 
 @pytest.mark.parametrize("multiplier", [1, 2])
-def test_depthwise(multiplier):
+def test_depthwise(F, multiplier):
     x, w = random(1, 4, 5, 5), random(4, multiplier, 3, 3)
     y = by_torch(F.conv2d, x, w.reshape(-1, 1, 3, 3), padding=1, groups=4)
     check(lambda a, b: nn.depthwise_conv2d_nchw(a, b, 1, 1, 1), y, x, w)
@@ -69,7 +71,7 @@ def test_depthwise(multiplier):
         check(lambda a, b: nn.depthwise_conv2d_nhwc(a, b, 1, 1, 1, kernel), y, x, filters)
 
 
-def test_other_convolutions():
+def test_other_convolutions(F):
     x, w = random(2, 3, 7), random(2, 3, 3)
     check(lambda a, b: nn.conv1d(a, b, 2), by_torch(F.conv1d, x, w, stride=2), x, w)
     x, w = random(1, 2, 3, 4, 3), random(2, 2, 2, 2, 2)
@@ -81,7 +83,7 @@ def test_other_convolutions():
 
 @pytest.mark.parametrize("ceil_mode", [False, True])
 @pytest.mark.parametrize("padding", [0, 1])
-def test_pooling(padding, ceil_mode):
+def test_pooling(F, padding, ceil_mode):
     x, options = random(1, 2, 6, 7) - 2, dict(stride=2, padding=padding, ceil_mode=ceil_mode)
     y = by_torch(F.max_pool2d, x, kernel_size=3, dilation=(2, 1), **options)
     check(lambda a: nn.pool2d(a, (3, 3), (2, 2), (2, 1), [padding] * 4, "max", ceil_mode), y, x)
@@ -93,7 +95,7 @@ def test_pooling(padding, ceil_mode):
         )
 
 
-def test_a_window_that_would_start_past_the_image_is_dropped():
+def test_a_window_that_would_start_past_the_image_is_dropped(F):
     x = random(1, 1, 5)
     x[0, 0, 0] = -np.inf
     for kind, pool in ("max", F.max_pool1d), ("avg", F.avg_pool1d):
@@ -101,7 +103,7 @@ def test_a_window_that_would_start_past_the_image_is_dropped():
         check(lambda a: nn.pool1d(a, 2, 2, 1, 1, kind, True), y, x)
 
 
-def test_upsampling():
+def test_upsampling(F):
     x = random(1, 2, 3, 4)
     check(lambda a: nn.upsampling(a, 2, 1.5), by_torch(F.interpolate, x, scale_factor=(2, 1.5)), x)
     y = by_torch(F.interpolate, x, scale_factor=2, mode="bilinear", align_corners=True)
@@ -118,7 +120,7 @@ def test_mirror_pad(mode):
     )
 
 
-def test_normalizations_across_channels():
+def test_normalizations_across_channels(F):
     x, gamma, beta = random(2, 6, 1, 4), random(6), random(6, seed=1)
     y = by_torch(lambda a, *affine: F.group_norm(a, 3, *affine), x, gamma, beta)
     check(lambda *a: nn.group_norm(*a, 3, 1, [2, 3]), y, x, gamma, beta)
@@ -127,7 +129,7 @@ def test_normalizations_across_channels():
     check(nn.scale_shift_nchw, x * gamma[:, None, None] + beta[:, None, None], x, gamma, beta)
 
 
-def test_the_references_agree_with_pytorch():
+def test_the_references_agree_with_pytorch(F):
     x, w, options = random(2, 4, 5, 6), random(4, 2, 3, 3), dict(stride=(2, 1), padding=1)
     y = by_torch(F.conv2d, x, w.reshape(8, 1, 3, 3), groups=4, **options)
     close = partial(np.testing.assert_allclose, atol=1e-5, strict=True)
@@ -161,7 +163,7 @@ def test_the_mean_of_small_integers_does_not_wrap():
 
 
 @pytest.mark.parametrize("kind", ["max", "avg"])
-def test_adaptive_and_global_pooling(kind):
+def test_adaptive_and_global_pooling(F, kind):
     x, pool = random(2, 1, 6, 7), getattr(F, f"adaptive_{kind}_pool2d")
     check(lambda a: nn.adaptive_pool(a, (3, 4), kind), by_torch(pool, x, output_size=(3, 4)), x)
     check(lambda a: nn.global_pool(a, kind), by_torch(pool, x, output_size=1), x)
@@ -176,7 +178,7 @@ def test_pad_and_dilate():
     check(lambda a: nn.dilate(a, [1, 3]), spread, x)
 
 
-def test_activations():
+def test_activations(F):
     x, slope = random(2, 3, 4) * 3, random(3)
     check(nn.relu, by_torch(F.relu, x), x)
     check(nn.relu, lambda a: a.clip(0), random(5, dtype="int8"))
@@ -188,7 +190,7 @@ def test_activations():
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
-def test_softmax_survives_large_and_masked_scores(name, dtype):
+def test_softmax_survives_large_and_masked_scores(F, name, dtype):
     x = random(2, 3, 4, dtype=dtype) * 200
     x[0, 0, 0] = -np.inf
     for axis in 0, -1:
@@ -203,7 +205,7 @@ def test_layer_norm_survives_a_large_mean():
     check(lambda *a: nn.layer_norm(*a, [1, 2]), y.astype("float32"), x, gamma, beta, tolerance=1e-3)
 
 
-def test_other_normalizations():
+def test_other_normalizations(F):
     x, gamma, beta, mean = random(2, 3, 4), *(random(3, seed=n) for n in range(3))
     y = by_torch(F.layer_norm, x, normalized_shape=(4,), eps=0.1)
     check(lambda a: nn.layer_norm(a, None, None, -1, 0.1), y, x)
@@ -222,6 +224,8 @@ def test_other_normalizations():
         (lambda x, w: nn.group_conv2d_nchw(x, w, 1, "same", 1, 2), "'VALID', 'SAME'"),
         (lambda x, w: nn.depthwise_conv2d_nchw(x, w, 1, 0, 1), "axis 0 of 'W'"),
         (lambda x, w: nn.conv2d(x, w, 1, 0, 1, "NCHW4c"), "layout 'NCHW4c' does not fit"),
+        (lambda x, w: nn.conv2d(x, w, 1, 0, 1, "NC4HW"), "layout 'NC4HW' does not fit"),
+        (lambda x, w: nn.conv2d(x, w, 1, 0, 1, None), "layout None does not fit"),
         (lambda x, w: nn.pool2d(x, 2, 2, 1, 0, "mean"), "'max', 'avg'"),
         (lambda x, w: nn.pad(x, [1, 1]), "must have 4 values"),
         (lambda x, w: nn.softmax(x.astype("int32")), "needs floats"),

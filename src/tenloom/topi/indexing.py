@@ -109,7 +109,7 @@ def sequence_mask(data: Tensor, valid_length: Tensor, mask_value: Any = 0, axis:
     """`data` with `mask_value` past each sequence's length. Axes 0 and 1 are time and batch."""
     check_tensors("sequence_mask", data)
     check_tensors("sequence_mask", valid_length, rank=1)
-    if axis not in (0, 1):
+    if as_int(axis, "the axis of sequence_mask") not in (0, 1):
         refuse(f"the axis of sequence_mask must be 0 or 1, but is {axis!r}")
     as_axis(1, data)
     check_extents("sequence_mask", valid_length, 0, data, 1 - axis)

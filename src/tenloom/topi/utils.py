@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tenloom.ir.expr import Expr
+from tenloom.ir.index import as_index
 from tenloom.schedule.schedule import Schedule
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.graph import producers_first
@@ -52,12 +53,13 @@ def prod(x: Iterable[Any]) -> Any:
 
 def ravel_index(indices: Iterable[Any], shape: Iterable[Any]) -> Any:
     """The position of an element in row-major order."""
-    return shapes.ravel(list(indices), list(shape))
+    extents = list(shape)
+    return shapes.ravel(shapes.one_each(indices, len(extents), "the indices"), extents)
 
 
 def unravel_index(idx: Any, shape: Iterable[Any]) -> list[Expr]:
     """The indices of the element at a position in row-major order."""
-    return shapes.unravel(shapes.ravel([idx], []), list(shape))
+    return shapes.unravel(as_index(idx), list(shape))
 
 
 def traverse_inline(s: Schedule, final_op: Operation, callback: Callable[[Operation], Any]) -> None:

@@ -1,4 +1,4 @@
-"""Activations. Floats narrower than float32 are worked on as float32."""
+"""Activations. `gelu` and the softmaxes work on floats narrower than float32 as float32."""
 
 from __future__ import annotations
 
@@ -13,12 +13,7 @@ from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
 from tenloom.topi.nn.channels import across, along, check_floats
 from tenloom.topi.reduction import reduced, widened
-from tenloom.topi.shapes import (
-    as_axis,
-    check_tensors,
-    tidy,
-    volume,
-)
+from tenloom.topi.shapes import as_axis, check_tensors, tidy, volume
 from tenloom.topi.transform import reshape
 
 

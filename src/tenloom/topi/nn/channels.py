@@ -7,11 +7,7 @@ from collections.abc import Callable, Sequence
 from tenloom.ir.expr import Expr
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.reduction import widened
-from tenloom.topi.shapes import (
-    check_extents,
-    check_tensors,
-    refuse,
-)
+from tenloom.topi.shapes import check_extents, check_tensors, refuse
 
 
 def check_floats(operator: str, x: Tensor) -> None:

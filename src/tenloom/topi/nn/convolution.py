@@ -46,12 +46,12 @@ def conv(
     The filter's is by default OIHW for NCHW and the like, and otherwise HWIO and the like.
     """
     check_tensors("a convolution", inp, filt)
-    letters = "".join(x for x in "DHW" if x in data_layout)
+    letters = "".join(x for x in "DHW" if x in str(data_layout))
     if not 0 < len(letters) == inp.ndim - 2:
         refuse(f"the layout {data_layout!r} does not fit a convolution of {described(inp)}")
-    kernel_layout = kernel_layout or (f"OI{letters}" if data_layout[1] == "C" else f"{letters}IO")
     check_tensors("a convolution", filt, rank=inp.ndim)
     _, channel, *space = layout_axes(data_layout, f"NC{letters}", inp)
+    kernel_layout = kernel_layout or (f"OI{letters}" if channel == 1 else f"{letters}IO")
     outputs, inputs, *window = (
         filt.shape[n] for n in layout_axes(kernel_layout, f"OI{letters}", filt)
     )
@@ -280,6 +280,8 @@ def conv_transpose(
 ) -> Any:
     """The transpose of `conv` with channels first, along one, two or three axes."""
     check_tensors("a transposed convolution", data)
+    if not 3 <= data.ndim <= 5:
+        refuse(f"a transposed convolution needs 3 to 5 axes, but got {described(data)}")
     check_tensors("a transposed convolution", kernel, rank=data.ndim)
     check_extents("a transposed convolution", data, 1, kernel, 0)
     window = kernel.shape[2:]

@@ -14,7 +14,15 @@ from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
 from tenloom.topi.nn.channels import check_floats
 from tenloom.topi.nn.utils import layout_axes
-from tenloom.topi.shapes import check_choice, check_tensors, one_each, refuse, spliced, tidy
+from tenloom.topi.shapes import (
+    as_number,
+    check_choice,
+    check_tensors,
+    one_each,
+    refuse,
+    spliced,
+    tidy,
+)
 
 # Where pixel `i` of `new` is among `old`, as a numerator and a denominator.
 _POSITIONS: dict[str, Callable[[Any, Any, Any], tuple[Any, Any]]] = {
@@ -124,7 +132,7 @@ def upsampling(
         shape = one_each(output_shape, data.ndim, "the output_shape")
     else:
         for axis, scale in zip(axes, (scale_h, scale_w), strict=True):
-            shape[axis] = _scaled(data.shape[axis], scale)
+            shape[axis] = _scaled(data.shape[axis], as_number(scale))
     mode = "align_corners" if align_corners else "asymmetric"
     how = "linear" if method == "bilinear" else method
     return resize2d(data, None, [shape[axis] for axis in axes], layout, how, mode)

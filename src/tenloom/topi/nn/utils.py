@@ -32,8 +32,12 @@ def get_pad_tuple(padding: Any, kernel: Sequence[Any]) -> tuple[Any, ...]:
 
 def layout_axes(layout: str, letters: str, tensor: Tensor) -> list[int]:
     """The position of each of `letters` among the axes that `layout` names."""
-    names = re.findall("[A-Za-z]", str(layout))
-    if len(names) != tensor.ndim or any(names.count(x) != 1 or x.lower() in names for x in letters):
+    names = re.findall("[A-Z]|[0-9]*[a-z]", str(layout))
+    if (
+        "".join(names) != layout
+        or len(names) != tensor.ndim
+        or any(names.count(x) != 1 or x.lower() in layout for x in letters)
+    ):
         refuse(
             f"the layout {layout!r} does not fit {described(tensor)}",
             f"It needs a letter for each axis, and {', '.join(letters)} once each, not split.",
