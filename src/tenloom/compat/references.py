@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tenloom.topi.testing import Array, conv2d_nchw_python, dilate_python
+from tenloom.topi.testing import Array, conv2d_nchw_python, dilate_python, padding_sides
 
 __all__ = [
     "adaptive_pool",
@@ -34,18 +34,10 @@ __all__ = [
 ]
 
 
-def _sides(padding: Any, kernel: Sequence[int]) -> Array:
-    """A row of the paddings before, and one of those after."""
-    if isinstance(padding, str):
-        spare = np.subtract(kernel, 1) * {"SAME": 1, "VALID": 0}[padding]
-        padding = *(spare - spare // 2), *(spare // 2)
-    return np.resize(padding, (2, len(kernel)))
-
-
 def conv3d_ncdhw_python(
     a_np: Array, w_np: Array, stride: Any, padding: Any, groups: int = 1
 ) -> Array:
-    sides, (step, *steps) = _sides(padding, w_np.shape[2:]), np.resize(stride, 3)
+    sides, (step, *steps) = padding_sides(padding, w_np.shape[2:]), np.resize(stride, 3)
     deep = np.pad(a_np, [(0, 0), (0, 0), tuple(sides[:, 0]), (0, 0), (0, 0)])
     planes = [
         sum(
@@ -66,7 +58,7 @@ def conv3d_ndhwc_python(
 
 def conv1d_ncw_python(a_np: Array, w_np: Array, stride: Any, padding: Any, dilation: Any) -> Array:
     filters = dilate_python(w_np, (1, 1, *np.resize(dilation, 1)))
-    sides = np.insert(_sides(padding, filters.shape[2:]), 0, 0, axis=1)
+    sides = np.insert(padding_sides(padding, filters.shape[2:]), 0, 0, axis=1)
     return conv2d_nchw_python(a_np[:, :, None], filters[:, :, None], stride, sides)[:, :, 0]
 
 
@@ -75,7 +67,7 @@ def conv2d_transpose_nchw_python(
 ) -> Array:
     """Each pixel adds its multiple of the filters to the result."""
     spread = dilate_python(a_np, (1, 1, *np.resize(stride, 2)))
-    (height, width), (before, after) = spread.shape[2:], _sides(padding, w_np.shape[2:])
+    (height, width), (before, after) = spread.shape[2:], padding_sides(padding, w_np.shape[2:])
     extents = np.add((height, width), w_np.shape[2:]) - 1 + output_padding
     full = np.zeros((len(a_np), w_np.shape[1], *extents), a_np.dtype)
     for y, x in np.ndindex(w_np.shape[2:]):

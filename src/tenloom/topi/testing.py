@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,17 @@ __all__ = [
 Array = NDArray[Any]
 
 
-def _windows(image: Array, kernel: tuple[int, ...], stride: Any, padding: Any) -> Array:
-    """From NCHW, the window of each output pixel, along two more axes and in a wide type."""
+def padding_sides(padding: Any, kernel: Sequence[int]) -> Array:
+    """A row of the paddings before, and one of those after."""
     if isinstance(padding, str):
         spare = np.subtract(kernel, 1) * {"SAME": 1, "VALID": 0}[padding]
         padding = *(spare - spare // 2), *(spare // 2)
-    top, left, bottom, right = np.resize(padding, 4)
+    return np.resize(padding, (2, len(kernel)))
+
+
+def _windows(image: Array, kernel: tuple[int, ...], stride: Any, padding: Any) -> Array:
+    """From NCHW, the window of each output pixel, along two more axes and in a wide type."""
+    (top, left), (bottom, right) = padding_sides(padding, kernel)
     wide = image.astype("int64" if image.dtype.kind in "biu" else "float64")
     wide = np.pad(wide, [(0, 0), (0, 0), (top, bottom), (left, right)])
     down, across = np.resize(stride, 2)
