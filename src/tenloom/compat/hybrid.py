@@ -19,7 +19,8 @@ from tenloom import te, tir
 from tenloom.compat.old import round_away
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
-from tenloom.ir.expr import IntImm
+from tenloom.ir.dtype import as_dtype
+from tenloom.ir.expr import Expr, IntImm
 from tenloom.ir.operand import Operand
 from tenloom.ir.visit import expressions
 from tenloom.tensor.builder import BufferVar, IRBuilder
@@ -53,7 +54,10 @@ _ON_ARRAYS: dict[str, Any] = {
 _ON_TENSORS: dict[str, Any] = {
     **{name: getattr(tir, name) for name in _ON_ARRAYS if hasattr(tir, name)},
     **{name: functools.partial(ops.cast, name) for name in _TYPES},
-    **{"ceil_div": ops.ceildiv, "round": round_away, "max": ops.maximum, "min": ops.minimum},
+    "ceil_div": ops.ceildiv,
+    "round": round_away,
+    "max": lambda *values: functools.reduce(ops.maximum, values),
+    "min": lambda *values: functools.reduce(ops.minimum, values),
     "len": lambda x: x.shape[0] if isinstance(x, Tensor) else len(x),
     **{"_all": ops.all_of, "_any": ops.any_of, "_not": ops.logical_not, "_select": ops.select},
 }
@@ -117,14 +121,21 @@ class _Symbolic(ast.NodeTransformer):
         return ast.Call(ast.Name(name, ast.Load()), [self.visit(arg) for arg in args], [])
 
 
+def _names_in(tree: ast.AST, use: type[ast.expr_context]) -> list[str]:
+    return [x.id for x in ast.walk(tree) if isinstance(x, ast.Name) and isinstance(x.ctx, use)]
+
+
+def _reads_memory(value: Any) -> bool:
+    return isinstance(value, Expr) and value.has_load
+
+
 class _Reader:
     def __init__(self, function: Any, args: tuple[Any, ...]) -> None:
         lines, first = inspect.getsourcelines(function)
         tree = _Symbolic().visit(ast.parse(textwrap.dedent("".join(lines))))
         self._tree = ast.increment_lineno(ast.fix_missing_locations(tree), first - 1).body[0]
         self._file, self._builder = function.__code__.co_filename, IRBuilder()
-        stored = (x for x in ast.walk(tree) if isinstance(x, ast.Name))
-        self._writes = Counter(x.id for x in stored if isinstance(x.ctx, ast.Store))
+        self._writes = Counter(_names_in(tree, ast.Store))
         given = inspect.signature(function).bind(*args)
         given.apply_defaults()
         own = {"allocate": self._allocate, "output_tensor": self._output}
@@ -150,6 +161,11 @@ class _Reader:
         return _Array(self._builder, tir.decl_buffer(shape, dtype, self._tree.name))
 
     def _value(self, node: ast.expr) -> Any:
+        for name in _names_in(node, ast.Load):
+            is_bound = name in self._names or name in _names_in(node, ast.Store)
+            if name in self._writes and not is_bound:
+                rule = f"a name lasts to the end of its block, so assign '{name}' before that block"
+                raise self._fault(node, rule)
         return eval(compile(ast.Expression(node), self._file, "eval"), self._globals, self._names)
 
     def _block(self, body: list[ast.stmt], names: _Names) -> None:
@@ -162,7 +178,7 @@ class _Reader:
         builder = self._builder
         match stmt:
             case ast.Assign([target], value):
-                self._assign(target, self._value(value))
+                self._assign(target, self._settled(self._value(value)))
             case ast.AugAssign(target, op, value) if type(op).__name__ in _IN_PLACE:
                 old = ast.copy_location(ast.parse(ast.unparse(target), mode="eval").body, target)
                 combine = getattr(operator, _IN_PLACE[type(op).__name__])
@@ -202,6 +218,13 @@ class _Reader:
         else:
             raise self._fault(stmt, f"a loop is over {', '.join(_LOOPS)} or bind, with no step")
 
+    def _settled(self, value: Any) -> Any:
+        """A tuple's reads are made now, before any of its targets is written, as in a swap."""
+        if type(value) not in (tuple, list):
+            return value
+        items = map(self._settled, value)
+        return type(value)(self._builder.let("item", x) if _reads_memory(x) else x for x in items)
+
     def _assign(self, target: ast.expr, value: Any) -> None:
         match target:
             case ast.Subscript(array, index) if isinstance(place := self._value(array), _Array):
@@ -226,6 +249,10 @@ class _Reader:
             if old is None:
                 scratch = self._builder.allocate(ops.convert(value).dtype, 1, name, "local")
                 old = self._names[name] = _Cell(self._builder, scratch.asobject())
+            if ops.convert(value).dtype.is_float and not as_dtype(old.dtype).is_float:
+                what = f"a hybrid script cannot assign a float to '{name}', which is {old.dtype}"
+                advice = "Its first value gives it its type, so start from a float such as 0.0."
+                raise DefinitionError(diagnosis(what, advice))
             old[0] = value
         else:
             is_computed = is_scalar and isinstance(value, Operand)
@@ -233,4 +260,4 @@ class _Reader:
 
     def _fault(self, node: ast.stmt | ast.expr, rule: str) -> DefinitionError:
         what = f"cannot read line {node.lineno} of the hybrid script '{self._tree.name}'"
-        return DefinitionError(diagnosis(what, f"{rule.capitalize()}."))
+        return DefinitionError(diagnosis(what, f"{rule[0].upper()}{rule[1:]}."))

@@ -58,12 +58,40 @@ def overwrites(a):
     return a
 
 
+@script
+def bubbles(a):
+    b = output_tensor(a.shape, "float32")
+    for i in range(len(a)):
+        b[i] = max(a[i], a[0], 0.1)
+    for i in range(len(a) - 1):
+        if b[i] > b[i + 1]:
+            b[i], b[i + 1] = b[i + 1], b[i]
+    return b
+
+
+@script
+def truncates(a):
+    total = 0
+    total += a[0]
+    return total
+
+
+@script
+def escapes(a):
+    b = output_tensor((1,), "float32")
+    if a[0] > 0:
+        n = 1
+    b[0] = n
+    return b
+
+
 weights = [1, 2, 3]
 a = np.random.default_rng(0).random(12, "float32")
 n, m = te.size_var("n"), te.size_var("m")
 A, Fixed, B = te.placeholder((n,)), te.placeholder((12,)), te.placeholder((m,))
 cases = [
     ([outer_product(n, m, A, B)], {A: a, B: a[:5]}, [outer_product(12, 5, a, a[:5])]),
+    ([bubbles(A)], {A: a}, [bubbles(a)]),
     (windows(A), {A: a}, windows(a)),
     ([nested(Fixed)], {Fixed: a}, [nested(a)]),
 ]
@@ -73,4 +101,8 @@ for tensors, inputs, expected in cases:
     np.testing.assert_allclose(results, expected, rtol=1e-5)
 with pytest.raises(tvm.TVMError, match="line 57 of the hybrid script 'overwrites'"):
     overwrites(A)
+with pytest.raises(tvm.TVMError, match="a float to 'total', which is int32"):
+    truncates(A)
+with pytest.raises(tvm.TVMError, match="assign 'n' before that block"):
+    escapes(A)
 print("done")
