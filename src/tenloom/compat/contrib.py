@@ -8,9 +8,7 @@ from typing import Any
 
 import tenloom
 from tenloom import te, tir
-from tenloom.errors import DefinitionError, diagnosis
 from tenloom.runtime import Module, NDArray
-from tenloom.tensor.axis import same_size
 from tenloom.tensor.tensor import Tensor
 
 PRODUCTS = "tvm.contrib.cblas.matmul", "tvm.contrib.cblas.batch_matmul"
@@ -20,7 +18,7 @@ def matmul(
     lhs: Tensor, rhs: Tensor, transa: bool = False, transb: bool = False, **options: Any
 ) -> Any:
     """A matrix product as a `te.extern`. A kernel that tenloom schedules does BLAS's work."""
-    shape = _product(lhs, rhs, transa, transb).shape
+    shape = tenloom.topi.matmul(lhs, rhs, transa, transb).shape
 
     def call(ins: Any, outs: Any) -> Any:
         return tir.call_packed(PRODUCTS[lhs.ndim > 2], *ins, *outs, transa, transb)
@@ -41,23 +39,8 @@ def _kernel(
     a: tuple[int, ...], b: tuple[int, ...], dtype: str, transa: bool, transb: bool
 ) -> Module:
     lhs, rhs = te.placeholder(a, dtype, "lhs"), te.placeholder(b, dtype, "rhs")
-    product = _product(lhs, rhs, transa, transb)
+    product = tenloom.topi.matmul(lhs, rhs, transa, transb)
     return tenloom.build(tenloom.autoschedule(product), [lhs, rhs, product], "llvm")
-
-
-def _product(lhs: Tensor, rhs: Tensor, transa: bool, transb: bool) -> Tensor:
-    a, b = (-1 if flag else 1 for flag in (transa, transb))
-    if lhs.ndim == rhs.ndim >= 2 and same_size(lhs.shape[-2:][::a][1], rhs.shape[-2:][::b][0]):
-        (rows, depth), (_, columns) = lhs.shape[-2:][::a], rhs.shape[-2:][::b]
-        k = te.reduce_axis((0, depth), "k")
-
-        def element(*at: Any) -> Any:
-            *batch, i, j = at
-            return te.sum(lhs(*batch, *(i, k)[::a]) * rhs(*batch, *(k, j)[::b]), axis=k)
-
-        product: Tensor = te.compute((*lhs.shape[:-2], rows, columns), element, "product")
-        return product
-    raise DefinitionError(diagnosis(f"cannot multiply the shapes {lhs.shape} and {rhs.shape}"))
 
 
 def to_pytorch_func(tvm_func: Callable[..., Any]) -> Callable[..., Any]:

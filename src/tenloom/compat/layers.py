@@ -8,10 +8,18 @@ from typing import Any
 from tenloom import te, tir, topi
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import nn, tag
-from tenloom.topi.nn.channels import along
+from tenloom.topi.nn.channels import along, check_floats
 from tenloom.topi.nn.convolution import conv_transpose
 from tenloom.topi.nn.pooling import adaptive
-from tenloom.topi.shapes import as_axis, check_choice, check_tensors, quotient, spliced
+from tenloom.topi.shapes import (
+    as_axis,
+    as_int,
+    check_choice,
+    check_extents,
+    check_tensors,
+    quotient,
+    spliced,
+)
 
 __all__ = [
     "adaptive_pool1d",
@@ -102,6 +110,8 @@ def bias_add(data: Tensor, bias: Tensor, axis: int = 1) -> Any:
 
 
 def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Any:
+    check_floats("softplus", x)
+
     def body(*i: Any) -> Any:
         soft = tir.log1p(tir.exp(beta * x(*i))) / beta
         return tir.if_then_else(beta * x(*i) > threshold, x(*i), soft.astype(x.dtype))
@@ -127,7 +137,8 @@ def _blocks_moved(data: Tensor, parts: dict[str, Any], before: str, after: str) 
 def _extents(data: Tensor, layout: str, block_size: int) -> dict[str, Any]:
     check_choice("the layout", layout, ("NCHW", "NHWC"))
     check_tensors("moving blocks of pixels", data, rank=4)
-    return {**dict(zip(layout, data.shape, strict=True)), "y": block_size, "x": block_size}
+    side = as_int(block_size, "the block_size", least=1)
+    return {**dict(zip(layout, data.shape, strict=True)), "y": side, "x": side}
 
 
 def depth_to_space(data: Tensor, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Any:
@@ -148,7 +159,13 @@ def nll_loss(
     predictions: Tensor, targets: Tensor, weights: Tensor, reduction: str, ignore_index: int
 ) -> Any:
     """The weighted log-probability of each target, negated. Classes run along axis 1."""
-    check_tensors("nll_loss", predictions, targets, weights)
+    check_tensors("nll_loss", targets)
+    check_tensors("nll_loss", predictions, rank=targets.ndim + 1)
+    at = min(1, targets.ndim)
+    for own, axis in enumerate(spliced(range(predictions.ndim), at)):
+        check_extents("nll_loss", targets, own, predictions, axis)
+    check_tensors("nll_loss", weights, rank=1)
+    check_extents("nll_loss", weights, 0, predictions, at)
     check_choice("the reduction of nll_loss", reduction, ("none", "sum", "mean"))
 
     def counted(term: Callable[[Sequence[Any]], Any], name: str) -> Any:
@@ -157,7 +174,6 @@ def nll_loss(
 
         return te.compute(targets.shape, body, name, tag.INJECTIVE)
 
-    at = min(1, targets.ndim)
     loss = counted(lambda i: -predictions(*spliced(i, at, targets(*i), count=0)), "T_nll_loss")
     if reduction == "mean":
         return topi.divide(topi.sum(loss), topi.sum(counted(lambda i: 1, "T_nll_weight")))

@@ -64,13 +64,18 @@ def build(*args: Any, runtime: object = None, **keywords: Any) -> Module:
         advice = "Leave it out. For use without Python, save an object file and its header."
         raise ArgumentError(diagnosis(f"cannot build for the runtime {runtime!r}", advice))
     if args and isinstance(args[0], dict):
-        return ModuleGroup([build(x, target=target) for target, x in args[0].items()])
+        return ModuleGroup([build(x, **keywords | {"target": to}) for to, x in args[0].items()])
     builder = _build_by_rules if has_rules() else tenloom.build
     built: Module = also_taking(builder, sch="inputs")(*args, **keywords)
-    target = args[2] if len(args) > 2 else keywords.get("target")
-    if target and "system-lib" in Target(target).hints:
+    if "system-lib" in _machine(*args[1:3], **keywords).hints:
         _system.update(built.functions)
     return built
+
+
+def _machine(args: Any = None, target: Any = None, **others: object) -> Target:
+    """What `build` builds for. After a module, the target may stand in place of `args`."""
+    in_place = args if isinstance(args, str | Target) else None
+    return Target(target or in_place or Target.current() or "llvm")
 
 
 def build_module(mod: Any, target: Any) -> Module:
@@ -89,18 +94,18 @@ def _build_by_rules(
     target_host: Any = None,
     name: str = "default_function",
     binds: Any = None,
+    *,
+    checks: bool = True,
 ) -> Module:
-    if isinstance(args, str | Target) and target is None:
-        target = args
-    machine = Target(target or Target.current() or "llvm")
+    machine = _machine(args, target)
     if isinstance(inputs, Schedule):
-        inputs = tenloom.lower(inputs, args, name, binds, target=machine)
+        inputs = tenloom.lower(inputs, args, name, binds, target=machine, checks=checks)
     modules = [
-        tenloom.lower(x, target=machine)
+        tenloom.lower(x, target=machine, checks=checks)
         for x in (inputs if isinstance(inputs, list | tuple) else [inputs])
     ]
     apply = tenloom.tir.transform.Apply(lambda function: with_rules_applied(function, machine))
-    return tenloom.build(list(map(apply, modules)), target=machine)
+    return tenloom.build(list(map(apply, modules)), target=machine, checks=checks)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

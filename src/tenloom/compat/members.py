@@ -126,6 +126,12 @@ def _offset_of(buffer: DeclaredBuffer, indices: Any) -> list[Expr]:
     return [buffer.storage.offset(place) + as_index(buffer.elem_offset)]
 
 
+def _type_code(dtype: DType) -> int:
+    """DLPack's number for a kind of type, as in `DataTypeCode`."""
+    usual = 2 if dtype.is_float else 0 if dtype.is_signed else 1
+    return {"handle": 3, "bfloat16": 4}.get(dtype.element, usual)
+
+
 def _type_key(module: Module) -> str:
     kind = module.program.target.split()[0] if module.program else "llvm"
     return "llvm" if module.imported_modules else kind
@@ -155,7 +161,7 @@ def add_members() -> None:
             "time_evaluator": _timing(Module.time_evaluator),
             "type_key": property(_type_key),
         },
-        DType: {"type_code": property(lambda x: 2 if x.is_float else 0 if x.is_signed else 1)},
+        DType: {"type_code": property(_type_code)},
         Operand: {"asobject": lambda self: self.as_expr(), "asnode": lambda self: self.as_expr()},
         # An index holds a user's variable converted, where TVM's holds the variable itself.
         Cast: {"same_as": lambda self, other: other is self or other is _unconverted(self)},

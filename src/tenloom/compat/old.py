@@ -10,7 +10,7 @@ import numpy as np
 
 from tenloom import te, tir
 from tenloom.arith import Analyzer
-from tenloom.errors import ArgumentError, diagnosis
+from tenloom.errors import ArgumentError, DefinitionError, diagnosis
 from tenloom.ir import stmt
 from tenloom.ir.expr import Expr, Read
 from tenloom.ir.function import Function
@@ -44,7 +44,7 @@ def also_taking(function: Callable[..., Any], **renamed: str) -> Callable[..., A
 def _needing_one(join: Callable[..., Expr]) -> Callable[..., Expr]:
     def joined(*args: Any, span: object = None) -> Expr:
         if not args:
-            raise ValueError("all and any take at least one condition")
+            raise DefinitionError(diagnosis("all and any take at least one condition"))
         return join(*args)
 
     return joined

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import pytest
@@ -32,7 +33,8 @@ def ctx(dev: Device) -> Device:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """A test whose `target` nothing else gives runs for each enabled one."""
     marks = metafunc.definition.iter_markers("parametrize")
-    is_given = any("target" in str(mark.args[0]) for mark in marks)
+    given = (mark.args[0] if mark.args else mark.kwargs["argnames"] for mark in marks)
+    is_given = any("target" in re.findall(r"\w+", str(names)) for names in given)
     is_given = is_given or any(hasattr(x, "target") for x in (metafunc.module, metafunc.cls))
     if "target" in metafunc.fixturenames and not is_given:
         excluded = getattr(metafunc.function, "excluded_targets", ())

@@ -17,10 +17,8 @@ from tenloom.tensor.nodes import node_class
 
 Rule = Callable[[Any], Any]
 
-_rules: dict[
-    tuple[str, str], tuple[int, Rule]
-] = {}  # By kind of target and function, with a level.
-
+# By kind of target and function, each with its level.
+_rules: dict[tuple[str, str], tuple[int, Rule]] = {}
 
 _BITWISE = {"&": "bitwise_and", "|": "bitwise_or", "^": "bitwise_xor"}
 _BITWISE |= {"<<": "shift_left", ">>": "shift_right"}

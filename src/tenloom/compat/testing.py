@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import os
 import re
 import sys
@@ -40,6 +41,7 @@ __all__ = [
     "uses_gpu",
 ]
 
+_numbers = itertools.count()
 _TARGETS = "llvm;cuda;opencl"
 _CPU_FEATURES = {"arm_dot": "dotprod", "x86_avx512": "avx512bw", "x86_vnni": "avx512vnni"}
 
@@ -158,16 +160,12 @@ def parameter(*values: Any, ids: Any = None, by_dict: Any = None) -> Any:
     """A fixture that has each of the values in turn. Assign it to the name that tests ask for."""
     if by_dict is not None:
         ids, values = list(by_dict), tuple(by_dict.values())
-    return _pytest().fixture(params=values, ids=ids)(_value_of())
-
-
-def _value_of() -> Callable[[Any], Any]:
-    return lambda request: request.param
+    return _pytest().fixture(params=values, ids=ids)(lambda request: request.param)
 
 
 def parameters(*value_sets: Any, ids: Any = None) -> list[Any]:
     """Fixtures that take their values together, one of `value_sets` at a time."""
-    name = f"_parameters_{id(value_sets)}"
+    name = f"_parameters_{next(_numbers)}"
     sys._getframe(1).f_globals[name] = parameter(*value_sets, ids=ids)
 
     def part(position: int) -> Any:

@@ -24,6 +24,8 @@ body = tvm.ir_pass.VectorizeLoop(tvm.ir_pass.StorageFlatten(body, buffers, 64))
 function = tvm.ir_pass.MakeAPI(body, "triple", list(buffers.values()), 0, True)
 a, b = np.arange(8, dtype="float32"), np.zeros(8, "float32")
 tvm.build(function, target="llvm -system-lib")
+tvm.build(function.with_attr("global_symbol", "thrice"), "llvm -system-lib")
+assert tvm.runtime.system_lib().implements_function("thrice")
 tvm.runtime.system_lib()["triple"](b, a)
 assert np.array_equal(b, a * 3)
 

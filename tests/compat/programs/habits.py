@@ -11,6 +11,7 @@ from tvm.contrib import cblas
 rng = np.random.default_rng(0)
 dtype = tvm.testing.parameter("float32", "int64")
 size, lanes = tvm.testing.parameters((5, 2), (64, 4))
+word, length = tvm.testing.parameters(("a", 1), ("bc", 2))
 
 
 def run(Out, inputs, s=None, **options):
@@ -47,6 +48,11 @@ def test_named_targets(target, dev):
 @tvm.testing.exclude_targets("cuda", "opencl")
 def test_enabled_targets(target, dev):
     assert (target, dev) == ("llvm", tvm.cpu())
+
+
+@pytest.mark.parametrize("target_count", [1])
+def test_each_set_of_parameters_keeps_its_own_values(target, target_count, size, word, length):
+    assert size in (5, 64) and len(word) == length
 
 
 @tvm.testing.requires_metal
@@ -89,8 +95,11 @@ def test_cblas_products_and_their_packed_function():
         lambda ins, outs: tvm.tir.call_packed("tvm.contrib.cblas.matmul", *ins, *outs, True, False),
     )
     tvm.testing.assert_allclose(run(D, {A: a, B: b}), a.T @ b, rtol=1e-5)
-    with pytest.raises(tvm.TVMError, match="cannot multiply"):
+    with pytest.raises(tvm.TVMError, match=r"axis 1 of .* \(7, 5\) to be as long as axis 0"):
         cblas.matmul(A, B)
+    A, B = te.placeholder((1, 7, 5)), te.placeholder((2, 7, 3))
+    a, b = a[None], np.stack([b, 2 * b])
+    tvm.testing.assert_allclose(run(cblas.batch_matmul(A, B, True), {A: a, B: b}), a.mT @ b, 1e-5)
 
 
 def test_a_python_function_fills_an_extern():
@@ -139,6 +148,7 @@ def test_rules_say_what_a_call_becomes_on_one_kind_of_target():
     A = te.placeholder((2,))
     B = te.compute((2,), lambda i: te.asinh(tvm.tir.call_intrin("float32", "tir.mycbrt", A[i])))
     tvm.testing.assert_allclose(run(B, {A: np.float32([8, 27])}), [20, 30], rtol=1e-6)
+    tvm.testing.assert_allclose(run(B, {A: np.float32([1, 8])}, checks=False), [10, 20], rtol=1e-6)
     C = te.compute((2,), lambda i: tvm.tir.call_intrin("float32", "tir.unruled", A[i]))
     with pytest.raises(tvm.TVMError, match=r"tir\.unruled"):
         run(C, {A: np.float32([8, 27])})
