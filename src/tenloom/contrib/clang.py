@@ -46,13 +46,21 @@ def create_llvm(
         raise TargetError(diagnosis("create_llvm is given no source"))
     text, *others = (_compiled(command, source) for source in sources)
     if others:
-        module = llvm.parse_assembly(text)
-        for other in others:
-            module.link_in(llvm.parse_assembly(other))
-        text = str(module)
+        text = _linked(text, others)
     if output:
         Path(output).write_text(text, encoding="utf-8")
     return text
+
+
+def _linked(first: str, others: Sequence[str]) -> str:
+    try:
+        module = llvm.parse_assembly(first)
+        for other in others:
+            module.link_in(llvm.parse_assembly(other))
+    except RuntimeError as error:
+        details = str(error).splitlines()[:_ERROR_LINES]
+        raise TargetError(diagnosis("cannot link the sources", *details)) from None
+    return str(module)
 
 
 def _compiled(command: list[str], source: str) -> str:
