@@ -18,7 +18,11 @@ from fuzz.automatic import check_chain
 from fuzz.cases import TARGETS, Case, Failure, failure_from
 from fuzz.choices import Choices, shrunk
 
+import tenloom as tl
+
 WEIGHTS = {"cpu": 8, "careless": 4, "gpu": 3, "automatic": 2, "tensorize": 2, "operators": 1}
+X86 = "llvm -mtriple=x86_64-linux-gnu -mcpu="
+CPUS = ["llvm", "llvm", "llvm", f"{X86}haswell", f"{X86}nehalem"]
 PIPELINES = {
     "cpu": Case,
     "careless": partial(Case, is_careless=True),
@@ -34,11 +38,20 @@ def check_tensorize(seed):
 CHECKS = {"tensorize": check_tensorize, "operators": check_chain}
 
 
+def drawn_targets(family, seed):
+    """Where a case runs, and what it is lowered for. The interpreter checks what a CPU will run."""
+    rng = random.Random(seed + 0.5)
+    if family == "gpu":
+        return [rng.choice(gpu_schedules.TARGETS)], None
+    cpu = rng.choice(CPUS)
+    return ["interp", cpu] if tl.target.Target(cpu).runs_here else ["interp"], cpu
+
+
 def outcome(family, choices, targets):
     """A failure, "refused" or "right". The families in `CHECKS` take a seed for `choices`."""
     if family in PIPELINES:
         case = PIPELINES[family](choices)
-        return case.failure(targets) or ("refused" if case.was_refused else "right")
+        return case.failure(*targets) or ("refused" if case.was_refused else "right")
     try:
         CHECKS[family](choices)
     except Exception as error:
@@ -88,7 +101,7 @@ def reproduction(worker, family, seed, failure, targets):
         if failure.kind != "too slow":
             record = shrunk(record, lambda rest: getattr(found(rest), "kind", "") == failure.kind)
             failure = found(record)
-        program = PIPELINES[family](Choices(record=record)).standalone(targets)
+        program = PIPELINES[family](Choices(record=record)).standalone(*targets)
     notes = [f"Seed {seed} of '{family}': {failure.kind}", *failure.detail.splitlines()]
     return "".join(f"# {line}\n" for line in notes) + program
 
@@ -110,7 +123,7 @@ def main():
             options.only
             or random.Random(-seed - 0.5).choices(*zip(*WEIGHTS.items(), strict=True))[0]
         )
-        targets = options.targets or (gpu_schedules.TARGETS if family == "gpu" else TARGETS)
+        targets = (options.targets, None) if options.targets else drawn_targets(family, seed)
         found = worker.outcome(family, Choices(seed) if family in PIPELINES else seed, targets)
         tally[family]["failed" if isinstance(found, Failure) else found] += 1
         if isinstance(found, Failure):

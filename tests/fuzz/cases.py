@@ -4,7 +4,7 @@ import inspect
 import re
 import traceback
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from fuzz.gpu_schedules import draw_gpu_schedule, is_fair_refusal
@@ -79,14 +79,15 @@ class Case:
             self.text += f"\n{CARELESS}\nschedule_carelessly(s, args, {list(filter(None, seeds))})"
             self.refusals = ScheduleError, TargetError
 
-    def failure(self, targets=TARGETS):
-        """What goes wrong, if anything does."""
-        stage = "schedule"
+    def failure(self, targets=TARGETS, lowered_for=None):
+        """What goes wrong, if anything does. With `lowered_for`, all targets run one program."""
+        stage, checks = "schedule", self.checks
         try:
             names = {}
             exec(HEADER + self.text, names)
+            lowered = cache(lambda x: tl.lower(names["s"], names["args"], target=x, checks=checks))
             for stage in targets:
-                kernel = tl.build(names["s"], names["args"], stage, checks=self.checks)
+                kernel = tl.build(lowered(lowered_for or stage), target=stage)
                 if stage == "opencl":
                     kernel = partial(through_opencl, kernel)
                 if wrong := self._wrong_result(kernel):
@@ -119,12 +120,13 @@ class Case:
                 return "a guard zone was written"
         return None
 
-    def standalone(self, targets=TARGETS):
+    def standalone(self, targets=TARGETS, lowered_for=None):
         """A program that needs only tenloom and NumPy."""
         outputs = "".join(
             f"np.full_like(expected[{n}], {STALE}), " for n in range(len(self.expected))
         )
         call, helper = "kernel(*given, *outputs)", ""
+        machine = repr(lowered_for) if lowered_for else "target"
         if "opencl" in targets:
             call = f'through_opencl(kernel, *given, *outputs) if target == "opencl" else {call}'
             helper = inspect.getsource(through_opencl)
@@ -134,7 +136,8 @@ class Case:
             f"expected = [{', '.join(map(_literal, self.expected.values()))}]\n"
             f"for target in {list(targets)}:\n"
             f"    outputs = [{outputs[:-2]}]\n"
-            f"    kernel = tl.build(s, args, target, checks={self.checks})\n    {call}\n"
+            f"    module = tl.lower(s, args, target={machine}, checks={self.checks})\n"
+            f"    kernel = tl.build(module, target=target)\n    {call}\n"
             "    np.testing.assert_equal(outputs, expected)\n"
         )
 

@@ -43,9 +43,8 @@ class Address(Expr):
         return Address(self.buffer, tuple(operands[:rank]), self.access, layout)
 
 
-TRACE = (
-    "trace:"  # Before the name of a Python function, whose result is by default its last argument.
-)
+# Before the name of a Python function, whose result is by default its last argument.
+TRACE = "trace:"
 # Before a JSON list: a Python function's name, then its arguments. Each is a string, or null where
 # the kernel passes a value.
 WITH_TEXT = "text:"

@@ -61,10 +61,9 @@ class _Marker:
         return *ahead, stmt
 
     def _load(self, node: Expr) -> Expr:
-        is_plain = isinstance(node, Load) and not _is_lane_by_lane(node)
-        return (
-            self._marked(node, node.indices, node) if isinstance(node, Load) and is_plain else node
-        )
+        if isinstance(node, Load) and not _is_lane_by_lane(node):
+            return self._marked(node, node.indices, node)
+        return node
 
     def _marked(self, access: Load | Store, indices: tuple[Expr, ...], value: Expr) -> Expr:
         buffer, limits = access.buffer, []
