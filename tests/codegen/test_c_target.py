@@ -191,6 +191,7 @@ def test_any_name_becomes_an_identifier(strict):
         "lane",
     ]
     names += ["int64_t", "INT32_MIN", "tl_add_int32", "_Bool", "__LINE__", '"*/', "LIMIT"]
+    names += ["größe", "é", "e", "it's"]
     scalars, out = [e.Var(name, "int32") for name in names], buffer("main", 2)
     total = sum(x * (k + 1) for k, x in enumerate(scalars))
     value = ops.astype(total, "float32") + ops.call("exp", load(out, 0))

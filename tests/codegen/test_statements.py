@@ -202,7 +202,7 @@ def test_scratch_that_is_never_reached_cannot_fail():
 
 
 @pytest.mark.parametrize(
-    "name", ["", "a b", 'x"\n%0', "größe", "0", "entry", "failure", "x" * 5000]
+    "name", ["", "a b", 'x"\n%0', "größe", "0", "entry", "failure", "define", "i32", "x" * 5000]
 )
 def test_any_name_is_only_a_name(name):
     a, b, scratch = (buffer(name, "int32", 3) for _ in range(3))

@@ -10,9 +10,9 @@ from functools import reduce
 
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.dtype import INDEX
+from tenloom.ir.dtype import INDEX, DType
 from tenloom.ir.expr import Expr, IntImm, Mul
-from tenloom.ir.foreign import ForeignCall
+from tenloom.ir.foreign import Address, ForeignCall, Language
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Allocate, Block, Check, Evaluate
 from tenloom.ir.visit import expressions, has_load, statements, walk
@@ -34,6 +34,11 @@ class KernelSource:
     python_calls: tuple[ForeignCall, ...]
 
 
+def is_half(dtype: DType) -> bool:
+    """Whether the type is float16 or bfloat16."""
+    return dtype.is_float and dtype.bits == 16
+
+
 def shown_values(check: Check) -> tuple[Expr, ...]:
     """The values in a check's message, which follow its number in the failure record."""
     values = check.exprs[1:]
@@ -50,6 +55,20 @@ def shown_values(check: Check) -> tuple[Expr, ...]:
 def foreign_calls(function: Function) -> list[ForeignCall]:
     nodes = walk(*expressions(function.body), enter=has_load)
     return [node for node in nodes if isinstance(node, ForeignCall)]
+
+
+def passed(call: ForeignCall) -> list[Expr]:
+    """What the callee receives: each argument, and for Python the layout after an `Address`."""
+    values: list[Expr] = []
+    for arg in call.args:
+        values.append(arg)
+        if isinstance(arg, Address) and arg.layout and call.language is Language.PYTHON:
+            values.extend(arg.layout)
+    return values
+
+
+def describe(call: ForeignCall) -> str:
+    return f"{call.name}({', '.join(arg.dtype for arg in call.args)}) -> {call.dtype}"
 
 
 def with_used_results(function: Function) -> set[Expr]:

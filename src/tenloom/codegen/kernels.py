@@ -72,6 +72,14 @@ class Kernel:
         return dtype if is_native else as_dtype(f"uint{8 * dtype.itemsize}")
 
 
+@dataclass(frozen=True)
+class GpuSource:
+    """`alignments` are the boundaries, in bytes, on which the code needs buffers to start."""
+
+    text: str
+    alignments: Mapping[Buffer, int]
+
+
 def split_kernels(function: Function) -> tuple[Kernel, ...]:
     """The kernels, in order. It refuses a function whose host would have to touch an array."""
     stem = "_".join(re.findall(r"[A-Za-z0-9]+", function.name))[:_LONGEST_NAME]

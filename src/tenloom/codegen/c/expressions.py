@@ -10,10 +10,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tenloom.codegen.c.foreign import CALL_PYTHON, slot_values
+from tenloom.codegen.c.foreign import CALL_PYTHON
 from tenloom.codegen.c.frame import Frame
 from tenloom.codegen.c.helpers import helper
 from tenloom.codegen.c.text import Code, Level, braced, call, indented, prefixed
+from tenloom.codegen.common import passed
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import BOOL, FLOAT64, HANDLE, INT32, INT64, DType
 from tenloom.ir.expr import FALSE, TRUE, Expr, Var
@@ -188,7 +189,7 @@ class _Evaluation:
         """Slot 0 receives the result. Integers are extended, and floats are doubles' bits."""
         frame, convert = self.frame, self.frame.operations.convert
         slots = self.slots(len(args) + 1)
-        for slot, (arg, code) in enumerate(zip(slot_values(node), args, strict=True), 1):
+        for slot, (arg, code) in enumerate(zip(passed(node), args, strict=True), 1):
             if arg.dtype.is_float:
                 code = helper("reinterpret", (INT64, FLOAT64), convert(code, arg.dtype, FLOAT64))
             else:
@@ -293,5 +294,5 @@ def _evaluated_operands(node: Expr) -> Sequence[Expr]:
         case Address(_, indices):
             return indices
         case ForeignCall(_, Language.PYTHON):
-            return slot_values(node)
+            return passed(node)
     return node.operands

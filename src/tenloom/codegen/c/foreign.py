@@ -6,13 +6,17 @@ import re
 
 from tenloom.codegen.c.dialect import Dialect
 from tenloom.codegen.c.names import OWN_PREFIXES
-from tenloom.codegen.c.operations import is_half
 from tenloom.codegen.c.standard import KEYWORDS, LIBRARY
 from tenloom.codegen.c.text import code_only, identifiers
-from tenloom.codegen.common import defined_in_llvm, foreign_calls, with_used_results
+from tenloom.codegen.common import (
+    defined_in_llvm,
+    describe,
+    foreign_calls,
+    is_half,
+    with_used_results,
+)
 from tenloom.errors import TargetError, diagnosis
-from tenloom.ir.expr import Expr
-from tenloom.ir.foreign import Address, ForeignCall, Language
+from tenloom.ir.foreign import ForeignCall, Language
 from tenloom.ir.function import Function
 
 # A pointer, which whoever loads the kernel sets.
@@ -76,7 +80,7 @@ class ForeignCalls:
         if self._parameters(first) != self._parameters(call) or (is_used and len(results) > 1):
             raise TargetError(
                 diagnosis(
-                    f"the calls {_describe(first)} and {_describe(call)} disagree",
+                    f"the calls {describe(first)} and {describe(call)} disagree",
                     "Give them the same types, or import a prototype with pragma 'import_c'.",
                 )
             )
@@ -96,24 +100,18 @@ def defined_in_c(function: Function) -> set[str]:
     return {*macros, *re.findall(r"(\w+)\s*\((?:[^()]|\([^()]*\))*\)\s*@", source)}
 
 
-def slot_values(call: ForeignCall) -> list[Expr]:
-    """What a Python function is sent: each argument, and the layout after an `Address`."""
-    layouts = [arg.layout or () if isinstance(arg, Address) else () for arg in call.args]
-    return [x for arg, layout in zip(call.args, layouts, strict=True) for x in (arg, *layout)]
-
-
 def _require_expressible(call: ForeignCall, dialect: Dialect) -> None:
     name, dtypes = call.name, [call.dtype, *(arg.dtype for arg in call.args)]
     target = f"target '{dialect.name}'"
     if call.language is Language.LLVM:
         raise TargetError(diagnosis(f"{target} cannot call the LLVM intrinsic '{name}'", _USE_C))
     if any(dtype.lanes > 1 for dtype in dtypes):
-        what = f"the call {_describe(call)} passes a vector, which {target} has no type for"
+        what = f"the call {describe(call)} passes a vector, which {target} has no type for"
         raise TargetError(diagnosis(what, "Pass scalars or buffers."))
     if call.language is Language.PYTHON:
         return
     if any(map(is_half, dtypes)):
-        what = f"the call {_describe(call)} passes a 16-bit float, which {target} has no type for"
+        what = f"the call {describe(call)} passes a 16-bit float, which {target} has no type for"
         raise TargetError(diagnosis(what, "Pass a float32, or the bits as a uint16."))
     if not (name.isascii() and name.isidentifier()) or name in KEYWORDS:
         raise TargetError(diagnosis(f"{name!r} is not a name that a C function can have"))
@@ -121,7 +119,3 @@ def _require_expressible(call: ForeignCall, dialect: Dialect) -> None:
         prefixes = " and ".join(map(repr, OWN_PREFIXES))
         why = f"Generated code keeps the prefixes {prefixes}. Rename the function."
         raise TargetError(diagnosis(f"cannot call a C function named '{name}'", why))
-
-
-def _describe(call: ForeignCall) -> str:
-    return f"{call.name}({', '.join(arg.dtype for arg in call.args)}) -> {call.dtype}"

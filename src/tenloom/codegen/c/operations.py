@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tenloom.codegen.c.dialect import Dialect
 from tenloom.codegen.c.helpers import helper
 from tenloom.codegen.c.text import Code, Level, call, prefixed
+from tenloom.codegen.common import is_half
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import FLOAT32, FLOAT64, HANDLE, INDEX, UINT64, DType
@@ -23,10 +24,6 @@ _OPERATORS: dict[type[Expr], tuple[str, Level]] = {
 _TRUNCATING: dict[type[Expr], type[Expr]] = {e.FloorDiv: e.Div, e.FloorMod: e.Mod}
 _MATH_NAMES = {"abs": "fabs", "round": "nearbyint"}
 _MISSING_FROM_C = ("exp10", "rsqrt", "sigmoid")
-
-
-def is_half(dtype: DType) -> bool:
-    return dtype.is_float and dtype.bits == 16
 
 
 class Operations:

@@ -6,8 +6,9 @@ a process need not have. So are all of bfloat16's, because the instructions flus
 
 from __future__ import annotations
 
+from tenloom.codegen.common import is_half
 from tenloom.codegen.llvm.builder import Builder
-from tenloom.codegen.llvm.values import NO, Value, is_half, memory_type, register_type
+from tenloom.codegen.llvm.values import NO, Value, memory_type, register_type
 from tenloom.ir.dtype import FLOAT32, FLOAT64, HANDLE, UINT64, DType
 
 _BIAS_GAP = (127 - 15) << 23  # Between the exponents of float32 and float16, in float32's place.

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
 
+from tenloom.codegen.common import is_half, passed
 from tenloom.codegen.llvm import arithmetic, memory
 from tenloom.codegen.llvm.conversions import convert
-from tenloom.codegen.llvm.foreign import ForeignCalls, passed
+from tenloom.codegen.llvm.foreign import ForeignCalls
 from tenloom.codegen.llvm.frame import Frame
 from tenloom.codegen.llvm.outline import call_unoptimized
-from tenloom.codegen.llvm.values import I64, Value, constant, is_half, literal, sequence
+from tenloom.codegen.llvm.values import I64, Value, constant, literal, sequence
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e
 from tenloom.ir.buffer import Buffer

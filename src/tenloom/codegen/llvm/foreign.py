@@ -11,7 +11,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from tenloom.codegen.common import foreign_calls
+from tenloom.codegen.common import describe, foreign_calls, passed
 from tenloom.codegen.llvm import imports
 from tenloom.codegen.llvm.builder import Builder, Module
 from tenloom.codegen.llvm.conversions import convert, reinterpret
@@ -28,8 +28,7 @@ from tenloom.codegen.llvm.values import (
 )
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.dtype import FLOAT64, INT64, DType, as_dtype
-from tenloom.ir.expr import Expr
-from tenloom.ir.foreign import Address, ForeignCall, Language
+from tenloom.ir.foreign import ForeignCall, Language
 from tenloom.ir.function import Function
 
 _CALL_PYTHON = "declare i32 @tenloom_call_python(ptr, i64, ptr) nounwind"
@@ -79,21 +78,19 @@ class ForeignCalls:
     def _call_intrinsic(
         self, code: Builder, node: ForeignCall, args: list[Value], is_used: bool
     ) -> Value:
-        symbol, native = (
-            global_name(node.name),
-            _to_native(code, args, [x.dtype for x in node.args]),
-        )
+        symbol = global_name(node.name)
+        native = _to_native(code, args, [x.dtype for x in node.args])
 
         def call(kind: Type) -> Value:
             is_overloaded = imports.require_intrinsic(
-                node.name, kind, native, _describe(node), code.target
+                node.name, kind, native, describe(node), code.target
             )
             # LLVM upgrades every call to an older form that is declared, and else only the first.
             if not is_overloaded:
                 types = ", ".join(str(arg.type) for arg in native)
                 declaration = f"declare {kind} {symbol}({types})"
                 if self._declarations.setdefault(symbol, declaration) != declaration:
-                    what = f"the call {_describe(node)} has other types than an earlier one"
+                    what = f"the call {describe(node)} has other types than an earlier one"
                     raise TargetError(diagnosis(what, "Give them the same with tir.reinterpret."))
             return code.call(kind, symbol, *native)
 
@@ -122,7 +119,7 @@ class ForeignCalls:
         if not (has_result and len(signature.params) == len(given) == len(dtypes)):
             raise TargetError(
                 diagnosis(
-                    f"the call {_describe(node)} does not fit the imported function",
+                    f"the call {describe(node)} does not fit the imported function",
                     f"It is defined as {signature}. Give the call those types.",
                 )
             )
@@ -152,7 +149,7 @@ class ForeignCalls:
         if any(dtype.lanes > 1 for dtype in (node.dtype, *dtypes)):
             raise TargetError(
                 diagnosis(
-                    f"the call {_describe(node)} passes a vector to or from Python",
+                    f"the call {describe(node)} passes a vector to or from Python",
                     "Pass scalars or buffers.",
                 )
             )
@@ -167,16 +164,6 @@ class ForeignCalls:
         returned = _slot_dtype(node.dtype)
         result = reinterpret(code, code.load(I64, slots, 8), INT64, returned)
         return convert(code, result, returned, node.dtype)
-
-
-def passed(node: ForeignCall) -> list[Expr]:
-    """What the callee receives."""
-    values: list[Expr] = []
-    for arg in node.args:
-        values.append(arg)
-        if isinstance(arg, Address) and arg.layout and node.language is Language.PYTHON:
-            values.extend(arg.layout)
-    return values
 
 
 def _native_type(dtype: DType) -> Type:
@@ -216,7 +203,3 @@ def _counterpart(llvm_type: str, ours: DType) -> DType | None:
 
 def _sort(dtype: DType) -> tuple[int, bool, bool]:
     return dtype.lanes, dtype.is_float, dtype.element == "handle"
-
-
-def _describe(node: ForeignCall) -> str:
-    return f"{node.name}({', '.join(arg.dtype for arg in node.args)}) -> {node.dtype}"

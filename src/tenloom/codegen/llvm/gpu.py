@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from tenloom.codegen import kernels
-from tenloom.codegen.common import constant_elements
-from tenloom.codegen.kernels import SHARED_ALIGNMENT
+from tenloom.codegen.common import constant_elements, is_half
+from tenloom.codegen.kernels import SHARED_ALIGNMENT, GpuSource
 from tenloom.codegen.llvm import hardware
 from tenloom.codegen.llvm.builder import Module
 from tenloom.codegen.llvm.conversions import convert
@@ -21,7 +20,7 @@ from tenloom.codegen.llvm.frame import Frame
 from tenloom.codegen.llvm.hardware import GLOBAL, SHARED
 from tenloom.codegen.llvm.memory import Memory
 from tenloom.codegen.llvm.statements import Kernel, Statements
-from tenloom.codegen.llvm.values import I8, Value, is_half, register_type
+from tenloom.codegen.llvm.values import I8, Value, register_type
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import ONE, IntImm, Load, Ramp, Var
@@ -35,22 +34,12 @@ _DYNAMIC = Value(SHARED, "@tl_dynamic_shared")
 _ID_LIMIT = 1 << 31
 
 
-@dataclass(frozen=True)
-class DeviceSource:
-    """A module's text, and the boundaries in bytes on which it needs some arrays to start."""
-
-    text: str
-    alignments: Mapping[Buffer, int]
-
-
 class _ThreadFrame(Frame):
     def leave(self) -> None:
         self.code.write("ret void")
 
 
-def emit_gpu(
-    function: Function, launched: Sequence[kernels.Kernel], target: Target
-) -> DeviceSource:
+def emit_gpu(function: Function, launched: Sequence[kernels.Kernel], target: Target) -> GpuSource:
     module = Module(target)
     module.include(f'target triple = "{target.triple}"')  # The verifier has rules for each GPU.
     common, alignments = Kernel(function, module), _alignments(function.body)
@@ -58,7 +47,7 @@ def emit_gpu(
         common.checks = {check: number for number, check in enumerate(kernel.checks)}
         _emit_kernel(kernel, common, alignments)
     needed = {buffer: alignments[buffer] for buffer in function.buffers if buffer in alignments}
-    return DeviceSource(common.foreign.linked(), needed)
+    return GpuSource(common.foreign.linked(), needed)
 
 
 def _emit_kernel(kernel: kernels.Kernel, common: Kernel, alignments: Mapping[Buffer, int]) -> None:

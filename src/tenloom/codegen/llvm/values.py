@@ -10,6 +10,7 @@ from functools import cache
 
 import numpy as np
 
+from tenloom.codegen.common import is_half
 from tenloom.ir.dtype import DType
 
 _ELEMENTS = {"float32": "float", "float64": "double", "handle": "ptr"}
@@ -83,11 +84,6 @@ def sequence(element: str, numbers: Iterable[int]) -> Value:
     """A constant vector of integers."""
     lanes = [f"{element} {number}" for number in numbers]
     return Value(Type(element, len(lanes)), f"<{', '.join(lanes)}>")
-
-
-def is_half(dtype: DType) -> bool:
-    """Whether the type is float16 or bfloat16."""
-    return dtype.is_float and dtype.bits == 16
 
 
 def identifier(name: str) -> str:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from tenloom.codegen.c import helpers
 from tenloom.codegen.c.expressions import evaluate
@@ -12,7 +12,7 @@ from tenloom.codegen.c.gpu.dialects import Cuda, GpuDialect, OpenCL
 from tenloom.codegen.c.gpu.failures import Guarded, Leave, guard_failures
 from tenloom.codegen.c.gpu.statements import GpuStatements
 from tenloom.codegen.c.text import function_head, identifiers, indented
-from tenloom.codegen.kernels import Kernel
+from tenloom.codegen.kernels import GpuSource, Kernel
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, INDEX, INT64
 from tenloom.ir.expr import Var
@@ -22,14 +22,6 @@ from tenloom.ir.stmt import Block
 from tenloom.ir.visit import expressions, statements
 
 _POOL = "tenloom_dynamic"
-
-
-@dataclass(frozen=True)
-class GpuSource:
-    """`alignments` are the boundaries, in bytes, on which the code needs buffers to start."""
-
-    text: str
-    alignments: Mapping[Buffer, int]
 
 
 def emit_opencl(function: Function, kernels: Sequence[Kernel]) -> GpuSource:
