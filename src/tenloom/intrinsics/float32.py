@@ -18,8 +18,7 @@ def float32_gemm(target: str | Target = "llvm") -> TensorIntrin:
     `.op.shape` is that tile. The sum may have any length, and the tile may be partial.
     """
     machine = Target(target)
-    has_32_registers = machine.has_feature("avx512f") or machine.architecture == "aarch64"
-    columns = machine.vector_bytes // 4 * (4 if has_32_registers else 2)
+    columns = machine.vector_bytes // 4 * (machine.vector_registers // 8)
     depth = te.var("depth")
     A = te.placeholder((_ROWS, depth), name="A")
     B = te.placeholder((depth, columns), name="B")

@@ -70,14 +70,9 @@ def _operands(pattern: Pattern) -> tuple[Contraction, Read, Read] | None:
     step = formula.combiner
     if step is None or len(axes) != 1 or formula.init or formula.where is not e.TRUE:
         return None
-    is_sum = (
-        step.result == (e.Add(step.lhs[0], step.rhs[0]),) if step.lhs[0].dtype == INT32 else False
-    )
-    if (
-        not is_sum
-        or step.identity_element[0] is not e.IntImm(INT32, 0)
-        or formula.ranges[0].min is not e.ZERO
-    ):
+    if step.identity_element[0] is not e.IntImm(INT32, 0) or formula.ranges[0].min is not e.ZERO:
+        return None
+    if len(step.result) > 1 or step.result[0] is not e.Add(step.lhs[0], step.rhs[0]):
         return None
     match formula.values[0]:
         case e.Mul(e.Cast(_, Read()), e.Cast(_, Read())):

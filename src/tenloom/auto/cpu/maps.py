@@ -5,12 +5,12 @@ from __future__ import annotations
 from tenloom.auto.cpu.body import Body, Stride, joined, put_last, vector_runs
 from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.pattern import Pattern
+from tenloom.codegen.llvm.memory import MAX_SHUFFLED_STRIDE
 from tenloom.tensor.axis import IterVar
 
 STENCIL_ROWS = 4
 _MIN_TRANSPOSED = 4
 _MAX_READS = 128  # LLVM takes too long over vectors of more, unless they are dense.
-_MAX_SHUFFLED_STRIDE = 4
 
 
 def map_body(pattern: Pattern, machine: Machine, rows: int = STENCIL_ROWS) -> Body:
@@ -66,7 +66,7 @@ def _transposed_axis(pattern: Pattern, last: IterVar) -> IterVar | None:
         run[-1] for run in pattern.runs(pattern.spatial) if pattern.volume(run) >= _MIN_TRANSPOSED
     ]
     for read in pattern.reads:
-        if abs(pattern.stride(read, last) or 0) > _MAX_SHUFFLED_STRIDE:
+        if abs(pattern.stride(read, last) or 0) > MAX_SHUFFLED_STRIDE:
             for axis in ends:
                 if pattern.stride(read, axis) == 1:
                     return axis
