@@ -162,6 +162,30 @@ def test_attention_shares_heads_and_masks_from_either_corner(mask, diagonal):
 
 
 @pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda x: op.full((1,), 0.1, "float64"), np.float64(0.1)),
+        (lambda x: op.full_like(x, 0.1), np.float64(0.1)),
+        (lambda x: op.full((1,), op.prim_value(0.1, "float64")), np.float64(0.1)),
+        (lambda x: op.full((1,), 2**40, "int64"), np.int64(2**40)),
+        (lambda x: op.full((1,), 2.5, "int8"), np.int8(2)),
+        (lambda x: op.where(x < 1, x.struct_info.shape[0], 0), np.int64(1)),
+        (lambda x: 8 >> (1 << x.astype("int8")), np.int8(4)),
+    ],
+)
+def test_a_number_goes_straight_to_the_dtype_that_is_asked_for(make, expected):
+    x = tensor("x", "n", dtype="float64")
+    (found,) = graph([x], make(x))(np.zeros(1)).numpy()
+    assert (found, found.dtype) == (expected, expected.dtype)
+
+
+def test_a_call_that_is_made_by_hand_has_its_operators_defaults():
+    x, named = tensor("x", "n", 1, 4), tl.ir.Op.get
+    total = relax.Call(named("relax.sum"), [relax.Call(named("relax.squeeze"), [x])], {"axis": [0]})
+    agree(graph([x], total)(uniform(2, 1, 4)), uniform(2, 1, 4).sum((0, 1)))
+
+
+@pytest.mark.parametrize(
     ("make", "fits"),
     [
         (lambda x: op.squeeze(x, [1]), 1),
@@ -214,6 +238,14 @@ def test_shapes_are_inferred_in_the_users_sizes(make, shape):
         (lambda x: op.sum(x > 0), "which is bool"),
         (lambda x: bool(x > 0), "not known until it runs"),
         (lambda x: relax.const(300, "int8"), "int8 cannot hold"),
+        (lambda x: op.full((1,), 300, "int8"), "int8 cannot hold"),
+        (lambda x: relax.const(1, "float32x4"), "holds numbers"),
+        (lambda x: relax.Call(tl.ir.Op.get("relax.reshape"), [x]), "missing.*'shape'"),
+        (lambda x: relax.Call(tl.ir.Op.get("relax.zeros"), [x], {"shape": ()}), "takes 0 operands"),
+        (lambda x: relax.Call(tl.ir.Op.get("relax.match_cast"), [x]), "one struct info"),
+        (lambda x: relax.TupleStructInfo(x.struct_info), "must be in a list"),
+        (lambda x: relax.Function([x], relax.SeqExpr([x], x)), "must be a relax.BindingBlock"),
+        (lambda x: relax.build(relax.Function([x], relax.GlobalVar("f"))), "'f' is a function"),
         (lambda x: tensor("y", "n; import os"), "cannot read"),
     ],
 )

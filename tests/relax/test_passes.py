@@ -101,6 +101,16 @@ def test_constants_fold_unless_they_would_swell(first):
     )
 
 
+def test_folding_leaves_a_call_on_a_tuple_that_is_not_constant():
+    @R.function
+    def main(x: R.Tensor((4,), "float32")):
+        return R.concat(R.split(x, 2))
+
+    assert_array_equal(
+        run(transform.FoldConstant()(tl.IRModule({"main": main})), whole(4)), whole(4)
+    )
+
+
 def test_common_calls_merge_but_zeros_of_different_signs_do_not():
     @R.function
     def main(x: R.Tensor((2,), "float32")):
@@ -148,6 +158,7 @@ def test_a_users_rule_replaces_an_operators_kernel():
         (lambda: transform.BindParams("add", {})(transform.LegalizeOps()(Mlp)), "is a kernel"),
         (lambda: relax.build(Mlp, params=[whole(8)]), "must be a dict"),
         (lambda: relax.build(Mlp, pipeline=3), "no pipeline"),
+        (lambda: relax.PyExprVisitor().visit_expr(Mlp), "takes a relax.Function"),
     ],
 )
 def test_a_pass_refuses_settings_that_it_cannot_use(attempt, words):
@@ -309,6 +320,29 @@ def test_a_size_is_given_a_value_by_name():
     assert fixed["main"].ret_struct_info == R.Tensor((3, 8), "float32")
     with pytest.raises(tl.ArgumentError, match="no graph has a size named 'rows'"):
         transform.BindSymbolicVars({"rows": 3})(Mlp)
+
+
+@I.ir_module
+class Nested:
+    @R.function
+    def main(x: R.Tensor(("n",), "float32"), y: R.Tensor(("m",), "float32")):
+        return R.reshape(Nested.outer(x), ("n", 1)) * y
+
+    @R.function(private=True)
+    def outer(x: R.Tensor(("k",), "float32")):
+        return -Nested.inner(x)
+
+    @R.function(private=True)
+    def inner(x: R.Tensor(("j",), "float32")):
+        return x + x
+
+
+@pytest.mark.parametrize(("values", "left"), [({}, 2), ({"n": 3}, 1), ({"n": "m"}, 1)])
+def test_a_loaded_module_is_specialized_and_inlined_like_any_other(values, left):
+    module = transform.BindSymbolicVars(values)(pickle.loads(pickle.dumps(Nested)))
+    assert len(module["main"].sizes) == left
+    tl.ir.assert_structural_equal(tl.script.from_source(module.script()), module)
+    assert_array_equal(run(module, whole(3), whole(3)), -2 * np.outer(whole(3), whole(3)))
 
 
 def test_a_graph_is_pickled_without_its_module():

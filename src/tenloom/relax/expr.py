@@ -12,7 +12,6 @@ import numpy as np
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
-from tenloom.ir.dtype import as_dtype
 from tenloom.relax.sizes import Sizes, substituted
 from tenloom.relax.struct_info import (
     Shape,
@@ -21,6 +20,7 @@ from tenloom.relax.struct_info import (
     TensorStructInfo,
     TupleStructInfo,
     as_struct_info,
+    items_of,
     with_own_sizes,
 )
 from tenloom.runtime import ndarray
@@ -67,7 +67,8 @@ class Expr:
     __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
     __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
     __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
-    __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
     __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("bitwise_not")
     astype = _operator("astype")
 
@@ -125,7 +126,7 @@ def const(value: Any, dtype: object = None, shape: Any = None) -> Constant:
     values = ndarray.array(value).memory
     if dtype is None and is_python:
         dtype = {"f": "float32", "i": "int32"}.get(values.dtype.kind)
-    kind = as_dtype(values.dtype if dtype is None else dtype)
+    kind = TensorStructInfo((), dtype or values.dtype).dtype
     if kind.is_integer and values.size:
         ends = values.min().item(), values.max().item()
         if not all(math.isfinite(end) and kind.holds(int(end)) for end in ends):
@@ -174,7 +175,7 @@ class Tuple(Expr):
     """Values side by side."""
 
     def __init__(self, fields: Iterable[Any]) -> None:
-        self.fields = self.operands = tuple(map(as_value, fields))
+        self.fields = self.operands = tuple(map(as_value, items_of(fields, "a tuple's fields")))
         self.struct_info = TupleStructInfo([field.struct_info for field in self.fields])
 
     def rebuilt(self, operands: Sequence[Expr], sizes: Sizes) -> Expr:
@@ -193,7 +194,8 @@ class TupleGetItem(Expr):
     def __init__(self, tuple_value: Expr, index: int) -> None:
         self.tuple_value = as_value(tuple_value)
         fields = _fields(self.tuple_value)
-        if not isinstance(index, int | tir.IntImm) or not -len(fields) <= int(index) < len(fields):
+        is_number = isinstance(index, int | np.integer | tir.IntImm)
+        if not is_number or not -len(fields) <= int(index) < len(fields):
             what = f"{describe(self.tuple_value)} has {len(fields)} fields, and none at {index!r}"
             raise DefinitionError(diagnosis(what))
         self.index, self.operands = int(index) % len(fields), (self.tuple_value,)
@@ -229,7 +231,10 @@ def map_sizes(attribute: Any, change: Callable[[tir.Expr], Any]) -> Any:
 
 
 class Call(Expr):
-    """An operator, or a function of the module, applied to `args`. No call has side effects."""
+    """An operator, or a function of the module, applied to `args`. No call has side effects.
+
+    With a `struct_info`, the call is one that has been checked before, and nothing is inferred.
+    """
 
     def __init__(
         self,
@@ -242,9 +247,9 @@ class Call(Expr):
         if not hasattr(op, "infer"):
             raise DefinitionError(diagnosis(f"{op!r} is neither an operator nor a GlobalVar"))
         self.op: Any = op
-        self.args = self.operands = tuple(map(as_value, args))
-        self.attrs = Attrs(attrs or {})
-        self.sinfo_args = tuple(map(as_struct_info, sinfo_args or ()))
+        self.args = self.operands = tuple(map(as_value, items_of(args, "a call's arguments")))
+        self.attrs = Attrs((attrs or {}) if struct_info else op.completed(attrs or {}))
+        self.sinfo_args = tuple(map(as_struct_info, items_of(sinfo_args or (), "sinfo_args")))
         self.struct_info = struct_info or op.infer(self)
 
     def rebuilt(self, operands: Sequence[Expr], sizes: Sizes) -> Expr:
@@ -253,8 +258,10 @@ class Call(Expr):
             return Call(self.op, operands, self.attrs, self.sinfo_args, self.struct_info)
         attrs = {k: map_sizes(v, lambda x: substituted(x, sizes)) for k, v in self.attrs.items()}
         infos = [info.substituted(sizes) for info in self.sinfo_args]
-        result: Expr = self.op.applied(operands, attrs, infos)
-        return result
+        # A call that was loaded, or written with a bare name, has no signature to infer from.
+        is_bare = isinstance(self.op, GlobalVar) and self.op.function is None
+        known = self.struct_info.substituted(sizes) if is_bare else None
+        return Call(self.op, operands, attrs, infos, known)
 
 
 class GlobalVar(Expr):
@@ -266,12 +273,10 @@ class GlobalVar(Expr):
         self.struct_info = TupleStructInfo([])
 
     def __call__(self, *args: Any) -> Expr:
-        return self.applied(list(map(as_value, args)), {}, [])
+        return Call(self, args)
 
-    def applied(
-        self, args: Sequence[Expr], attrs: Mapping[str, Any], infos: Sequence[StructInfo]
-    ) -> Expr:
-        return Call(self, args, attrs, infos)
+    def completed(self, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+        return attrs
 
     def infer(self, call: Call) -> StructInfo:
         from tenloom.relax.signatures import result_of
@@ -310,7 +315,7 @@ def as_value(value: Any) -> Expr:
 def describe(value: Expr) -> str:
     """A few words for a value, in a message."""
     match value:
-        case Var():
+        case Var() | GlobalVar():
             return f"'{value.name_hint}'"
         case Call():
             return f"the result of {value.op.name.removeprefix('relax.')}"

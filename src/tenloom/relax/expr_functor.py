@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
+from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.function import IRModule
 from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.expr import (
@@ -53,6 +54,10 @@ class PyExprVisitor:
     """Goes through a function. Override `visit_call_`, `visit_var_` and their kin."""
 
     def visit_expr(self, expr: Any) -> Any:
+        if type(expr) not in _METHODS:
+            kind = f"{type(expr).__module__}.{type(expr).__name__}"
+            what = f"visit_expr takes a relax.Function or one of its values, but got a {kind}"
+            raise ArgumentError(diagnosis(what))
         return getattr(self, _METHODS[type(expr)])(expr)
 
     def visit_function_(self, op: Function) -> Any:

@@ -26,7 +26,7 @@ from tenloom.relax.expr import (
 )
 from tenloom.relax.signatures import require_fit
 from tenloom.relax.sizes import size_vars, solved
-from tenloom.relax.struct_info import as_struct_info
+from tenloom.relax.struct_info import as_struct_info, items_of
 
 
 class Function(BaseFunc):
@@ -46,7 +46,7 @@ class Function(BaseFunc):
     ) -> None:
         from tenloom.relax.rewriting import in_normal_form
 
-        self.params = tuple(params)
+        self.params = items_of(params, "a function's parameters", Var)
         self.body = in_normal_form(body if isinstance(body, SeqExpr) else SeqExpr((), body))
         self.attrs = plain_attrs(attrs or {})
         self.ret_struct_info = self.body.body.struct_info

@@ -26,6 +26,7 @@ from tenloom.relax.expr import (
 from tenloom.relax.function import Function, variables
 from tenloom.relax.op.calls import is_check
 from tenloom.relax.sizes import Sizes
+from tenloom.relax.struct_info import items_of
 
 
 def on_operands(value: Expr, operands: Sequence[Expr]) -> Expr:
@@ -66,10 +67,10 @@ def in_normal_form(body: SeqExpr) -> SeqExpr:
             blocks.append(block(tuple(bindings)))
         bindings.clear()
 
-    for block in body.blocks:
+    for block in items_of(body.blocks, "a function's blocks", BindingBlock):
         kind = DataflowVar if isinstance(block, DataflowBlock) else Var
         done: dict[Expr, Expr] = {}
-        for binding in block.bindings:
+        for binding in items_of(block.bindings, "a block's bindings", VarBinding):
             value = normalized(binding.value, bind, done)
             bindings.append(binding if value is binding.value else replace(binding, value=value))
         close(type(block))

@@ -32,9 +32,7 @@ def _call(
 ) -> x.Call:
     if callee is not None:
         return x.Call(callee, args, attrs, struct_info=result)
-    own = Op.get(op or "")
-    order = [key for key in getattr(own, "attributes", attrs) if key in attrs]
-    return x.Call(own, args, {**dict.fromkeys(order), **attrs}, infos)
+    return x.Call(Op.get(op or ""), args, attrs, infos)
 
 
 def _function(

@@ -132,7 +132,7 @@ class TupleStructInfo(StructInfo):
     fields: tuple[StructInfo, ...]
 
     def __init__(self, fields: Iterable[StructInfo]) -> None:
-        vars(self).update(fields=tuple(map(as_struct_info, fields)))
+        vars(self).update(fields=tuple(map(as_struct_info, items_of(fields, "a tuple's fields"))))
 
     @property
     def leaves(self) -> Iterator[Leaf]:
@@ -141,6 +141,17 @@ class TupleStructInfo(StructInfo):
 
     def map(self, change: Callable[[Leaf], Leaf]) -> StructInfo:
         return TupleStructInfo([field.map(change) for field in self.fields])
+
+
+def items_of(values: Any, role: str, kind: type = object) -> tuple[Any, ...]:
+    """What the user listed, each of which must be a `kind`."""
+    if not isinstance(values, Iterable):
+        raise DefinitionError(diagnosis(f"{role} must be in a list, but got {values!r}"))
+    for item in (items := tuple(values)):
+        if not isinstance(item, kind):
+            what = f"each of {role} must be a relax.{kind.__name__}"
+            raise DefinitionError(diagnosis(f"{what}, but one is a {type(item).__name__}"))
+    return items
 
 
 def as_struct_info(value: Any) -> StructInfo:

@@ -13,7 +13,7 @@ import numpy as np
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir import ops
-from tenloom.ir.dtype import as_dtype
+from tenloom.ir.dtype import INDEX, INT64, as_dtype
 from tenloom.relax.expr import Call, Constant, Expr, Tuple, Var, as_value, const, describe
 from tenloom.relax.sizes import are_equal, size
 from tenloom.relax.struct_info import (
@@ -48,10 +48,9 @@ class Op:
             raise DefinitionError(diagnosis(f"no operator is named {op_name!r}", advice))
         return _ops[op_name]
 
-    def applied(
-        self, args: Sequence[Expr], attrs: Mapping[str, Any], infos: Sequence[StructInfo]
-    ) -> Expr:
-        return Call(self, args, attrs, infos)
+    def completed(self, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The attributes as a call keeps them: each in its one form, with the defaults."""
+        return attrs
 
     def same_as(self, other: object) -> bool:
         return self is other
@@ -77,10 +76,19 @@ class TensorOp(Op):
         super().__init__(name, self._infer)
         self.define, self.operands, self.agreement, self.alike = define, operands, agreement, alike
         self.signature = inspect.signature(define)
-        self.attributes = [key for key in self.signature.parameters if key not in operands]
         self.title = f"R.{name}"
 
     def call(self, *args: Any, **kwargs: Any) -> Expr:
+        given, attrs = self._bound(args, kwargs)
+        return Call(self, self._values(given, attrs), attrs)
+
+    def completed(self, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self._bound((), {**dict.fromkeys(self.operands), **attrs})[1]
+
+    def _bound(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The operands among some arguments, and the attributes."""
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as fault:
@@ -91,35 +99,37 @@ class TensorOp(Op):
         attrs = {key: attribute(value) for key, value in bound.arguments.items()}
         if isinstance(attrs.get("shape"), tuple):
             attrs["shape"] = attribute([size(x) for x in attrs["shape"]])
-        return Call(self, self._values(given), attrs)
+        return given, attrs
 
-    def _values(self, given: list[Any]) -> list[Expr]:
-        given = [x.value if isinstance(x, tir.IntImm | tir.FloatImm) else x for x in given]
-        values = [x if type(x) in (bool, int, float) or _is_size(x) else as_value(x) for x in given]
-        alike = [] if self.alike is None else values[self.alike :]
-        dtypes = [x.struct_info.dtype for x in alike if _is_tensor(x)]
+    def _values(self, given: list[Any], attrs: Mapping[str, Any]) -> list[Expr]:
+        """The operands, with a tensor for each number or size."""
+        values = [x if _is_number(x) else as_value(x) for x in given]
+        if "dtype" in attrs:  # A number that is converted is not first rounded to another type.
+            dtype = attrs["dtype"] or _first_dtype(values)
+            return [x if isinstance(x, Expr) else _as_tensor(x, dtype) for x in values]
+        alike = range(0) if self.alike is None else range(self.alike, len(values))
+        shared = _first_dtype([values[n] for n in alike])
         for n, number in enumerate(values):
-            if not isinstance(number, Expr):
-                dtype = dtypes[0] if dtypes and n >= (self.alike or 0) else None
-                if _is_size(number):
-                    values[n] = _size_as_tensor(number, dtype)
-                    continue
-                if type(number) is bool and (n < (self.alike or 0) or (dtype and dtype != "bool")):
-                    advice = "To compare elements, use R.equal or R.not_equal, and not == or !=."
-                    raise DefinitionError(diagnosis(f"{self.title} was given {number}", advice))
-                if dtype and not dtype.is_float and not float(number).is_integer():
-                    what = f"{self.title} cannot take {number} beside a tensor of {dtype}"
-                    raise DefinitionError(diagnosis(what, "Convert the tensor with R.astype."))
-                values[n] = const(number, dtype)
+            if isinstance(number, Expr):
+                continue
+            dtype = shared if n in alike else None
+            plain = number.value if isinstance(number, tir.IntImm | tir.FloatImm) else number
+            if type(plain) is bool and (n < alike.start or (dtype and dtype != "bool")):
+                advice = "To compare elements, use R.equal or R.not_equal, and not == or !=."
+                raise DefinitionError(diagnosis(f"{self.title} was given {plain}", advice))
+            if dtype and not dtype.is_float and isinstance(plain, float) and not plain.is_integer():
+                what = f"{self.title} cannot take {plain} beside a tensor of {dtype}"
+                raise DefinitionError(diagnosis(what, "Convert the tensor with R.astype."))
+            values[n] = _as_tensor(number, dtype)
         return values
 
     def defined(self, call: Call) -> tuple[list[Expr], list[Tensor], Any]:
         """The call's tensors, a placeholder for each, and the result in terms of those."""
-        is_list = len(call.args) == 1 and self.operands[0] in _LISTS
-        values = list(call.args[0]) if is_list else list(call.args)
         if len(call.args) != len(self.operands):
             what = f"{self.title} takes {len(self.operands)} operands, but got {len(call.args)}"
             raise DefinitionError(diagnosis(what))
+        is_list = len(call.args) == 1 and self.operands[0] in _LISTS
+        values = list(call.args[0]) if is_list else list(call.args)
         self._check_types(values)
         try:
             return self._applied_to(values, is_list, call.attrs)
@@ -134,9 +144,9 @@ class TensorOp(Op):
         tensors = [as_placeholder(x, shape) for x, shape in zip(values, shapes, strict=True)]
         args: list[Any] = list(tensors)
         # A number is part of the formula, as it would be in a definition by hand.
-        numbers = [n for n, x in enumerate(values) if isinstance(x, Constant) and not shapes[n]]
-        if self.agreement is broadcasting and len(numbers) < len(values):
-            for n in reversed(numbers):
+        scalars = [n for n, x in enumerate(values) if isinstance(x, Constant) and not shapes[n]]
+        if self.agreement is broadcasting and len(scalars) < len(values):
+            for n in reversed(scalars):
                 number: Any = values.pop(n)
                 args[n] = ops.const(number.data.memory.item(), tensors.pop(n).dtype)
         named = dict(zip(self.operands, [args] if is_list else args, strict=True))
@@ -245,14 +255,26 @@ def info_of(result: Any) -> StructInfo:
     return TupleStructInfo(map(info_of, result))
 
 
-def _size_as_tensor(extent: tir.Expr, dtype: object) -> Expr:
-    span = {"start": size(extent), "end": size(extent + 1), "step": 1}
+def _first_dtype(values: Sequence[Any]) -> Any:
+    """That of the first tensor, or else of the first number that has one. A size is int64."""
+    dtypes = [x.struct_info.dtype for x in values if _is_tensor(x)]
+    for number in (x for x in values if isinstance(x, tir.Expr)):
+        dtypes.append(INT64 if number.free_vars or number.dtype == INDEX else number.dtype)
+    return dtypes[0] if dtypes else None
+
+
+def _as_tensor(number: Any, dtype: object) -> Expr:
+    if not isinstance(number, tir.Expr) or isinstance(number, tir.IntImm | tir.FloatImm):
+        return const(number, dtype)
+    span = {"start": size(number), "end": size(number + 1), "step": 1}
     row = Call(Op.get("relax.arange"), [], {**span, "dtype": f"{dtype or 'int64'}"})
     return Call(Op.get("relax.reshape"), [row], {"shape": ()})
 
 
-def _is_size(value: object) -> bool:
-    return isinstance(value, tir.Expr) and value.dtype.is_integer
+def _is_number(value: object) -> bool:
+    """Whether `value` is a number or a size, which can take the dtype of a tensor beside it."""
+    is_size = isinstance(value, tir.Expr) and value.dtype.is_integer
+    return is_size or type(value) in (bool, int, float, tir.IntImm, tir.FloatImm)
 
 
 def _is_tensor(value: object) -> bool:

@@ -21,11 +21,15 @@ from tenloom.relax.struct_info import (
 
 def _infer_call_tir(call: Call) -> StructInfo:
     kinds = [type(arg.struct_info) for arg in call.args]
-    if kinds[1:] not in ([TupleStructInfo], [TupleStructInfo, ShapeStructInfo]) or not (
-        isinstance(call.args[0], GlobalVar) and isinstance(call.args[1], Tuple)
+    if not (
+        kinds[1:] in ([TupleStructInfo], [TupleStructInfo, ShapeStructInfo])
+        and isinstance(call.args[0], GlobalVar)
+        and isinstance(call.args[1], Tuple)
+        and len(call.sinfo_args) == 1
     ):
+        what = "R.call_tir takes a function, a tuple and an out_sinfo"
         advice = "Write R.call_tir(cls.function, (x, y), out_sinfo=R.Tensor(...))."
-        raise DefinitionError(diagnosis("R.call_tir takes a function and a tuple", advice))
+        raise DefinitionError(diagnosis(what, advice))
     (info,) = call.sinfo_args
     outputs = info.fields if isinstance(info, TupleStructInfo) else [info]
     if not all(
@@ -59,6 +63,8 @@ def call_tir(
 
 
 def _infer_match_cast(call: Call) -> StructInfo:
+    if not len(call.args) == len(call.sinfo_args) == 1:
+        raise DefinitionError(diagnosis("R.match_cast takes one value and one struct info"))
     (value,), (info,) = call.args, call.sinfo_args
     if not isinstance(info, Leaf) or info.shape is None:
         raise DefinitionError(diagnosis(f"R.match_cast needs a shape, but got {info}"))

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any
 
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.expr import IntImm
 from tenloom.ir.function import IRModule
 from tenloom.relax.function import Function
 from tenloom.relax.rewriting import rewritten
@@ -57,7 +60,10 @@ def FuseOps(fuse_opt_level: int = -1) -> Pass:
     def run(mod: IRModule, context: PassContext) -> IRModule:
         level = context.opt_level if fuse_opt_level == -1 else fuse_opt_level
         most = context.config.get("relax.FuseOps.max_depth", _LARGEST_GROUP)
-        return fusion.fuse_ops(mod, most) if level else mod
+        if not isinstance(most, Integral | IntImm):
+            what = f"relax.FuseOps.max_depth must be an integer, but is {most!r}"
+            raise ArgumentError(diagnosis(what))
+        return fusion.fuse_ops(mod, int(most)) if level else mod
 
     return Pass(run, "FuseOps")
 

@@ -11,13 +11,12 @@ from tenloom.ir.function import IRModule
 from tenloom.relax.compiling import compiled
 from tenloom.relax.definitions import Definition, operations
 from tenloom.relax.expr import Call, Constant, Expr, Tuple
-from tenloom.relax.function import Function
+from tenloom.relax.function import Function, parts, sizes_in, variables
 from tenloom.relax.kernels import Functions
 from tenloom.relax.op.base import TensorOp, as_placeholder
-from tenloom.relax.op.calls import is_kernel_call, kernel_name
+from tenloom.relax.op.calls import kernel_name
 from tenloom.relax.rewriting import Body, rewritten
 from tenloom.relax.signatures import arguments, scalars_of
-from tenloom.relax.sizes import size_vars
 from tenloom.relax.struct_info import TupleStructInfo
 from tenloom.relax.transform.base import plain_definition, sizes_at, with_graphs
 from tenloom.relax.transform.legalize import kernel_call
@@ -53,27 +52,21 @@ def fold_constants(mod: IRModule) -> IRModule:
 
     def change(function: Function, functions: Functions) -> Function:
         def folded(call: Call, body: Body) -> Expr:
-            if isinstance(call.op, TensorOp) and _is_worth_folding(call, call.args):
-                legal = kernel_call(call, evaluator.scratch, {})
-                if not size_vars(scalars_of(legal)):
-                    return evaluator.result(legal, evaluator.scratch)
-            elif is_kernel_call(call) and _is_worth_folding(call, call.args[1:]):
-                return (
-                    evaluator.result(call, functions) if plain_definition(call, functions) else call
-                )
-            return call
+            if not _is_worth_folding(call):
+                return call
+            if isinstance(call.op, TensorOp):
+                return evaluator.result(kernel_call(call, evaluator.scratch, {}), evaluator.scratch)
+            return evaluator.result(call, functions) if plain_definition(call, functions) else call
 
         return rewritten(function, folded)
 
     return with_graphs(mod, change)
 
 
-def _is_worth_folding(call: Call, operands: tuple[Expr, ...]) -> bool:
-    leaves = [x for operand in operands for x in (operand.operands or [operand])]
-    tensors = [x for x in leaves if not isinstance(x, Tuple) and x.struct_info.dtype]
-    sizes = [size for x in (call, *leaves) for size in x.struct_info.sizes]
-    if not all(isinstance(x, Constant) for x in tensors) or size_vars(sizes):
+def _is_worth_folding(call: Call) -> bool:
+    if variables(call) or sizes_in([call]):
         return False
+    tensors = [x for x in parts(call) if isinstance(x, Constant)]
     given, made = (
         sum(math.prod(map(int, leaf.shape)) for x in side for leaf in x.struct_info.leaves)
         for side in (tensors, [call])

@@ -12,7 +12,7 @@ from tenloom.relax.function import Function
 from tenloom.relax.op.calls import checked
 from tenloom.relax.rewriting import Body, rewritten, unchanged
 from tenloom.relax.signatures import Operand, match_graph, matched
-from tenloom.relax.sizes import Sizes, size
+from tenloom.relax.sizes import Sizes, naming, size
 from tenloom.relax.transform.base import call_key, graph_named, graphs, reachable, with_graphs
 
 
@@ -84,7 +84,9 @@ def bind_sizes(mod: IRModule, values: Mapping[Any, Any], only: str | None) -> IR
     functions, unused = dict(mod), dict(values)
     for name, function in (graphs(mod) if only is None else {only: graph_named(mod, only)}).items():
         found = [(x, key) for x in function.sizes for key in (x, x.name) if key in values]
-        functions[name] = _specialized(function, {}, {x: size(values[key]) for x, key in found})
+        with naming({x.name: x for x in function.sizes}):
+            sizes = {x: size(values[key]) for x, key in found}
+        functions[name] = _specialized(function, {}, sizes)
         for _, key in found:
             unused.pop(key, None)
     for key in unused:
