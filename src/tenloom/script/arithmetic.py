@@ -31,9 +31,8 @@ def _is_position(value: Expr) -> bool:
 
 def _paired(a: Any, b: Any, compares: bool = False) -> tuple[Expr, Expr]:
     a, b = (x.as_expr() if isinstance(x, Operand) else x for x in (a, b))
-    if not (isinstance(a, Expr) and isinstance(b, Expr)) or (a.dtype == INDEX) == (
-        b.dtype == INDEX
-    ):
+    are_nodes = isinstance(a, Expr) and isinstance(b, Expr)
+    if not are_nodes or (a.dtype == INDEX) == (b.dtype == INDEX):
         return ops.promote(a, b)
     data = b if a.dtype == INDEX else a
     if not data.dtype.is_integer or data.dtype.lanes > 1:
