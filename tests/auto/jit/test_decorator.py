@@ -1,7 +1,9 @@
+import functools
 import math
 import pickle
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 
 import gpus
 import numpy as np
@@ -142,6 +144,28 @@ def test_constants_that_are_equal_but_of_other_types_are_told_apart():
     assert [f(a, (x,))[0] for x in (1, 1.0, True, 0.0, -0.0)] == [1, 3, 4, 3, 4]
 
 
+@dataclass(frozen=True)
+class Options:
+    shown: object
+    hidden: object = field(default=None, compare=False)
+
+
+@pytest.mark.parametrize(
+    "wrap", [Options, lambda x: Options((x,)), lambda x: Options(0, [x]), lambda x: frozenset([x])]
+)
+def test_what_equality_overlooks_inside_a_constant_is_told_apart(wrap):
+    f, a = tl.jit(lambda A, x: A + len(repr(x)), target="interp"), np.zeros(1, "int32")
+    for x in map(wrap, (1, 1.0, True, 0.0, -0.0)):
+        assert f(a, x) == len(repr(x))
+
+
+def test_equal_dataclasses_share_a_trace():
+    runs = []
+    f = tl.jit(lambda A, x: runs.append(1) or A * x.hidden, target="interp")
+    assert [f(np.ones(1), Options((1, "a"), float("2"))) for _ in range(2)] == [2, 2]
+    assert runs == [1]
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-7), ("float64", 1e-15)])
 def test_one_build_serves_every_float_at_pythons_precision(dtype, tolerance, builds):
     f = tl.jit(lambda A, decay: (1 - decay) * A)
@@ -153,12 +177,35 @@ def test_one_build_serves_every_float_at_pythons_precision(dtype, tolerance, bui
     assert len(builds) == 1
 
 
+def matching(A, x):
+    match x:
+        case float():
+            return A * x
+    return A
+
+
+def forgiving(A, x):
+    try:
+        return A * float(x)
+    except TypeError:
+        return A
+
+
+factor = functools.singledispatch(lambda x: 1)
+factor.register(float, lambda x: x)
+
+
 @pytest.mark.parametrize(
     "function",
     [
         lambda A, x: A + 1 if x == 0 else A + x,
         lambda A, x: A * x if x else A,
         lambda A, x: A * x if isinstance(x, float) else A,
+        lambda A, x: A * x if x.__class__ is float else A,
+        lambda A, x: A if hasattr(x, "dtype") else A * x,
+        lambda A, x: A * factor(x),
+        matching,
+        forgiving,
         lambda A, x: A * max(x, 0.05),
         lambda A, x: A * math.sqrt(x),
         lambda A, x: A.astype("float64") * x,
@@ -233,6 +280,14 @@ def test_where_a_function_is_written_matters_only_to_its_errors(builds):
     assert len(builds) == 3
 
 
+@pytest.mark.parametrize("name", ["file", "x" * 300])
+def test_a_cache_folder_that_cannot_be_reached_costs_only_a_warning(name, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TENLOOM_CACHE_DIR", str(tmp_path / name))
+    with pytest.warns(RuntimeWarning, match="TENLOOM_CACHE_DIR"):
+        assert tl.jit(lambda A: -A, target="interp")(np.ones(1)) == -1
+
+
 def test_a_definition_that_cannot_be_saved_still_runs():
     f = tl.jit(lambda A: te.compute(A.shape, lambda i: -A[i], attrs={"note": object()}))
     assert_array_equal(f(np.ones(2)), [-1, -1])
@@ -276,6 +331,7 @@ def test_the_definition_and_the_kernel_can_be_had():
     ("action", "message"),
     [
         (lambda a: tl.jit("llvm"), "needs a function"),
+        (lambda a: tl.jit(max), "parameters of 'max'"),
         (lambda a: tl.jit(lambda out: out), "named 'out'"),
         (lambda a: tl.jit(product, symbolic={"C": 0}), "no parameter of 'product'"),
         (lambda a: tl.jit(product, symbolic={"A": 1.5}), "cannot mark 'A'"),

@@ -3,7 +3,7 @@
 import gc
 import sys
 import weakref
-from collections import UserDict, deque
+from collections import UserDict, defaultdict, deque
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType, SimpleNamespace
@@ -59,6 +59,20 @@ def test_a_function_runs_once_while_what_it_reads_stays_the_same():
     runs = []
     f = tl.jit(lambda A: runs.append(1) or A * SCALE)
     assert [f(np.ones(1))[0] for _ in range(3)] == [1] * 3 and runs == [1]
+
+
+@pytest.mark.parametrize("given", [{}, {"scale": 1}])
+def test_a_dict_that_the_function_writes_to_is_followed_in_its_other_entries(given):
+    state = defaultdict(lambda: 1, runs=0, **given)
+
+    @tl.jit(target="interp")
+    def scaled(A):
+        state["runs"] += 1
+        return A * state["scale"]
+
+    assert [scaled(np.ones(n))[0] for n in (1, 2, 1, 2)] == [1] * 4 and state["runs"] == 2
+    state["scale"] = 2
+    assert scaled(np.ones(1)) == 2
 
 
 def one():

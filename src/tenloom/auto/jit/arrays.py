@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Hashable
-from dataclasses import is_dataclass
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from functools import partial
 from operator import attrgetter
-from types import MethodType
+from types import MethodType, NoneType
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from tenloom.runtime.devices import CPU, Device
 from tenloom.runtime.ndarray import DeviceArray, NDArray, aligned_empty, device_view, host_view
 
 FLOATS = (float, np.floating)
+_PLAIN = (bool, int, str, NoneType)
 # NumPy aligns to 16 bytes. From this size on, a whole cache line repays its two microseconds.
 _BYTES_TO_ALIGN = 32 * 1024
 
@@ -69,13 +71,40 @@ def constant_key(value: Any) -> tuple[Any, ...]:
         hash(value)
     except TypeError:
         if is_dataclass(value):
-            return type(value), MethodType(id, value)  # It holds the value, and compares by `is`.
+            return _identity(value)
         raise ArgumentError(
             diagnosis(
                 f"cannot pass a {type(value).__name__} to a function under jit",
                 "Pass arrays, numbers, other hashable values, and lists or tuples of those.",
             )
         ) from None
+    return type(value), value, _parts_key(value)
+
+
+def _parts_key(value: Any) -> Hashable:
+    """What `==` overlooks in a container: the types of its parts, and fields that it leaves out."""
+    kind = type(value)
+    if isinstance(value, tuple | frozenset):
+        keys = [(type(x), constant_key(x)) for x in value]
+        return tuple(keys) if isinstance(value, tuple) else frozenset(keys)
+    if is_dataclass(kind) and kind.__eq__ is not object.__eq__:
+        return tuple([_field_key(getattr(value, x.name, None), x.compare) for x in fields(kind)])
+    return None
+
+
+def _field_key(value: Any, is_compared: bool) -> Hashable:
+    """A field that `==` leaves out may hold anything, its own owner included."""
+    if is_compared or isinstance(value, (*_PLAIN, *FLOATS)):
+        with suppress(ArgumentError):
+            return type(value), constant_key(value)
+    return _identity(value)
+
+
+def _identity(value: Any) -> tuple[Any, ...]:
+    return type(value), MethodType(id, value)  # It holds the value, and compares by `is`.
+
+
+def _plain_key(value: Any) -> Hashable:
     return type(value), value
 
 
@@ -84,7 +113,9 @@ class _KeyMakers(dict[type, Callable[[Any], Hashable]]):
 
     def __missing__(self, kind: type) -> Callable[[Any], Hashable]:
         maker: Callable[[Any], Hashable] = constant_key
-        if issubclass(kind, np.ndarray):
+        if kind in _PLAIN or issubclass(kind, np.integer | np.bool_ | np.dtype):
+            maker = _plain_key
+        elif issubclass(kind, np.ndarray):
             maker = attrgetter("shape", "dtype")
         elif issubclass(kind, NDArray) or _is_torch(kind):
             maker = attrgetter("shape", "dtype", "device")

@@ -35,7 +35,6 @@ from tenloom.tensor.tensor import Tensor
 
 _MOST_PLANS, _MOST_KERNELS = 4096, 256  # For each function.
 _GPU_TARGETS = {CUDA: "cuda", OPENCL: "opencl"}
-_TYPE_TESTS = {"isinstance", "type", "isscalar"}  # They can tell a float from its stand-in.
 
 # Threads that want one kernel build it once, and a fork never copies a build that is half done.
 _building = threading.RLock()
@@ -95,7 +94,11 @@ class Jitted:
     ) -> None:
         update_wrapper(self, function, updated=())
         self._function, self._name = function, getattr(function, "__name__", "kernel")
-        self._signature = inspect.signature(function)
+        try:
+            self._signature = inspect.signature(function)
+        except ValueError:
+            what = f"jit cannot tell the parameters of '{self._name}'"
+            raise ArgumentError(diagnosis(what, "Call it from a function of your own.")) from None
         self._order = tuple(self._signature.parameters)
         if "out" in self._order:
             what = f"'{self._name}' has a parameter named 'out', which jit keeps for the outputs"
@@ -225,11 +228,9 @@ class Jitted:
 
     def _version(self, call: Call, names: tuple[str, ...]) -> _Version:
         before, traced = Surroundings(self._function, call.constants), None
-        if not (before.names & _TYPE_TESTS and any(isinstance(x, Float) for x in call.forms)):
+        if not (before.tests_types and any(isinstance(x, Float) for x in call.forms)):
             traced = trace(partial(self._apply, names), self._name, call.forms)
-        # What the function itself changes, such as a count of its runs, is not an input.
-        own, after = before.changed(), Surroundings(self._function, call.constants)
-        return _Version(traced, [x for place, x in after.tests.items() if place not in own and x()])
+        return _Version(traced, Surroundings(self._function, call.constants).inputs_since(before))
 
     def _labels(self, count: int, names: Sequence[str]) -> list[tuple[str, str]]:
         """The name of each argument, and of the parameter that takes it."""

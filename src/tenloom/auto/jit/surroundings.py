@@ -30,6 +30,7 @@ _PLAIN = (bool, int, float, str, np.number, np.bool_, np.dtype)
 _CONTAINERS = (tuple, list, set, dict, deque)
 _UNSPOKEN = {"__call__", "__getattr__", "__getitem__", "__iter__", "__len__"}
 _BY_STRING = {"getattr", "hasattr", "attrgetter", "vars", "__dict__"}
+_TYPE_TESTS = {"isinstance", "type", "isscalar", "hasattr", "__class__"}
 _LIBRARIES = tuple(
     f"{folder}/"
     for folder in (
@@ -42,11 +43,12 @@ _LIBRARIES = tuple(
 
 
 class Surroundings:
-    """`names` are all that the user's code mentions. Each of `tests` is true until a change."""
+    """What a function and the constants of a call can reach, as it is now."""
 
     def __init__(self, function: Callable[..., Any], constants: list[Any]) -> None:
-        self.names: set[str] = set()
-        self.tests: dict[Hashable, Test] = {}  # By the place that each looks at.
+        self.names: set[str] = set()  # All that the user's code mentions.
+        self.tests: dict[Hashable, Test] = {}  # By their places. Each is true until a change there.
+        self._tables: dict[Hashable, tuple[dict[Any, Any], dict[Any, Any]]] = {}  # With a copy.
         self._unset: set[Hashable] = set()
         self._strings: set[str] = set()
         self._own = getattr(inspect.unwrap(function), "__globals__", None)
@@ -60,9 +62,23 @@ class Surroundings:
             if not waiting:
                 waiting += self._attributes()
 
-    def changed(self) -> set[Hashable]:
-        """The places that have another value by now. To get a first value is no change."""
-        return {place for place, holds in self.tests.items() if not holds()} - self._unset
+    @property
+    def tests_types(self) -> bool:
+        """Whether the code may tell a float from what stands in for one."""
+        return not self.names.isdisjoint(_TYPE_TESTS)
+
+    def inputs_since(self, before: Surroundings) -> list[Test]:
+        """The tests, but for what the function has changed itself, such as a count of its runs.
+
+        To give something its first value is no change, and a dict's entries count one by one.
+        """
+        own = {place for place, holds in before.tests.items() if not holds()} - before._unset
+        tests = [holds for place, holds in self.tests.items() if place not in own and holds()]
+        for place, (table, old) in before._tables.items():
+            if place in own and place in self._tables:
+                kept = {key: x for key, x in table.items() if _same(old.get(key, x), x)}
+                tests.append(partial(_has_entries, table, kept))
+        return tests
 
     def _parts(self, value: Any) -> Iterator[Any]:
         match value:
@@ -96,6 +112,8 @@ class Surroundings:
                     yield from (items := _items(value))
                     if not isinstance(value, tuple):
                         self.tests[id(value)] = lambda: _are_same(_items(value), items)
+                    if isinstance(value, dict):
+                        self._tables[id(value)] = value, dict(value)
                 if type(value) not in _CONTAINERS:
                     self._objects.append((value, set()))
 
@@ -104,6 +122,9 @@ class Surroundings:
         if space is not self._own and code.co_filename.startswith(_LIBRARIES):
             if function.__name__ == "__getitem__":  # A library's container may hold the user's.
                 self.names.update(code.co_names)
+            if hasattr(function, "dispatch"):  # It is from `functools.singledispatch`.
+                self.names.add("type")
+                yield from getattr(function, "registry", {}).values()
             yield getattr(function, "__wrapped__", None)
             return
         self._watched(function, "__code__")  # A notebook that reloads a module replaces it.
@@ -164,11 +185,12 @@ class Surroundings:
 @lru_cache(maxsize=1024)
 def _mentions(code: CodeType) -> tuple[tuple[str, str], ...]:
     """The names that some code and its inner functions read, each after its instruction."""
-    found = [
-        (step.opname, step.argval)
-        for step in dis.get_instructions(code)
-        if step.opcode in dis.hasname and not step.opname.startswith("STORE")
-    ]
+    found: list[tuple[str, str]] = []
+    for step in dis.get_instructions(code):
+        if step.opcode in dis.hasname and not step.opname.startswith("STORE"):
+            found.append((step.opname, step.argval))
+        elif step.opname == "MATCH_CLASS":
+            found.append((step.opname, "isinstance"))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             found += _mentions(constant)
@@ -187,6 +209,10 @@ def _is_library(value: Any) -> bool:
 
 def _items(container: Any) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, dict) else [*container]
+
+
+def _has_entries(table: dict[Any, Any], entries: dict[Any, Any]) -> bool:
+    return all(key in table and _same(table[key], x) for key, x in entries.items())
 
 
 def _same(a: Any, b: Any) -> bool:

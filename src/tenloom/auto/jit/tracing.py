@@ -41,7 +41,7 @@ def trace(function: Callable[..., Any], name: str, forms: Sequence[Form]) -> Tra
         result = function(*args)
         container = type(result) if isinstance(result, list | tuple) else None
         outputs = _outputs(result if container else [result], tracer.inputs, name)
-        if tracer.floats and not tracer.keeps_meaning(outputs):
+        if tracer.floats and (tracer.needs_a_value or not tracer.keeps_meaning(outputs)):
             return None
     except Exception:
         if tracer.floats:
@@ -60,6 +60,7 @@ class _Tracer:
         self.inputs: list[Tensor | Var] = []
         self.variables: dict[str, Var] = {}
         self.floats: set[Var] = set()
+        self.needs_a_value = False  # It stays known if the function catches the refusal.
         self._float_type = FLOAT64 if any(map(_has_doubles, forms)) else FLOAT32
 
     def stand_in(self, form: Form) -> Any:
@@ -73,7 +74,7 @@ class _Tracer:
                 made = var(name, FLOAT64)
                 self.inputs.append(made)
                 self.floats.add(made)
-                return _Number(made, self._float_type)
+                return _Number(made, self._float_type, self)
             case Integer(name):
                 made = self.variables.setdefault(name, var(name))
             case Array(name, shape, dtype):
@@ -112,11 +113,10 @@ class _Number(Operand):
     So `1 - decay` is rounded to `dtype` once, where it meets an element.
     """
 
-    __slots__ = ("_double", "dtype")
-    __hash__ = None  # type: ignore[assignment]
+    __slots__ = ("_double", "_tracer", "dtype")
 
-    def __init__(self, double: Expr, dtype: DType) -> None:
-        self._double, self.dtype = double, dtype
+    def __init__(self, double: Expr, dtype: DType, tracer: _Tracer) -> None:
+        self._double, self.dtype, self._tracer = double, dtype, tracer
 
     def as_expr(self) -> Expr:
         return ops.astype(self._double, self.dtype)
@@ -125,12 +125,15 @@ class _Number(Operand):
         if any(isinstance(x, Operand) and not isinstance(x, _Number) for x in operands):
             return super().apply(name, *operands)
         exact = super().apply(name, *(x._double if isinstance(x, _Number) else x for x in operands))
-        return _Number(exact, self.dtype) if exact.dtype.is_float and name != "astype" else exact
+        is_number = exact.dtype.is_float and name != "astype"
+        return _Number(exact, self.dtype, self._tracer) if is_number else exact
 
     def _refuse(self, *_: object) -> NoReturn:
+        self._tracer.needs_a_value = True
         raise TypeError("the value of this float is not known yet")
 
-    __bool__ = __eq__ = __ne__ = __str__ = __repr__ = _refuse
+    __bool__ = __eq__ = __ne__ = __hash__ = __str__ = __repr__ = __format__ = _refuse
+    __float__ = __int__ = __round__ = __trunc__ = _refuse
 
 
 def _outputs(results: Sequence[Any], inputs: Sequence[Tensor | Var], name: str) -> list[Tensor]:
