@@ -81,6 +81,31 @@ def test_a_bom_and_other_line_ends_change_nothing(tmp_path, change):
     assert is_found(path)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_logs_that_windows_saved_and_joined_hold_the_same_records(tmp_path, encoding):
+    (path := tmp_path / "log").write_bytes(
+        SAMPLE.read_text().replace("\n", "\r\n").encode(encoding) * 2
+    )
+    clean = [json.loads(line) for line in SAMPLE.read_text().splitlines()]
+    assert Log(path, Definition(scaled()), Target("opencl")).records == clean * 2
+
+
+def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_best("~tuned.jsonl", halved(scaled()))
+    assert is_found(tmp_path / "~tuned.jsonl")
+
+
+def test_a_log_that_cannot_be_read_stops_only_those_who_named_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENLOOM_CACHE_DIR", str(tmp_path))
+    (tmp_path / "tuning.jsonl").mkdir()
+    with pytest.warns(UserWarning, match="no results that can be read"):
+        assert best_schedule(scaled(), "opencl") is None
+    for name in "tuning.jsonl", "x" * 300:
+        with pytest.raises(tl.ArgumentError, match="cannot be read"):
+            best_schedule(scaled(), "opencl", tmp_path / name)
+
+
 @pytest.mark.parametrize("length", [1, 15, 60, 200])
 def test_a_torn_line_spoils_neither_the_one_before_nor_the_one_after(tmp_path, length):
     path, torn = tmp_path / "log", SAMPLE.read_text().splitlines()[-1][:length]

@@ -33,7 +33,7 @@ def cache_folder() -> Path:
     import platformdirs
 
     chosen = os.environ.get("TENLOOM_CACHE_DIR")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("tenloom")
+    return Path(os.path.expanduser(chosen)) if chosen else platformdirs.user_cache_path("tenloom")
 
 
 def cache_limit() -> int:

@@ -29,16 +29,16 @@ LogName = str | os.PathLike[str] | None
 
 def best_schedule(outputs: Any, target: str | Target, path: LogName = None) -> Schedule | None:
     """What `tune` found for an equal definition on this kind of machine, if it beat the rules."""
-    if not log_path(path).exists():
+    if path is None and not os.path.exists(log_path(path)):
         return None
     log = Log(path, Definition(outputs), Target(target))
     return log.schedule_of(log.best())
 
 
 def log_path(name: LogName) -> Path:
-    if not isinstance(name, str | os.PathLike | None):
+    if not isinstance(name, str | os.PathLike | None) or "\0" in str(name):
         raise ArgumentError(diagnosis(f"the tuning log must be a file's name, but is {name!r}"))
-    return cache_folder() / "tuning.jsonl" if name is None else Path(name).expanduser()
+    return cache_folder() / "tuning.jsonl" if name is None else Path(os.path.expanduser(name))
 
 
 class Log:
@@ -99,13 +99,16 @@ class Log:
             raise self._unusable(f"It cannot be written: {error.strerror}.") from None
 
     def _read(self) -> list[Record]:
+        """Nobody named the default log, so whatever has become of it must not stop them."""
         try:
             text = self.path.read_text(encoding="utf-8-sig", errors="replace").strip()
         except FileNotFoundError:
             return []
         except OSError as error:
-            raise self._unusable(f"It cannot be read: {error.strerror}.") from None
-        # Nobody named the default log, so whatever has become of it must not stop them.
+            if not self._is_default:
+                raise self._unusable(f"It cannot be read: {error.strerror}.") from None
+            self._warn(f"no results that can be read: {error.strerror}.")
+            return []
         if not (self._is_default or f'"{_FORMAT}"' in text or _START.startswith(text)):
             raise self._unusable("It is not UTF-8 text that tl.tune wrote. TVM's are not read.")
         records = []

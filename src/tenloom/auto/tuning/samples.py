@@ -132,9 +132,12 @@ def _given(inputs: Any, args: Sequence[Argument], known: list[Argument]) -> dict
 
 
 def _array(tensor: Tensor, value: Any) -> Array:
-    return array(
-        np.asarray(value, tensor.dtype.numpy) if isinstance(value, list) else value
-    ).numpy()
+    try:
+        typed = np.asarray(value, tensor.dtype.numpy) if isinstance(value, list | tuple) else value
+    except (OverflowError, TypeError, ValueError) as refusal:
+        what = f"the input for '{tensor.name}' is not an array of {tensor.dtype}"
+        raise ArgumentError(diagnosis(what, str(refusal))) from None
+    return array(typed).numpy()
 
 
 def _number(var: Var, value: Any) -> float:
