@@ -1,3 +1,4 @@
+import functools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -38,6 +39,8 @@ def test_a_function_is_registered_by_name_or_as_a_decorator():
     assert runtime.get_global_func("test.absent", allow_missing=True) is None
     with pytest.raises(ArgumentError, match=r"'test.named'.*\n.*override=True"):
         runtime.register_func("test.named", print)
+    with pytest.raises(ArgumentError, match="Give a name"):
+        runtime.register_func(functools.partial(print))
 
 
 @pytest.mark.parametrize(
@@ -92,6 +95,14 @@ def test_the_name_is_looked_up_at_each_call():
     runtime.register_func("test.late", lambda: np.int8(7), override=True)
     kernel(result)
     assert result[0] == 7
+
+
+@pytest.mark.parametrize("value", [float("nan"), float("inf")])
+def test_a_result_that_is_no_integer_matters_only_where_it_is_used(value):
+    out, call = buffer("Out", 1, dtype="int32"), python("test.odd", using=lambda: value)
+    compiled(function([], Evaluate(call)))()
+    with pytest.raises(ArgumentError, match=f"must return a scalar int32, but returned {value}"):
+        compiled(function([out], store(out, 0, call)))(np.zeros(1, "int32"))
 
 
 def test_an_exception_on_a_worker_reaches_the_caller_as_itself(set_threads):

@@ -6,7 +6,7 @@ import ctypes
 import itertools
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
@@ -98,14 +98,15 @@ def _call(site: Site, words: Iterator[int]) -> int:
 def _result(site: Site, result: object) -> int:
     call = site.call
     number = 0 if result is None else as_number(result, f"the result of {call.name!r}")
-    if number is None and not site.ignores_result:
-        raise ArgumentError(
-            diagnosis(
-                f"{call.name!r} must return a scalar {call.dtype}, "
-                f"but returned a value of type {type(result).__name__}"
-            )
-        )
-    return to_slot(0 if number is None else number, call.dtype)
+    if number is not None:
+        with suppress(OverflowError, ValueError):  # No integer is a NaN, for one.
+            return to_slot(number, call.dtype)
+    if site.ignores_result:
+        return 0
+    got = number if isinstance(number, float) else f"a value of type {type(result).__name__}"
+    raise ArgumentError(
+        diagnosis(f"{call.name!r} must return a scalar {call.dtype}, but returned {got}")
+    )
 
 
 def _argument(arg: Expr, words: Iterator[int]) -> object:

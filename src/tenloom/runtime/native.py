@@ -12,14 +12,14 @@ import numpy as np
 
 from tenloom.errors import BoundsError, TargetError, diagnosis
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import Expr, Var
+from tenloom.ir.expr import Var
 from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.stmt import Check
 from tenloom.runtime import callbacks, jit, scratch, threads
 from tenloom.runtime.fastcall import fast_function
 from tenloom.runtime.module import Module, source_in
 from tenloom.runtime.signature import Signature
-from tenloom.runtime.slots import ALLOCATION_FAILED, FAILURE_SLOTS, to_slot
+from tenloom.runtime.slots import ALLOCATION_FAILED, FAILURE_SLOTS, failure_text, to_slot
 from tenloom.target.processor import Processor, host_processor
 
 # The entry points of every object file. `codegen.llvm.entry` writes and describes them.
@@ -105,13 +105,7 @@ class _LoadedKernel:
         if cause == ALLOCATION_FAILED:
             name = self._signature.function.name
             raise MemoryError(f"'{name}' cannot allocate {words[0] % 2**64:,} bytes of scratch")
-        values = iter(words)
-        raise BoundsError(
-            "".join(
-                str(part.dtype.wrap(next(values))) if isinstance(part, Expr) else part
-                for part in self._checks[cause - 1].message
-            )
-        )
+        raise BoundsError(failure_text(self._checks[cause - 1], words))
 
 
 def require_runnable(name: str, processor: Processor) -> None:

@@ -18,7 +18,7 @@ _functions: dict[str, Callback] = {"tvm.default_trace_action": print}
 def register_func(name: str | Callback, f: Callback | None = None, override: bool = False) -> Any:
     """Register `f` under a name. Without `f` it is a decorator, and the name is optional too."""
     if callable(name):
-        return register_func(name.__name__, name, override)
+        name, f = getattr(name, "__name__", name), name
     if f is None:
         return lambda function: register_func(name, function, override)
     if not isinstance(name, str) or not callable(f):

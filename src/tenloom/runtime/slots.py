@@ -6,8 +6,11 @@ An integer is extended to 64 bits, and a float of any width is stored as a doubl
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterable
 
 from tenloom.ir.dtype import INT64, DType
+from tenloom.ir.expr import Expr
+from tenloom.ir.stmt import Check
 
 FAILURE_SLOTS = 16
 ALLOCATION_FAILED = -1
@@ -17,7 +20,7 @@ CALLBACK_RAISED = -2
 def to_slot(value: float, dtype: DType) -> int:
     """The word that holds `value`, as a signed integer."""
     if dtype.is_float:
-        return int(struct.unpack("q", struct.pack("d", value))[0])
+        return int(struct.unpack("q", struct.pack("d", float(value)))[0])
     return int(value != 0) if dtype.is_bool else INT64.wrap(int(value))
 
 
@@ -26,3 +29,12 @@ def from_slot(word: int, dtype: DType) -> float:
     if dtype.is_float:
         return float(struct.unpack("d", struct.pack("q", word))[0])
     return bool(word) if dtype.is_bool else dtype.wrap(word)
+
+
+def failure_text(check: Check, words: Iterable[int]) -> str:
+    """The message of a check, given the values of the expressions in it."""
+    values = iter(words)
+    return "".join(
+        str(part.dtype.wrap(next(values))) if isinstance(part, Expr) else part
+        for part in check.message
+    )

@@ -11,7 +11,7 @@ from tenloom.codegen.c.gpu import emit_cuda, emit_opencl
 from tenloom.codegen.kernels import Kernel, split_kernels
 from tenloom.codegen.llvm import compile_ir
 from tenloom.codegen.llvm.gpu import emit_gpu
-from tenloom.driver.gpu.plan import Plan, Step, failure_text, make_plan
+from tenloom.driver.gpu.plan import Plan, Step, make_plan
 from tenloom.errors import ArgumentError, BoundsError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.function import Function
@@ -20,7 +20,7 @@ from tenloom.runtime.devices import ROCM, driver_of
 from tenloom.runtime.gpu.driver import Driver, LoadedKernel
 from tenloom.runtime.module import source_in
 from tenloom.runtime.ndarray import DeviceArray
-from tenloom.runtime.slots import FAILURE_SLOTS
+from tenloom.runtime.slots import FAILURE_SLOTS, failure_text
 from tenloom.target import Target
 
 _PLANS_KEPT = 64

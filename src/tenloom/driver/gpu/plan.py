@@ -7,7 +7,7 @@ launch. A bad one is therefore refused before anything is written, and a plan se
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,7 @@ from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import Thread
 from tenloom.ir.visit import walk
 from tenloom.runtime.gpu.driver import Geometry, LoadedKernel
+from tenloom.runtime.slots import failure_text
 
 _GRID = Thread.BLOCK_X, Thread.BLOCK_Y, Thread.BLOCK_Z
 _BLOCK = Thread.X, Thread.Y, Thread.Z
@@ -59,15 +60,6 @@ def make_plan(
     with np.errstate(all="ignore"):
         planner.block(function.body)
     return planner.plan
-
-
-def failure_text(check: s.Check, values: Sequence[int]) -> str:
-    """The message of a check, given the values of the expressions in it."""
-    numbers = iter(values)
-    return "".join(
-        str(part.dtype.wrap(next(numbers))) if isinstance(part, Expr) else part
-        for part in check.message
-    )
 
 
 class _Planner:
