@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import re
-import shlex
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -14,12 +11,14 @@ from tenloom.codegen.c import emit_kernel
 from tenloom.codegen.c.foreign import CALL_PYTHON
 from tenloom.codegen.llvm import compile_ir
 from tenloom.codegen.llvm.entry import emit_entry
-from tenloom.errors import ArgumentError, TargetError, diagnosis
+from tenloom.driver.c_compiler import run_compiler
+from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
 from tenloom.ir.visit import expressions, walk
 from tenloom.runtime import Module, Signature, callbacks
+from tenloom.runtime.module import source_in
 from tenloom.runtime.native import NativeCode, NativeModule
 from tenloom.target import Target
 
@@ -28,7 +27,6 @@ from tenloom.target import Target
 _FLAGS = ("-std=c11", "-fPIC", "-shared", "-fvisibility=protected", "-fno-strict-aliasing")
 # GCC's optimizer takes minutes over one expression of 20,000 operations.
 _MOST_NODES_TO_OPTIMIZE = 2000
-_ERROR_LINES = 20
 
 
 def compile_c(function: Function, target: Target) -> Module:
@@ -52,9 +50,7 @@ class CModule(Module):
         self._native(*args)
 
     def get_source(self, fmt: str = "") -> str:
-        if fmt not in ("", "c"):
-            raise ArgumentError(diagnosis(f"unknown source format {fmt!r}", "Use 'c'."))
-        return self._source.text
+        return source_in(fmt, {"c": lambda: self._source.text})
 
     def _load(self) -> Module:
         """Reach the compiled C through the same entry points as any other kernel."""
@@ -77,26 +73,14 @@ def _optimization(function: Function) -> str:
 
 def _compiled(text: str, name: str, optimization: str) -> ctypes.CDLL:
     """The source as a library, which stays loaded for the life of the process."""
-    compiler = os.environ.get("CC", "").strip() or "cc"
     with tempfile.TemporaryDirectory(prefix="tenloom-") as folder:
         Path(folder, "kernel.c").write_text(text, encoding="utf-8", errors="replace")
-        try:
-            command = [*shlex.split(compiler), *_FLAGS, optimization]
-            command += ["kernel.c", "-o", "kernel.so", "-lm"]
-            result = subprocess.run(
-                command, cwd=folder, capture_output=True, text=True, errors="replace"
-            )
-        except (OSError, ValueError) as error:
-            raise TargetError(
-                diagnosis(
-                    f"calling '{name}' needs a C compiler, but {compiler!r} cannot be run: {error}",
-                    "Install one, name one in the variable CC, or build for 'llvm'.",
-                    "get_source() needs no compiler.",
-                )
-            ) from None
-        if result.returncode:
-            details = result.stderr.splitlines()[:_ERROR_LINES]
-            raise TargetError(diagnosis(f"{compiler!r} cannot compile '{name}'", *details))
+        run_compiler(
+            [*_FLAGS, optimization, "kernel.c", "-o", "kernel.so", "-lm"],
+            f"compile '{name}'",
+            "A build for 'llvm' needs none, and nor does get_source().",
+            folder=folder,
+        )
         try:
             return ctypes.CDLL(str(Path(folder, "kernel.so")))
         except OSError as error:

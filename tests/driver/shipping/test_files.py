@@ -1,5 +1,6 @@
 import copy
 import ctypes
+import os
 import pickle
 from dataclasses import replace
 from pathlib import Path
@@ -107,6 +108,17 @@ def test_a_missing_linker_is_named(kernel, tmp_path):
         kernel.export_library(tmp_path / "f.so", cc=tmp_path / "no-such-cc")
 
 
+@needs_cc
+def test_cc_may_be_a_relative_name_with_a_space(kernel, tmp_path, monkeypatch):
+    (wrapper := tmp_path / "my cc").write_text(f'#!/bin/sh\n{os.environ.get("CC") or "cc"} "$@"\n')
+    wrapper.chmod(0o700)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CC", "./my cc")
+    check_gather(tl.build(gather(target="c"), target="c"))
+    kernel.export_library("f.so", options=["-s"])
+    check_gather(load_module("f.so"))
+
+
 def test_opencl_kernels_are_saved_loaded_and_imported_as_in_tvm(tmp_path):
     built = gpu_increment("opencl")
     built.save(tmp_path / "f.o")
@@ -198,6 +210,9 @@ def test_the_sample_of_version_1_loads():
         (lambda f: f.export_library("."), "cannot write"),
         (lambda f: f.export_library("f.so", "gcc"), "cc='gcc'"),
         (lambda f: f.export_library("f.so", linker="ld"), "no option 'linker'"),
+        (lambda f: f.export_library("f.so", options="-O2"), "options must be a list"),
+        (lambda f: f.export_library("f.so", addons="more.c"), "addons must be a list"),
+        (lambda f: f.export_library("f.so", cc=3), "Give their names"),
         (lambda f: f.save("f.so"), "use export_library"),
         (lambda f: f.save("f.cl"), "unknown source format"),
         (lambda f: f.import_module(f), "not the device code"),

@@ -15,7 +15,7 @@ from tenloom.driver.gpu.module import DeviceModule
 from tenloom.driver.shipping import device_code
 from tenloom.driver.shipping.archive import damaged
 from tenloom.driver.shipping.header import header
-from tenloom.driver.shipping.linking import create_shared
+from tenloom.driver.shipping.linking import create_shared, listed
 from tenloom.driver.shipping.records import dumps, loads
 from tenloom.driver.shipping.standalone import bitcode, object_file
 from tenloom.errors import ArgumentError, diagnosis
@@ -41,12 +41,13 @@ def export_library(
     if fcompile and not callable(fcompile):
         what = f"fcompile must be a function, but got {fcompile!r}"
         raise ArgumentError(diagnosis(what, "To name a compiler, write cc='gcc'."))
+    addons = listed("addons", addons or ())
     if not (fcompile or addons or any(options.values())):
         return _write(path, dumps(stored))
     with tempfile.TemporaryDirectory(prefix="tenloom-") as folder:
         own = _path(workspace_dir or folder) / "lib0.o"
         _write(own, object_file(stored))
-        return (fcompile or create_shared)(str(path), [str(own), *(addons or ())], **options)
+        return (fcompile or create_shared)(str(path), [str(own), *addons], **options)
 
 
 def save(module: Module, file_name: FileName, fmt: str) -> None:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import shlex
-import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from tenloom.errors import TargetError, diagnosis
+from tenloom.driver.c_compiler import run_compiler
+from tenloom.errors import ArgumentError, diagnosis
 from tenloom.runtime.module import FileName
 
-_ERROR_LINES = 20
 # The pool's threads outlive every call, so `dlclose` must leave their code in place.
 _STAY_LOADED = ["-Wl,-z,nodelete"] if sys.platform == "linux" else []
 
@@ -27,20 +26,19 @@ def create_shared(
     `cc` is the compiler: by default the one that the variable CC names, or else `cc`.
     """
     inputs = [objects] if isinstance(objects, str | os.PathLike) else objects
-    compiler = os.fspath(cc or os.environ.get("CC", "").strip() or "cc")
-    try:
-        command = [compiler] if os.path.isfile(compiler) else shlex.split(compiler)
-        command += ["-shared", "-fPIC", *_STAY_LOADED, "-o", os.path.abspath(output)]
-        command += [*map(os.path.abspath, inputs), *(options or ()), "-pthread", "-lm"]
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    except (OSError, ValueError) as error:
-        raise TargetError(
-            diagnosis(
-                f"linking '{output}' needs a C compiler, but {compiler!r} cannot be run: {error}",
-                "Install one, or name one in the variable CC.",
-                "export_library(file_name) alone needs none, and load_module reads object files.",
-            )
-        ) from None
-    if result.returncode:
-        details = result.stderr.splitlines()[:_ERROR_LINES]
-        raise TargetError(diagnosis(f"{compiler!r} cannot link '{output}'", *details))
+    inputs, flags = listed("the files to link", inputs), listed("options", options or ())
+    if not all(isinstance(x, str | os.PathLike) for x in (output, cc or "")):
+        raise ArgumentError(diagnosis(f"cannot link {output!r} with {cc!r}", "Give their names."))
+    arguments = ["-shared", "-fPIC", *_STAY_LOADED, "-o", os.path.abspath(output)]
+    arguments += [*map(os.path.abspath, inputs), *flags, "-pthread", "-lm"]
+    way_around = "export_library(file_name) alone needs none, and load_module reads object files."
+    run_compiler(arguments, f"link '{output}'", way_around, cc=cc)
+
+
+def listed(role: str, words: Any) -> list[Any]:
+    """Flags or the names of files. One string would otherwise be taken letter by letter."""
+    if isinstance(words, Iterable) and not isinstance(words, str):
+        words = list(words)
+        if all(isinstance(x, str | os.PathLike) for x in words):
+            return [*words]
+    raise ArgumentError(diagnosis(f"{role} must be a list of strings, but got {words!r}"))
