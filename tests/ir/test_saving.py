@@ -195,6 +195,9 @@ def test_what_has_no_saved_form_is_refused():
             save_json(value)
     with pytest.raises(tl.TenloomError, match="contains itself"):
         save_json(loop)
+    assert load_json(save_json(1 - 10**400)) == 1 - 10**400
+    with pytest.raises(tl.TenloomError, match="too many digits"):
+        save_json(10**400)
     with pytest.raises(tl.TenloomError, match=r"'A' is used(.|\n)*parameters must list"):
         save_json(tl.lower(te.create_schedule(B.op), [B]))
 

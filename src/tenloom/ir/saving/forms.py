@@ -67,7 +67,10 @@ FLAG = _scalar("true or false", lambda data: isinstance(data, bool), bool, bool)
 COUNT = _scalar("a count", lambda data: type(data) is int and data >= 0, int, int)
 DTYPE = _scalar("a dtype", lambda data: isinstance(data, str), as_dtype, str)
 # Constants are strings: JSON has no NaN, and many of its readers round integers past 2**53.
-INTEGER = _scalar("an integer in a string", _spelled(r"-?[0-9]{1,400}"), int, "{:d}".format)
+MOST_DIGITS = 400
+INTEGER = _scalar(
+    "an integer in a string", _spelled(f"-?[0-9]{{1,{MOST_DIGITS}}}"), int, "{:d}".format
+)
 REAL = _scalar(
     "a float in a string",
     _spelled(r"nan|-?(inf|[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?)"),

@@ -28,6 +28,7 @@ from tenloom.ir.saving.forms import (
     DTYPE,
     FLAG,
     INTEGER,
+    MOST_DIGITS,
     REAL,
     TEXT,
     Malformed,
@@ -69,7 +70,12 @@ def _numpy_types(codes: str) -> tuple[type, ...]:
 
 register("none", type(None))
 register("flag", (bool, np.bool_), Field("value", FLAG, _itself))
-register("integer", (int, *_numpy_types("bhilqBHILQ")), Field("value", INTEGER, _itself))
+register(
+    "integer",
+    (int, *_numpy_types("bhilqBHILQ")),
+    Field("value", INTEGER, _itself),
+    check=lambda value: require(abs(value) < 10**MOST_DIGITS, "It has too many digits"),
+)
 register("real", (float, *_numpy_types("efd")), Field("value", REAL, _itself))
 register("text", (str, DType), Field("value", TEXT, _itself))
 register("list", list, Field("items", many(ANY), _itself))
@@ -141,13 +147,7 @@ def _check_call(call: e.Call) -> None:
 
 _CALLEE = Field("function", TEXT, "name"), Field("arguments", EXPRS, "args")
 register("call", e.Call, TYPE, *_CALLEE, check=_check_call)
-register(
-    "foreign_call",
-    ForeignCall,
-    TYPE,
-    _LANGUAGE,
-    *_CALLEE,
-)
+register("foreign_call", ForeignCall, TYPE, _LANGUAGE, *_CALLEE)
 _ACCESSES = {"": Access(0), "r": Access.READ, "w": Access.WRITE, "rw": Access.READ | Access.WRITE}
 register(
     "address",
