@@ -228,6 +228,19 @@ def test_names_stay_text_in_the_page():
     assert labels.count(name.replace("\x01", r"\x01")) == 3
 
 
+@pytest.mark.parametrize("name", ["for", 'l\'été "à" b'])
+def test_stages_of_one_name_each_keep_it(name):
+    X = te.placeholder((4,), name=name)
+    P = te.compute(X.shape, lambda i: X[i], name=name)
+    Y = te.compute(X.shape, lambda i: P[i] + X[i], name=name)
+    report = tl.explain_bounds(te.create_schedule(Y.op))
+    page = parsed(report._repr_html_())
+    assert [x.text for x in page.findall(".//summary/b")] == [name] * 3
+    boxes = [x.text for x in page.find(".//{*}svg").findall(".//{*}title")]
+    assert boxes == [f"{name}: {place}" for place in ("input", "at the root", "output")]
+    assert [*report[X].requests] == [name, f"{name} (2)"]
+
+
 def test_no_two_boxes_of_a_picture_overlap():
     page = parsed(tl.explain_bounds(*saved_programs.scheduled_product())._repr_html_())
     pictures = page.findall(".//{*}svg")
