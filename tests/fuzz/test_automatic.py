@@ -1,7 +1,11 @@
+import numpy as np
 import pytest
 from fuzz.automatic import check_chain
 from fuzz.cases import Case
 from fuzz.choices import Choices
+
+import tenloom as tl
+from tenloom import te, topi
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -13,3 +17,15 @@ def test_a_random_pipeline_scheduled_by_the_rules_gives_numpys_answer(seed):
 @pytest.mark.parametrize("seed", range(30))
 def test_a_chain_of_operators_scheduled_by_the_rules_gives_numpys_answer(seed):
     check_chain(seed)
+
+
+def test_a_stage_that_a_packed_copy_takes_over_is_no_products_epilogue():
+    rng = np.random.default_rng(0)
+    shapes = (200, 64), (64, 64), (200, 64), (64, 1100)
+    x, w, scale, v = (rng.integers(-2, 3, shape).astype("float32") for shape in shapes)
+    X, W, Scale, V = args = [te.placeholder(shape) for shape in shapes]
+    Hidden = topi.maximum(topi.matmul(X, W) * Scale, -2.0)
+    Out = topi.matmul(topi.transpose(V), Hidden, transp_b=True)
+    out = np.zeros((1100, 200), "float32")
+    tl.build(tl.autoschedule(Out), [*args, Out])(x, w, scale, v, out)
+    np.testing.assert_array_equal(out, v.T @ np.maximum(x @ w * scale, -2).T)

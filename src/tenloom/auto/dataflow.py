@@ -46,11 +46,11 @@ class Dataflow:
 
     def inline(self, stage: Stage) -> None:
         stage.compute_inline()
-        self.patterns.pop(stage, None)
-        for tensor in stage.op.input_tensors:
-            self.readers[stage.schedule[tensor]].pop(stage, None)
+        if own := self.patterns.pop(stage, None):
+            for producer in own.producers:
+                self.readers[producer].pop(stage, None)
         for reader in self.readers.pop(stage).values():
-            reader.absorb(stage)
+            reader.absorb_inlined()
             self._note_reads(reader)
 
     def epilogue(self, stage: Stage) -> Pattern | None:

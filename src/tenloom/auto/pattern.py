@@ -87,11 +87,14 @@ class Pattern:
             stop = ops.add(start, substitute(self.ends[axis], renamed))
             self._facts = self._facts.in_loop(var, start, stop)
         self.written = self.reads = reads_in(*self.formula.exprs)
-        while inlined := [x for x in self.producers if x.is_inlined]:
-            self.absorb(inlined[0])
+        self.absorb_inlined()
 
-    def absorb(self, producer: Stage) -> None:
-        """Put the formula of `producer` in place of each read of it."""
+    def absorb_inlined(self) -> None:
+        """Put the formula of each stage that is now inlined in place of the reads of it."""
+        while inlined := [x for x in self.producers if x.is_inlined]:
+            self._absorb(inlined[0])
+
+    def _absorb(self, producer: Stage) -> None:
         op = producer.op
         assert isinstance(op, ComputeOp)
 
