@@ -167,3 +167,8 @@ def test_the_extreme_values_are_the_last_finite_ones(name):
 def test_bad_operands_are_refused(build, message):
     with pytest.raises(DefinitionError, match=message):
         build()
+
+
+def test_a_python_float_becomes_an_integer_without_rounding_to_float32():
+    assert ops.astype(16777217.0, "int32").value == 16777217
+    assert ops.astype(1e-50, "bool").value == 1

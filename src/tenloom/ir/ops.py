@@ -61,7 +61,7 @@ def astype(value: Value, dtype: object) -> Expr:
     kind = as_dtype(dtype)
     if isinstance(value, float) and kind.is_float:
         return const(value, kind)
-    node = convert(value)
+    node = const(value, FLOAT64) if isinstance(value, float) else convert(value)
     if node.dtype == kind:
         return node
     if node.dtype.lanes == 1 and kind.lanes > 1:
