@@ -81,7 +81,7 @@ def constant_key(value: Any) -> tuple[Any, ...]:
     return type(value), value, _parts_key(value)
 
 
-def _parts_key(value: Any) -> Hashable:
+def _parts_key(value: Any) -> object:
     """What `==` overlooks in a container: the types of its parts, and fields that it leaves out."""
     kind = type(value)
     if isinstance(value, tuple | frozenset):
@@ -92,7 +92,7 @@ def _parts_key(value: Any) -> Hashable:
     return None
 
 
-def _field_key(value: Any, is_compared: bool) -> Hashable:
+def _field_key(value: Any, is_compared: bool) -> tuple[Any, ...]:
     """A field that `==` leaves out may hold anything, its own owner included."""
     if is_compared or isinstance(value, (*_PLAIN, *FLOATS)):
         with suppress(ArgumentError):
@@ -104,7 +104,7 @@ def _identity(value: Any) -> tuple[Any, ...]:
     return type(value), MethodType(id, value)  # It holds the value, and compares by `is`.
 
 
-def _plain_key(value: Any) -> Hashable:
+def _plain_key(value: Any) -> tuple[Any, ...]:
     return type(value), value
 
 
