@@ -18,10 +18,10 @@ from tenloom.codegen.llvm import compile_ir
 from tenloom.driver.gpu.plan import failure_text, make_plan
 from tenloom.errors import BoundsError
 from tenloom.ir.expr import Var
-from tenloom.runtime import Signature
 from tenloom.runtime.gpu.driver import Capacity, LoadedKernel
 from tenloom.runtime.jit import load_object, procedure
 from tenloom.runtime.ndarray import aligned_empty
+from tenloom.runtime.signature import Signature
 from tenloom.target import Target
 
 GPUS = ["nvptx", "rocm"]

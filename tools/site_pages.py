@@ -21,6 +21,8 @@ LINKS = {
     r"\]\((\.\./)?examples/(\w+)\.py\)": r"](examples/\2.md)",
 }
 API_SECTION = re.compile(r"^## `(tenloom[\w.]*)`\n\n(?:.+\n)+", re.MULTILINE)
+PINNED = (ROOT / "tests/data/public_names.txt").read_text(encoding="utf-8")
+PUBLIC_MEMBERS = set(re.findall(r"^[\w.]*\.(\w+\.\w+)", PINNED, re.MULTILINE))
 
 
 def on_files(files, config):
@@ -63,18 +65,11 @@ def reference(module_name, homes):
         if not value.__doc__:
             logging.getLogger("mkdocs.hooks").warning("%s has no docstring", full_name)
         yield f"\n### `{name}` {{#{full_name}}}\n\n{entry(name, value)}"
-        for key, member in inspect.getmembers(value, is_method) if inspect.isclass(value) else ():
-            if not key.startswith("_") and key != "build" and inspect.getdoc(member):
+        for key, member in inspect.getmembers(value) if inspect.isclass(value) else ():
+            if f"{name}.{key}" in PUBLIC_MEMBERS and inspect.getdoc(member):
                 yield f"\n{entry(f'{name}.{key}', member)}"
     if repeats:
         yield f"\n### Also here\n\n{', '.join(repeats)}\n"
-
-
-def is_method(member):
-    """Whether it is a method or a property that tenloom defines, and not one of a Python base."""
-    function = member.fget if isinstance(member, property) else member
-    home = getattr(function, "__module__", None) or ""
-    return inspect.isroutine(function) and home.startswith("tenloom")
 
 
 def entry(name, value):

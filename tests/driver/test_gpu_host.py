@@ -21,10 +21,10 @@ from tenloom.ir.foreign import ForeignCall, Language
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier
 from tenloom.ir.stmt import Allocate, Check, Evaluate, Free, If, Let
-from tenloom.runtime import Signature
 from tenloom.runtime.devices import driver_of
 from tenloom.runtime.gpu.driver import Memory
 from tenloom.runtime.ndarray import DeviceArray
+from tenloom.runtime.signature import Signature
 from tenloom.target.kinds import KINDS
 
 bx, tx, n, m, i = Var("blockIdx.x"), Var("threadIdx.x"), SizeVar("n"), SizeVar("m"), Var("i")

@@ -25,9 +25,8 @@ i, x = Var("i"), Var("x", "float32")
 
 def samples(name):
     if name in FLOATS:
-        return np.array([0.0, -0.0, 0.1, 1, -2.5, 7, 257, 6e4, np.inf, -np.inf, np.nan]).astype(
-            name
-        )
+        numbers = [0.0, -0.0, 0.1, 1, -2.5, 7, 257, 6e4, np.inf, -np.inf, np.nan]
+        return np.array(numbers).astype(as_dtype(name).numpy)
     if name == "bool":
         return np.array([False, True])
     limits = np.array([np.iinfo(name).min, np.iinfo(name).max], name)

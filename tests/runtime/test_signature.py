@@ -23,7 +23,7 @@ from tenloom import nd
 from tenloom.errors import ArgumentError
 from tenloom.ir import ops
 from tenloom.ir.expr import SizeVar, Var
-from tenloom.runtime import Signature
+from tenloom.runtime.signature import Signature
 
 
 @pytest.fixture(scope="module")

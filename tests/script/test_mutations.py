@@ -1,6 +1,6 @@
 """Text with a slip in it is refused with a TenloomError, or means the same on every target.
 
-For a long run, set the number of mutants of each text, as in `TENLOOM_MUTANTS=20000`.
+For a long run, set the number of mutants of each text, as in `MUTATIONS=20000`.
 """
 
 import os
@@ -124,7 +124,7 @@ def outcome(program, target):
 )
 def test_mutated_text_is_refused_or_means_the_same_everywhere(sound, names, count):
     assert outcome(from_source(sound), "interp")
-    seeds = range(int(os.environ.get("TENLOOM_MUTANTS", count)))
+    seeds = range(int(os.environ.get("MUTATIONS", count)))
     for text in dict.fromkeys(mutated(sound, names, seed) for seed in seeds):
         try:
             check(text)

@@ -12,8 +12,9 @@ from tenloom.codegen.llvm.imports import require_symbol
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.foreign import Language
 from tenloom.ir.function import Function
-from tenloom.runtime import Module, Signature
+from tenloom.runtime import Module
 from tenloom.runtime.native import NativeCode, NativeModule
+from tenloom.runtime.signature import Signature
 from tenloom.target import Target
 from tenloom.target.processor import Processor, host_processor
 

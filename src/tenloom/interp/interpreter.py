@@ -14,7 +14,8 @@ from tenloom.interp.translate import Translator
 from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
 from tenloom.ir.verify import verify
-from tenloom.runtime import Module, Signature
+from tenloom.runtime import Module
+from tenloom.runtime.signature import Signature
 
 
 class Interpreter(Module):

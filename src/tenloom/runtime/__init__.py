@@ -6,7 +6,6 @@ from tenloom.runtime.devices import Device, cpu, cuda, device, enabled, opencl, 
 from tenloom.runtime.module import Module, ModuleGroup, load_module
 from tenloom.runtime.ndarray import NDArray
 from tenloom.runtime.registry import get_global_func, register_func
-from tenloom.runtime.signature import Signature
 from tenloom.runtime.threads import num_threads, set_num_threads
 from tenloom.runtime.timing import BenchmarkResult
 
@@ -19,7 +18,6 @@ __all__ = [
     "ModuleGroup",
     "NDArray",
     "ShapeTuple",
-    "Signature",
     "const",
     "convert",
     "cpu",
