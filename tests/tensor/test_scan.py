@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from arrays import whole
@@ -210,3 +212,42 @@ def test_the_parts_must_fit_the_state():
         te.scan([init, init], [update], [X])
     with refused(tl.DefinitionError, "must be a placeholder"):
         te.scan(init, update, update)
+
+
+def doubling_sums(shape):
+    X, State = (te.placeholder(shape, "int32", name) for name in ("X", "state"))
+    Step = te.compute(shape, lambda t, i: State[t - 1, i] + X[t, i], "step")
+    Update = te.compute(shape, lambda t, i: 2 * Step[t, i], "update")
+    Rows = te.scan(te.compute((1, shape[1]), lambda t, i: X[t, i]), Update, State)
+    return X, State, Step, Update, Rows
+
+
+def test_a_cache_that_is_wider_than_its_reads_skips_the_rows_to_come():
+    n = te.var("n")
+    X, State, Step, _, Rows = doubling_sums((2, n))
+    s, x = te.create_schedule(Rows.op), whole((2, 3), "int32")
+    s[Step].fuse(*Step.op.axis)
+    s.cache_read(State, "local", [Step])
+    check(s, {n: 3, X: x}, {Rows: [x[0], 2 * (x[0] + x[1])]})
+
+
+def test_idle_blocks_compute_nothing_from_the_rows_to_come():
+    X, _, Step, Update, Rows = doubling_sums((4, 3))
+    s, x, rows = te.create_schedule(Rows.op), whole((4, 3), "int32"), np.zeros((4, 3), "int32")
+    outer, block = s[Update].split(Update.op.axis[0], 2)
+    rest, thread = s[Update].split(outer, 2)
+    s[Update].reorder(block, thread, rest)
+    s[Update].bind(block, te.thread_axis("blockIdx.x"))
+    s[Update].bind(thread, te.thread_axis("threadIdx.x"))
+    s[Step].compute_at(s[Update], block)
+    tl.build(s, [X, Rows], "interp")(x, rows)
+    np.testing.assert_equal(rows, list(itertools.accumulate(x, lambda last, row: 2 * (last + row))))
+
+
+def test_a_row_to_come_is_refused_through_any_stage():
+    State = te.placeholder((5,), "int32", "state")
+    Step = te.compute((5,), lambda t: State[t - 1] + 1, "step")
+    Update = te.compute((5,), lambda t: Step[te.min(t + 1, 4)], "update")
+    Rows = te.scan(te.compute((1,), lambda t: 0), Update, State)
+    with refused(tl.BoundsError, "index 1", "the rows of 'state' so far", "'update'"):
+        check(None, {}, {Rows: np.zeros(5)})

@@ -15,10 +15,11 @@ from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
 from tenloom.errors import DefinitionError, ScheduleError, diagnosis
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Expr, InRange, Read, Var
+from tenloom.ir.expr import LE, LT, ZERO, Expr, InRange, Read, Var
 from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import Descent, descend, has_load, rebuilt, rewrite, substitute, walk
 from tenloom.lowering.interface import Interface
+from tenloom.lowering.scan_rows import ScanRows
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage, copied_name
 from tenloom.tensor.axis import IterVar
@@ -45,6 +46,7 @@ class Definitions:
         # The step that each scan is at. Its loops give it a value.
         self.steps = {stage: Var("step") for stage in scans}
         self.scan_of = _scans_by_state(scans)
+        self._rows = ScanRows(schedule, self.scan_of, interface.sizes)
         self._own: dict[Stage, Definition] = {}
         self._expanded: dict[Expr, Expr] = {}
         computes = [stage.op for stage in schedule.created if isinstance(stage.op, ComputeOp)]
@@ -63,14 +65,21 @@ class Definitions:
     def _own_definition(self, stage: Stage) -> Definition:
         if stage not in self._own:
             assert isinstance(stage.op, ComputeOp)
-            self._own[stage] = self._prepared(stage.op)
+            self._own[stage] = self._prepared(stage.op, self._domain(stage, stage.op))
         return self._own[stage]
 
-    def _prepared(self, op: ComputeOp) -> Definition:
+    def _domain(self, stage: Stage, op: ComputeOp) -> Expr:
+        """Where the stage has elements. Inside a scan, that is where their rows are there yet."""
+        domain = op.formula.domain
+        for state, row in self._rows.of(stage):
+            domain = ops.all_of(domain, LE(ZERO, row), LT(row, self.steps[self.scan_of[state]]))
+        return domain
+
+    def _prepared(self, op: ComputeOp, domain: Expr) -> Definition:
         variables = {axis: Var(axis.name) for axis in op.root_axes}
         values = {axis.var: var for axis, var in variables.items()}
         lookup: dict[Var, Expr] = {v: self._interface.sizes.get(v, v) for v in op.free_vars}
-        formula = op.formula.map(lambda expr: substitute(expr, lookup | values))
+        formula = replace(op.formula, domain=domain).map(lambda x: substitute(x, lookup | values))
         if self._interface.stretched:
             formula = formula.map(lambda expr: rewrite(expr, self._stretched, has_load))
         spans = [Interval(ZERO, self._interface.index(extent)) for extent in op.shape]
@@ -126,31 +135,33 @@ class Definitions:
         doubtful: set[tuple[Expr, int]] = set()
         for node, path in loads_with_paths(facts, expr):
             if isinstance(node, Read):
-                for dimension, (extent, _) in enumerate(self._limits(tensor_of(node))):
-                    index = poly(simplify(node.indices[dimension], path.facts))
+                for number, (given, extent, _) in enumerate(self._demands(node)):
+                    index = poly(simplify(given, path.facts))
                     if not (
                         path.facts.proves(index) and path.facts.proves(poly(extent) - 1 - index)
                     ):
-                        doubtful.add((node, dimension))
+                        doubtful.add((node, number))
         done: dict[Expr, Expr] = {}
         for node in walk(expr, enter=has_load) if doubtful else ():
             new = read = rebuilt(node, [done.get(x, x) for x in node.operands])
             if isinstance(read, Read):
-                for dimension, (extent, place) in enumerate(self._limits(tensor_of(read))):
-                    if (node, dimension) in doubtful:
-                        new = InRange(read.indices[dimension], extent, new, place, reader, False)
+                for number, (given, extent, place) in enumerate(self._demands(read)):
+                    if (node, number) in doubtful:
+                        new = InRange(given, extent, new, place, reader, False)
             done[node] = new
         return done.get(expr, expr)
 
-    def _limits(self, tensor: Tensor) -> list[tuple[Expr, str]]:
-        """For each dimension, the end of what may be read, and its name in an error."""
+    def _demands(self, read: Read) -> list[tuple[Expr, Expr, str]]:
+        """Each index that must be in range, with the end of that range and its name in an error."""
+        tensor = tensor_of(read)
         name = copied_name(self._schedule[tensor], tensor)
-        limits = [
-            (x, f"axis {n} of '{name}'") for n, x in enumerate(self._interface.shape_of(tensor))
+        pairs = enumerate(zip(read.indices, self._interface.shape_of(tensor), strict=True))
+        axes = [(index, extent, f"axis {n} of '{name}'") for n, (index, extent) in pairs]
+        rows = [
+            (row, self.steps[self.scan_of[state]], f"the rows of '{state.name}' so far")
+            for state, row in self._rows.behind(read)
         ]
-        if tensor in self.scan_of:
-            limits[0] = self.steps[self.scan_of[tensor]], f"the rows of '{name}' so far"
-        return limits
+        return rows + axes[tensor in self.scan_of :]
 
     def _expand(self, node: Expr) -> Descent[Expr]:
         if not node.has_load:
