@@ -5,6 +5,7 @@ import pytest
 from arrays import whole
 from both_targets import check
 
+import tenloom as tl
 from tenloom import te
 
 
@@ -47,3 +48,14 @@ def test_the_fixed_part_of_a_ragged_axis_may_run_outside_its_row(way):
     s[B].reorder(fixed, *s[B].split(B.op.axis[0], 2), ragged)
     a, lengths = whole((5, 7)), np.array([2, 0, 7, -1, 4], "int32")
     check(s, {A: a, Lengths: lengths}, {B: (a * (np.arange(7) < lengths[:, None])).sum(1)})
+
+
+def test_a_read_that_is_never_made_still_needs_its_producer_in_scope():
+    A = te.placeholder((3, 3), name="A")
+    B = te.compute((3, 3), lambda i, j: A[i, j] + 1, name="B")
+    C = te.compute((3, 3), lambda i, j: B[i, j], name="C")
+    D = te.compute((3, 3), lambda i, j: te.if_then_else(2 * j == 1, B[i, j], 0.0), name="D")
+    s = te.create_schedule([C.op, D.op])
+    s[B].compute_at(s[C], C.op.axis[0])
+    with pytest.raises(tl.ScheduleError, match="'D' reads it outside"):
+        tl.lower(s, [A, C, D])

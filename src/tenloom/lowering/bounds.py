@@ -23,7 +23,7 @@ from tenloom.schedule.stage import Stage
 from tenloom.tensor.compute import ComputeOp, Formula
 from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
-from tenloom.tensor.tensor import PlaceholderOp, Tensor, tensor_of
+from tenloom.tensor.tensor import PlaceholderOp, Tensor, tensor_of, tensors_in
 
 MAX_LOOP_DEPTH = 100
 
@@ -58,6 +58,8 @@ class Bounds:
         self.schedule, self.interface = schedule, interface
         self.root = Frame(interface.facts)
         self.accesses: dict[Stage, list[Access]] = defaultdict(list)
+        # Every reader and where it is, also for reads that can never be made.
+        self._uses: dict[Stage, list[tuple[Stage, Frame]]] = defaultdict(list)
         self.plans: dict[Stage, Plan] = {}
         self.read_whole: set[Stage] = set()  # The inputs of a `te.extern`.
         self.definitions = Definitions(schedule, interface)
@@ -157,6 +159,7 @@ class Bounds:
                     )
                 )
             self.read_whole.add(source)
+            self._uses[source].append((stage, site))
             read = Read(tensor, (ZERO,) * tensor.ndim)
             self.accesses[source].append(Access(stage, read, site, (), site.facts))
         region = Region.whole(self.interface.shape_of(stage.origin_op.output(0)))
@@ -209,6 +212,8 @@ class Bounds:
             self._record(stage, frame.parent, *frame.exprs)
 
     def _record(self, reader: Stage, frame: Frame, *exprs: Expr) -> None:
+        for tensor in tensors_in(exprs):
+            self._uses[self.schedule[tensor]].append((reader, frame))
         for node, path in loads_with_paths(frame.facts, *exprs):
             if isinstance(node, Read):
                 access = Access(reader, node, frame, tuple(path.conditions), path.facts)
@@ -248,7 +253,7 @@ class Bounds:
 
     def _site(self, stage: Stage) -> Frame:
         site, scan = self._frame_of(stage), self._scans.get(stage)
-        outside = [a for a in self.accesses[stage] if not site or not a.frame.is_within(site)]
+        outside = [x for x, frame in self._uses[stage] if not site or not frame.is_within(site)]
         in_scan = not scan or (
             scan in self.plans and site and site.is_within(self._step_frame(scan))
         )
@@ -258,10 +263,10 @@ class Bounds:
             assert scan is not None
             raise ScheduleError(
                 diagnosis(
-                    f"'{outside[0].reader.name}' reads '{stage.name}' outside '{scan.name}'",
+                    f"'{outside[0].name}' reads '{stage.name}' outside '{scan.name}'",
                     f"'{stage.name}' depends on that scan's state, so it lasts for one step.",
                     "Read the scan's output, or make it a state of the scan.",
-                    line=outside[0].reader.op.line,
+                    line=outside[0].op.line,
                 )
             )
         host, axis = stage.attachment.host, stage.attachment.axis
@@ -273,7 +278,7 @@ class Bounds:
             ]
         elif outside:
             why = [
-                f"'{outside[0].reader.name}' reads it outside that loop.",
+                f"'{outside[0].name}' reads it outside that loop.",
                 "Attach it to a loop that has all its readers inside, or use compute_root.",
             ]
         else:
