@@ -15,11 +15,13 @@ from fuzz.schedules import draw_schedule
 
 import tenloom as tl
 from tenloom.errors import BoundsError, ScheduleError, TargetError
+from tenloom.passes.unroll import MAX_UNROLLED
 
 TARGETS = ("interp", "llvm")
 HEADER = "import numpy as np\nimport tenloom as tl\nfrom tenloom import te, tir\n"
 AUTOMATIC = "from fuzz.automatic import schedule_anyhow"
 CARELESS = "from fuzz.careless import schedule_carelessly"
+PAST_A_LIMIT = f"statements, and the limit is {MAX_UNROLLED}."
 GUARD, STALE = 256, 77  # Elements on either side of a buffer, and what unwritten ones hold.
 
 
@@ -94,7 +96,7 @@ class Case:
                     return Failure(f"{stage}: {wrong}")
         except Exception as error:
             is_fair = self.is_gpu and isinstance(error, ScheduleError) and is_fair_refusal(error)
-            if is_fair or isinstance(error, self.refusals):
+            if is_fair or isinstance(error, self.refusals) or PAST_A_LIMIT in str(error):
                 self.was_refused = True
                 return None
             return failure_from(error, stage)

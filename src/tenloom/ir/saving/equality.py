@@ -96,11 +96,7 @@ class _Matcher:
             shown = (a, b) if isinstance(a, Stmt) else shown
             kind = kind_of(a)
             if kind is not kind_of(b):
-                return (
-                    f"{kind.name} on the left, {kind_of(b).name} on the right",
-                    shown[0],
-                    shown[1],
-                )
+                return f"kind: {kind.name} against {kind_of(b).name}", shown[0], shown[1]
             self._held += a, b
             if kind.has_identity:
                 if self._right.get(id(a)) == id(b):
