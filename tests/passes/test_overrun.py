@@ -1,5 +1,6 @@
 """A read out of range is refused at build if it is certain, and otherwise at the call."""
 
+import numpy as np
 import pytest
 from arrays import stale, whole
 from both_targets import check, next_line, refused
@@ -55,3 +56,19 @@ def test_an_overrun_that_depends_on_sizes_is_raised_before_anything_is_written(t
     assert (first == 77).all() and (b == 77).all()
     kernel(a, first, b)
     assert (b == 1 + a[::2]).all()
+
+
+def test_an_overrun_at_tiny_sizes_only_is_left_to_the_call():
+    n = te.var("n")
+    A = te.placeholder((n,), "int32", "A")
+
+    def first_few(i):
+        k = te.reduce_axis((i, 3), "k")
+        return te.sum(A[te.max(te.min(i, n - 1), 0)], axis=k)
+
+    B = te.compute((2 * n + 2,), first_few, "B")
+    kernel, out = tl.build(te.create_schedule(B.op), [A, B]), np.zeros(6, "int32")
+    kernel(np.array([5, 7], "int32"), out)
+    assert out.tolist() == [15, 14, 7, 0, 0, 0]
+    with pytest.raises(tl.BoundsError, match="index 0 is out of range"):
+        kernel(np.zeros(0, "int32"), out[:2])
