@@ -251,3 +251,13 @@ def test_a_row_to_come_is_refused_through_any_stage():
     Rows = te.scan(te.compute((1,), lambda t: 0), Update, State)
     with refused(tl.BoundsError, "index 1", "the rows of 'state' so far", "'update'"):
         check(None, {}, {Rows: np.zeros(5)})
+
+
+@pytest.mark.parametrize("rows", [1, te.var("rows")], ids=str)
+def test_a_scan_with_no_steps_still_takes_in_its_first_row(rows):
+    X, init, _, Sums = cumulative_sum((rows, 3))
+    s = te.create_schedule(Sums.op)
+    s[init].compute_inline()
+    s[Sums].fuse(*s[Sums].split(Sums.op.scan_axis, 2))
+    x = whole((1, 3))
+    check(s, {X: x}, {Sums: x})

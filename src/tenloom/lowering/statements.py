@@ -142,13 +142,12 @@ class _StageWriter:
 
     def scan(self) -> Block:
         nest = self.nest
-        blocks: dict[Frame, Block] = {nest.head: (), nest.core: ()}
+        blocks: dict[Frame, Block] = {nest.site: (), nest.core: ()}
         for copy in self.plan.copies:
             if copy not in self.storage.elided:
                 store = Store(self.storage.windows[copy.target].buffer, copy.indices, copy.value)
                 blocks[copy.outer] += self._nested(copy.outer, copy.core, (store,))
-        steps = self._nested(nest.head, nest.core, blocks[nest.core])
-        return self._nested(nest.site, nest.head, blocks[nest.head] + steps)
+        return blocks[nest.site] + self._nested(nest.site, nest.core, blocks[nest.core])
 
     def _stores(self, values: Sequence[Expr]) -> tuple[Store, ...]:
         element = tuple(map(self.storage.loaded, self.plan.element))

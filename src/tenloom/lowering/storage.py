@@ -150,7 +150,7 @@ class Storage:
         own = self.windows.get(copy.source)
         if not own or own.buffer not in self.allocations[source] or bounds.is_kept_whole(source):
             return
-        is_first = copy.outer is nest.head
+        is_first = copy.outer is nest.site
         site = nest.site if is_first else nest.inside[scan.leaf_iter_vars[-1]]
         readers = [a for a in bounds.accesses[source] if a.read.tensor is copy.source]
         is_alone = (
