@@ -15,7 +15,7 @@ from tenloom.lowering.frames import Frame
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.nest import Nest, NestBuilder
 from tenloom.lowering.region import Access, Region, RegionFinder
-from tenloom.lowering.teamwork import Teamwork
+from tenloom.lowering.teamwork import Teamwork, holding_loop
 from tenloom.lowering.threading import copy_loops
 from tenloom.schedule.loops import refusal, surviving
 from tenloom.schedule.schedule import Schedule
@@ -175,7 +175,7 @@ class Bounds:
         for init, update, target in zip(op.init, op.update, stage.origin_op.outputs, strict=True):
             # The result may have fewer rows than the init, when sizes are symbolic.
             rows = simplify(Min(shape_of(init)[0], shape_of(target)[0]), site.facts)
-            first = self._copy(stage, init, target, nest.head, (), (rows, *shape_of(init)[1:]))
+            first = self._copy(stage, init, target, site, (), (rows, *shape_of(init)[1:]))
             later = self._copy(
                 stage, update, target, nest.core, (self._steps[step],), shape_of(update)[1:]
             )
@@ -212,7 +212,7 @@ class Bounds:
             self._record(stage, frame.parent, *frame.exprs)
 
     def _record(self, reader: Stage, frame: Frame, *exprs: Expr) -> None:
-        for tensor in tensors_in(exprs):
+        for tensor in () if frame.facts.contradictory else tensors_in(exprs):
             self._uses[self.schedule[tensor]].append((reader, frame))
         for node, path in loads_with_paths(frame.facts, *exprs):
             if isinstance(node, Read):
@@ -234,7 +234,7 @@ class Bounds:
         """Where the stage is to run, if the loops there are built."""
         if stage.attachment:
             host = stage.attachment.host
-            axis = surviving(host, stage.attachment.axis)
+            axis = holding_loop(stage.attachment)
             return self.plans[host].nest.inside[axis] if host in self.plans and axis else None
         if scan := self._scans.get(stage):
             return self._step_frame(scan) if scan in self.plans else None

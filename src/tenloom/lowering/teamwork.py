@@ -13,7 +13,7 @@ from tenloom.ir.visit import statements
 from tenloom.lowering.frames import Frame
 from tenloom.schedule.loops import refusal, surviving
 from tenloom.schedule.schedule import Schedule
-from tenloom.schedule.stage import Stage
+from tenloom.schedule.stage import Attachment, Stage
 from tenloom.schedule.threads import bindings
 from tenloom.tensor.axis import AxisKind, IterVar
 from tenloom.tensor.extern import ExternOp
@@ -32,6 +32,18 @@ def loop_order(stage: Stage) -> list[IterVar]:
     return sorted(
         stage.leaf_iter_vars, key=lambda x: (x.kind is AxisKind.REDUCTION, x not in across)
     )
+
+
+def holding_loop(at: Attachment) -> IterVar | None:
+    """The loop that an attached stage runs in, if that is still there.
+
+    It stays inside every loop that the schedule put it inside, whatever `loop_order` moves.
+    """
+    if (leaf := surviving(at.host, at.axis)) is None:
+        return None
+    written = at.host.leaf_iter_vars
+    around = set(written[: written.index(leaf) + 1])
+    return next(x for x in reversed(loop_order(at.host)) if x in around)
 
 
 class Teamwork:
@@ -127,6 +139,6 @@ def _launches(stage: Stage) -> bool:
 
 def _place(stage: Stage, scans: Mapping[Stage, Stage]) -> tuple[Stage, IterVar] | None:
     if at := stage.attachment:
-        leaf = surviving(at.host, at.axis)
+        leaf = holding_loop(at)
         return (at.host, leaf) if leaf else None
     return (scans[stage], scans[stage].leaf_iter_vars[-1]) if stage in scans else None
