@@ -59,3 +59,38 @@ def test_a_read_that_is_never_made_still_needs_its_producer_in_scope():
     s[B].compute_at(s[C], C.op.axis[0])
     with pytest.raises(tl.ScheduleError, match="'D' reads it outside"):
         tl.lower(s, [A, C, D])
+
+
+def test_a_stage_that_is_never_read_does_not_hold_its_producers_back():
+    A = te.placeholder((3,), name="A")
+    B = te.compute((3,), lambda i: A[i] + 1, name="B")
+    Unread = te.compute((3,), lambda i: B[i], name="Unread")
+    C = te.compute((3,), lambda i: B[i] + te.if_then_else(i < 0, Unread[i], 0.0), name="C")
+    s, a = te.create_schedule(C.op), whole((3,))
+    for tensor in B, Unread:
+        s[tensor].compute_at(s[C], C.op.axis[0])
+    check(s, {A: a}, {C: a + 1})
+
+
+def test_a_stage_at_a_loop_across_threads_stays_inside_the_loops_before_it():
+    A, k = te.placeholder((7,), name="A"), te.reduce_axis((0, 7), "k")
+    B = te.compute((7,), lambda i: A[i] * 2, name="B")
+    Sum = te.compute((), lambda: te.sum(B[k], axis=k), name="Sum")
+    s, a, total = te.create_schedule(Sum.op), whole((7,)), np.zeros((), "float32")
+    outer, inner = s[Sum].split(k, 2)
+    s[Sum].bind(inner, te.thread_axis("threadIdx.x"))
+    s[B].compute_at(s[Sum], inner)
+    s[s.cache_read(A, "local", [B])].compute_at(s[Sum], outer)
+    kernel = tl.build(s, [A, Sum], "interp")
+    kernel(a, total)
+    assert (total, kernel.stats.peak_elements["B"]) == (2 * a.sum(), 1)
+
+
+def test_a_long_loop_that_may_stop_early_is_not_unrolled_around_other_loops():
+    n, k = te.var("n"), te.reduce_axis((0, 5), "k")
+    A = te.placeholder((n, 5), name="A")
+    Sums = te.compute((n,), lambda i: te.sum(A[i, k], axis=k), name="Sums")
+    s, a = te.create_schedule(Sums.op), whole((45, 5))
+    s[Sums].unroll(s[Sums].split(Sums.op.axis[0], 32)[1])
+    assert str(tl.lower(s, [A, Sums])).count("for ") < 40
+    check(s, {A: a}, {Sums: a.sum(1)})

@@ -25,6 +25,7 @@ from tenloom.passes.simplify import simplify_block
 MAX_UNROLLED = 8192  # Statements, from one nest of unrolled loops.
 _NODES_IN_A_STATEMENT = 64  # A longer one counts as several.
 _MAX_GUARDED = 32  # A longer loop that may stop early stays a loop.
+_MAX_GUARDED_NESTS = 8  # The same, if each copy has loops in it, which LLVM is slow over.
 
 
 def unroll(function: Function) -> Function:
@@ -65,7 +66,9 @@ def _copies(loop: For, facts: Facts) -> int | None:
         return None
     if not all(is_stable(end, loop.body) for end in loop.exprs):
         return None
-    return int(most) if most <= _MAX_GUARDED or not extent.terms else None
+    has_loops = any(has_loop(stmt, LoopKind.SERIAL) for stmt in loop.body)
+    limit = _MAX_GUARDED_NESTS if has_loops else _MAX_GUARDED
+    return int(most) if most <= limit or not extent.terms else None
 
 
 def _size(stmt: Stmt, facts: Facts) -> int:
