@@ -29,3 +29,13 @@ def test_a_stage_that_a_packed_copy_takes_over_is_no_products_epilogue():
     out = np.zeros((1100, 200), "float32")
     tl.build(tl.autoschedule(Out), [*args, Out])(x, w, scale, v, out)
     np.testing.assert_array_equal(out, v.T @ np.maximum(x @ w * scale, -2).T)
+
+
+def test_inlining_a_formula_that_ignores_an_index_leaves_its_table_unread():
+    A, k = te.placeholder((3, 3), "int32"), te.reduce_axis((0, 3))
+    Copy, Twos = te.compute((3, 3), lambda i, j: (A[i, j], te.const(2, "int32")))
+    Picks = te.compute((3,), lambda i: Copy[i, i] % 3)
+    Out = te.compute((3, 3), lambda i, j: te.sum(Twos[Picks[k], j], axis=k))
+    out = np.zeros((3, 3), "int32")
+    tl.build(tl.autoschedule(Out), [A, Out])(np.ones((3, 3), "int32"), out)
+    assert (out == 6).all()

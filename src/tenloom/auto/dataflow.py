@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.pattern import Pattern, cost, elements
@@ -47,11 +48,13 @@ class Dataflow:
     def inline(self, stage: Stage) -> None:
         stage.compute_inline()
         if own := self.patterns.pop(stage, None):
-            for producer in own.producers:
-                self.readers[producer].pop(stage, None)
+            self._forget_reads(own, own.producers)
         for reader in self.readers.pop(stage).values():
+            before = set(reader.producers)
             reader.absorb_inlined()
             self._note_reads(reader)
+            # A formula that ignores an index takes the reads in that index with it.
+            self._forget_reads(reader, before.difference(reader.producers))
 
     def epilogue(self, stage: Stage) -> Pattern | None:
         """The stage's only reader, if that makes one element of its own from each that it reads."""
@@ -69,6 +72,10 @@ class Dataflow:
     def _note_reads(self, reader: Pattern) -> None:
         for producer in reader.producers:
             self.readers[producer][reader.stage] = reader
+
+    def _forget_reads(self, reader: Pattern, producers: Iterable[Stage]) -> None:
+        for producer in producers:
+            self.readers[producer].pop(reader.stage, None)
 
     def _should_inline(self, stage: Stage, choices: Choices) -> bool:
         op, readers = stage.op, self.readers[stage].values()

@@ -112,7 +112,7 @@ def _along_results(pattern: Pattern, runs: list[Run], machine: Machine, choices:
             )
     else:
         most = machine.first_cache // 2 // sum(x.itemsize for x in pattern.op.dtypes)
-        width = choices.pick(f"{name}.strip", most, [most // 4, 8 * lanes, 4 * lanes])
+        width = choices.pick(f"{name}.strip", most, [ceil_div(most, 4), 8 * lanes, 4 * lanes])
     order = [axis for axis in pattern.op.axis if axis not in set(runs[-1])]
     kept = {axis: n for n, axis in enumerate(order)}
     put_last(stage, [joined(stage, runs[-1]), *pattern.op.reduce_axis])
