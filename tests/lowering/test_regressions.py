@@ -94,3 +94,12 @@ def test_a_long_loop_that_may_stop_early_is_not_unrolled_around_other_loops():
     s[Sums].unroll(s[Sums].split(Sums.op.axis[0], 32)[1])
     assert str(tl.lower(s, [A, Sums])).count("for ") < 40
     check(s, {A: a}, {Sums: a.sum(1)})
+
+
+@pytest.mark.parametrize("size", [3, 19])
+def test_a_division_in_a_branch_gives_every_lane_its_address(size):
+    n = te.var("n")
+    A, Keep = te.placeholder((n, 2 * n), name="A"), te.placeholder((2 * n, 3 * n), "int32", "Keep")
+    B = te.compute((3 * n, 2 * n), lambda i, j: te.if_then_else(Keep[j, i] > 0, A[i % n, j], 0.0))
+    a, keep = whole((size, 2 * size)), whole((2 * size, 3 * size), "int32")
+    check(None, {A: a, Keep: keep}, {B: np.where(keep.T > 0, np.tile(a, (3, 1)), 0)})

@@ -13,6 +13,7 @@ from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.expressions import Evaluation
 from tenloom.codegen.llvm.foreign import ForeignCalls
 from tenloom.codegen.llvm.frame import Frame
+from tenloom.codegen.llvm.loop_hints import loop_hints, only_checks
 from tenloom.codegen.llvm.outline import call_part, run_as_tasks
 from tenloom.codegen.llvm.spare_lanes import buffers_with_spare_lanes
 from tenloom.codegen.llvm.transposes import columns_in, load_columns
@@ -31,13 +32,6 @@ _PREFETCH_HINTS = tuple(constant(I32, hint) for hint in (0, 3, 1))
 
 # LLVM takes quadratic time on the loops of one function: a minute for a thousand in a row.
 _MAX_LOOPS_IN_A_ROW = 100
-
-# A body this long has been unrolled by its schedule. More copies would only be slow to compile.
-_UNROLLED_STATEMENTS = 4
-_NO_MORE_UNROLLING = '!0 = distinct !{!0, !{!"llvm.loop.unroll.runtime.disable"}}'
-_AS_WRITTEN = (
-    '!1 = distinct !{!1, !{!"llvm.loop.unroll.disable"}, !{!"llvm.loop.isvectorized", i32 1}}'
-)
 
 
 class Kernel:
@@ -140,7 +134,7 @@ class Statements:
         code = self._code
         labels, after = (code.label("then"), code.label("else")), code.label("after")
         # Around loops of checks, this is the cheap test that spares a valid call from them.
-        is_screen = _only_checks(stmt) and any(isinstance(x, s.For) for x in statements(stmt.then))
+        is_screen = only_checks(stmt) and any(isinstance(x, s.For) for x in statements(stmt.then))
         code.branch(condition, *labels, UNLIKELY if is_screen else "")
         for label, block in zip(labels, stmt.blocks, strict=True):
             code.start(label)
@@ -195,24 +189,9 @@ class Statements:
             code.jump(latch)
             code.start(latch)
             code.write(f"{following.ref} = add nsw {index}, 1")
-            code.branch(code.compare("slt", following, stop), head, done, self._hints(loop))
+            hints = loop_hints(loop, self._kernel.module, bool(self._streamed))
+            code.branch(code.compare("slt", following, stop), head, done, hints)
             code.start(done)
-
-    def _hints(self, loop: s.For) -> str:
-        only_prefetches = all(isinstance(stmt, s.Prefetch) for stmt in loop.body)
-        # Unrolled, the pieces of streamed lines would be stored out of order, and the steps of a
-        # tile that fills the registers would be interleaved, which spills it.
-        totals = [x for x in loop.body if isinstance(x, s.Store) and _is_total(x, loop)]
-        is_full = len(totals) > self._code.target.vector_registers * 2 // 3
-        if _only_checks(loop) or only_prefetches or self._streamed or is_full:
-            self._kernel.module.include(_AS_WRITTEN)
-            return ", !llvm.loop !1"
-        # The end of a ragged loop is mispredicted, and a loop over the remainder's would be too.
-        is_ragged = any(end.has_load for end in loop.exprs)
-        if len(loop.body) < _UNROLLED_STATEMENTS and not is_ragged:
-            return ""
-        self._kernel.module.include(_NO_MORE_UNROLLING)
-        return ", !llvm.loop !0"
 
     def _while(self, loop: s.While) -> None:
         code = self._code
@@ -293,12 +272,3 @@ def _own_functions(block: s.Block) -> set[s.Stmt]:
         return set()
     nests = {stmt for stmt in block if any(isinstance(x, s.For) for x in statements((stmt,)))}
     return nests if len(nests) > _MAX_LOOPS_IN_A_ROW else set()
-
-
-def _is_total(store: s.Store, loop: s.For) -> bool:
-    """Whether each step of the loop stores the same vector."""
-    return store.value.dtype.lanes > 1 and not any(loop.var in x.free_vars for x in store.indices)
-
-
-def _only_checks(stmt: s.Stmt) -> bool:
-    return all(isinstance(inner, s.Check | s.For | s.If) for inner in statements((stmt,)))

@@ -1,0 +1,60 @@
+"""What LLVM is told not to do to a loop."""
+
+from __future__ import annotations
+
+from tenloom.codegen.llvm.builder import Module
+from tenloom.ir import expr as e
+from tenloom.ir import stmt as s
+from tenloom.ir.visit import expressions, statements, walk
+
+# A body this long has been unrolled by its schedule. More copies would only be slow to compile.
+_UNROLLED_STATEMENTS = 4
+
+_NO_REMAINDER = '!{!"llvm.loop.unroll.runtime.disable"}'
+_NO_VECTORS = '!{!"llvm.loop.vectorize.enable", i1 false}'
+_AS_WRITTEN = '!{!"llvm.loop.unroll.disable"}, !{!"llvm.loop.isvectorized", i32 1}'
+_HINTS = _NO_REMAINDER, _AS_WRITTEN, _NO_VECTORS, f"{_NO_REMAINDER}, {_NO_VECTORS}"
+
+
+def loop_hints(loop: s.For, module: Module, is_streamed: bool) -> str:
+    """The metadata for the branch that closes `loop`."""
+    if not (hints := _hints(loop, module.target.vector_registers, is_streamed)):
+        return ""
+    node = f"!{_HINTS.index(hints)}"
+    module.include(f"{node} = distinct !{{{node}, {hints}}}")
+    return f", !llvm.loop {node}"
+
+
+def only_checks(stmt: s.Stmt) -> bool:
+    return all(isinstance(inner, s.Check | s.For | s.If) for inner in statements((stmt,)))
+
+
+def _hints(loop: s.For, registers: int, is_streamed: bool) -> str:
+    only_prefetches = all(isinstance(stmt, s.Prefetch) for stmt in loop.body)
+    # Unrolled, the pieces of streamed lines would be stored out of order, and the steps of a
+    # tile that fills the registers would be interleaved, which spills it.
+    totals = [x for x in loop.body if isinstance(x, s.Store) and _is_total(x, loop)]
+    if only_checks(loop) or only_prefetches or is_streamed or len(totals) > registers * 2 // 3:
+        return _AS_WRITTEN
+    # The end of a ragged loop is mispredicted, and a loop over the remainder's would be too.
+    is_ragged = any(end.has_load for end in loop.exprs)
+    hints = [_NO_REMAINDER] if is_ragged or len(loop.body) >= _UNROLLED_STATEMENTS else []
+    return ", ".join([*hints, _NO_VECTORS] if _may_divide_in_a_branch(loop) else hints)
+
+
+def _is_total(store: s.Store, loop: s.For) -> bool:
+    """Whether each step of the loop stores the same vector."""
+    return store.value.dtype.lanes > 1 and not any(loop.var in x.free_vars for x in store.indices)
+
+
+def _may_divide_in_a_branch(loop: s.For) -> bool:
+    """LLVM 22's vectorizer makes such a division only if the first lane takes the branch.
+
+    The other lanes then get their address from a quotient that was never worked out.
+    """
+    nodes = list(walk(*expressions(loop.body)))
+    divisors = (x.b for x in nodes if isinstance(x, e.Div | e.Mod | e.FloorDiv | e.FloorMod))
+    if not any(x.dtype.is_integer and not isinstance(x, e.IntImm) for x in divisors):
+        return False
+    has_choice = any(isinstance(node, e.Select | e.Logical) for node in nodes)
+    return has_choice or any(stmt.blocks for stmt in statements(loop.body))
