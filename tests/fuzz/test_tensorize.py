@@ -115,3 +115,16 @@ def check(seed, treatment, target="interp"):
 @pytest.mark.parametrize("seed", range(30))
 def test_each_treatment_gives_numpys_answer_and_calls_the_intrinsic_for_its_tiles(seed, treatment):
     check(seed, treatment, "llvm" if seed % 10 == 9 else "interp")
+
+
+def test_an_empty_product_is_tensorized_under_a_fuse():
+    body = BODIES["elementwise"]
+    A, B, C = define(body, False, te.var("m"), 0, 1)
+    s = te.create_schedule(C.op)
+    rows, columns, row, _ = s[C].tile(*C.op.axis, 3, 4)
+    s[C].reorder(columns, rows)
+    s[C].fuse(columns, rows)
+    s[C].tensorize(row, in_loops(define(body, False, 3, 4, 1)[2], PARTS))
+    calls = recorded_calls()
+    tl.build(s, [A, B, C], "interp")(*(whole((5, 0), "int32") for _ in range(3)))
+    assert calls == []

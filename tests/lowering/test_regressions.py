@@ -103,3 +103,14 @@ def test_a_division_in_a_branch_gives_every_lane_its_address(size):
     B = te.compute((3 * n, 2 * n), lambda i, j: te.if_then_else(Keep[j, i] > 0, A[i % n, j], 0.0))
     a, keep = whole((size, 2 * size)), whole((2 * size, 3 * size), "int32")
     check(None, {A: a, Keep: keep}, {B: np.where(keep.T > 0, np.tile(a, (3, 1)), 0)})
+
+
+def test_warps_combine_along_y_beside_an_x_of_one_thread():
+    A, k = te.placeholder((100,), name="A"), te.reduce_axis((0, 100), "k")
+    Sum = te.compute((), lambda: te.sum(A[k], axis=k), name="Sum")
+    s, a, total = te.create_schedule(Sum.op), whole((100,)), np.zeros((), "float32")
+    rest, x = s[Sum].split(k, 1)
+    s[Sum].bind(x, te.thread_axis("threadIdx.x"))
+    s[Sum].bind(s[Sum].split(rest, 64)[1], te.thread_axis("threadIdx.y"))
+    tl.build(s, [A, Sum], "interp")(a, total)
+    assert total == a.sum()

@@ -47,7 +47,8 @@ class _Team:
         self.number, self.size = Poly(), Poly(1)
         for thread in (thread for thread in Thread if thread in self.axes):
             self.strides[thread] = self.size
-            self.number += poly(self.axes[thread].var) * self.size
+            if self.axes[thread].extent is not ONE:
+                self.number += poly(self.axes[thread].var) * self.size
             self.size *= poly(ops.maximum(self.axes[thread].extent, 0))
         self.warp = warp_size if not self.size.terms and self.size.constant % warp_size == 0 else 1
         self.scratch: list[Buffer] = []

@@ -40,7 +40,7 @@ class Windows:
     def view(self, formal: Tensor) -> View:
         """The tensor's own memory. Its valid shape ends with the last element that is used."""
         view, operand = self._window(formal), self._match.operands[formal]
-        for axis, n in enumerate(operand.dimensions):
+        for axis, n in () if self._inside.contradictory else enumerate(operand.dimensions):
             if not self._uses_start(formal, axis) and not self._facts.proves(poly(view.start[n])):
                 raise tile_refusal(
                     self._match.stage,
