@@ -48,6 +48,7 @@ nav:
   - Reference:
       - api.md
       - performance.md
+      - reliability.md
       - runtime.md
       - math.md
       - script.md
