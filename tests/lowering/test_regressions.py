@@ -114,3 +114,14 @@ def test_warps_combine_along_y_beside_an_x_of_one_thread():
     s[Sum].bind(s[Sum].split(rest, 64)[1], te.thread_axis("threadIdx.y"))
     tl.build(s, [A, Sum], "interp")(a, total)
     assert total == a.sum()
+
+
+def test_a_vector_with_no_active_lane_loads_nothing():
+    n = te.var("n")
+    A = te.placeholder(((n + 15) // 16,), name="A")
+    B = te.compute((n,), lambda i: A[i // 16], name="B")
+    s, a, b = te.create_schedule(B.op), whole((1,)), np.zeros(5, "float32")
+    s[B].vectorize(s[B].split(B.op.axis[0], 64)[1])
+    with_masks = "llvm -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512"
+    tl.build(tl.lower(s, [A, B], target=with_masks), target="interp")(a, b)
+    assert (b == a).all()

@@ -18,6 +18,7 @@ from tenloom.ir.stmt import Block, For, If, LoopKind, Stmt, Store
 from tenloom.ir.visit import (
     expressions,
     loaded_buffers,
+    loads_in,
     statements,
     substitute_block,
     walk,
@@ -84,7 +85,9 @@ class _Cutter:
         waits = any(isinstance(stmt, Barrier | Launch) for stmt in statements(loop.body))
         if waits or any(map(is_shared, exchanged)):
             raise NotVectorizable
-        moved = [x.dtype for x in nodes if isinstance(x, e.Load) and loop.var in x.free_vars]
+        moving = [x for x in nodes if isinstance(x, e.Load) and loop.var in x.free_vars]
+        self.moving_buffers = {load.buffer for load in moving}
+        moved = [load.dtype for load in moving]
         moved += [x.buffer.dtype for x in statements(loop.body) if isinstance(x, Store)]
         self.can_mask = all(target.can_mask(dtype.itemsize) for dtype in moved)
         # Knowing where a piece starts may settle these, and turn a gather into a dense load.
@@ -144,4 +147,10 @@ class _Cutter:
             var, first = lane, Poly()
         if count is None or facts.proves(count - width):
             return in_lanes(body, var, first, width, TRUE)
-        return in_lanes(body, var, first, width, e.LT(var, (first + count).expr))
+        piece = in_lanes(body, var, first, width, e.LT(var, (first + count).expr))
+        # A load that is now the same in all lanes has no mask, and is safe only if one is active.
+        still = (x for x in loads_in(*expressions(body)) if var not in x.free_vars)
+        is_settled = self.has_choices and any(x.buffer in self.moving_buffers for x in still)
+        if is_settled and not facts.proves(count - 1):
+            return (If(at_least_zero(count - 1), piece),)
+        return piece
