@@ -49,7 +49,12 @@ def loads(data: bytes, what: str = "this pickle") -> Any:
                 "Files that TVM saved are not read.",
             )
         )
-    return restore(records[0] if len(records) == 1 else Record("group", parts=records), what)
+    if len(records) == 1:
+        return restore(records[0], what)
+    try:
+        return restore(Record("group", parts=records), what)
+    except ArgumentError as error:
+        raise ArgumentError(f"cannot load {what} as one module: {error}") from None
 
 
 def restore(record: Record, what: str = "this file") -> Any:
