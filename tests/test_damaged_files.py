@@ -61,12 +61,21 @@ def product_from(kernel):
     return c
 
 
+def is_still_a_sum(tensor):
+    """A reducer with another step or identity may break its promise, on which `rfactor` relies."""
+    reducer = getattr(getattr(tensor.op, "formula", None), "combiner", None)
+    if reducer is None:
+        return True
+    starts_at_zero = reducer.identity_element[0] is te.const(0, "float32")
+    return starts_at_zero and reducer.result[0] is reducer.lhs[0] + reducer.rhs[0]
+
+
 def test_an_edited_schedule_computes_its_edited_definition():
     saved, right = programs.scheduled_product(), 0
     for seed in SEEDS:
         with suppress(tl.TenloomError):
             match load_json(edited_json(saved, random.Random(seed))):
-                case (te.Schedule() as s, [*_, te.Tensor() as C] as args):
+                case (te.Schedule() as s, [*_, te.Tensor() as C] as args) if is_still_a_sum(C):
                     found = product_from(tl.build(s, args, "interp"))
                     plain = tl.build(te.create_schedule(C.op), args, "interp")
                     assert_array_equal(found, product_from(plain), f"seed {seed}")

@@ -139,6 +139,7 @@ class GpuScheduler(Scheduler):
 
     def order_as_lowered(self, nest):
         if any(loop.thread for loop in nest.of_kind("reduction")):
+            nest.written = [loop.name for loop in nest.loops]
             nest.loops.sort(
                 key=lambda x: (x.kind == "reduction", x.kind == "reduction" and not x.thread)
             )

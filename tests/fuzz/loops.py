@@ -36,6 +36,7 @@ class Nest:
     is_inlined: bool = False
     is_factored: bool = False  # It reduces, even if no reduction loop is left.
     is_bound: bool = False  # Its loops have Python names in the text.
+    written: list = field(default_factory=list)  # The schedule's order, if lowering changes it.
 
     def __post_init__(self):
         self.loops = list(self.axes)
@@ -79,9 +80,9 @@ class Model:
             host = self.nests[nest.host] if nest.host else self._scan_of(nest)
             if host is None or str(host) in found:
                 return found
-            held = [
-                n for n, x in enumerate(host.loops) if x.name in nest.host_loops or not nest.host
-            ]
+            last = max((n for n, x in enumerate(host.written) if x in nest.host_loops), default=-1)
+            names = nest.host_loops.union(host.written[: last + 1])
+            held = [n for n, x in enumerate(host.loops) if x.name in names or not nest.host]
             found[str(host)], nest = max(held, default=-1), host
 
     def _scan_of(self, nest):
