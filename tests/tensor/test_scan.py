@@ -261,3 +261,11 @@ def test_a_scan_with_no_steps_still_takes_in_its_first_row(rows):
     s[Sums].fuse(*s[Sums].split(Sums.op.scan_axis, 2))
     x = whole((1, 3))
     check(s, {X: x}, {Sums: x})
+
+
+def test_a_scan_that_nothing_reads_does_not_run():
+    X, *_, Sums = cumulative_sum((4, 3))
+    Out = te.compute((4,), lambda t: te.if_then_else(2 * t == 1, Sums[t, 0], X[t, 1]), "Out")
+    s, x = te.create_schedule(Out.op), whole((4, 3))
+    s[Sums].compute_at(s[Out], Out.op.axis[0])
+    assert not check(s, {X: x}, {Out: x[:, 1]}).stores.get("Sums")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tenloom.arith.paths import loads_with_paths
 from tenloom.arith.simplify import simplify
 from tenloom.errors import ScheduleError, diagnosis
-from tenloom.ir.expr import ZERO, Expr, Min, Read, Var
+from tenloom.ir.expr import FALSE, ZERO, Expr, Min, Read, Var
 from tenloom.ir.visit import substitute
 from tenloom.lowering.definitions import Definition, Definitions
 from tenloom.lowering.frames import Frame
@@ -169,12 +169,16 @@ class Bounds:
         step, shape_of = self.definitions.steps[stage], self.interface.shape_of
         definition = Definition({op.scan_axis: step}, Formula(()), site.facts)
         builder = NestBuilder(stage, definition, site, self.interface, self.team)
-        nest = builder.build((op.steps.map(self.interface.index),), (), self._steps)
+        # One that nothing reads is not where the schedule put it, so it must not run at all.
+        is_needed = bool(self.accesses[stage]) or self.is_kept_whole(stage)
+        limits = () if is_needed else (FALSE,)
+        nest = builder.build((op.steps.map(self.interface.index),), limits, self._steps)
         self._steps[step] = nest.values[step]
         copies: list[Copy] = []
         for init, update, target in zip(op.init, op.update, stage.origin_op.outputs, strict=True):
             # The result may have fewer rows than the init, when sizes are symbolic.
             rows = simplify(Min(shape_of(init)[0], shape_of(target)[0]), site.facts)
+            rows = rows if is_needed else ZERO
             first = self._copy(stage, init, target, site, (), (rows, *shape_of(init)[1:]))
             later = self._copy(
                 stage, update, target, nest.core, (self._steps[step],), shape_of(update)[1:]
