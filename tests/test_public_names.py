@@ -13,7 +13,7 @@ import tenloom
 PINNED = Path(__file__).parent / "data" / "public_names.txt"
 # Members of public classes that only the compiler's own packages use.
 PLUMBING = """
-applied apply as_argument as_expr bindings build built_in callees can_mask drafting free_vars infer
+apply as_argument as_expr bindings build built_in callees can_mask drafting free_vars infer
 leaves map reading rebuilt results root_axes script_lines shaped sizes sources substituted to_record
 vector_registers with_formula with_operands
 """

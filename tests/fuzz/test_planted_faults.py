@@ -9,6 +9,7 @@ from fuzz import test_tensorize
 from fuzz.cases import Case
 from fuzz.choices import Choices
 from fuzz.test_pipelines import SEEDS
+from llvm_machines import AVX512
 
 import tenloom as tl
 from tenloom.arith import rules
@@ -20,7 +21,6 @@ from tenloom.passes import peel
 from tenloom.passes.vectorize import _Cutter
 from tenloom.schedule import relations
 
-WITH_MASKS = "llvm -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512"
 IN_PIPELINES = {
     "a region is one short": (Span.exact, "high - low + 1", "high - low"),
     "a tile is one short": (Span.tile, "width + 1", "width"),
@@ -55,7 +55,7 @@ def planted(function, right, wrong):
 @pytest.mark.parametrize("fault", IN_PIPELINES.values(), ids=IN_PIPELINES)
 def test_the_seeded_pipelines_catch_a_fault(fault):
     with planted(*fault):
-        failures = (Case(Choices(seed)).failure(["interp"], WITH_MASKS) for seed in SEEDS)
+        failures = (Case(Choices(seed)).failure(["interp"], AVX512) for seed in SEEDS)
         assert any(x and ("wrong result" in x.kind or "Bounds" in x.kind) for x in failures)
 
 

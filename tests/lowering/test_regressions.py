@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from arrays import whole
 from both_targets import check
+from llvm_machines import AVX512
 
 import tenloom as tl
 from tenloom import te
@@ -122,6 +123,5 @@ def test_a_vector_with_no_active_lane_loads_nothing():
     B = te.compute((n,), lambda i: A[i // 16], name="B")
     s, a, b = te.create_schedule(B.op), whole((1,)), np.zeros(5, "float32")
     s[B].vectorize(s[B].split(B.op.axis[0], 64)[1])
-    with_masks = "llvm -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512"
-    tl.build(tl.lower(s, [A, B], target=with_masks), target="interp")(a, b)
+    tl.build(tl.lower(s, [A, B], target=AVX512), target="interp")(a, b)
     assert (b == a).all()

@@ -24,6 +24,7 @@ from tenloom.ir.expr import Expr, IntImm, Var
 from tenloom.ir.foreign import Address, ForeignCall
 from tenloom.ir.gpu import Barrier, Launch, Shuffle, is_shared
 from tenloom.ir.visit import Descent, descend, walk
+from tenloom.runtime.slots import failure_text
 
 # Python compiles at most 20 nested loops and 200 nested brackets.
 _MAX_NESTING = 16
@@ -158,8 +159,8 @@ class Translator:
                 return [f"{self.name(buffer)} = allocate({self._object(buffer)}, {layout})"]
             case s.Free(buffer):
                 return [f"del {self.name(buffer)}"]
-            case s.Check(_, message):
-                fail = self._object(partial(_fail, message))
+            case s.Check() as check:
+                fail = self._object(partial(_fail, check))
                 return [f"if not {values[0]}: {fail}({', '.join(values[1:])})"]
             case Barrier():
                 return [f"yield {self._object(gpu.Meeting())}, None"]
@@ -283,6 +284,5 @@ def _check_range(place: str, index: int, extent: int) -> None:
         raise BoundsError(f"index {index} is out of range for {place}, whose extent is {extent}")
 
 
-def _fail(message: tuple[str | Expr, ...], *values: int) -> NoReturn:
-    numbers = map(str, values)
-    raise BoundsError("".join(part if isinstance(part, str) else next(numbers) for part in message))
+def _fail(check: s.Check, *values: int) -> NoReturn:
+    raise BoundsError(failure_text(check, map(int, values)))
