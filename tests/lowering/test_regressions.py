@@ -125,3 +125,18 @@ def test_a_vector_with_no_active_lane_loads_nothing():
     s[B].vectorize(s[B].split(B.op.axis[0], 64)[1])
     tl.build(tl.lower(s, [A, B], target=AVX512), target="interp")(a, b)
     assert (b == a).all()
+
+
+@pytest.mark.parametrize("dtype", ["int16", "int32"])
+def test_a_ragged_axis_has_no_more_parts_than_its_data_has_positions(dtype):
+    A, Starts = te.placeholder((9,), name="A"), te.placeholder((4,), dtype, "Starts")
+
+    def segment(i):
+        k = te.reduce_axis((Starts[i], Starts[i + 1]), "k")
+        return te.sum(A[k], axis=k)
+
+    B = te.compute((3,), segment, name="B")
+    s = te.create_schedule(B.op)
+    assert s.rfactor(B, B.op.reduce_axis[0]).shape[0] == 9
+    a, starts = whole((9,)), np.array([0, 0, 9, 9], dtype)
+    check(s, {A: a, Starts: starts}, {B: np.array([0, a.sum(), 0], "float32")})

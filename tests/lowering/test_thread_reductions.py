@@ -10,7 +10,7 @@ from threaded import bx, found, numbers, spread, tx, ty
 import tenloom as tl
 from tenloom import te
 from tenloom.ir.gpu import Barrier, Shuffle
-from tenloom.ir.stmt import Let
+from tenloom.ir.stmt import If, Let
 
 m, n = te.var("m"), te.var("n")
 
@@ -72,6 +72,13 @@ def test_the_number_of_threads_may_be_a_size_even_an_empty_one(check, width):
     s[B].bind(B.op.axis[0], bx)
     s[B].bind(k, tx)
     check(s, [A, B], [numbers(3, width)], numbers(3, width).sum(axis=1))
+
+
+def test_a_tree_of_unknown_depth_puts_no_barrier_under_a_condition():
+    s, A, B, k = row_sums(1, n)
+    s[B].bind(k, tx)
+    assert found(Barrier, s, [A, B], "opencl")
+    assert not [x for x in found(If, s, [A, B], "opencl") if Barrier in map(type, x.then)]
 
 
 def test_more_threads_than_a_tree_combines_are_refused_at_the_launch():

@@ -100,7 +100,8 @@ class _Team:
             theirs = _take(combine.others, parts, self.number + stride * distance)
             step = (*theirs, *combine.step, *_put(parts, self.number, combine.totals))
             has_partner = ops.all_of(axis.var < distance, LT(axis.var + distance, axis.extent))
-            yield If(ops.less(distance, axis.extent), (If(has_partner, step), Barrier()))
+            # Idle steps meet too: each barrier under a condition doubles PoCL's time to compile.
+            yield from (If(has_partner, step), Barrier())
         yield from (*_take(combine.totals, parts, self.number - poly(axis.var) * stride), Barrier())
 
     def _parts(self, combine: Combine, size: Poly) -> list[Buffer]:

@@ -115,7 +115,8 @@ def _cap(op: ComputeOp, root: IterVar, stage: Stage, factored: IterVar) -> Poly:
     # Every term reads these, so there are no more terms than the tensor has positions.
     exprs = *op.formula.values, *(end for span in op.formula.ranges for end in span)
     always = walk(*exprs, enter=lambda x: not isinstance(x, e.Select | e.Logical))
-    for read in always if not caps and op.formula.where is TRUE else ():
+    is_loose = not caps or extent.expr.has_load  # All that bounds a load is its dtype.
+    for read in always if is_loose and op.formula.where is TRUE else ():
         if isinstance(read, e.Read):
             for index, size in zip(read.indices, tensor_of(read).shape, strict=True):
                 step, rest = poly(index).split(index_of(root).expr)
