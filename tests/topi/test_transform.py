@@ -112,6 +112,12 @@ def test_take(mode, axis):
     )
 
 
+@pytest.mark.parametrize(("mode", "rows"), [("clip", [1, 2, 2, 2]), ("wrap", [1, 0, 2, 0])])
+def test_take_holds_no_unsigned_position_to_be_negative(mode, rows):
+    picks = np.array([1, 3, 2**63, 2**64 - 1], "uint64")
+    check(lambda a, i: topi.take(a, i, 1, mode=mode), X[:, rows], X, picks)
+
+
 def test_take_in_batches_and_of_one_position():
     picks = np.int64([[3], [1]])
     expected = np.stack([X[0][:, [3]], X[1][:, [1]]])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.ir import ops
+from tenloom.ir.dtype import UINT64
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.tensor.compute import compute
@@ -54,6 +55,10 @@ def take(
 
     def source(i: Sequence[Expr]) -> list[Any]:
         position = indices(*i[:batch], *i[at : at + len(added)])
+        if indices.dtype == UINT64 and mode != "fast":  # Its upper half has no index.
+            position = (ops.minimum if mode == "clip" else ops.floormod)(
+                position, ops.astype(count, UINT64)
+            )
         position = as_index(position, f"a position in '{indices.name}'")
         if mode == "clip":
             position = ops.minimum(ops.maximum(position, 0), count - 1)
