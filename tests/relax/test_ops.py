@@ -179,6 +179,20 @@ def test_a_number_goes_straight_to_the_dtype_that_is_asked_for(make, expected):
     assert (found, found.dtype) == (expected, expected.dtype)
 
 
+@pytest.mark.parametrize(
+    ("on", "off", "dtype"),
+    [
+        *((op.prim_value(1, x), op.prim_value(0, x), x) for x in ["int8", "float16", "float64"]),
+        (1, 0, "int64"),
+        (1, 0.0, "float32"),
+    ],
+)
+def test_one_hot_has_the_dtype_of_its_values(on, off, dtype):
+    x = tensor("x", 2, dtype="int32")
+    found = graph([x], op.one_hot(x, on, off, 3))(np.int32([2, 0])).numpy()
+    assert (found.tolist(), found.dtype) == ([[0, 0, 1], [1, 0, 0]], dtype)
+
+
 def test_a_call_that_is_made_by_hand_has_its_operators_defaults():
     x, named = tensor("x", "n", 1, 4), tl.ir.Op.get
     total = relax.Call(named("relax.sum"), [relax.Call(named("relax.squeeze"), [x])], {"axis": [0]})

@@ -148,6 +148,11 @@ def test_a_users_rule_replaces_an_operators_kernel():
     assert_array_equal(run(module, whole(5)), -2 * whole(5))
 
 
+def test_a_rule_for_no_operator_costs_a_warning():
+    with pytest.warns(UserWarning, match="no operator is named 'relax.epx'"):
+        transform.LegalizeOps({"relax.epx": lambda _, call: call})(Mlp)
+
+
 @pytest.mark.parametrize(
     ("attempt", "words"),
     [

@@ -14,6 +14,13 @@ def linear(data: Any, weight: Any, bias: Any = None, out_dtype: str | None = Non
     return product if bias is None else product + bias
 
 
+def one_hot(indices: Any, on_value: Any, off_value: Any, depth: Any, axis: int = -1) -> Expr:
+    """It has the dtype of its two values. Plain numbers are float32, or int64 if both are whole."""
+    if (kinds := {type(on_value), type(off_value)}) <= {int, float}:
+        on_value = prim_value(on_value, "float32" if float in kinds else "int64")
+    return shapes.one_hot(indices, on_value, off_value, depth, axis)
+
+
 _OPERATORS: dict[str, Callable[..., Expr]] = {
     **elementwise.NAMESAKES,
     **reductions.REDUCTIONS,

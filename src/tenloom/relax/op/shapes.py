@@ -11,7 +11,7 @@ from tenloom.relax.op.base import operator
 from tenloom.relax.sizes import size
 from tenloom.relax.struct_info import Shape
 from tenloom.tensor.tensor import Tensor
-from tenloom.topi.shapes import as_axis, as_int, as_list, refuse
+from tenloom.topi.shapes import as_axis, as_int, as_list, check_tensors, refuse
 
 
 @operator("reshape")
@@ -103,10 +103,10 @@ def take(x: Tensor, indices: Tensor, axis: int | None = None, mode: str = "fast"
     return topi.take(x, indices, axis, mode=mode)
 
 
-@operator("one_hot")
+@operator("one_hot", "indices on_value off_value", alike=1)
 def one_hot(indices: Tensor, on_value: Any, off_value: Any, depth: Any, axis: int = -1) -> Any:
-    dtype = "float32" if float in (type(on_value), type(off_value)) else "int64"
-    return topi.one_hot(indices, on_value, off_value, depth, axis, dtype)
+    check_tensors("one_hot", on_value, off_value, rank=0)
+    return topi.one_hot(indices, on_value[()], off_value[()], depth, axis, on_value.dtype)
 
 
 @operator("strided_slice")

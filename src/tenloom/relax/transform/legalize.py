@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tenloom.errors import ArgumentError, diagnosis
+from tenloom.errors import ArgumentError, DefinitionError, diagnosis
 from tenloom.ir.function import IRModule
 from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.definitions import Definition
@@ -13,7 +14,7 @@ from tenloom.relax.expr import Call, Expr, Tuple, as_value
 from tenloom.relax.expr_functor import PyExprMutator
 from tenloom.relax.function import Function
 from tenloom.relax.kernels import Functions
-from tenloom.relax.op.base import TensorOp
+from tenloom.relax.op.base import Op, TensorOp
 from tenloom.relax.rewriting import rewritten
 from tenloom.relax.signatures import require_fit
 from tenloom.relax.transform.base import call_key, with_graphs
@@ -67,6 +68,11 @@ def _with_rules(mod: IRModule, rules: Mapping[str, Rule]) -> IRModule:
             require_fit(f"what the rule for '{name}' gives", call.struct_info, result.struct_info)
             return result
 
+    for name in rules:
+        try:
+            Op.get(name)
+        except DefinitionError as error:  # TVM has more operators, so a port may have spare rules.
+            warnings.warn(f"LegalizeOps has a rule that it cannot use: {error}", stacklevel=1)
     applier = Applier(mod)
     for name, function in mod.items():
         if isinstance(function, Function):
