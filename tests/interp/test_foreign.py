@@ -64,7 +64,7 @@ def test_a_result_is_true_unless_it_is_zero(number):
     assert run(store(B, 0, python(lambda: number, dtype="bool")))[0] == bool(number)
 
 
-@pytest.mark.parametrize("returned", ["3", [1, 2]])
+@pytest.mark.parametrize("returned", ["3", [1, 2], float("nan"), float("inf")])
 def test_a_result_that_is_no_number_is_refused(returned):
     with pytest.raises(ArgumentError, match="must return a scalar int32"):
         run(store(B, 0, python(lambda: returned)))

@@ -102,3 +102,5 @@ def test_cpu_targets_name_the_host(name):
 def test_an_unknown_device_is_named():
     with pytest.raises(TargetError, match="unknown device 'abacus'"):
         runtime.device("abacus")
+    with pytest.raises(TargetError, match=r"cannot use Device\(99, 0\)"):
+        runtime.Device(99, 0).sync()

@@ -16,7 +16,6 @@ from tenloom.ir.foreign import Address, ForeignCall, Language
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Allocate, Block, Check, Evaluate
 from tenloom.ir.visit import expressions, has_load, statements, walk
-from tenloom.runtime.slots import FAILURE_SLOTS
 
 ALIGNMENT = 64
 # For a kernel and its tasks together. It is half of the smallest default stack, which is musl's.
@@ -42,11 +41,11 @@ def is_half(dtype: DType) -> bool:
 def shown_values(check: Check) -> tuple[Expr, ...]:
     """The values in a check's message, which follow its number in the failure record."""
     values = check.exprs[1:]
-    if len(values) >= FAILURE_SLOTS:
+    if len(values) > Check.MAX_VALUES:
         raise TargetError(
             diagnosis(
                 f"the message of the check of '{check.condition}' shows {len(values)} values",
-                f"Show at most {FAILURE_SLOTS - 1}.",
+                f"Show at most {Check.MAX_VALUES}.",
             )
         )
     return values

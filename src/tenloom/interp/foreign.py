@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.errors import ArgumentError, TargetError, diagnosis
+from tenloom.errors import TargetError, diagnosis
 from tenloom.interp.memory import Array, Memory
 from tenloom.interp.operations import Operation, scalar
 from tenloom.ir.expr import Expr
 from tenloom.ir.foreign import Access, Address, ForeignCall, Language
 from tenloom.runtime import NDArray, get_global_func
-from tenloom.runtime.ndarray import as_number
+from tenloom.runtime.callbacks import returned_number
 
 # Gives the function that runs a call to C or to an LLVM intrinsic. That function takes ints,
 # floats, NumPy vectors and integer addresses.
@@ -96,14 +96,7 @@ def result(call: ForeignCall, returned: Any) -> Any:
     if dtype.lanes > 1:
         return np.broadcast_to(number, dtype.lanes).astype(dtype.numpy)
     if call.language is Language.PYTHON:
-        number = as_number(number, f"the result of {call.name!r}")
-    if number is None:
-        raise ArgumentError(
-            diagnosis(
-                f"{call.name!r} must return a scalar {dtype}, "
-                f"but returned a value of type {type(returned).__name__}"
-            )
-        )
+        number = returned_number(call, returned)
     return scalar(dtype, number)
 
 

@@ -242,6 +242,8 @@ class Check(Stmt):
     condition: Expr
     message: tuple[str | Expr, ...]
 
+    MAX_VALUES = 15  # That machine code can report for a message.
+
     @property
     def exprs(self) -> tuple[Expr, ...]:
         return self.condition, *(part for part in self.message if isinstance(part, Expr))

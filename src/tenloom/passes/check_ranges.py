@@ -34,7 +34,7 @@ from tenloom.passes.context import after, assuming, calls_out, entry_facts, insi
 from tenloom.passes.overrun import Entry, refuse_certain_overrun
 from tenloom.passes.wild_ends import limits_on, limits_on_ends, limits_on_products
 
-_MAX_VALUES = 13  # That a message can carry, besides the index and the extent.
+_MAX_VALUES = Check.MAX_VALUES - 2  # Besides the index and the extent.
 
 
 def check_ranges(function: Function, at_run_time: bool = True) -> Function:

@@ -24,7 +24,7 @@ from tenloom.passes.context import after, entry_facts
 from tenloom.target import Scope, Target
 
 _SCRATCH_ALIGNMENT = 64  # What every back end gives an `Allocate`.
-_MAX_VALUES = 14  # That a message can carry, besides the total.
+_MAX_VALUES = Check.MAX_VALUES - 1  # Besides the total.
 _WAY_OUT = "Make the tiles smaller, or attach their stages further in."
 
 

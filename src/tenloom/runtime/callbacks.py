@@ -85,7 +85,7 @@ def _call(site: Site, words: Iterator[int]) -> int:
     args = [_argument(arg, words) for arg in site.call.args]
     lent = [weakref.ref(arg) for arg in args if isinstance(arg, NDArray)]
     try:
-        return _result(site, function(*args))
+        return _result_word(site, function(*args))
     finally:
         # The memory may be scratch that is about to go, so an array that is kept (if only by a
         # traceback) becomes a copy.
@@ -95,14 +95,17 @@ def _call(site: Site, words: Iterator[int]) -> int:
                 kept.memory = kept.memory.copy()
 
 
-def _result(site: Site, result: object) -> int:
+def _result_word(site: Site, result: object) -> int:
     call = site.call
+    return 0 if site.ignores_result else to_slot(returned_number(call, result), call.dtype)
+
+
+def returned_number(call: ForeignCall, result: object) -> float:
+    """What a Python function returned, if the type of its call can take it. None counts as zero."""
     number = 0 if result is None else as_number(result, f"the result of {call.name!r}")
     if number is not None:
         with suppress(OverflowError, ValueError):  # No integer is a NaN, for one.
-            return to_slot(number, call.dtype)
-    if site.ignores_result:
-        return 0
+            return from_slot(to_slot(number, call.dtype), call.dtype)
     got = number if isinstance(number, float) else f"a value of type {type(result).__name__}"
     raise ArgumentError(
         diagnosis(f"{call.name!r} must return a scalar {call.dtype}, but returned {got}")

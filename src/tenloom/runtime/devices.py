@@ -53,6 +53,8 @@ class Device:
             driver_of(self).synchronize()
 
     def __repr__(self) -> str:
+        if self.device_type not in _NAMES:
+            return f"Device({self.device_type!r}, {self.device_id})"
         return f"{_NAMES[self.device_type]}({self.device_id})"
 
 
@@ -117,7 +119,7 @@ def _open(gpu: Device) -> Driver:
     if gpu.device_type not in _DRIVERS:
         raise TargetError(
             diagnosis(
-                f"cannot use {gpu}: tenloom generates code for it, but has no driver to run that",
+                f"cannot use {gpu}: tenloom has no driver to run code on it",
                 "Take the code from get_source(), or run the schedule on 'opencl' or 'interp'.",
             )
         )

@@ -12,7 +12,7 @@ from tenloom.ir.dtype import INT64, DType
 from tenloom.ir.expr import Expr
 from tenloom.ir.stmt import Check
 
-FAILURE_SLOTS = 16
+FAILURE_SLOTS = 1 + Check.MAX_VALUES  # The reason, and what its message shows.
 ALLOCATION_FAILED = -1
 CALLBACK_RAISED = -2
 
