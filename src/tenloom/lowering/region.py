@@ -169,9 +169,14 @@ class RegionFinder:
                 along = normalized(direction.replace(dict(values)), access.facts)
                 spans.append(self._span(access, along))
             span = self._united(spans)
-            # A slant only saves work, which a long test on every iteration would cost again.
+            # A slant only saves work, which a long test on every iteration would cost again. So
+            # would a division by a size, unless it cuts out a small piece that moves.
             most = _MAX_SLANT + 2 * max(index.size for index in indices)
-            lows, highs = ([x for x in side if x.size <= most] for side in (span.lows, span.highs))
+            is_linear = all(len(product) == 1 for product in direction.terms)
+            lows, highs = (
+                [x for x in side if x.size <= most and (is_linear or x.free_vars & self.fixed)]
+                for side in (span.lows, span.highs)
+            )
             yield direction, Span(lows, highs)
 
     def _span(self, access: Access, index: Poly) -> Span:
