@@ -50,3 +50,19 @@ def test_a_run_whose_bound_is_loose_stays_inside_its_storage(rows, factor):
         s[B].compute_at(s[C], s[C].split(fused, size if factor == "run-time" else factor)[0])
     a = whole((rows, 3), "int32")
     check(s, {A: a, size: 20}, {C: a + 2 * a[:, ::-1] + 3})
+
+
+@pytest.mark.parametrize("reach", [0, 2])
+def test_a_reshaping_readers_tiles_leave_no_limit_on_a_stage_at_the_root(reach):
+    a, b, n = te.var("a"), te.var("b"), te.var("n")
+    X = te.placeholder((a, b, n), name="X")
+    Twice = te.compute(X.shape, lambda *i: X(*i) * 2.0, name="Twice")
+    Flat = te.compute((a, b * n), lambda i, j: Twice[i, j // n, j % n], name="Flat")
+    Out = te.compute((a, b * n - reach), lambda i, j: Flat[i, j] + Flat[i, j + reach], name="Out")
+    s = te.create_schedule(Out.op)
+    s[Flat].compute_inline()
+    s[Out].fuse(Out.op.axis[0], s[Out].split(Out.op.axis[1], 8)[0])
+    assert "only where" not in str(tl.explain_bounds(s)[Twice])
+    x = whole((3, 4, 5))
+    flat = x.reshape(3, 20) * 2
+    check(s, {X: x}, {Out: flat[:, : 20 - reach] + flat[:, reach:]})
