@@ -269,3 +269,13 @@ def test_a_scan_that_nothing_reads_does_not_run():
     s, x = te.create_schedule(Out.op), whole((4, 3))
     s[Sums].compute_at(s[Out], Out.op.axis[0])
     assert not check(s, {X: x}, {Out: x[:, 1]}).stores.get("Sums")
+
+
+def test_a_prefetch_of_the_state_of_a_scan_inside_the_loop_does_nothing():
+    X, _, _, Sums = cumulative_sum((4, 3))
+    Out = te.compute((4, 3), lambda t, i: Sums[t, i], "Out")
+    s, x = te.create_schedule(Out.op), whole((4, 3))
+    s[Sums].compute_at(s[Out], Out.op.axis[0])
+    s[Out].prefetch(Sums.op.state_placeholder[0], Out.op.axis[0], 1)
+    assert "prefetch" not in str(tl.lower(s, [X, Out]))
+    check(s, {X: x}, {Out: x.cumsum(0)})

@@ -30,14 +30,17 @@ def prefetches(stage: Stage, bounds: Bounds, storage: Storage) -> Iterator[tuple
 
 def _hints(request: Lookahead, frame: Frame, bounds: Bounds, storage: Storage) -> Block:
     tensor, interface = request.tensor, bounds.interface
-    producer = bounds.schedule[tensor]
-    accesses = [a for a in bounds.accesses[producer] if a.frame.is_within(frame)]
+    stage, scan_of = bounds.schedule[tensor], bounds.definitions.scan_of
+    producer = scan_of.get(tensor, stage)
+    accesses = [a for a in bounds.accesses[stage] if a.frame.is_within(frame)]
     accesses = [access for access in accesses if access.read.tensor is tensor]
     loop = frame.loop or (frame.parent and frame.parent.loop)
     made_inside = producer in bounds.plans and bounds.plans[producer].nest.site.is_within(frame)
     if not accesses or not loop or made_inside:
         return ()
-    finder = RegionFinder(frame, lambda t: isinstance(t.op, PlaceholderOp), interface.shape_of)
+    finder = RegionFinder(
+        frame, lambda t: isinstance(t.op, PlaceholderOp) and t not in scan_of, interface.shape_of
+    )
     variables = [Var(f"ax{n}") for n in range(tensor.ndim)]
     ahead = {loop.var: ops.add(loop.var, interface.index(request.offset))}
     region = finder.region(accesses, variables, as_box=False)
