@@ -64,7 +64,7 @@ class Bounds:
         self.read_whole: set[Stage] = set()  # The inputs of a `te.extern`.
         self.definitions = Definitions(schedule, interface)
         self._order = {stage: n for n, stage in enumerate(schedule.stages)}
-        self._scans = self._enclosing_scans()
+        self._scans = self.definitions.enclosing
         self.team = Teamwork(schedule, self._scans)
         self._steps: dict[Var, Expr] = {}
         read = {schedule[tensor] for stage in self._order for tensor in stage.op.input_tensors}
@@ -222,17 +222,6 @@ class Bounds:
             if isinstance(node, Read):
                 access = Access(reader, node, frame, tuple(path.conditions), path.facts)
                 self.accesses[self.schedule[tensor_of(node)]].append(access)
-
-    def _enclosing_scans(self) -> dict[Stage, Stage]:
-        """For each stage that depends on a scan's state, the innermost such scan."""
-        open_scans: dict[Stage, set[Stage]] = {}
-        for stage in self._order:
-            scans = {self.definitions.scan_of.get(tensor) for tensor in stage.origin_op.outputs}
-            scans = scans.union(*(open_scans[self.schedule[t]] for t in stage.op.input_tensors))
-            open_scans[stage] = {scan for scan in scans if scan and scan is not stage}
-        return {
-            s: min(scans, key=self._order.__getitem__) for s, scans in open_scans.items() if scans
-        }
 
     def _frame_of(self, stage: Stage) -> Frame | None:
         """Where the stage is to run, if the loops there are built."""

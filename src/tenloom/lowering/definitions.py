@@ -12,20 +12,22 @@ from functools import partial
 from tenloom.arith.facts import Facts
 from tenloom.arith.paths import loads_with_paths
 from tenloom.arith.poly import poly
-from tenloom.arith.simplify import simplify
-from tenloom.errors import DefinitionError, ScheduleError, diagnosis
+from tenloom.arith.simplify import at_least_zero, simplify
+from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.expr import LE, LT, ZERO, Expr, InRange, Read, Var
 from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import Descent, descend, has_load, rebuilt, rewrite, substitute, walk
 from tenloom.lowering.interface import Interface
+from tenloom.lowering.scan_members import enclosing_scans, scans_by_state
 from tenloom.lowering.scan_rows import ScanRows
+from tenloom.lowering.scan_times import scan_times
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage, copied_name
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.compute import ComputeOp, Formula
 from tenloom.tensor.scan import ScanOp
-from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
+from tenloom.tensor.tensor import reads_in, tensor_of
 
 MAX_INLINED_COPIES = 4096  # In one expression, besides two for each read that the user wrote.
 
@@ -45,7 +47,9 @@ class Definitions:
         scans = [stage for stage in schedule.created if isinstance(stage.op, ScanOp)]
         # The step that each scan is at. Its loops give it a value.
         self.steps = {stage: Var("step") for stage in scans}
-        self.scan_of = _scans_by_state(scans)
+        self.scan_of = scans_by_state(scans)
+        self.enclosing = enclosing_scans(schedule, self.scan_of)
+        self._times = scan_times(schedule, self.enclosing)
         self._rows = ScanRows(schedule, self.scan_of, interface.sizes)
         self._own: dict[Stage, Definition] = {}
         self._expanded: dict[Expr, Expr] = {}
@@ -69,8 +73,13 @@ class Definitions:
         return self._own[stage]
 
     def _domain(self, stage: Stage, op: ComputeOp) -> Expr:
-        """Where the stage has elements. Inside a scan, that is where their rows are there yet."""
+        """Where the stage has elements. In a scan: where their time has come, and their rows."""
         domain = op.formula.domain
+        if time := self._times.get(stage):
+            value = substitute(time.value, self._interface.sizes)
+            ahead = poly(value) - poly(self.steps[self.enclosing[stage]])
+            room = ahead - time.least, -ahead + time.most
+            domain = ops.all_of(domain, *map(at_least_zero, room))
         for state, row in self._rows.of(stage):
             domain = ops.all_of(domain, LE(ZERO, row), LT(row, self.steps[self.scan_of[state]]))
         return domain
@@ -195,22 +204,6 @@ class Definitions:
         own = self._own_definition(stage)
         value = own.formula.values[tensor_of(read).value_index]
         return substitute(value, dict(zip(own.variables.values(), read.indices, strict=True)))
-
-
-def _scans_by_state(scans: list[Stage]) -> dict[Tensor, Stage]:
-    owners: dict[Tensor, Stage] = {}
-    for stage in scans:
-        assert isinstance(stage.op, ScanOp)
-        for state in stage.op.state_placeholder:
-            if (owner := owners.setdefault(state, stage)) is not stage:
-                raise DefinitionError(
-                    diagnosis(
-                        f"'{state.name}' is a state of both '{owner.name}' and '{stage.name}'",
-                        "Give each scan a placeholder of its own.",
-                        line=stage.op.line,
-                    )
-                )
-    return owners
 
 
 def _closure(span: Interval, ranges: dict[Var, Interval]) -> set[Var]:

@@ -31,13 +31,17 @@ def cache_read(tensor: Tensor, scope: str, readers: list[Stage]) -> Tensor:
     schedule = readers[0].schedule
     axes = [spatial_axis(f"ax{n}", extent) for n, extent in enumerate(tensor.shape)]
     formula = Formula((tensor(*axes),))
-    if isinstance(source := tensor.op, ComputeOp):
+    source = tensor.op
+    renamed: dict[Var, Expr] = {a.var: b.var for a, b in zip(source.axis, axes, strict=False)}
+    if isinstance(source, ComputeOp):
         # A cache of uneven tiles has elements that are never written, and must not be copied.
-        renamed: dict[Var, Expr] = {a.var: b.var for a, b in zip(source.axis, axes, strict=True)}
         formula = replace(formula, domain=substitute(source.formula.domain, renamed))
     cache = ComputeOp(f"{tensor.name}.{scope}", axes, (), formula)
     stage = add_stage(schedule, cache)
     stage.scope, stage.copy_of = scope, tensor
+    if stands_for := schedule[tensor].stands_for:
+        original, values = stands_for
+        stage.stands_for = original, {var: substitute(x, renamed) for var, x in values.items()}
     for reader in dict.fromkeys(readers):
         replace_op(reader, reader.op.reading({tensor: cache.output(0)}))
     return cache.output(0)
@@ -59,7 +63,8 @@ def cache_write(stage: Stage, scope: str) -> tuple[Tensor, ...]:
     formula = replace(formula, domain=ops.all_of(new.exists, formula.domain))
     cache = ComputeOp(f"{op.name}.{scope}", list(axes.values()), op.reduce_axis, formula, op.tag)
     cache.line = op.line
-    add_stage(schedule, cache).scope = scope
+    writer = add_stage(schedule, cache)
+    writer.scope, writer.stands_for = scope, (stage, new.values)
 
     positions = positions_down(relations, extents, {axis: index_of(axis) for axis in op.axis})
     copies = tuple(t(*(positions[leaf].expr for leaf in leaves)) for t in cache.outputs)

@@ -95,6 +95,8 @@ class Stage:
         self.is_inlined = False
         self.scope = ""
         self.copy_of: Tensor | None = None  # Set on a stage that `cache_read` made.
+        # Set on one that holds another's elements, with the value of that one's axes in its own.
+        self.stands_for: tuple[Stage, dict[Var, Expr]] | None = None
         self.reordered_at = op.line
         self.marks: dict[IterVar, Mark] = {}
         self.tensorized: Tensorization | None = None
