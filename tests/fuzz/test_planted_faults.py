@@ -14,7 +14,7 @@ from llvm_machines import AVX512
 import tenloom as tl
 from tenloom.arith import rules
 from tenloom.arith.simplify import _decided
-from tenloom.lowering.region import RegionFinder, Span
+from tenloom.lowering.region import Span
 from tenloom.lowering.tensorize.coverage import Coverage
 from tenloom.lowering.tensorize.windows import Windows
 from tenloom.passes import peel
@@ -24,7 +24,7 @@ from tenloom.schedule import relations
 IN_PIPELINES = {
     "a region is one short": (Span.exact, "high - low + 1", "high - low"),
     "a tile is one short": (Span.tile, "width + 1", "width"),
-    "a reader is forgotten": (RegionFinder._united, "either(a.highs, b.highs, -1)", "a.highs"),
+    "a reader is forgotten": (Span.united, "either(a.highs, b.highs, -1)", "a.highs"),
     "a comparison is settled early": (_decided, "least > 0, most <= 0", "least >= 0, most <= 0"),
     "a quotient loses its carry": (rules._by_constant, "return coarse + carry", "return coarse"),
     "a minimum keeps the greater": (rules._extreme, "1 if kind is e.Max else -1", "1"),
@@ -44,7 +44,7 @@ def planted(function, right, wrong):
     assert source.count(right) == 1
     names = {}
     exec(f"from __future__ import annotations\n{source.replace(right, wrong)}", names)
-    function.__code__ = names[function.__name__].__code__
+    function.__code__ = inspect.unwrap(names[function.__name__]).__code__
     try:
         yield
     finally:

@@ -113,3 +113,28 @@ def test_a_row_to_come_is_still_refused(schedule):
     schedule(s, update)
     with refused(tl.BoundsError, "the rows of 'state' so far"):
         check(s, {X: x, Lag: np.array([1, 0, 1, 1], "int32")}, {Rows: x})
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("form", ["halfway", "loaded", "history"])
+def test_a_stage_that_is_read_at_earlier_rows_stops_at_the_step(schedule, form):
+    X, Row = te.placeholder((6, 3), "int32", "X"), te.placeholder((6,), "int32", "Row")
+    state = te.placeholder((6, 3), "int32", "state")
+    kept = te.compute((6, 3), lambda t, i: te.if_then_else(X[t, i] > 0, state[t - 1, i], 1), "kept")
+
+    def body(t, i):
+        if form == "history":
+            r = te.reduce_axis((1, t + 1), "r")
+            return te.sum(kept[r, i], axis=r)
+        return kept[(t + 1) // 2 if form == "halfway" else te.max(te.min(Row[t], t), 1), i] + 1
+
+    update = te.compute((6, 3), body, "update")
+    Rows = te.scan(te.compute((1, 3), lambda t, i: X[t, i]), update, state)
+    s, x, row = te.create_schedule(Rows.op), whole((6, 3), "int32"), [0, 9, 1, -2, 3, 5]
+    schedule(s, update)
+    rows = x.copy()
+    for t in range(1, 6):
+        known = np.where(x[1 : t + 1] > 0, rows[:t], 1)
+        chosen = (t + 1) // 2 if form == "halfway" else np.clip(row[t], 1, t)
+        rows[t] = known.sum(0) if form == "history" else known[chosen - 1] + 1
+    check(s, {X: x, Row: np.array(row, "int32")}, {Rows: rows})

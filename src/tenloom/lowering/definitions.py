@@ -12,7 +12,7 @@ from functools import partial
 from tenloom.arith.facts import Facts
 from tenloom.arith.paths import loads_with_paths
 from tenloom.arith.poly import poly
-from tenloom.arith.simplify import at_least_zero, simplify
+from tenloom.arith.simplify import simplify
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.expr import LE, LT, ZERO, Expr, InRange, Read, Var
@@ -21,7 +21,7 @@ from tenloom.ir.visit import Descent, descend, has_load, rebuilt, rewrite, subst
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.scan_members import enclosing_scans, scans_by_state
 from tenloom.lowering.scan_rows import ScanRows
-from tenloom.lowering.scan_times import scan_times
+from tenloom.lowering.scan_times import ScanTimes
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage, copied_name
 from tenloom.tensor.axis import IterVar
@@ -49,7 +49,7 @@ class Definitions:
         self.steps = {stage: Var("step") for stage in scans}
         self.scan_of = scans_by_state(scans)
         self.enclosing = enclosing_scans(schedule, self.scan_of)
-        self._times = scan_times(schedule, self.enclosing)
+        self._times = ScanTimes(schedule, self.enclosing, self.steps)
         self._rows = ScanRows(schedule, self.scan_of, interface.sizes)
         self._own: dict[Stage, Definition] = {}
         self._expanded: dict[Expr, Expr] = {}
@@ -74,12 +74,8 @@ class Definitions:
 
     def _domain(self, stage: Stage, op: ComputeOp) -> Expr:
         """Where the stage has elements. In a scan: where their time has come, and their rows."""
-        domain = op.formula.domain
-        if time := self._times.get(stage):
-            value = substitute(time.value, self._interface.sizes)
-            ahead = poly(value) - poly(self.steps[self.enclosing[stage]])
-            room = ahead - time.least, -ahead + time.most
-            domain = ops.all_of(domain, *map(at_least_zero, room))
+        limit = substitute(self._times.limit(stage), self._interface.sizes)
+        domain = ops.all_of(op.formula.domain, limit)
         for state, row in self._rows.of(stage):
             domain = ops.all_of(domain, LE(ZERO, row), LT(row, self.steps[self.scan_of[state]]))
         return domain

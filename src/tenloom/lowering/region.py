@@ -41,6 +41,13 @@ class Span:
     lows: list[Poly]
     highs: list[Poly]
 
+    @staticmethod
+    def united(spans: Sequence[Span], facts: Facts) -> Span:
+        either = Relaxation(bool, facts).either
+        return reduce(
+            lambda a, b: Span(either(a.lows, b.lows), either(a.highs, b.highs, -1)), spans
+        )
+
     def clipped(self, extent: Expr, facts: Facts) -> Span:
         lows = rules.undominated([*self.lows, Poly()], 1, facts)
         return Span(lows, rules.undominated([*self.highs, poly(extent) - 1], -1, facts))
@@ -50,6 +57,11 @@ class Span:
         low = rules.maximum(self.lows, facts)
         extent = rules.minimum([high - low + 1 for high in self.highs], facts)
         return Interval(low.expr, extent.expr)
+
+    def limits(self, value: Poly) -> list[Expr]:
+        """The conditions that keep `value` within the bounds."""
+        room = [value - low for low in self.lows] + [high - value for high in self.highs]
+        return [at_least_zero(slack) for slack in room]
 
     def tile(self) -> Interval | None:
         """A moving range of constant extent that covers this one, if there is one."""
@@ -121,10 +133,10 @@ class RegionFinder:
         for reader in dict.fromkeys(access.reader for access in accesses):
             own = [access for access in accesses if access.reader is reader]
             requests[reader] = [
-                self._united([self._span(a, poly(a.read.indices[n])) for a in own])
+                Span.united([self._span(a, poly(a.read.indices[n])) for a in own], facts)
                 for n in range(len(shape))
             ]
-        union = tuple(self._united(spans) for spans in zip(*requests.values(), strict=True))
+        union = tuple(Span.united(spans, facts) for spans in zip(*requests.values(), strict=True))
         box, limits = [], [self._needed(accesses)]
         for var, span, extent in zip(variables, union, shape, strict=True):
             clipped = span.clipped(extent, facts)
@@ -132,10 +144,10 @@ class RegionFinder:
             if tile and as_box and not facts.proves(poly(tile.min) - clipped.lows[0]):
                 tile = None
             box.append(tile or clipped.exact(facts))
-            limits += _limits(poly(var), clipped) if tile else []
+            limits += clipped.limits(poly(var)) if tile else []
         runs: list[Run] = []
         for direction, span in () if as_box else self._slants(accesses, variables):
-            limits += _limits(direction, span)
+            limits += span.limits(direction)
             runs += self._run(direction, span, variables, shape)
         longest = max(runs, key=lambda run: len(run.weights), default=None)
         return Region(tuple(box), tuple(limits), requests, union, longest)
@@ -168,7 +180,7 @@ class RegionFinder:
                 values = zip(variables, map(poly, access.read.indices), strict=True)
                 along = normalized(direction.replace(dict(values)), access.facts)
                 spans.append(self._span(access, along))
-            span = self._united(spans)
+            span = Span.united(spans, self.site.facts)
             # A slant only saves work, which a long test on every iteration would cost again. So
             # would a division by a size, unless it cuts out a small piece that moves.
             most = _MAX_SLANT + 2 * max(index.size for index in indices)
@@ -182,12 +194,6 @@ class RegionFinder:
     def _span(self, access: Access, index: Poly) -> Span:
         relaxation = Relaxation(self.varying(access), self.site.facts)
         return Span(relaxation.lows(index, access.facts), relaxation.highs(index, access.facts))
-
-    def _united(self, spans: Sequence[Span]) -> Span:
-        either = Relaxation(bool, self.site.facts).either
-        return reduce(
-            lambda a, b: Span(either(a.lows, b.lows), either(a.highs, b.highs, -1)), spans
-        )
 
     def _needed(self, accesses: list[Access]) -> Expr:
         """A condition, known at the site, without which nothing is read."""
@@ -229,11 +235,6 @@ class RegionFinder:
                     ):
                         return f"'{read}' may be out of range at that point"
         return ""
-
-
-def _limits(value: Poly, span: Span) -> list[Expr]:
-    room = [value - low for low in span.lows] + [high - value for high in span.highs]
-    return [at_least_zero(slack) for slack in room]
 
 
 def _outermost(accesses: list[Access]) -> list[Access]:

@@ -1,80 +1,102 @@
-"""The steps of a scan at which each element of a stage inside it may be read.
+"""The part of each stage in a scan that one step may read, whatever the schedule.
 
-An update's row is read at its own step alone, and that carries over to what it reads. A region may
-be wider, and its spare elements must not run: a check that they fail is no fault of the program.
+A region may be wider, and its spare elements must not run: they may ask for rows that are yet to
+come. So this part is found from the definitions as the user wrote them, from the updates back.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from tenloom.arith.facts import Facts
+from tenloom.arith.paths import loads_with_paths
 from tenloom.arith.poly import poly
-from tenloom.ir.expr import Expr, Read, Var
+from tenloom.arith.relax import Relaxation
+from tenloom.ir import ops
+from tenloom.ir.expr import LE, LT, TRUE, ZERO, And, Expr, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import substitute
+from tenloom.lowering.region import Span
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import axis_vars
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.scan import ScanOp
-from tenloom.tensor.tensor import reads_in, tensor_of
+from tenloom.tensor.tensor import tensor_of
 
 
-@dataclass(frozen=True, eq=False)
-class Time:
-    """An element is read only while `value`, less the scan's step, is from `least` to `most`."""
+class ScanTimes:
+    """`enclosing` has the scan that each stage is in, and `steps` the step that each scan is at."""
 
-    value: Expr
-    least: int = 0
-    most: int = 0
+    def __init__(
+        self, schedule: Schedule, enclosing: Mapping[Stage, Stage], steps: Mapping[Stage, Var]
+    ) -> None:
+        self._schedule, self._enclosing, self._steps = schedule, enclosing, steps
+        self._reads: dict[Stage, list[list[Span]]] = {stage: [] for stage in enclosing}
+        self._limits: dict[Stage, Expr] = {}
+        for stage in reversed(schedule.stages if enclosing else ()):
+            if not stage.stands_for:
+                self._limits[stage] = self._covering(stage)
+                for source, spans in self._requests(stage):
+                    self._reads.get(source, []).append(spans)
+        for stage in schedule.created:
+            if stage.stands_for and stage in enclosing:
+                original, values = stage.stands_for
+                if enclosing[stage] is enclosing.get(original):
+                    self._limits[stage] = substitute(self.limit(original), values)
+
+    def limit(self, stage: Stage) -> Expr:
+        """A condition on the axes of `stage`, which every element that is read meets."""
+        return self._limits.get(stage, TRUE)
+
+    def _covering(self, stage: Stage) -> Expr:
+        if not self._reads.get(stage) or not isinstance(stage.op, ComputeOp):
+            return TRUE
+        limits, step = [], self._steps[self._enclosing[stage]]
+        for axis, *spans in zip(stage.op.axis, *self._reads[stage], strict=True):
+            span = Span.united(spans, Facts())
+            if any(step in end.free_vars for end in span.lows + span.highs):
+                limits += span.limits(poly(as_index(axis)))
+        return ops.all_of(*limits)
+
+    def _requests(self, reader: Stage) -> Iterator[tuple[Stage, list[Span]]]:
+        """For each read in the definition of `reader`, its source and the span of each index."""
+        op, scan = reader.origin_op, self._enclosing.get(reader)
+        for tensor in op.input_tensors:
+            source, spans = self._schedule[tensor], [Span([], [])] * tensor.ndim
+            if isinstance(op, ScanOp) and self._enclosing.get(source) is reader:
+                step = [poly(self._steps[reader])]
+                yield source, [Span(step, step), *spans[1:]]
+            elif not isinstance(op, ComputeOp) or self._enclosing.get(source) is not scan:
+                yield source, spans
+        if scan and isinstance(op, ComputeOp):
+            relaxation = Relaxation(lambda x: x.has_load or bool(axis_vars([x])), Facts())
+            for read, facts in _reads(op, self._limits[reader]):
+                indices = map(poly, read.indices)
+                spans = [
+                    Span(relaxation.lows(x, facts), relaxation.highs(x, facts)) for x in indices
+                ]
+                yield self._schedule[tensor_of(read)], spans
 
 
-def scan_times(schedule: Schedule, enclosing: Mapping[Stage, Stage]) -> dict[Stage, Time]:
-    """The time of each stage that has one, in terms of its axes."""
-    times: dict[Stage, Time] = {}
-    # For each read of a stage, the times that it allows, by their value.
-    offers: dict[Stage, list[dict[Expr, Time]]] = defaultdict(list)
-    for stage in reversed(schedule.stages if enclosing else ()):
-        op = stage.op
-        if isinstance(op, ComputeOp):
-            if stage in enclosing and (time := _own(stage, times, offers[stage])):
-                times[stage] = time
-            for read in reads_in(*op.formula.exprs):
-                source = schedule[tensor_of(read)]
-                is_timed = stage in times and enclosing.get(source) is enclosing[stage]
-                found = _passed_on(times[stage], read, source) if is_timed else ()
-                offers[source].append({time.value: time for time in found})
-        else:
-            for tensor in op.input_tensors:
-                source = schedule[tensor]
-                is_update = isinstance(op, ScanOp) and enclosing.get(source) is stage
-                rows = [as_index(axis) for axis in source.op.axis[:1]] if is_update else []
-                offers[source].append({row: Time(row) for row in rows})
-    return times
+def _reads(op: ComputeOp, limit: Expr) -> Iterator[tuple[Read, Facts]]:
+    """Each read, with what holds where it is made."""
+    formula, facts = op.formula, Facts().assuming(limit)
+    for axis, extent in zip(op.axis, op.shape, strict=True):
+        facts = facts.assuming(_between(ZERO, as_index(axis), as_index(extent)))
+    inner = facts
+    for axis, span in zip(op.reduce_axis, formula.ranges, strict=True):
+        inner = inner.assuming(_between(span.min, as_index(axis), ops.add(*span)))
+    for known, exprs in [
+        (inner.assuming(formula.where), formula.values),
+        (inner, [formula.where]),
+        (facts, replace(formula, values=(), where=TRUE).exprs),
+    ]:
+        for node, path in loads_with_paths(known, *exprs):
+            if isinstance(node, Read):
+                yield node, path.facts
 
 
-def _own(stage: Stage, times: Mapping[Stage, Time], offers: list[dict[Expr, Time]]) -> Time | None:
-    if stage.stands_for:
-        original, values = stage.stands_for
-        time = times.get(original)
-        return time and replace(time, value=poly(substitute(time.value, values)).expr)
-    for value in offers[0] if offers else ():
-        if all(value in offer for offer in offers):
-            agreed = [offer[value] for offer in offers]
-            return Time(value, min(x.least for x in agreed), max(x.most for x in agreed))
-    return None
-
-
-def _passed_on(time: Time, read: Read, source: Stage) -> Iterator[Time]:
-    """The reader's `time`, in each way that the axes of `source` can say it."""
-    used = {as_index(var): var for var in axis_vars([time.value])}
-    renamed: dict[Var, Expr] = {}
-    for axis, index in zip(source.op.axis, read.indices, strict=False):
-        if not (shift := poly(index) - poly(time.value)).terms:
-            yield Time(as_index(axis), time.least + shift.constant, time.most + shift.constant)
-        elif index in used:
-            renamed[used[index]] = axis.var
-    if used and len(renamed) == len(used):
-        yield replace(time, value=poly(substitute(time.value, renamed)).expr)
+def _between(start: Expr, value: Expr, stop: Expr) -> Expr:
+    return And(LE(start, value), LT(value, stop))

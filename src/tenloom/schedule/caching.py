@@ -38,10 +38,7 @@ def cache_read(tensor: Tensor, scope: str, readers: list[Stage]) -> Tensor:
         formula = replace(formula, domain=substitute(source.formula.domain, renamed))
     cache = ComputeOp(f"{tensor.name}.{scope}", axes, (), formula)
     stage = add_stage(schedule, cache)
-    stage.scope, stage.copy_of = scope, tensor
-    if stands_for := schedule[tensor].stands_for:
-        original, values = stands_for
-        stage.stands_for = original, {var: substitute(x, renamed) for var, x in values.items()}
+    stage.scope, stage.copy_of, stage.stands_for = scope, tensor, (schedule[tensor], renamed)
     for reader in dict.fromkeys(readers):
         replace_op(reader, reader.op.reading({tensor: cache.output(0)}))
     return cache.output(0)

@@ -82,7 +82,7 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
     spatial.insert(place, factored)
     partials = ComputeOp(f"{op.name}.rf", spatial, remaining, partial, op.tag)
     partials.line = op.line
-    add_stage(schedule, partials)
+    add_stage(schedule, partials).stands_for = stage, renamed
 
     parts = Interval(ZERO, most if is_nested else count.expr)
     joining = IterVar(f"{axis}.v", AxisKind.REDUCTION, parts)

@@ -95,7 +95,7 @@ class Stage:
         self.is_inlined = False
         self.scope = ""
         self.copy_of: Tensor | None = None  # Set on a stage that `cache_read` made.
-        # Set on one that holds another's elements, with the value of that one's axes in its own.
+        # Set on a cache or the parts of an rfactor: the stage they serve, and its axes in theirs.
         self.stands_for: tuple[Stage, dict[Var, Expr]] | None = None
         self.reordered_at = op.line
         self.marks: dict[IterVar, Mark] = {}
