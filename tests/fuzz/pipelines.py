@@ -2,11 +2,22 @@
 
 from dataclasses import replace
 
-from fuzz.loops import Nest, root
-from fuzz.program import DTYPES, FLOATS, INTEGERS, SMALL, Program, derived, fixed, volume, written
+from fuzz.loops import root
+from fuzz.program import (
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    MAX_ELEMENTS,
+    SMALL,
+    Program,
+    derived,
+    fixed,
+    volume,
+    written,
+)
+from fuzz.scans import draw_scan
 from fuzz.values import EXACT, UNBOUNDED, Axis, Body, Value, cast, combined, tamed
 
-MAX_ELEMENTS = 250
 MAX_STAGES = 5
 
 ARGMAX = """\
@@ -24,18 +35,10 @@ def draw_pipeline(choices):
         name = f"T{number}"
         kind = choices[name].pick("kind", kinds)
         if kind == "scan":
-            program.readable += _scan(choices[name], program, name)
+            program.readable += draw_scan(choices[name], program, name)
         elif kind != "absent" or (number == MAX_STAGES - 1 and not program.nests):
             program.readable += _Stage(program, name).draw(choices[name], kind == "reduce")
     return program
-
-
-def _new_shape(choices, program, rank):
-    shape = []
-    for dimension in range(rank):
-        extent = program.extent(choices[dimension])
-        shape.append(extent if volume([*shape, extent]) <= MAX_ELEMENTS else fixed(2))
-    return shape
 
 
 class _Stage(Body):
@@ -74,7 +77,7 @@ class _Stage(Body):
         computed = [x for x in computed if volume(x.shape) <= 2 * MAX_ELEMENTS]
         if computed and not choices.chance("is new", 0.1):
             return choices.pick("tensor", {x: 3 if x is computed[0] else 1 for x in computed})
-        shape = _new_shape(choices, program, choices.pick("rank", {1: 4, 2: 8, 3: 2, 0: 0.5}))
+        shape = program.shape(choices, choices.pick("rank", {1: 4, 2: 8, 3: 2, 0: 0.5}))
         return program.input(self.name, shape, choices.pick("dtype", DTYPES))
 
     def _axis(self, extent):
@@ -212,52 +215,3 @@ class _Stage(Body):
         return self.define(
             self.spatial, results, ranges, f"{reducer}({', '.join(map(str, parts))})"
         )
-
-
-def _scan(choices, program, name):
-    """A recurrence of one or two states, whose step may have stages and a reduction of its own."""
-    shape = _new_shape(choices["shape"], program, choices.pick("rank", {2: 5, 1: 1, 3: 1}))
-    first = choices.pick("first rows", [1, 1, 2])
-    shape[0] = shape[0] if shape[0].value >= first else derived(f"{{}} + {first}", shape[0])
-    time, *across = axes = [Axis(*pair) for pair in zip("tij", shape, strict=False)]
-    letters = "ab"[: choices.pick("states", {1: 4, 2: 1})]
-    dtypes = {x: choices[x].pick("dtype", DTYPES) for x in letters}
-    bounds = {x: SMALL if dtype in FLOATS else UNBOUNDED for x, dtype in dtypes.items()}
-    states = [program.placeholder(f"{name}state{x}", shape, dtypes[x], bounds[x]) for x in letters]
-
-    def fitted(value):
-        return tamed(value) if value.dtype in FLOATS else value
-
-    def step(own, part, dtype, source, row):
-        body, ranges, guards = Body(program, part), [], []
-        body.axes = list(across)
-        if across and dtype in INTEGERS and own.chance("reduces", 0.3):
-            ranges = [(root("k", "reduction"), f"0, {across[0].extent}")]
-            body.axes.insert(0, Axis("k", across[0].extent))
-        indices = [body.index(own[n], x.extent, guards) for n, x in enumerate(across)]
-        seed = body.element(source, [row, *indices], guards)
-        body.axes.append(time)
-        value = fitted(body.value(own["value"], dtype, 1, seed))
-        if ranges:
-            return body.define(
-                axes, [replace(value, bound=UNBOUNDED)], ranges, f"te.sum({value}, axis=k)"
-            )[0]
-        return body.define(axes, [value])[0]
-
-    inits, updates = [], []
-    for letter, dtype in dtypes.items():
-        own, body = choices[letter], Body(program, f"{name}init{letter}")
-        body.axes = [Axis("t", fixed(first)), *across]
-        inits += body.define(body.axes, [fitted(body.value(own["init"], dtype, 1))])
-        source, row = own.pick("state", states), f"t - {own.pick('lag', range(1, first + 1))}"
-        if own.chance("has a stage", 0.4):
-            source, row = step(own["stage"], f"{name}step{letter}", dtype, source, row), "t"
-        updates.append(step(own["update"], f"{name}next{letter}", dtype, source, row))
-    names = [name + letter for letter in letters]
-    lists = ", ".join(f"[{', '.join(map(str, x))}]" for x in (inits, updates, states))
-    program.lines.append(f'{", ".join(names)} = te.scan({lists}, name="{name}")')
-    reads = {x.name: {"init"} for x in inits} | {x.name: {"value"} for x in updates}
-    program.nests[names[0]] = Nest(names, [root("t", "scan")], reads, [x.name for x in states])
-    made = [replace(state, name=name) for name, state in zip(names, states, strict=True)]
-    program.tensors.update(zip(names, made, strict=True))
-    return made

@@ -13,6 +13,7 @@ INTEGERS = ["int32", "int64", "int16", "int8", "uint8", "uint16", "uint32", "uin
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
 DTYPES = {"int32": 6, "float32": 8} | dict.fromkeys([*INTEGERS[1:], *FLOATS[1:], "bool"], 1)
 SIZES = {3: 5, 0: 1, 1: 3, 2: 3, 4: 5, 5: 5, 6: 3, 7: 4, 8: 4, 11: 1, 13: 1, 16: 1, 17: 1, 33: 1}
+MAX_ELEMENTS = 250
 SMALL = 6  # No input is larger in magnitude, nor any value that was tamed.
 
 
@@ -82,6 +83,13 @@ class Program:
         return Extent(
             self.variable(name, dtype, value, own.pick("kind", ["var", "size_var"])), value
         )
+
+    def shape(self, choices, rank):
+        shape = []
+        for dimension in range(rank):
+            extent = self.extent(choices[dimension])
+            shape.append(extent if volume([*shape, extent]) <= MAX_ELEMENTS else fixed(2))
+        return shape
 
     def extent(self, choices):
         form = choices.pick("form", {"": 10, "{}": 7, "{} + 1": 1, "2 * {}": 1})

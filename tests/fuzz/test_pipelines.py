@@ -5,7 +5,7 @@ from fuzz.cases import Case
 from fuzz.choices import Choices, shrunk
 from fuzz.schedules import PRIMITIVES
 
-SEEDS = range(100)
+SEEDS = range(120)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -16,7 +16,7 @@ def test_a_random_schedule_of_a_random_pipeline_gives_numpys_answer(seed):
 
 
 def test_a_careless_schedule_is_refused_or_gives_numpys_answer():
-    cases = [Case(Choices(seed), is_careless=True) for seed in range(100, 140)]
+    cases = [Case(Choices(seed), is_careless=True) for seed in range(120, 160)]
     for case in cases:
         assert case.failure(["interp"]) is None, case.standalone()
     assert 5 < sum(case.was_refused for case in cases) < 25
