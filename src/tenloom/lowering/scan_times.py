@@ -66,8 +66,8 @@ class ScanTimes:
         for tensor in op.input_tensors:
             source, spans = self._schedule[tensor], [Span([], [])] * tensor.ndim
             if isinstance(op, ScanOp) and self._enclosing.get(source) is reader:
-                step = [poly(self._steps[reader])]
-                yield source, [Span(step, step), *spans[1:]]
+                step, first = poly(self._steps[reader]), poly(as_index(op.steps.min))
+                yield source, [Span([step, first], [step]), *spans[1:]]
             elif not isinstance(op, ComputeOp) or self._enclosing.get(source) is not scan:
                 yield source, spans
         if scan and isinstance(op, ComputeOp):
