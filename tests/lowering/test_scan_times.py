@@ -90,14 +90,15 @@ def test_the_parts_of_a_cached_sum_keep_its_time():
     check(s, {W: w}, {Rows: np.array(rows)})
 
 
+@pytest.mark.parametrize("schedule", [*SCHEDULES, lambda s, tensor: None])
 @pytest.mark.parametrize("first", [1, 2])
-def test_a_stage_that_is_read_at_two_times_has_both(first):
+def test_a_stage_that_is_read_at_two_times_has_both(schedule, first):
     X, state = te.placeholder((6, 3), "int32", "X"), te.placeholder((6, 3), "int32", "state")
     kept = te.compute((6, 3), lambda t, i: te.if_then_else(X[t, i] > 0, state[t - 1, i], 1), "kept")
     update = te.compute((6, 3), lambda t, i: kept[t, i] + te.if_then_else(t > 1, kept[t - 1, i], 0))
     Rows = te.scan(te.compute((first, 3), lambda t, i: X[t, i]), update, state)
     s, x = te.create_schedule(Rows.op), whole((6, 3), "int32")
-    time_inside(s, update)
+    schedule(s, update)
     x[0], rows = 1, np.ones_like(x)
     rows[1] = x[1]
     for t in range(first, 6):

@@ -14,13 +14,12 @@ from tenloom.arith.paths import loads_with_paths
 from tenloom.arith.poly import poly
 from tenloom.arith.relax import Relaxation
 from tenloom.ir import ops
-from tenloom.ir.expr import LE, LT, TRUE, ZERO, And, Expr, Read, Var
+from tenloom.ir.expr import TRUE, ZERO, Expr, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import substitute
 from tenloom.lowering.region import Span
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
-from tenloom.tensor.axis import axis_vars
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.scan import ScanOp
 from tenloom.tensor.tensor import tensor_of
@@ -71,32 +70,28 @@ class ScanTimes:
             elif not isinstance(op, ComputeOp) or self._enclosing.get(source) is not scan:
                 yield source, spans
         if scan and isinstance(op, ComputeOp):
-            relaxation = Relaxation(lambda x: x.has_load or bool(axis_vars([x])), Facts())
-            for read, facts in _reads(op, self._limits[reader]):
-                indices = map(poly, read.indices)
-                spans = [
-                    Span(relaxation.lows(x, facts), relaxation.highs(x, facts)) for x in indices
-                ]
+            for read, spans in _read_spans(op, self._limits[reader]):
                 yield self._schedule[tensor_of(read)], spans
 
 
-def _reads(op: ComputeOp, limit: Expr) -> Iterator[tuple[Read, Facts]]:
-    """Each read, with what holds where it is made."""
-    formula, facts = op.formula, Facts().assuming(limit)
+def _read_spans(op: ComputeOp, limit: Expr) -> Iterator[tuple[Read, list[Span]]]:
+    """Each read, with the span of each index over the elements that meet `limit`."""
+    # Facts bound newer variables by older ones, so these must be newer than the step.
+    own: dict[Var, Var] = {axis.var: Var(axis.name) for axis in op.root_axes}
+    formula = op.formula.map(lambda expr: substitute(expr, own))
+    facts = Facts().assuming(substitute(limit, own))
     for axis, extent in zip(op.axis, op.shape, strict=True):
-        facts = facts.assuming(_between(ZERO, as_index(axis), as_index(extent)))
+        facts = facts.in_loop(own[axis.var], ZERO, as_index(extent))
     inner = facts
     for axis, span in zip(op.reduce_axis, formula.ranges, strict=True):
-        inner = inner.assuming(_between(span.min, as_index(axis), ops.add(*span)))
-    for known, exprs in [
+        inner = inner.in_loop(own[axis.var], span.min, ops.add(span.min, span.extent))
+    relax = Relaxation(lambda x: x.has_load or not x.free_vars.isdisjoint(own.values()), Facts())
+    for known, exprs in (
         (inner.assuming(formula.where), formula.values),
-        (inner, [formula.where]),
+        (inner, (formula.where,)),
         (facts, replace(formula, values=(), where=TRUE).exprs),
-    ]:
-        for node, path in loads_with_paths(known, *exprs):
-            if isinstance(node, Read):
-                yield node, path.facts
-
-
-def _between(start: Expr, value: Expr, stop: Expr) -> Expr:
-    return And(LE(start, value), LT(value, stop))
+    ):
+        for read, path in loads_with_paths(known, *exprs):
+            if isinstance(read, Read):
+                indices, here = map(poly, read.indices), path.facts
+                yield read, [Span(relax.lows(x, here), relax.highs(x, here)) for x in indices]
