@@ -183,8 +183,19 @@ class Definitions:
                 if normal not in self._expanded:
                     self._expanded[normal] = yield self._expand(self._element(stage, normal))
                 new = self._expanded[normal]
+            elif isinstance(new, InRange) and (read := self._inlined_read(node)) is not None:
+                indices = tuple(self._expanded.get(index, index) for index in read.indices)
+                new = _checked_first(new, self._expanded[read], indices)
             self._expanded[node] = new
         return self._expanded[node]
+
+    def _inlined_read(self, node: Expr) -> Read | None:
+        """The read of an inlined tensor that `node` checks, if it does."""
+        while isinstance(node, InRange):
+            node = node.value
+        return (
+            node if isinstance(node, Read) and self._schedule[tensor_of(node)].is_inlined else None
+        )
 
     def _element(self, stage: Stage, read: Read) -> Expr:
         self._copies += 1
@@ -200,6 +211,24 @@ class Definitions:
         own = self._own_definition(stage)
         value = own.formula.values[tensor_of(read).value_index]
         return substitute(value, dict(zip(own.variables.values(), read.indices, strict=True)))
+
+
+def _checked_first(demand: InRange, element: Expr, indices: tuple[Expr, ...]) -> Expr:
+    """`demand`, made before any check inside `element`, an inlined tensor's value at `indices`.
+
+    Those checks may read what is in range only if it holds. Checks are made from the inside out, so
+    each such read gets a copy of `demand`.
+    """
+    given = set(walk(*indices, enter=has_load))
+    exposed: set[Expr] = set()
+    for inner, path in loads_with_paths(Facts(), element):
+        if isinstance(inner, InRange) and inner not in given:
+            exposed.update(reads_in(inner.index, inner.extent, *path.conditions))
+    done: dict[Expr, Expr] = {}
+    for node in walk(demand.value, enter=lambda x: x.has_load and x not in given):
+        new = rebuilt(node, [done.get(x, x) for x in node.operands])
+        done[node] = replace(demand, value=new) if node in exposed else new
+    return replace(demand, value=done.get(demand.value, demand.value))
 
 
 def _closure(span: Interval, ranges: dict[Var, Interval]) -> set[Var]:
