@@ -140,3 +140,15 @@ def test_a_ragged_axis_has_no_more_parts_than_its_data_has_positions(dtype):
     assert s.rfactor(B, B.op.reduce_axis[0]).shape[0] == 9
     a, starts = whole((9,)), np.array([0, 0, 9, 9], dtype)
     check(s, {A: a, Starts: starts}, {B: np.array([0, a.sum(), 0], "float32")})
+
+
+@pytest.mark.parametrize("count", [0, 3, 5])
+def test_a_fixed_part_of_a_triangle_moves_outside_a_loaded_axis(count):
+    A, Count = te.placeholder((5, 5), name="A"), te.placeholder((), "int32", "Count")
+    k = te.reduce_axis((0, Count[()]), "k")
+    r = te.reduce_axis((0, k + 1), "r")
+    Sum = te.compute((), lambda: te.sum(A[k, r], axis=[k, r]), name="Sum")
+    s, a = te.create_schedule(Sum.op), whole((5, 5))
+    outer, inner = s[Sum].split(r, 2)
+    s[Sum].reorder(inner, k, outer)
+    check(s, {A: a, Count: np.array(count, "int32")}, {Sum: np.tril(a)[:count].sum()})

@@ -232,7 +232,7 @@ class NestBuilder:
     def _first_ragged(self, axis: IterVar, extent: Poly) -> int:
         """Where the first loop is that needs to know `extent`."""
         first, ragged = min(self._depths(axis)), stretching(self.stage.relations, axis)
-        if not extent.expr.has_load or self.leaves[first] in ragged:
+        if self.leaves[first] in ragged or (not extent.expr.has_load and self._caps(extent)):
             return first
         # A part of a fixed size may run anywhere, as long as it keeps that size.
         self._rigid |= descendants(self.stage.relations, axis) - ragged
@@ -246,11 +246,14 @@ class NestBuilder:
         heirs = descendants(self.stage.relations, root)
         return [depth for depth, leaf in enumerate(self.leaves) if leaf in heirs]
 
-    def _cap(self, axis: IterVar, extent: Poly, other: IterVar) -> Poly:
+    def _caps(self, extent: Poly) -> list[Poly]:
         own, facts = set(self.definition.variables.values()), self.sizes.facts
         relaxation = Relaxation(lambda x: x.has_load or not own.isdisjoint(x.free_vars), facts)
-        if caps := relaxation.highs(extent, self.definition.facts):
-            return rules.minimum(caps, facts)
+        return relaxation.highs(extent, self.definition.facts)
+
+    def _cap(self, axis: IterVar, extent: Poly, other: IterVar) -> Poly:
+        if caps := self._caps(extent):
+            return rules.minimum(caps, self.sizes.facts)
         ragged, needed = self.leaves[self._depths(axis)[0]], self.leaves[self._depths(other)[-1]]
         raise refusal(
             self.stage,
