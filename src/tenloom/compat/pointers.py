@@ -6,8 +6,9 @@ from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr, ops, stmt
-from tenloom.ir.expr import TRUE, Expr, InRange
+from tenloom.ir.expr import TRUE, Expr
 from tenloom.ir.foreign import Address
+from tenloom.ir.visit import bare
 from tenloom.tensor.declared import ANY_ACCESS, DeclaredBuffer
 from tenloom.tensor.nodes import node_class
 
@@ -16,9 +17,7 @@ __all__ = ["Load", "Store", "address_of"]
 
 def address_of(buffer_load: Any) -> Expr:
     """A pointer to an element of a buffer. What is done through it is not checked."""
-    node = ops.convert(buffer_load)
-    while isinstance(node, InRange):
-        node = node.value
+    node = bare(ops.convert(buffer_load))
     if not isinstance(node, expr.Load) or node.indices[0].dtype.lanes > 1:
         advice = "Give one element of a buffer, as buffer.vload(i) reads it."
         raise DefinitionError(diagnosis(f"cannot take the address of '{node}'", advice))

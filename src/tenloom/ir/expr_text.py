@@ -26,7 +26,7 @@ from tenloom.ir.expr import ONE, Expr, IntImm, Var
 from tenloom.ir.fold import fold
 from tenloom.ir.foreign import Access, Address, ForeignCall, Language
 from tenloom.ir.gpu import Shuffle
-from tenloom.ir.visit import walk
+from tenloom.ir.visit import bare, walk
 
 _RESERVED = ("I", "R", "T", "range", "__debug__", *keyword.kwlist)
 _MAX_DEPTH = 100  # Python parses at most 200 nested brackets.
@@ -106,14 +106,8 @@ def _is_known(node: Expr) -> bool:
     return isinstance(node, e.InRange) or type(node).__repr__ is Expr.__repr__
 
 
-def _bare(node: Expr) -> Expr:
-    while isinstance(node, e.InRange):
-        node = node.value
-    return node
-
-
 def _is_stored_integer(node: Expr) -> bool:
-    return isinstance(_bare(node), Var | e.Load | e.Read) and node.dtype.is_integer
+    return isinstance(bare(node), Var | e.Load | e.Read) and node.dtype.is_integer
 
 
 class _Reads(enum.IntEnum):
@@ -211,7 +205,7 @@ class ExprPrinter:
                 return _Text(str(number), reads=_Reads.LITERAL)
             case e.Cast("index", value) if _is_stored_integer(value):
                 is_plain = value.dtype in (INT32, INT64)
-                reads = _Reads.DATA if _bare(value).has_load else _Reads.SIZE
+                reads = _Reads.DATA if bare(value).has_load else _Reads.SIZE
                 text = _Text(self.index(value), reads=reads if is_plain else _Reads.OPAQUE)
                 return self._explicit(text) if value.dtype == UINT64 else text
             case e.Select(condition, a, b):
@@ -236,7 +230,7 @@ class ExprPrinter:
         if low is _Reads.ITSELF and (high <= _Reads.SIZE or compares):
             return left, right, _Reads.ITSELF
         is_vast = any(isinstance(x, IntImm) and abs(x.value) >> 31 for x in (a, b))
-        plain = node.with_operands([_bare(a), _bare(b)]) if isinstance(node, _WIDENED) else None
+        plain = node.with_operands([bare(a), bare(b)]) if isinstance(node, _WIDENED) else None
         if (
             high in (_Reads.SIZE, _Reads.DATA)
             and plain is not None

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import Cast, Expr, Load, Var
+from tenloom.ir.expr import Cast, Expr, InRange, Load, Var
 from tenloom.ir.foreign import Access, Address
 from tenloom.ir.stmt import Block, ExprMap, Stmt, Store
 
@@ -51,6 +51,13 @@ def walk(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> Iterator[
 
 def has_load(expr: Expr) -> bool:
     return expr.has_load
+
+
+def bare(node: Expr) -> Expr:
+    """`node` without the marks of doubtful indices around it."""
+    while isinstance(node, InRange):
+        node = node.value
+    return node
 
 
 def rebuilt(node: Expr, operands: list[Expr]) -> Expr:

@@ -17,7 +17,7 @@ from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.expr import LE, LT, ZERO, Expr, InRange, Read, Var
 from tenloom.ir.ranges import Interval
-from tenloom.ir.visit import Descent, descend, has_load, rebuilt, rewrite, substitute, walk
+from tenloom.ir.visit import Descent, bare, descend, has_load, rebuilt, rewrite, substitute, walk
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.scan_members import enclosing_scans, scans_by_state
 from tenloom.lowering.scan_rows import ScanRows
@@ -191,11 +191,9 @@ class Definitions:
 
     def _inlined_read(self, node: Expr) -> Read | None:
         """The read of an inlined tensor that `node` checks, if it does."""
-        while isinstance(node, InRange):
-            node = node.value
-        return (
-            node if isinstance(node, Read) and self._schedule[tensor_of(node)].is_inlined else None
-        )
+        if isinstance(read := bare(node), Read) and self._schedule[tensor_of(read)].is_inlined:
+            return read
+        return None
 
     def _element(self, stage: Stage, read: Read) -> Expr:
         self._copies += 1
@@ -220,10 +218,12 @@ def _checked_first(demand: InRange, element: Expr, indices: tuple[Expr, ...]) ->
     each such read gets a copy of `demand`.
     """
     given = set(walk(*indices, enter=has_load))
-    exposed: set[Expr] = set()
+    tested: list[Expr] = []
     for inner, path in loads_with_paths(Facts(), element):
         if isinstance(inner, InRange) and inner not in given:
-            exposed.update(reads_in(inner.index, inner.extent, *path.conditions))
+            tested += inner.index, inner.extent, *path.conditions
+    if not (exposed := set(reads_in(*tested)) - given):
+        return demand
     done: dict[Expr, Expr] = {}
     for node in walk(demand.value, enter=lambda x: x.has_load and x not in given):
         new = rebuilt(node, [done.get(x, x) for x in node.operands])

@@ -18,6 +18,7 @@ from tenloom.ir.expr import TRUE, ZERO, Expr, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import substitute
 from tenloom.lowering.region import Span
+from tenloom.schedule.rebasing import index_of
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.compute import ComputeOp
@@ -56,7 +57,7 @@ class ScanTimes:
         for axis, *spans in zip(stage.op.axis, *self._reads[stage], strict=True):
             span = Span.united(spans, Facts())
             if any(step in end.free_vars for end in span.lows + span.highs):
-                limits += span.limits(poly(as_index(axis)))
+                limits += span.limits(index_of(axis))
         return ops.all_of(*limits)
 
     def _requests(self, reader: Stage) -> Iterator[tuple[Stage, list[Span]]]:

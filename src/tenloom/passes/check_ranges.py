@@ -147,8 +147,10 @@ class _Checker:
 
     def _check_reads(self, exprs: Iterable[Expr], facts: Facts) -> None:
         if any(isinstance(node, InRange) for node in walk(*exprs, enter=has_load)):
+            seen: set[tuple[Expr, Expr, Path]] = set()
             for node, path in loads_with_paths(facts, *exprs):
-                if isinstance(node, InRange):
+                if isinstance(node, InRange) and (node.index, node.extent, path) not in seen:
+                    seen.add((node.index, node.extent, path))
                     self._check(node, path)
 
     def _check(self, demand: InRange, path: Path) -> None:

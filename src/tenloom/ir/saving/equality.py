@@ -7,12 +7,13 @@ from typing import Any
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.blocks import BlockAxis
-from tenloom.ir.expr import Expr, InRange
+from tenloom.ir.expr import Expr
 from tenloom.ir.function import IRModule
 from tenloom.ir.gpu import LaunchAxis
 from tenloom.ir.ranges import Range
 from tenloom.ir.saving.kinds import Role, kind_of, reachable
 from tenloom.ir.stmt import Stmt
+from tenloom.ir.visit import bare
 
 _EXCERPT = 200
 
@@ -67,13 +68,6 @@ def _modules_difference(lhs: IRModule, rhs: IRModule) -> tuple[str, Any, Any] | 
     return None
 
 
-def _unmarked(value: Any) -> Any:
-    """A mark on a doubtful index says only what the access itself does."""
-    while isinstance(value, InRange):
-        value = value.value
-    return value
-
-
 class _Matcher:
     """Pairs what has an identity one to one. All keys are ids, of values that `_held` keeps."""
 
@@ -88,7 +82,7 @@ class _Matcher:
         stack: list[tuple[Any, Any, bool, tuple[Any, Any]]] = [(lhs, rhs, False, (lhs, rhs))]
         while stack:
             a, b, binds, shown = stack.pop()
-            a, b = _unmarked(a), _unmarked(b)
+            a, b = bare(a), bare(b)  # A mark says only what the access itself does.
             if isinstance(a, IRModule) and isinstance(b, IRModule):
                 if (found := _modules_difference(a, b)) is not None:
                     return found
