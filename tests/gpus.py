@@ -22,9 +22,22 @@ needs_nvrtc = pytest.mark.skipif(not HAS_NVRTC, reason="the extra 'cuda' is not 
 
 
 def opencl():
-    """The OpenCL device. Without one, the test is skipped."""
-    if not tl.opencl().exist:
-        pytest.skip("there is no OpenCL device")
+    """The OpenCL device. Without one, the test is skipped with the reason."""
+    return _opencl_unless("")
+
+
+def required_opencl():
+    """The OpenCL device that the tests install. Only its being too old for the CPU is excused."""
+    return _opencl_unless("PoCL is too old")
+
+
+def _opencl_unless(excuse):
+    try:
+        tl.opencl().sync()
+    except tl.TargetError as error:
+        if excuse not in str(error):
+            raise
+        pytest.skip(" ".join(str(error).split()))
     return tl.opencl()
 
 

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from arrays import stale, whole
+from gpus import required_opencl
 from numpy.testing import assert_array_equal
 
 import tenloom as tl
@@ -191,7 +192,7 @@ def launched(A: T.Buffer((4, 32), "float32"), B: T.Buffer((4, 32), "float32")):
 def test_threads_share_tiles_and_reduce_together(function, target):
     a = whole((4, 50 if function is row_sums else 32))
     expected = a.sum(1) + 1 if function is row_sums else a[:, ::-1]
-    device = tl.opencl() if target == "opencl" else tl.cpu()
+    device = required_opencl() if target == "opencl" else tl.cpu()
     out = tl.nd.array(stale(expected.shape), device)
     tl.build(function, target=target)(tl.nd.array(a, device), out)
     assert_array_equal(out.numpy(), expected)
