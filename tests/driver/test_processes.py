@@ -107,3 +107,29 @@ for data in *map(str.encode, texts), pickle.dumps(tl.build(s, args)):
 """
     first, second = (run_script(PRELUDE + script, PYTHONHASHSEED=x) for x in "12")
     assert first == second
+
+
+def test_a_kernel_loads_while_the_process_holds_a_huge_array():
+    """One free page lies above the array, so a loader that maps sections one by one splits them."""
+    script = """
+        import ctypes, mmap
+        import numpy as np, tenloom as tl
+        from tenloom import te
+
+        def kernel(c):
+            A = te.placeholder((64,))
+            B = te.compute((64,), lambda i: A[i] * c + 0.25)
+            return tl.build(te.create_schedule(B.op), [A, B])
+
+        def address(page):
+            return ctypes.addressof(ctypes.c_char.from_buffer(page))
+
+        a, b = np.ones(64, "float32"), np.zeros(64, "float32")
+        first, data, pages = kernel(1.5), np.empty(3 << 30, "uint8"), []
+        while not pages or address(pages[-1]) > data.ctypes.data:
+            pages.append(mmap.mmap(-1, 4096))
+        pages[0].close()
+        kernel(2.5)(a, b)
+        print((b == 2.75).all())
+    """
+    assert run_script(script) == "True"

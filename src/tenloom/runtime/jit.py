@@ -63,7 +63,9 @@ def load_object(code: bytes, exports: Iterable[str], imports: Mapping[str, int])
         builder.export_symbol(symbol)
     # A shared linker would keep 9 KB for every library that it ever loaded. The library holds on
     # to what it needs of this one.
-    with _loading, llvm.create_lljit_compiler(_machine()) as linker:
+    # JITLink maps an object's sections together. The default loader maps each on its own, and
+    # aborts if a large array leaves them further apart than a 32-bit offset reaches.
+    with _loading, llvm.create_lljit_compiler(_machine(), use_jit_link=True) as linker:
         library: Library = builder.link(linker, "library")
     return library
 
