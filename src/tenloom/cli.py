@@ -86,7 +86,7 @@ def _facts() -> Iterator[tuple[str, str]]:
                 if number == 0:
                     yield label, f"no device: {str(error).splitlines()[0].rpartition(' (')[0]}"
                 break
-    sizes = [status.st_size for path, status in cached_files().items() if path.suffix == ".kernel"]
+    sizes = [x.st_size for path, x in cached_files().items() if path.endswith(".kernel")]
     yield "Cache", str(cache_folder())
     yield "", f"{_kernels(len(sizes))}, {sum(sizes) / 1e6:.1f} of {cache_limit() / 1e6:g} MB"
 

@@ -74,6 +74,29 @@ def test_the_least_recently_used_entries_go_first(misses, folder, monkeypatch):
     assert [misses("a"), misses("c"), misses("b")] == [False, False, True]
 
 
+def test_few_builds_list_the_entries_and_the_limit_always_holds(misses, folder, monkeypatch):
+    misses("first")
+    limit = 100 * next(folder.iterdir()).stat().st_size
+    monkeypatch.setenv("TENLOOM_CACHE_MB", f"{limit / 1e6:f}")
+    scans, scan, kernel = [], cache.cached_files, cache.cached("first", Target("llvm"), None)
+    monkeypatch.setattr(cache, "cached_files", lambda: scans.append(n) or scan())
+    for n in range(130):
+        cache.cached(str(n), Target("llvm"), lambda: kernel)
+        assert sum(entry.stat().st_size for entry in folder.iterdir()) <= limit
+    assert 1 <= len(scans) <= 3 and scans[0] >= 98
+
+
+@pytest.mark.parametrize("ledger", [None, b"", b"\xff 1", b"1 1"])
+def test_entries_that_the_ledger_lacks_count_towards_the_limit(ledger, misses, folder, monkeypatch):
+    monkeypatch.setenv("TENLOOM_CACHE_MB", "1")
+    misses("a")
+    (copied := folder / f"{'0' * 64}.kernel").write_bytes(bytes(10**6))
+    os.utime(folder, (0, 0))  # The clock may not have ticked since the last entry.
+    if ledger is not None:
+        folder.with_suffix(".size").write_bytes(ledger)
+    assert misses("b") and not copied.exists() and not misses("b")
+
+
 def test_a_limit_of_zero_keeps_nothing(misses, folder, monkeypatch):
     monkeypatch.setenv("TENLOOM_CACHE_MB", "0")
     assert misses("a") and not folder.exists()

@@ -1,20 +1,22 @@
 """The disk cache of built kernels.
 
-An entry is one file, which appears whole or not at all, so processes need no lock to share them.
+An entry is one file, which appears whole or not at all, so processes need no lock to read them.
+Writers take turns, and keep a ledger of the entries' total size, so that none has to list them.
 """
 
 from __future__ import annotations
 
+import fcntl
 import hashlib
 import os
 import re
-import time
 import uuid
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 from tenloom._version import __version__
 from tenloom.driver.shipping.archive import Record, pack, unpack
@@ -24,7 +26,8 @@ from tenloom.runtime.module import Module
 from tenloom.target import Target
 
 _DEFAULT_MEGABYTES = 256
-_DRAFT_SECONDS = 600  # Whoever began a draft that is older than this was killed.
+_FULLNESS_AFTER_TRIM = 0.9  # Trimming lists every entry, so it makes room for many builds.
+_LEDGER = "kernels.size"
 _OWN_FILE = re.compile(r"[0-9a-f]{64}\.kernel|[0-9a-f]{32}\.draft")
 
 
@@ -60,9 +63,7 @@ def cached(program: str, target: Target, make: Callable[[], Module]) -> Module:
     try:
         # Whoever can write here can run code in this process.
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if len(entry) <= limit:
-            write_atomically(path, entry)
-        _trim(limit)
+        _store(path, entry, limit)
     except FileNotFoundError:
         pass  # Another process is clearing the cache.
     except OSError as error:
@@ -72,13 +73,14 @@ def cached(program: str, target: Target, make: Callable[[], Module]) -> Module:
     return module
 
 
-def cached_files() -> dict[Path, os.stat_result]:
-    """The entries and the drafts, the least recently used first."""
+def cached_files() -> dict[str, os.stat_result]:
+    """The paths of the entries and the drafts, the least recently used first."""
     found = {}
-    for path in (cache_folder() / "kernels").glob("*"):
-        if _OWN_FILE.fullmatch(path.name) and path.is_file():
-            with suppress(FileNotFoundError):
-                found[path] = path.stat()
+    with suppress(OSError), os.scandir(cache_folder() / "kernels") as files:
+        for file in files:
+            if _OWN_FILE.fullmatch(file.name) and file.is_file():
+                with suppress(FileNotFoundError):
+                    found[file.path] = file.stat()
     return dict(sorted(found.items(), key=lambda item: item[1].st_mtime_ns))
 
 
@@ -86,8 +88,10 @@ def clear_cache() -> int:
     """Remove the kernels, and nothing else, and say how many there were."""
     paths = cached_files()
     for path in paths:
-        path.unlink(missing_ok=True)
-    return sum(path.suffix == ".kernel" for path in paths)
+        Path(path).unlink(missing_ok=True)
+    with suppress(OSError):
+        (cache_folder() / _LEDGER).unlink()
+    return sum(path.endswith(".kernel") for path in paths)
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -114,14 +118,44 @@ def _read(path: Path) -> Module | None:
     return module
 
 
-def _trim(limit: int) -> None:
+def _store(path: Path, entry: bytes, limit: int) -> None:
+    """Add an entry if it fits the limit, after making room.
+
+    The ledger also has the folder's time of change. If that differs, something else has changed
+    the folder, or a writer was killed, and the entries are counted anew.
+    """
+    folder, size = path.parent, len(entry) if len(entry) <= limit else 0
+    with _locked(folder.with_name(_LEDGER)) as ledger:
+        noted = re.fullmatch(rb"%d ([0-9]{1,20})" % folder.stat().st_mtime_ns, ledger.read())
+        total = int(noted[1]) if noted else _trim(limit)
+        if total + size > limit:
+            total = _trim(int(limit * _FULLNESS_AFTER_TRIM) - size)
+        if size:
+            write_atomically(path, entry)
+        ledger.truncate(0)
+        ledger.write(b"%d %d" % (folder.stat().st_mtime_ns, total + size))
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[BinaryIO]:
+    with path.open("a+b", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            file.seek(0)
+            yield file
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # A child that was forked meanwhile keeps it open.
+
+
+def _trim(room: int) -> int:
+    """Remove the least recently used entries that `room` has no bytes for, and count the rest."""
     files = cached_files()
-    excess = sum(status.st_size for status in files.values()) - limit
+    total = sum(status.st_size for status in files.values())
     for path, status in files.items():
-        is_abandoned = time.time() - status.st_mtime > _DRAFT_SECONDS
-        if is_abandoned if path.suffix == ".draft" else excess > 0:
-            path.unlink(missing_ok=True)
-            excess -= status.st_size
+        if total > room or path.endswith(".draft"):  # Writers take turns, so its own was killed.
+            Path(path).unlink(missing_ok=True)
+            total -= status.st_size
+    return total
 
 
 @cache
