@@ -63,7 +63,7 @@ def run_script(text, **environment):
     result = subprocess.run(
         [sys.executable, "-c", "from runtime_programs import *\n" + textwrap.dedent(text)],
         cwd=os.path.dirname(__file__),
-        env={k: v for k, v in os.environ.items() if k != "TENLOOM_NUM_THREADS"} | environment,
+        env={k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")} | environment,
         capture_output=True,
         text=True,
         timeout=120,

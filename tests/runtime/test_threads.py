@@ -3,6 +3,7 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from numpy.testing import assert_array_equal
 from runtime_programs import buffer, compiled, function, load, loop, run_script, store
 
 from tenloom import runtime
+from tenloom.codegen.llvm import toolchain
 from tenloom.errors import ArgumentError
 from tenloom.ir.expr import Var
 from tenloom.ir.stmt import LoopKind
@@ -119,6 +121,40 @@ def test_the_environment_sets_the_threads_and_a_bad_value_can_be_corrected():
         print(runtime.num_threads())
     """
     assert run_script(script, TENLOOM_NUM_THREADS="many") == "3"
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({"OMP_NUM_THREADS": "37"}, 37),
+        ({"OMP_NUM_THREADS": " 37 , 2"}, 37),
+        ({"OMP_NUM_THREADS": "37", "TENLOOM_NUM_THREADS": "5"}, 5),
+        ({"OMP_NUM_THREADS": "37", "TENLOOM_NUM_THREADS": ""}, 37),
+        ({"OMP_NUM_THREADS": ""}, 11),
+    ],
+)
+def test_openmps_variable_comes_after_tenlooms_own(environment, expected, monkeypatch):
+    monkeypatch.setattr(os, "environ", environment)
+    monkeypatch.setattr(threads, "_threads", None)
+    monkeypatch.setattr(threads, "usable_cpus", lambda: 11)
+    assert runtime.num_threads() == expected
+
+
+def test_a_bad_openmp_variable_costs_a_warning(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"OMP_NUM_THREADS": "many"})
+    monkeypatch.setattr(threads, "_threads", None)
+    with pytest.warns(RuntimeWarning, match="OMP_NUM_THREADS is 'many'"):
+        assert runtime.num_threads() == threads.usable_cpus()
+
+
+@pytest.mark.parametrize(
+    ("triple", "instruction"), [("x86_64-linux-gnu", "pause"), ("aarch64-linux-gnu", "isb")]
+)
+def test_a_polling_thread_pauses(triple, instruction):
+    text = Path(threads.__file__).with_name("pool.ll").read_text() + threads.spin_hint(triple)
+    machine = toolchain.machine(triple, "", "")
+    with toolchain.parsed(machine, text) as module:
+        assert f"\t{instruction}" in machine.emit_assembly(module)
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs affinity masks")

@@ -70,11 +70,11 @@ def load_object(code: bytes, exports: Iterable[str], imports: Mapping[str, int])
     return library
 
 
-def load_support(filename: str, exports: Iterable[str]) -> Library:
-    """Compile and load one of the runtime's own files of LLVM IR."""
+def load_support(filename: str, exports: Iterable[str], more: str = "") -> Library:
+    """Compile and load one of the runtime's own files of LLVM IR, followed by the text `more`."""
     import llvmlite.binding as llvm
 
-    text = Path(__file__).with_name(filename).read_text(encoding="utf-8")
+    text = Path(__file__).with_name(filename).read_text(encoding="utf-8") + more
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         return load_object(_machine().emit_object(module), exports, {})
 

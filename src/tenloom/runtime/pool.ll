@@ -4,6 +4,8 @@
 ; workers that are inside. It never waits for one that has not arrived, so a sleeping or
 ; descheduled worker costs nothing. A worker counts itself inside first and looks whether the job
 ; is open second; the caller closes first and counts second. So one of them sees the other.
+;
+; `threads.py` adds `@spin_hint`, which is the processor's own instruction.
 
 @threads = internal global i64 1, align 128  ; How many may work on a job, the caller included.
 @started = internal global i64 0             ; Workers created. They are numbered from 1.
@@ -176,7 +178,7 @@ poll:
 wait:
   call void @pause(i64 %polls)
   %polls.next = add i64 %polls, 1
-  %patient = icmp ult i64 %polls.next, 262144
+  %patient = icmp ult i64 %polls.next, 16384
   br i1 %patient, label %poll, label %sleep
 sleep:
   atomicrmw add ptr @sleepers, i64 1 seq_cst
@@ -188,16 +190,17 @@ done:
 }
 
 ; The pause after poll number %polls. Giving way to another process can cost a whole time slice, so
-; the first polls never do. Later every 256th does, in case the awaited thread needs this core.
+; the first polls never do. Later every 16th does, in case the awaited thread needs this core.
 define internal void @pause(i64 %polls) nounwind noinline {
 entry:
-  %phase = and i64 %polls, 255
+  call void @spin_hint()
+  %phase = and i64 %polls, 15
   %in.phase = icmp eq i64 %phase, 0
-  %late = icmp ugt i64 %polls, 16384
+  %late = icmp ugt i64 %polls, 1024
   %due = and i1 %in.phase, %late
   br i1 %due, label %give.way, label %done
 give.way:
-  %long = icmp ugt i64 %polls, 4194304
+  %long = icmp ugt i64 %polls, 262144
   br i1 %long, label %nap, label %yield
 nap:
   call i32 @usleep(i32 50)

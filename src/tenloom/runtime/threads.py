@@ -5,12 +5,20 @@ from __future__ import annotations
 import ctypes
 import numbers
 import os
+import platform
+import warnings
 from collections.abc import Callable
 
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.runtime import jit
+from tenloom.runtime.cpus import usable_cpus
 
 MAX_THREADS = 4096
+# Most AArch64 cores take `yield` for no instruction at all, where `isb` waits as `pause` does.
+_SPIN_HINTS = {
+    "x86_64": "call void @llvm.x86.sse2.pause()",
+    **dict.fromkeys(["aarch64", "arm64"], "call void @llvm.aarch64.isb(i32 15)"),
+}
 
 _threads: int | None = None
 _resize_pool: Callable[[int], None] | None = None
@@ -19,17 +27,15 @@ _resize_pool: Callable[[int], None] | None = None
 def num_threads() -> int:
     """How many threads run a parallel loop, the caller included.
 
-    Until it is set, that is `TENLOOM_NUM_THREADS`, or else the CPUs that the process may use.
+    Until it is set, that is `TENLOOM_NUM_THREADS`, or else `OMP_NUM_THREADS`, or else the CPUs
+    that the process may use.
     """
     global _threads
     if _threads is None:
         if setting := os.environ.get("TENLOOM_NUM_THREADS", "").strip():
-            is_number = setting.isdecimal() and len(setting) < 10
-            _threads = _checked(int(setting) if is_number else setting, "TENLOOM_NUM_THREADS")
-        elif hasattr(os, "sched_getaffinity"):
-            _threads = len(os.sched_getaffinity(0))
+            _threads = _checked(_number(setting) or setting, "TENLOOM_NUM_THREADS")
         else:
-            _threads = os.cpu_count() or 1
+            _threads = min(_openmp_threads() or usable_cpus(), MAX_THREADS)
     return _threads
 
 
@@ -46,15 +52,37 @@ def pool() -> jit.Library:
     """The library that exports `tenloom_parallel_for`. Its workers start when first needed."""
     global _resize_pool
     num_threads()  # A bad setting must raise before anything refers to the library.
-    library = jit.load_support(
-        "pool.ll", ["tenloom_parallel_for", "tenloom_pool_reset", "tenloom_pool_resize"]
-    )
+    exports = ["tenloom_parallel_for", "tenloom_pool_reset", "tenloom_pool_resize"]
+    library = jit.load_support("pool.ll", exports, spin_hint(platform.machine()))
     reset = jit.procedure(library["tenloom_pool_reset"])
     reset()
     os.register_at_fork(after_in_child=reset)
     _resize_pool = jit.procedure(library["tenloom_pool_resize"], ctypes.c_int64)
     _resize_pool(num_threads())
     return library
+
+
+def spin_hint(triple: str) -> str:
+    """The function that tells a core that it is polling, so that it leaves more to its sibling."""
+    instruction = _SPIN_HINTS.get(triple.partition("-")[0], "")
+    return f"define internal void @spin_hint() nounwind {{\n  {instruction}\n  ret void\n}}\n"
+
+
+def _openmp_threads() -> int:
+    """The first of `OMP_NUM_THREADS`, which lists a count for each level of nesting, or 0.
+
+    A bad value is not an error, since OpenMP's own libraries carry on past one.
+    """
+    setting = os.environ.get("OMP_NUM_THREADS", "").strip()
+    count = _number(setting.partition(",")[0].strip())
+    if setting and not count:
+        message = f"OMP_NUM_THREADS is {setting!r}, which is no number of threads, so is not used"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return count
+
+
+def _number(text: str) -> int:
+    return int(text) if text.isdecimal() and len(text) < 10 else 0
 
 
 def _checked(count: object, what: str) -> int:

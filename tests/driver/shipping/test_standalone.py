@@ -134,7 +134,9 @@ def test_objects_share_one_pool_of_as_many_threads_as_are_asked_for():
         }
         int main(void) { count(); tenloom_set_num_threads(1); count(); }
     """
-    assert output_of(source, "first.o", "second.o", TENLOOM_NUM_THREADS="2").split() == ["2", "1"]
+    for setting in {"TENLOOM_NUM_THREADS": "2", "OMP_NUM_THREADS": "1"}, {"OMP_NUM_THREADS": "2,4"}:
+        assert output_of(source, "first.o", "second.o", **setting).split() == ["2", "1"]
+    assert output_of(source, "first.o", "second.o", OMP_NUM_THREADS="1").split() == ["1", "1"]
 
 
 @needs_cc

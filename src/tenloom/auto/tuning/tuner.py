@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-import os
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -20,6 +19,7 @@ from tenloom.auto.tuning.trial import Problem
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.expr import Var
 from tenloom.ir.saving.files import save_json
+from tenloom.runtime.cpus import usable_cpus
 from tenloom.runtime.threads import num_threads
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
@@ -56,7 +56,7 @@ def tune(
     _require("timeout", timeout, numbers.Real, 0.001)
     if seconds is None and trials is None:
         seconds = _USUAL_SECONDS
-    workers = workers or min(_MAX_WORKERS, os.cpu_count() or 1)
+    workers = workers or min(_MAX_WORKERS, usable_cpus())
     machine, definition = Target(target), Definition([x for x in args if not is_input(x)])
     samples, book = samples_for(args, inputs, definition), Log(log, definition, machine)
     if seconds != 0 and trials != 0:

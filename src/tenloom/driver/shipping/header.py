@@ -45,7 +45,8 @@ extern "C" {{
 /* Why this thread's last failed call failed. */
 const char *tenloom_last_error(void);
 
-/* Until this is called, parallel loops use TENLOOM_NUM_THREADS threads, or else every CPU. */
+/* Until this is called, parallel loops use TENLOOM_NUM_THREADS threads, or else OMP_NUM_THREADS,
+   or else the CPUs that the process's affinity mask and cgroup quota allow. */
 void tenloom_set_num_threads(int64_t count);
 
 #ifdef __cplusplus

@@ -1,8 +1,9 @@
 ; What a kernel needs when a C program calls it, besides `pool.ll` and `scratch.ll`.
-; `standalone.py` puts all three in every object file, and adds `@once` and `@processors` here.
+; `standalone.py` puts all three in every object file, and adds `linux.ll` or `darwin.ll` here.
 
 @message = internal thread_local global [512 x i8] zeroinitializer
-@variable = internal constant [20 x i8] c"TENLOOM_NUM_THREADS\00"
+@own.variable = internal constant [20 x i8] c"TENLOOM_NUM_THREADS\00"
+@openmp.variable = internal constant [16 x i8] c"OMP_NUM_THREADS\00"
 
 define void @tenloom_start() nounwind {
   call i32 @pthread_once(ptr @once, ptr @start)
@@ -14,20 +15,32 @@ entry:
   call void @tenloom_pool_reset()
   call i32 @pthread_atfork(ptr null, ptr null, ptr @tenloom_pool_reset)
   call i32 @pthread_atfork(ptr null, ptr null, ptr @tenloom_scratch_reset)
-  %setting = call ptr @getenv(ptr @variable)
-  %unset = icmp eq ptr %setting, null
-  br i1 %unset, label %count, label %parse
-parse:
-  %wanted = call i64 @strtoll(ptr %setting, ptr null, i32 10)
+  %own = call i64 @setting(ptr @own.variable)
+  %openmp = call i64 @setting(ptr @openmp.variable)
+  %has.own = icmp sgt i64 %own, 0
+  %wanted = select i1 %has.own, i64 %own, i64 %openmp
   %usable = icmp sgt i64 %wanted, 0
   br i1 %usable, label %done, label %count
 count:
   %processors = call i64 @processors()
   br label %done
 done:
-  %threads = phi i64 [ %wanted, %parse ], [ %processors, %count ]
+  %threads = phi i64 [ %wanted, %entry ], [ %processors, %count ]
   call void @resize(i64 %threads)
   ret void
+}
+
+; The number that an environment variable starts with, or 0.
+define internal i64 @setting(ptr %variable) nounwind {
+entry:
+  %text = call ptr @getenv(ptr %variable)
+  %unset = icmp eq ptr %text, null
+  br i1 %unset, label %none, label %parse
+none:
+  ret i64 0
+parse:
+  %number = call i64 @strtoll(ptr %text, ptr null, i32 10)
+  ret i64 %number
 }
 
 define void @tenloom_set_num_threads(i64 %threads) nounwind {

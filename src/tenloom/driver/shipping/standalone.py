@@ -24,32 +24,10 @@ from tenloom.ir.stmt import Check
 from tenloom.runtime.module import Module, Storable
 from tenloom.runtime.native import NativeModule
 from tenloom.runtime.slots import FAILURE_SLOTS
+from tenloom.runtime.threads import spin_hint
 from tenloom.target import Target
 
-# What `standalone.ll` leaves to each system: PTHREAD_ONCE_INIT, and a count of the usable CPUs.
-_SYSTEMS = {
-    "linux": """
-@once = internal global i64 0
-define internal i64 @processors() nounwind {
-  %mask = alloca <64 x i64>
-  store <64 x i64> zeroinitializer, ptr %mask
-  call i32 @sched_getaffinity(i32 0, i64 512, ptr %mask)
-  %words = load <64 x i64>, ptr %mask
-  %counts = call <64 x i64> @llvm.ctpop(<64 x i64> %words)
-  %count = call i64 @llvm.vector.reduce.add(<64 x i64> %counts)
-  ret i64 %count
-}
-declare i32 @sched_getaffinity(i32, i64, ptr)
-""",
-    "darwin": """
-@once = internal global [2 x i64] [i64 u0x30B1BCBA, i64 0]
-define internal i64 @processors() nounwind {
-  %count = call i64 @sysconf(i32 58)
-  ret i64 %count
-}
-declare i64 @sysconf(i32)
-""",
-}
+_SYSTEMS = "linux", "darwin"  # Each has a file of what `standalone.ll` leaves to it.
 
 
 def c_name(function: Function) -> str:
@@ -120,15 +98,16 @@ def _functions(stored: Storable) -> list[Module]:
 
 
 def _runtime(target: Target) -> list[str]:
-    pool, scratch, start = (
+    pool, scratch, start, system = (
         files(package).joinpath(name).read_text(encoding="utf-8")
         for package, name in (
             ("tenloom.runtime", "pool.ll"),
             ("tenloom.runtime", "scratch.ll"),
             ("tenloom.driver.shipping", "standalone.ll"),
+            ("tenloom.driver.shipping", f"{target.processor.system}.ll"),
         )
     )
-    texts = pool, scratch, start + _SYSTEMS[target.processor.system]
+    texts = pool + spin_hint(target.triple), scratch, start + system
     return [re.sub(r"(?m)^define (?!internal)", "define weak ", text) for text in texts]
 
 
