@@ -12,6 +12,7 @@ from tenloom.auto.choices import Choices
 from tenloom.auto.tuning import log as logs
 from tenloom.auto.tuning.definition import Definition
 from tenloom.auto.tuning.log import Log, best_schedule
+from tenloom.auto.tuning.log_lines import TornLineError, objects_in
 from tenloom.auto.tuning.samples import difference
 from tenloom.auto.tuning.search import Search
 from tenloom.auto.tuning.turns import machine_turn
@@ -110,10 +111,49 @@ def test_a_log_that_cannot_be_read_stops_only_those_who_named_it(tmp_path, monke
 def test_a_torn_line_spoils_neither_the_one_before_nor_the_one_after(tmp_path, length):
     path, torn = tmp_path / "log", SAMPLE.read_text().splitlines()[-1][:length]
     path.write_text(SAMPLE.read_text() + torn)
-    assert is_found(path)
+    with pytest.warns(UserWarning, match="line 4 that is cut short"):
+        assert is_found(path)
     path.write_text(torn)
-    write_best(path, halved(scaled()))
-    assert is_found(path)
+    with pytest.warns(UserWarning, match="line 1 that is cut short"):
+        write_best(path, halved(scaled()))
+        assert is_found(path)
+
+
+def test_a_line_is_torn_wherever_it_is_cut():
+    line = json.dumps({"a": [-1.5e-7, True, None, -math.inf, {"b": 'é "c" \\'}], "d": False})
+    for length in range(1, len(line)):
+        with pytest.raises(TornLineError):
+            objects_in(line[:length])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("ending", ["},\n", "} , \r\n", "}", "},"])
+def test_commas_between_records_and_lost_line_ends_change_nothing(tmp_path, ending):
+    (path := tmp_path / "log").write_text(SAMPLE.read_text().replace("}\n", ending))
+    clean = [json.loads(line) for line in SAMPLE.read_text().splitlines()]
+    assert Log(path, Definition(scaled()), Target("opencl")).records == clean
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("0.5}", "0.5,}", "line 1 .*column"),
+        ('"out of time"', "'out of time'", "line 2 .*column"),
+        ('"ratio": 0.5}', '"ratio": "0.5"}', "line 1 .*'ratio'"),
+        ('"kind": "best"', '"kind": "Best"', "line 3 .*'kind'"),
+        ('"steps"', '"step"', "line 3 .*'steps'"),
+        ('"machine"', '"Machine"', "line 1 .*'machine'"),
+        ("0.5}\n", "0.5}\nsome notes\n", "line 2 "),
+        ("0.5}\n", "0.5}\n[1, 2]\n", "line 2 "),
+    ],
+)
+def test_a_damaged_line_is_reported_by_its_number(tmp_path, monkeypatch, old, new, message):
+    (path := tmp_path / "tuning.jsonl").write_text(SAMPLE.read_text().replace(old, new))
+    with pytest.raises(tl.ArgumentError, match=message):
+        best_schedule(scaled(), "opencl", path)
+    monkeypatch.setenv("TENLOOM_CACHE_DIR", str(tmp_path))
+    with pytest.warns(UserWarning, match="damaged line"):
+        best_schedule(scaled(), "opencl")
 
 
 def test_another_file_is_not_written_to(tmp_path):
@@ -129,7 +169,6 @@ def test_another_file_is_not_written_to(tmp_path):
     [
         ('"version": 1', '"version": 2', "newer tenloom"),
         ("unroll", "unravel", "Tune it anew"),
-        ("}\n", "},\n", "one JSON object to a line"),
     ],
 )
 def test_a_result_that_cannot_be_used_is_passed_over_with_a_warning(tmp_path, old, new, message):

@@ -13,6 +13,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tenloom.auto.tuning.definition import Definition, digest
+from tenloom.auto.tuning.log_lines import (
+    DamagedLineError,
+    Record,
+    TornLineError,
+    is_whole,
+    objects_in,
+    require_members,
+)
 from tenloom.driver.cache import cache_folder
 from tenloom.errors import ArgumentError, TenloomError, diagnosis
 from tenloom.runtime.threads import num_threads
@@ -23,7 +31,6 @@ VERSION = 1
 _FORMAT = "tenloom.tuning"
 _START = json.dumps({"format": _FORMAT})[:-1]  # Of every line that is written here.
 
-Record = dict[str, Any]
 LogName = str | os.PathLike[str] | None
 
 
@@ -52,20 +59,13 @@ class Log:
 
     def best(self) -> Record:
         """The latest verdict. It has no steps if the automatic schedule won, or there is none."""
-        return next((x for x in reversed(self.records) if x.get("kind") == "best"), {})
+        return next((x for x in reversed(self.records) if x["kind"] == "best"), {})
 
     def trials(self, setting: str) -> Iterator[tuple[Record, str, float]]:
         """The decisions, fingerprint and ratio of each. That of a failure is infinite."""
         for record in self.records:
-            match {"ratio": math.inf} | record:
-                case {
-                    "schedule": str(name),
-                    "decisions": dict(taken),
-                    "ratio": int() | float() as x,
-                }:
-                    is_sound = x > 0 and all(isinstance(y, int | str) for y in taken.values())
-                    if is_sound and record.get("setting") == setting:
-                        yield taken, name, x
+            if record["kind"] == "trial" and record.get("setting") == setting:
+                yield record["decisions"], record["schedule"], record.get("ratio", math.inf)
 
     def schedule_of(self, best: Record) -> Schedule | None:
         if best.get("steps") is None:
@@ -101,7 +101,9 @@ class Log:
     def _read(self) -> list[Record]:
         """Nobody named the default log, so whatever has become of it must not stop them."""
         try:
-            text = self.path.read_text(encoding="utf-8-sig", errors="replace").strip()
+            with self.path.open(encoding="utf-8-sig", errors="replace") as file:
+                fcntl.flock(file, fcntl.LOCK_SH)  # A line that is being added is not a torn one.
+                text = file.read()
         except FileNotFoundError:
             return []
         except OSError as error:
@@ -109,35 +111,40 @@ class Log:
                 raise self._unusable(f"It cannot be read: {error.strerror}.") from None
             self._warn(f"no results that can be read: {error.strerror}.")
             return []
-        if not (self._is_default or f'"{_FORMAT}"' in text or _START.startswith(text)):
+        if not (self._is_default or f'"{_FORMAT}"' in text or _START.startswith(text.strip())):
             raise self._unusable("It is not UTF-8 text that tl.tune wrote. TVM's are not read.")
         records = []
-        for line in text.split("\n"):
-            record = self._parsed(line) if self.definition.fingerprint in line else {}
-            if (version := record.get("version", VERSION)) != VERSION:
-                self._warn(f"results in version {version} of its format. Install a newer tenloom.")
-            elif all(record.get(key) == value for key, value in self._subject.items()):
-                records.append(record)
+        for number, line in enumerate(text.split("\n"), 1):
+            try:
+                records += self._records_in(line)
+            except TornLineError:
+                self._warn(f"a line {number} that is cut short, as by a crash. Delete that line.")
+            except DamagedLineError as error:
+                if not self._is_default:
+                    why = f"Its line {number} is damaged: {error}."
+                    raise self._unusable(why, "Mend that line, or delete it.") from None
+                self._warn(f"a damaged line {number}, which is not used: {error}.")
         return records
 
-    def _parsed(self, line: str) -> Record:
-        """A line that a crash tore holds nothing. Joined logs may have a BOM on any line."""
-        line = line.removeprefix("\ufeff").strip()
-        try:
-            record, end = json.JSONDecoder().raw_decode(line)
-        except (ValueError, RecursionError):
-            return {}
-        if isinstance(record, dict) and end == len(line):
-            return record
-        self._warn("results that are not one JSON object to a line, and so are not used.")
-        return {}
+    def _records_in(self, line: str) -> list[Record]:
+        if is_whole(line) and self.definition.fingerprint not in line:
+            return []  # Parsing those of other definitions would slow every build.
+        records = []
+        for record in objects_in(line):
+            if (version := record.get("version")) != VERSION and isinstance(version, int):
+                self._warn(f"results in version {version} of its format. Install a newer tenloom.")
+                continue
+            require_members(record)
+            if all(record[key] == value for key, value in self._subject.items()):
+                records.append(record)
+        return records
 
     def _warn(self, what: str) -> None:
         warnings.warn(f"the tuning log '{self.path}' has {what}", stacklevel=1)
 
-    def _unusable(self, why: str) -> TenloomError:
+    def _unusable(self, why: str, advice: str = "Name another file.") -> TenloomError:
         what = f"cannot use '{self.path}' as a tuning log"
-        return ArgumentError(diagnosis(what, why, "Name another file."))
+        return ArgumentError(diagnosis(what, why, advice))
 
 
 def _machine(target: Target) -> Record:
