@@ -9,6 +9,8 @@ import pytest
 from arrays import stale
 from llvm_machines import ARM, AVX2, AVX512, buffer, compiled, function, index, run
 
+import tenloom as tl
+from tenloom import te, tir
 from tenloom.codegen.llvm import emit_kernel
 from tenloom.codegen.llvm.memory import PADDING
 from tenloom.errors import TargetError
@@ -142,7 +144,6 @@ def test_an_instruction_compiles_only_for_a_cpu_that_has_it(imported):
         (Language.C, "twice", [], (TWICE,), r"(?s)twice\(\) -> float32.*\(float\) -> float"),
         (Language.C, "twice", [1], (TWICE,), r"twice\(int32\) -> float32 does not fit"),
         (Language.C, "twice", [1.0], ("define oops",), "(?s)malformed.*define oops"),
-        (Language.C, "twice", [1.0], (TWICE, TWICE + "\n"), "(?s)malformed.*twice"),
         (
             Language.C,
             "f",
@@ -187,3 +188,26 @@ def test_a_python_exception_stops_the_kernel():
     outcome = run(kernel, result, python=lambda site, slots: 1)
     assert outcome.status != 0
     assert (result[0], outcome.requests, outcome.live) == (77, [10**5 + PADDING], {})
+
+
+@pytest.mark.parametrize("target", ["llvm", "interp"])
+@pytest.mark.parametrize("steps", [(1, 1), (1, 2), (1, 2, 1), (2, 1, 3)])
+def test_of_two_imports_of_one_function_the_later_counts(steps, target):
+    A = te.placeholder((4,), "int32")
+    B = te.compute((4,), lambda i: tir.call_pure_extern("int32", "bump", A[i]))
+    s = te.create_schedule(B.op)
+    for step in steps:
+        source = f"""
+            @step = constant i32 {step}
+            define internal i32 @helper() {{ ret i32 {step}0 }}
+            define i32 @bump(i32 %x) {{
+              %ones = load i32, ptr @step
+              %tens = call i32 @helper()
+              %both = add i32 %ones, %tens
+              %sum = add i32 %x, %both
+              ret i32 %sum
+            }}"""
+        s[B].pragma(B.op.axis[0], "import_llvm", source)
+    a, b = np.arange(4, dtype="int32"), np.zeros(4, "int32")
+    tl.build(s, [A, B], target)(a, b)
+    assert b.tolist() == (a + 11 * steps[-1]).tolist()

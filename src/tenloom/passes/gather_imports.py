@@ -15,12 +15,14 @@ def gather_imports(function: Function) -> Function:
     if not found:
         return function
 
-    def texts(language: Language, known: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*known, *(x.text for x in found if x.language is language)]))
+    def texts(language: Language, known: tuple[str, ...]) -> list[str]:
+        return [*known, *(x.text for x in found if x.language is language)]
 
+    # In LLVM the last definition counts, and in C a declaration must come before its uses.
+    last_first = dict.fromkeys(reversed(texts(Language.LLVM, function.llvm_imports)))
     return replace(
         function,
         body=rewrite_statements(function.body, lambda x: [] if isinstance(x, Import) else [x]),
-        llvm_imports=texts(Language.LLVM, function.llvm_imports),
-        c_imports=texts(Language.C, function.c_imports),
+        llvm_imports=tuple(reversed(last_first)),
+        c_imports=tuple(dict.fromkeys(texts(Language.C, function.c_imports))),
     )

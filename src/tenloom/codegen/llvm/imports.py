@@ -57,8 +57,11 @@ class Library:
 
 
 def load(texts: Sequence[str], called: Iterable[str], target: Target) -> Library:
-    """The functions named in `called` that the modules define, with all that those need."""
-    report = _trial(tuple(dict.fromkeys(texts)), tuple(sorted(called)), target)
+    """The functions named in `called` that the modules define, with all that those need.
+
+    Of two definitions of one name, the later counts.
+    """
+    report = _trial(tuple(texts), tuple(sorted(called)), target)
     if "text" not in report:
         raise TargetError(
             diagnosis("the imported LLVM IR is malformed", *report["error"].splitlines())

@@ -23,12 +23,27 @@ def machine(triple: str, cpu: str, features: str) -> Any:
 
 
 @contextmanager
-def parsed(machine: Any, text: str, *others: str) -> Iterator[Any]:
-    """The texts as one verified module. It has its own context, since a context only ever grows."""
+def parsed(machine: Any, text: str, *others: str, first_wins: bool = False) -> Iterator[Any]:
+    """The texts as one verified module. It has its own context, since a context only ever grows.
+
+    A symbol that two of them define is an error, unless the `first_wins`.
+    """
     with llvm.create_context() as context, _parse(machine, text, context) as module:
         for other in others:
-            module.link_in(_parse(machine, other, context))
+            addition = _parse(machine, other, context)
+            if first_wins:
+                taken = _exported(module)
+                for name, value in _exported(addition).items():
+                    if name in taken:
+                        value.linkage = "weak_any"
+            module.link_in(addition)
         yield module
+
+
+def _exported(module: Any) -> dict[str, Any]:
+    """The definitions that clash with another module's of the same name."""
+    values = [x for x in (*module.functions, *module.global_variables) if not x.is_declaration]
+    return {x.name: x for x in values if x.linkage.name not in ("internal", "private", "appending")}
 
 
 def _parse(machine: Any, text: str, context: Any) -> Any:

@@ -56,7 +56,7 @@ def main() -> None:
     options, texts, entries = json.load(sys.stdin)
     machine = toolchain.machine(*options)
     try:
-        with toolchain.parsed(machine, *texts) as module:
+        with toolchain.parsed(machine, *reversed(texts), first_wins=True) as module:
             report = _describe(machine, module, entries)
     except (RuntimeError, UnicodeError) as error:
         sys.exit(str(error))
