@@ -1,13 +1,14 @@
 import functools
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from runtime_programs import buffer, compiled, function, index, loop, store, vector_add
+from runtime_programs import buffer, compiled, function, index, load, loop, store, vector_add
 
-from tenloom import runtime
+from tenloom import nd, runtime
 from tenloom.errors import ArgumentError
 from tenloom.ir import ops
 from tenloom.ir.dtype import as_dtype
@@ -146,3 +147,43 @@ def test_a_function_may_call_a_parallel_kernel_from_a_parallel_loop(set_threads)
     result = np.zeros_like(source)
     compiled(function([a, out], loop(9, row, LoopKind.PARALLEL)))(source, result)
     assert_array_equal(result, 2 * source)
+
+
+VIEWS = [np.asarray, np.from_dlpack, lambda x: nd.from_dlpack(x).memory]
+
+
+@pytest.mark.parametrize("take", VIEWS)
+def test_a_view_that_is_kept_outlives_the_scratch(take):
+    kept, scratch = [], buffer("Scratch", 1)
+    keep = python("test.keep", view(scratch, 0, [], []), using=lambda x: kept.append(take(x)))
+    body = loop(3, lambda i: [Allocate(scratch), store(scratch, 0, i), Evaluate(keep)])
+    compiled(function([], body))()
+    assert kept == [0, 1, 2]
+
+
+@pytest.mark.parametrize("take", VIEWS)
+def test_a_view_that_is_kept_holds_on_to_an_argument(take):
+    kept, a = [], buffer("A", 4)
+    keep = python("test.keep", view(a, 1, [2], [2]), using=lambda x: kept.append(take(x)))
+    given = np.arange(4, dtype="float32")
+    alive = weakref.ref(given)
+    compiled(function([a], Evaluate(keep)))(given)
+    del given
+    assert alive() is not None and kept[0].tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("take", VIEWS)
+def test_writes_through_views_of_scratch_reach_it_and_each_other(take):
+    def running_sum(before, after):
+        before, after = take(before), take(after)
+        for i in range(3):
+            after[i] += before[i]
+
+    scratch, out = buffer("Scratch", 4), buffer("Out", 4)
+    parts = view(scratch, 0, [3], [1]), view(scratch, 1, [3], [1], Access.READ | Access.WRITE)
+    body = [Allocate(scratch), loop(4, lambda i: [store(scratch, i, i)])]
+    body += [Evaluate(python("test.sum", *parts, using=running_sum))]
+    body += [loop(4, lambda i: [store(out, i, load(scratch, i))])]
+    result = np.zeros(4, "float32")
+    compiled(function([out], *body))(result)
+    assert_array_equal(result, np.arange(4).cumsum())

@@ -19,7 +19,8 @@ from runtime_programs import (
     vector_add,
 )
 
-from tenloom import nd
+import tenloom as tl
+from tenloom import nd, relax, topi
 from tenloom.errors import ArgumentError
 from tenloom.ir import ops
 from tenloom.ir.expr import SizeVar, Var
@@ -335,3 +336,27 @@ def test_a_wrong_tensor_is_refused(torch, add):
         with pytest.raises(ArgumentError, match=message):
             add(floats(1), tensor, out)
     assert out.item() == 0
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda add, x: add(x, floats(2), floats(2)),
+        lambda add, x: add(floats(2), floats(2), x),
+        lambda add, x: tl.jit(topi.sum)(x),
+        lambda add, x: nd.array(x),
+        lambda add, x: nd.array([[x], [x]]),
+        lambda add, x: nd.from_dlpack(x),
+        lambda add, x: nd.empty((2,)).copyfrom(x),
+        lambda add, x: relax.const(x),
+    ],
+)
+def test_a_masked_array_does_not_lose_its_mask(add, use):
+    with pytest.raises(ArgumentError, match=r"masked array.*\n.*filled"):
+        use(add, np.ma.array(floats(2), mask=[0, 1]))
+
+
+def test_no_copy_goes_into_elements_that_share_memory():
+    repeated = np.lib.stride_tricks.as_strided(floats(1), (2,), (0,))
+    with pytest.raises(ArgumentError, match="share memory"):
+        nd.from_dlpack(repeated).copyfrom(floats(2))

@@ -25,13 +25,15 @@ from tenloom.relax import program as homes
 from tenloom.relax.executable import Executable
 from tenloom.relax.memories import Extents, GpuMemory, HostMemory
 from tenloom.relax.program import Program, flattened
-from tenloom.runtime import devices
+from tenloom.runtime import autograd, devices
 from tenloom.runtime.devices import CPU, Device
+from tenloom.runtime.ndarray import NDArray
 from tenloom.runtime.shapes import evaluate
 from tenloom.runtime.signature import Signature
 from tenloom.runtime.timing import Timer
 
 _FRAMES_KEPT = 512
+_WITHOUT_GRADIENTS = frozenset([np.ndarray, NDArray])
 
 
 class VirtualMachine:
@@ -111,6 +113,8 @@ class Graph:
         self._signature = Signature(Function(program.name, tuple(buffers), ()), self._labels)
         self._steps = [(built.kernels[x.kernel].__call__, _picker(x.values)) for x in program.steps]
         self._result = self._collector(program.result, set())
+        results = [program.values[n].dtype for n in flattened([program.result])]
+        self._gives_floats = any(as_dtype(x).is_float for x in results if x)
         self._idle: list[_Workspace] = []
 
     def __call__(self, *args: Any) -> Any:
@@ -131,6 +135,8 @@ class Graph:
                 values[number] = self.memory.reshaped(values[base], shape)
             for kernel, pick in self._steps:
                 kernel(*pick(values))
+            if not _WITHOUT_GRADIENTS.issuperset(map(type, args)) and self._gives_floats:
+                autograd.record_escape(self._program.name, args)
             return self._result(values)
         finally:
             self._idle.append(workspace)

@@ -1,6 +1,7 @@
 ; The METH_FASTCALL function behind every kernel. It makes the usual call without running Python
 ; code, and hands any other, right or wrong, to the checks in Python. It raises nothing itself.
-; `fastcall.py` builds its `self`: (the table, the Python route, the function that reports failure).
+; `fastcall.py` builds its `self`: (the table, the Python route, the function that reports failure,
+; the function that tells autograd of a call).
 
 %Table = type {
   i64,  ; 0: parameters
@@ -11,6 +12,7 @@
   ptr,  ; 5: tenloom's array type
   i64,  ; 6: the offset of the NumPy array in one of those
   i64,  ; 7: the size of an object's header, which ends with its type
+  ptr,  ; 8: tenloom's type for a view of a PyTorch tensor
   [0 x %Parameter]
 }
 %Parameter = type {
@@ -25,12 +27,16 @@
 %Array = type { ptr, i32, ptr, ptr, ptr, ptr, i32 }  ; data, nd, dims, strides, base, descr, flags
 %Descr = type { ptr, i8, i8, i8 }                    ; typeobj, kind, type, byteorder
 
-@tenloom_other_array = global ptr null  ; The function in `torch.ll`, once that is needed.
+; The functions in `torch.ll`, once that is needed.
+@tenloom_other_array = global ptr null
+@tenloom_recorder = global ptr null
 @_Py_NoneStruct = external global i8
 
 define ptr @tenloom_call(ptr %self, ptr %args, i64 %given) nounwind {
 entry:
   %failure = alloca [16 x i64], align 16
+  %has.tensor = alloca i1
+  store i1 false, ptr %has.tensor
   %table.bytes = call ptr @PyTuple_GetItem(ptr %self, i64 0)
   %table = call ptr @PyBytes_AsString(ptr %table.bytes)
   %count = load i64, ptr %table
@@ -54,18 +60,21 @@ unpack:
   %slot = getelementptr i64, ptr %slots, i64 %i
   %shape = getelementptr ptr, ptr %shapes, i64 %i
   %end = getelementptr i64, ptr %ends, i64 %i
-  %parameter = getelementptr %Table, ptr %table, i64 0, i32 8, i64 %i
+  %parameter = getelementptr %Table, ptr %table, i64 0, i32 9, i64 %i
   %kind = load i64, ptr %parameter
   %is.array = icmp ult i64 %kind, 2
   br i1 %is.array, label %array, label %scalar
 array:
-  %array.fits = call i1 @array(ptr %table, ptr %parameter, ptr %arg, ptr %slot, ptr %shape, ptr %end)
+  %array.fits = call i1 @array(
+    ptr %table, ptr %parameter, ptr %arg, ptr %slot, ptr %shape, ptr %end, ptr %has.tensor
+  )
   br i1 %array.fits, label %next, label %not.numpy
 not.numpy:
   %unpacker = load ptr, ptr @tenloom_other_array
   %no.unpacker = icmp eq ptr %unpacker, null
   br i1 %no.unpacker, label %python, label %other
 other:
+  store i1 true, ptr %has.tensor
   %other.fits = call i1 %unpacker(ptr %parameter, ptr %arg, ptr %slot, ptr %shape, ptr %end)
   br i1 %other.fits, label %next, label %python
 scalar:
@@ -79,7 +88,19 @@ solve:
   br i1 %solved, label %compare, label %python
 compare:
   %overlaps = call i1 @overlaps(ptr %table, ptr %slots, ptr %ends)
-  br i1 %overlaps, label %python, label %run
+  br i1 %overlaps, label %python, label %checked
+checked:
+  %needs.record = load i1, ptr %has.tensor
+  br i1 %needs.record, label %find.recorder, label %run
+find.recorder:
+  %recorder = load ptr, ptr @tenloom_recorder
+  %no.recorder = icmp eq ptr %recorder, null
+  br i1 %no.recorder, label %python, label %record
+record:
+  %parameters = getelementptr %Table, ptr %table, i64 0, i32 9
+  %record.call = call ptr @PyTuple_GetItem(ptr %self, i64 3)
+  %recorded = call i1 %recorder(ptr %parameters, ptr %args, i64 %count, ptr %record.call)
+  br i1 %recorded, label %run, label %raised
 run:
   call void @llvm.memset.p0.i64(ptr align 16 %failure, i8 0, i64 128, i1 false)
   %run.field = getelementptr %Table, ptr %table, i64 0, i32 3
@@ -110,9 +131,9 @@ python:
 }
 
 ; Whether %arg is an array that the kernel can use as it is. If so, store where it starts and ends,
-; and where its shape is.
+; and where its shape is. A view of a PyTorch tensor sets %has.tensor.
 define internal i1 @array(
-  ptr %table, ptr %parameter, ptr %arg, ptr %slot, ptr %shape, ptr %end
+  ptr %table, ptr %parameter, ptr %arg, ptr %slot, ptr %shape, ptr %end, ptr %has.tensor
 ) nounwind {
 entry:
   %header.field = getelementptr %Table, ptr %table, i64 0, i32 7
@@ -120,10 +141,24 @@ entry:
   %type.offset = sub i64 %header, 8
   %arg.type.field = getelementptr i8, ptr %arg, i64 %type.offset
   %arg.type = load ptr, ptr %arg.type.field
+  %ndarray.field = getelementptr %Table, ptr %table, i64 0, i32 4
+  %ndarray = load ptr, ptr %ndarray.field
+  %is.bare = icmp eq ptr %arg.type, %ndarray
+  br i1 %is.bare, label %identify, label %check.wrapper
+check.wrapper:
   %wrapper.field = getelementptr %Table, ptr %table, i64 0, i32 5
   %wrapper = load ptr, ptr %wrapper.field
-  %wrapped = icmp eq ptr %arg.type, %wrapper
-  br i1 %wrapped, label %unwrap, label %identify
+  %derives = call i32 @PyType_IsSubtype(ptr %arg.type, ptr %wrapper)
+  %wrapped = icmp ne i32 %derives, 0
+  br i1 %wrapped, label %check.view, label %no
+check.view:
+  %view.field = getelementptr %Table, ptr %table, i64 0, i32 8
+  %view = load ptr, ptr %view.field
+  %is.view = icmp eq ptr %arg.type, %view
+  br i1 %is.view, label %note.tensor, label %unwrap
+note.tensor:
+  store i1 true, ptr %has.tensor
+  br label %unwrap
 unwrap:
   %offset.field = getelementptr %Table, ptr %table, i64 0, i32 6
   %offset = load i64, ptr %offset.field
@@ -135,8 +170,6 @@ identify:
   %object = phi ptr [ %arg, %entry ], [ %inner, %unwrap ]
   %type.field = getelementptr i8, ptr %object, i64 %type.offset
   %type = load ptr, ptr %type.field
-  %ndarray.field = getelementptr %Table, ptr %table, i64 0, i32 4
-  %ndarray = load ptr, ptr %ndarray.field
   %is.ndarray = icmp eq ptr %type, %ndarray
   br i1 %is.ndarray, label %check.dtype, label %no
 check.dtype:
@@ -259,7 +292,7 @@ output:
   %start = load i64, ptr %start.field
   %end.field = getelementptr i64, ptr %ends, i64 %i
   %end = load i64, ptr %end.field
-  %parameter = getelementptr %Table, ptr %table, i64 0, i32 8, i64 %i
+  %parameter = getelementptr %Table, ptr %table, i64 0, i32 9, i64 %i
   %kind = load i64, ptr %parameter
   %is.output = icmp eq i64 %kind, 1
   br i1 %is.output, label %next.other, label %next.output
@@ -294,5 +327,6 @@ declare ptr @PyLong_FromVoidPtr(ptr)
 declare ptr @PyObject_CallOneArg(ptr, ptr)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
+declare i32 @PyType_IsSubtype(ptr, ptr)
 declare void @Py_DecRef(ptr)
 declare void @Py_IncRef(ptr)

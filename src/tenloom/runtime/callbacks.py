@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 from typing import Any
-
-import numpy as np
 
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.expr import Expr
-from tenloom.ir.foreign import Access, Address, ForeignCall
+from tenloom.ir.foreign import Address, ForeignCall
 from tenloom.ir.stmt import Block, Evaluate
 from tenloom.ir.visit import statements
-from tenloom.runtime.ndarray import NDArray, as_number
+from tenloom.runtime.loans import Loans
+from tenloom.runtime.ndarray import as_number
 from tenloom.runtime.registry import get_global_func
 from tenloom.runtime.slots import CALLBACK_RAISED, from_slot, to_slot
 
@@ -41,9 +38,10 @@ def find_sites(calls: Sequence[ForeignCall], body: Block) -> list[Site]:
 
 @dataclass(frozen=True)
 class _Run:
-    """One call of a kernel: its call sites, and what they have raised."""
+    """One call of a kernel: its call sites, its arguments, and what the sites have raised."""
 
     sites: Sequence[Site]
+    arguments: Sequence[object]
     raised: list[BaseException] = field(default_factory=list)
 
 
@@ -52,9 +50,9 @@ _runs: dict[int, _Run] = {}
 
 
 @contextmanager
-def serving(sites: Sequence[Site], failure: int) -> Iterator[None]:
+def serving(sites: Sequence[Site], failure: int, arguments: Sequence[object]) -> Iterator[None]:
     """Serve the kernel whose failure record is at `failure`, then raise what a callback raised."""
-    run = _runs[failure] = _Run(sites)
+    run = _runs[failure] = _Run(sites, arguments)
     try:
         yield
         if run.raised:
@@ -67,7 +65,7 @@ def serving(sites: Sequence[Site], failure: int) -> Iterator[None]:
 def _call_python(failure: int, site: int, slots: Any) -> int:
     run = _runs[failure]
     try:
-        slots[0] = _call(run.sites[site], (slots[i] for i in itertools.count(1)))
+        slots[0] = _call(run.sites[site], (slots[i] for i in itertools.count(1)), run.arguments)
     except BaseException as error:
         run.raised.append(error)
         ctypes.c_int64.from_address(failure).value = CALLBACK_RAISED
@@ -80,19 +78,14 @@ _callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, _S
 CALL_PYTHON = ctypes.c_size_t.from_buffer(_callback).value
 
 
-def _call(site: Site, words: Iterator[int]) -> int:
-    function = get_global_func(site.call.name)
-    args = [_argument(arg, words) for arg in site.call.args]
-    lent = [weakref.ref(arg) for arg in args if isinstance(arg, NDArray)]
+def _call(site: Site, words: Iterator[int], arguments: Sequence[object]) -> int:
+    function, loans = get_global_func(site.call.name), Loans(arguments)
+    args = [_argument(arg, words, loans) for arg in site.call.args]
     try:
         return _result_word(site, function(*args))
     finally:
-        # The memory may be scratch that is about to go, so an array that is kept (if only by a
-        # traceback) becomes a copy.
         args.clear()
-        for reference in lent:
-            if (kept := reference()) is not None:
-                kept.memory = kept.memory.copy()
+        loans.settle()
 
 
 def _result_word(site: Site, result: object) -> int:
@@ -112,26 +105,8 @@ def returned_number(call: ForeignCall, result: object) -> float:
     )
 
 
-def _argument(arg: Expr, words: Iterator[int]) -> object:
+def _argument(arg: Expr, words: Iterator[int], loans: Loans) -> object:
     word = next(words)
     if isinstance(arg, Address) and arg.layout is not None:
-        return _view(arg, word, [next(words) for _ in arg.layout])
+        return loans.lend(arg, word, [next(words) for _ in arg.layout])
     return from_slot(word, arg.dtype)
-
-
-def _view(address: Address, pointer: int, layout: list[int]) -> NDArray:
-    dtype, rank = address.buffer.dtype, len(layout) // 2
-    shape = [max(extent, 0) for extent in layout[:rank]]
-    strides = [stride * dtype.itemsize for stride in layout[rank:]]
-    if dtype.lanes > 1:
-        shape.append(dtype.lanes)
-        strides.append(dtype.element.itemsize)
-    interface = {
-        "version": 3,
-        "data": (pointer, Access.WRITE not in address.access),
-        "typestr": f"|V{dtype.element.itemsize}",
-        "shape": tuple(shape),
-        "strides": tuple(strides),
-    }
-    memory = np.asarray(SimpleNamespace(__array_interface__=interface))
-    return NDArray(memory.view(dtype.numpy), dtype)

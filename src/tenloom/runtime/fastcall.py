@@ -15,13 +15,15 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, FLOAT64, INT64
 from tenloom.ir.expr import FloatImm, Var
 from tenloom.ir.function import Function
-from tenloom.runtime import dlpack, jit
-from tenloom.runtime.ndarray import NDArray
-from tenloom.runtime.signature import scalar_limits
+from tenloom.runtime import autograd, dlpack, jit
+from tenloom.runtime.ndarray import NDArray, TensorView
+from tenloom.runtime.signature import Signature, scalar_limits
 from tenloom.runtime.slots import to_slot
 
 _INPUT, _OUTPUT, _INTEGER, _FLOAT = range(4)
 _METH_FASTCALL = 0x80
+# Each of these variables in `call.ll` is for the address of a function in `torch.ll`.
+_TORCH_HOOKS = {"tenloom_other_array": "tenloom_tensor", "tenloom_recorder": "tenloom_record"}
 
 
 class _MethodDef(ctypes.Structure):
@@ -39,7 +41,7 @@ _new_builtin = ctypes.PYFUNCTYPE(
 
 
 def fast_function(
-    function: Function,
+    signature: Signature,
     solve: int,
     run: int,
     checked_call: Callable[..., None],
@@ -50,21 +52,22 @@ def fast_function(
     Unusual arguments go to `checked_call`, which must keep the kernel's code loaded.
     `report_failure` receives the address of the failure record.
     """
+    function = signature.function
     count = len(function.params)
     words = [count, count + len(function.sizes), solve, run]
-    words += id(np.ndarray), id(NDArray), _memory_offset(), object.__basicsize__
+    words += id(np.ndarray), id(NDArray), _memory_offset(), object.__basicsize__, id(TensorView)
     for param in function.params:
         words += _describe(param, function)
     table = struct.pack(f"{len(words)}q", *words)
 
     def unusual_call(*args: object) -> None:
-        if any(type(arg).__module__.partition(".")[0] == "torch" for arg in args):
+        if any(autograd.tensor_of(arg) is not None for arg in args):
             _admit_torch()
         checked_call(*args)
 
     _, method = _method()
     builtin: Callable[..., None] = _new_builtin(
-        ctypes.addressof(method), (table, unusual_call, report_failure), None
+        ctypes.addressof(method), (table, unusual_call, report_failure, signature.record_call), None
     )
     return builtin
 
@@ -98,7 +101,7 @@ def _memory_offset() -> int:
 
 @jit.once
 def _method() -> tuple[jit.Library, _MethodDef]:
-    library = jit.load_support("call.ll", ["tenloom_call", "tenloom_other_array"])
+    library = jit.load_support("call.ll", ["tenloom_call", *_TORCH_HOOKS])
     method = _MethodDef(b"kernel", library["tenloom_call"], _METH_FASTCALL, None)
     # Built-ins point to the definition without owning it, and may outlive this module at exit.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))
@@ -112,10 +115,14 @@ def _admit_torch() -> jit.Library | None:
     exporter = dlpack.native_exporter(torch.Tensor)
     if exporter is None:
         return None
-    library = jit.load_support("torch.ll", ["tenloom_tensor", "tenloom_torch"])
-    # `torch.Tensor.is_neg` might be patched, and then freed. Its base's never is.
-    words = id(torch.Tensor), id(torch.nn.Parameter), exporter, id(torch.Tensor.__base__.is_neg)
+    library = jit.load_support("torch.ll", ["tenloom_torch", *_TORCH_HOOKS.values()])
+    # These come from PyTorch's C module, since the public names for them run Python code.
+    objects = [torch.Tensor, torch.nn.Parameter, torch.Tensor.__base__.is_neg]
+    objects += torch._C._increment_version, torch._C.is_grad_enabled
+    objects += TensorView, sys.intern("lender"), sys.intern("requires_grad")
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(objects))
+    words = [exporter, *map(id, objects)]
     (ctypes.c_void_p * len(words)).from_address(library["tenloom_torch"])[:] = [*words]
-    hook = ctypes.c_void_p.from_address(_method()[0]["tenloom_other_array"])
-    hook.value = library["tenloom_tensor"]
+    for variable, function in _TORCH_HOOKS.items():
+        ctypes.c_void_p.from_address(_method()[0][variable]).value = library[function]
     return library

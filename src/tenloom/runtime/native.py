@@ -95,7 +95,7 @@ class _LoadedKernel:
             words = [*map(_slot, self._signature.function.params, call.values)]
             words += call.sizes.values()
             slots, failure = (ctypes.c_int64 * len(words))(*words), _Failure()
-            with callbacks.serving(self._sites, ctypes.addressof(failure)):
+            with callbacks.serving(self._sites, ctypes.addressof(failure), call.values):
                 status = self._run(slots, failure)
             if status:
                 self.report_failure(ctypes.addressof(failure))
@@ -135,7 +135,7 @@ def _load(signature: Signature, code: NativeCode) -> Callable[..., None]:
     if code.python_calls:
         return kernel.call
     solve, run = kernel.library[SOLVE], kernel.library[RUN]
-    return fast_function(function, solve, run, kernel.call, kernel.report_failure)
+    return fast_function(signature, solve, run, kernel.call, kernel.report_failure)
 
 
 def _slot(param: Buffer | Var, value: object) -> int:

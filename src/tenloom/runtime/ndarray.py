@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import numbers
 import operator
+import sys
 from typing import Any, cast
 
 import numpy as np
 
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.dtype import DType, as_dtype
-from tenloom.runtime import dlpack
+from tenloom.runtime import autograd, dlpack
 from tenloom.runtime.devices import CPU, Device, cpu, cuda, driver_of
 from tenloom.runtime.dlpack import Array
 from tenloom.runtime.gpu import exchange
@@ -46,8 +47,22 @@ class NDArray:
         _require_shape(source.shape, self.memory.shape)
         if not self.memory.flags.writeable:
             raise ArgumentError(diagnosis("cannot copy into a read-only array"))
+        if repeats_elements(self.memory):
+            what = "cannot copy into an array whose elements share memory"
+            raise ArgumentError(diagnosis(what, "Copy into a contiguous array."))
         self.memory[...] = source
+        self._record_copy(source_array)
         return self
+
+    def _record_copy(self, source: object) -> None:
+        """A copy out of PyTorch leaves its gradient on purpose, but one into a tensor does not."""
+        if autograd.tensor_of(self) is not None:
+            autograd.record_call("copyfrom", [source], [self])
+
+    def shared(self) -> Array:
+        """The memory, as a view that may be kept for any time."""
+        # A view of its own, so that setting its shape cannot change this array's.
+        return self.memory.view()
 
     def copyto(self, target: NDArray | Device) -> NDArray:
         """Copy into another array, or into a new one on a device."""
@@ -62,11 +77,10 @@ class NDArray:
         return target.copyfrom(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        # A view of its own, so that setting its shape cannot change this array's.
-        return np.array(self.memory.view(), dtype=dtype, copy=copy)
+        return np.array(self.memory if copy else self.shared(), dtype=dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return dlpack.export_array(self.memory, **options)
+        return dlpack.export_array(self.shared(), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.memory.__dlpack_device__()
@@ -76,6 +90,19 @@ class NDArray:
 
     def __str__(self) -> str:
         return str(self.memory)
+
+
+class TensorView(NDArray):
+    """An array in the memory of the PyTorch tensor `lender`, which must hear of every write."""
+
+    __slots__ = ("lender",)
+
+    def __init__(self, memory: Array, dtype: DType, lender: object) -> None:
+        super().__init__(memory, dtype)
+        self.lender = lender
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NDArray, (self.memory, self.dtype)
 
 
 class DeviceArray(NDArray):
@@ -95,6 +122,11 @@ class DeviceArray(NDArray):
     def shape(self) -> tuple[int, ...]:
         return self.extents[:-1] if self.dtype.lanes > 1 else self.extents
 
+    @property
+    def lender(self) -> object:
+        """The tensor of another library whose memory this is, if any."""
+        return getattr(self.storage.owner, "lender", None)
+
     def numpy(self) -> Array:
         """A copy on the host, made once the device's earlier work is done."""
         copy = np.empty(self.extents, self.dtype.numpy)
@@ -109,10 +141,12 @@ class DeviceArray(NDArray):
             _require_shape(twin.extents, self.extents)
             if not twin.storage.overlaps(self.storage):
                 self._move(twin.storage, self.storage)
+                self._record_copy(source_array)
                 return self
         source = _values(source_array) if twin is None else twin.numpy()
         _require_shape(source.shape, self.extents)
         self._move(_as_bytes(np.ascontiguousarray(source, self.dtype.numpy)), self.storage)
+        self._record_copy(source_array)
         return self
 
     def _move(self, source: Memory | Array, target: Memory | Array) -> None:
@@ -172,6 +206,7 @@ def host_view(value: object, what: str) -> Array | None:
     if isinstance(value, NDArray):
         return value.memory
     if isinstance(value, np.ndarray | np.generic):
+        refuse_masked(value, what)
         return np.asarray(value)
     if not dlpack.is_tensor(value):
         return None
@@ -184,6 +219,35 @@ def host_view(value: object, what: str) -> Array | None:
                 "Pass a dense tensor that is on the CPU.",
             )
         ) from refusal
+
+
+def refuse_masked(value: object, what: str) -> None:
+    """Refuse a masked array, or lists that hold one: its memory has the hidden elements too."""
+    if (masked := sys.modules.get("numpy.ma")) is None:
+        return
+    if isinstance(value, masked.MaskedArray):
+        raise ArgumentError(
+            diagnosis(
+                f"{what} is a masked array, and its mask would be lost",
+                "Pass x.filled(value), or pass x.data and the mask as two arrays.",
+            )
+        )
+    holders = list, tuple, masked.MaskedArray
+    if isinstance(value, list | tuple) and any(issubclass(x, holders) for x in {*map(type, value)}):
+        for item in value:
+            refuse_masked(item, what)
+
+
+def repeats_elements(array: Array) -> bool:
+    """Whether some axis steps by less than the span of the axes with smaller strides."""
+    if array.flags.c_contiguous:
+        return False
+    span = array.itemsize
+    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if extent > 1 and stride < span:
+            return True
+        span += stride * (extent - 1)
+    return False
 
 
 def device_view(value: object, what: str) -> DeviceArray | None:
@@ -257,12 +321,16 @@ def from_dlpack(dltensor: object) -> NDArray:
     if (shared := device_view(dltensor, "the tensor")) is not None:
         return shared
     memory = host_view(dltensor, "the tensor")
+    if isinstance(dltensor, NDArray):
+        memory = dltensor.shared()
     if memory is None:
         raise ArgumentError(
             diagnosis(
                 f"a {type(dltensor).__name__} is not a DLPack tensor", "Use tl.nd.array to copy it."
             )
         )
+    if (tensor := autograd.tensor_of(dltensor)) is not None:
+        return TensorView(memory, as_dtype(memory.dtype), tensor)
     return NDArray(memory.view(), as_dtype(memory.dtype))
 
 
@@ -294,6 +362,7 @@ def _values(source: object) -> Array:
         values = np.asarray(source) if view is None else view
     except ValueError as refusal:
         raise ArgumentError(diagnosis(f"cannot make an array: {refusal}")) from None
+    refuse_masked(source, "the source array")
     if not np.can_cast(values.dtype, np.longdouble):
         raise ArgumentError(diagnosis(f"an array holds real numbers, but got {values.dtype}"))
     return values

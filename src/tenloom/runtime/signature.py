@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import SizeVar, Var
 from tenloom.ir.function import Function
 from tenloom.ir.visit import ordered
+from tenloom.runtime import autograd
 from tenloom.runtime.devices import Device
 from tenloom.runtime.dlpack import Array
 from tenloom.runtime.gpu.driver import Memory
@@ -24,6 +27,7 @@ from tenloom.runtime.ndarray import (
     as_number,
     device_view,
     host_view,
+    repeats_elements,
 )
 from tenloom.runtime.shapes import Equation, SizeSolver, array_shape, evaluate
 
@@ -68,7 +72,7 @@ class Signature:
                 raise self._error(param, f"is a {param.dtype}", "Pass a vector in an array.")
 
     def bind(self, args: Sequence[object]) -> BoundCall:
-        """Check `args`, writing to none of them."""
+        """Check `args` for a call that is about to be made, writing to none of them."""
         function = self.function
         self._check_count(args)
         arrays: dict[Buffer, Array] = {}
@@ -89,8 +93,23 @@ class Signature:
                 copy[...] = array
                 if buffer in function.outputs:
                     copied_outputs.append((array, copy))
+        self.record_call(*args)
         values = [arrays[p] if isinstance(p, Buffer) else scalars[p] for p in function.params]
         return BoundCall(values, {var: int(scalars[var]) for var in function.sizes}, copied_outputs)
+
+    def record_call(self, *args: object) -> None:
+        """Tell PyTorch's autograd which of `args` a call reads, and which it writes."""
+        if "torch" in sys.modules:
+            inputs, outputs = self._positions
+            name = self.function.name
+            autograd.record_call(name, [args[n] for n in inputs], [args[n] for n in outputs])
+
+    @cached_property
+    def _positions(self) -> tuple[list[int], list[int]]:
+        """Those of the inputs, and those of the outputs."""
+        params, written = self.function.params, self.function.outputs
+        outputs = [n for n, param in enumerate(params) if param in written]
+        return [n for n in range(len(params)) if n not in outputs], outputs
 
     def sizes_for(self, types: Sequence[tuple[np.dtype[Any], tuple[int, ...]]]) -> dict[Var, float]:
         """The sizes of a function that takes only arrays, given the dtype and shape of each."""
@@ -131,7 +150,7 @@ class Signature:
     def device_memories(
         self, args: Sequence[object], alignments: Mapping[Buffer, int]
     ) -> list[Memory]:
-        """The memory of each array, among arguments that `solve_on_device` would accept."""
+        """The memory of each array, for a launch with what `solve_on_device` would accept."""
         storage = [arg.storage for arg in args if isinstance(arg, DeviceArray)]
         memories = dict(zip(self.function.buffers, storage, strict=True))
         for buffer, memory in memories.items():
@@ -143,6 +162,7 @@ class Signature:
             for output in self.function.outputs:
                 if buffer is not output and memory.overlaps(memories[output]):
                     raise self._overlap_error(output, buffer)
+        self.record_call(*args)
         return storage
 
     def _check_count(self, args: Sequence[object]) -> None:
@@ -267,7 +287,7 @@ class Signature:
         array = arrays[output]
         if not array.flags.writeable:
             raise self._error(output, "is an output, but got a read-only array", "Pass a copy.")
-        if not array.flags.c_contiguous and _repeats_elements(array):
+        if repeats_elements(array):
             raise self._error(
                 output,
                 f"is an output, but its strides {array.strides} make elements share memory",
@@ -300,16 +320,6 @@ def _shown(value: float) -> str:
     if isinstance(value, int) and value.bit_length() > 256:
         return f"an integer of {value.bit_length()} bits"
     return str(value)
-
-
-def _repeats_elements(array: Array) -> bool:
-    """Whether some axis steps by less than the span of the axes with smaller strides."""
-    span = array.itemsize
-    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if extent > 1 and stride < span:
-            return True
-        span += stride * (extent - 1)
-    return False
 
 
 def _overlap(a: Array, b: Array) -> bool:

@@ -18,6 +18,7 @@ from tenloom.errors import ArgumentError, DefinitionError, diagnosis
 from tenloom.ir.dtype import DType, as_dtype
 from tenloom.ir.operand import Operand
 from tenloom.runtime import ndarray
+from tenloom.runtime.autograd import is_torch
 from tenloom.runtime.devices import CPU, Device
 from tenloom.runtime.ndarray import DeviceArray, NDArray, aligned_empty, device_view, host_view
 
@@ -117,7 +118,7 @@ class _KeyMakers(dict[type, Callable[[Any], Hashable]]):
             maker = _plain_key
         elif issubclass(kind, np.ndarray):
             maker = attrgetter("shape", "dtype")
-        elif issubclass(kind, NDArray) or _is_torch(kind):
+        elif issubclass(kind, NDArray) or is_torch(kind):
             maker = attrgetter("shape", "dtype", "device")
         elif issubclass(kind, FLOATS):
             maker = type  # Its value is for the kernel.
@@ -148,16 +149,12 @@ def _foreign_key(array: object) -> tuple[Any, ...]:
     return type(array), view.shape, view.dtype, view.device
 
 
-def _is_torch(kind: type) -> bool:
-    return "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor)
-
-
 def allocator(
     arrays: list[Any], device: Device, shape: tuple[int, ...], dtype: DType
 ) -> Callable[[], Any]:
     """What makes an output: PyTorch's if any of `arrays` is, else tenloom's, else NumPy's."""
     extents = shape + (dtype.lanes,) * (dtype.lanes > 1)
-    if tensors := [x for x in arrays if _is_torch(type(x))]:
+    if tensors := [x for x in arrays if is_torch(type(x))]:
         torch = sys.modules["torch"]
         element = getattr(torch, dtype.numpy.name)
         return partial(torch.empty, extents, dtype=element, device=tensors[0].device)

@@ -27,6 +27,7 @@ from tenloom.auto.jit.tracing import Trace, packed, trace
 from tenloom.auto.tuning.log import LogName, log_path
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.operand import Operand
+from tenloom.runtime.autograd import record_call
 from tenloom.runtime.devices import CUDA, OPENCL, device
 from tenloom.runtime.module import Module
 from tenloom.runtime.shapes import evaluate
@@ -132,13 +133,13 @@ class Jitted:
             try:
                 run(*inputs, result)
             except ArgumentError as error:
-                _run_apart(run, inputs, [result], error)
+                _run_apart(self._name, run, inputs, [result], error)
             return result
         results = [make() for make in allocators] if out is None else self._given(out, allocators)
         try:
             run(*inputs, *results)
         except ArgumentError as error:
-            _run_apart(run, inputs, results, error)
+            _run_apart(self._name, run, inputs, results, error)
         return packed(container, results) if container else results[0]
 
     def trace(self, /, *args: Any, **kwargs: Any) -> list[Any]:
@@ -259,12 +260,13 @@ class Jitted:
 
 
 def _run_apart(
-    run: Callable[..., None], inputs: Sequence[Any], outputs: list[Any], error: ArgumentError
+    name: str, run: Callable[..., None], inputs: Sequence[Any], outputs: list[Any], error: Exception
 ) -> None:
     """A kernel refuses an output that overlaps an input. As in NumPy, the input is then copied."""
     copies = [apart(x, outputs) for x in inputs]
     if all(map(is_, copies, inputs)):
         raise error
+    record_call(name, inputs, outputs)  # The copies have no gradients.
     run(*copies, *outputs)
 
 
