@@ -117,6 +117,10 @@ def _function(name: str, dtype: DType) -> Operation:
             return lambda x: x.view(dtype.numpy)
         case "abs" | "nextafter":
             return getattr(np, name)  # type: ignore[no-any-return]
+        case "rounded_product":
+            return operator.mul
+        case "multiply_add":
+            return lambda a, b, c: a * b + c
         case "popcount":
             return lambda x: np.array([(v & every_bit).bit_count() for v in x.tolist()])
         case "clz":

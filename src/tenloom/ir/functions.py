@@ -11,7 +11,13 @@ FLOAT_BINARY = frozenset({"pow", "atan2", "hypot", "copysign", "nextafter"})
 # An integer, and a result of its type. `clz` of zero is the width.
 INTEGER_UNARY = frozenset({"popcount", "clz"})
 
+# Of float32 or float64, with their numbers of arguments. Each gives the same bits wherever it is in
+# a kernel. `multiply_add(a, b, c)` is `a * b + c`, fused either always or never, as the target
+# has it. `rounded_product(a, b)` is `a * b`, never fused into a sum.
+MULTIPLY_ADD, ROUNDED_PRODUCT = "multiply_add", "rounded_product"
+PINNED = {MULTIPLY_ADD: 3, ROUNDED_PRODUCT: 2}
+
 # `abs` takes a float or a signed integer. `reinterpret` keeps the bits and changes the type.
-OTHER = frozenset({"abs", "reinterpret"})
+OTHER = frozenset({"abs", "reinterpret", *PINNED})
 
 ALL = FLOAT_UNARY | FLOAT_BINARY | INTEGER_UNARY | OTHER

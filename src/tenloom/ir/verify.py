@@ -268,6 +268,9 @@ def fits_signature(call: e.Call) -> bool:
     if call.name == "reinterpret":
         same_size = len(types) == 1 and types[0].itemsize == dtype.itemsize
         return same_size and not dtype.is_bool and not types[0].is_bool
+    if call.name in functions.PINNED:
+        is_wide_float = dtype.is_float and dtype.bits >= 32
+        return is_wide_float and types == [dtype] * functions.PINNED[call.name]
     if types != [dtype] * (2 if call.name in functions.FLOAT_BINARY else 1):
         return False
     if call.name in functions.INTEGER_UNARY:

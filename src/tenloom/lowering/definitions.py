@@ -18,6 +18,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import LE, LT, ZERO, Expr, InRange, Read, Var
 from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import Descent, bare, descend, has_load, rebuilt, rewrite, substitute, walk
+from tenloom.lowering.contraction import Contraction
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.scan_members import enclosing_scans, scans_by_state
 from tenloom.lowering.scan_rows import ScanRows
@@ -51,6 +52,8 @@ class Definitions:
         self.enclosing = enclosing_scans(schedule, self.scan_of)
         self._times = ScanTimes(schedule, self.enclosing, self.steps)
         self._rows = ScanRows(schedule, self.scan_of, interface.sizes)
+        repeated = [stage for stage in schedule.stages if stage.origin_op in interface.repeated]
+        self._contraction = Contraction(schedule, self.enclosing, repeated)
         self._own: dict[Stage, Definition] = {}
         self._expanded: dict[Expr, Expr] = {}
         computes = [stage.op for stage in schedule.created if isinstance(stage.op, ComputeOp)]
@@ -60,7 +63,7 @@ class Definitions:
     def __getitem__(self, stage: Stage) -> Definition:
         """The definition of a compute stage, which reads no inlined tensor."""
         own = self._own_definition(stage)
-        return replace(own, formula=own.formula.map(self.inlined))
+        return replace(own, formula=self._contraction.tidied(own.formula.map(self.inlined)))
 
     def inlined(self, expr: Expr) -> Expr:
         self._copies = 0
@@ -69,7 +72,8 @@ class Definitions:
     def _own_definition(self, stage: Stage) -> Definition:
         if stage not in self._own:
             assert isinstance(stage.op, ComputeOp)
-            self._own[stage] = self._prepared(stage.op, self._domain(stage, stage.op))
+            whole = replace(stage.op.formula, domain=self._domain(stage, stage.op))
+            self._own[stage] = self._prepared(stage.op, self._contraction.formula(stage, whole))
         return self._own[stage]
 
     def _domain(self, stage: Stage, op: ComputeOp) -> Expr:
@@ -80,11 +84,11 @@ class Definitions:
             domain = ops.all_of(domain, LE(ZERO, row), LT(row, self.steps[self.scan_of[state]]))
         return domain
 
-    def _prepared(self, op: ComputeOp, domain: Expr) -> Definition:
+    def _prepared(self, op: ComputeOp, formula: Formula) -> Definition:
         variables = {axis: Var(axis.name) for axis in op.root_axes}
         values = {axis.var: var for axis, var in variables.items()}
         lookup: dict[Var, Expr] = {v: self._interface.sizes.get(v, v) for v in op.free_vars}
-        formula = replace(op.formula, domain=domain).map(lambda x: substitute(x, lookup | values))
+        formula = formula.map(lambda x: substitute(x, lookup | values))
         if self._interface.stretched:
             formula = formula.map(lambda expr: rewrite(expr, self._stretched, has_load))
         spans = [Interval(ZERO, self._interface.index(extent)) for extent in op.shape]

@@ -58,6 +58,10 @@ class Interface:
                 arg = self.buffers[tensor] = Buffer(arg.name, arg.dtype, self.shape_of(arg))
             params.append(arg)
         self.params = tuple(params)
+        # An argument that is inlined or attached is never whole in memory, yet the caller must get
+        # it. So it is computed a second time.
+        stages = [schedule[tensor] for tensor in self.buffers if tensor in schedule]
+        self.repeated = [x.origin_op for x in stages if x.is_inlined or x.attachment]
         self.facts = entry_facts(self.params)
         self.checks: list[Check] = []
         for var in ordered(used | scalars):

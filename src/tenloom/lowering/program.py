@@ -24,10 +24,8 @@ from tenloom.schedule.schedule import Schedule, create_schedule
 def loop_function(schedule: Schedule, args: Sequence[Any], name: str) -> Function:
     interface = Interface(schedule, args)
     body = (*interface.checks, *program_body(Bounds(schedule, interface)))
-    # An argument that is inlined or attached is never whole in memory, yet the caller must get it.
-    stages = [schedule[tensor] for tensor in interface.buffers if tensor in schedule]
-    if partial := [stage.origin_op for stage in stages if stage.is_inlined or stage.attachment]:
-        body += program_body(Bounds(create_schedule(partial), interface))
+    if interface.repeated:
+        body += program_body(Bounds(create_schedule(interface.repeated), interface))
     given = {buffer: schedule[t].layout for t, buffer in interface.buffers.items() if t in schedule}
     body, new = relaid(body, {buffer: x for buffer, x in given.items() if x}, interface.facts)
     params = tuple(new.get(x, x) if isinstance(x, Buffer) else x for x in interface.params)

@@ -17,8 +17,10 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX, INT64, UINT64, as_dtype
 from tenloom.ir.expr import Expr, IntImm
+from tenloom.ir.functions import MULTIPLY_ADD, ROUNDED_PRODUCT
 from tenloom.ir.index import INDEX_LIMIT, as_index
 from tenloom.ir.operand import Operand
+from tenloom.ir.verify import fits_signature
 from tenloom.ir.visit import walk
 
 
@@ -122,6 +124,25 @@ def power(a: Any, b: Any) -> Expr:
 
 def absolute(a: Any) -> Expr:
     return ops.call("abs", a) if isinstance(a, Expr) and a.dtype.is_signed else ops.absolute(a)
+
+
+def multiply_add(a: Any, b: Any, c: Any) -> Expr:
+    """`a * b + c`, fused everywhere in a kernel or nowhere, as the target has it."""
+    return _pinned(MULTIPLY_ADD, a, b, c)
+
+
+def rounded_product(a: Any, b: Any) -> Expr:
+    """`a * b`, never fused into the sum that uses it."""
+    return _pinned(ROUNDED_PRODUCT, a, b)
+
+
+def _pinned(name: str, *args: Any) -> Expr:
+    typed = reduce(lambda a, b: _paired(a, b)[0], sorted(args, key=lambda x: type(x) is float))
+    call = e.Call(typed.dtype, name, tuple(_paired(typed, x)[1] for x in args))
+    if not fits_signature(call):
+        what = f"T.{name} takes float32 or float64, but is given {typed.dtype}"
+        raise DefinitionError(diagnosis(what, "Write it with * and +."))
+    return call
 
 
 def _rounding(name: str) -> Callable[[Any], Expr]:

@@ -63,6 +63,16 @@ _TEMPLATES = {
           for ($U rest = ($U)a; rest != 0; rest >>= 1) --count;
           return count;
         }""",
+    # Standard C fuses only within one expression. Outside that standard, GCC fuses anywhere.
+    "product": """
+        $T $name($T a, $T b) {
+        #if defined __FP_FAST_FMAF && !(defined __STRICT_ANSI__ && __GCC_IEC_559)
+          volatile
+        #endif
+          $T product = a * b;
+          return product;
+        }""",
+    "muladd": "$T $name($T a, $T b, $T c) { return tl_product_$dtype(a, b) + c; }",
     "exp10": "$T $name($T x) { return $pow(($T)10, x); }",
     "rsqrt": "$T $name($T x) { return 1 / $sqrt(x); }",
     "sigmoid": """

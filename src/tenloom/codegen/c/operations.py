@@ -13,6 +13,7 @@ from tenloom.errors import InternalError
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import FLOAT32, FLOAT64, HANDLE, INDEX, UINT64, DType
 from tenloom.ir.expr import Expr, FloatImm, IntImm
+from tenloom.ir.functions import MULTIPLY_ADD, ROUNDED_PRODUCT
 
 _OPERATORS: dict[type[Expr], tuple[str, Level]] = {
     e.Add: ("+", Level.SUM),
@@ -23,6 +24,7 @@ _OPERATORS: dict[type[Expr], tuple[str, Level]] = {
 }
 _TRUNCATING: dict[type[Expr], type[Expr]] = {e.FloorDiv: e.Div, e.FloorMod: e.Mod}
 _MATH_NAMES = {"abs": "fabs", "round": "nearbyint"}
+_PINNED = {MULTIPLY_ADD: "muladd", ROUNDED_PRODUCT: "product"}
 _MISSING_FROM_C = ("exp10", "rsqrt", "sigmoid")
 
 
@@ -141,6 +143,8 @@ class Operations:
         name, dtype = node.name, node.dtype
         if name == "reinterpret":
             return helper(name, (dtype, node.args[0].dtype), *args)
+        if name in _PINNED:
+            return helper(_PINNED[name], (dtype,), *args)
         if dtype.is_integer or (is_half(dtype) and name == "nextafter"):
             return helper(name, (dtype,), *args)
         working = self._dialect.half_functions_type if is_half(dtype) else dtype

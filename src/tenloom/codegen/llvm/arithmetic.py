@@ -7,7 +7,7 @@ import math
 from tenloom.codegen.common import is_half
 from tenloom.codegen.llvm.builder import Builder
 from tenloom.codegen.llvm.conversions import narrow, reinterpret, widen
-from tenloom.codegen.llvm.math import math_function
+from tenloom.codegen.llvm.math import has_fma, math_function
 from tenloom.codegen.llvm.values import NO, Value, constant
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e
@@ -51,6 +51,13 @@ def builtin(code: Builder, node: e.Call, args: list[Value]) -> Value:
     match node.name:
         case "reinterpret":
             return reinterpret(code, args[0], dtype, node.dtype)
+        case "rounded_product":
+            return code.op("fmul", *args)
+        # `llvm.fmuladd` would let LLVM choose, as it does where it folds constants.
+        case "multiply_add" if has_fma(code.target):
+            return code.intrinsic("fma", *args)
+        case "multiply_add":
+            return code.op("fadd", code.op("fmul", *args[:2]), args[2])
         case "popcount":
             return code.intrinsic("ctpop", args[0])
         case "clz":

@@ -32,8 +32,12 @@ class MathFunction:
 
 def math_function(name: str, element: str, lanes: int, target: Target) -> MathFunction:
     """The function `name` on `lanes` values of `element`, which is "float" or "double"."""
-    fused = target.architecture == "aarch64" or target.has_feature("fma") or target.is_gpu
+    fused = has_fma(target)
     return _define(name, element, lanes, fused, target.has_feature("avx512f"), target.is_gpu)
+
+
+def has_fma(target: Target) -> bool:
+    return target.architecture == "aarch64" or target.has_feature("fma") or target.is_gpu
 
 
 @cache

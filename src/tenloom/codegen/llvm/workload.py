@@ -9,6 +9,7 @@ from tenloom.codegen.llvm.values import Type, Value, constant
 from tenloom.ir import stmt as s
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Call, Expr
+from tenloom.ir.functions import PINNED
 from tenloom.ir.visit import expressions, statements, walk
 from tenloom.passes.context import calls_out
 
@@ -60,4 +61,7 @@ def is_worth_sharing(loop: s.For, frame: Frame, value: Callable[[Expr], Value]) 
 
 def _cost(value: Expr) -> int:
     nodes = walk(value, enter=lambda node: node.dtype.element != INDEX)
-    return 1 + sum(_FUNCTION_COST if isinstance(node, Call) else 1 for node in nodes)
+    return 1 + sum(
+        _FUNCTION_COST if isinstance(node, Call) and node.name not in PINNED else 1
+        for node in nodes
+    )

@@ -139,6 +139,12 @@ class OpenCL(GpuDialect):
     }
     helper_templates: Mapping[str, str] = {
         "reinterpret": "$T $name($S x) { return as_$T(x); }",
+        "product": """
+            $T $name($T a, $T b) {
+            #pragma OPENCL FP_CONTRACT OFF
+              return a * b;
+            }""",
+        "muladd": "$T $name($T a, $T b, $T c) { return fma(a, b, c); }",
         "popcount": "$T $name($T a) { return popcount(a); }",
         "clz": "$T $name($T a) { return clz(a); }",
         "any": f"""
@@ -209,6 +215,10 @@ class Cuda(GpuDialect):
     reserved = frozenset(_CUDA_WORDS.split())
     helper_qualifiers = "static __device__ __forceinline__"
     helper_templates: Mapping[str, str] = {
+        "product float32": "$T $name($T a, $T b) { return __fmul_rn(a, b); }",
+        "product float64": "$T $name($T a, $T b) { return __dmul_rn(a, b); }",
+        "muladd float32": "$T $name($T a, $T b, $T c) { return __fmaf_rn(a, b, c); }",
+        "muladd float64": "$T $name($T a, $T b, $T c) { return __fma_rn(a, b, c); }",
         "popcount": "$T $name($T a) { return __popcll(($U)a); }",
         "clz": "$T $name($T a) { return __clzll(($U)a) - (64 - $bits); }",
         **{
