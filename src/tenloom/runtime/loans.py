@@ -29,10 +29,10 @@ class LentArray(NDArray):
         super().__init__(memory, dtype)
         self.loans: Loans | None = loans
 
-    def shared(self) -> Array:
+    def _lasting_view(self) -> Array:
         if self.loans is not None:
             self.loans.secure(self)
-        return super().shared()
+        return super()._lasting_view()
 
     def __reduce__(self) -> tuple[object, ...]:
         return NDArray, (self.numpy(), self.dtype)

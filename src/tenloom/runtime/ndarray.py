@@ -59,7 +59,7 @@ class NDArray:
         if autograd.tensor_of(self) is not None:
             autograd.record_call("copyfrom", [source], [self])
 
-    def shared(self) -> Array:
+    def _lasting_view(self) -> Array:
         """The memory, as a view that may be kept for any time."""
         # A view of its own, so that setting its shape cannot change this array's.
         return self.memory.view()
@@ -77,10 +77,10 @@ class NDArray:
         return target.copyfrom(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.memory if copy else self.shared(), dtype=dtype, copy=copy)
+        return np.array(self.memory if copy else self._lasting_view(), dtype=dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return dlpack.export_array(self.shared(), **options)
+        return dlpack.export_array(self._lasting_view(), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.memory.__dlpack_device__()
@@ -322,7 +322,7 @@ def from_dlpack(dltensor: object) -> NDArray:
         return shared
     memory = host_view(dltensor, "the tensor")
     if isinstance(dltensor, NDArray):
-        memory = dltensor.shared()
+        memory = dltensor._lasting_view()
     if memory is None:
         raise ArgumentError(
             diagnosis(
