@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
@@ -33,6 +34,7 @@ _HINTS = (
 _SETTINGS = ("relax.FuseOps.max_depth", "tir.add_lower_pass", *_HINTS)
 
 _contexts: ContextVar[tuple[PassContext, ...]] = ContextVar("pass contexts", default=())
+entered_contexts = _contexts.get  # Those that this thread is in, the innermost last.
 
 
 class PassContext:
@@ -90,6 +92,16 @@ class PassContext:
 
     def __repr__(self) -> str:
         return f"PassContext(opt_level={self.opt_level}, disabled_pass={self.disabled_pass})"
+
+
+def lowering_settings() -> tuple[Hashable, ...]:
+    """All in the current context that can change a kernel: added passes, and what skips them."""
+    context = PassContext.current()
+    if not (added := context.config.get("tir.add_lower_pass")):
+        return ()
+    # A method holds its instrument and compares it by identity, even if it has no hash.
+    instruments = [MethodType(id, x) for x in context.instruments]
+    return tuple(map(tuple, added)), tuple(instruments), tuple(context.required_pass)
 
 
 def _names(names: Iterable[str] | None, role: str) -> list[str]:

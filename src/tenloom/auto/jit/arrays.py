@@ -9,11 +9,13 @@ from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
 from operator import attrgetter
-from types import MethodType, NoneType
+from types import FunctionType, MethodType, NoneType
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
+from tenloom.auto.jit.values import has_identity, has_native_state
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
 from tenloom.ir.dtype import DType, as_dtype
 from tenloom.ir.operand import Operand
@@ -26,6 +28,8 @@ FLOATS = (float, np.floating)
 _PLAIN = (bool, int, str, NoneType)
 # NumPy aligns to 16 bytes. From this size on, a whole cache line repays its two microseconds.
 _BYTES_TO_ALIGN = 32 * 1024
+
+METHOD_OWNERS: WeakSet[type] = WeakSet()  # The classes that have a method under `jit`.
 
 
 def is_array(value: object) -> bool:
@@ -68,18 +72,44 @@ def constant_key(value: Any) -> tuple[Any, ...]:
     """Equal only for constants that a function cannot tell apart, as it can 1, 1.0 and True."""
     if isinstance(value, FLOATS):
         return float, float(value).hex()
+    if is_keyed_by_address(value):
+        return _address(value)
     try:
         hash(value)
     except TypeError:
-        if is_dataclass(value):
-            return _identity(value)
         raise ArgumentError(
             diagnosis(
                 f"cannot pass a {type(value).__name__} to a function under jit",
                 "Pass arrays, numbers, other hashable values, and lists or tuples of those.",
             )
         ) from None
-    return type(value), value, _parts_key(value)
+    return type(value), None if is_dataclass(type(value)) else value, _parts_key(value)
+
+
+def is_keyed_by_address(value: Any) -> bool:
+    """Whether `value` is told from others by which object it is, with a key that does not hold it.
+
+    A later object may get its address. So its kernels go when it does, and if it cannot be watched
+    for that, their guards still compare all that is read of it.
+    """
+    kind = type(value)
+    if not is_dataclass(kind):
+        return _is_addressed(kind)
+    try:
+        hash(value)
+    except TypeError:
+        return True
+    return has_identity(kind)
+
+
+def _is_addressed(kind: type) -> bool:
+    if kind is FunctionType or not METHOD_OWNERS.isdisjoint(kind.__mro__):
+        return True
+    return has_identity(kind) and not has_native_state(kind) and kind not in (object, NoneType)
+
+
+def _address(value: Any) -> tuple[Any, ...]:
+    return type(value), id(value)
 
 
 def _parts_key(value: Any) -> object:
@@ -98,10 +128,6 @@ def _field_key(value: Any, is_compared: bool) -> tuple[Any, ...]:
     if is_compared or isinstance(value, (*_PLAIN, *FLOATS)):
         with suppress(ArgumentError):
             return type(value), constant_key(value)
-    return _identity(value)
-
-
-def _identity(value: Any) -> tuple[Any, ...]:
     return type(value), MethodType(id, value)  # It holds the value, and compares by `is`.
 
 
@@ -128,6 +154,8 @@ class _KeyMakers(dict[type, Callable[[Any], Hashable]]):
             maker = _foreign_key
         elif issubclass(kind, list | tuple):
             maker = _sequence_key
+        elif not is_dataclass(kind) and _is_addressed(kind):
+            maker = _address
         self[kind] = maker
         return maker
 

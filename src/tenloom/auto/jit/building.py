@@ -16,7 +16,7 @@ from tenloom.ir.stmt import Check
 from tenloom.ir.visit import statements
 from tenloom.runtime.module import Module
 from tenloom.target import Target
-from tenloom.transform import PassContext
+from tenloom.transform import lowering_settings
 
 
 def built(traced: Trace, name: str, target: Target, log: LogName) -> Module:
@@ -26,8 +26,8 @@ def built(traced: Trace, name: str, target: Target, log: LogName) -> Module:
         schedule = autoschedule(traced.outputs, target) if tuned is None else tuned
         return build(schedule, traced.args, target, name=name)
 
-    if PassContext.current().config:
-        return make()  # It may hold passes of the user's own, which no key can describe.
+    if lowering_settings():
+        return make()  # No key can describe passes of the user's own.
     try:
         nodes = json.loads(save_json([name, traced.args, tuned]))["nodes"]
     except ArgumentError:

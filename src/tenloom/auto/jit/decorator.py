@@ -9,6 +9,8 @@ from __future__ import annotations
 import inspect
 import os
 import threading
+import warnings
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce, update_wrapper
@@ -18,11 +20,20 @@ from typing import Any, NamedTuple
 
 from numpy import ndarray
 
-from tenloom.auto.jit.arrays import FLOATS, KEY_MAKERS, allocator, apart, constant_key, is_array
+from tenloom.auto.jit.arrays import (
+    FLOATS,
+    KEY_MAKERS,
+    METHOD_OWNERS,
+    allocator,
+    apart,
+    constant_key,
+    is_array,
+    is_keyed_by_address,
+)
 from tenloom.auto.jit.building import built
 from tenloom.auto.jit.forms import Call, Float, Path
+from tenloom.auto.jit.guards import Guard, Guards, Unguarded
 from tenloom.auto.jit.marks import Marks
-from tenloom.auto.jit.surroundings import Surroundings, Test
 from tenloom.auto.jit.tracing import Trace, packed, trace
 from tenloom.auto.tuning.log import LogName, log_path
 from tenloom.errors import ArgumentError, diagnosis
@@ -33,8 +44,10 @@ from tenloom.runtime.module import Module
 from tenloom.runtime.shapes import evaluate
 from tenloom.target import Target
 from tenloom.tensor.tensor import Tensor
+from tenloom.transform import entered_contexts, lowering_settings
 
 _MOST_PLANS, _MOST_KERNELS = 4096, 256  # For each function.
+_IDLE_TRACES_TO_WARN = 20
 _GPU_TARGETS = {CUDA: "cuda", OPENCL: "opencl"}
 
 # Threads that want one kernel build it once, and a fork never copies a build that is half done.
@@ -51,19 +64,22 @@ class _Plan(NamedTuple):
     paths: Sequence[Path] | None
     allocators: Sequence[Callable[[], Any]]
     container: type | None
-    tests: Sequence[Test]
+    guard: Guard | None
 
 
 @dataclass(frozen=True)
 class _Version:
     """The function for one form of call, with a kernel for each kind of device.
 
-    It holds while its `tests` do. It has no `trace` if its floats have to be constants.
+    It holds while its `guard` does. It has no `trace` if its floats have to be constants. Its
+    `watchers` drop it when an object that it was traced for is gone.
     """
 
     trace: Trace | None
-    tests: Sequence[Test]
+    guard: Guard | None
     kernels: dict[str, Module] = field(default_factory=dict)
+    plan_keys: set[Hashable] = field(default_factory=set)
+    watchers: list[weakref.ref[Any]] = field(default_factory=list)
 
 
 def jit(
@@ -109,12 +125,13 @@ class Jitted:
         self._log = None if log is None else log_path(log).absolute()
         self._plans: dict[Hashable, _Plan] = {}
         self._versions: dict[Hashable, _Version] = {}
+        self._idle_traces = 0
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         names: tuple[str, ...] = ()
         if kwargs:
             args, names = self._in_order(args, kwargs)
-        key: tuple[Any, ...] = names
+        key: tuple[Any, ...] = (*names, *lowering_settings()) if entered_contexts() else names
         for x in args:  # In the usual case, this takes half the time of a comprehension.
             key += (x.shape, x.dtype) if type(x) is ndarray else (None, KEY_MAKERS[type(x)](x))
         plan = self._plans.get(key) or self._plans.get((key, _float_keys(args)))
@@ -122,10 +139,8 @@ class Jitted:
             if _holds(args, _is_operand) and not _holds(args, is_array) and out is None:
                 return self._apply(names, *args)
             plan = self._new_plan(key, args, names)
-        for holds in plan.tests:
-            if not holds():
-                plan = self._new_plan(key, args, names)
-                break
+        elif (guard := plan.guard) and not guard(args):
+            plan = self._new_plan(key, args, names)
         run, paths, allocators, container, _ = plan
         inputs = args if paths is None else [reduce(getitem, path, args) for path in paths]
         if container is None and not isinstance(out, (tuple, list)):
@@ -157,6 +172,9 @@ class Jitted:
         with _building:
             self._plans.clear()
             self._versions.clear()
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        METHOD_OWNERS.add(owner)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -196,13 +214,16 @@ class Jitted:
                 allocator(call.arrays, home, _shape(x, sizes), x.dtype) for x in traced.outputs
             ]
             paths = None if call.paths == [(n,) for n in range(len(args))] else call.paths
-            plan = _Plan(module.__call__, paths, allocators, traced.container, version.tests)
+            plan = _Plan(module.__call__, paths, allocators, traced.container, version.guard)
             self._plans.pop(key, None)
             if any(isinstance(x, FLOATS) and (n,) not in call.paths for n, x in enumerate(args)):
                 key = key, _float_keys(args)
             if len(self._plans) >= _MOST_PLANS:
-                del self._plans[next(iter(self._plans))]
+                self._plans.pop(_oldest(self._plans), None)
             self._plans[key] = plan
+            version.plan_keys.add(key)
+            if len(version.plan_keys) > 2 * _MOST_PLANS:
+                version.plan_keys.intersection_update([*self._plans])
             return plan
 
     def _traced(
@@ -212,26 +233,50 @@ class Jitted:
         labels = self._labels(len(args) - len(names), names)
         for fixes_floats in False, True:
             call = Call(self._name, labels, args, self._marks, fixes_floats)
-            form = call.forms, names
+            form = call.forms, names, lowering_settings()
             version = self._versions.get(form)
-            if version is None or not all(holds() for holds in version.tests):
-                if version or len(self._versions) >= _MOST_KERNELS:
-                    self._drop(form if version else next(iter(self._versions)))
-                version = self._versions[form] = self._version(call, names)
+            if version is None or (version.guard and not version.guard(args)):
+                version = self._retraced(form, call, names)
             if version.trace:
                 return call, version.trace, version
         raise AssertionError("a trace with constants gives a result or raises")
 
-    def _drop(self, form: Hashable) -> None:
-        """A version's plans go with it, since they hold its kernels and its arguments."""
-        tests = self._versions.pop(form).tests
-        self._plans = {key: plan for key, plan in self._plans.items() if plan.tests is not tests}
+    def _retraced(self, form: Hashable, call: Call, names: tuple[str, ...]) -> _Version:
+        """A new version for `form`, with the last one's kernels if its definition is the same."""
+        guards = Guards(self._function, call.constants)
+        traced = trace(partial(guards.watch, self._apply, names), self._name, call)
+        if guards.tests_types and any(isinstance(x, Float) for x in call.forms):
+            traced = None
+        version, old = _Version(traced, guards.compile()), self._drop(form)
+        if old and old.trace and traced and old.trace.definition == traced.definition:
+            version.kernels.update(old.kernels)
+            self._count_idle_trace(version.guard)
+        for owner in filter(is_keyed_by_address, call.constants.values()):
+            if type(owner).__weakrefoffset__:
+                version.watchers.append(weakref.ref(owner, lambda _: self._drop(form)))
+        if len(self._versions) >= _MOST_KERNELS:
+            self._drop(_oldest(self._versions))
+        self._versions[form] = version
+        return version
 
-    def _version(self, call: Call, names: tuple[str, ...]) -> _Version:
-        before, traced = Surroundings(self._function, call.constants), None
-        if not (before.tests_types and any(isinstance(x, Float) for x in call.forms)):
-            traced = trace(partial(self._apply, names), self._name, call.forms)
-        return _Version(traced, Surroundings(self._function, call.constants).inputs_since(before))
+    def _count_idle_trace(self, guard: Guard | None) -> None:
+        """The results are right, but nobody would guess why calls are slow."""
+        if isinstance(guard, Unguarded):
+            self._idle_traces += 1
+            if self._idle_traces == _IDLE_TRACES_TO_WARN:
+                what = f"'{self._name}' is traced at every call, which is slow: {guard.reason}"
+                advice = "Pass that, or the value that you need from it, as an argument."
+                warnings.warn(diagnosis(what, advice), RuntimeWarning, stacklevel=6)
+
+    def _drop(self, form: Hashable) -> _Version | None:
+        """A version's plans go with it, since they hold its kernels.
+
+        The garbage collector may call this at any point of any thread, so it takes no lock.
+        """
+        if version := self._versions.pop(form, None):
+            for key in [*version.plan_keys]:
+                self._plans.pop(key, None)
+        return version
 
     def _labels(self, count: int, names: Sequence[str]) -> list[tuple[str, str]]:
         """The name of each argument, and of the parameter that takes it."""
@@ -268,6 +313,11 @@ def _run_apart(
         raise error
     record_call(name, inputs, outputs)  # The copies have no gradients.
     run(*copies, *outputs)
+
+
+def _oldest(cache: dict[Hashable, Any]) -> Hashable:
+    """It looks at a copy, since `_drop` may change `cache` at any time."""
+    return next(iter(cache.copy()), None)
 
 
 def _shape(output: Tensor, sizes: dict[Any, Any]) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,10 @@ class Float:
 
 @dataclass(frozen=True)
 class Constant:
+    """It does not hold its value, which a cache of forms would then keep alive."""
+
     key: Hashable
-    value: Any = field(compare=False)
+    path: Path
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Call:
         self.paths: list[Path] = []
         self.arrays: list[Any] = []
         self.devices: list[Device] = []
-        self.constants: list[Any] = []
+        self.constants: dict[Path, Any] = {}
         self._function, self._marks, self._fixes_floats = function, marks, fixes_floats
         self._unnamed: dict[int, str] = {}
         self.forms = tuple(
@@ -94,8 +96,8 @@ class Call:
             self.paths.append(path)
             self.sizes.setdefault(name, value)
             return Integer(name)
-        self.constants.append(value)
-        return Constant(constant_key(value), value)
+        self.constants[path] = value
+        return Constant(constant_key(value), path)
 
     def _array(self, value: Any, name: str, parameter: str) -> Array:
         view = as_nd(value, f"argument '{name}' of '{self._function}'")

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NoReturn
 
-from tenloom.auto.jit.forms import Array, Constant, Float, Form, Integer, Nested
-from tenloom.errors import DefinitionError, diagnosis
+from tenloom.auto.jit.forms import Array, Call, Constant, Float, Form, Integer, Nested
+from tenloom.errors import ArgumentError, DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, FLOAT64, DType
 from tenloom.ir.expr import Cast, Expr, Var
 from tenloom.ir.operand import Operand
+from tenloom.ir.saving.files import save_json
 from tenloom.ir.saving.kinds import reachable
 from tenloom.tensor import saving  # noqa: F401  (It tells `reachable` what a tensor holds.)
 from tenloom.tensor.axis import size_var, var
@@ -32,11 +34,19 @@ class Trace:
     def args(self) -> list[Tensor | Var]:
         return [*self.inputs, *self.outputs]
 
+    @cached_property
+    def definition(self) -> object:
+        """Equal for two traces only if one kernel serves both."""
+        try:
+            return save_json(self.args)
+        except ArgumentError:
+            return object()
 
-def trace(function: Callable[..., Any], name: str, forms: Sequence[Form]) -> Trace | None:
+
+def trace(function: Callable[..., Any], name: str, call: Call) -> Trace | None:
     """None if its floats cannot be left to run time without changing what the function means."""
-    tracer = _Tracer(forms)
-    args = [*map(tracer.stand_in, forms)]
+    tracer = _Tracer(call)
+    args = [*map(tracer.stand_in, call.forms)]
     try:
         result = function(*args)
         container = type(result) if isinstance(result, list | tuple) else None
@@ -56,18 +66,19 @@ def packed(container: type, items: Sequence[Any]) -> Any:
 
 
 class _Tracer:
-    def __init__(self, forms: Sequence[Form]) -> None:
+    def __init__(self, call: Call) -> None:
+        self._constants = call.constants
         self.inputs: list[Tensor | Var] = []
         self.variables: dict[str, Var] = {}
         self.floats: set[Var] = set()
         self.needs_a_value = False  # It stays known if the function catches the refusal.
-        self._float_type = FLOAT64 if any(map(_has_doubles, forms)) else FLOAT32
+        self._float_type = FLOAT64 if any(map(_has_doubles, call.forms)) else FLOAT32
 
     def stand_in(self, form: Form) -> Any:
         made: Tensor | Var
         match form:
-            case Constant(_, value):
-                return value
+            case Constant(_, path):
+                return self._constants[path]
             case Nested(kind, items):
                 return packed(kind, [*map(self.stand_in, items)])
             case Float(name):
