@@ -355,6 +355,14 @@ def with_default(config):
         return 1
 
 
+def with_member(member):
+    return lambda: type("Owner", (), {"get": member})()
+
+
+def replace_member(member):
+    return lambda owner: setattr(type(owner), "get", member)
+
+
 def by_local_name(config):
     name = "w" + str(1)
     return getattr(config, name)
@@ -366,6 +374,7 @@ def by_local_name(config):
         (Config, lambda x: int(os.environ["LEVEL"]), set_level),
         (Config, lambda x: int(os.getenv("LEVEL")), set_level),
         (Config, lambda x: getattr(x, f"w{len('a')}"), set_w1),
+        (Config, lambda x: int("{0.w1}".format(*[x])), set_w1),
         (Config, by_local_name, set_w1),
         (Config, lambda x: sum(vars(x).values()), set_w1),
         (Config, lambda x: sum(asdict(x).values()), set_w1),
@@ -374,6 +383,10 @@ def by_local_name(config):
         (Config, lambda x: globals()["SCALE"], double_scale),
         (object, lambda x: settings(x).level, lambda x: setattr(settings(x), "level", 2)),
         (object, lambda x: settings(x).level, lambda x: set_level(x) or settings.cache_clear()),
+        (lambda: np.poly1d([1]), lambda x: int(x(0)), lambda x: x.coeffs.fill(2)),
+        (lambda: np.ones(1, [("w", "f4")])[0], lambda x: x["w"], lambda x: x.__setitem__("w", 2)),
+        (with_member(staticmethod(one)), lambda x: x.get(), replace_member(staticmethod(two))),
+        (with_member(property(bool)), lambda x: x.get, replace_member(property(lambda _: 2))),
         (threading.local, lambda x: getattr(x, "w1", 1), set_w1),
         (lambda: contextvars.ContextVar("x", default=1), lambda x: x.get(), lambda x: x.set(2)),
         (lambda: {"w": 1}.get, lambda x: x("w"), lambda x: x.__self__.update(w=2)),

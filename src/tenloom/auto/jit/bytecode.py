@@ -7,6 +7,7 @@ length, the global `CONFIG` only for its item "scale", and that item in any way 
 from __future__ import annotations
 
 import dis
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -73,6 +74,9 @@ def accesses(code: CodeType) -> Accesses:
     # An augmented assignment starts where its target does.
     targets = {_start(x) for x in steps if x.opname == "BINARY_OP" and x.argrepr.endswith("=")}
     found = Accesses(strings=[*_identifiers(code.co_consts)])
+    for text in code.co_consts if "format" in code.co_names else ():
+        for replacement in re.findall(r"\{[^{}:!]*", text) if isinstance(text, str) else ():
+            found.optional += _identifiers(re.findall(r"\.(\w+)", replacement))  # "{0.name}"
     for n, step in enumerate(steps):
         if step.opname == "MATCH_CLASS":
             found.tests_types = found.takes_strings = True

@@ -133,7 +133,10 @@ class _Writer:
                 source = None
             self._waiting.append((Edge(source, value), _ANY_USE))
         for (_, access), (space, value) in [*self._snapshot.globals.items()]:
-            if access in self._snapshot.uses and value is not MISSING:
+            if access.via is Via.GLOBAL and value is MISSING and not is_library(space):
+                # It is a built-in, until a global takes its name.
+                self._require(f"{access.key!r} not in {self._constant(space)}")
+            elif access in self._snapshot.uses and value is not MISSING:
                 is_fixed = access.via is Via.IMPORT or _is_fixed(space, value)
                 source = None if is_fixed else f"{self._constant(space)}[{access.key!r}]"
                 self._waiting.append((Edge(source, value), self._snapshot.uses[access]))

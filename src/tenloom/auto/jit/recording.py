@@ -18,8 +18,9 @@ import numpy as np
 
 from tenloom.auto.jit import values
 from tenloom.auto.jit.bytecode import Access, Via, accesses
-from tenloom.auto.jit.snapshot import Node, Snapshot, is_installed
+from tenloom.auto.jit.snapshot import Node, Snapshot, is_installed, is_table_lookup
 from tenloom.ir.operand import Operand
+from tenloom.runtime import get_global_func, num_threads
 from tenloom.target import Target
 from tenloom.tensor.tensor import Tensor
 from tenloom.transform import PassContext
@@ -41,9 +42,8 @@ _ROLES = {
     **dict.fromkeys(["importlib", "_frozen_importlib", "logging", "warnings"], _Role.OUTPUT),
     **dict.fromkeys(["numpy", "ml_dtypes", "abc", "inspect", "re", "typing"], _Role.STATELESS),
 }
-# These read all of a module's tables to find one name, which a snapshot looks up by itself.
-_TABLE_LOOKUPS = {"Module.__getattr__", "Module.__setattr__"}
-_AMBIENT = Target.current.__code__, PassContext.current.__code__
+# The functions of tenloom's that give a trace something that may change.
+_AMBIENT = [x.__code__ for x in (Target.current, PassContext.current, num_threads, get_global_func)]
 _NEVER_PASSED_OVER = {__file__, *(code.co_filename for code in _AMBIENT)}
 
 # Nearly all of a trace is spent in tenloom's own files, which the hook must leave at once.
@@ -78,7 +78,8 @@ def _is_predictable(node: Node) -> bool:
         return node.contents is not None
     if isinstance(value, FunctionType):
         module = str(value.__globals__.get("__name__"))
-        return module.startswith("tenloom.") or not is_installed(value.__code__)
+        is_ours = module.startswith("tenloom.") and all(value.__code__ is not x for x in _AMBIENT)
+        return is_ours or not is_installed(value.__code__)
     if isinstance(value, BuiltinFunctionType):
         return values.is_pure(value)
     if isinstance(value, type) and values.package_of(value) in ("builtins", "numpy"):
@@ -163,7 +164,7 @@ class Recording:
             self._snapshot.blind_spot = "it passes arrays to another function under jit"
         elif role is _Role.OTHER or frame.f_back in self._followed:
             self._followed.add(frame)
-            if role is not _Role.STATELESS and not _is_table_lookup(frame):
+            if role is not _Role.STATELESS and not is_table_lookup(code):
                 self._snapshot.add_code(code, frame.f_globals)
                 self._note_type_tests(frame, code)
 
@@ -194,11 +195,6 @@ def _role(frame: FrameType) -> _Role:
         return _Role.OTHER
     usual = _Role.STANDARD if package in sys.stdlib_module_names else _Role.OTHER
     return _ROLES.get(package, usual)
-
-
-def _is_table_lookup(frame: FrameType) -> bool:
-    module = frame.f_globals.get("__name__")
-    return module == "torch.nn.modules.module" and frame.f_code.co_qualname in _TABLE_LOOKUPS
 
 
 def _has_scalar(given: Iterable[Any]) -> bool:

@@ -206,6 +206,12 @@ def is_installed(code: CodeType) -> bool:
     return code.co_filename.startswith(_INSTALLED)
 
 
+def is_table_lookup(code: CodeType) -> bool:
+    """A PyTorch module reads all its tables to find one name, which `_attribute` does instead."""
+    is_lookup = code.co_qualname in ("Module.__getattr__", "Module.__setattr__")
+    return is_lookup and code.co_filename.endswith("torch/nn/modules/module.py")
+
+
 def is_library(space: dict[str, Any]) -> bool:
     """Whether these are the globals of an installed module."""
     is_built_in = space.get("__name__") in sys.builtin_module_names
@@ -213,6 +219,8 @@ def is_library(space: dict[str, Any]) -> bool:
 
 
 def _parts(value: Any) -> Iterator[Edge]:
+    kind: Any = type(value)
+
     def attributes(*names: str) -> list[Edge]:
         return [_attribute_edge(name, getattr(value, name)) for name in names]
 
@@ -238,6 +246,8 @@ def _parts(value: Any) -> Iterator[Edge]:
             yield Edge(None, value.__func__)
         case weakref.ref():
             yield Edge("{}()", value())
+        case _ if package_of(kind) == "numpy" and not values.has_native_state(kind):
+            yield Edge("getattr({}, '__dict__', None)", getattr(value, "__dict__", None))
         case _ if values.is_ours(value):
             held = [] if isinstance(value, type | ModuleType) else gc.get_referents(value)
             yield from _users_functions(held)
@@ -253,42 +263,48 @@ def _users_functions(held: list[Any]) -> Iterator[Edge]:
 
 
 def _attribute(owner: Any, name: str, is_optional: bool) -> Iterator[Edge]:
+    """Where Python would find an attribute. If it `is_optional`, its absence counts too."""
     is_class = isinstance(owner, type)
     classes = (owner if is_class else type(owner)).__mro__
-    inherited = [vars(x)[name] for x in classes if name in vars(x) and not values.is_sealed(x)]
-    own = (
-        {}
-        if is_class or not type(owner).__dictoffset__
-        else object.__getattribute__(owner, "__dict__")
-    )
+    has_dict = not is_class and type(owner).__dictoffset__
+    own = object.__getattribute__(owner, "__dict__") if has_dict else {}
     if name == "__dict__":
-        yield from [Edge("{}.__dict__", own)] if own else []
+        yield from [Edge("{}.__dict__", own)] if has_dict else []
         return
+    inherited = [vars(x)[name] for x in classes if name in vars(x) and not values.is_sealed(x)]
     # `super` reaches them all.
     yield from (Edge(None, x) for x in inherited if hasattr(type(x), "__get__"))
+    fallback = next((vars(x)["__getattr__"] for x in classes if "__getattr__" in vars(x)), None)
     if name in own and not (inherited and inspect.isdatadescriptor(inherited[0])):
         yield _attribute_edge(name, own[name])
     elif inherited:
-        first = inherited[0]
-        if isinstance(first, MemberDescriptorType) or not hasattr(type(first), "__get__"):
-            yield _attribute_edge(name, getattr(owner, name, MISSING))
-        elif isinstance(first, FunctionType) and not name.startswith("__"):
-            yield Edge(
-                f"{_attribute_edge(name, first).source}{'.__func__' * (not is_class)}", first
-            )
-    elif any("__getattr__" in vars(x) for x in classes) and not is_class:
-        # It most likely looks in a dict of the object's, as a PyTorch module does.
+        yield from _inherited(owner, name, inherited[0])
+    elif has_dict and isinstance(fallback, FunctionType) and is_table_lookup(fallback.__code__):
         tables = [key for key, x in own.items() if isinstance(x, dict) and name in x]
         for key in filter(str.isidentifier, tables):
             yield Edge(f"{{}}.__dict__[{key!r}][{name!r}]", own[key][name])
         if is_optional and not tables:
             yield _attribute_edge(name, MISSING)
-    elif (
-        is_optional
-        and not any(name in vars(x) for x in classes)
-        and (own or not values.is_sealed(classes[0]))
-    ):
-        yield _attribute_edge(name, MISSING)
+    elif is_optional and not any(name in vars(x) for x in classes):
+        if has_dict and fallback:  # What that reads is recorded when it runs.
+            yield Edge(f"{{}}.__dict__.get({name!r}, MISSING)", MISSING)
+        elif has_dict or not values.is_sealed(classes[0]):
+            yield _attribute_edge(name, MISSING)
+
+
+def _inherited(owner: Any, name: str, found: Any) -> Iterator[Edge]:
+    """The way to what a class has `found` for `name`, which runs none of its code."""
+    is_class, plain = isinstance(owner, type), _attribute_edge(name, found).source
+    if isinstance(found, MemberDescriptorType) or not hasattr(type(found), "__get__"):
+        yield _attribute_edge(name, getattr(owner, name, MISSING))
+    elif name.startswith("__") or keyword.iskeyword(name):
+        return
+    elif isinstance(found, FunctionType):
+        yield Edge(plain if is_class else f"{plain}.__func__", found)
+    elif isinstance(found, staticmethod | classmethod):
+        yield Edge(plain if type(found) is staticmethod else f"{plain}.__func__", found.__func__)
+    elif type(found) is property:
+        yield Edge(plain if is_class else f"type({{}}).{name}", found)
 
 
 def _attribute_edge(name: str, value: Any) -> Edge:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache, partial
@@ -21,6 +22,7 @@ from tenloom.runtime.ndarray import NDArray, host_view
 MISSING: Any = type("Missing", (), {})()
 _VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), MappingProxyType
 CONTAINERS: tuple[Any, ...] = (tuple, list, set, frozenset, dict, deque, *_VIEWS)
+_PROXIES = np.void, *weakref.ProxyTypes
 _ATOMS = frozenset([NoneType, bool, int, float, complex, str, bytes, type(MISSING)])
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 
@@ -99,7 +101,7 @@ def is_opaque(value: Any) -> bool:
     ):
         return False
     # By Python's convention, what is hashed by value never changes.
-    return kind.__hash__ is None or has_identity(kind) or package_of(kind) == "weakref"
+    return kind.__hash__ is None or has_identity(kind) or kind in _PROXIES
 
 
 def is_pure(builtin: Any) -> bool:
