@@ -374,7 +374,7 @@ def by_local_name(config):
         (Config, lambda x: int(os.environ["LEVEL"]), set_level),
         (Config, lambda x: int(os.getenv("LEVEL")), set_level),
         (Config, lambda x: getattr(x, f"w{len('a')}"), set_w1),
-        (Config, lambda x: int("{0.w1}".format(*[x])), set_w1),
+        (Config, lambda x: int("{c.w1}".format(**{"c": x})), set_w1),
         (Config, by_local_name, set_w1),
         (Config, lambda x: sum(vars(x).values()), set_w1),
         (Config, lambda x: sum(asdict(x).values()), set_w1),
