@@ -244,6 +244,37 @@ def test_a_symbolic_integer_may_give_the_shape(builds):
     assert len(builds) == 1
 
 
+def test_a_symbolic_integer_may_be_of_any_size(builds):
+    f = tl.jit(lambda A, n: A * n + n // 7, symbolic="n")
+    for n in 3, -(2**31), 2**31, -(2**50), 2**63:
+        assert_allclose(f(np.ones(1), n), n + n // 7, rtol=1e-15)
+    assert len(builds) == 3
+
+
+def test_a_symbolic_axis_may_be_longer_than_int32_holds():
+    f = tl.jit(lambda A: te.compute((), lambda: A.shape[0] + 1), symbolic=True)
+    for n in 5, 2**31 + 5:
+        assert f(np.empty((n, 0), "int8")) == n + 1
+
+
+GAINS = {3: 2}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda A, n: A * (2 if n in {3, 5} else 1),
+        lambda A, n: A * {3: 2}.get(n, 1),
+        lambda A, n: A * {3: 2, 5: 2}.get(n, 1),
+        lambda A, n: A * GAINS.get(n, 1),
+        lambda A, n: A * (2 if isinstance(n, int) else 1) / (A.shape[0] - 2),
+    ],
+)
+def test_a_mark_is_set_aside_where_python_could_tell_a_variable_from_a_number(function):
+    f = tl.jit(function, symbolic=["A", "n"], target="interp")
+    assert [f(np.ones(n), n)[0] for n in (3, 4)] == [2, 1]
+
+
 def test_a_function_under_jit_is_still_a_function():
     class Layer:
         @tl.jit

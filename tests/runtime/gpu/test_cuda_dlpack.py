@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import weakref
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -100,6 +101,30 @@ def test_a_call_takes_its_turn_on_the_callers_stream(mock, make, increment, kind
     assert bool(mock.stream(mock.LEGACY, 0).queue) == (kind in (LikeCuPy, LikeTorch))
     a.queue_write(0)
     assert_array_equal(b.read(), whole(5) + 1)
+
+
+def test_autograd_hears_of_what_is_done_to_a_tensor_on_the_gpu(make, increment):
+    torch = pytest.importorskip("torch")
+
+    class OnGpu(torch.Tensor):
+        """It has a history of its own, and the memory of a tensor on the mock device."""
+
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def __dlpack__(self, **options):
+            return memories[self.data_ptr()].__dlpack__(**options)
+
+    source, saved, out = (torch.ones(5).as_subclass(OnGpu) for _ in range(3))
+    memories = {x.data_ptr(): make(whole(5)) for x in (source, saved, out)}
+    for write in partial(increment, source), lambda x: tl.nd.from_dlpack(x).copyfrom(whole(5)):
+        loss = (torch.ones(5, requires_grad=True) * saved).sum()
+        write(saved)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+    increment(source.requires_grad_(), out)
+    with pytest.raises(tl.ArgumentError, match="backward needs the gradient of 'f'"):
+        out.sum().backward()
 
 
 def test_an_input_is_read_before_its_owner_overwrites_it(make, increment):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dis
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import lru_cache
@@ -65,6 +65,8 @@ class Accesses:
     computes_names: bool = False
     expects_absence: bool = False
     tests_types: bool = False
+    looks_up: bool = False  # As `in` and `get` do, with no error for a missing key.
+    makes_integer_table: bool = False
 
 
 @lru_cache(maxsize=1024)
@@ -74,6 +76,10 @@ def accesses(code: CodeType) -> Accesses:
     # An augmented assignment starts where its target does.
     targets = {_start(x) for x in steps if x.opname == "BINARY_OP" and x.argrepr.endswith("=")}
     found = Accesses(strings=[*_identifiers(code.co_consts)])
+    found.looks_up = any(
+        x.opname == "CONTAINS_OP" or x.argval in ("get", "KeyError") for x in steps
+    )
+    found.makes_integer_table = any(_is_integer_table(steps, n) for n in range(len(steps)))
     for text in code.co_consts if "format" in code.co_names else ():
         for replacement in re.findall(r"\{[^{}:!]*", text) if isinstance(text, str) else ():
             found.optional += _identifiers(re.findall(r"\.(\w+)", replacement))  # "{0.name}"
@@ -123,6 +129,23 @@ def _use(steps: Sequence[dis.Instruction], n: int) -> Use:
         if _start(first) and (first.opname, first.argval) == ("LOAD_GLOBAL", "len"):
             return Access(Via.LENGTH)
     return None
+
+
+def _is_integer_table(steps: Sequence[dis.Instruction], n: int) -> bool:
+    """Whether step `n` gives a set or a dict whose keys may hold integers."""
+    step = steps[n]
+    if step.opname == "LOAD_CONST":
+        return isinstance(step.argval, frozenset) and has_integer_keys(step.argval)
+    if step.opname == "BUILD_CONST_KEY_MAP":
+        return has_integer_keys(steps[n - 1].argval)
+    if step.opname not in ("BUILD_MAP", "BUILD_SET") or not (step.arg and (start := _start(step))):
+        return False
+    inside = [x for x in steps[:n] if (_start(x) or start) > start]
+    return not inside or not isinstance(inside[0].argval, str) or inside[0].opname != "LOAD_CONST"
+
+
+def has_integer_keys(keys: Iterable[Any]) -> bool:
+    return any(type(x) is int or (type(x) is tuple and has_integer_keys(x)) for x in keys)
 
 
 def _note_lookup(found: Accesses, steps: Sequence[dis.Instruction]) -> None:

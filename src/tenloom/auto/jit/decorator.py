@@ -31,7 +31,7 @@ from tenloom.auto.jit.arrays import (
     is_keyed_by_address,
 )
 from tenloom.auto.jit.building import built
-from tenloom.auto.jit.forms import Call, Float, Path
+from tenloom.auto.jit.forms import Call, Fixed, Path
 from tenloom.auto.jit.guards import Guard, Guards, Unguarded
 from tenloom.auto.jit.marks import Marks
 from tenloom.auto.jit.tracing import Trace, packed, trace
@@ -71,7 +71,7 @@ class _Plan(NamedTuple):
 class _Version:
     """The function for one form of call, with a kernel for each kind of device.
 
-    It holds while its `guard` does. It has no `trace` if its floats have to be constants. Its
+    It holds while its `guard` does. It has no `trace` if more numbers have to be constants. Its
     `watchers` drop it when an object that it was traced for is gone.
     """
 
@@ -229,10 +229,10 @@ class Jitted:
     def _traced(
         self, args: tuple[Any, ...], names: tuple[str, ...]
     ) -> tuple[Call, Trace, _Version]:
-        """With floats left to run time if the function allows that, and otherwise as constants."""
+        """With as many numbers left to run time as can be, without changing the result."""
         labels = self._labels(len(args) - len(names), names)
-        for fixes_floats in False, True:
-            call = Call(self._name, labels, args, self._marks, fixes_floats)
+        for fixed in Fixed:
+            call = Call(self._name, labels, args, self._marks, fixed)
             form = call.forms, names, lowering_settings()
             version = self._versions.get(form)
             if version is None or (version.guard and not version.guard(args)):
@@ -245,7 +245,7 @@ class Jitted:
         """A new version for `form`, with the last one's kernels if its definition is the same."""
         guards = Guards(self._function, call.constants)
         traced = trace(partial(guards.watch, self._apply, names), self._name, call)
-        if guards.tests_types and any(isinstance(x, Float) for x in call.forms):
+        if any(map(guards.may_tell_from_variable, call.scalars)):
             traced = None
         version, old = _Version(traced, guards.compile()), self._drop(form)
         if old and old.trace and traced and old.trace.definition == traced.definition:

@@ -4,31 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
 from tenloom.auto.jit.arrays import FLOATS, as_nd, constant_key, is_array
 from tenloom.auto.jit.marks import Marks
-from tenloom.ir.dtype import DType
+from tenloom.ir.dtype import INT32, INT64, DType
 from tenloom.runtime.devices import Device
 
 # The position of an argument, then its position in each list or tuple that holds it.
 Path = tuple[int, ...]
 
 
+class Fixed(IntEnum):
+    """Which of a call's numbers are constants, whatever `symbolic` says. Each adds to the last."""
+
+    NOTHING = 0
+    FLOATS = 1
+    INTEGERS = 2
+
+
 @dataclass(frozen=True)
-class Array:
-    """An extent is a length, or the name of a variable."""
+class Size:
+    """An integer that is left to run time. It has the type that it would have as a constant."""
 
     name: str
-    shape: tuple[int | str, ...]
     dtype: DType
 
 
 @dataclass(frozen=True)
-class Integer:
+class Array:
     name: str
+    shape: tuple[int | Size, ...]
+    dtype: DType
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,7 @@ class Nested:
     items: tuple[Form, ...]
 
 
-Form = Array | Integer | Float | Constant | Nested
+Form = Array | Size | Float | Constant | Nested
 
 
 class Call:
@@ -65,14 +75,15 @@ class Call:
         names: Sequence[tuple[str, str]],
         values: Sequence[Any],
         marks: Marks,
-        fixes_floats: bool,
+        fixed: Fixed,
     ) -> None:
         self.sizes: dict[str, int] = {}
         self.paths: list[Path] = []
         self.arrays: list[Any] = []
         self.devices: list[Device] = []
         self.constants: dict[Path, Any] = {}
-        self._function, self._marks, self._fixes_floats = function, marks, fixes_floats
+        self._function, self._marks, self._fixed = function, marks, fixed
+        self.scalars: set[type] = set()  # The types of the numbers that are left to run time.
         self._unnamed: dict[int, str] = {}
         self.forms = tuple(
             self._form(value, *name, (n,))
@@ -89,13 +100,15 @@ class Call:
             self.paths.append(path)
             return self._array(value, name, parameter)
         value = value.item() if isinstance(value, np.number | np.bool_) else value
-        if isinstance(value, FLOATS) and len(path) == 1 and not self._fixes_floats:
+        if isinstance(value, FLOATS) and len(path) == 1 and self._fixed < Fixed.FLOATS:
             self.paths.append(path)
+            self.scalars.add(float)
             return Float(name)
-        if type(value) is int and self._marks.is_variable(parameter):
+        is_marked = type(value) is int and self._marks.is_variable(parameter)
+        if is_marked and self._fixed < Fixed.INTEGERS and INT64.holds(value):
             self.paths.append(path)
-            self.sizes.setdefault(name, value)
-            return Integer(name)
+            self.scalars.add(int)
+            return self._size(name, value)
         self.constants[path] = value
         return Constant(constant_key(value), path)
 
@@ -103,12 +116,14 @@ class Call:
         view = as_nd(value, f"argument '{name}' of '{self._function}'")
         self.arrays.append(value)
         self.devices.append(view.device)
-        shape: list[int | str] = [*view.shape]
+        shape: list[int | Size] = [*view.shape]
         for axis, mark in self._marks.of_axes(parameter, view.shape).items():
             length = view.shape[axis]
             # Operators demand one variable for axes that must agree, so equal lengths share one.
             if not isinstance(mark, str):
                 mark = self._unnamed.setdefault(length, f"{name}.shape[{axis}]")
-            shape[axis] = mark
-            self.sizes.setdefault(mark, length)
+            shape[axis] = self._size(mark, length)
         return Array(name, tuple(shape), view.dtype)
+
+    def _size(self, name: str, value: int) -> Size:
+        return Size(name, INT32 if INT32.holds(self.sizes.setdefault(name, value)) else INT64)

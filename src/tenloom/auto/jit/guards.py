@@ -71,10 +71,9 @@ class Guards:
         self._snapshot = known or Snapshot(roots)
         self._recording = None if known else Recording(self._snapshot)
 
-    @property
-    def tests_types(self) -> bool:
-        """Whether the function may tell a number from what stands in for one."""
-        return self._snapshot.tests_types
+    def may_tell_from_variable(self, kind: type) -> bool:
+        """Whether the function might treat a variable unlike an int or a float, with no error."""
+        return self._snapshot.tests_types or (kind is int and self._snapshot.may_look_up_integers())
 
     def watch(self, function: Callable[..., Any], /, *args: Any) -> Any:
         """Make the call that is the trace."""

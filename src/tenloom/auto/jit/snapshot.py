@@ -31,7 +31,7 @@ from types import (
 from typing import Any, NamedTuple
 
 from tenloom.auto.jit import values
-from tenloom.auto.jit.bytecode import Access, Use, Via, accesses
+from tenloom.auto.jit.bytecode import Access, Use, Via, accesses, has_integer_keys
 from tenloom.auto.jit.values import MISSING, is_atom, package_of
 
 # Past these, a guard would take about as long as a trace.
@@ -112,6 +112,16 @@ class Snapshot:
     def add_strings(self, strings: Iterable[str]) -> None:
         """Take in what may be the names of attributes."""
         self._reach(strings)
+
+    def may_look_up_integers(self) -> bool:
+        """Whether the user's code may do as `n in {1, 2}` does, which no variable would match."""
+        own = [accesses(code) for code in self.codes.values() if not is_installed(code)]
+        if not any(x.looks_up for x in own):
+            return False
+        tables = [
+            x.value for x in self._nodes.values() if isinstance(x.value, dict | set | frozenset)
+        ]
+        return any(x.makes_integer_table for x in own) or any(map(has_integer_keys, tables))
 
     def nodes(self) -> list[Node]:
         return [*self._nodes.values()]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
 
-from tenloom.auto.jit.forms import Array, Call, Constant, Float, Form, Integer, Nested
+from tenloom.auto.jit.forms import Array, Call, Constant, Float, Form, Nested, Size
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, FLOAT64, DType
@@ -86,15 +86,17 @@ class _Tracer:
                 self.inputs.append(made)
                 self.floats.add(made)
                 return _Number(made, self._float_type, self)
-            case Integer(name):
-                made = self.variables.setdefault(name, var(name))
+            case Size(name, dtype):
+                made = self.variables.setdefault(name, var(name, dtype))
             case Array(name, shape, dtype):
                 made = placeholder([*map(self._extent, shape)], dtype, name)
         self.inputs.append(made)
         return made
 
-    def _extent(self, size: int | str) -> int | Var:
-        return size if isinstance(size, int) else self.variables.setdefault(size, size_var(size))
+    def _extent(self, size: int | Size) -> int | Var:
+        if isinstance(size, int):
+            return size
+        return self.variables.setdefault(size.name, size_var(size.name, size.dtype))
 
     def keeps_meaning(self, outputs: list[Tensor]) -> bool:
         """Whether no shape needs the floats, and literals would have the type that they have.
