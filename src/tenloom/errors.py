@@ -36,10 +36,15 @@ class InternalError(AssertionError):
     """The compiler broke one of its own rules."""
 
 
+def is_ours(frame: FrameType) -> bool:
+    """Whether `frame` runs tenloom's code, and not the user's."""
+    return frame.f_code.co_filename.startswith(_OURS)
+
+
 def user_line() -> str:
     """The innermost caller outside tenloom, as `file.py:line`."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_OURS):
+    while frame is not None and is_ours(frame):
         frame = frame.f_back
     if frame is None:
         return "unknown line"

@@ -47,7 +47,7 @@ def run(args, *arrays, shape=None):
 def test_a_large_product_is_packed_and_its_tile_fits_the_registers(target):
     sizes = scratch(product(512, 1000, 400), target)
     registers = (16 if target == AVX2 else 32) * Target(target).vector_bytes // 4
-    assert registers // 2 <= sizes.pop("C.local") < registers
+    assert registers // 2 <= sizes.pop("C.local") == sizes.pop("C.local.earlier") < registers
     assert [name[0] for name in sizes] == ["B"]
 
 

@@ -36,6 +36,9 @@ def schedule_anyhow(s, seed):
         Target(f"llvm {cpu}"), rng.choice([16, 32]), first, 8 * first, rng.choice([2, 6]), waking
     )
     schedule_cpu(s, machine, AnyChoices(seed) if seed % 2 else Choices())
+    for stage in s.stages:
+        if stage.op.reduce_axis and not stage.tensorized and rng.random() < 0.5:
+            stage.sum_in_blocks(rng.choice([1, 2, 3, 5, 16]))
 
 
 def check_chain(seed):

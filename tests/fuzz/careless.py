@@ -89,6 +89,9 @@ class Careless:
     def prefetch(self):
         self._stage.prefetch(self._input(), self._axis(), self._factor())
 
+    def sum_in_blocks(self):
+        self._stage.sum_in_blocks(self._factor())
+
     def double_buffer(self):
         self._stage.double_buffer()
 

@@ -212,6 +212,7 @@ class _Stage(Body):
             inits = [tamed(self.value(choices["init"][n], x.dtype, 0)) for n, x in enumerate(terms)]
             parts.append(f"init={written(inits) if len(inits) > 1 else inits[0]}")
         results = [replace(x, bound=bound) for x in terms]
+        reducer = self.sum_in(term.dtype) if reducer == "te.sum" else reducer
         return self.define(
             self.spatial, results, ranges, f"{reducer}({', '.join(map(str, parts))})"
         )

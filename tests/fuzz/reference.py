@@ -38,6 +38,10 @@ def _limits(dtype):
     return dtype.type(info.min), dtype.type(info.max)
 
 
+def _extremes(dtype):
+    return _limits(dtype) if dtype.kind in "biu" else (-np.inf, np.inf)
+
+
 class Reference:
     """Stands for both modules. `given` has the inputs and the variables by name."""
 
@@ -45,8 +49,8 @@ class Reference:
         self._given, self._tensors = given, []
         self._rank, self._reduced, self._in_range = 0, [], True
         self.sum = self.comm_reducer(np.add, lambda dtype: 0)
-        self.min = self.comm_reducer(np.minimum, self.max_value)
-        self.max = self.comm_reducer(np.maximum, self.min_value)
+        self.min = self.comm_reducer(np.minimum, lambda dtype: _extremes(dtype)[1])
+        self.max = self.comm_reducer(np.maximum, lambda dtype: _extremes(dtype)[0])
 
     if_then_else = staticmethod(np.where)
 

@@ -44,7 +44,8 @@ def draw_scan(choices, program, name):
         body.axes.append(time)
         value = fitted(body.value(own["value"], dtype, 1, seed))
         if ranges:
-            total = f"te.sum({value}, axis=[{', '.join(str(loop) for loop, _ in ranges)}])"
+            summed = ", ".join(str(loop) for loop, _ in ranges)
+            total = f"{body.sum_in(value.dtype)}({value}, axis=[{summed}])"
             return body.define(axes, [replace(value, bound=UNBOUNDED)], ranges, total)[0]
         return body.define(axes, [value])[0]
 

@@ -15,7 +15,6 @@ import tenloom as tl
 from tenloom import te
 
 product = te.comm_reducer(lambda x, y: x * y, lambda dtype: te.const(1, dtype), "product")
-LOWEST = np.finfo("float32").min
 
 
 @dataclass
@@ -32,7 +31,7 @@ BODIES = {
     "dot": Body("float32", lambda a, b: a * b, te.sum, np.sum),
     "shifted dot": Body("int32", lambda a, b: (a + 1) * (b - 3), te.sum, np.sum),
     "sum plus one": Body("float32", lambda a, b: a + b + 1, te.sum, np.sum),
-    "max plus": Body("float32", lambda a, b: a + b - 30, te.max, partial(np.max, initial=LOWEST)),
+    "max plus": Body("float32", lambda a, b: a + b - 30, te.max, partial(np.max, initial=-np.inf)),
     "min": Body("int32", lambda a, b: a | b & 7, te.min, partial(np.min, initial=2**31 - 1)),
     "product": Body("int32", lambda a, b: a * 2 + b, product, partial(np.prod, dtype="int32")),
     "elementwise": Body("int32", lambda a, b: a // (b * b + 1) + 1),

@@ -8,6 +8,7 @@ from fuzz.program import DTYPES, FLOATS, INTEGERS, SMALL, Extent, Tensor, volume
 # Each float type holds every whole number up to this.
 EXACT = {"float32": 2**24, "float64": 2**30, "float16": 2**11, "bfloat16": 2**8}
 UNBOUNDED = float("inf")
+NARROW_SUM = "narrow_sum = te.comm_reducer(lambda x, y: x + y, lambda t: tir.const(0, t))"
 
 
 @dataclass(frozen=True)
@@ -204,6 +205,13 @@ class Body:
         value = Value(f"({source} % ({size} + {past + 1}))", "int32", size.value + 1)
         (tensor,) = inner.define(inner.axes, [cast(value, dtype)])
         return tensor
+
+    def sum_in(self, dtype):
+        """A reducer that sums in `dtype`. `te.sum` would widen a narrow integer."""
+        if dtype in FLOATS or dtype.endswith(("32", "64")):
+            return "te.sum"
+        self.program.lines += [NARROW_SUM] * (NARROW_SUM not in self.program.lines)
+        return "narrow_sum"
 
     def define(self, spatial, values, ranges=(), reduction=None):
         """Write out the stage that gives `values`, or that is the text `reduction` over `ranges`.

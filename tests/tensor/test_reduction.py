@@ -15,10 +15,12 @@ def rows(body):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int64", "float16", "bfloat16", "float64"])
-def test_sum_min_and_max_work_in_the_type_of_their_terms(dtype):
+def test_reductions_keep_the_type_of_their_terms_but_for_sums_of_narrow_integers(dtype):
     X, x = te.placeholder((5, 7), dtype, name="X"), whole((5, 7), dtype)
     expected = {
-        rows(lambda i: te.sum(X[i, k], axis=k)): x.sum(1, dtype=dtype),
+        rows(lambda i: te.sum(X[i, k], axis=k)): x.sum(
+            1, dtype="int64" if "int" in dtype else dtype
+        ),
         rows(lambda i: te.min(X[i, k], axis=k)): x.min(1),
         rows(lambda i: te.max(X[i, k], k)): x.max(1),
     }
@@ -32,7 +34,7 @@ def test_several_axes_with_any_start_are_reduced_at_once():
 
 
 def test_a_reduction_over_nothing_gives_the_identity():
-    none, top = te.reduce_axis((3, 3)), np.finfo("float32").max
+    none, top = te.reduce_axis((3, 3)), np.inf
     expected = {
         rows(lambda i: te.sum(A[i, none], axis=none)): [0] * 5,
         rows(lambda i: te.max(A[i, none], axis=none)): [-top] * 5,

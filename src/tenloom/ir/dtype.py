@@ -37,6 +37,7 @@ class DType(str):
     is_unsigned: bool
     is_integer: bool
     is_float: bool
+    is_half: bool  # float16 or bfloat16.
 
     def with_lanes(self, lanes: int) -> DType:
         return _parse(self.element if lanes == 1 else f"{self.element}x{lanes}")
@@ -121,6 +122,7 @@ def _parse(name: str) -> DType:
     dtype.is_unsigned = element.startswith("uint")
     dtype.is_integer = dtype.is_signed or dtype.is_unsigned
     dtype.is_float = "float" in element
+    dtype.is_half = dtype.is_float and dtype.bits == 16
     return dtype
 
 

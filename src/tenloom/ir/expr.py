@@ -204,6 +204,27 @@ class Cast(Expr):
         return Cast(self.dtype.with_lanes(operands[0].dtype.lanes), operands[0])
 
 
+class WeakFloatImm(FloatImm):
+    """A weakly typed constant, which remembers its `double`. See `promotion`."""
+
+    __slots__ = ("double",)
+    double: float
+
+    @classmethod
+    def _identity(cls, fields: tuple[Any, ...]) -> tuple[Any, ...]:
+        return cls, fields[1].hex()
+
+    def __post_init__(self) -> None:
+        _set(self, "double", self.value)
+        super().__post_init__()
+
+
+class WeakCast(Cast):
+    """A weakly typed number, which is a float32 unless it meets another type. See `promotion`."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Binary(Expr):
     """An operation on two values of one type.

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 
 from tenloom.ir import expr as e
-from tenloom.ir.dtype import BOOL, DType
+from tenloom.ir.dtype import BOOL, INT32, INT64, DType
 from tenloom.ir.expr import FALSE, TRUE, Expr, FloatImm, IntImm
 
 
@@ -78,6 +78,21 @@ def fold(node: Expr) -> Expr:
         case e.Mul(e.Var(), IntImm(_, 0) as zero) | e.Mul(IntImm(_, 0) as zero, e.Var()):
             return zero
     return node
+
+
+def exact_value(node: Expr) -> int | None:
+    """The value of arithmetic on int32 constants, which is left unfolded where it would wrap."""
+    match node:
+        case IntImm():
+            return node.value
+        case e.Cast(dtype, inner) if dtype == INT64 and inner.dtype == INT32:
+            return exact_value(inner)
+        case e.Binary(a, b) if node.dtype.is_signed and not (node.free_vars or node.has_load):
+            x = exact_value(a)
+            y = x if b is a else exact_value(b)
+            if x is not None and y is not None:
+                return INT64.wrap(INTEGER_RESULTS[type(node)](x, y))
+    return None
 
 
 def _convert(value: float, dtype: DType) -> Expr | None:

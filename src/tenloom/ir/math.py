@@ -13,7 +13,7 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, FLOAT64, INT32, INT64, as_dtype
 from tenloom.ir.expr import Expr
-from tenloom.ir.ops import Value
+from tenloom.ir.promotion import Value, in_doubles
 
 
 def _as_float(value: Value) -> Expr:
@@ -27,24 +27,36 @@ def _named(build: Callable[..., Expr], name: str, doc: str) -> Callable[..., Exp
     return build
 
 
+def _float_function(name: str, *operands: Value) -> Expr:
+    def build(*values: Value) -> Expr:
+        return ops.call(name, *map(_as_float, ops.promote(*values) if values[1:] else values))
+
+    # The next float depends on the type, so it cannot be found in a wider one.
+    return build(*operands) if name == "nextafter" else in_doubles(build, *operands)
+
+
 def _unary(name: str) -> Callable[[Value], Expr]:
-    doc = f"`{name}` of a float. An integer becomes float32 first."
-    return _named(lambda x: ops.call(name, _as_float(x)), name, doc)
+    doc = f"`{name}` of a float. An element of an integer tensor becomes float32 first."
+    return _named(lambda x: _float_function(name, x), name, doc)
 
 
 def _binary(name: str) -> Callable[[Value, Value], Expr]:
-    doc = f"`{name}` of two floats. Integers become float32 first."
-    return _named(lambda x1, x2: ops.call(name, *map(_as_float, ops.promote(x1, x2))), name, doc)
+    doc = f"`{name}` of two floats. Elements of integer tensors become float32 first."
+    return _named(lambda x1, x2: _float_function(name, x1, x2), name, doc)
 
 
 def _rounding(name: str, direction: str) -> Callable[[Value], Expr]:
-    def build(x: Value) -> Expr:
+    def rounded(x: Value) -> Expr:
         node = ops.convert(x)
         if isinstance(node, e.FloatImm):
             return ops.const(
                 float(getattr(np, name.replace("nearbyint", "rint"))(node.value)), node.dtype
             )
-        return ops.call(name, node) if node.dtype.is_float else node
+        return ops.call(name, node)
+
+    def build(x: Value) -> Expr:
+        node = ops.convert(x)
+        return in_doubles(rounded, x) if node.dtype.is_float else node
 
     return _named(build, name, f"`x` rounded {direction}, in its own type.")
 

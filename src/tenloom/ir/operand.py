@@ -2,11 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
+
+from tenloom.errors import DefinitionError, diagnosis, is_ours
 
 if TYPE_CHECKING:
     from tenloom.ir.expr import Expr
+
+_is_tracing, _follows_tvm = ContextVar("tracing", default=False), ContextVar("tvm", default=False)
+follows_tvm = _follows_tvm.get
+
+
+def tracing() -> AbstractContextManager[None]:
+    """While a user's function runs on symbols, the truth of an undecided `==` is an error."""
+    return _switched_on(_is_tracing)
+
+
+def tvm_rules() -> AbstractContextManager[None]:
+    """TVM's 32-bit numbers and its promotion, and identity as the truth of `==`."""
+    return _switched_on(_follows_tvm)
+
+
+@contextmanager
+def _switched_on(switch: ContextVar[bool]) -> Iterator[None]:
+    token = switch.set(True)
+    try:
+        yield
+    finally:
+        switch.reset(token)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Operand, Any], Expr]:
@@ -79,7 +106,8 @@ def _is_value(other: object) -> bool:
 class Equality(Operand):
     """`a == b` or `a != b`: a comparison inside an expression, and identity as a truth value.
 
-    Integer constants are the same when their values are.
+    Integer constants are the same when their values are. Identity is what lists of axes and tensors
+    need, but in a traced function `if K[i] == 0` asks about values, so there it is refused.
     """
 
     __slots__ = ("a", "b", "wants_equal")
@@ -97,10 +125,33 @@ class Equality(Operand):
     def __bool__(self) -> bool:
         a, b = _plain(self.a), _plain(self.b)
         same = a is b if isinstance(a, Operand) or isinstance(b, Operand) else bool(a == b)
+        is_open = not same and (isinstance(a, Operand) or isinstance(b, Operand))
+        may_be_nan = same and "float" in str(getattr(a, "dtype", "")) and not _is_whole_tensor(a)
+        if (is_open or may_be_nan) and _is_tracing.get() and not follows_tvm():
+            # An `in`, a dict or a tuple's `==` adds no frame, so this is the code that asks.
+            return same == self.wants_equal if is_ours(sys._getframe(1)) else self._decided()
         return same == self.wants_equal
+
+    def _decided(self) -> bool:
+        is_scalar = not any(map(_is_whole_tensor, (self.a, self.b)))
+        if is_scalar and not (test := self.as_expr()).operands:
+            return bool(test)
+        a, b = (getattr(x, "name", x) for x in (self.a, self.b))
+        raise DefinitionError(
+            diagnosis(
+                f"the truth of '{a} {'==' if self.wants_equal else '!='} {b}' "
+                "is not known until the kernel runs",
+                "Python's 'if', 'and', 'or', 'not' and 'in' cannot wait for it. Use",
+                "te.if_then_else, te.all and te.any, or 'is' to ask about the objects themselves.",
+            )
+        )
 
     def __repr__(self) -> str:
         return repr(self.as_expr())
+
+
+def _is_whole_tensor(value: Any) -> bool:
+    return isinstance(value, Operand) and getattr(value, "ndim", 0) > 0
 
 
 def _plain(value: Any) -> Any:

@@ -1,72 +1,23 @@
-"""Builders that take Python numbers, promote operands as TVM does, and fold constants."""
+"""Builders that take Python numbers, promote their operands, and fold constants."""
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Callable
-from functools import reduce
-from typing import Any
-
-import numpy as np
+from functools import partial, reduce
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
-from tenloom.ir.dtype import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64, UINT64, DType, as_dtype
+from tenloom.ir.dtype import BOOL, INT32, UINT64, as_dtype
 from tenloom.ir.expr import FALSE, TRUE, Expr, FloatImm, IntImm
-from tenloom.ir.fold import COMPARISONS, INTEGER_RESULTS, fold
-from tenloom.ir.operand import Operand
+from tenloom.ir.fold import COMPARISONS, INTEGER_RESULTS, exact_value, fold
+from tenloom.ir.operand import follows_tvm
+from tenloom.ir.promotion import Builder, in_doubles, is_weak, weakly_typed
+from tenloom.ir.promotion import Value as Value
+from tenloom.ir.promotion import astype as astype
+from tenloom.ir.promotion import const as const
+from tenloom.ir.promotion import convert as convert
+from tenloom.ir.promotion import promote as promote
 
-Value = Operand | int | float
-
-
-def const(value: Any, dtype: object = None) -> Expr:
-    """A constant. By default an int is int32 if it fits, and a float is float32."""
-    if isinstance(value, IntImm | FloatImm):
-        value = value.value
-    is_bfloat = isinstance(value, np.generic) and value.dtype.name == "bfloat16"
-    if not is_bfloat and not isinstance(value, numbers.Real | np.bool_):
-        raise DefinitionError(
-            diagnosis(
-                f"cannot use a {type(value).__name__} in an expression",
-                "Use a number, a variable, or an element of a tensor.",
-            )
-        )
-    kind = _natural_type(value) if dtype is None else as_dtype(dtype)
-    if kind.lanes > 1:
-        return e.Broadcast(const(value, kind.element), kind.lanes)
-    if kind.is_float:
-        return FloatImm(kind, float(value))
-    if not isinstance(value, int) and not abs(float(value)) < float("inf"):
-        raise DefinitionError(diagnosis(f"{value} is not an integer of type {kind}"))
-    return IntImm(kind, int(value))
-
-
-def _natural_type(value: Any) -> DType:
-    if isinstance(value, bool | np.bool_):
-        return BOOL
-    if isinstance(value, numbers.Integral):
-        return next((t for t in (INT32, INT64) if t.holds(int(value))), UINT64)
-    if isinstance(value, np.generic) and not isinstance(value, float):
-        return as_dtype(value.dtype)
-    return FLOAT32
-
-
-def convert(value: Any) -> Expr:
-    """An operand or a number as an expression."""
-    return value.as_expr() if isinstance(value, Operand) else const(value)
-
-
-def astype(value: Value, dtype: object) -> Expr:
-    """`value` converted to `dtype`. A scalar is broadcast to a vector type."""
-    kind = as_dtype(dtype)
-    if isinstance(value, float) and kind.is_float:
-        return const(value, kind)
-    node = const(value, FLOAT64) if isinstance(value, float) else convert(value)
-    if node.dtype == kind:
-        return node
-    if node.dtype.lanes == 1 and kind.lanes > 1:
-        return e.Broadcast(astype(node, kind.element), kind.lanes)
-    return fold(e.Cast(kind, node))
+_SIGN_MATTERS = (e.Min, e.Max, e.Div, e.Mod, e.FloorDiv, e.FloorMod)
 
 
 def cast(dtype: object, value: Value) -> Expr:
@@ -74,76 +25,58 @@ def cast(dtype: object, value: Value) -> Expr:
     return astype(value, dtype)
 
 
-def _literal_beside(value: Any, other: DType) -> Expr:
-    """A Python number, typed so that its value survives meeting an operand of type `other`."""
-    if isinstance(value, float) and other.element == FLOAT64:
-        return const(value, FLOAT64)
-    if isinstance(value, int) and other.is_float and not INT64.holds(value):
-        return const(value, other.element)
-    if isinstance(value, numbers.Integral) and other.is_integer and other.bits >= 32:
-        if other.holds(int(value)):
-            return const(value, other.element)
-        if int(value) < 0:
-            return const(value, INT64)
-    return const(value)
-
-
-def _common_type(a: DType, b: DType) -> DType:
-    if a.is_float != b.is_float:
-        return a if a.is_float else b
-    if a.is_float and a.bits == b.bits and a != b:
-        return FLOAT32
-    return max(a, b, key=lambda t: (t == INDEX, t.bits, t.is_unsigned))
-
-
-def promote(a: Value, b: Value) -> tuple[Expr, Expr]:
-    """Two operands in one type: float over integer, then wider, then unsigned."""
-    if isinstance(a, Operand):
-        x = a.as_expr()
-        y = b.as_expr() if isinstance(b, Operand) else _literal_beside(b, x.dtype)
-    else:
-        y = convert(b)
-        x = _literal_beside(a, y.dtype)
-    if x.dtype == y.dtype:
-        return x, y
-    lanes = max(x.dtype.lanes, y.dtype.lanes)
-    common = _common_type(x.dtype.element, y.dtype.element).with_lanes(lanes)
-    return astype(x, common), astype(y, common)
-
-
-def _builder(
-    doc: str, node: type[e.Binary], on_bools: type[e.Binary] | None = None
-) -> Callable[..., Expr]:
+def _builder(doc: str, node: type[e.Binary], on_bools: type[e.Binary] | None = None) -> Builder:
     def build(a: Value, b: Value) -> Expr:
         x, y = promote(a, b)
-        built = (on_bools if on_bools and x.dtype.is_bool else node)(x, y)
-        return built if _overflows(built) else fold(built)
+        return _folded(on_bools if on_bools and x.dtype.is_bool else node, x, y, a, b)
 
     build.__doc__ = doc
-    return build
+    return weakly_typed(build)
+
+
+def _folded(node: type[e.Binary], x: Expr, y: Expr, *given: Value) -> Expr:
+    """The operation on `x` and `y`, which were `given` before their promotion."""
+    if x.dtype.element == UINT64 and node in _SIGN_MATTERS and any(map(_is_signed_data, given)):
+        raise DefinitionError(
+            diagnosis(
+                f"no integer type holds both '{given[0]}' and '{given[1]}'",
+                "One is uint64, and the other may be negative. Convert one of them with astype.",
+            )
+        )
+    built = node(x, y)
+    return built if _overflows(built) else fold(built)
+
+
+def _is_signed_data(value: Value) -> bool:
+    return not follows_tvm() and not is_weak(value) and convert(value).dtype.is_signed
 
 
 def _overflows(node: e.Binary) -> bool:
-    """Whether folding would wrap a constant that, as an extent or an index, must not wrap."""
+    """Whether folding would wrap a constant that, being weakly typed, must not wrap."""
     match node.operands:
-        case IntImm(dtype, x), IntImm(_, y) if isinstance(node, e.Add | e.Sub | e.Mul):
-            return dtype == INT32 and not INT32.holds(INTEGER_RESULTS[type(node)](x, y))
+        case IntImm(dtype, x), IntImm(_, y) if dtype == INT32:
+            return not INT32.holds(INTEGER_RESULTS[type(node)](x, y))
     return False
 
 
-def _comparer(node: type[e.Compare]) -> Callable[..., Expr]:
-    def is_beyond(literal: int, other: Value) -> bool:
-        return isinstance(other, Operand) and not other.as_expr().dtype.holds(literal)
-
+def _comparer(node: type[e.Compare]) -> Builder:
     def build(a: Value, b: Value) -> Expr:
         x, y = promote(a, b)
-        literal, other = (a, b) if isinstance(b, Operand) else (b, a)
-        # No type holds both a uint64 and a negative number, but the number's sign settles it.
-        if x.dtype == UINT64 and isinstance(literal, int) and is_beyond(literal, other):
-            return const(COMPARISONS[node](*(literal if v is literal else 0 for v in (a, b))))
+        if x.dtype.is_signed and not (x.has_load or y.has_load or x.free_vars or y.free_vars):
+            p, q = exact_value(x), exact_value(y)
+            if p is not None and q is not None:
+                return const(COMPARISONS[node](p, q))
+        if x.dtype.element == UINT64:
+            # No type holds both a uint64 and a negative number, but the number's sign settles it.
+            for signed, if_negative in (a, (-1, 0)), (b, (0, -1)):
+                settled = const(COMPARISONS[node](*if_negative))
+                if isinstance(signed, int) and signed < 0:
+                    return settled
+                if _is_signed_data(signed):
+                    return select(less(signed, 0), settled, node(x, y))
         return fold(node(x, y))
 
-    return build
+    return weakly_typed(build)
 
 
 add = _builder("`a + b`.", e.Add, e.Or)
@@ -164,6 +97,7 @@ less = _comparer(e.LT)
 less_equal = _comparer(e.LE)
 
 
+@weakly_typed
 def divide(a: Value, b: Value) -> Expr:
     """`a / b`, which needs a float."""
     x, y = promote(a, b)
@@ -177,6 +111,7 @@ def divide(a: Value, b: Value) -> Expr:
     return e.Div(x, y)
 
 
+@weakly_typed
 def floordiv(a: Value, b: Value) -> Expr:
     """The quotient, rounded down."""
     x, y = promote(a, b)
@@ -185,16 +120,17 @@ def floordiv(a: Value, b: Value) -> Expr:
         rest = e.Mod(x, y)
         whole = call("round", e.Div(e.Sub(x, rest), y))
         return select(equal(y, 0), e.Div(x, y), select(_opposed(rest, y), whole - 1, whole))
-    return fold(e.FloorDiv(x, y))
+    return _folded(e.FloorDiv, x, y, a, b)
 
 
+@weakly_typed
 def floormod(a: Value, b: Value) -> Expr:
     """The remainder that has the divisor's sign."""
     x, y = promote(a, b)
     if x.dtype.is_float:
         rest = e.Mod(x, y)
         return select(_opposed(rest, y), e.Add(rest, y), rest)
-    return fold(e.FloorMod(x, y))
+    return _folded(e.FloorMod, x, y, a, b)
 
 
 def _opposed(rest: Expr, divisor: Expr) -> Expr:
@@ -208,7 +144,7 @@ def ceildiv(a: Value, b: Value) -> Expr:
 
 def negative(a: Value) -> Expr:
     x = convert(a)
-    return multiply(x, const(-1, x.dtype)) if x.dtype.is_float else subtract(const(0, x.dtype), x)
+    return multiply(a, -1) if x.dtype.is_float else subtract(const(0, x.dtype), x)
 
 
 def absolute(a: Value) -> Expr:
@@ -216,7 +152,9 @@ def absolute(a: Value) -> Expr:
     x = convert(a)
     if isinstance(x, IntImm):
         return IntImm(x.dtype, x.dtype.wrap(abs(x.value)))
-    return call("abs", x) if x.dtype.is_float or x.dtype.is_signed else x
+    if x.dtype.is_float:
+        return in_doubles(lambda x: call("abs", convert(x)), a)
+    return call("abs", x) if x.dtype.is_signed else x
 
 
 def bitwise_not(a: Value) -> Expr:
@@ -227,6 +165,7 @@ def bitwise_not(a: Value) -> Expr:
     return bitwise_xor(x, const(x.dtype.wrap(-1), x.dtype))
 
 
+@weakly_typed
 def power(a: Value, b: Value) -> Expr:
     """`a` to the power `b`. An integer base needs a constant exponent from 0 to 64."""
     x, y = promote(a, b)
@@ -281,6 +220,12 @@ def conjuncts(condition: Expr) -> list[Expr]:
 def select(condition: Value, if_true: Value, if_false: Value) -> Expr:
     """One of two values. Only the chosen one reads memory, so the condition can guard a read."""
     test = as_condition(condition)
+    if test.dtype.lanes == 1 and any(convert(x).dtype.is_float for x in (if_true, if_false)):
+        return in_doubles(partial(_select, test), if_true, if_false)
+    return _select(test, if_true, if_false)
+
+
+def _select(test: Expr, if_true: Value, if_false: Value) -> Expr:
     x, y = promote(if_true, if_false)
     dtype = x.dtype.with_lanes(max(x.dtype.lanes, test.dtype.lanes))
     return fold(e.Select(test, astype(x, dtype), astype(y, dtype)))

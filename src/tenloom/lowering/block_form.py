@@ -46,8 +46,9 @@ def create_prim_func(ops: Sequence[Any], index_dtype_override: str | None = None
         function = replace(loop_function(schedule, ops, "main"), level=Level.LOOPS)
     else:
         tensors = [x for op in order for x in op.outputs] + [x for x in ops if type(x) is Tensor]
-        buffers = {x: Buffer(x.name, x.dtype, tuple(map(as_index, x.shape))) for x in tensors}
+        buffers = {x: _buffer(x) for x in tensors}
         params = tuple(buffers.get(arg, arg) for arg in ops)
+        computes = [part for op in computes for part in _with_own_accumulators(op, buffers)]
         scratch = [buffers[x] for op in computes for x in op.outputs if buffers[x] not in params]
         body = *map(Allocate, scratch), *(_nest(op, buffers) for op in computes)
         function = Function("main", params, body, level=Level.WRITTEN)
@@ -59,6 +60,22 @@ def scheduled_function(schedule: Schedule, args: Sequence[Any], name: str) -> Fu
     """The loops of a schedule, as a function for a module. `build` runs the passes on it."""
     function = replace(loop_function(schedule, args, name), level=Level.LOOPS)
     return function.with_attr("tir.is_scheduled", True)
+
+
+def _buffer(tensor: Tensor) -> Buffer:
+    return Buffer(tensor.name, tensor.dtype, tuple(map(as_index, tensor.shape)))
+
+
+def _with_own_accumulators(op: ComputeOp, buffers: dict[Tensor, Buffer]) -> list[ComputeOp]:
+    """Loops mean just what they say, so wider accumulators get a block, and one of `buffers`."""
+    if op.formula.accumulated is op.formula:
+        return [op]
+    wide = ComputeOp(f"{op.name}.total", op.axis, op.reduce_axis, op.formula.accumulated)
+    values = tuple(x(*op.axis).astype(t) for x, t in zip(wide.outputs, op.dtypes, strict=True))
+    rounded = op.with_formula(Formula(values), ())
+    buffers |= {x: _buffer(x) for x in wide.outputs}
+    buffers |= {new: buffers[old] for new, old in zip(rounded.outputs, op.outputs, strict=True)}
+    return [wide, rounded]
 
 
 def _nest(op: ComputeOp, buffers: dict[Tensor, Buffer]) -> Stmt:

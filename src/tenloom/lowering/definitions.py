@@ -72,7 +72,9 @@ class Definitions:
     def _own_definition(self, stage: Stage) -> Definition:
         if stage not in self._own:
             assert isinstance(stage.op, ComputeOp)
-            whole = replace(stage.op.formula, domain=self._domain(stage, stage.op))
+            # An intrinsic accumulates in the type that it was declared with.
+            formula = stage.op.formula if stage.tensorized else stage.op.formula.accumulated
+            whole = replace(formula, domain=self._domain(stage, stage.op))
             self._own[stage] = self._prepared(stage.op, self._contraction.formula(stage, whole))
         return self._own[stage]
 

@@ -12,7 +12,7 @@ from tenloom.arith.relax import Relaxation
 from tenloom.arith.simplify import at_least_zero, normalized
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX
-from tenloom.ir.expr import ONE, ZERO, Expr, Read, Var
+from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Read, Var
 from tenloom.ir.ranges import Interval
 from tenloom.ir.stmt import LoopKind
 from tenloom.ir.visit import substitute
@@ -41,7 +41,8 @@ class Nest:
     """`values` gives each root variable in the loops' variables.
 
     The statement runs in `core`. A reduction's init runs in `init_core`, whose loops branch off at
-    `fork`, just outside the first reduction loop. A tensorized stage has a `tile`.
+    `fork`, just outside the first reduction loop. A tensorized stage has a `tile`. `stores` is what
+    the store predicate asks of an element, whichever its term.
     """
 
     site: Frame
@@ -53,6 +54,7 @@ class Nest:
     ranges: dict[IterVar, Interval]
     values: dict[Var, Expr]
     tile: Tile | None = None
+    stores: Expr = TRUE
 
 
 class NestBuilder:
@@ -94,8 +96,8 @@ class NestBuilder:
         for depth, test in self.threading.fix_extents(self.leaves, loops):
             is_term = self.leaves[depth].kind is AxisKind.REDUCTION
             (updating if is_term else spatial).append(Guard(test, self.first if is_term else -1))
-        if not self.threading.crossing:
-            updating += (Guard(test, len(loops) - 1) for test in self._store_tests(loops))
+        stores: Expr = TRUE if self.threading.crossing else ops.all_of(*self._store_tests(loops))
+        updating += [] if stores is TRUE else [Guard(stores, len(loops) - 1)]
 
         frames = open_loops(self.site, loops, spatial + updating, self.threading.meeting)
         fork = frames[self.first]
@@ -107,7 +109,11 @@ class NestBuilder:
         ranges |= {axis: span.map(self._valued) for axis, span in (roots | reductions).items()}
         inside = dict(zip(self.leaves, frames[1:], strict=False))
         head, core = frames[0], frames[-1]
-        return Nest(self.site, head, inside, core, fork, inits[-1], ranges, self.values, tile)
+        terms = core.variables - inits[-1].variables
+        stores = ops.all_of(*(x for x in ops.conjuncts(stores) if x.free_vars.isdisjoint(terms)))
+        return Nest(
+            self.site, head, inside, core, fork, inits[-1], ranges, self.values, tile, stores
+        )
 
     def _init_frames(self, fork: Frame, loops: list[Loop], spatial: list[Guard]) -> list[Frame]:
         inner = list(zip(self.leaves[self.first :], loops[self.first :], strict=False))

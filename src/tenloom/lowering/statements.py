@@ -7,10 +7,17 @@ from collections.abc import Callable, Sequence
 
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import ONE, ZERO, Expr, Load, Var
+from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Load, Var
 from tenloom.ir.gpu import Combine
-from tenloom.ir.stmt import Allocate, Block, For, Let, LoopKind, Stmt, Store, Thread
+from tenloom.ir.stmt import Allocate, Block, For, If, LoopKind, Stmt, Store, Thread
 from tenloom.ir.visit import map_exprs
+from tenloom.lowering.accumulators import (
+    BlockedSum,
+    assigned,
+    blocking_refusal,
+    cut_of,
+    scratch_element,
+)
 from tenloom.lowering.auto_unroll import auto_unrolled
 from tenloom.lowering.bounds import Bounds, Plan
 from tenloom.lowering.double_buffer import double_buffered
@@ -77,68 +84,93 @@ class _StageWriter:
         self.unroll_limits = {self.nest.inside.get(axis): steps for axis, steps in limits if axis}
 
     def compute(self) -> Block:
-        nest = self.nest
-        init, update = self._init_and_update()
-        init = self._nested(nest.fork, nest.init_core, init)
-        update = self._nested(nest.fork, nest.core, update)
-        return self._nested(nest.site, nest.fork, init + update)
+        nest, formula, results = self.nest, self.plan.formula, self._results()
+        if formula.combiner is None:
+            return self._nested(nest.site, nest.core, _stored(results, formula.values))
+
+        def for_each(body: Block) -> Block:
+            return self._nested(nest.fork, nest.init_core, body)
+
+        def scratch(role: str) -> list[Load]:
+            return [
+                scratch_element(f"{x.buffer.name}.{role}", value.dtype, nest, x, self.storage.facts)
+                for x, value in zip(results, formula.values, strict=True)
+            ]
+
+        is_wider = any(x.dtype != y.dtype for x, y in zip(results, formula.values, strict=True))
+        totals = scratch("total") if is_wider else results
+        body = for_each(_stored(totals, formula.init))
+        body += self._accumulate(totals, scratch, for_each)
+        if is_wider:
+            finish = _stored(results, totals)
+            if nest.stores is not TRUE:
+                finish = (If(nest.stores, finish),)
+            body = (*(Allocate(x.buffer) for x in totals), *body, *for_each(finish))
+        return self._nested(nest.site, nest.fork, body)
 
     def tensorized(self, tensorizer: Tensorizer) -> Block:
-        nest, tile = self.nest, tensorizer.tile
-        init, update = self._init_and_update()
+        nest, tile, formula = self.nest, tensorizer.tile, self.plan.formula
+        if self.stage.blocking:
+            raise blocking_refusal(
+                self.stage, "It is tensorized, so its intrinsic does the adding."
+            )
+        results = self._results()
+        init: Block = ()
+        update = _stored(results, formula.values)
+        if formula.combiner:
+            init = _stored(results, formula.init)
+            update = assigned(results, formula.combiner(results, formula.values))
         init = self._nested(nest.fork, tile.init_site, tensorizer.init(init))
         update = self._nested(nest.fork, tile.site, tensorizer.update(update))
         return self._nested(nest.site, nest.fork, init + update)
 
     def across_threads(self) -> Block:
         """Each thread sums its own terms, they combine their sums, and one stores the result."""
-        nest, formula = self.nest, self.plan.formula
-        assert formula.combiner is not None and isinstance(self.stage.op, ComputeOp)
-        totals, others = (
-            tuple(Buffer(f"{t.name}.{role}", t.dtype, (), "local") for t in self.outputs)
-            for role in ("total", "other")
-        )
+        nest, formula, step = self.nest, self.plan.formula, self.plan.formula.combiner
+        assert step is not None and isinstance(self.stage.op, ComputeOp)
 
-        def keep(values: Sequence[Expr]) -> Block:
-            return tuple(Store(total, (), x) for total, x in zip(totals, values, strict=True))
+        def scratch(role: str) -> list[Load]:
+            pairs = zip(self.outputs, formula.values, strict=True)
+            return [Load(Buffer(f"{t.name}.{role}", x.dtype, (), "local"), ()) for t, x in pairs]
 
-        sums = [Load(total, ()) for total in totals]
+        totals, others = scratch("total"), scratch("other")
+        own, theirs = (tuple(x.buffer for x in places) for places in (totals, others))
         threads = tuple(bindings(self.stage)[leaf].thread for leaf in crossing(self.stage))
-        step = self._update(sums, [Load(other, ()) for other in others], keep)
-        has_init = self.stage.op.formula.init
-        result = self._update(formula.init, sums, self._stores) if has_init else self._stores(sums)
+        result = _stored(self._results(), totals)
+        if self.stage.op.formula.init:
+            result = assigned(self._results(), step(formula.init, totals))
         body: Block = (
-            *map(Allocate, totals + others),
-            *keep(formula.combiner.identity_element),
-            *self._nested(nest.fork, nest.core, self._update(sums, formula.values, keep)),
-            Combine(totals, others, threads, step),
+            *map(Allocate, own + theirs),
+            *_stored(totals, step.identity_element),
+            *self._accumulate(totals, scratch, lambda body: body),
+            Combine(own, theirs, threads, assigned(totals, step(totals, others))),
             *self._nested(nest.fork, nest.init_core, result),
         )
         if not nest.fork.is_in_kernel:  # The totals must be inside the kernel too.
             body = (For(Var("block"), ZERO, ONE, body, LoopKind.THREAD, Thread.BLOCK_X),)
         return self._nested(nest.site, nest.fork, body)
 
-    def _init_and_update(self) -> tuple[Block, Block]:
-        """The statements for one element. Only a reduction has an init."""
-        formula = self.plan.formula
-        if formula.combiner is None:
-            return (), self._stores(formula.values)
-        totals = [Load(store.buffer, store.indices) for store in self._stores(formula.values)]
-        return self._stores(formula.init), self._update(totals, formula.values, self._stores)
-
-    def _update(
+    def _accumulate(
         self,
-        totals: Sequence[Expr],
-        terms: Sequence[Expr],
-        stores: Callable[[Sequence[Expr]], Block],
+        totals: Sequence[Load],
+        scratch: Callable[[str], Sequence[Load]],
+        for_each: Callable[[Block], Block],
     ) -> Block:
-        assert self.plan.formula.combiner is not None
-        results = self.plan.formula.combiner(totals, terms)
-        if len(results) == 1:
-            return stores(results)
-        # Every result is worked out from the old totals before any is stored.
-        names = [Var(tensor.name, tensor.dtype) for tensor in self.outputs]
-        return (*map(Let, names, results), *stores(names))
+        """The reduction loops, which add every term to `totals`."""
+        nest, formula = self.nest, self.plan.formula
+        assert formula.combiner is not None
+        body = assigned(totals, formula.combiner(totals, formula.values))
+        if (cut := cut_of(self.stage, nest)) is None:
+            return self._nested(nest.fork, nest.core, body)
+        assert cut.frame.parent is not None
+        blocked = BlockedSum(cut, formula.combiner, totals, scratch, for_each)
+        body = self._nested(cut.frame.parent, nest.core, body)
+        body = tuple(y for x in body if isinstance(x, For) for y in blocked.in_blocks(x))
+        # The state belongs to one thread, so it goes inside the loops over threads.
+        path = cut.frame.inside(nest.fork)
+        home = [nest.fork, *(x for x in path if x.loop and x.loop.thread)][-1]
+        body = blocked.around(self._nested(home, cut.frame.parent, body))
+        return self._nested(nest.fork, home, body)
 
     def scan(self) -> Block:
         nest = self.nest
@@ -149,13 +181,11 @@ class _StageWriter:
                 blocks[copy.outer] += self._nested(copy.outer, copy.core, (store,))
         return blocks[nest.site] + self._nested(nest.site, nest.core, blocks[nest.core])
 
-    def _stores(self, values: Sequence[Expr]) -> tuple[Store, ...]:
+    def _results(self) -> list[Load]:
+        """Where the element that the stage is at is kept, for each output."""
         element = tuple(map(self.storage.loaded, self.plan.element))
         windows = [self.storage.windows[tensor] for tensor in self.outputs]
-        pairs = zip(windows, values, strict=True)
-        return tuple(
-            Store(window.buffer, window.indices(element), value) for window, value in pairs
-        )
+        return [Load(window.buffer, window.indices(element)) for window in windows]
 
     def _nested(self, outer: Frame, inner: Frame, body: Block) -> Block:
         for frame in reversed(inner.inside(outer)):
@@ -163,3 +193,8 @@ class _StageWriter:
             if frame in self.unroll_limits:
                 body = auto_unrolled(body, self.unroll_limits[frame])
         return body
+
+
+def _stored(places: Sequence[Load], values: Sequence[Expr]) -> Block:
+    pairs = zip(places, values, strict=True)
+    return tuple(Store(x.buffer, x.indices, ops.astype(value, x.dtype)) for x, value in pairs)

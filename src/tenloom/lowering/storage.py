@@ -59,6 +59,7 @@ class Storage:
     ) -> None:
         self._least = least or {}
         self._bounds, self._interface = bounds, bounds.interface
+        self.facts = bounds.interface.facts
         self.windows: dict[Tensor, Window] = {}
         self.allocations: dict[Stage, list[Buffer]] = defaultdict(list)
         self.elided: set[Copy] = set()

@@ -9,16 +9,17 @@ from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import at_least_zero
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import ZERO, Load
+from tenloom.ir.expr import ZERO, Expr, Load
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Allocate, Block, For, If, Let, LoopKind, Stmt, Store
 from tenloom.ir.visit import (
+    expressions,
     loaded_buffers,
+    loads_in,
     rewrite,
     rewrite_statements,
     statements,
     substitute,
-    walk,
 )
 from tenloom.passes.context import calls_out, has_loop, map_body, map_inside, map_statements
 
@@ -45,7 +46,8 @@ def size_edges(function: Function, vector_bytes: int) -> Function:
             return map_statements(stmts, facts, statement)
         if tile.height.terms:
             return _by_height(stmts, tile, facts)
-        return _by_width(stmts, tile, facts, vector_bytes // tile.buffer.dtype.itemsize)
+        itemsize = max(buffer.dtype.itemsize for buffer in tile.buffers)
+        return _by_width(stmts, tile, facts, vector_bytes // itemsize)
 
     def statement(stmt: Stmt, facts: Facts) -> Block:
         return (map_inside(stmt, facts, block) if has_loop(stmt, LoopKind.UNROLLED) else stmt,)
@@ -55,54 +57,57 @@ def size_edges(function: Function, vector_bytes: int) -> Function:
 
 @dataclass(frozen=True)
 class _Nest:
-    """An unrolled loop, over a vectorized one, over a store. Both start at zero."""
+    """A loop over rows, over a vectorized one, over stores. Both start at zero."""
 
     rows: For
     columns: For
-    store: Store
 
     @property
-    def total(self) -> Load:
-        return Load(self.store.buffer, self.store.indices)
+    def stores(self) -> list[Store]:
+        return [stmt for stmt in self.columns.body if isinstance(stmt, Store)]
 
 
 @dataclass(frozen=True)
 class _Tile:
-    """Scratch that only `nests` write, all of the same height and width."""
+    """The accumulators: scratch that only `nests` write, all of the same height and width."""
 
-    buffer: Buffer
+    buffers: set[Buffer]
     nests: list[_Nest]
     height: Poly
     width: Poly
 
 
-def _as_nest(stmt: Stmt, buffer: Buffer) -> _Nest | None:
+def _as_nest(stmt: Stmt, buffers: set[Buffer]) -> _Nest | None:
     match stmt:
         case For(
-            kind=LoopKind.UNROLLED,
-            body=(For(kind=LoopKind.VECTORIZED, body=(Store(mask=None) as store,)) as columns,),
-        ) if store.buffer is buffer and stmt.start is columns.start is ZERO:
-            return _Nest(stmt, columns, store)
+            kind=LoopKind.UNROLLED | LoopKind.SERIAL,
+            body=(For(kind=LoopKind.VECTORIZED) as columns,),
+        ):
+            nest = _Nest(stmt, columns)
+            is_plain = all(isinstance(x, Store | Let) for x in columns.body)
+            is_own = all(x.buffer in buffers and x.mask is None for x in nest.stores)
+            return nest if is_plain and is_own and stmt.start is columns.start is ZERO else None
     return None
 
 
 def _tile_in(block: Block) -> _Tile | None:
     """The tile that a block allocates and sums into, if it has just one."""
-    buffers = [stmt.buffer for stmt in block if isinstance(stmt, Allocate)]
-    if len(buffers) != 1:
+    buffers = {stmt.buffer for stmt in block if isinstance(stmt, Allocate) and stmt.buffer.shape}
+    if not buffers:
         return None
-    inner, (buffer,) = list(statements(block)), buffers
-    nests = [nest for stmt in inner if (nest := _as_nest(stmt, buffer))]
-    stores = [x for x in inner if isinstance(x, Store) and x.buffer is buffer]
+    inner = list(statements(block))
+    nests = [nest for stmt in inner if (nest := _as_nest(stmt, buffers))]
+    stores = [x for x in inner if isinstance(x, Store) and x.buffer in buffers]
     ends = {(nest.rows.stop, nest.columns.stop) for nest in nests}
-    is_sum = any(buffer in loaded_buffers(store.value) for store in stores)
-    if len(ends) != 1 or len(stores) != len(nests) or not is_sum:
+    unrolled = (x for nest in nests if nest.rows.kind is LoopKind.UNROLLED for x in nest.stores)
+    is_sum = any(store.buffer in loaded_buffers(store.value) for store in unrolled)
+    if len(ends) != 1 or len(stores) != sum(len(x.stores) for x in nests) or not is_sum:
         return None
     bound = {stmt.var for stmt in inner if isinstance(stmt, For | Let)}
     ((height, width),) = ends
     if any(end.has_load or not bound.isdisjoint(end.free_vars) for end in (height, width)):
         return None
-    return _Tile(buffer, nests, poly(height), poly(width))
+    return _Tile(buffers, nests, poly(height), poly(width))
 
 
 def _by_width(block: Block, tile: _Tile, facts: Facts, lanes: int) -> Block:
@@ -125,33 +130,39 @@ def _by_height(block: Block, tile: _Tile, facts: Facts) -> Block:
 
 
 def _can_repeat_rows(tile: _Tile, height: int, facts: Facts) -> bool:
-    """Whether each element reads only its own total, and the tile has room for so many rows."""
-    strides = set()
+    """Whether each element reads only its own totals, and the tile has room for so many rows."""
+    strides: set[tuple[Buffer, int]] = set()
     for nest in tile.nests:
-        line = poly(tile.buffer.offset(nest.store.indices)).linear_in(nest.rows.var)
-        if line is None or line[0].terms or line[1].expr is not nest.columns.var:
+        values = expressions(nest.columns.body)
+        if calls_out(*values):
             return False
-        loads = {
-            x for x in walk(nest.store.value) if isinstance(x, Load) and x.buffer is tile.buffer
-        }
-        if calls_out(nest.store.value) or not loads <= {nest.total}:
-            return False
-        strides.add(line[0].constant)
-    stride = strides.pop()
-    is_apart = not strides and facts.most(tile.width) <= stride
-    return is_apart and facts.proves(poly(tile.buffer.size) - stride * height)
+        accesses: list[Load | Store] = [*nest.stores, *loads_in(*values)]
+        for access in (x for x in accesses if x.buffer in tile.buffers):
+            line = poly(access.buffer.offset(access.indices)).linear_in(nest.rows.var)
+            if line is None or line[0].terms or line[1].expr is not nest.columns.var:
+                return False
+            strides.add((access.buffer, line[0].constant))
+    return len(strides) == len(dict(strides)) and all(
+        facts.most(tile.width) <= stride and facts.proves(poly(buffer.size) - stride * height)
+        for buffer, stride in strides
+    )
 
 
 def _with_height(block: Block, tile: _Tile, height: int) -> Block:
     def repeated(stmt: Stmt) -> Block:
-        if (nest := _as_nest(stmt, tile.buffer)) is None:
+        if (nest := _as_nest(stmt, tile.buffers)) is None:
             return (stmt,)
         row = {nest.rows.var: ops.minimum(nest.rows.var, (tile.height - 1).expr)}
-        moved = substitute(nest.total, row)
-        value = rewrite(
-            substitute(nest.store.value, row), lambda x: nest.total if x is moved else x
+        loads = loads_in(*expressions(nest.columns.body))
+        totals = {substitute(x, row): x for x in loads if x.buffer in tile.buffers}
+
+        def clamped(value: Expr) -> Expr:
+            return rewrite(substitute(value, row), lambda x: totals.get(x, x))
+
+        steps = (x for x in nest.columns.body if isinstance(x, Store | Let))
+        columns = replace(
+            nest.columns, body=tuple(replace(x, value=clamped(x.value)) for x in steps)
         )
-        columns = replace(nest.columns, body=(replace(nest.store, value=value),))
         return (replace(nest.rows, stop=Poly(height).expr, body=(columns,)),)
 
     return rewrite_statements(block, repeated)

@@ -62,6 +62,7 @@ def cache_write(stage: Stage, scope: str) -> tuple[Tensor, ...]:
     cache.line = op.line
     writer = add_stage(schedule, cache)
     writer.scope, writer.stands_for = scope, (stage, new.values)
+    writer.blocking, stage.blocking = stage.blocking, None
 
     positions = positions_down(relations, extents, {axis: index_of(axis) for axis in op.axis})
     copies = tuple(t(*(positions[leaf].expr for leaf in leaves)) for t in cache.outputs)

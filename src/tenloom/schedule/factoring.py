@@ -72,7 +72,7 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
         return substitute(substitute(expr, new.values), renamed)
 
     partial = replace(
-        op.formula,
+        op.formula.accumulated,
         ranges=tuple(
             Interval(ZERO, new.extent(as_index(x.dom.extent))) for x in remaining if x.dom
         ),
@@ -82,13 +82,14 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
     spatial.insert(place, factored)
     partials = ComputeOp(f"{op.name}.rf", spatial, remaining, partial, op.tag)
     partials.line = op.line
-    add_stage(schedule, partials).stands_for = stage, renamed
+    first = add_stage(schedule, partials)
+    first.stands_for, first.blocking = (stage, renamed), stage.blocking
 
     parts = Interval(ZERO, most if is_nested else count.expr)
     joining = IterVar(f"{axis}.v", AxisKind.REDUCTION, parts)
     indices = list(op.axis)
     indices.insert(place, joining)
-    terms = tuple(tensor(*indices) for tensor in partials.outputs)
+    terms = tuple(x(*indices).astype(t) for x, t in zip(partials.outputs, op.dtypes, strict=True))
     final = replace(op.formula, values=terms, ranges=(parts,), where=TRUE)
     replace_op(stage, op.with_formula(final, [joining]))
     stage.relations = of_kind(stage.relations, AxisKind.SPATIAL)

@@ -61,6 +61,14 @@ class Lookahead:
     offset: Expr
 
 
+@dataclass(frozen=True, eq=False)
+class Blocking:
+    """A request to reduce at most so many `terms` before they join the total."""
+
+    terms: int
+    line: str
+
+
 class Tail(enum.Enum):
     """What becomes of a tile that is smaller than its intrinsic."""
 
@@ -100,6 +108,7 @@ class Stage:
         self.reordered_at = op.line
         self.marks: dict[IterVar, Mark] = {}
         self.tensorized: Tensorization | None = None
+        self.blocking: Blocking | None = None
         self.store_predicate: Expr | None = None
         self.is_double_buffered = False
         self.lookaheads: list[Lookahead] = []
@@ -288,6 +297,21 @@ class Stage:
         """Write out a loop's iterations. One with no constant bound stays a loop."""
         position_of(self, var, "unroll")
         self.marks[var] = Mark(LoopKind.UNROLLED, user_line())
+
+    @primitive
+    def sum_in_blocks(self, terms: int) -> None:
+        """Reduce at most so many terms at a time, and then add that block to the total.
+
+        A sum's rounding error then grows with the size of a block, and not with the sum's length.
+        """
+        why = None
+        if not isinstance(self.op, ComputeOp) or not self.op.formula.combiner:
+            why = "It is no reduction. After cache_write, use the cache's stage."
+        elif not isinstance(terms, SupportsIndex) or not 1 <= int(terms) <= INDEX_LIMIT:
+            why = f"Give a constant number of terms, at least 1, not {terms!r}."
+        if why:
+            raise ScheduleError(diagnosis(f"cannot sum stage '{self.name}' in blocks", why))
+        self.blocking = Blocking(int(terms), user_line())
 
     @primitive
     def tensorize(self, var: IterVar, tensor_intrin: TensorIntrin, tail: str = "loops") -> None:

@@ -5,19 +5,22 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
+from tenloom.arith.facts import Facts
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.containers import Array
 from tenloom.ir.expr import TRUE, Cast, Expr, IntImm, Var
 from tenloom.ir.index import as_index, widen_comparisons
+from tenloom.ir.operand import follows_tvm, tracing
 from tenloom.ir.ranges import Interval
 from tenloom.ir.stmt import ExprMap
 from tenloom.ir.visit import walk
 from tenloom.tensor.axis import AxisKind, IterVar, as_shape, axis_vars, same_size
-from tenloom.tensor.reduction import Combiner, Reduce
+from tenloom.tensor.integers import widen_integers
+from tenloom.tensor.reduction import Combiner, Reduce, in_float32, rounded_types, step_in_float32
 from tenloom.tensor.tags import scoped
 from tenloom.tensor.tensor import Operation, Shape, Tensor, one_or_all, redirected, tensors_in
 
@@ -53,6 +56,16 @@ class Formula:
             tuple(map(change, self.init)),
             change(self.domain),
         )
+
+    @cached_property
+    def accumulated(self) -> Formula:
+        """This formula in the types that it accumulates in: float32 for 16-bit floats."""
+        step = self.combiner
+        if not (step and any(x.dtype.is_half for x in self.values) and rounded_types(step)):
+            return self
+        values = tuple(map(in_float32, self.values))
+        init = tuple(ops.astype(x, y.dtype) for x, y in zip(self.init, values, strict=False))
+        return replace(self, values=values, combiner=step_in_float32(step), init=init)
 
 
 class ComputeOp(Operation):
@@ -127,7 +140,8 @@ def compute(
     names = axis_names(fcompute, len(extents), name, varargs_names)
     axis = [spatial_axis(*pair) for pair in zip(names, extents, strict=True)]
     try:
-        body = fcompute(*(x.var for x in axis))
+        with tracing():
+            body = fcompute(*(x.var for x in axis))
     except (TypeError, IndexError) as error:
         # The fault may be in any of the user's code, so the exception stays what it is.
         error.add_note(
@@ -137,13 +151,28 @@ def compute(
         raise
     bodies = [ops.convert(x) for x in (body if isinstance(body, tuple | list) else [body])]
     formula, reduce_axis = _formula(bodies, name)
-    own = {x.var for x in (*axis, *reduce_axis)}
-    # A reducer's variables are data, so its comparisons keep their types.
-    widened = formula.map(lambda expr: widen_comparisons(expr, own))
-    formula = replace(widened, combiner=formula.combiner)
+    formula = _settled(formula, (*axis, *reduce_axis))
     op = ComputeOp(name, axis, reduce_axis, formula, scoped(tag), attrs)
     check_axes(op)
     return one_or_all(op.outputs)
+
+
+def _settled(formula: Formula, axes: Sequence[IterVar]) -> Formula:
+    """`formula`, with each weakly typed number in the type that it is to be worked out in."""
+    own = {x.var for x in axes}
+
+    @cache
+    def facts() -> Facts:
+        spans = [(as_index(x), x.dom.map(as_index)) for x in axes if x.dom]
+        inside = (ops.all_of(span.min <= x, x < span.min + span.extent) for x, span in spans)
+        return Facts().assuming(ops.all_of(*inside))
+
+    def settled(expr: Expr) -> Expr:
+        expr = widen_comparisons(ops.astype(expr, expr.dtype), own)
+        return expr if follows_tvm() else widen_integers(expr, facts)
+
+    # A reducer's variables are data, so its arithmetic keeps its types.
+    return replace(replace(formula, combiner=None).map(settled), combiner=formula.combiner)
 
 
 def axis_names(

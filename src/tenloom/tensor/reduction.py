@@ -10,11 +10,15 @@ from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
-from tenloom.ir.dtype import DType
-from tenloom.ir.expr import TRUE, Expr, Max, Min, Var
+from tenloom.ir.dtype import FLOAT32, INT64, DType
+from tenloom.ir.expr import TRUE, Add, Call, Cast, Div, Expr, Max, Min, Mul, Select, Sub, Var
+from tenloom.ir.operand import tracing
 from tenloom.ir.stmt import ExprMap
-from tenloom.ir.visit import substitute
+from tenloom.ir.visit import substitute, walk
 from tenloom.tensor.axis import AxisKind, IterVar
+
+_ARITHMETIC = (Add, Sub, Mul, Div, Min, Max, Select)
+_BITWISE_CALLS = ("reinterpret", "nextafter")  # Their results depend on the type's bits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +78,14 @@ class Reducer:
     """
 
     def __init__(
-        self, fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str
+        self,
+        fcombine: Callable[..., Any],
+        fidentity: Callable[..., Any],
+        name: str,
+        as_term: ExprMap = lambda term: term,
     ) -> None:
         self.fcombine, self.fidentity, self.__name__ = fcombine, fidentity, name
+        self._as_term = as_term
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if len(args) > 1 and not keywords and not _looks_like_axes(args[1]):
@@ -85,7 +94,7 @@ class Reducer:
 
     def _reduction(self, expr: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
         several = isinstance(expr, tuple | list)
-        source = tuple(map(ops.convert, expr if several else [expr]))
+        source = tuple(self._as_term(ops.convert(x)) for x in (expr if several else [expr]))
         dtypes = [term.dtype for term in source]
         combiner = self._combiner(dtypes, several)
         fields = (
@@ -100,7 +109,8 @@ class Reducer:
 
     def _combiner(self, dtypes: list[DType], several: bool) -> Combiner:
         lhs, rhs = (tuple(Var(name, dtype) for dtype in dtypes) for name in "xy")
-        result = self.fcombine(lhs, rhs) if several else self.fcombine(lhs[0], rhs[0])
+        with tracing():
+            result = self.fcombine(lhs, rhs) if several else self.fcombine(lhs[0], rhs[0])
         identity = self._typed(self.fidentity(*dtypes), dtypes, "identity")
         return Combiner(self.__name__, lhs, rhs, self._typed(result, dtypes, "result"), identity)
 
@@ -123,7 +133,7 @@ def neutral(combiner: Combiner) -> Combiner:
         zip(combiner.result, combiner.lhs, combiner.rhs, strict=True)
     ):
         if x.dtype.is_float and (result is Min(x, y) or result is Max(x, y)):
-            identity[n] = ops.const(math.inf if isinstance(result, Min) else -math.inf, x.dtype)
+            identity[n] = extreme(x.dtype, 1 if isinstance(result, Min) else -1)
     return replace(combiner, identity_element=tuple(identity))
 
 
@@ -176,6 +186,73 @@ def comm_reducer(
     return Reducer(fcombine, fidentity, name)
 
 
-sum_ = Reducer(ops.add, lambda dtype: ops.const(0, dtype), "sum")
-min_ = Reducer(ops.minimum, ops.max_value, "min")
-max_ = Reducer(ops.maximum, ops.min_value, "max")
+def widened(term: Expr, dtype: DType) -> Expr:
+    """`term` in the wider `dtype`, with its arithmetic done there. Conversions stay as written."""
+
+    def is_arithmetic(node: Expr) -> bool:
+        if isinstance(node, Call):
+            return node.dtype == term.dtype and dtype.is_float and node.name not in _BITWISE_CALLS
+        return node.dtype == term.dtype and isinstance(node, _ARITHMETIC) and not node.dtype.is_bool
+
+    done: dict[Expr, Expr] = {}
+
+    def wide(node: Expr) -> Expr:
+        return done[node] if node in done else ops.astype(node, dtype)
+
+    for node in walk(term, enter=is_arithmetic):
+        kept = node.operands[:1] if isinstance(node, Select) else ()
+        operands = (*kept, *map(wide, node.operands[len(kept) :]))
+        if isinstance(node, Call):
+            done[node] = Call(dtype, node.name, operands)
+        else:
+            done[node] = node.with_operands(operands)
+    return wide(term)
+
+
+def in_float32(term: Expr) -> Expr:
+    """A term of a 16-bit reduction. A conversion at its very top waits, and rounds the total."""
+    if not term.dtype.is_half:
+        return term
+    wide = FLOAT32.with_lanes(term.dtype.lanes)
+    return ops.astype(term.value, wide) if isinstance(term, Cast) else widened(term, wide)
+
+
+def rounded_types(step: Combiner) -> set[DType]:
+    """The float types in which a step rounds. One that only chooses, as a maximum, has none."""
+    computed = (x for x in walk(*step.result) if isinstance(x, Add | Sub | Mul | Div | Call))
+    return {x.dtype for x in computed if x.dtype.is_float}
+
+
+def is_sum(step: Combiner) -> bool:
+    """Whether each total is the plain sum of its own terms."""
+    steps = zip(step.result, step.lhs, step.rhs, strict=True)
+    return all(isinstance(result, Add) and {*result.operands} == {x, y} for result, x, y in steps)
+
+
+def step_in_float32(step: Combiner) -> Combiner:
+    """The same step, with float32 in place of 16-bit floats."""
+    wide = {x: Var(x.name, in_float32(x).dtype) for x in step.lhs + step.rhs}
+    return Combiner(
+        step.name,
+        tuple(wide[x] for x in step.lhs),
+        tuple(wide[x] for x in step.rhs),
+        tuple(substitute(in_float32(x), wide) for x in step.result),
+        tuple(map(in_float32, step.identity_element)),
+    )
+
+
+def _summand(term: Expr) -> Expr:
+    is_narrow = not term.dtype.is_float and term.dtype.bits < 32
+    return widened(term, INT64.with_lanes(term.dtype.lanes)) if is_narrow else term
+
+
+def extreme(dtype: DType, sign: int) -> Expr:
+    """The value that none of `dtype` is above, or for a `sign` of -1, below."""
+    if dtype.is_float:
+        return ops.const(sign * math.inf, dtype)
+    return ops.max_value(dtype) if sign > 0 else ops.min_value(dtype)
+
+
+sum_ = Reducer(ops.add, lambda dtype: ops.const(0, dtype), "sum", _summand)
+min_ = Reducer(ops.minimum, lambda dtype: extreme(dtype, 1), "min")
+max_ = Reducer(ops.maximum, lambda dtype: extreme(dtype, -1), "max")

@@ -26,8 +26,9 @@ class Machine:
     waking: int = 1 << 17  # Waking a thread costs about this many additions, done in vectors.
 
     def lanes(self, pattern: Pattern) -> int:
-        """How many of a stage's results fit in a register."""
-        return max(1, self.target.vector_bytes // max(x.itemsize for x in pattern.op.dtypes))
+        """How many of a stage's results, or of their accumulators, fit in a register."""
+        values = pattern.op.formula.accumulated.values
+        return max(1, self.target.vector_bytes // max(x.dtype.itemsize for x in values))
 
 
 @cache

@@ -15,6 +15,7 @@ from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern
 from tenloom.auto.reordering import commutes
+from tenloom.auto.summation import TILE_BLOCK, block_if_long
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import IterVar
 
@@ -138,6 +139,7 @@ class Product:
         put_last(tile, [row, column])
         tile.unroll(row)
         tile.vectorize(column)
+        block_if_long(tile, TILE_BLOCK)
         return tile
 
     def _pack_left(self, tile: Stage) -> None:

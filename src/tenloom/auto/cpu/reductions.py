@@ -111,7 +111,11 @@ def _along_results(pattern: Pattern, runs: list[Run], machine: Machine, choices:
                 f"{name}.rows", min(4 if is_known else 2, room), [2, 1, 3, 4, 6, 7, 8]
             )
     else:
-        most = machine.first_cache // 2 // sum(x.itemsize for x in pattern.op.dtypes)
+        most = (
+            machine.first_cache
+            // 2
+            // sum(x.dtype.itemsize for x in pattern.op.formula.accumulated.values)
+        )
         width = choices.pick(f"{name}.strip", most, [ceil_div(most, 4), 8 * lanes, 4 * lanes])
     order = [axis for axis in pattern.op.axis if axis not in set(runs[-1])]
     kept = {axis: n for n, axis in enumerate(order)}

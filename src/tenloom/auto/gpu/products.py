@@ -19,6 +19,7 @@ from tenloom.auto.gpu.launch import (
     power_below,
 )
 from tenloom.auto.pattern import Pattern, cost
+from tenloom.auto.summation import TILE_BLOCK, block_if_long
 from tenloom.ir.expr import Read
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import ThreadAxis, thread_axis
@@ -86,6 +87,7 @@ class Product:
         pairs = zip(pattern.op.axis, totals.op.axis, strict=True)
         for loop in [*inside * is_short, *(ours for axis, ours in pairs if axis in self.own)]:
             totals.unroll(loop)
+        block_if_long(totals, TILE_BLOCK)
         for read in cached:
             copy = stage.schedule[stage.schedule.cache_read(tensor_of(read), "shared", [totals])]
             copy.compute_at(totals, outside[-1])

@@ -122,7 +122,7 @@ class Rows:
         leader, stage = self.leader, self.leader.stage
         shared = [x for x in (leader, *self.members.values()) if x.stage in self._lanes]
         # Each thread's total may pass through shared memory, and so may each row's result.
-        each = 2 * sum(dtype.itemsize for x in shared for dtype in x.op.dtypes)
+        each = 2 * sum(y.dtype.itemsize for x in shared for y in x.op.formula.accumulated.values)
         if not shared or (room := target.max_shared_memory_per_block // each) < 2:
             return False
         threads = power_below(min(room, block_size(leader, USUAL_THREADS, target, choices)))

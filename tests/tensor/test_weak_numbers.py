@@ -1,0 +1,165 @@
+"""Arithmetic on sizes, axes and Python numbers, and Python's logic on symbols."""
+
+import numpy as np
+import pytest
+from both_targets import check, refused
+from numpy.testing import assert_allclose
+
+import tenloom as tl
+from tenloom import DefinitionError, te
+from tenloom.script import from_source
+
+either_shape = pytest.mark.parametrize("symbolic", [None, True])
+X4 = np.float32([10, 20, 30, 40])
+
+
+def each(function):
+    return lambda X: te.compute(X.shape, lambda i: function(X[i], i, X.shape[0]))
+
+
+@either_shape
+def test_dividing_by_the_number_of_pairs_does_not_wrap(symbolic):
+    n = 50_000
+    f = tl.jit(lambda X: X / (X.shape[0] * (X.shape[0] - 1)), symbolic=symbolic)
+    assert_allclose(f(np.ones(n, "float32"))[0], 1 / (n * (n - 1)), rtol=1e-6)
+
+
+@either_shape
+@pytest.mark.parametrize(
+    "dtype, formula",
+    [
+        ("float32", lambda x, i, n: x * (i * i)),
+        ("float32", lambda x, i, n: x * (i * n // 7)),
+        ("float32", lambda x, i, n: x * abs(i - n * n)),
+        ("float64", lambda x, i, n: x / (n**3 * 0.1)),
+        ("float64", lambda x, i, n: x * (1 << i % 40)),
+        ("float64", lambda x, i, n: x * (n << 20)),
+        ("int32", lambda x, i, n: x + i * (i + 1) // 2 % 1001),
+        ("int32", lambda x, i, n: (x << 30) // (n * n)),
+        ("int32", lambda x, i, n: x < n * n),
+        ("int64", lambda x, i, n: x + i * n),
+    ],
+)
+def test_integer_arithmetic_on_sizes_and_axes_is_pythons(dtype, formula, symbolic):
+    n = 60_000
+    x = np.ones(n, dtype)
+    expected = formula(np.ones(n, "int64" if "int" in dtype else "float64"), np.arange(n), n)
+    assert_allclose(tl.jit(each(formula), symbolic=symbolic)(x), expected, rtol=1e-7)
+
+
+def test_a_comparison_of_constants_past_int32_is_known():
+    n = te.placeholder((60_000,)).shape[0]
+    assert bool(n * n > 2**31) and not bool(n * n < 0)
+
+
+@either_shape
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda X: X * (1.0 / X.shape[0]), [1 / 3] * 3),
+        (lambda X: X * te.sqrt(2.0), [2**0.5] * 3),
+        (lambda X: te.compute(X.shape, lambda i: X[i] * (i * 0.1)), [0, 0.1, 0.2]),
+        (lambda X: X * te.rsqrt(X.shape[0]), [3**-0.5] * 3),
+        (lambda X: X * X.shape[0] ** -0.5, [3**-0.5] * 3),
+        (lambda X: X * -te.max(te.log(X.shape[0]), 0.1), [-np.log(3)] * 3),
+        (each(lambda x, i, n: x * te.if_then_else(i < 1, 0.1, 0.7)), [0.1, 0.7, 0.7]),
+        (each(lambda x, i, n: x * te.if_then_else(x > 0, 0.1, 1.0 / n)), [0.1] * 3),
+        (each(lambda x, i, n: x * te.sin(i * np.pi / n)), np.sin(np.arange(3) * np.pi / 3)),
+        (each(lambda x, i, n: x * ((i + 0.3) % 0.7)), (np.arange(3) + 0.3) % 0.7),
+    ],
+)
+def test_a_function_of_doubles_keeps_double_precision(function, expected, symbolic):
+    assert_allclose(tl.jit(function, symbolic=symbolic)(np.ones(3)), expected, rtol=1e-14)
+
+
+def test_a_number_is_rounded_once_where_it_meets_a_tensor_or_is_converted():
+    X, x = te.placeholder((100,), name="X"), np.ones(100, "float32")
+    D, steps = te.placeholder((100,), "float64", name="D"), np.arange(100)
+    expected = {
+        te.compute((100,), lambda i: X[i] * (i * 0.1 - 5.0)): np.float32(steps * 0.1 - 5),
+        te.compute((100,), lambda i: i * 0.1): np.float32(steps * 0.1),
+        te.compute((100,), lambda i: (i * 0.29).astype("int32")): (steps * 0.29).astype("int32"),
+        te.compute((100,), lambda i: D[i] * (i * 0.1).astype("float32")): np.float32(steps * 0.1),
+        te.compute((100,), lambda i: D[i] * (i * te.const(0.1))): np.float32(steps)
+        * np.float32(0.1),
+    }
+    assert [x.dtype for x in expected] == ["float32", "float32", "int32", "float64", "float64"]
+    check(None, {X: x, D: np.ones(100)}, expected)
+    saved = te.create_prim_func([X, D, *expected])
+    tl.ir.assert_structural_equal(tl.ir.load_json(tl.ir.save_json(saved)), saved)
+    tl.ir.assert_structural_equal(from_source(saved.script()), saved)
+
+
+@either_shape
+@pytest.mark.parametrize("dtype, n", [("float16", 100_000), ("bfloat16", 257)])
+def test_a_size_is_not_rounded_to_16_bits(dtype, n, symbolic):
+    x = np.full(n, 1000, te.placeholder((), dtype).dtype.numpy)
+    mean = tl.jit(lambda X: X / X.shape[0], symbolic=symbolic)(x)
+    assert mean.dtype == x.dtype and mean[0] == np.float32(1000 / n).astype(x.dtype)
+
+
+@pytest.mark.parametrize("signed", ["int8", "int16", "int32", "int64"])
+@pytest.mark.parametrize("unsigned", ["uint8", "uint16", "uint32", "uint64"])
+def test_signed_and_unsigned_tensors_meet_as_in_numpy(signed, unsigned):
+    A, B = te.placeholder((3,), signed, name="A"), te.placeholder((3,), unsigned, name="B")
+    a, b = np.array([-1, 5, 100], signed), np.array([np.iinfo(unsigned).max, 5, 3], unsigned)
+    expected = {A < B: a < b, B <= A: b <= a, A.equal(B): a == b}
+    if unsigned == "uint64":
+        with refused(DefinitionError, "uint64", "astype"):
+            A // B
+    else:
+        expected |= {A * B: a * b, B // A: b // a}
+        assert (A * B).dtype == (a * b).dtype.name
+    check(None, {A: a, B: b}, expected)
+
+
+def test_an_unsigned_hash_of_an_axis_stays_unsigned():
+    Keys, keys = te.placeholder((4,), "uint32", name="Keys"), np.uint32([1, 2**31, 7, 2**32 - 1])
+    Hashes = te.compute((4,), lambda i: (Keys[i] * 2654435761 + i) >> 7)
+    expected = (keys * np.uint32(2654435761) + np.arange(4, dtype="uint32")) >> 7
+    check(None, {Keys: keys}, {Hashes: expected})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda X, K, i: 0.0 if K[i] == 0 else X[i],
+        lambda X, K, i: te.if_then_else(not K[i] == 0, X[i], 0.0),  # noqa: SIM201
+        lambda X, K, i: te.if_then_else(K[i] == 0 and i > 1, X[i], 0.0),
+        lambda X, K, i: te.if_then_else(i == 0 or i == 5, 0.0, X[i]),
+        lambda X, K, i: te.if_then_else(i in (0, 5), 0.0, X[i]),
+        lambda X, K, i: 0.0 if X[i] != X[i] else X[i],
+        lambda X, K, i: X[i] if (i, K[i]) == (0, 0) else 0.0,
+        lambda X, K, i: X[i] if K == 0 else 0.0,
+    ],
+    ids=["conditional", "not", "and", "or", "in", "nan", "tuple", "tensor"],
+)
+def test_python_logic_on_an_undecided_equality_is_refused(body):
+    X, K = te.placeholder((6,), name="X"), te.placeholder((6,), "int32", name="K")
+    with refused(DefinitionError, "not known until the kernel runs", "te.if_then_else"):
+        te.compute((6,), lambda i: body(X, K, i))
+
+
+def test_a_reducers_step_cannot_branch_on_an_equality():
+    first = te.comm_reducer(lambda x, y: y if x == 0 else x, lambda t: 0)
+    K, k = te.placeholder((6,), "int32", name="K"), te.reduce_axis((0, 6))
+    with refused(DefinitionError, "'x == 0'", "te.if_then_else"):
+        first(K[k], axis=k)
+
+
+def test_an_equality_that_is_decided_still_branches():
+    n = te.var("n")
+    X, Y = te.placeholder((4, n), name="X"), te.placeholder((60_000, n), name="Y")
+
+    def body(i, j):
+        is_alike = X.shape[0] == 4 and X.shape[1] == Y.shape[1] and Y.shape[0] * Y.shape[0] != 0
+        return X[i, j] * (2 if is_alike and i == i and X in [X, Y] else 3)
+
+    x = np.ones((4, 2), "float32")
+    check(None, {X: x}, {te.compute(X.shape, body): x * 2})
+
+
+def test_outside_a_traced_function_axes_and_tensors_can_be_looked_up_in_lists():
+    A = te.placeholder((4, 4))
+    B = te.compute((4, 4), lambda i, j: A[i, j])
+    assert [A, B].index(B) == list(B.op.axis).index(B.op.axis[1]) == 1
