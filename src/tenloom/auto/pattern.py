@@ -92,7 +92,8 @@ class Pattern:
     def absorb_inlined(self) -> None:
         """Put the formula of each stage that is now inlined in place of the reads of it."""
         while inlined := [x for x in self.producers if x.is_inlined]:
-            self._absorb(inlined[0])
+            # Readers before their producers, or a shared one is put in once for each way to it.
+            self._absorb(max(inlined, key=lambda stage: stage.index))
 
     def _absorb(self, producer: Stage) -> None:
         op = producer.op
