@@ -207,9 +207,11 @@ def any_of(*conditions: Value) -> Expr:
 
 def conjuncts(condition: Expr) -> list[Expr]:
     """The conditions that `all_of` joined, in order."""
-    found, stack = [], [condition]
+    found, stack, seen = [], [condition], set()
     while stack:
-        node = stack.pop()
+        if (node := stack.pop()) in seen:
+            continue
+        seen.add(node)
         if isinstance(node, e.And):
             stack += node.b, node.a
         elif node is not TRUE:
