@@ -30,6 +30,7 @@ from tenloom.relax.function import Function
 from tenloom.relax.struct_info import ShapeStructInfo, StructInfo, TupleStructInfo
 
 _MOST_LISTED = 64  # A constant with more elements is printed in Base64.
+_LONGEST_REPEAT = 240  # A reader is shown a longer call once, or the text could double with each.
 
 
 def format_value(value: Expr) -> str:
@@ -87,6 +88,7 @@ class _Printer:
         self._names: dict[Var | tir.Var, str] = {}
         self._taken = {"I", "R", "T", "Module", "cls", "float", "__debug__", *keyword.kwlist}
         self._counts: dict[str, int] = {}
+        self._repeats: dict[Call, str] = {}
 
     def name(self, var: Var | tir.Var) -> str:
         hint = var.name_hint if isinstance(var, Var) else var.name
@@ -130,7 +132,13 @@ class _Printer:
             case TupleGetItem():
                 return f"{self.value(value.tuple_value)}[{value.index}]"
         assert isinstance(value, Call)
-        return self._call(value)
+        if self._is_for_parser:
+            return self._call(value)
+        if value not in self._repeats:
+            text = self._call(value)
+            self._repeats[value] = text if len(text) <= _LONGEST_REPEAT else "..."
+            return text
+        return self._repeats[value]
 
     def _call(self, call: Call) -> str:
         args = list(map(self.value, call.args))
