@@ -48,3 +48,13 @@ def test_exponentially_many_paths_are_refused():
         expr = ops.select(a, expr, 0.0) + ops.select(b, expr, 1.0)
     with pytest.raises(TenloomError, match="different conditions"):
         paths_to_load(expr)
+
+
+def test_very_many_paths_to_a_plain_load_widen_to_what_they_share():
+    expr = load
+    for step in range(40):
+        a, b = (e.Var(f"{name}{step}", "bool") for name in "ab")
+        expr = ops.select(a, expr, 0.0) + ops.select(b, expr, 1.0)
+    found = loads_with_paths(Facts(), ops.select(i < n, expr, 0.0), widen=True)
+    paths = [path for node, path in found if node is load]
+    assert 1 <= len(paths) <= 32 and all(path.facts.proves(poly(n - 1 - i)) for path in paths)

@@ -22,6 +22,7 @@ _MAX_STEPS = 150  # For one question, and for the consequences of one fact.
 _MAX_LOST = 100  # Questions that may run out of steps, before the rest get only a few.
 _FEW_STEPS = 20
 _MAX_DEPTH = 30
+_MAX_ITERATED_DEPTH = 2
 _MAX_LIMITS = 8  # On one side of one atom.
 
 
@@ -128,6 +129,8 @@ class Facts:
         """Cases that a lower bound must cover, if one of `atoms` may go either of two ways."""
         for atom in atoms:
             if isinstance(atom, e.Min | e.Max | e.Select):
+                if _is_iterated(atom) and self._effort.depth > _MAX_ITERATED_DEPTH:
+                    continue
                 factor, rest = value.split(atom)
                 a, b = (factor * poly(x) + rest for x in atom.operands[-2:])
                 if isinstance(atom, e.Select):
@@ -219,9 +222,12 @@ class Facts:
                         yield Limit(_UNIT, rows - 1)
 
     def _learn(self, condition: Expr) -> None:
-        stack = [(condition, True)]
+        stack, seen = [(condition, True)], set()
         while stack:
-            node, truth = stack.pop()
+            node, truth = claim = stack.pop()
+            if claim in seen:
+                continue
+            seen.add(claim)
             match node:
                 case IntImm():
                     self.contradictory |= (node is FALSE) == truth
@@ -299,6 +305,11 @@ class Facts:
             self._lowest_new = atom.rank
         self._found.clear()
         self._children.clear()
+
+
+def _is_iterated(atom: Expr) -> bool:
+    """Whether this is a choice that is vast as a tree. Its cases only lead to more of the same."""
+    return isinstance(atom, e.Select) and bool(atom.rank[1] > 1000)
 
 
 def _converts_exactly(data: Expr) -> bool:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from dataclasses import dataclass, field
+
 from tenloom.arith import rules
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
@@ -10,17 +13,27 @@ from tenloom.ir import ops
 from tenloom.ir.dtype import BOOL, INDEX
 from tenloom.ir.expr import FALSE, TRUE, Expr, IntImm
 from tenloom.ir.fold import fold
-from tenloom.ir.visit import Descent, descend, rebuilt
+from tenloom.ir.visit import Descent, descend, rebuilt, walk
 
 # Branches are simplified under their conditions only this deep, because each gets its own cache.
 _MAX_CONDITIONS = 6
+# A choice that is reached under more sets of conditions than this is simplified under none.
+_MAX_CONTEXTS = 8
+
+
+@dataclass(frozen=True)
+class _Task:
+    """One call of `simplify`: its facts, and how often it has worked on each choice."""
+
+    facts: Facts
+    visits: Counter[Expr] = field(default_factory=Counter)
 
 
 def simplify(expr: Expr, facts: Facts) -> Expr:
     """An expression that has the value of `expr` wherever `facts` hold."""
     if expr in facts.simplified:
         return facts.simplified[expr]
-    return descend(_simplified(expr, facts, 0))
+    return descend(_simplified(expr, facts, 0, _Task(facts)))
 
 
 def normalized(value: Poly, facts: Facts) -> Poly:
@@ -48,7 +61,7 @@ def slack_of(condition: Expr) -> Poly | None:
     return None
 
 
-def _simplified(node: Expr, facts: Facts, conditions: int) -> Descent[Expr]:
+def _simplified(node: Expr, facts: Facts, conditions: int, task: _Task) -> Descent[Expr]:
     if not node.operands:
         return node
     cache = facts.simplified
@@ -57,17 +70,21 @@ def _simplified(node: Expr, facts: Facts, conditions: int) -> Descent[Expr]:
     result: Expr
     if _is_polynomial(node):
         changed = {}
-        for atom in poly(node).atoms:
-            if atom.operands and (new := (yield _simplified(atom, facts, conditions))) is not atom:
+        for atom in (atom for atom in poly(node).atoms if atom.operands):
+            if (new := (yield _simplified(atom, facts, conditions, task))) is not atom:
                 changed[atom] = poly(new)
         value = poly(node).replace(changed) if changed else poly(node)
         result = rules.recombined(value, facts).expr
     elif isinstance(node, e.Select | e.Logical) and node.operands[0].dtype == BOOL:
-        result = yield _branches(node, facts, conditions)
+        task.visits[node] += 1
+        if task.visits[node] > _MAX_CONTEXTS and facts is not task.facts:
+            result = yield _simplified(node, task.facts, 0, task)
+        else:
+            result = yield _branches(node, facts, conditions, task)
     else:
         operands = []
         for operand in node.operands:
-            operands.append((yield _simplified(operand, facts, conditions)))
+            operands.append((yield _simplified(operand, facts, conditions, task)))
         result = _rewritten(fold(rebuilt(node, operands)), facts)
     if result.dtype == BOOL and (truth := facts.truth_of(result)) is not None:
         result = TRUE if truth else FALSE
@@ -80,8 +97,8 @@ def _is_polynomial(node: Expr) -> bool:
     return is_sum and (node,) not in poly(node).terms
 
 
-def _branches(node: Expr, facts: Facts, conditions: int) -> Descent[Expr]:
-    test = yield _simplified(node.operands[0], facts, conditions)
+def _branches(node: Expr, facts: Facts, conditions: int, task: _Task) -> Descent[Expr]:
+    test = yield _simplified(node.operands[0], facts, conditions, task)
     taken_if = (False,) if isinstance(node, e.Or) else (True, False)
     informative = conditions < _MAX_CONDITIONS and _compares_indices(test)
     operands = [test]
@@ -90,12 +107,20 @@ def _branches(node: Expr, facts: Facts, conditions: int) -> Descent[Expr]:
             operands.append(branch)
         elif informative:
             known = facts.assuming(test if truth else ops.logical_not(test))
-            operands.append((yield _simplified(branch, known, conditions + 1)))
+            # The facts speak of the test's own choices as they are, so those stay as they are.
+            for choice in _outermost_choices(node.operands[0]):
+                known.simplified.setdefault(choice, facts.simplified.get(choice, choice))
+            operands.append((yield _simplified(branch, known, conditions + 1, task)))
         else:
-            operands.append((yield _simplified(branch, facts, conditions)))
+            operands.append((yield _simplified(branch, facts, conditions, task)))
     if operands[-1] is operands[-2]:
         return operands[-1]  # type: ignore[no-any-return]
     return fold(rebuilt(node, operands))
+
+
+def _outermost_choices(test: Expr) -> list[Expr]:
+    others = walk(test, enter=lambda node: not isinstance(node, e.Select))
+    return [x for node in others for x in node.operands if isinstance(x, e.Select)]
 
 
 def _compares_indices(test: Expr) -> bool:

@@ -30,6 +30,7 @@ from tenloom.runtime.slots import failure_text
 _MAX_NESTING = 16
 _MAX_DEPTH = 40
 _MAX_LENGTH = 10_000
+_MAX_REPEATED_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -190,7 +191,7 @@ class Translator:
                 codes[node] = self._step(self._combine(node, list(map(self._step, operands))), node)
                 continue
             code = self._combine(node, operands)
-            if uses[node] > 1 and node.has_load:
+            if uses[node] > 1 and (node.has_load or len(code.text) > _MAX_REPEATED_LENGTH):
                 # Which use comes first is known only at run time, as any may be skipped.
                 name = self.name(node)
                 text = f"({name} if {name} is not None else ({name} := {code.text}))"

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import Cast, Expr, InRange, Load, Var
+from tenloom.ir.expr import Cast, Expr, InRange, Load, Logical, Select, Var
 from tenloom.ir.foreign import Access, Address
 from tenloom.ir.stmt import Block, ExprMap, Stmt, Store
 
@@ -128,6 +128,12 @@ def substitute_block(block: Block, values: Mapping[Var, Expr]) -> Block:
 
 def loads_in(*exprs: Expr) -> list[Load]:
     return [node for node in walk(*exprs, enter=has_load) if isinstance(node, Load)]
+
+
+def certain_loads(exprs: Iterable[Expr]) -> list[Load]:
+    """The loads that no condition guards."""
+    nodes = walk(*exprs, enter=lambda x: x.has_load and not isinstance(x, Select | Logical))
+    return [node for node in nodes if isinstance(node, Load)]
 
 
 def loaded_buffers(*exprs: Expr) -> set[Buffer]:

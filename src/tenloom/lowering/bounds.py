@@ -218,7 +218,7 @@ class Bounds:
     def _record(self, reader: Stage, frame: Frame, *exprs: Expr) -> None:
         for tensor in () if frame.facts.contradictory else tensors_in(exprs):
             self._uses[self.schedule[tensor]].append((reader, frame))
-        for node, path in loads_with_paths(frame.facts, *exprs):
+        for node, path in loads_with_paths(frame.facts, *exprs, widen=True):
             if isinstance(node, Read):
                 access = Access(reader, node, frame, tuple(path.conditions), path.facts)
                 self.accesses[self.schedule[tensor_of(node)]].append(access)

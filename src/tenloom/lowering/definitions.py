@@ -144,7 +144,7 @@ class Definitions:
     def _guarded(self, expr: Expr, facts: Facts, reader: str) -> Expr:
         """`expr` with an `InRange` for each index that `facts` do not keep in range."""
         doubtful: set[tuple[Expr, int]] = set()
-        for node, path in loads_with_paths(facts, expr):
+        for node, path in loads_with_paths(facts, expr, widen=True):
             if isinstance(node, Read):
                 for number, (given, extent, _) in enumerate(self._demands(node)):
                     index = poly(simplify(given, path.facts))
@@ -225,7 +225,7 @@ def _checked_first(demand: InRange, element: Expr, indices: tuple[Expr, ...]) ->
     """
     given = set(walk(*indices, enter=has_load))
     tested: list[Expr] = []
-    for inner, path in loads_with_paths(Facts(), element):
+    for inner, path in loads_with_paths(Facts(), element, widen=True):
         if isinstance(inner, InRange) and inner not in given:
             tested += inner.index, inner.extent, *path.conditions
     if not (exposed := set(reads_in(*tested)) - given):

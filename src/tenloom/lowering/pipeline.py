@@ -15,6 +15,7 @@ from tenloom.passes.flatten import flatten
 from tenloom.passes.free_early import free_early
 from tenloom.passes.hold_totals import hold_totals
 from tenloom.passes.launch import make_launches
+from tenloom.passes.name_shared import name_shared_values
 from tenloom.passes.narrow import narrow_indices
 from tenloom.passes.pack_scopes import pack_scopes
 from tenloom.passes.pad_tiles import pad_tiles
@@ -44,8 +45,10 @@ def passes(target: Target, checks: bool) -> dict[str, Pass]:
         "hold totals": partial(hold_totals, vector_bytes=target.vector_bytes),
         "prefetch rows": prefetch_rows,
     }
+    name = partial(name_shared_values, may_read_unwritten=target.kind.base != "interp")
     in_lanes, late = partial(vectorize, target=target), user_passes(2)
     return {
+        "name checked values": partial(name, only_if_checked=True),
         "check ranges": check,
         **user_passes(0),
         **(copies if target.kind.copy else {}),
@@ -59,6 +62,7 @@ def passes(target: Target, checks: bool) -> dict[str, Pass]:
         **(ragged if "cpu" in target.keys and not target.kind.scopes else {}),
         "peel tails": peel_tails,
         "simplify": simplify_function,
+        "name shared values": name,
         **(edges if has_registers else {}),
         "unroll": unroll,
         "vectorize": in_lanes,

@@ -60,7 +60,7 @@ class ScanRows:
         is_ragged = any(x.extent.has_load or axis_vars([x.extent]) for x in formula.ranges)
         if is_ragged or formula.where is not TRUE:
             return
-        for read, path in loads_with_paths(Facts(), *formula.values):
+        for read, path in loads_with_paths(Facts(), *formula.values, widen=True):
             if isinstance(read, Read) and not path.conditions:
                 for state, row in self.behind(read):
                     if not row.has_load and summed.isdisjoint(row.free_vars):

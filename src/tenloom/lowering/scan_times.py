@@ -92,7 +92,7 @@ def _read_spans(op: ComputeOp, limit: Expr) -> Iterator[tuple[Read, list[Span]]]
         (inner, (formula.where,)),
         (facts, replace(formula, values=(), where=TRUE).exprs),
     ):
-        for read, path in loads_with_paths(known, *exprs):
+        for read, path in loads_with_paths(known, *exprs, widen=True):
             if isinstance(read, Read):
                 indices, here = map(poly, read.indices), path.facts
                 yield read, [Span(relax.lows(x, here), relax.highs(x, here)) for x in indices]

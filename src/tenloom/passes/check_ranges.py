@@ -16,11 +16,12 @@ from tenloom.arith.simplify import at_least_zero, simplify
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import LT, TRUE, Expr, InRange, Load, Logical, Select, Var
+from tenloom.ir.expr import LT, TRUE, Expr, InRange, Load, Var
 from tenloom.ir.foreign import ForeignCall, Language
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Allocate, Block, Check, For, If, Let, LoopKind, Stmt, While
 from tenloom.ir.visit import (
+    certain_loads,
     has_load,
     loaded_buffers,
     loads_in,
@@ -30,7 +31,7 @@ from tenloom.ir.visit import (
     walk,
     written_buffers,
 )
-from tenloom.passes.context import after, assuming, calls_out, entry_facts, inside_loop
+from tenloom.passes.context import after, assuming, calls_out, entry_facts, inside_loop, is_in_range
 from tenloom.passes.overrun import Entry, refuse_certain_overrun
 from tenloom.passes.wild_ends import limits_on, limits_on_ends, limits_on_products
 
@@ -148,7 +149,7 @@ class _Checker:
     def _check_reads(self, exprs: Iterable[Expr], facts: Facts) -> None:
         if any(isinstance(node, InRange) for node in walk(*exprs, enter=has_load)):
             seen: set[tuple[Expr, Expr, Path]] = set()
-            for node, path in loads_with_paths(facts, *exprs):
+            for node, path in loads_with_paths(facts, *exprs, widen=True):
                 if isinstance(node, InRange) and (node.index, node.extent, path) not in seen:
                     seen.add((node.index, node.extent, path))
                     self._check(node, path)
@@ -216,9 +217,9 @@ class _Checker:
                 continue
             body = (replace(entry, body=body, kind=LoopKind.SERIAL, thread=None),)
             if entry is loops[0]:
-                safe = set(_certain_loads(entry.exprs))
+                safe = set(certain_loads(entry.exprs))
                 if entries[-1] is entry:
-                    safe.update(_certain_loads([check.condition]))
+                    safe.update(certain_loads([check.condition]))
                 varying = {loop.var for loop in loops}
 
                 def varies(atom: Expr) -> bool:
@@ -234,12 +235,7 @@ class _Checker:
         return body
 
     def _is_in_range(self, load: Load, facts: Facts) -> bool:
-        if load.indices and load.indices[0].dtype.lanes > 1:
-            return False
-        shape = (load.buffer.size,) if len(load.indices) == 1 else load.buffer.shape
-        ends = zip(map(poly, load.indices), map(poly, shape), strict=True)
-        fits = (facts.proves(index) and facts.proves(extent - 1 - index) for index, extent in ends)
-        return load.buffer in self.params and all(fits)
+        return load.buffer in self.params and is_in_range(load, facts)
 
     def _message(self, demand: InRange, entries: list[Entry]) -> tuple[str | Expr, ...]:
         parts: list[str | Expr] = ["index ", demand.index, " is out of range for "]
@@ -248,7 +244,7 @@ class _Checker:
             end for x in entries for end in (x.exprs if isinstance(x, For) else ops.conjuncts(x))
         ]
         joint, count = ", with ", 0
-        for load in _certain_loads([demand.index, *ends]):
+        for load in certain_loads([demand.index, *ends]):
             count += 1 + len(load.indices)
             if load.dtype.is_integer and count <= _MAX_VALUES:
                 parts += joint, *self._shown(load)
@@ -299,9 +295,3 @@ def _relevant(entries: list[Entry], exprs: list[Expr], facts: Facts) -> list[Ent
 
 def _is_check(stmt: Stmt) -> bool:
     return isinstance(stmt, Check)
-
-
-def _certain_loads(exprs: Iterable[Expr]) -> list[Load]:
-    """The loads that no condition guards."""
-    nodes = walk(*exprs, enter=lambda x: x.has_load and not isinstance(x, Select | Logical))
-    return [node for node in nodes if isinstance(node, Load)]

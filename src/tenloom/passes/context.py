@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from tenloom.arith.facts import Facts
+from tenloom.arith.poly import poly
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import LE, LT, ZERO, And, Expr, Var
+from tenloom.ir.expr import LE, LT, ZERO, And, Expr, Load, Var
 from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Launch
@@ -34,6 +35,15 @@ def is_stable(expr: Expr, scope: Block) -> bool:
     if not expr.has_load:
         return True
     return not calls_out(expr) and loaded_buffers(expr).isdisjoint(written_buffers(scope))
+
+
+def is_in_range(load: Load, facts: Facts) -> bool:
+    """Whether the facts keep a scalar load inside its buffer."""
+    if load.indices and load.indices[0].dtype.lanes > 1:
+        return False
+    shape = (load.buffer.size,) if len(load.indices) == 1 else load.buffer.shape
+    ends = zip(map(poly, load.indices), map(poly, shape), strict=True)
+    return all(facts.proves(index) and facts.proves(extent - 1 - index) for index, extent in ends)
 
 
 def with_ends_read_first(loop: For) -> Block:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from tenloom.arith.poly import Poly, poly
@@ -15,6 +16,8 @@ from tenloom.ir.stmt import Allocate, Block, For, Free, If, Let, Stmt, Store
 from tenloom.ir.visit import Descent, descend, expressions, statements
 from tenloom.passes.accesses import Indices, map_accesses, spliceable, with_lifetimes_of
 from tenloom.passes.context import is_stable
+
+_MAX_MASKS = 256  # For one value. They can double with each choice that it is under.
 
 
 class NotVectorizable(Exception):
@@ -44,6 +47,7 @@ class _Lanes:
         self.lane, self.first, self.width = lane, first, width
         self.vectors: dict[Var, Expr] = {lane: Ramp(first.expr, ONE, width)}
         self._done: dict[tuple[Expr, Expr | None, bool], Expr] = {}
+        self._copies: Counter[Expr] = Counter()
 
     def block(self, block: Block, active: _Active) -> Block:
         return tuple(
@@ -128,6 +132,9 @@ class _Lanes:
             return self.vectors[node]
         key = (node, active.mask, active.may_be_none) if node.has_load else (node, None, False)
         if key not in self._done:
+            self._copies[node] += 1
+            if self._copies[node] > _MAX_MASKS:
+                raise NotVectorizable
             self._done[key] = yield self._varying(node, active)
         return self._done[key]
 

@@ -148,7 +148,7 @@ class _Finder:
         ]
         if not regions or not rows.count:
             return
-        loads = loads_with_paths(Facts(), *stmt.exprs)
+        loads = loads_with_paths(Facts(), *stmt.exprs, widen=True)
         for place, conditions in *((x, path.conditions) for x, path in loads), (stmt, []):
             if not isinstance(place, Load | Store) or place.buffer not in self._written:
                 continue

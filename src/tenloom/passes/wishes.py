@@ -168,9 +168,12 @@ def _interior(node: Expr, var: Var) -> Iterator[Poly]:
                 moving, limit = (a, b) if var in a.free_vars else (b, a)
                 yield (poly(limit) - poly(moving)) * (1 if isinstance(node, e.Min) else -1)
         case e.Select(test, a, b):
-            tests = [(test, a.has_load or not b.has_load)]
+            tests, seen = [(test, a.has_load or not b.has_load)], set()
             while tests:
-                test, truth = tests.pop()
+                test, truth = claim = tests.pop()
+                if claim in seen:
+                    continue
+                seen.add(claim)
                 if isinstance(test, e.Not):
                     tests.append((test.a, not truth))
                 elif isinstance(test, e.Logical) and isinstance(test, e.And) == truth:

@@ -16,7 +16,7 @@ from tenloom.passes.context import calls_out
 _WORTH_WAKING = 100_000  # Operations, on scalars or vectors: some ten microseconds.
 _FUNCTION_COST = 16
 _DOUBLE = Type("double")
-_PREDICTABLE = s.Store | s.For | s.If | s.Allocate | s.Free | s.Prefetch
+_PREDICTABLE = s.Store | s.Let | s.For | s.If | s.Allocate | s.Free | s.Prefetch
 
 
 def can_estimate(loop: s.For) -> bool:
@@ -26,7 +26,10 @@ def can_estimate(loop: s.For) -> bool:
         return False
     control = [expr for x in inner if isinstance(x, s.For | s.If) for expr in x.exprs]
     own = {x.var for x in inner if isinstance(x, s.For)}
-    return not any(x.has_load for x in control) and any(x.free_vars - own for x in control)
+    names = {x.var for x in inner if isinstance(x, s.Let)}
+    if any(x.has_load or x.free_vars & names for x in control):
+        return False
+    return any(x.free_vars - own for x in control)
 
 
 def is_worth_sharing(loop: s.For, frame: Frame, value: Callable[[Expr], Value]) -> Value:
@@ -36,7 +39,7 @@ def is_worth_sharing(loop: s.For, frame: Frame, value: Callable[[Expr], Value]) 
     code.store(constant(_DOUBLE, 0), total, 8)
 
     def count(block: s.Block, times: Value) -> None:
-        if cost := sum(_cost(stmt.value) for stmt in block if isinstance(stmt, s.Store)):
+        if cost := sum(_cost(stmt.value) for stmt in block if isinstance(stmt, s.Store | s.Let)):
             work = code.op("fmul", times, cost)
             code.store(code.op("fadd", code.load(_DOUBLE, total, 8), work), total, 8)
         for stmt in block:
