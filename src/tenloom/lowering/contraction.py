@@ -42,6 +42,7 @@ class Contraction:
         self, schedule: Schedule, stepped: Collection[Stage], repeated: Collection[Stage]
     ) -> None:
         self._pinned: set[Stage] = set()
+        self._has_pins = False  # In the formulas so far.
         self._terms: set[Stage] = set()  # Their values go straight into one reduction.
         # An intrinsic is matched against their formulas, and does the arithmetic in its own way.
         self._matched: set[Stage] = set()
@@ -69,6 +70,9 @@ class Contraction:
         """The stage's own formula, pinned if it needs to be."""
         if stage not in self._pinned or stage in self._matched:
             return formula
+        if not any(map(_is_fusable_product, walk(*formula.exprs))):
+            return formula
+        self._has_pins = True
         formula = formula.map(lambda expr: rewrite(expr, _pinned))
         if stage in self._terms or _takes_terms_once(formula):
             # The reduction's own step fuses these, and nothing else sees them.
@@ -78,7 +82,7 @@ class Contraction:
 
     def tidied(self, formula: Formula) -> Formula:
         """A formula with its producers inlined, less the pins of products that reach no sum."""
-        if not self._pinned:
+        if not self._has_pins:
             return formula
         nodes = list(walk(*formula.exprs))
         fusable = set(formula.values if formula.combiner else ())
@@ -164,12 +168,14 @@ def _is_call(node: Expr, name: str) -> bool:
     return isinstance(node, e.Call) and node.name == name
 
 
-def _pinned(node: Expr) -> Expr:
+def _is_fusable_product(node: Expr) -> bool:
     """A 16-bit product is always rounded."""
-    if not node.dtype.is_float or node.dtype.bits < 32:
-        return node
+    return isinstance(node, e.Mul) and node.dtype.is_float and node.dtype.bits >= 32
+
+
+def _pinned(node: Expr) -> Expr:
     match node:
-        case e.Mul(a, b):
+        case e.Mul(a, b) if _is_fusable_product(node):
             return ops.call(ROUNDED_PRODUCT, a, b)
         case e.Add(c, e.Call(_, name, (a, b))) if name == ROUNDED_PRODUCT:
             return ops.call(MULTIPLY_ADD, a, b, c)

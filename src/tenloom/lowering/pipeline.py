@@ -48,8 +48,7 @@ def passes(target: Target, checks: bool) -> dict[str, Pass]:
     name = partial(name_shared_values, may_read_unwritten=target.kind.base != "interp")
     in_lanes, late = partial(vectorize, target=target), user_passes(2)
     return {
-        "name checked values": partial(name, only_if_checked=True),
-        "check ranges": check,
+        "check ranges": lambda function: check(name(function, only_if_checked=True)),
         **user_passes(0),
         **(copies if target.kind.copy else {}),
         "sink virtual threads": sink_virtual_threads,

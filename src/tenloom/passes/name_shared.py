@@ -12,10 +12,10 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.paths import Path, branch_tests, has_exact_paths, loads_with_paths
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX
-from tenloom.ir.expr import Expr, InRange, Load, Select, Var
+from tenloom.ir.expr import Expr, InRange, Load, Logical, Select, Var
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Block, Let, Stmt, Store
-from tenloom.ir.visit import certain_loads, rebuilt, walk, written_buffers
+from tenloom.ir.visit import certain_loads, rebuilt, statements, walk, written_buffers
 from tenloom.passes.context import calls_out, is_in_range, map_body, map_inside, map_statements
 
 _MAX_COPIES = 8  # Of one value, in a statement that is left as it is.
@@ -36,27 +36,33 @@ def name_shared_values(
     `only_if_checked` keeps to statements that check an index from memory, as a binary search does.
     Each of those checks would repeat all the steps before it.
     """
+    candidates = (x for x in statements(function.body) if isinstance(x, Store | Let))
+    tangled = {x for x in candidates if _needs_names(x, only_if_checked)}
+    if not tangled:
+        return function
     unsafe = set[Buffer]() if may_read_unwritten else written_buffers(function.body)
 
     def block(stmts: Block, facts: Facts) -> Block:
         return map_statements(stmts, facts, statement)
 
     def statement(stmt: Stmt, facts: Facts) -> Block:
-        if not isinstance(stmt, Store | Let):
-            return (map_inside(stmt, facts, block),)
-        nodes = list(walk(*stmt.exprs))
-        if only_if_checked and not any(isinstance(x, InRange) and x.index.has_load for x in nodes):
-            return (stmt,)
-        if not _is_tangled(stmt.exprs, nodes) or calls_out(*stmt.exprs):
-            return (stmt,)
-        return _with_names(stmt, nodes, facts, unsafe)
+        if stmt in tangled:
+            return _with_names(stmt, facts, unsafe)
+        return (map_inside(stmt, facts, block),)
 
     return map_body(function, block)
 
 
+def _needs_names(stmt: Stmt, only_if_checked: bool) -> bool:
+    nodes = list(walk(*stmt.exprs))
+    if only_if_checked and not any(isinstance(x, InRange) and x.index.has_load for x in nodes):
+        return False
+    return _is_tangled(stmt.exprs, nodes) and not calls_out(*stmt.exprs)
+
+
 def _is_tangled(roots: tuple[Expr, ...], nodes: list[Expr]) -> bool:
     """Whether some value is reached through too many different chains of branches."""
-    if sum(branch_tests(node)[-1] is not None for node in nodes if node.operands) < 3:
+    if sum(isinstance(node, Select | Logical) for node in nodes) < 3:
         return False
     chains: dict[tuple[int, Expr], int] = {}  # A chain's number and one more test give another's.
     reached: dict[Expr, set[int]] = defaultdict(set, {root: {0} for root in roots})
@@ -79,7 +85,8 @@ def _is_worth_naming(node: Expr) -> bool:
     return node.has_load or (is_data and bool(node.operands)) or isinstance(node, Select)
 
 
-def _with_names(stmt: Stmt, nodes: list[Expr], facts: Facts, unsafe: set[Buffer]) -> Block:
+def _with_names(stmt: Stmt, facts: Facts, unsafe: set[Buffer]) -> Block:
+    nodes = list(walk(*stmt.exprs))
     uses = Counter([*stmt.exprs, *(operand for node in nodes for operand in node.operands)])
     certain = _certain(stmt.exprs, nodes)
     lets: list[Stmt] = []
