@@ -257,6 +257,38 @@ def test_a_symbolic_axis_may_be_longer_than_int32_holds():
         assert f(np.empty((n, 0), "int8")) == n + 1
 
 
+@pytest.mark.parametrize("power", [lambda n: n * n, lambda n: n**3 // 7, lambda n: 1 << n % 60])
+def test_arithmetic_on_a_symbolic_integer_does_not_wrap(power):
+    f = tl.jit(lambda A, n: A * power(n), symbolic="n", target="interp")
+    for n in 5, 100_003, 6:
+        assert f(np.ones(1, "int32"), n) == power(n)
+    assert f.build(np.ones(1, "int32"), 5) is f.build(np.ones(1, "int32"), 6)
+
+
+def test_marking_a_shape_symbolic_does_not_change_a_branch():
+    def function(X):
+        return X * 2 if X.shape[0] % 2 == 0 else X * 3
+
+    assert_array_equal(tl.jit(function)(np.ones(4)), [2] * 4)
+    with pytest.raises(tl.DefinitionError, match="if_then_else"):
+        tl.jit(function, symbolic=True)(np.ones(4))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "uint8"])
+def test_one_build_serves_every_float_beside_tensors_of_mixed_types(dtype, builds):
+    def function(A, x):
+        return A * (1 - x), A.astype("float64") / te.sqrt(x), topi.greater(A, x * 10)
+
+    f, a = tl.jit(function, target="interp"), np.array([1, 2, 7], dtype)
+    results = {x: f(a, x) for x in (0.1, 0.9999)}
+    assert len(builds) == 1
+    for x, result in results.items():
+        assert_allclose(result[1], a.astype("float64") / math.sqrt(x), rtol=1e-15)
+        literal = tl.jit(lambda A: function(A, x), target="interp")(a)
+        for got, expected in zip(result, literal, strict=True):
+            assert_array_equal(got, expected, strict=True)
+
+
 GAINS = {3: 2}
 
 

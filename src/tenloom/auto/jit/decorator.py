@@ -237,7 +237,7 @@ class Jitted:
             version = self._versions.get(form)
             if version is None or (version.guard and not version.guard(args)):
                 version = self._retraced(form, call, names)
-            if version.trace:
+            if version.trace and not (int in call.scalars and version.trace.wraps(call.sizes)):
                 return call, version.trace, version
         raise AssertionError("a trace with constants gives a result or raises")
 

@@ -190,6 +190,8 @@ def _role(frame: FrameType) -> _Role:
     module = str(frame.f_globals.get("__name__"))
     if module == f"{__package__}.guards":
         return _Role.GUARDS
+    if module.startswith("namedtuple_"):
+        return _Role.STATELESS
     package = module.partition(".")[0]
     if package != "tenloom" and not is_installed(frame.f_code):
         return _Role.OTHER

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
 
 from tenloom.auto.jit.forms import Array, Call, Constant, Float, Form, Nested, Size
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
-from tenloom.ir import ops
-from tenloom.ir.dtype import FLOAT32, FLOAT64, DType
-from tenloom.ir.expr import Cast, Expr, Var
-from tenloom.ir.operand import Operand
+from tenloom.ir.dtype import FLOAT64, DType
+from tenloom.ir.expr import Cast, Expr, IntImm, Var
+from tenloom.ir.fold import INTEGER_RESULTS
+from tenloom.ir.operand import Operand, tracing
+from tenloom.ir.promotion import is_weak, weak
 from tenloom.ir.saving.files import save_json
 from tenloom.ir.saving.kinds import reachable
+from tenloom.ir.visit import walk
 from tenloom.tensor import saving  # noqa: F401  (It tells `reachable` what a tensor holds.)
 from tenloom.tensor.axis import size_var, var
 from tenloom.tensor.compute import compute
@@ -42,16 +44,39 @@ class Trace:
         except ArgumentError:
             return object()
 
+    def wraps(self, sizes: Mapping[str, int]) -> bool:
+        """Whether arithmetic on integer arguments overflows at these values, unlike Python's."""
+        known: dict[Expr, int] = {self.variables[name]: size for name, size in sizes.items()}
+        for node in self._integer_arithmetic:
+            if isinstance(node, IntImm):
+                known[node] = node.value
+            elif node.operands and all(x in known for x in node.operands):
+                exact = INTEGER_RESULTS.get(type(node), int)(*(known[x] for x in node.operands))
+                if not node.dtype.holds(exact):
+                    return True
+                known[node] = exact
+        return False
+
+    @cached_property
+    def _integer_arithmetic(self) -> list[Expr]:
+        """Each node comes after its operands."""
+        scalars = {x for x in self.inputs if isinstance(x, Var)}
+        nodes = [x for x in reachable([self.outputs], {}) if isinstance(x, Expr) and not x.has_load]
+        roots = [x for x in nodes if x.free_vars and x.free_vars <= scalars]
+        kinds = IntImm, Cast, *INTEGER_RESULTS
+        return [x for x in walk(*roots) if type(x) in kinds and x.dtype.is_signed]
+
 
 def trace(function: Callable[..., Any], name: str, call: Call) -> Trace | None:
     """None if its floats cannot be left to run time without changing what the function means."""
     tracer = _Tracer(call)
     args = [*map(tracer.stand_in, call.forms)]
     try:
-        result = function(*args)
+        with tracing():
+            result = function(*args)
         container = type(result) if isinstance(result, list | tuple) else None
         outputs = _outputs(result if container else [result], tracer.inputs, name)
-        if tracer.floats and (tracer.needs_a_value or not tracer.keeps_meaning(outputs)):
+        if tracer.floats and (tracer.needs_a_value or tracer.shapes_need_floats(outputs)):
             return None
     except Exception:
         if tracer.floats:
@@ -72,7 +97,6 @@ class _Tracer:
         self.variables: dict[str, Var] = {}
         self.floats: set[Var] = set()
         self.needs_a_value = False  # It stays known if the function catches the refusal.
-        self._float_type = FLOAT64 if any(map(_has_doubles, call.forms)) else FLOAT32
 
     def stand_in(self, form: Form) -> Any:
         made: Tensor | Var
@@ -85,7 +109,7 @@ class _Tracer:
                 made = var(name, FLOAT64)
                 self.inputs.append(made)
                 self.floats.add(made)
-                return _Number(made, self._float_type, self)
+                return _Number(weak(made), self)
             case Size(name, dtype):
                 made = self.variables.setdefault(name, var(name, dtype))
             case Array(name, shape, dtype):
@@ -98,48 +122,29 @@ class _Tracer:
             return size
         return self.variables.setdefault(size.name, size_var(size.name, size.dtype))
 
-    def keeps_meaning(self, outputs: list[Tensor]) -> bool:
-        """Whether no shape needs the floats, and literals would have the type that they have.
-
-        A literal is a float64 beside a float64, and otherwise a float32.
-        """
-        if any(x.free_vars & self.floats for output in outputs for x in output.shape):
-            return False
-        nodes = [x for x in reachable([outputs], {}) if isinstance(x, Expr) and x.dtype.is_float]
-        data = [x for x in nodes if x.has_load or not x.free_vars <= self.floats or _is_widening(x)]
-        return all((x.dtype.bits == 64) == (self._float_type == FLOAT64) for x in data)
-
-
-def _is_widening(node: Expr) -> bool:
-    return isinstance(node, Cast) and node.dtype.bits == 64
-
-
-def _has_doubles(form: Form) -> bool:
-    if isinstance(form, Nested):
-        return any(map(_has_doubles, form.items))
-    return isinstance(form, Array) and form.dtype.element == FLOAT64
+    def shapes_need_floats(self, outputs: list[Tensor]) -> bool:
+        return any(x.free_vars & self.floats for output in outputs for x in output.shape)
 
 
 class _Number(Operand):
-    """A Python float that is not known yet. Among other numbers it is a double, as it is in Python.
+    """A Python float that is not known yet: a weakly typed number that notes who asks its value."""
 
-    So `1 - decay` is rounded to `dtype` once, where it meets an element.
-    """
+    __slots__ = ("_tracer", "_weak")
 
-    __slots__ = ("_double", "_tracer", "dtype")
+    def __init__(self, weak: Expr, tracer: _Tracer) -> None:
+        self._weak, self._tracer = weak, tracer
 
-    def __init__(self, double: Expr, dtype: DType, tracer: _Tracer) -> None:
-        self._double, self.dtype, self._tracer = double, dtype, tracer
+    @property
+    def dtype(self) -> DType:
+        return self._weak.dtype
 
     def as_expr(self) -> Expr:
-        return ops.astype(self._double, self.dtype)
+        return self._weak
 
     def apply(self, name: str, *operands: Any) -> Any:
-        if any(isinstance(x, Operand) and not isinstance(x, _Number) for x in operands):
-            return super().apply(name, *operands)
-        exact = super().apply(name, *(x._double if isinstance(x, _Number) else x for x in operands))
-        is_number = exact.dtype.is_float and name != "astype"
-        return _Number(exact, self.dtype, self._tracer) if is_number else exact
+        result = super().apply(name, *operands)
+        is_number = result.dtype.is_float and is_weak(result)
+        return _Number(result, self._tracer) if is_number else result
 
     def _refuse(self, *_: object) -> NoReturn:
         self._tracer.needs_a_value = True
