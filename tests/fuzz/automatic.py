@@ -11,6 +11,7 @@ from tenloom import te
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_cpu
 from tenloom.auto.cpu.machine import Machine
+from tenloom.auto.summation import keep_sums_exact
 from tenloom.target import Target
 
 
@@ -36,6 +37,7 @@ def schedule_anyhow(s, seed):
         Target(f"llvm {cpu}"), rng.choice([16, 32]), first, 8 * first, rng.choice([2, 6]), waking
     )
     schedule_cpu(s, machine, AnyChoices(seed) if seed % 2 else Choices())
+    keep_sums_exact(s)
     for stage in s.stages:
         if stage.op.reduce_axis and not stage.tensorized and rng.random() < 0.5:
             stage.sum_in_blocks(rng.choice([1, 2, 3, 5, 16]))

@@ -92,6 +92,9 @@ class Careless:
     def sum_in_blocks(self):
         self._stage.sum_in_blocks(self._factor())
 
+    def widen_carry(self):
+        self._stage.widen_carry()
+
     def double_buffer(self):
         self._stage.double_buffer()
 

@@ -8,7 +8,7 @@ from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_cpu
 from tenloom.auto.cpu.machine import machine_of
 from tenloom.auto.gpu import schedule_gpu
-from tenloom.auto.summation import block_long_sums
+from tenloom.auto.summation import keep_sums_exact
 from tenloom.schedule.schedule import Schedule, create_schedule
 from tenloom.target import Target
 
@@ -28,5 +28,5 @@ def scheduled(outputs: Any, target: Target, choices: Choices) -> Schedule:
         schedule_gpu(schedule, target, choices)
     else:
         schedule_cpu(schedule, machine_of(target), choices)
-    block_long_sums(schedule)
+    keep_sums_exact(schedule)
     return schedule

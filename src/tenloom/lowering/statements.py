@@ -20,6 +20,7 @@ from tenloom.lowering.accumulators import (
 )
 from tenloom.lowering.auto_unroll import auto_unrolled
 from tenloom.lowering.bounds import Bounds, Plan
+from tenloom.lowering.carries import carried_update
 from tenloom.lowering.double_buffer import double_buffered
 from tenloom.lowering.extern import extern_body
 from tenloom.lowering.frames import Frame
@@ -61,6 +62,8 @@ def program_body(bounds: Bounds) -> Block:
             site = plan.nest.site
             worker = site.guarded(ops.all_of(*bounds.team.working(stage, site)))
             contents[site] += worker.around(extern_body(stage, stage.op, bounds, storage))
+        elif stage.carry_widened_at:
+            contents[plan.nest.site] += writer.carried(bounds)
         elif crossing(stage):
             contents[plan.nest.site] += writer.across_threads()
         else:
@@ -107,6 +110,10 @@ class _StageWriter:
                 finish = (If(nest.stores, finish),)
             body = (*(Allocate(x.buffer) for x in totals), *body, *for_each(finish))
         return self._nested(nest.site, nest.fork, body)
+
+    def carried(self, bounds: Bounds) -> Block:
+        body = carried_update(self.stage, bounds, self.storage, self._results()[0])
+        return self._nested(self.nest.site, self.nest.core, body)
 
     def tensorized(self, tensorizer: Tensorizer) -> Block:
         nest, tile, formula = self.nest, tensorizer.tile, self.plan.formula

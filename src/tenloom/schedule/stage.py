@@ -109,6 +109,7 @@ class Stage:
         self.marks: dict[IterVar, Mark] = {}
         self.tensorized: Tensorization | None = None
         self.blocking: Blocking | None = None
+        self.carry_widened_at: str | None = None
         self.store_predicate: Expr | None = None
         self.is_double_buffered = False
         self.lookaheads: list[Lookahead] = []
@@ -312,6 +313,20 @@ class Stage:
         if why:
             raise ScheduleError(diagnosis(f"cannot sum stage '{self.name}' in blocks", why))
         self.blocking = Blocking(int(terms), user_line())
+
+    @primitive
+    def widen_carry(self) -> None:
+        """In a scan's update that adds to its own last row, keep the running totals in float64."""
+        if (
+            not isinstance(self.op, ComputeOp)
+            or self.op.num_outputs > 1
+            or self.op.formula.combiner
+        ):
+            what = f"cannot widen the carry of stage '{self.name}'"
+            raise ScheduleError(
+                diagnosis(what, "Use a scan's update, of one value and no reduction.")
+            )
+        self.carry_widened_at = user_line()
 
     @primitive
     def tensorize(self, var: IterVar, tensor_intrin: TensorIntrin, tail: str = "loops") -> None:

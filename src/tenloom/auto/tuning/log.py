@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from tenloom.auto.summation import keep_sums_exact
 from tenloom.auto.tuning.definition import Definition, digest
 from tenloom.auto.tuning.log_lines import (
     DamagedLineError,
@@ -71,7 +72,9 @@ class Log:
         if best.get("steps") is None:
             return None
         try:
-            return self.definition.replayed(json.dumps(best["steps"]))
+            schedule = self.definition.replayed(json.dumps(best["steps"]))
+            keep_sums_exact(schedule)  # The log may be older than that rule.
+            return schedule
         except Exception as error:  # Primitives get whatever the log holds, and fail in any way.
             self._warn(f"a tuned schedule that cannot be made again. Tune it anew. {error}")
             return None
