@@ -140,6 +140,25 @@ def test_python_logic_on_an_undecided_equality_is_refused(body):
         te.compute((6,), lambda i: body(X, K, i))
 
 
+def test_a_set_or_a_dict_cannot_miss_a_symbol_in_silence():
+    X, scales = te.placeholder((6,), name="X"), {4: 2.0}
+    with refused(DefinitionError, "look up 'i'", "te.if_then_else"):
+        te.compute((6,), lambda i: 0.0 if i in {0, 5} else X[i])
+    with refused(DefinitionError, "look up '4'", "int(...)"):
+        tl.jit(lambda X: X * scales.get(X.shape[0], 1.0))(X4)
+    assert_allclose(tl.jit(lambda X: X * scales.get(int(X.shape[0]), 1.0))(X4), X4 * 2)
+    assert type(X[0]).__hash__ is object.__hash__
+
+
+def test_marking_a_shape_symbolic_does_not_change_a_branch():
+    def f(X):
+        return X * 2 if X.shape[0] % 2 == 0 else X * 3
+
+    assert_allclose(tl.jit(f)(X4), X4 * 2)
+    with refused(DefinitionError, "te.if_then_else"):
+        tl.jit(f, symbolic=True)(X4)
+
+
 def test_a_reducers_step_cannot_branch_on_an_equality():
     first = te.comm_reducer(lambda x, y: y if x == 0 else x, lambda t: 0)
     K, k = te.placeholder((6,), "int32", name="K"), te.reduce_axis((0, 6))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -20,6 +21,7 @@ from tenloom.ir.stmt import ExprMap
 from tenloom.ir.visit import walk
 from tenloom.tensor.axis import AxisKind, IterVar, as_shape, axis_vars, same_size
 from tenloom.tensor.integers import widen_integers
+from tenloom.tensor.lookups import looks_up, refusing_lookups
 from tenloom.tensor.reduction import Combiner, Reduce, in_float32, rounded_types, step_in_float32
 from tenloom.tensor.tags import scoped
 from tenloom.tensor.tensor import Operation, Shape, Tensor, one_or_all, redirected, tensors_in
@@ -139,8 +141,9 @@ def compute(
     extents = as_shape(shape, name)
     names = axis_names(fcompute, len(extents), name, varargs_names)
     axis = [spatial_axis(*pair) for pair in zip(names, extents, strict=True)]
+    may_look_up = hasattr(fcompute, "__code__") and looks_up(fcompute.__code__)
     try:
-        with tracing():
+        with tracing(), refusing_lookups() if may_look_up else nullcontext():
             body = fcompute(*(x.var for x in axis))
     except (TypeError, IndexError) as error:
         # The fault may be in any of the user's code, so the exception stays what it is.

@@ -20,6 +20,7 @@ from tenloom.ir.visit import walk
 from tenloom.tensor import saving  # noqa: F401  (It tells `reachable` what a tensor holds.)
 from tenloom.tensor.axis import size_var, var
 from tenloom.tensor.compute import compute
+from tenloom.tensor.lookups import SymbolLookupError, refusing_lookups
 from tenloom.tensor.tensor import Tensor, placeholder
 
 
@@ -68,18 +69,18 @@ class Trace:
 
 
 def trace(function: Callable[..., Any], name: str, call: Call) -> Trace | None:
-    """None if its floats cannot be left to run time without changing what the function means."""
+    """None if its numbers cannot be left to run time without changing what the function means."""
     tracer = _Tracer(call)
     args = [*map(tracer.stand_in, call.forms)]
     try:
-        with tracing():
+        with tracing(), refusing_lookups():
             result = function(*args)
         container = type(result) if isinstance(result, list | tuple) else None
         outputs = _outputs(result if container else [result], tracer.inputs, name)
         if tracer.floats and (tracer.needs_a_value or tracer.shapes_need_floats(outputs)):
             return None
-    except Exception:
-        if tracer.floats:
+    except Exception as error:
+        if tracer.floats or (int in call.scalars and isinstance(error, SymbolLookupError)):
             return None  # If the fault is not theirs, it comes again with constants.
         raise
     return Trace(tracer.inputs, outputs, container, tracer.variables)
