@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
+from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis, is_ours
 from tenloom.ir.expr import Expr, IntImm
@@ -44,8 +45,9 @@ def refusing_lookups() -> Iterator[None]:
 
 def _choose_hash() -> None:
     """It looks again, since another thread may have come or gone meanwhile."""
-    while Expr.__hash__ is not (wanted := _watchful_hash if _watched else object.__hash__):
-        Expr.__hash__ = wanted  # type: ignore[method-assign,assignment]
+    nodes: Any = Expr
+    while nodes.__hash__ is not (wanted := _watchful_hash if _watched else object.__hash__):
+        nodes.__hash__ = wanted
 
 
 def _watchful_hash(key: Expr) -> int:
