@@ -15,11 +15,15 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, INT32
 from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, InRange, Load, Ramp, Var
 from tenloom.ir.foreign import Access, Address
+from tenloom.ir.function import Function
 from tenloom.ir.index import as_index, widen_comparisons
 from tenloom.ir.stmt import Allocate, Block, Check, For, Let, Stmt, Store
-from tenloom.ir.visit import has_load, rewrite, substitute
+from tenloom.ir.visit import has_load, ordered, rewrite, substitute
 from tenloom.lowering.frames import Frame
+from tenloom.lowering.loop_checks import made_independent, require_well_formed
+from tenloom.passes.accesses import used_from_outside
 from tenloom.passes.context import with_ends_read_first
+from tenloom.passes.gather_imports import gather_imports
 from tenloom.tensor.axis import axis_vars
 from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.tensor import reads_in
@@ -51,22 +55,29 @@ def instantiate(
     site: Frame,
     known: Mapping[Var, Expr],
     user: str,
+    line: str | None = None,
 ) -> Block:
     """`body` on real memory, with loop variables and scratch of its own, to run at `site`.
 
     `known` has the user's variables that have a value already. Any other that stands alone in a
     declaration takes its value from the view. All else in a declaration is a demand: one that
     cannot hold is a `ScheduleError`, and one that depends on sizes a `Check` ahead of the body.
-    Errors call the body `user`, as in "the intrinsic 'dot'".
+    Errors call the body `user`, as in "the intrinsic 'dot'", and place its loops at `line`.
     """
-    binder = _Binder(site, known, user)
+    binder = _Binder(site, known, user, line)
     checks = binder.bind(views)
-    return checks + binder.block(body, site)
+    block = binder.block(body, site)
+    buffers, variables = used_from_outside(block)
+    in_strides = {var for x in buffers for stride in x.strides or () for var in stride.free_vars}
+    part = Function("main", (*buffers, *ordered({*variables, *in_strides})), block)
+    if not site.is_in_kernel:  # Otherwise it may count on the threads around it.
+        require_well_formed(gather_imports(part), user)
+    return checks + made_independent(part, site.facts, site.variables).body
 
 
 class _Binder:
-    def __init__(self, site: Frame, known: Mapping[Var, Expr], user: str) -> None:
-        self._site, self._values, self._user = site, dict(known), user
+    def __init__(self, site: Frame, known: Mapping[Var, Expr], user: str, line: str | None) -> None:
+        self._site, self._values, self._user, self._line = site, dict(known), user, line
         self._views: dict[Buffer, View] = {}
 
     def bind(self, views: Mapping[DeclaredBuffer, View]) -> Block:
@@ -189,7 +200,7 @@ class _Binder:
         return (stmt.map_blocks(lambda inner: self.block(inner, frame)),)
 
     def _loop(self, loop: For, frame: Frame) -> Block:
-        index = self._values[loop.var] = Var(loop.var.name)
+        index = self._values[loop.var] = Var(loop.var.name, INDEX, self._line)
         body = self.block(loop.body, frame.looping(index, loop.start, loop.stop))
         del self._values[loop.var]
         return with_ends_read_first(replace(loop, var=index, body=body))

@@ -132,6 +132,8 @@ def _takes_terms_once(formula: Formula) -> bool:
 
 
 def _reads_each_element_once(op: ComputeOp, read: Read) -> bool:
+    if {x.var for x in op.root_axes} <= {x.value for x in read.indices if isinstance(x, e.Cast)}:
+        return True
     extents = [*map(as_index, op.shape), *(span.extent for span in op.formula.ranges)]
     variables: dict[Var, Var] = {axis.var: Var(axis.name) for axis in op.root_axes}
     counts = {v: poly(n) for v, n in zip(variables.values(), extents, strict=True) if n is not ONE}

@@ -34,4 +34,5 @@ def extern_body(stage: Stage, op: ExternOp, bounds: Bounds, storage: Storage) ->
         bounds.plans[stage].nest.site,
         {**scalars, **interface.sizes},
         f"'{op.name}' ({op.line})",
+        op.line,
     )

@@ -13,6 +13,7 @@ from tenloom.ir.index import as_index
 from tenloom.ir.visit import ordered, substitute
 from tenloom.lowering.binding import View, instantiate
 from tenloom.lowering.frames import Frame
+from tenloom.lowering.loop_checks import size_checks
 from tenloom.passes.context import entry_facts
 from tenloom.passes.gather_imports import gather_imports
 from tenloom.tensor.builder import BufferVar, as_block
@@ -51,5 +52,7 @@ def prim_func(
     own = tuple(x if isinstance(x, Var) else real[x] for x in given)
     views = {x: View.whole(buffer, is_output=True) for x, buffer in real.items()}
     block = as_block(body, "the body of a PrimFunc")
-    block = instantiate(block, views, Frame(entry_facts(own)), known, "the PrimFunc")
+    site = Frame(entry_facts(own))
+    block = instantiate(block, views, site, known, "the PrimFunc")
+    block = size_checks(known, known, site.facts) + block
     return gather_imports(Function("main", own, block, level=Level.LOOPS)).with_attr(attrs or {})

@@ -6,17 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
-from tenloom.ir.blocks import NamedBlock
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
-from tenloom.ir.gpu import Launch
-from tenloom.ir.stmt import Allocate, For, Let, Place
-from tenloom.ir.visit import expressions, loaded_buffers, statements
 from tenloom.lowering.bounds import Bounds
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.layouts import relaid
 from tenloom.lowering.statements import program_body
+from tenloom.passes.accesses import used_from_outside
 from tenloom.passes.gather_imports import gather_imports
 from tenloom.schedule.schedule import Schedule, create_schedule
 
@@ -35,14 +32,9 @@ def loop_function(schedule: Schedule, args: Sequence[Any], name: str) -> Functio
 
 def missing_arguments(function: Function) -> list[Buffer | Var]:
     """The inputs and variables that the function uses and is not given."""
-    stmts = list(statements(function.body))
-    scratch = [stmt.buffer for stmt in stmts if isinstance(stmt, Allocate | Place)]
-    exprs = expressions(function.body) + [extent for b in scratch for extent in b.shape]
-    used = loaded_buffers(*exprs) | {var for expr in exprs for var in expr.free_vars}
-    bound = [stmt.var for stmt in stmts if isinstance(stmt, For | Let)]
-    bound += [axis.var for stmt in stmts if isinstance(stmt, Launch) for axis in stmt.axes]
-    bound += [axis.var for stmt in stmts if isinstance(stmt, NamedBlock) for axis in stmt.axes]
-    missing = used.difference(function.params, function.sizes, scratch, bound)
+    buffers, variables = used_from_outside(function.body)
+    used: list[Buffer | Var] = [*buffers, *variables]
+    missing = set(used).difference(function.params, function.sizes)
     return sorted(missing, key=lambda thing: thing.name)
 
 

@@ -7,16 +7,15 @@ from dataclasses import replace
 
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly
-from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX
-from tenloom.ir.expr import LE, ONE, ZERO, Cast, Expr, SizeVar, Var
+from tenloom.ir.expr import ONE, ZERO, Cast, Expr, Var
 from tenloom.ir.function import Function, Level
 from tenloom.ir.gpu import Launch, LaunchAxis
 from tenloom.ir.index import as_index, widen_comparisons
-from tenloom.ir.stmt import Allocate, Block, Check, For, Free, Let, LoopKind, Place, Stmt, Thread
-from tenloom.ir.verify import IllFormed, verify
+from tenloom.ir.stmt import Allocate, Block, For, Free, Let, LoopKind, Place, Stmt, Thread
+from tenloom.ir.verify import verify
 from tenloom.ir.visit import (
     expressions,
     loaded_buffers,
@@ -27,6 +26,7 @@ from tenloom.ir.visit import (
     substitute,
     written_buffers,
 )
+from tenloom.lowering.loop_checks import made_independent, require_well_formed, size_checks
 from tenloom.lowering.pipeline import run_passes
 from tenloom.lowering.thread_reductions import reduce_across_threads
 from tenloom.passes.accesses import map_accesses
@@ -34,8 +34,6 @@ from tenloom.passes.context import entry_facts, with_ends_read_first
 from tenloom.passes.expand_blocks import expand_blocks
 from tenloom.passes.gather_imports import gather_imports
 from tenloom.passes.mark_accesses import mark_accesses
-from tenloom.passes.races import refuse_races
-from tenloom.passes.sink_scratch import sink_scratch
 from tenloom.target import Target
 
 
@@ -55,11 +53,7 @@ def plain_loops(function: Function) -> Function:
     Nothing in the text is trusted. What passes had worked out is undone, and worked out anew.
     """
     function = gather_imports(function)
-    try:
-        verify(function)
-    except IllFormed as fault:
-        line = function.lines.get(fault.statement) if fault.statement else None
-        raise DefinitionError(diagnosis(f"in '{function.name}', {fault.what}", line=line)) from None
+    require_well_formed(function, f"'{function.name}'")
     function = mark_accesses(reduce_across_threads(function))
     function = _with_index_sizes(expand_blocks(function))
     body = _positions_named(rewrite_statements(function.body, _reopened), {})
@@ -67,9 +61,8 @@ def plain_loops(function: Function) -> Function:
     body = rewrite_statements(
         body, lambda x: [] if isinstance(x, Allocate | Free) and x.buffer not in used else [x]
     )
-    function = sink_scratch(replace(function, body=map_exprs(body, widen_comparisons), lines={}))
-    refuse_races(function)
-    return replace(function, level=Level.LOOPS)
+    function = replace(function, body=map_exprs(body, widen_comparisons), lines={})
+    return replace(made_independent(function), level=Level.LOOPS)
 
 
 def _with_index_sizes(function: Function) -> Function:
@@ -95,13 +88,7 @@ def _with_index_sizes(function: Function) -> Function:
         return (stmt.map_exprs(lambda expr: substitute(expr, sizes)),)
 
     body = map_accesses(rewrite_statements(function.body, moved), lambda x, at: (buffers[x], at))
-    checks = []
-    for var in (*function.params, *function.sizes):
-        if isinstance(var, SizeVar) and not facts.proves(
-            poly(size := as_index(sizes.get(var, var)))
-        ):
-            message = f"the size '{var}' must be at least 0, but '{var}' is ", size
-            checks.append(Check(LE(ZERO, size), message))
+    checks = size_checks((*function.params, *function.sizes), sizes, facts)
     return replace(function, params=params, body=(*checks, *body))
 
 

@@ -5,12 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from tenloom.ir.blocks import NamedBlock
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.foreign import Address
-from tenloom.ir.gpu import Combine
-from tenloom.ir.stmt import Allocate, Block, Free, Let, Prefetch, Stmt, Store
-from tenloom.ir.visit import has_load, rewrite, rewrite_statements, substitute_block
+from tenloom.ir.gpu import Combine, Launch
+from tenloom.ir.stmt import Allocate, Block, For, Free, Let, Place, Prefetch, Stmt, Store
+from tenloom.ir.visit import (
+    expressions,
+    has_load,
+    ordered,
+    rewrite,
+    rewrite_statements,
+    statements,
+    substitute_block,
+    walk,
+)
 
 Indices = tuple[Expr, ...]
 AccessMap = Callable[[Buffer, Indices], tuple[Buffer, Indices]]
@@ -62,3 +72,16 @@ def spliceable(block: Block, keep: Callable[[Buffer], bool] = lambda buffer: Fal
     if buffers:
         block = map_accesses(block, lambda buffer, indices: (buffers.get(buffer, buffer), indices))
     return with_lifetimes_of(block, buffers)
+
+
+def used_from_outside(block: Block) -> tuple[list[Buffer], list[Var]]:
+    """The buffers and the variables that the block uses, and does not itself introduce."""
+    stmts = list(statements(block))
+    scratch = {stmt.buffer for stmt in stmts if isinstance(stmt, Allocate | Place)}
+    exprs = expressions(block) + [extent for buffer in scratch for extent in buffer.shape]
+    nodes = *walk(*exprs, enter=has_load), *stmts
+    buffers = (x.buffer for x in nodes if isinstance(x, Load | Store | Address | Prefetch))
+    bound = {stmt.var for stmt in stmts if isinstance(stmt, For | Let)}
+    bound.update(y.var for x in stmts if isinstance(x, Launch | NamedBlock) for y in x.axes)
+    variables = {var for expr in exprs for var in expr.free_vars} - bound
+    return [x for x in dict.fromkeys(buffers) if x not in scratch], ordered(variables)

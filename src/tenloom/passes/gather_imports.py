@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tenloom.ir.foreign import Import, Language
@@ -15,14 +16,15 @@ def gather_imports(function: Function) -> Function:
     if not found:
         return function
 
-    def texts(language: Language, known: tuple[str, ...]) -> list[str]:
-        return [*known, *(x.text for x in found if x.language is language)]
+    known = [Import(Language.LLVM, text) for text in function.llvm_imports]
+    known += [Import(Language.C, text) for text in function.c_imports]
+    llvm, c = distinct_texts(known + found)
+    body = rewrite_statements(function.body, lambda x: [] if isinstance(x, Import) else [x])
+    return replace(function, body=body, llvm_imports=llvm, c_imports=c)
 
-    # In LLVM the last definition counts, and in C a declaration must come before its uses.
-    last_first = dict.fromkeys(reversed(texts(Language.LLVM, function.llvm_imports)))
-    return replace(
-        function,
-        body=rewrite_statements(function.body, lambda x: [] if isinstance(x, Import) else [x]),
-        llvm_imports=tuple(reversed(last_first)),
-        c_imports=tuple(dict.fromkeys(texts(Language.C, function.c_imports))),
-    )
+
+def distinct_texts(imports: Sequence[Import]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Those in LLVM, where the last definition counts, and in C, where the first must stay."""
+    llvm = dict.fromkeys(x.text for x in reversed(imports) if x.language is Language.LLVM)
+    c = dict.fromkeys(x.text for x in imports if x.language is Language.C)
+    return tuple(reversed(llvm)), tuple(c)

@@ -35,13 +35,13 @@ def make_launches(function: Function) -> Function:
     What is written outside the loops of an axis is left to that axis's first thread.
     """
     if not _thread_loops(function.body):
-        _refuse_barriers(function.body)
+        refuse_barriers(function.body)
         return function
     body = rewrite_statements(function.body, _on_one_core)
     return replace(function, body=_host(body, entry_facts(function.params)))
 
 
-def _refuse_barriers(host: Block) -> None:
+def refuse_barriers(host: Block) -> None:
     if any(isinstance(stmt, Barrier) for stmt in statements(host)):
         raise ScheduleError(
             diagnosis(
@@ -78,7 +78,7 @@ def _host(block: Block, facts: Facts) -> Block:
         elif loops:
             stmt = stmt.map_blocks(lambda inner: _host(inner, facts))
         else:
-            _refuse_barriers((stmt,))
+            refuse_barriers((stmt,))
         done.append(stmt)
     return tuple(done)
 

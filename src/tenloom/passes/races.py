@@ -8,6 +8,7 @@ taken to differ, unless something is accumulated there.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Set
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from tenloom.arith.facts import Facts
 from tenloom.arith.paths import loads_with_paths
+from tenloom.arith.poly import poly
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import expr as e
 from tenloom.ir.buffer import Buffer
@@ -28,6 +30,7 @@ from tenloom.ir.visit import (
     expressions,
     has_load,
     loaded_buffers,
+    loads_in,
     map_exprs,
     ordered,
     statements,
@@ -50,7 +53,7 @@ _UFUNCS: dict[type[Expr], Any] = {
     **{e.ShiftLeft: np.left_shift, e.ShiftRight: np.right_shift, e.Cast: np.int64},
     e.Div: lambda a, b: (a - np.fmod(a, b)) // b,
 }
-_AT_ONCE = {LoopKind.PARALLEL: "in parallel", LoopKind.VECTORIZED: "as a vector"}
+AT_ONCE = {LoopKind.PARALLEL: "in parallel", LoopKind.VECTORIZED: "as a vector"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,19 +85,37 @@ class _Write(NamedTuple):
     loops: list[For | None]
 
 
-def refuse_races(function: Function) -> None:
-    body = map_exprs(function.body, unchecked)
-    if not any(isinstance(x, For) and _runs_at_once(x) for x in statements(body)):
+def refuse_races(function: Function, outer: Set[Var] = frozenset()) -> None:
+    """`outer` are the variables of loops around the function's body. Each is at its first step."""
+    loops = [x for x in statements(function.body) if isinstance(x, For) and _runs_at_once(x)]
+    if all(map(_is_elementwise, loops)):
         return
+    body, firsts = map_exprs(function.body, unchecked), dict.fromkeys(outer, np.array([0]))
     sizes = {var for x in function.buffers for extent in x.shape for var in extent.free_vars}
-    scalars = [x for x in function.params if isinstance(x, Var) and x not in sizes]
+    scalars = [x for x in function.params if isinstance(x, Var) and x not in sizes | outer]
     try:
-        _search(body, {})
+        _search(body, firsts)
     except ScheduleError:
         if not scalars:
             raise
         # It is for the caller to pass numbers that keep iterations apart, if there are any.
-        _search(body, {x: np.array([n]) for x, n in zip(scalars, _SCALARS, strict=False)})
+        _search(body, firsts | {x: np.array([n]) for x, n in zip(scalars, _SCALARS, strict=False)})
+
+
+def _is_elementwise(loop: For) -> bool:
+    """Whether each iteration plainly keeps to one element of its own of all that is written."""
+    if loop.thread or not all(isinstance(x, Store) for x in loop.body):
+        return False
+    stores = [x for x in loop.body if isinstance(x, Store)]
+    offsets = {x.buffer: x.buffer.offset(x.indices) for x in stores}
+    for offset in offsets.values():
+        line = offset.dtype == INDEX and poly(offset).linear_in(loop.var)
+        if not line or offset.has_load or line[0].terms or not line[0].constant:
+            return False
+    places: list[Load | Store] = [*stores, *loads_in(*expressions(loop.body))]
+    return all(
+        x.buffer.offset(x.indices) is offsets[x.buffer] for x in places if x.buffer in offsets
+    )
 
 
 def _search(body: Block, scalars: dict[Var, Any]) -> None:
@@ -107,7 +128,7 @@ def _search(body: Block, scalars: dict[Var, Any]) -> None:
 
 
 def _runs_at_once(loop: For) -> bool:
-    return loop.kind in _AT_ONCE or loop.thread is not None
+    return loop.kind in AT_ONCE or loop.thread is not None
 
 
 def _depth(block: Block) -> int:
@@ -269,7 +290,7 @@ class _Finder:
 
     def _refuse_scatter(self, access: _Access, owners: list[For]) -> None:
         store, rows = access.place, access.rows
-        if not isinstance(store, Store) or _element(store) not in set(
+        if not isinstance(store, Store) or element(store) not in set(
             walk(store.value, enter=has_load)
         ):
             return
@@ -284,8 +305,8 @@ class _Finder:
         told = set().union(*plain)
         for loop in owners if gathers and rows.opaque.isdisjoint(told) else ():
             if loop.var not in told and len(np.unique(rows.values[loop.var])) > 1:
-                why = f"They add into {_element(store)}, where two of them may meet."
-                raise _refusal(loop, why)
+                why = f"They add into {element(store)}, where two of them may meet."
+                raise race_error(loop, why)
 
 
 def _owners(region: For, rows: _Rows, tag: str) -> list[For | None]:
@@ -301,7 +322,7 @@ def _is_among(loop: For, owners: list[For | None]) -> bool:
     return loop in owners or (is_hardware(loop.thread) and shares_an_axis)
 
 
-def _element(place: Load | Store) -> Expr:
+def element(place: Load | Store) -> Expr:
     return Load(place.buffer, place.indices)
 
 
@@ -313,15 +334,15 @@ def _race(write: _Write, other: _Write) -> ScheduleError:
     n = next(n for n, x in enumerate(other.owner) if x != write.owner[n])
     loop, verb = other.loops[n] or write.loops[n], "reads" if other.value is None else "writes"
     assert loop is not None
-    return _refusal(
+    return race_error(
         loop,
-        f"Iteration {write.owner[n]} writes {_element(write.place)}, and iteration "
-        f"{other.owner[n]} {verb} that element as {_element(other.place)}.",
+        f"Iteration {write.owner[n]} writes {element(write.place)}, and iteration "
+        f"{other.owner[n]} {verb} that element as {element(other.place)}.",
     )
 
 
-def _refusal(loop: For, why: str) -> ScheduleError:
-    how = _AT_ONCE.get(loop.kind) or f"on {loop.thread and loop.thread.value}"
+def race_error(loop: For, why: str) -> ScheduleError:
+    how = AT_ONCE.get(loop.kind) or f"on {loop.thread and loop.thread.value}"
     what = f"cannot run the loop over '{loop.var}' {how}, because its iterations race"
-    advice = "Use range for this loop, or give each iteration elements of its own."
+    advice = "Make it a plain loop, or give each iteration elements of its own."
     return ScheduleError(diagnosis(what, why, advice, line=loop.var.line))

@@ -13,11 +13,12 @@ from tenloom.ir import ops
 from tenloom.ir import stmt as s
 from tenloom.ir.blocks import BlockAxis, NamedBlock
 from tenloom.ir.dtype import INDEX
-from tenloom.ir.expr import TRUE, ZERO, Expr, IntImm, Var
+from tenloom.ir.expr import TRUE, ZERO, Expr, Var
 from tenloom.ir.function import plain_attrs
 from tenloom.ir.gpu import Launch, LaunchAxis
 from tenloom.ir.stmt import Block, LoopKind, Stmt, Thread
 from tenloom.ir.visit import statements
+from tenloom.passes.thread_loops import require_launchable, require_one_axis
 from tenloom.script import forms
 from tenloom.script.forms import Axis, Form, Loops
 from tenloom.script.loop_statements import StatementReader
@@ -155,13 +156,10 @@ class NestReader(StatementReader):
         body = read()
         self.depth -= len(loops) - 1
         del self._threads[outer:]
-        # Loops on one axis share its index, so they cannot cover two axes of what they write.
-        for thread, var in self._threads if first.thread is not Thread.VIRTUAL else ():
-            if thread is first.thread and _places_by(body, {var, first.var}):
-                what = (
-                    f"'{first.var}' and '{var}' are both {thread.value}, so they are always equal"
-                )
-                raise self.error(node, what, "Bind one of them to another axis.")
+        if first.thread:
+            around = [var for thread, var in self._threads if thread is first.thread]
+            with self.at(node):
+                require_one_axis(first.thread, first.var, around, body)
         for loop in reversed(loops):
             inner: list[Stmt] = []
             self.emit(replace(loop, body=body), node, inner)
@@ -169,15 +167,10 @@ class NestReader(StatementReader):
         done += body
 
     def _enter_thread(self, thread: Thread, var: Var, extent: Expr) -> None:
-        if thread is Thread.VIRTUAL and not isinstance(extent, IntImm):
-            raise DefinitionError(diagnosis(f"a vthread needs a constant extent, not '{extent}'"))
         if not self._threads:
             self._entry = Var("entry").serial  # Whatever the kernel binds is made later.
-        own = [x for x in extent.free_vars if x.serial > self._entry]
-        if extent.has_load or own or any(x in extent.free_vars for _, x in self._threads):
-            what = f"the extent of {thread.value} must be known before the kernel starts"
-            advice = "Give it the most that is needed, and guard the rest with T.where or if."
-            raise DefinitionError(diagnosis(f"{what}, but is '{extent}'", advice))
+        own = {x for x in extent.free_vars if x.serial > self._entry}
+        require_launchable(thread, extent, own.union(var for _, var in self._threads))
         self._threads.append((thread, var))
 
     def _launch(self, form: Form, target: Any, body: Any, node: ast.AST, done: list[Stmt]) -> None:
@@ -231,15 +224,6 @@ class NestReader(StatementReader):
         else:
             block = NamedBlock(name, axes, body, init, head.where, head.identity, head.attrs)
             self.emit(block, node, done)
-
-
-def _places_by(block: Block, variables: set[Var]) -> bool:
-    """Whether all the `variables` go into one element that is written, or one block's axes."""
-    places = [x.indices for x in statements(block) if isinstance(x, s.Store)]
-    places += [
-        tuple(y.value for y in x.axes) for x in statements(block) if isinstance(x, NamedBlock)
-    ]
-    return any(variables <= set().union(*(x.free_vars for x in place)) for place in places)
 
 
 def _has_loop_or_block(stmt: Stmt) -> bool:

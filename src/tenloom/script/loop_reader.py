@@ -11,12 +11,13 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import HANDLE, INT64
 from tenloom.ir.expr import Var
-from tenloom.ir.foreign import Import, Language
+from tenloom.ir.foreign import Import
 from tenloom.ir.function import Function, Level, plain_attrs
 from tenloom.ir.index import as_index
 from tenloom.ir.printer import FLAT
 from tenloom.ir.stmt import Stmt
 from tenloom.ir.verify import IllFormed, verify
+from tenloom.passes.gather_imports import distinct_texts
 from tenloom.script import forms
 from tenloom.script.forms import Form
 from tenloom.script.loop_nests import NestReader
@@ -41,10 +42,7 @@ class LoopReader(NestReader):
                 advice = f"Write A = T.match_buffer({arg.arg}, shape, dtype)."
                 raise self.error(arg, f"the handle '{arg.arg}' is not matched to a buffer", advice)
         params = tuple(self._params[arg.arg] for arg in self.parameters(node))
-        llvm, c = (
-            tuple(dict.fromkeys(x.text for x in self._imports if x.language is language))
-            for language in (Language.LLVM, Language.C)
-        )
+        llvm, c = distinct_texts(self._imports)
         lines = {stmt: self.source.place(place) for stmt, place in self.places.items()}
         body = tuple(done)
         function = Function(node.name, params, body, llvm, c, {}, bool(private), Level.WRITTEN)

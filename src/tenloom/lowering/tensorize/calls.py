@@ -206,7 +206,7 @@ class Tensorizer:
                 and not (var in scalars and value.has_load)
             }
         bound = {self._declared[tensor]: view for tensor, view in views.items()}
-        return instantiate(code, bound, site, known, self._user)
+        return instantiate(code, bound, site, known, self._user, self._intrin.op.line)
 
     def _demands(self) -> Block:
         """The range checks of the reads that the intrinsic takes over, without those reads."""
