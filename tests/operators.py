@@ -1,9 +1,9 @@
-"""Running a function of tensors on arrays, with the default schedule."""
+"""Running a function of tensors on arrays, with the default schedule or as a graph."""
 
 import numpy as np
 
 import tenloom as tl
-from tenloom import te
+from tenloom import relax, te
 from tenloom.arith.facts import Facts
 from tenloom.arith.simplify import simplify
 from tenloom.ir.index import as_index
@@ -48,3 +48,16 @@ def check(define, expected, *arrays, symbolic=None, tolerance=2e-5, target="inte
         outputs = Run(define, *arrays, symbolic=extents, target=target).outputs
         for got, want in zip(outputs, wanted, strict=True):
             np.testing.assert_allclose(got, want, tolerance, tolerance, strict=True)
+
+
+def run_graph(define, *arrays, symbolic=(), target="llvm"):
+    """A graph of one expression. The axes `symbolic` of its first operand have sizes by name."""
+    shapes = [list(x.shape) for x in arrays]
+    for axis in symbolic:
+        shapes[0][axis] = f"n{axis}"
+    params = [
+        relax.Var(f"x{n}", relax.TensorStructInfo(shape, str(x.dtype)))
+        for n, (x, shape) in enumerate(zip(arrays, shapes, strict=True))
+    ]
+    built = relax.build(relax.Function(params, define(*params)), target)
+    return relax.VirtualMachine(built, tl.cpu())["main"](*arrays).numpy()

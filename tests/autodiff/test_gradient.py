@@ -96,7 +96,8 @@ def test_a_network_runs_as_machine_code():
 
 def test_gathers_add_up_repeated_positions():
     picks = np.int32([2, 0, 2, 7, 2])
-    check_gradient(lambda a, i: topi.take(a, i, 0), *doubles((3, 2)), picks)
+    check_gradient(lambda a, i: topi.take(a, i, 0, mode="clip"), *doubles((3, 2)), picks)
+    check_gradient(lambda a, i: topi.take(a, i, 0), *doubles((3, 2)), np.int32([2, -3, -1, 0]))
     x, values = doubles((2, 4), (3,))
     check_gradient(nn.sparse_dense, x, values, np.int32([0, 3, 3]), np.int32([0, 2, 2, 3]))
 

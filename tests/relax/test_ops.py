@@ -122,6 +122,20 @@ LIKE_TORCH = {
         lambda x: op.nn.conv2d_transpose(x, FILTER[:2], [2, 1], 1, [1, 0]),
         lambda f, t: lambda a: f.conv_transpose2d(a, t(FILTER[:2]), None, [2, 1], 1, [1, 0]),
     ),
+    "grouped_conv2d_transpose": (
+        lambda x: op.nn.conv2d_transpose(x, FILTER.reshape(2, 2, 3, 2), 2, 1, 1, [2, 1], 2),
+        lambda f, t: (
+            lambda a: f.conv_transpose2d(a, t(FILTER.reshape(2, 2, 3, 2)), None, 2, 1, 1, 2, [2, 1])
+        ),
+    ),
+    "training_batch_norm": (
+        lambda x: op.nn.batch_norm(x, *[CHANNEL] * 4, training=True)[0],
+        lambda f, t: lambda a: f.batch_norm(a, None, None, t(CHANNEL), t(CHANNEL), True),
+    ),
+    "reflecting_pad": (
+        lambda x: op.nn.pad(x, [0, 0, 0, 0, 1, 0, 2, 3], pad_mode="reflect"),
+        lambda f, t: lambda a: f.pad(a, [2, 3, 1, 0], "reflect"),
+    ),
     "group_norm": (
         lambda x: op.nn.group_norm(x, CHANNEL, CHANNEL, 2, 1, [2, 3], center=False),
         lambda f, t: lambda a: f.group_norm(a, 2, t(CHANNEL)),
@@ -249,7 +263,7 @@ def test_shapes_are_inferred_in_the_users_sizes(make, shape):
         (lambda x: op.take(x, x, 0), "must be an integer"),
         (lambda x: op.where(x == 0, x, -x), "use R.equal"),
         (lambda x: x * (x != 0), "use R.equal"),
-        (lambda x: op.sum(x > 0), "which is bool"),
+        (lambda x: x.astype("uint8") / 255, "'/' is ambiguous"),
         (lambda x: bool(x > 0), "not known until it runs"),
         (lambda x: relax.const(300, "int8"), "int8 cannot hold"),
         (lambda x: op.full((1,), 300, "int8"), "int8 cannot hold"),

@@ -69,18 +69,6 @@ def test_einsum_takes_the_cheap_pair_first():
     assert sum(run.kernel.stats.stores.values()) <= 2 * (81 + 9)
 
 
-@pytest.mark.parametrize("sparse_lhs", [False, True])
-@pytest.mark.parametrize("block", [(), (2, 3)])
-def test_sparse_dense(block, sparse_lhs):
-    starts, columns, values = np.int32([0, 2, 2, 3]), np.int32([0, 3, 1]), random(3, *block)
-    cells = np.zeros((3, 4, *block), "float32")
-    cells[[0, 0, 2], columns] = values
-    matrix = cells.transpose(0, 2, 1, 3).reshape(6, 12) if block else cells
-    x = random(5, matrix.shape[1])
-    expected = matrix @ x.T if sparse_lhs else x @ matrix.T
-    check(lambda *a: topi.nn.sparse_dense(*a, sparse_lhs), expected, x, values, columns, starts)
-
-
 @pytest.mark.parametrize(
     ("define", "text"),
     [

@@ -125,7 +125,10 @@ def test_a_constant_limit_past_the_type_does_not_wrap(number):
 def test_a_tensor_of_limits_past_the_type_does_not_wrap(dtype, limits):
     x = np.array([0, 5, 100, 100], dtype)
     low, high = np.array([[-1, -300, 0, -300], [300, 300, 7, 256]], limits)
-    check(topi.clip, x.clip(low, high).astype(dtype), x, low, high, symbolic=())
+    wanted = x.clip(low, high)
+    check(
+        topi.clip, wanted.astype(limits) if "float" in limits else wanted, x, low, high, symbolic=()
+    )
     check(lambda a: topi.clip(a, None, 300), x, x, symbolic=())
 
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from operators import check, random
+from operators import Run, check, random
 
+import tenloom as tl
 from tenloom import topi
 
 POSITIONS = {
@@ -52,3 +53,43 @@ def test_cubic_resizing_applies_keys_kernel(exclude):
     wanted = (x.take(places, 2, mode="clip") @ (weights / weights.sum(0))).astype("float32")
     options = {"method": "cubic", "bicubic_alpha": a, "bicubic_exclude": exclude}
     check(lambda image: topi.image.resize1d(image, None, [8], **options), wanted, x)
+
+
+@pytest.mark.parametrize("method", ["linear", "cubic"])
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32"])
+def test_integers_round_and_saturate(dtype, method):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.array([[[least, least, most, most, 7, 8, 0]]], dtype)
+
+    def resize(a):
+        return topi.image.resize1d(a, None, [23], method=method)
+
+    (exact,), (got,) = Run(resize, x.astype("float64")).outputs, Run(resize, x).outputs
+    assert got.dtype == dtype
+    np.testing.assert_allclose(got, exact.clip(least, most), rtol=0, atol=0.51)
+
+
+def test_cubic_resize_of_bytes_saturates_at_an_edge():
+    torch = pytest.importorskip("torch")
+    image = np.zeros((1, 1, 8, 8), "uint8")
+    image[..., 4:] = 255
+
+    @tl.jit
+    def widen(X):
+        return topi.image.resize2d(X, [0.0] * 4, (8, 20), "NCHW", "cubic", bicubic_alpha=-0.75)
+
+    doubles = torch.from_numpy(image).double()
+    expected = torch.nn.functional.interpolate(doubles, (8, 20), mode="bicubic")
+    np.testing.assert_allclose(widen(image), expected.clamp(0, 255).numpy(), atol=1.01)
+
+
+def test_a_crop_is_extrapolated_outside_the_image():
+    x = random(1, 1, 9)
+    wanted = np.interp(np.linspace(0.2, 1.3, 6) * 8, range(9), x[0, 0], right=5).astype("float32")
+    options = {"extrapolation_value": 5.0, "output_shape": (1, 1, 6)}
+
+    def crop(a):
+        mode = "tf_crop_and_resize"
+        return topi.image.resize1d(a, [0.2, 1.3], [6], "NCW", "linear", mode, **options)
+
+    check(crop, wanted[None, None], x)

@@ -20,7 +20,7 @@ def test_reductions_of_nothing_and_of_rank_0():
     check(lambda a: topi.sum(a, 1), np.zeros(2, "float32"), random(2, 0))
     check(topi.prod, np.prod, random(0))
     check(topi.max, np.max, random())
-    check(topi.argmax, np.int32(0), random())
+    check(topi.argmax, np.int64(0), random())
 
 
 @pytest.mark.parametrize("target", ["interp", "llvm"])
@@ -32,14 +32,14 @@ def test_positions_break_ties_and_find_nan_as_numpy_does(name, target):
     expected = theirs(x, 1), 3 - theirs(x[:, ::-1], 1, keepdims=True), theirs(x)
     check(
         lambda a: (ours(a, 1), ours(a, 1, True, select_last_index=True), ours(a)),
-        [y.astype("int32") for y in expected],
+        [y.astype("int64") for y in expected],
         x,
         target=target,
     )
 
 
 def test_the_position_among_extreme_integers():
-    check(lambda a: topi.argmax(a, 0), np.int32(0), np.full(3, -128, "int8"))
+    check(lambda a: topi.argmax(a, 0), np.int64(0), np.full(3, -128, "int8"))
 
 
 def test_extremes_keep_infinities_and_nan():
@@ -63,7 +63,7 @@ def test_running_totals(axis):
         check(lambda a: topi.cumsum(a, axis), np.cumsum(x, axis), x)
     x = random(3, 4, dtype="int8")
     check(lambda a: topi.cumprod(a, axis, "int64"), np.cumprod(x, axis, "int64"), x)
-    check(lambda a: topi.cumsum(a, exclusive=True), np.int8([0, 1, 3]), np.int8([1, 2, 4]))
+    check(lambda a: topi.cumsum(a, exclusive=True), np.int64([0, 1, 3]), np.int8([1, 2, 4]))
 
 
 def test_collapse_sum_undoes_a_broadcast():
@@ -97,8 +97,8 @@ def test_an_array_is_not_a_tensor():
 
 def test_sums_count_bools():
     x = random(4, 9) > 0
-    check(lambda a: topi.sum(a, 1), x.sum(1, "int32"), x)
-    check(lambda a: topi.cumsum(a, 1), x.cumsum(1, "int32"), x)
+    check(lambda a: topi.sum(a, 1), x.sum(1, "int64"), x)
+    check(lambda a: topi.cumsum(a, 1), x.cumsum(1, "int64"), x)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "uint32"])

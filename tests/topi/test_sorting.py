@@ -56,3 +56,38 @@ def test_scattered_elements_may_count_from_the_end_but_not_go_past_it():
     check(lambda *a: topi.scatter_elements(*a, 1), wanted, x, places, updates, target="llvm")
     with pytest.raises(tl.TenloomError, match="index 5 is out of range"):
         Run(lambda *a: topi.scatter_elements(*a, 1), x, places + 1, updates, target="llvm")
+
+
+def test_argsort_gives_every_position_of_a_long_array():
+    got = tl.jit(topi.argsort)(np.zeros(2**24 + 4, "uint8"))[-4:]
+    np.testing.assert_array_equal(got, np.arange(2**24, 2**24 + 4), strict=True)
+
+
+def test_argsort_leaves_what_is_not_valid_in_place():
+    x, counts = random(4, 11), np.int32([0, 7, 11, 99])
+    wanted = [[*np.argsort(row[:n]), *range(n, 11)] for row, n in zip(x, counts, strict=True)]
+    check(topi.argsort, np.int64(wanted), x, counts)
+
+
+@pytest.mark.parametrize("size", [3, 4_000_000], ids=["dense", "sparse"])
+@pytest.mark.parametrize(("mode", "update"), [("add", 0.1), ("mul", 1.00001)])
+def test_a_long_scatter_does_not_drift(mode, update, size):
+    x, updates = np.ones(size, "float32"), np.full(300_000, update, "float32")
+    places, wanted = np.full(300_000, -2), np.ones(size)
+    wanted[-2] = 1 + updates.sum(dtype=float) if mode == "add" else updates.prod(dtype=float)
+    got = tl.jit(lambda *a: topi.scatter_elements(*a, 0, mode))(x, places, updates)
+    np.testing.assert_allclose(got, wanted, rtol=1e-6)
+
+
+@pytest.mark.parametrize("count", [60, 100_000])
+def test_rows_that_meet_in_one_are_added_without_drift(count):
+    x, rows, places = random(3, 4), np.full((count, 4), 0.1, "float32"), np.ones((1, count), "int8")
+    wanted = x + np.outer([0, 1, 0], rows.sum(0, float))
+    arrays, options = (x, places, rows), {"tolerance": 2e-6, "target": "llvm"}
+    check(lambda *a: topi.scatter_nd(*a, "add"), np.float32(wanted), *arrays, **options)
+
+
+def test_a_scatter_out_of_range_names_the_result():
+    arrays = random(3, 4), np.full((1, 100), 3), random(100, 4)
+    with pytest.raises(tl.BoundsError, match="axis 0 of 'T_scatter_nd"):
+        Run(lambda *a: topi.scatter_nd(*a, "add"), *arrays, target="llvm")

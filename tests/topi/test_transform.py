@@ -166,3 +166,20 @@ def test_gathers():
 def test_mistakes_are_named(define, text):
     with pytest.raises(tl.DefinitionError, match=text):
         define(te.placeholder((2, 3), name="A"), te.placeholder((te.var("n"), 4), name="B"))
+
+
+@pytest.mark.parametrize("axis", [None, 1])
+def test_take_counts_a_negative_position_from_the_end(axis):
+    places = np.int32([-1, 0, -3, 2])
+    check(lambda a, i: topi.take(a, i, axis), np.take(X, places, axis), X, places, target="llvm")
+
+
+@pytest.mark.parametrize("place", [np.int32(4), np.int8(-5), np.uint64(2**64 - 1)])
+def test_take_raises_for_a_position_out_of_range(place):
+    with pytest.raises(tl.BoundsError, match=f"index {place.astype('int64')} is out of range"):
+        Run(topi.take, random(4), place[None], target="llvm")
+
+
+def test_gather_nd_pairs_its_batch_axes():
+    places = np.int32([[[2, 0, 1], [1, 1, 0]]])
+    check(lambda *a: topi.gather_nd(*a, batch_dims=1), X[[[0], [1]], places[0]], X, places)

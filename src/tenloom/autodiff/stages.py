@@ -22,7 +22,7 @@ from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import rewrite, substitute, walk
 from tenloom.tensor.axis import AxisKind, IterVar
 from tenloom.tensor.compute import compute
-from tenloom.tensor.reduction import Reducer, sum_
+from tenloom.tensor.reduction import Reducer, sum_, widened
 from tenloom.tensor.tensor import reads_in, tensor_of
 
 _MAX_PADDING = 256
@@ -45,7 +45,7 @@ def added_up(sums: Sequence[Sum], axes: dict[Var, Expr], dtype: DType, name: str
             parts.append(Flow(total.conditions, total.term).expr)
             continue
         label = name if len(sums) == 1 else f"{name}.{len(parts)}"
-        term = total.term if total.term.dtype.bits >= 32 else total.term.astype(FLOAT32)
+        term = total.term if total.term.dtype.bits >= 32 else widened(total.term, FLOAT32)
         total = _with_padding(_located(replace(total, term=term), axes, label), inside(axes))
         if len(sums) == 1 and term.dtype == dtype:
             return _stage(total, axes, name, sum_)

@@ -16,15 +16,15 @@ from typing import Any
 import numpy as np
 
 from tenloom import te, tir
-from tenloom.compat.old import round_away
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.expr import Expr, IntImm
-from tenloom.ir.operand import Operand
+from tenloom.ir.operand import Operand, tvm_rules
 from tenloom.ir.visit import expressions
 from tenloom.tensor.builder import BufferVar, IRBuilder
 from tenloom.tensor.tensor import Tensor, tensors_in
+from tenloom.topi.elementwise import round_away
 
 __all__ = ["script"]
 
@@ -69,7 +69,8 @@ def script(pyfunc: Any) -> Callable[..., Any]:
     @functools.wraps(pyfunc)
     def either(*args: Any) -> Any:
         if any(isinstance(arg, Operand) for arg in args):
-            return _Reader(pyfunc, args).outputs()
+            with tvm_rules():
+                return _Reader(pyfunc, args).outputs()
         names = pyfunc.__globals__ | _ON_ARRAYS
         plain = types.FunctionType(
             pyfunc.__code__, names, None, pyfunc.__defaults__, pyfunc.__closure__

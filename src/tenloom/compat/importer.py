@@ -15,14 +15,15 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 import tenloom
-from tenloom.compat.keywords import with_keywords
+from tenloom.compat.keywords import defining, with_keywords
 from tenloom.compat.names import GATHERED, LEFT_OUT, RENAMED
 from tenloom.errors import TenloomError, diagnosis
 
 _WITH_KEYWORDS = (
-    *("tvm", "tvm.ir.transform", "tvm.runtime", "tvm.te"),
-    *("tvm.tir", "tvm.tir.transform", "tvm.transform"),
+    *("tvm", "tvm.ir.transform", "tvm.runtime"),
+    *("tvm.tir.transform", "tvm.transform"),
 )
+_DEFINING = "tvm.te", "tvm.tir", "tvm.topi", "tvm.topi.image", "tvm.topi.nn"
 
 
 class LeftOutError(TenloomError, AttributeError):
@@ -34,6 +35,8 @@ class _Gathered(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         found = self._find(name)
+        if inspect.isfunction(found) and self.__name__ in _DEFINING:
+            return defining(found)
         is_own = inspect.isfunction(found) and not hasattr(found, "__wrapped__")
         return with_keywords(found) if is_own and self.__name__ in _WITH_KEYWORDS else found
 

@@ -9,6 +9,8 @@ _RULES = "tenloom.compat.rules"
 _ANALYSIS = "tenloom.compat.analysis"
 _PASSES = "tenloom.compat.passes"
 _CONTRIB = "tenloom.compat.contrib"
+_DEFAULTS = "tenloom.compat.defaults"
+_RELAX = "tenloom.compat.graphs"
 _POINTERS = "tenloom.compat.pointers"
 
 # Each module, and those that it takes its names from. The first to have a name gives it.
@@ -37,10 +39,16 @@ GATHERED: dict[str, tuple[str, ...]] = {
     "tvm.ir.op": ("tvm.ir",),
     "tvm.ir.transform": ("tenloom.transform",),
     "tvm.nd": (_RUNTIME, "tenloom.nd"),
+    "tvm.relax": ("tenloom.relax",),
+    "tvm.relax.block_builder": ("tvm.relax",),
+    "tvm.relax.op": (f"{_RELAX}:OPERATORS", "tenloom.relax.op"),
+    "tvm.relax.op.nn": (f"{_RELAX}:LAYERS",),
     "tvm.runtime": (_RUNTIME, "tenloom.runtime", "tvm.nd"),
     "tvm.runtime.module": ("tvm.runtime",),
     "tvm.runtime.ndarray": ("tvm.nd",),
-    "tvm.script.parser": ("tenloom.script",),
+    "tvm.script": ("tenloom.script",),
+    "tvm.script.parser": ("tvm.script",),
+    "tvm.script.relax": ("tvm.relax.op", "tenloom.script.relax"),
     "tvm.support": (),
     "tvm.target": (_TARGETS, "tenloom.target"),
     "tvm.target.codegen": (_TARGETS,),
@@ -63,11 +71,12 @@ GATHERED: dict[str, tuple[str, ...]] = {
     "tvm.tir.op": ("tvm.tir",),
     "tvm.tir.stmt": ("tvm.tir",),
     "tvm.tir.transform": ("tenloom.tir.transform", _PASSES),
-    "tvm.topi": ("tenloom.compat.operators", "tenloom.topi"),
+    "tvm.topi": ("tenloom.compat.operators", _DEFAULTS, "tenloom.topi"),
     "tvm.topi.cpp": ("tvm.topi",),
     "tvm.topi.cuda": (f"{_SCHEDULES}:GPU", "tvm.topi.nn", "tvm.topi"),
     "tvm.topi.generic": (f"{_SCHEDULES}:CURRENT",),
     "tvm.topi.generic.nn": ("tvm.topi.generic",),
+    "tvm.topi.image": (),
     "tvm.topi.nn": ("tenloom.compat.layers", "tenloom.topi.nn"),
     "tvm.topi.nn.utils": ("tenloom.topi.nn.utils",),
     "tvm.topi.testing": (_SCHEDULES, "tenloom.compat.references", "tenloom.topi.testing"),
@@ -105,7 +114,16 @@ RENAMED = {
     **{f"tvm.{x}.build_module": f"{_LOWERING}:build_module" for x in ("codegen", "target.codegen")},
     "tvm.te.BaseComputeOp": "tenloom.te:ComputeOp",
     "tvm.ir.BaseFunc": "tenloom.ir.function:BaseFunc",
-    **{f"tvm.{x}.round": f"{_OLD}:round_away" for x in ("te", "tir", "topi")},
+    **{f"tvm.{x}.round": "tenloom.topi.elementwise:round_away" for x in ("te", "tir", "topi")},
+    **{
+        f"tvm.{x}.{y}": f"{_DEFAULTS}:{y}_reducer"
+        for x in ("te", "tir")
+        for y in ("sum", "max", "min")
+    },
+    **{f"tvm.topi.image.resize{n}d": f"{_DEFAULTS}:resize{n}d" for n in "123"},
+    "tvm.relax.BlockBuilder": f"{_RELAX}:BlockBuilder",
+    "tvm.script.from_source": f"{_RELAX}:from_source",
+    "tvm.script.relax.function": f"{_RELAX}:function",
     "tvm.build": f"{_LOWERING}:build",
     "tvm.contrib.cblas.batch_matmul": f"{_CONTRIB}:batch_matmul",
     "tvm.contrib.cblas.matmul": f"{_CONTRIB}:matmul",

@@ -17,7 +17,6 @@ from tenloom.ir.function import Function
 from tenloom.ir.operand import Operand
 from tenloom.ir.ranges import Range
 from tenloom.tensor import axis, tensor
-from tenloom.tensor.compute import broadcast
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.nodes import loop, node_class
 from tenloom.transform import Pass, PassContext
@@ -64,19 +63,6 @@ class StringImm(str):
     """A string, which TVM keeps as `.value`."""
 
     value = property(str.__str__)
-
-
-def round_away(x: Any) -> Any:
-    """TVM's `round`, which takes halves away from zero. A whole tensor is rounded throughout."""
-
-    def rounded(value: Any) -> Expr:
-        whole = tir.trunc(value)
-        if not whole.dtype.is_float:
-            return whole
-        step = tir.copysign(tir.const(1, whole.dtype), value)
-        return tir.if_then_else(abs(value - whole) >= 0.5, whole + step, whole)
-
-    return broadcast(rounded, [x], "T_round")
 
 
 class _BuildConfig(PassContext):

@@ -122,17 +122,23 @@ def poolnd_python(
 ) -> Array:
     axes = _spatial(layout) if layout else list(range(2, np_data.ndim))
     data, windows = np_data.astype("float64"), []
-    filler = -np.inf if pool_type == "max" else 0 if count_include_pad else np.nan
+    kind = np.dtype(dtype)
+    lowest = float(np.iinfo(kind).min if kind.kind in "iu" else np.finfo(kind).min)
+    filler = lowest if pool_type == "max" else 0 if count_include_pad else np.nan
     for n, axis in enumerate(axes):
         sides = np.zeros((data.ndim, 2), int)
         sides[axis] = padding_before[n], padding_after[n]
-        end = padding_before[n] + data.shape[axis]
         data = np.pad(data, sides, constant_values=filler)
         taps, size = np.arange(kernel[n]) * dilation[n], data.shape[axis]
         whole = size - taps[-1]
-        starts = range(0, max(whole, min(whole + ceil_mode * (strides[n] - 1), end)), strides[n])
+        starts = range(0, whole + ceil_mode * (strides[n] - 1), strides[n])
         windows.append([(x + taps)[x + taps < size] for x in starts])
-    reduce = {"max": np.max, "avg": np.nanmean}[pool_type]
+
+    def reduce(window: Array, axis: Any) -> Any:
+        if pool_type == "max":
+            return window.max(axis, initial=lowest)
+        return np.nansum(window, axis) / np.maximum((~np.isnan(window)).sum(axis), 1)
+
     return _by_window(data, axes, windows, reduce).astype(dtype)
 
 

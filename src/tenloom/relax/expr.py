@@ -34,7 +34,8 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Expr]:
     def method(*operands: Any) -> Expr:
         from tenloom.relax import op
 
-        result: Expr = getattr(op, name)(*(operands[::-1] if reflected else operands))
+        made = op.elementwise.true_divide if name == "true_divide" else getattr(op, name)
+        result: Expr = made(*(operands[::-1] if reflected else operands))
         return result
 
     return method
@@ -57,7 +58,7 @@ class Expr:
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __truediv__, __rtruediv__ = _operator("true_divide"), _operator("true_divide", True)
     __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
     __mod__, __rmod__ = _operator("floor_mod"), _operator("floor_mod", True)
     __pow__, __rpow__ = _operator("power"), _operator("power", True)

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from tenloom.ir import expr as tir
-from tenloom.ir.saving.forms import ANY, COUNT, DTYPE, TEXT, many, node, optional, pairs
+from tenloom.ir.saving.forms import ANY, COUNT, DTYPE, TEXT, many, node, optional, pairs, require
 from tenloom.ir.saving.kinds import Field, Role, register
 from tenloom.relax import expr as x
 from tenloom.relax.function import Function
 from tenloom.relax.op.base import Op
+from tenloom.relax.op.versions import in_version_1, version_of
 from tenloom.relax.struct_info import (
     ShapeStructInfo,
     StructInfo,
@@ -22,17 +23,25 @@ _INFO, _VALUE, _SIZES = node(StructInfo), node(x.Expr), many(node(tir.Expr))
 _ATTRS = Field("attrs", pairs(TEXT, ANY), lambda owner: dict(sorted(owner.attrs.items())))
 
 
+def _versioned(op: Op) -> str:
+    """The name of an operator, with its version unless that is 1: "relax.sum:2"."""
+    return op.name if version_of(op) == 1 else f"{op.name}:{version_of(op)}"
+
+
 def _call(
     op: str | None,
     callee: x.GlobalVar | None,
     args: Sequence[x.Expr],
     attrs: dict[str, Any],
     infos: Sequence[StructInfo],
-    result: StructInfo,
-) -> x.Call:
+    result: Any,
+) -> x.Expr:
     if callee is not None:
         return x.Call(callee, args, attrs, struct_info=result)
-    return x.Call(Op.get(op or ""), args, attrs, infos)
+    operator = Op.get((op or "").partition(":")[0])
+    require(op in (operator.name, _versioned(operator)), f"this tenloom has no {op}")
+    call = x.Call(operator, args, attrs, infos)
+    return call if op == _versioned(operator) else in_version_1(call, result.dtype)
 
 
 def _function(
@@ -72,7 +81,9 @@ register("relax.GlobalVar", x.GlobalVar, Field("name", TEXT))
 register(
     "relax.Call",
     x.Call,
-    Field("op", optional(TEXT), lambda call: call.op.name if isinstance(call.op, Op) else None),
+    Field(
+        "op", optional(TEXT), lambda call: _versioned(call.op) if isinstance(call.op, Op) else None
+    ),
     Field(
         "callee",
         optional(node(x.GlobalVar)),

@@ -16,6 +16,7 @@ from tenloom.relax.expr import DataflowVar, Expr, GlobalVar, Var, as_value
 from tenloom.relax.function import Function, out_of_scope
 from tenloom.relax.op import match_cast, nn
 from tenloom.relax.op.calls import checked, kernel_name
+from tenloom.relax.op.versions import as_printed
 from tenloom.relax.signatures import Operand, matched
 from tenloom.relax.sizes import naming, renamed, size_vars
 from tenloom.relax.struct_info import StructInfo, as_struct_info
@@ -211,7 +212,8 @@ class GraphReader(Reader):
             return as_value(value)
         with self.at(annotation):
             info = self.annotation(annotation)
-            return self._fitted(as_value(value), self._info(() if info is None else info), role)
+            info = self._info(() if info is None else info)
+            return self._fitted(as_printed(as_value(value), info), info, role)
 
     def _fitted(self, value: Expr, info: StructInfo, role: str) -> Expr:
         """`value` as an `info`. A size that is new there stands from now on for the value's."""

@@ -77,8 +77,6 @@ from tenloom.topi.reduction import (
     argmax,
     argmin,
     collapse_sum,
-    cumprod,
-    cumsum,
     prod,
     segment_max,
     segment_mean,
@@ -88,6 +86,7 @@ from tenloom.topi.reduction import (
 from tenloom.topi.reduction import max_ as max
 from tenloom.topi.reduction import min_ as min
 from tenloom.topi.reduction import sum_ as sum
+from tenloom.topi.scans import cumprod, cumsum
 from tenloom.topi.scattering import scatter_elements, scatter_nd
 from tenloom.topi.sorting import argsort, sort, topk
 from tenloom.topi.transform import (

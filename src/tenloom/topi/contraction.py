@@ -6,18 +6,18 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from functools import reduce
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenloom.ir import ops
+from tenloom.ir.dtype import as_dtype
 from tenloom.ir.expr import Expr, IntImm
+from tenloom.ir.promotion import common_type
 from tenloom.tensor.axis import reduce_axis
 from tenloom.tensor.compute import compute
-from tenloom.tensor.reduction import sum_
 from tenloom.tensor.tensor import Tensor
+from tenloom.topi.dtypes import Accumulation, converted, product_type, total_type, working_type
 from tenloom.topi.shapes import (
     as_axes,
     as_int,
@@ -60,7 +60,8 @@ def contract(
     stretchy: Collection[str] = (),
     dtype: object = None,
 ) -> Any:
-    """The product of the factors, in `dtype`, summed over the labels that `result` lacks."""
+    """The product of the factors, summed over the labels that `result` lacks, as `dtype`."""
+    sums = Accumulation.of([factor.tensor for factor in factors], dtype)
     extents = _extents(operator, factors, stretchy)
     summed = {x: reduce_axis((0, extent), x) for x, extent in extents.items() if x not in result}
 
@@ -69,13 +70,13 @@ def contract(
         terms = []
         for tensor, labels in factors:
             own = zip(labels, tensor.shape, strict=True)
-            term = tensor(*(0 if size == 1 and extents[x] != 1 else at[x] for x, size in own))
-            terms.append(term.astype(dtype) if dtype else term)
-        product = reduce(ops.multiply, terms)
-        return sum_(product, list(summed.values())) if summed else product
+            at_own = (0 if size == 1 and extents[x] != 1 else at[x] for x, size in own)
+            terms.append(tensor(*at_own))
+        return sums.total(terms, list(summed.values()))
 
     shape = [extents[label] for label in result]
-    return compute(shape, body, f"T_{operator}", operator, varargs_names=result)
+    total = compute(shape, body, f"T_{operator}", operator, varargs_names=result)
+    return converted(total, sums.result)
 
 
 def matrix_product(
@@ -94,12 +95,14 @@ def matrix_product(
     return contract(operator, factors, result, batch, dtype)
 
 
-def matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False) -> Any:
+def matmul(
+    a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False, out_dtype: object = None
+) -> Any:
     """The matrix product. As in NumPy, leading axes broadcast, and an operand may be a vector."""
-    return matrix_product("matmul", a, b, transp_a, transp_b)
+    return matrix_product("matmul", a, b, transp_a, transp_b, out_dtype)
 
 
-def tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Any:
+def tensordot(a: Tensor, b: Tensor, axes: Any = 2, out_dtype: object = None) -> Any:
     """The sum of products over a pair of lists of axes, or over so many last and first ones."""
     check_tensors("tensordot", a, b)
     if not np.iterable(axes):
@@ -114,17 +117,19 @@ def tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Any:
         for x, summed, own in ((a, left, "i"), (b, right, "j"))
     ]
     result = [label for factor in factors for label in factor.labels if label[0] != "k"]
-    return contract("tensordot", factors, result)
+    return contract("tensordot", factors, result, dtype=out_dtype)
 
 
-def einsum(subscripts: str, *operand: Tensor) -> Any:
+def einsum(subscripts: str, *operand: Tensor, out_dtype: object = None) -> Any:
     """NumPy's `einsum`. Operands are contracted two at a time, the cheapest pair first."""
     check_tensors("einsum", *operand)
     factors, result = _parsed(subscripts, operand)
     extents = _extents("einsum", factors, [x for factor in factors for x in factor.labels])
-    dtype = reduce(
-        lambda x, y: ops.promote(x, y)[0], [ops.const(0, x.dtype) for x in operand]
-    ).dtype
+    own = product_type(*operand)
+    if not operand[1:]:
+        own = total_type(own) if len(result) < len(extents) else operand[0].dtype
+    dtype = as_dtype(out_dtype or own)
+    between = working_type(common_type(own, dtype))
 
     def labels_of(group: Collection[int]) -> list[str]:
         return list(dict.fromkeys(label for n in group for label in factors[n].labels))
@@ -137,7 +142,7 @@ def einsum(subscripts: str, *operand: Tensor) -> Any:
         sizes = [extents[label] for label in labels_of(group)]
         return math.prod(x.value if isinstance(x, IntImm) else _TYPICAL_EXTENT for x in sizes)
 
-    def joined(group: Collection[int], labels: Sequence[str]) -> Factor:
+    def joined(group: Collection[int], labels: Sequence[str], dtype: object = between) -> Factor:
         return Factor(
             contract("einsum", [factors[n] for n in group], labels, extents, dtype), labels
         )
@@ -149,7 +154,7 @@ def einsum(subscripts: str, *operand: Tensor) -> Any:
         pair = min(combinations(range(len(factors)), 2), key=cost)
         factors[pair[0]] = joined(pair, needed(pair))
         del factors[pair[1]]
-    return joined(range(len(factors)), result).tensor
+    return joined(range(len(factors)), result, dtype).tensor
 
 
 def _parsed(subscripts: str, tensors: Sequence[Tensor]) -> tuple[list[Factor], list[str]]:

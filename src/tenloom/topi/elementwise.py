@@ -15,6 +15,7 @@ from tenloom.tensor.axis import as_shape, same_size
 from tenloom.tensor.compute import broadcast, compute, stretched
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
+from tenloom.topi.dtypes import holding, saturated, total_type, working_type
 from tenloom.topi.shapes import as_list, as_number, check_tensors, described, refuse, tidy
 
 
@@ -69,6 +70,19 @@ round_ = _unary("round", math.round_)
 isnan, isinf, isfinite = map(_unary, ("isnan", "isinf", "isfinite"))
 
 
+def round_away(x: Any) -> Any:
+    """C's `round`, which takes halves away from zero."""
+
+    def rounded(value: Any) -> Expr:
+        whole = math.trunc(value)
+        if not whole.dtype.is_float:
+            return whole
+        step = math.copysign(ops.const(1, whole.dtype), value)
+        return ops.select(abs(value - whole) >= 0.5, whole + step, whole)
+
+    return broadcast(rounded, [x], "T_round")
+
+
 def cast(x: Any, dtype: object) -> Any:
     """Each element converted to `dtype`."""
     return broadcast(lambda value: ops.astype(value, dtype), [x], "T_cast")
@@ -80,42 +94,52 @@ def reinterpret(x: Any, dtype: object) -> Any:
 
 
 def clip(x: Any, a_min: Any, a_max: Any) -> Any:
-    """Each element held between two limits, in its own type. `None` is no limit."""
+    """Each element held between two limits. `None` is no limit.
+
+    The type is promoted to hold a limit that elements could be replaced by.
+    """
     a_min = -constants.inf if a_min is None else a_min
     a_max = constants.inf if a_max is None else a_max
 
     def clipped(value: Any, low: Any, high: Any) -> Expr:
         dtype = ops.convert(value).dtype
-        return ops.maximum(ops.minimum(value, _nearest(high, dtype)), _nearest(low, dtype))
+        dtype = holding(dtype, *(x for x, n in ((low, 0), (high, 1)) if _binds(x, dtype, n)))
+        low, high = saturated(low, dtype), saturated(high, dtype)
+        return ops.maximum(ops.minimum(ops.astype(value, dtype), high), low)
 
     return broadcast(clipped, [x, a_min, a_max], "T_clip")
 
 
-def _nearest(limit: Any, dtype: DType) -> Expr:
-    """`limit` in `dtype`. Where a conversion would wrap, it is the end of the type's range."""
-    if dtype.is_float:
-        return ops.astype(limit, dtype)
-    least, most = dtype.limits
-    if isinstance(limit := as_number(limit), int | float):
-        return ops.const(min(max(limit, least), most), dtype)
-    given, value = ops.convert(limit), ops.astype(limit, dtype)
-    if given.dtype.is_float or given.dtype.holds(least - 1):
-        value = ops.select(given <= least, ops.const(least, dtype), value)
-    if given.dtype.is_float or given.dtype.holds(most + 1):
-        value = ops.select(given >= most, ops.const(most, dtype), value)
-    return value
+def _binds(limit: Any, dtype: DType, side: int) -> bool:
+    """Whether an element may lie beyond a lower limit, or for `side` 1 an upper one."""
+    if dtype.is_float or not isinstance(limit := as_number(limit), int | float):
+        return True
+    return not (limit >= dtype.limits[1] if side else limit <= dtype.limits[0])
 
 
 def where(condition: Any, x: Any, y: Any) -> Any:
-    """`x` where `condition` is not zero, and `y` elsewhere."""
+    """`x` where `condition` is not zero, and `y` elsewhere. A number takes the other's type."""
+    for tensor, other in (x, y), (y, x):
+        if isinstance(tensor, Tensor) and not isinstance(other, Tensor):
+            dtype = holding(tensor.dtype, other)
+
+            def chosen(test: Any, a: Any, b: Any, dtype: DType = dtype) -> Expr:
+                return ops.select(test, ops.astype(a, dtype), ops.astype(b, dtype))
+
+            return broadcast(chosen, [condition, x, y], "T_where")
     return broadcast(ops.select, [condition, x, y], "T_where")
 
 
 def elemwise_sum(xs: Sequence[Tensor]) -> Any:
-    """The sum of some tensors."""
+    """The sum of some tensors, in the type that `sum` gives."""
     if not (parts := as_list(xs)):
         refuse("elemwise_sum needs at least one tensor")
-    return broadcast(lambda *terms: ops.convert(reduce(ops.add, terms)), parts, "T_elemwise_sum")
+
+    def total(*terms: Any) -> Expr:
+        dtype = total_type(ops.convert(reduce(ops.add, terms)).dtype)
+        return reduce(ops.add, [ops.astype(x, working_type(dtype)) for x in terms]).astype(dtype)
+
+    return broadcast(total, parts, "T_elemwise_sum")
 
 
 def broadcast_to(data: Tensor, shape: Any) -> Any:
@@ -137,9 +161,9 @@ def full(shape: Any, dtype: object, fill_value: Any) -> Any:
 
 
 def full_like(x: Tensor, fill_value: Any) -> Any:
-    """`full`, with the shape and type of `x`."""
+    """`full`, with the shape of `x`, and its type unless that cannot hold the value."""
     check_tensors("full_like", x)
-    return full(x.shape, x.dtype, fill_value)
+    return full(x.shape, holding(x.dtype, fill_value), fill_value)
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: object = "float32") -> Any:

@@ -14,6 +14,7 @@ from tenloom.ir.index import as_index
 from tenloom.tensor.compute import compute
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
+from tenloom.topi.dtypes import holding
 from tenloom.topi.shapes import (
     as_axis,
     as_int,
@@ -29,16 +30,22 @@ from tenloom.topi.shapes import (
 from tenloom.topi.transform import rearranged
 
 
+def from_end(position: Expr, count: Expr) -> Expr:
+    """`position` among `count`, counted from the end if negative. One out of range stays as is."""
+    return position + as_index((position < 0) & (position >= -count)) * count
+
+
 def take(
-    a: Tensor, indices: Any, axis: int | None = None, batch_dims: int = 0, mode: str = "clip"
+    a: Tensor, indices: Any, axis: int | None = None, batch_dims: int = 0, mode: str = "raise"
 ) -> Any:
     """The slices of `a` at `indices` along an axis, or its elements in row-major order.
 
-    A position out of range is held at the nearest end by "clip", goes round with "wrap", and raises
-    with "fast". The first `batch_dims` axes of both tensors go together.
+    By default a negative position counts from the end, and one out of range raises. That one is
+    held at the nearest end by "clip", and goes round with "wrap". "fast" raises for every negative
+    position too. The first `batch_dims` axes of both tensors go together.
     """
     check_tensors("take", a)
-    check_choice("the mode of take", mode, ("clip", "wrap", "fast"))
+    check_choice("the mode of take", mode, ("raise", "clip", "wrap", "fast"))
     if np.iterable(indices):
         check_tensors("take", indices)
     if not isinstance(indices, Tensor):
@@ -55,7 +62,7 @@ def take(
 
     def source(i: Sequence[Expr]) -> list[Any]:
         position = indices(*i[:batch], *i[at : at + len(added)])
-        if indices.dtype == UINT64 and mode != "fast":  # Its upper half has no index.
+        if indices.dtype == UINT64 and mode in ("clip", "wrap"):  # Its upper half has no index.
             position = (ops.minimum if mode == "clip" else ops.floormod)(
                 position, ops.astype(count, UINT64)
             )
@@ -64,6 +71,8 @@ def take(
             position = ops.minimum(ops.maximum(position, 0), count - 1)
         elif mode == "wrap":
             position %= count
+        elif mode == "raise" and indices.dtype.is_signed:
+            position = from_end(position, count)
         return spliced(i, at, *unravel(position, taken), count=len(added))
 
     return rearranged(a, spliced(a.shape, at, *added, count=len(taken)), source, "T_take")
@@ -86,14 +95,22 @@ def indexed_axes(operator: str, a: Tensor, indices: Tensor) -> int:
     return count
 
 
-def gather_nd(a: Tensor, indices: Tensor) -> Any:
-    """`a[indices[0], indices[1], ...]`, as in NumPy."""
+def gather_nd(a: Tensor, indices: Tensor, batch_dims: int = 0) -> Any:
+    """`a[indices[0], indices[1], ...]`, as in NumPy.
+
+    The first `batch_dims` axes of `a` go together with those of each `indices[n]`.
+    """
     count, rank = indexed_axes("gather_nd", a, indices), indices.ndim - 1
+    batch = as_int(batch_dims, "batch_dims", least=0)
+    if batch > min(rank, a.ndim - count):
+        refuse(f"batch_dims is {batch}, but '{a.name}' and '{indices.name}' share fewer axes")
+    for n in range(batch):
+        check_extents("gather_nd", a, n, indices, n + 1)
 
     def source(i: Sequence[Expr]) -> list[Expr]:
-        return [*(indices(n, *i[:rank]) for n in range(count)), *i[rank:]]
+        return [*i[:batch], *(indices(n, *i[:rank]) for n in range(count)), *i[rank:]]
 
-    return rearranged(a, indices.shape[1:] + a.shape[count:], source, "T_gather_nd")
+    return rearranged(a, indices.shape[1:] + a.shape[batch + count :], source, "T_gather_nd")
 
 
 def one_hot(
@@ -118,9 +135,10 @@ def sequence_mask(data: Tensor, valid_length: Tensor, mask_value: Any = 0, axis:
         refuse(f"the axis of sequence_mask must be 0 or 1, but is {axis!r}")
     as_axis(1, data)
     check_extents("sequence_mask", valid_length, 0, data, 1 - axis)
+    dtype = holding(data.dtype, mask_value)
 
     def body(*i: Expr) -> Expr:
         is_valid = i[axis] < valid_length(i[1 - axis])
-        return ops.select(is_valid, data(*i), ops.astype(mask_value, data.dtype))
+        return ops.select(is_valid, data(*i).astype(dtype), ops.astype(mask_value, dtype))
 
     return compute(data.shape, body, "T_sequence_mask", tag.INJECTIVE)

@@ -2,47 +2,38 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from tenloom.ir import ops
-from tenloom.ir.dtype import DType
-from tenloom.ir.expr import Expr
+from tenloom.ir.dtype import FLOAT32, INT32, INT64, DType, as_dtype
+from tenloom.ir.expr import Expr, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.math import isnan
 from tenloom.tensor.axis import IterVar, as_shape, reduce_axis, same_size
 from tenloom.tensor.compute import broadcast, compute
-from tenloom.tensor.reduction import Reducer
-from tenloom.tensor.reduction import sum_ as _sum
-from tenloom.tensor.scan import scan
-from tenloom.tensor.tensor import Tensor, placeholder
+from tenloom.tensor.reduction import Reducer, extreme
+from tenloom.tensor.reduction import max_ as greatest
+from tenloom.tensor.reduction import min_ as least
+from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
-from tenloom.topi.elementwise import cast
+from tenloom.topi.dtypes import converted, plain_sum, total_type, working_type
 from tenloom.topi.shapes import (
     as_axes,
-    as_axis,
     check_tensors,
     described,
     ravel,
     refuse,
-    spliced,
     tidy,
     volume,
 )
-from tenloom.topi.transform import rearranged, reshape
+from tenloom.topi.transform import reshape
 
-
-def extreme(dtype: DType, sign: int) -> Expr:
-    """The greatest value of a type, or with `sign` -1 the least. For floats it is infinite."""
-    return ops.const(sign * math.inf if dtype.is_float else dtype.limits[sign > 0], dtype)
-
-
-# Unlike te.max and te.min, these give an infinity if that is all that they see.
-greatest = Reducer(ops.maximum, lambda dtype: extreme(dtype, -1), "max")
-least = Reducer(ops.minimum, lambda dtype: extreme(dtype, 1), "min")
-_prod = Reducer(ops.multiply, lambda dtype: ops.const(1, dtype), "prod")
+# These start from a finite value, and so never give the infinity that is beyond it.
+finite_max = Reducer(ops.maximum, ops.min_value, "max")
+finite_min = Reducer(ops.minimum, ops.max_value, "min")
+product = Reducer(ops.multiply, lambda dtype: ops.const(1, dtype), "prod")
 
 Reduction = Callable[[Expr, list[IterVar]], Any]
 
@@ -68,39 +59,41 @@ def reduced(
     return compute(shape, body, name or f"{data.name}_red", kind)
 
 
-def _check_not_empty(operator: str, data: Tensor, axis: Any) -> None:
+def check_not_empty(operator: str, data: Tensor, axis: Any) -> None:
     check_tensors(operator, data)
     for n in as_axes(axis, data):
         if data.shape[n] == 0:
             refuse(f"{operator} has nothing to choose from along axis {n} of {described(data)}")
 
 
-def _summed(over: Callable[[Reduction], Any], data: Tensor) -> Any:
-    """`over` with a sum, which for narrow floats is kept in float32 and rounded once."""
-    check_tensors("a sum", data)
-    total = over(_sum if data.dtype.is_integer else lambda x, axes: _sum(widened(x), axes))
-    return cast(total, data.dtype) if data.dtype.is_float and data.dtype.bits < 32 else total
+def _accumulated(
+    over: Callable[[Reduction], Any], reducer: Reducer, data: Tensor, dtype: object = None
+) -> Any:
+    """`over` with `reducer`, in `dtype`. 16-bit floats are kept in float32 and rounded once."""
+    check_tensors("a reduction", data)
+    result = as_dtype(dtype or total_type(data.dtype))
+    return converted(over(lambda x, axes: reducer(x.astype(working_type(result)), axes)), result)
 
 
-def sum_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
-    """The sum along one axis, several, or all. Bools are counted, in int32."""
-    return _summed(partial(reduced, data, axis, keepdims), data)
+def sum_(data: Tensor, axis: Any = None, keepdims: bool = False, dtype: object = None) -> Any:
+    """The sum along one axis, several, or all. By default integers and bools give 64 bits."""
+    return _accumulated(partial(reduced, data, axis, keepdims), plain_sum, data, dtype)
 
 
-def prod(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
-    """The product along one axis, several, or all."""
-    return reduced(data, axis, keepdims, _prod)
+def prod(data: Tensor, axis: Any = None, keepdims: bool = False, dtype: object = None) -> Any:
+    """The product along one axis, several, or all, in the type that `sum` gives."""
+    return _accumulated(partial(reduced, data, axis, keepdims), product, data, dtype)
 
 
 def max_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
     """The greatest element along one axis, several, or all."""
-    _check_not_empty("max", data, axis)
+    check_not_empty("max", data, axis)
     return reduced(data, axis, keepdims, greatest)
 
 
 def min_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
     """The least element along one axis, several, or all."""
-    _check_not_empty("min", data, axis)
+    check_not_empty("min", data, axis)
     return reduced(data, axis, keepdims, least)
 
 
@@ -114,27 +107,28 @@ def any_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
     return reduced(data, axis, keepdims, lambda x, axes: greatest(ops.as_condition(x), axes))
 
 
-def mean(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
-    """The sum over the count. Integers round toward zero."""
+def mean(data: Tensor, axis: Any = None, keepdims: bool = False, dtype: object = None) -> Any:
+    """The sum over the count. Integers give float32, or in a `dtype` of theirs round toward 0."""
     total = reduced(data, axis, keepdims, sum_for_mean)
     count = volume(data.shape[n] for n in as_axes(axis, data))
-    return broadcast(lambda x: average(x, count, data.dtype), [total], f"{data.name}_mean")
+    result = as_dtype(dtype or (data.dtype if data.dtype.is_float else FLOAT32))
+    return broadcast(lambda x: average(x, count, result), [total], f"{data.name}_mean")
 
 
-def widened(term: Expr) -> Expr:
-    """`term` in a type that is wide enough to add many of in."""
-    if term.dtype.bits >= 32:
-        return term
-    return term.astype("float32" if term.dtype.is_float else "int32")
+def variance(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
+    """The mean square about the mean, in the `working_type` of some floats."""
+    centred = data - mean(data, axis, True, working_type(data.dtype))
+    return mean(centred * centred, axis, keepdims)
 
 
 def sum_for_mean(term: Expr, axes: list[IterVar]) -> Any:
     """Integers add up in 64 bits: a mean fits their type even where their sum does not."""
-    is_narrow_integer = term.dtype.is_integer and term.dtype.bits < 64
-    return _sum(term.astype("int64") if is_narrow_integer else widened(term), axes)
+    return plain_sum(term.astype(working_type(total_type(term.dtype))), axes)
 
 
-def average(total: Expr, count: Any, dtype: object) -> Expr:
+def average(total: Expr, count: Any, dtype: DType) -> Expr:
+    if dtype.is_float and not total.dtype.is_float:
+        total = total.astype(working_type(dtype))
     return ops.truncdiv(total, ops.astype(count, total.dtype)).astype(dtype)
 
 
@@ -152,18 +146,20 @@ def collapse_sum(data: Tensor, target_shape: Any) -> Any:
 def argmax(
     data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False
 ) -> Any:
-    """Where the greatest element is, as int32. Several axes count as one, in row-major order."""
-    return _position_of_best(data, axis, keepdims, bool(select_last_index), "argmax")
+    """Where the greatest element is, as int64. Several axes count as one, in row-major order."""
+    return position_of_best(data, axis, keepdims, bool(select_last_index), "argmax")
 
 
 def argmin(
     data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False
 ) -> Any:
-    """Where the least element is, as int32. Several axes count as one, in row-major order."""
-    return _position_of_best(data, axis, keepdims, bool(select_last_index), "argmin")
+    """Where the least element is, as int64. Several axes count as one, in row-major order."""
+    return position_of_best(data, axis, keepdims, bool(select_last_index), "argmin")
 
 
-def _position_of_best(data: Tensor, axis: Any, keepdims: bool, last: bool, name: str) -> Any:
+def position_of_best(
+    data: Tensor, axis: Any, keepdims: bool, last: bool, name: str, dtype: DType = INT64
+) -> Any:
     """The best value, then its place. Two plain reductions are faster than one over pairs."""
 
     def is_best(x: Expr, best: Expr) -> Expr:
@@ -171,52 +167,24 @@ def _position_of_best(data: Tensor, axis: Any, keepdims: bool, last: bool, name:
 
     def place(is_found: Expr, axes: list[IterVar]) -> Any:
         # Counted from 1 for the last, so that finding nothing gives -1 either way.
-        position = (ravel(axes, [k.dom.extent for k in axes if k.dom]) + int(last)).astype("uint32")
+        position = ravel(axes, [k.dom.extent for k in axes if k.dom]) + int(last)
+        position = position.astype(f"u{counter}")
         nothing = extreme(position.dtype, -1 if last else 1)
         return (greatest if last else least)(ops.select(is_found, position, nothing), axes)
 
-    _check_not_empty(name, data, axis)
+    check_not_empty(name, data, axis)
     count = tidy(volume(data.shape[n] for n in as_axes(axis, data)))
-    if isinstance(count, int) and count > 1 << 31:
-        refuse(f"{name} gives int32 positions, which cannot count the {count} of '{data.name}'")
+    if isinstance(count, int) and not dtype.holds(count - 1):
+        refuse(f"{name} gives {dtype} positions, which cannot count the {count} of '{data.name}'")
+    # A vector holds twice as many narrow positions.
+    is_narrow = isinstance(count, int | Var) and ops.convert(count).dtype == INT32
+    counter = INT32 if is_narrow else INT64
     best = reduced(data, axis, True, greatest if name == "argmax" else least, f"{data.name}_best")
     found = broadcast(is_best, [data, best], f"{data.name}_is_best")
     where = reduced(found, axis, keepdims, place, f"{data.name}_red_temp", tag.COMM_REDUCE_IDX)
-    return broadcast(lambda x: x.astype("int32") - int(last), [where], f"{data.name}_red")
-
-
-def cumsum(data: Tensor, axis: Any = None, dtype: object = None, exclusive: Any = None) -> Any:
-    """The running sums along an axis, or in row-major order. `exclusive` ones start from 0."""
-    return _running("cumsum", ops.add, 0, data, axis, dtype, exclusive)
-
-
-def cumprod(data: Tensor, axis: Any = None, dtype: object = None, exclusive: Any = None) -> Any:
-    """The running products along an axis, or in row-major order. `exclusive` ones start from 1."""
-    return _running("cumprod", ops.multiply, 1, data, axis, dtype, exclusive)
-
-
-def _running(
-    name: str,
-    step: Callable[..., Expr],
-    start: int,
-    data: Tensor,
-    axis: Any,
-    dtype: object,
-    exclusive: Any,
-) -> Any:
-    check_tensors(name, data)
-    rows = reshape(data, -1) if axis is None else data
-    at, kind = as_axis(axis or 0, rows), dtype or ("int32" if data.dtype.is_bool else data.dtype)
-    others = spliced(rows.shape, at)
-    state = placeholder((rows.shape[at] + 1, *others), kind, f"{name}_state")
-
-    def following(t: Expr, *rest: Expr) -> Expr:
-        return step(state(t - 1, *rest), rows(*spliced(rest, at, t - 1, count=0)).astype(kind))
-
-    first = compute((1, *others), lambda *_: ops.const(start, kind), f"{name}_init")
-    totals = scan(first, compute(state.shape, following, f"{name}_step"), state, name=name)
-    skipped = 0 if exclusive else 1
-    return rearranged(totals, rows.shape, lambda i: [i[at] + skipped, *spliced(i, at)], f"T_{name}")
+    return broadcast(
+        lambda x: (x.astype(counter) - int(last)).astype(dtype), [where], f"{data.name}_red"
+    )
 
 
 def _over_segments(name: str, data: Tensor, offsets: Tensor, reduction: Reduction) -> Any:
@@ -234,7 +202,7 @@ def _over_segments(name: str, data: Tensor, offsets: Tensor, reduction: Reductio
 
 def segment_sum(data: Tensor, offsets: Tensor) -> Any:
     """Row `i` is the sum of the rows from `offsets[i]` up to `offsets[i + 1]`."""
-    return _summed(partial(_over_segments, "segment_sum", data, offsets), data)
+    return _accumulated(partial(_over_segments, "segment_sum", data, offsets), plain_sum, data)
 
 
 def segment_max(data: Tensor, offsets: Tensor) -> Any:

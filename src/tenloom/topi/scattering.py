@@ -4,21 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from tenloom.ir import ops
+from tenloom.ir.dtype import FLOAT32, FLOAT64, DType
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.index import as_index
 from tenloom.tensor.builder import IRBuilder
+from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.extern import extern
 from tenloom.tensor.tensor import Tensor
-from tenloom.topi.indexing import indexed_axes
-from tenloom.topi.shapes import as_axis, check_choice, check_extents, check_tensors, spliced
+from tenloom.topi.dtypes import promoted, working_type
+from tenloom.topi.indexing import from_end, indexed_axes
+from tenloom.topi.scans import SHORT, is_short
+from tenloom.topi.shapes import as_axis, check_choice, check_extents, check_tensors, spliced, volume
 
-_UPDATES: dict[str, Callable[[Expr, Expr], Any]] = {
+Update = Callable[[Expr, Expr], Any]
+
+_UPDATES: dict[str, Update] = {
     "update": lambda old, new: new,
     **{"add": ops.add, "mul": ops.multiply, "min": ops.minimum, "max": ops.maximum},
 }
+_SPARSE = 8  # With more elements for each update, only those that are hit get a wide total.
 
 
 @contextmanager
@@ -40,6 +48,12 @@ def scatter_elements(
 
     A negative index counts from the end. `reduction` is as the `mode` of `scatter_nd`.
     """
+    check_choice("the update of scatter_elements", reduction, list(_UPDATES))
+    return scatter_along(data, indices, updates, axis, _UPDATES[reduction])
+
+
+def scatter_along(data: Tensor, indices: Tensor, updates: Tensor, axis: int, update: Update) -> Any:
+    """`scatter_elements`, with any function of the old value and the new."""
     check_tensors("scatter_elements", data)
     check_tensors("scatter_elements", indices, updates, rank=data.ndim)
     at = as_axis(axis, data)
@@ -48,9 +62,9 @@ def scatter_elements(
 
     def place(i: Sequence[Expr]) -> list[Any]:
         position = as_index(indices(*i), f"a position in '{indices.name}'")
-        return spliced(i, at, ops.select(position < 0, position + data.shape[at], position))
+        return spliced(i, at, from_end(position, as_index(data.shape[at])))
 
-    return _scattered("scatter_elements", data, indices, updates, place, reduction)
+    return _Scatter("T_scatter_elements", data, indices, updates, place, update, [at]).result()
 
 
 def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str = "update") -> Any:
@@ -58,6 +72,7 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str = "upda
 
     With "add", "mul", "min" or "max" as the `mode`, each is combined with what is there.
     """
+    check_choice("the update of scatter_nd", mode, list(_UPDATES))
     count, rank = indexed_axes("scatter_nd", data, indices), indices.ndim - 1
     check_tensors("scatter_nd", updates, rank=rank + data.ndim - count)
     for n in range(updates.ndim):
@@ -67,27 +82,87 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str = "upda
     def place(i: Sequence[Expr]) -> list[Any]:
         return [*(indices(n, *i[:rank]) for n in range(count)), *i[rank:]]
 
-    return _scattered("scatter_nd", data, indices, updates, place, mode)
+    operands = data, indices, updates, place, _UPDATES[mode]
+    return _Scatter("T_scatter_nd", *operands, range(rank), data.ndim - count).result()
 
 
-def _scattered(
-    operator: str,
-    data: Tensor,
-    indices: Tensor,
-    updates: Tensor,
-    place: Callable[[Sequence[Expr]], list[Any]],
-    mode: str,
-) -> Any:
-    check_choice(f"the update of {operator}", mode, list(_UPDATES))
+@dataclass(frozen=True)
+class _Scatter:
+    """Only updates that differ along the `colliding` axes can land on one element.
 
-    def body(ins: Any, outs: Any) -> Any:
-        ib, [out] = IRBuilder(), outs
-        with every_index(ib, data.shape, parallel=True) as i:
-            ib.emit(out.vstore(i, data(*i)))
-        with every_index(ib, updates.shape) as i:
-            new = _UPDATES[mode](out.vload(place(i)), updates(*i).astype(data.dtype))
-            ib.emit(out.vstore(place(i), new))
-        return ib.get()
+    Those along the last `row_rank` axes land side by side. Sums and products are kept in a wider
+    type wherever their error could grow.
+    """
 
-    inputs = list(dict.fromkeys([data, indices, updates]))
-    return extern([data.shape], inputs, body, f"T_{operator}", data.dtype)
+    name: str
+    data: Tensor
+    indices: Tensor
+    updates: Tensor
+    place: Callable[[Sequence[Expr]], list[Any]]
+    update: Update
+    colliding: Sequence[int]
+    row_rank: int = 0
+
+    def result(self) -> Any:
+        dtype = work = promoted(self.data, self.updates)
+        if self.update in (ops.add, ops.multiply):
+            is_few = is_short(volume(self.updates.shape[n] for n in self.colliding))
+            work = FLOAT64 if working_type(dtype) == FLOAT32 and not is_few else working_type(dtype)
+
+        def body(ins: Any, outs: Any) -> Any:
+            ib, [out] = IRBuilder(), outs
+            if work == dtype:
+                self._directly(ib, out)
+            elif dtype == FLOAT32 and self.row_rank:  # Counting costs little beside whole rows.
+                with ib.if_scope(self._most_hits(ib) <= SHORT):
+                    self._directly(ib, out)
+                with ib.else_scope():
+                    self._through_totals(ib, out, work)
+            else:
+                self._through_totals(ib, out, work)
+            return ib.get()
+
+        inputs = list(dict.fromkeys([self.data, self.indices, self.updates]))
+        return extern([self.data.shape], inputs, body, self.name, dtype)
+
+    def _directly(self, ib: IRBuilder, out: DeclaredBuffer) -> None:
+        self._fill(ib, out, lambda i: self.data(*i))
+        self._apply(ib, out)
+
+    def _through_totals(self, ib: IRBuilder, out: DeclaredBuffer, work: DType) -> None:
+        totals = ib.allocate(work, self.data.shape, f"{self.name}.totals").asobject()
+        with ib.if_scope(volume(self.updates.shape) * _SPARSE >= volume(self.data.shape)):
+            self._directly(ib, totals)
+            self._fill(ib, out, totals.vload)
+        with ib.else_scope():
+            self._fill(ib, out, lambda i: self.data(*i))
+            self._each_update(ib, totals, lambda at, _: self.data(*at))
+            self._apply(ib, totals)
+            self._each_update(ib, out, lambda at, _: totals.vload(at))
+
+    def _most_hits(self, ib: IRBuilder) -> Expr:
+        """How many updates the busiest row gets."""
+        rows, shape = (x.shape[: -self.row_rank] for x in (self.data, self.updates))
+        hits = ib.allocate("int64", rows, f"{self.name}.hits").asobject()
+        most = ib.allocate("int64", 1, "most", "local")
+        most[0] = zero = ops.const(0, "int64")
+        with every_index(ib, rows) as row:
+            ib.emit(hits.vstore(row, zero))
+        with every_index(ib, shape) as i:
+            ib.emit(hits.vstore(self.place(i), hits.vload(self.place(i)) + 1))
+            most[0] = ops.maximum(most[0], hits.vload(self.place(i)))
+        return most[0]
+
+    def _fill(self, ib: IRBuilder, target: DeclaredBuffer, value: Callable[[Any], Expr]) -> None:
+        with every_index(ib, self.data.shape, parallel=True) as i:
+            ib.emit(target.vstore(i, value(i).astype(target.dtype)))
+
+    def _apply(self, ib: IRBuilder, target: DeclaredBuffer) -> None:
+        self._each_update(ib, target, lambda at, new: self.update(target.vload(at), new))
+
+    def _each_update(
+        self, ib: IRBuilder, target: DeclaredBuffer, value: Callable[[Any, Expr], Expr]
+    ) -> None:
+        with every_index(ib, self.updates.shape) as i:
+            new = value(self.place(i), self.updates(*i).astype(target.dtype))
+            ib.emit(target.vstore(self.place(i), new.astype(target.dtype)))

@@ -14,20 +14,26 @@ from tenloom.topi import tag
 from tenloom.topi.indexing import gather
 from tenloom.topi.scattering import every_index
 from tenloom.topi.shapes import as_axis, as_int, check_choice, check_tensors, spliced, tidy
+from tenloom.topi.transform import reshape
 
 
 def argsort(
     data: Tensor,
-    valid_count: None = None,
+    valid_count: Tensor | None = None,
     axis: int = -1,
     is_ascend: bool = True,
-    dtype: object = "float32",
+    dtype: object = "int64",
 ) -> Any:
-    """The positions that sort `data` along an axis. Ties keep their order, and NaN is greatest."""
+    """The positions that sort `data` along an axis. Ties keep their order, and NaN is greatest.
+
+    `valid_count` says for each row how many of its first elements to sort. The rest stay in place.
+    """
     check_tensors("argsort", data)
-    check_choice("the valid_count of argsort", str(valid_count), ["None"])
     at = as_axis(axis, data)
-    return _first(_order(data, at, is_ascend), at, data.shape[at], dtype)
+    if valid_count is not None:
+        check_tensors("the valid_count of argsort", valid_count)
+        valid_count = reshape(valid_count, spliced(data.shape, at))
+    return _first(_order(data, at, is_ascend, valid_count), at, data.shape[at], dtype)
 
 
 def sort(data: Tensor, axis: int = -1, is_ascend: bool = True) -> Any:
@@ -66,7 +72,7 @@ def _is_less(a: Expr, b: Expr) -> Any:
     return ops.any_of(a < b, ops.all_of(math.isnan(b), ops.logical_not(math.isnan(a))))
 
 
-def _order(data: Tensor, axis: int, is_ascend: bool) -> Any:
+def _order(data: Tensor, axis: int, is_ascend: bool, valid: Tensor | None = None) -> Any:
     count = data.shape[axis]
 
     def body(ins: Any, outs: Any) -> Any:
@@ -75,18 +81,23 @@ def _order(data: Tensor, axis: int, is_ascend: bool) -> Any:
 
             def goes_before(a: Expr, b: Expr) -> Any:
                 keys = [ins[0].vload(spliced(row, axis, x, count=0)) for x in (a, b)]
-                return _is_less(*(keys if is_ascend else keys[::-1]))
+                is_before = _is_less(*(keys if is_ascend else keys[::-1]))
+                return is_before if valid is None else ops.all_of(a < valid(*row), is_before)
 
             order, side = _merge_sort(ib, count, goes_before)
             with ib.for_range(0, count) as i:
                 ib.emit(outs[0].vstore(spliced(row, axis, i, count=0), order[side, i]))
         return ib.get()
 
-    return extern([data.shape], [data], body, "T_sort_order", "int64")
+    inputs = [data] if valid is None else [data, valid]
+    return extern([data.shape], inputs, body, "T_sort_order", "int64")
 
 
 def _merge_sort(ib: IRBuilder, count: Expr, goes_before: Any) -> tuple[BufferVar, Expr]:
-    """Two rows of positions that runs are merged between, and which has the sorted ones."""
+    """Two rows of positions that runs are merged between, and which has the sorted ones.
+
+    `goes_before` is only ever asked about a later position and an earlier one.
+    """
     order = ib.allocate("int64", (2, count), "order")
     side, width, left, middle, right, end = (
         ib.allocate("int64", 1, name, "local")

@@ -17,6 +17,7 @@ from tenloom.tensor.axis import as_shape, same_size
 from tenloom.tensor.compute import compute
 from tenloom.tensor.tensor import Shape, Tensor
 from tenloom.topi import tag
+from tenloom.topi.dtypes import promoted
 from tenloom.topi.shapes import (
     as_axes,
     as_axis,
@@ -208,9 +209,10 @@ def _alike(operator: str, tensors: Any, but: Callable[[Tensor], int | None]) -> 
 
 def _first_before(position: Expr, ends: Sequence[Any], values: Sequence[Expr]) -> Expr:
     """The first value whose end is past `position`."""
-    chosen = values[-1]
+    dtype = promoted(*values)
+    chosen = values[-1].astype(dtype)
     for end, value in zip(ends[-2::-1], values[-2::-1], strict=True):
-        chosen = ops.select(position < end, value, chosen)
+        chosen = ops.select(position < end, value.astype(dtype), chosen)
     return chosen
 
 
@@ -265,11 +267,18 @@ def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
 
 
 def strided_slice(
-    a: Tensor, begin: Any, end: Any, strides: Any = None, axes: Any = None, slice_mode: str = "end"
+    a: Tensor,
+    begin: Any,
+    end: Any,
+    strides: Any = None,
+    axes: Any = None,
+    slice_mode: str = "end",
+    assume_inbound: bool = True,
 ) -> Any:
     """Python's slices, on the first axes or on `axes`.
 
     With `slice_mode="size"`, `end` holds lengths, where -1 is all the rest, and strides are 1.
+    `assume_inbound` is a promise that is never relied on: ends are always held within the axis.
     """
     check_tensors("strided_slice", a)
     check_choice("the slice_mode of strided_slice", slice_mode, ("end", "size"))

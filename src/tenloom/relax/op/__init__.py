@@ -3,15 +3,28 @@
 from collections.abc import Callable
 from typing import Any
 
-from tenloom.relax.expr import Expr
+from tenloom.ir.promotion import common_type
+from tenloom.relax.expr import Expr, as_value
 from tenloom.relax.op import elementwise, nn, reductions, shapes
+from tenloom.relax.op.base import is_number
 from tenloom.relax.op.calls import call_tir, match_cast, prim_value, shape_of
+from tenloom.topi.dtypes import working_type
 
 
 def linear(data: Any, weight: Any, bias: Any = None, out_dtype: str | None = None) -> Expr:
     """`data @ weight.T + bias`."""
-    product = reductions.matmul(data, shapes.permute_dims(weight), out_dtype)
-    return product if bias is None else product + bias
+    weight = shapes.permute_dims(weight)
+    product = reductions.matmul(data, weight, out_dtype)
+    if bias is None:
+        return product
+    result = work = product.struct_info.dtype
+    if not is_number(bias):
+        work = common_type(result, (bias := as_value(bias)).struct_info.dtype)
+        result = result if reductions.out_type(out_dtype) else work
+    if product.struct_info.dtype.is_half:  # It is rounded once, after the bias.
+        product = reductions.matmul(data, weight, work := working_type(work))
+    total = elementwise.converted(product, work) + elementwise.converted(bias, work)
+    return as_value(elementwise.converted(total, result))
 
 
 def one_hot(indices: Any, on_value: Any, off_value: Any, depth: Any, axis: int = -1) -> Expr:

@@ -6,6 +6,7 @@ import functools
 import inspect
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from tenloom.relax.struct_info import (
     TupleStructInfo,
 )
 from tenloom.tensor.tensor import Tensor, placeholder
+from tenloom.topi.dtypes import holding
 
 # From the operands' shapes and the attributes: lists of (operand, axis) that must be equally long.
 # A list may also hold the size that they must have.
@@ -32,6 +34,10 @@ Agreement = Callable[[Sequence[Shape], Mapping[str, Any]], Iterable[Sequence[Any
 _LISTS = "tensors", "operands"  # The names of an operand that is a tuple of tensors.
 
 _ops: dict[str, Op] = {}
+
+# What makes the calls of a program that is written for other defaults, in place of `plain_call`.
+Dialect = Callable[["TensorOp", Sequence[Any], Mapping[str, Any]], Expr]
+dialect: ContextVar[Dialect | None] = ContextVar("dialect", default=None)
 
 
 class Op:
@@ -62,7 +68,9 @@ class Op:
 class TensorOp(Op):
     """`define` takes tensors for the parameters named in `operands`. The others are attributes.
 
-    The operands from `alike` on have one dtype, which a number or a size among them takes.
+    The operands from `alike` on have one dtype, which a number or a size among them takes. If the
+    operator `promotes`, they may differ, and a number takes a type that holds it. A call keeps a
+    keyword-only attribute only where it is not the default.
     """
 
     def __init__(
@@ -72,13 +80,18 @@ class TensorOp(Op):
         operands: Sequence[str],
         agreement: Agreement | None,
         alike: int | None,
+        promotes: bool,
     ) -> None:
         super().__init__(name, self._infer)
         self.define, self.operands, self.agreement, self.alike = define, operands, agreement, alike
+        self.promotes = promotes
         self.signature = inspect.signature(define)
         self.title = f"R.{name}"
 
     def call(self, *args: Any, **kwargs: Any) -> Expr:
+        return (dialect.get() or TensorOp.plain_call)(self, args, kwargs)
+
+    def plain_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         given, attrs = self._bound(args, kwargs)
         return Call(self, self._values(given, attrs), attrs)
 
@@ -97,15 +110,20 @@ class TensorOp(Op):
         bound.apply_defaults()
         given = [bound.arguments.pop(name) for name in self.operands]
         attrs = {key: attribute(value) for key, value in bound.arguments.items()}
+        for key, parameter in self.signature.parameters.items():
+            if parameter.kind is parameter.KEYWORD_ONLY and attrs[key] == parameter.default:
+                del attrs[key]
         if isinstance(attrs.get("shape"), tuple):
             attrs["shape"] = attribute([size(x) for x in attrs["shape"]])
         return given, attrs
 
     def _values(self, given: list[Any], attrs: Mapping[str, Any]) -> list[Expr]:
         """The operands, with a tensor for each number or size."""
-        values = [x if _is_number(x) else as_value(x) for x in given]
+        values = [x if is_number(x) else as_value(x) for x in given]
         if "dtype" in attrs:  # A number that is converted is not first rounded to another type.
             dtype = attrs["dtype"] or _first_dtype(values)
+            if dtype and not attrs["dtype"] and self.promotes:
+                dtype = holding(dtype, *(x for x in values if not isinstance(x, Expr)))
             return [x if isinstance(x, Expr) else _as_tensor(x, dtype) for x in values]
         alike = range(0) if self.alike is None else range(self.alike, len(values))
         shared = _first_dtype([values[n] for n in alike])
@@ -117,6 +135,8 @@ class TensorOp(Op):
             if type(plain) is bool and (n < alike.start or (dtype and dtype != "bool")):
                 advice = "To compare elements, use R.equal or R.not_equal, and not == or !=."
                 raise DefinitionError(diagnosis(f"{self.title} was given {plain}", advice))
+            if dtype and self.promotes:
+                dtype = holding(dtype, plain)
             if dtype and not dtype.is_float and isinstance(plain, float) and not plain.is_integer():
                 what = f"{self.title} cannot take {plain} beside a tensor of {dtype}"
                 raise DefinitionError(diagnosis(what, "Convert the tensor with R.astype."))
@@ -159,7 +179,7 @@ class TensorOp(Op):
                     f"{self.title} takes tensors, but {describe(value)} is an {value.struct_info}"
                 )
                 raise DefinitionError(diagnosis(what))
-        alike = [] if self.alike is None else values[self.alike :]
+        alike = [] if self.alike is None or self.promotes else values[self.alike :]
         if len({x.struct_info.dtype for x in alike}) > 1:
             types = " and ".join(f"{describe(x)} is {x.struct_info.dtype}" for x in alike)
             what = f"{self.title} takes tensors of one dtype, but {types}"
@@ -184,13 +204,17 @@ class TensorOp(Op):
 
 
 def operator(
-    name: str, operands: str = "", agreement: Agreement | None = None, alike: int | None = 0
+    name: str,
+    operands: str = "",
+    agreement: Agreement | None = None,
+    alike: int | None = 0,
+    promotes: bool = False,
 ) -> Callable[[Callable[..., Any]], Callable[..., Expr]]:
     """Make an operator of a definition. By default its first parameter is its only operand."""
 
     def register(define: Callable[..., Any]) -> Callable[..., Expr]:
         names = operands.split() if operands else list(inspect.signature(define).parameters)[:1]
-        op = TensorOp(name, define, [x for x in names if x != "-"], agreement, alike)
+        op = TensorOp(name, define, [x for x in names if x != "-"], agreement, alike, promotes)
 
         @functools.wraps(define)
         def call(*args: Any, **kwargs: Any) -> Expr:
@@ -271,7 +295,7 @@ def _as_tensor(number: Any, dtype: object) -> Expr:
     return Call(Op.get("relax.reshape"), [row], {"shape": ()})
 
 
-def _is_number(value: object) -> bool:
+def is_number(value: object) -> bool:
     """Whether `value` is a number or a size, which can take the dtype of a tensor beside it."""
     is_size = isinstance(value, tir.Expr) and value.dtype.is_integer
     return is_size or type(value) in (bool, int, float, tir.IntImm, tir.FloatImm)

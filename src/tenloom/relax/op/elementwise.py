@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from tenloom import topi
-from tenloom.relax.expr import Expr
-from tenloom.relax.op.base import broadcasting, operator
+from tenloom.ir import ops
+from tenloom.relax.expr import Expr, as_value, describe
+from tenloom.relax.op.base import broadcasting, dialect, is_number, operator
+from tenloom.tensor.compute import broadcast
 from tenloom.tensor.tensor import Tensor
-from tenloom.topi.shapes import refuse
+from tenloom.topi.dtypes import holding, widened
+from tenloom.topi.elementwise import round_away
+from tenloom.topi.shapes import as_number, check_choice, refuse
 
 _FLOATS = (
     "acos acosh asin asinh atan atanh cos cosh erf exp log rsqrt sigmoid sin sinh sqrt tan tanh"
 )
-_UNARY = "abs bitwise_not ceil floor isfinite isinf isnan logical_not negative round sign trunc"
+_UNARY = "abs bitwise_not ceil floor isfinite isinf isnan logical_not negative sign trunc"
+_ARITHMETIC = "add subtract multiply divide floor_divide mod floor_mod power"
 _BINARY = """
-    add subtract multiply divide floor_divide mod floor_mod power maximum minimum
+    maximum minimum
     equal not_equal less less_equal greater greater_equal logical_and logical_or logical_xor
     bitwise_and bitwise_or bitwise_xor left_shift right_shift
 """
@@ -35,8 +41,51 @@ def _binary(name: str) -> Callable[..., Expr]:
     return operator(name, "x1 x2", broadcasting)(lambda x1, x2: getattr(topi, name)(x1, x2))
 
 
+def _arithmetic(name: str) -> Callable[..., Expr]:
+    """A number that a 16-bit float would round meets its tensor in float32, as in PyTorch."""
+    plain = _binary(name)
+
+    @functools.wraps(plain)
+    def call(*args: Any, **kwargs: Any) -> Expr:
+        made = plain(*args, **kwargs)
+        dtype = made.struct_info.dtype
+        numbers = [as_number(x) for x in (*args, *kwargs.values()) if is_number(x)]
+        if not dtype.is_half or all(
+            isinstance(x, int | float) and dtype.round(x) == x for x in numbers
+        ):
+            return made
+        named = {key: converted(x, "float32") for key, x in kwargs.items()}
+        return astype(plain(*(converted(x, "float32") for x in args), **named), dtype)
+
+    return call
+
+
+def converted(x: Any, dtype: object) -> Any:
+    """A tensor in `dtype`, with no call if it has that type already. A number stays as it is."""
+    return x if is_number(x) or as_value(x).struct_info.dtype == dtype else astype(x, dtype)
+
+
+def true_divide(x1: Any, x2: Any) -> Expr:
+    """Python's `/`."""
+    made = NAMESAKES["divide"](x1, x2)
+    if not made.struct_info.dtype.is_float and dialect.get() is None:
+        refuse(
+            f"'/' is ambiguous on the integers of {' and '.join(map(describe, made.operands))}",
+            "Use // to round down, R.divide to round toward zero, or R.astype for a float.",
+        )
+    return made
+
+
 NAMESAKES = {name: _unary(name) for name in f"{_FLOATS} {_UNARY}".split()}
 NAMESAKES |= {name: _binary(name) for name in _BINARY.split()}
+NAMESAKES |= {name: _arithmetic(name) for name in _ARITHMETIC.split()}
+
+
+@operator("round")
+def round(x: Tensor, *, ties: str = "even") -> Any:
+    """Halves go to the "even" neighbour, or "away" from zero."""
+    check_choice("the ties of R.round", ties, ("even", "away"))
+    return topi.round(x) if ties == "even" else round_away(x)
 
 
 @operator("square")
@@ -54,14 +103,17 @@ def clip(x: Tensor, min: Any, max: Any) -> Any:
     return topi.clip(x, min, max)
 
 
-@operator("where", "condition x1 x2", broadcasting, alike=1)
+@operator("where", "condition x1 x2", broadcasting, alike=1, promotes=True)
 def where(condition: Tensor, x1: Tensor, x2: Tensor) -> Any:
-    return topi.where(condition, x1, x2)
+    return broadcast(ops.select, [condition, x1, x2], "T_where")
 
 
 @operator("ewise_fma", "x1 x2 x3", broadcasting)
 def ewise_fma(x1: Tensor, x2: Tensor, x3: Tensor) -> Any:
-    return topi.add(topi.multiply(x1, x2), x3)
+    def fused(a: Any, b: Any, c: Any) -> Any:
+        return (widened(a) * widened(b) + widened(c)).astype(a.dtype)
+
+    return broadcast(fused, [x1, x2, x3], "T_ewise_fma")
 
 
 @operator("full", "fill_value")
@@ -69,9 +121,9 @@ def full(shape: Any, fill_value: Tensor, dtype: str | None = None) -> Any:
     return topi.full(shape, dtype or fill_value.dtype, fill_value())
 
 
-@operator("full_like", "x fill_value", alike=None)
+@operator("full_like", "x fill_value", promotes=True)
 def full_like(x: Tensor, fill_value: Tensor, dtype: str | None = None) -> Any:
-    return topi.full(x.shape, dtype or x.dtype, fill_value())
+    return topi.full(x.shape, dtype or holding(x.dtype, fill_value), fill_value())
 
 
 def _filled(name: str, value: int) -> tuple[Callable[..., Expr], Callable[..., Expr]]:

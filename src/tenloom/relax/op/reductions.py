@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from tenloom import topi
@@ -10,40 +11,52 @@ from tenloom.relax.expr import Expr
 from tenloom.relax.op.base import broadcasting, operator
 from tenloom.relax.struct_info import Shape
 from tenloom.tensor.tensor import Tensor
-from tenloom.topi.reduction import mean
+from tenloom.topi import reduction
+from tenloom.topi.dtypes import converted
 from tenloom.topi.shapes import refuse
 
 
-def _variance(x: Tensor, axis: Any, keepdims: bool) -> Any:
-    if not x.dtype.is_float:
-        refuse(f"a variance needs floats, but '{x.name}' is {x.dtype}", "Use R.astype.")
-    centred = topi.subtract(x, mean(x, axis, True))
-    return mean(topi.multiply(centred, centred), axis, keepdims)
-
-
-_DEFINITIONS: dict[str, Callable[..., Any]] = {
-    "sum": topi.sum,
-    "prod": topi.prod,
-    "max": topi.max,
-    "min": topi.min,
-    "mean": mean,
-    "variance": _variance,
-    "std": lambda *args: topi.sqrt(_variance(*args)),
-    "argmax": lambda *args: topi.cast(topi.argmax(*args), "int64"),
-    "argmin": lambda *args: topi.cast(topi.argmin(*args), "int64"),
-}
-
-
-def _reduction(name: str) -> Callable[..., Expr]:
-    def define(x: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
-        if x.dtype.is_bool and name in ("sum", "mean"):
-            refuse(f"R.{name} keeps the dtype of '{x.name}', which is bool", "Use R.astype.")
-        return _DEFINITIONS[name](x, axis, keepdims)
+def _total(name: str, total: Callable[..., Any]) -> Callable[..., Expr]:
+    def define(x: Tensor, axis: Any = None, keepdims: bool = False, *, dtype: Any = None) -> Any:
+        return total(x, axis, keepdims, out_type(dtype))
 
     return operator(name)(define)
 
 
-REDUCTIONS = {name: _reduction(name) for name in _DEFINITIONS}
+def _extreme(name: str, from_finite: Callable[..., Any]) -> Callable[..., Expr]:
+    def define(x: Tensor, axis: Any = None, keepdims: bool = False, *, finite: bool = False) -> Any:
+        """With `finite`, it starts from the type's last finite value, and not from infinity."""
+        result = getattr(topi, name)(x, axis, keepdims)
+        return reduction.reduced(x, axis, keepdims, from_finite) if finite else result
+
+    return operator(name)(define)
+
+
+def _plain(name: str, reduce: Callable[..., Any]) -> Callable[..., Expr]:
+    def define(x: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
+        return reduce(x, axis, keepdims)
+
+    return operator(name)(define)
+
+
+def _spread(x: Tensor, axis: Any, keepdims: bool, is_root: bool = False) -> Any:
+    if not x.dtype.is_float:
+        refuse(f"a variance needs floats, but '{x.name}' is {x.dtype}", "Use R.astype.")
+    variance = reduction.variance(x, axis, keepdims)
+    return converted(topi.sqrt(variance) if is_root else variance, x.dtype)
+
+
+REDUCTIONS = {
+    "sum": _total("sum", topi.sum),
+    "prod": _total("prod", topi.prod),
+    "mean": _total("mean", reduction.mean),
+    "max": _extreme("max", reduction.finite_max),
+    "min": _extreme("min", reduction.finite_min),
+    "variance": _plain("variance", _spread),
+    "std": _plain("std", partial(_spread, is_root=True)),
+    "argmax": _plain("argmax", topi.argmax),
+    "argmin": _plain("argmin", topi.argmin),
+}
 
 
 @operator("cumsum")
@@ -68,10 +81,7 @@ def _products(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
 
 @operator("matmul", "x1 x2", _products, alike=None)
 def matmul(x1: Tensor, x2: Tensor, out_dtype: str | None = None) -> Any:
-    """NumPy's `matmul`, summed in `out_dtype`. Only with that may the operands' dtypes differ."""
-    if x1.dtype != x2.dtype and not out_type(out_dtype):
-        types = f"'{x1.name}' is {x1.dtype} and '{x2.name}' is {x2.dtype}"
-        refuse(f"R.matmul takes tensors of one dtype, but {types}", "Give it an out_dtype.")
+    """NumPy's `matmul`."""
     return topi.nn.matmul(x1, x2, out_dtype=out_type(out_dtype))
 
 
@@ -87,6 +97,6 @@ def _labelled(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
     return places.values()
 
 
-@operator("einsum", "operands", _labelled)
-def einsum(operands: Sequence[Tensor], subscripts: str) -> Any:
-    return topi.einsum(subscripts, *operands)
+@operator("einsum", "operands", _labelled, alike=None)
+def einsum(operands: Sequence[Tensor], subscripts: str, *, out_dtype: str | None = None) -> Any:
+    return topi.einsum(subscripts, *operands, out_dtype=out_type(out_dtype))

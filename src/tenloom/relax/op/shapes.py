@@ -69,7 +69,7 @@ def _beside(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
             yield [(n, axis) for n in range(len(shapes))]
 
 
-@operator("concat", "tensors", _beside)
+@operator("concat", "tensors", _beside, alike=None)
 def concat(tensors: Sequence[Tensor], axis: int | None = 0) -> Any:
     if axis is None:
         return topi.concatenate([topi.reshape(x, [-1]) for x in tensors])
@@ -81,7 +81,7 @@ def _alike(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
     return [[(n, axis) for n in range(len(shapes))] for axis in range(rank)]
 
 
-@operator("stack", "tensors", _alike)
+@operator("stack", "tensors", _alike, alike=None)
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Any:
     return topi.stack(tensors, axis)
 
@@ -98,8 +98,8 @@ def split(x: Tensor, indices_or_sections: Any, axis: int = 0) -> Any:
 
 
 @operator("take", "x indices", alike=None)
-def take(x: Tensor, indices: Tensor, axis: int | None = None, mode: str = "fast") -> Any:
-    """By default, a position that is out of range raises a `BoundsError`."""
+def take(x: Tensor, indices: Tensor, axis: int | None = None, mode: str = "raise") -> Any:
+    """By default a negative position counts from the end, and one out of range raises."""
     return topi.take(x, indices, axis, mode=mode)
 
 

@@ -24,6 +24,7 @@ __all__ = [
     "ConvertToDataflow",
     "DeadCodeElimination",
     "DecomposeOpsForInference",
+    "DecomposeOpsForTraining",
     "EliminateCommonSubexpr",
     "FoldConstant",
     "FuseOps",
@@ -144,8 +145,13 @@ def Normalize() -> Pass:
 
 
 def DecomposeOpsForInference(func_name: str | None = None) -> Pass:
-    """Change nothing: each operator is defined as in inference."""
-    return Pass(lambda mod, _: mod, "DecomposeOpsForInference")
+    """Let each `batch_norm` use its moving statistics, in one graph or in all."""
+    return Pass(lambda mod, _: tidy.set_training(mod, False, func_name), "DecomposeOpsForInference")
+
+
+def DecomposeOpsForTraining(func_name: str | None = None) -> Pass:
+    """Let each `batch_norm` use the statistics of its batch, in one graph or in all."""
+    return Pass(lambda mod, _: tidy.set_training(mod, True, func_name), "DecomposeOpsForTraining")
 
 
 def RemovePurityChecking() -> Pass:

@@ -62,6 +62,18 @@ def merge_common_calls(function: Function) -> Function:
     return rewritten(function, change)
 
 
+def set_training(mod: IRModule, training: bool, name: str | None) -> IRModule:
+    """Set the mode of each call that has one, in the graph of that `name` or in all."""
+
+    def change(call: Call, body: Body) -> Expr:
+        if call.attrs.get("training", training) == training:
+            return call
+        return Call(call.op, call.args, {**call.attrs, "training": training})
+
+    chosen = graphs(mod) if name is None else {name: graph_named(mod, name)}
+    return IRModule({**mod, **{key: rewritten(graph, change) for key, graph in chosen.items()}})
+
+
 def bind_params(function: Function, name: str, values: Mapping[Any, Any]) -> Function:
     """Turn some parameters into constants, whose shapes may settle some sizes."""
     bound: dict[Var, Expr] = {}

@@ -24,7 +24,7 @@ from tenloom.topi.nn.convolution import (
     group_conv2d_nchw,
     group_conv2d_nhwc,
 )
-from tenloom.topi.nn.linear import batch_matmul, dense, matmul, sparse_dense
+from tenloom.topi.nn.linear import batch_matmul, dense, matmul
 from tenloom.topi.nn.normalization import (
     batch_norm,
     group_norm,
@@ -37,6 +37,7 @@ from tenloom.topi.nn.normalization import (
 from tenloom.topi.nn.padding import dilate, mirror_pad, pad
 from tenloom.topi.nn.pooling import adaptive_pool, global_pool, pool1d, pool2d, pool3d
 from tenloom.topi.nn.resampling import upsampling
+from tenloom.topi.nn.sparse import sparse_add, sparse_conv2d, sparse_dense, sparse_transpose
 from tenloom.topi.nn.utils import get_pad_tuple
 from tenloom.topi.nn.winograd import (
     conv2d_winograd_nchw,
@@ -88,7 +89,10 @@ __all__ = [
     "scale_shift_nchw",
     "scale_shift_nhwc",
     "softmax",
+    "sparse_add",
+    "sparse_conv2d",
     "sparse_dense",
+    "sparse_transpose",
     "upsampling",
     "utils",
 ]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tenloom.ir.expr import Expr
 from tenloom.tensor.tensor import Tensor
-from tenloom.topi.reduction import widened
+from tenloom.topi.dtypes import widened
 from tenloom.topi.shapes import check_extents, check_tensors, refuse
 
 

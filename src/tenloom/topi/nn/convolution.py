@@ -7,8 +7,8 @@ from typing import Any
 from tenloom.ir.expr import Expr
 from tenloom.tensor.axis import reduce_axis, same_size
 from tenloom.tensor.compute import compute
-from tenloom.tensor.reduction import sum_
 from tenloom.tensor.tensor import Tensor
+from tenloom.topi.dtypes import Accumulation, converted
 from tenloom.topi.nn.padding import dilate, padded
 from tenloom.topi.nn.utils import get_pad_tuple, layout_axes, reach, window_count
 from tenloom.topi.shapes import (
@@ -40,7 +40,7 @@ def conv(
     kernel_layout: str = "",
     out_dtype: object = None,
 ) -> Any:
-    """Cross-correlation along one, two or three axes, summed in `out_dtype` or the input's type.
+    """Cross-correlation along one, two or three axes.
 
     A layout is an order of N, C and W, HW or DHW, and for the filter of O, I and the same.
     The filter's is by default OIHW for NCHW and the like, and otherwise HWIO and the like.
@@ -83,6 +83,7 @@ def conv(
         for x in data_layout
         if x in summed
     }
+    sums = Accumulation.of([inp, filt], out_dtype)
 
     def body(*indices: Expr) -> Any:
         at: dict[str, Any] = {"G": 0, "C": 0, **dict(zip(layout, indices, strict=True))}
@@ -92,15 +93,14 @@ def conv(
             in_image[letter] = at[letter] * step + taps[letter] * gap
         pixel = image(*(in_image[x] for x in data_layout))
         weight = filt(*(in_filter[x] for x in kernel_layout))
-        dtype = out_dtype or inp.dtype
-        return sum_(pixel.astype(dtype) * weight.astype(dtype), list(taps.values()))
+        return sums.total([pixel, weight], list(taps.values()))
 
     name = f"{'' if groups == 1 else 'group_'}conv{len(space)}d_{data_layout.lower()}"
     names = [_AXIS_NAMES[x] for x in layout]
     result = compute([extents[x] for x in layout], body, name, name, varargs_names=names)
     if group_axes == "GC":
-        return reshape(result, spliced(result.shape, channel, outputs, count=2))
-    return result
+        result = reshape(result, spliced(result.shape, channel, outputs, count=2))
+    return converted(result, sums.result)
 
 
 def conv1d(
@@ -153,7 +153,7 @@ def conv2d_nhwc(
     stride: Any,
     padding: Any,
     dilation: Any,
-    out_dtype: object = "float32",
+    out_dtype: object = None,
 ) -> Any:
     """`conv2d` of NHWC with HWIO."""
     return conv2d(Input, Filter, stride, padding, dilation, "NHWC", "HWIO", out_dtype)
@@ -277,6 +277,8 @@ def conv_transpose(
     padding: Any,
     out_dtype: object = None,
     output_padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
 ) -> Any:
     """The transpose of `conv` with channels first, along one, two or three axes."""
     check_tensors("a transposed convolution", data)
@@ -293,10 +295,16 @@ def conv_transpose(
     gaps = steps(strides, rank, "the strides")
     spread = data if set(gaps) == {1} else dilate(data, [1, 1, *gaps])
 
-    def source(i: Any) -> list[Any]:
-        return [*i[:2], *(size - 1 - x for size, x in zip(window, i[2:], strict=True))]
+    groups, each = as_int(groups, "groups", least=1), kernel.shape[1]
+    inputs = quotient(kernel.shape[0], groups)
 
-    turned = rearranged(kernel, kernel.shape, source, "turned")
-    sides = zip([*window, *window], get_pad_tuple(padding, window), [0] * rank + extra, strict=True)
+    def source(i: Any) -> list[Any]:
+        channels = i[:2] if groups == 1 else [i[1] // each * inputs + i[0], i[1] % each]
+        return [*channels, *(size - 1 - x for size, x in zip(window, i[2:], strict=True))]
+
+    turned = rearranged(kernel, [inputs, tidy(each * groups), *window], source, "turned")
+    spans = list(map(reach, window, steps(dilation, rank, "the dilation")))
+    sides = zip([*spans, *spans], get_pad_tuple(padding, spans), [0] * rank + extra, strict=True)
     pads = [size - 1 - pad + more for size, pad, more in sides]
-    return conv(spread, turned, 1, pads, 1, 1, f"NC{letters}", f"IO{letters}", out_dtype)
+    layouts = f"NC{letters}", f"IO{letters}"
+    return conv(spread, turned, 1, pads, dilation, groups, *layouts, out_dtype)

@@ -6,15 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenloom.ir import math, ops
+from tenloom.ir.dtype import DType
 from tenloom.ir.expr import Expr
 from tenloom.tensor.axis import reduce_axis, same_size
 from tenloom.tensor.compute import broadcast, compute
 from tenloom.tensor.reduction import sum_
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
+from tenloom.topi.dtypes import converted, promoted, widened, working_type
 from tenloom.topi.nn.channels import across, along, check_floats
 from tenloom.topi.nn.padding import padded
-from tenloom.topi.reduction import average, reduced, widened
+from tenloom.topi.reduction import average, mean, reduced, variance
 from tenloom.topi.shapes import (
     as_axes,
     as_axis,
@@ -74,10 +76,10 @@ def layer_norm(
     """`(data - mean) / sqrt(variance + epsilon) * gamma + beta`, along one axis or several."""
     check_floats("layer_norm", data)
     axes = as_axes(axis, data)
-    mean = _mean(data, axes, ops.convert, ops.convert, "T_layer_norm_mean")
+    centre = _mean(data, axes, ops.convert, ops.convert, "T_layer_norm_mean")
     centred = compute(
         data.shape,
-        lambda *i: data(*i) - mean(*across(i, axes)),
+        lambda *i: data(*i) - centre(*across(i, axes)),
         "T_layer_norm_centred",
         tag.BROADCAST,
     )
@@ -100,24 +102,35 @@ def batch_norm(
     epsilon: float = 1e-5,
     center: bool = True,
     scale: bool = True,
+    training: bool = False,
+    momentum: float = 0.1,
 ) -> list[Tensor]:
-    """`data` normalized by known statistics, as in inference, and then copies of those."""
+    """`data` normalized by the moving statistics, and then copies of those.
+
+    In `training` it is normalized by its own, and the moving ones go `momentum` of the way to them.
+    """
     check_floats("batch_norm", data)
-    gain, shift, mean, _ = (
-        along("batch_norm", x, data, [as_axis(axis, data)])
-        for x in (gamma, beta, moving_mean, moving_var)
-    )
-    inverse = broadcast(
-        lambda v: math.rsqrt(widened(v) + epsilon), [moving_var], "T_batch_norm_scale"
-    )
+    at, moving = as_axis(axis, data), (moving_mean, moving_var)
+    gain, shift, *_ = (along("batch_norm", x, data, [at]) for x in (gamma, beta, *moving))
+
+    def moved(old: Expr, new: Expr) -> Expr:
+        return ((1 - momentum) * widened(old) + momentum * new).astype(old.dtype)
+
+    if training:
+        others = spliced(range(data.ndim), at)
+        used = mean(data, others, dtype=working_type(data.dtype)), variance(data, others)
+        pairs = zip(moving, used, strict=True)
+        kept = [broadcast(moved, [x, own], f"{x.name}_moved") for x, own in pairs]
+    else:
+        used, kept = moving, [broadcast(ops.convert, [x], f"{x.name}_copy") for x in moving]
+    inverse = broadcast(lambda v: math.rsqrt(widened(v) + epsilon), [used[1]], "T_batch_norm_scale")
 
     def body(*i: Expr) -> Any:
-        value = (data(*i) - mean(*i)) * inverse(i[axis])
+        value = (widened(data(*i)) - used[0](i[at])) * inverse(i[at])
         value = value * gain(*i) if scale else value
         return (value + shift(*i) if center else value).astype(data.dtype)
 
-    copies = [broadcast(ops.convert, [x], f"{x.name}_copy") for x in (moving_mean, moving_var)]
-    return [compute(data.shape, body, "T_batch_norm", tag.BROADCAST), *copies]
+    return [compute(data.shape, body, "T_batch_norm", tag.BROADCAST), *kept]
 
 
 def group_norm(
@@ -135,18 +148,24 @@ def group_norm(
     each = quotient(data.shape[at], groups)
     if isinstance(each, int) and not same_size(each * groups, data.shape[at]):
         refuse(f"axis {at} of {described(data)} does not split into {groups} equal groups")
-    grouped = reshape(data, spliced(data.shape, at, groups, each))
+    grouped = reshape(
+        converted(data, working_type(data.dtype)), spliced(data.shape, at, groups, each)
+    )
     within = {at + 1, *(n + (n >= at) for n in as_axes(axes, data))}
     normal = reshape(layer_norm(grouped, None, None, sorted(within), epsilon), data.shape)
-    return _scale_shift("group_norm", normal, gamma, beta, at)
+    return _scale_shift("group_norm", normal, gamma, beta, at, data.dtype)
 
 
-def _scale_shift(operator: str, data: Tensor, scale: Tensor, shift: Tensor, axis: int) -> Any:
+def _scale_shift(
+    operator: str, data: Tensor, scale: Tensor, shift: Tensor, axis: int, dtype: DType | None = None
+) -> Any:
     check_tensors(operator, data)
     gain, bias = (along(operator, x, data, [as_axis(axis, data)]) for x in (scale, shift))
+    result = dtype or promoted(data, scale, shift)
 
     def body(*i: Expr) -> Expr:
-        return (data(*i) * gain(*i) + bias(*i)).astype(data.dtype)
+        value = data(*i).astype(working_type(result))
+        return (value * gain(*i) + bias(*i)).astype(result)
 
     return compute(data.shape, body, f"T_{operator}", tag.BROADCAST)
 

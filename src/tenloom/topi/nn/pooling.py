@@ -10,11 +10,12 @@ from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.tensor.axis import reduce_axis, same_size
 from tenloom.tensor.compute import compute
+from tenloom.tensor.reduction import Reducer, extreme, max_
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
 from tenloom.topi.nn.padding import padded
 from tenloom.topi.nn.utils import get_pad_tuple, layout_axes, reach, window_count
-from tenloom.topi.reduction import average, extreme, greatest, sum_for_mean
+from tenloom.topi.reduction import average, sum_for_mean
 from tenloom.topi.shapes import check_choice, check_tensors, one_each, steps, tidy, volume
 
 # From the number of a spatial axis and a position along it in the result.
@@ -29,6 +30,7 @@ def _pooled(
     pool_type: str,
     window: Window,
     divisor: Divisor,
+    maximum: Reducer = max_,
 ) -> Any:
     check_choice("the pool_type", pool_type, ("max", "avg"))
     shape = [dict(zip(axes, counts, strict=True)).get(n, x) for n, x in enumerate(data.shape)]
@@ -39,7 +41,7 @@ def _pooled(
             first, count, step = window(n, indices[axis])
             taps.append(reduce_axis((0, count), f"rv{n}"))
             at[axis] = first + taps[-1] * step
-        return (greatest if pool_type == "max" else sum_for_mean)(data(*at), taps)
+        return (maximum if pool_type == "max" else sum_for_mean)(data(*at), taps)
 
     if pool_type == "max":
         return compute(shape, pooled, "pool_max", "pool_max")
@@ -52,7 +54,10 @@ def _pooled(
     return compute(shape, mean, "pool_avg", tag.ELEMWISE)
 
 
-def _sliding(letters: str, default_layout: str) -> Callable[..., Any]:
+def sliding(
+    letters: str, maximum: Reducer = max_, must_start_inside: bool = True
+) -> Callable[..., Any]:
+    """The pooling of some axes. A window that overhangs `must_start_inside`, as in PyTorch."""
     rank = len(letters)
 
     def pool(
@@ -63,7 +68,7 @@ def _sliding(letters: str, default_layout: str) -> Callable[..., Any]:
         padding: Any,
         pool_type: str,
         ceil_mode: bool = False,
-        layout: str = default_layout,
+        layout: str = f"NC{letters}",
         count_include_pad: bool = True,
     ) -> Any:
         """The "max" or the "avg" of each window. `ceil_mode` keeps one that overhangs the end."""
@@ -75,9 +80,8 @@ def _sliding(letters: str, default_layout: str) -> Callable[..., Any]:
         pads = get_pad_tuple(padding, spans)
         before, after = pads[:rank], pads[rank:]
         overhang = [step - 1 if ceil_mode else 0 for step in strides]
-        # A window that overhangs must start inside the image, as in PyTorch.
         beyond = [
-            tidy(ops.maximum(ops.minimum(x + y, span - 1), x))
+            tidy(ops.maximum(ops.minimum(x + y, span - 1), x) if must_start_inside else x + y)
             for x, y, span in zip(after, overhang, spans, strict=True)
         ]
         counts = [
@@ -105,13 +109,14 @@ def _sliding(letters: str, default_layout: str) -> Callable[..., Any]:
             pool_type,
             lambda n, i: (i * strides[n], sizes[n], gaps[n]),
             divisor,
+            maximum,
         )
 
     pool.__name__ = pool.__qualname__ = f"pool{rank}d"
     return pool
 
 
-pool1d, pool2d, pool3d = _sliding("W", "NCW"), _sliding("HW", "NCHW"), _sliding("DHW", "NCDHW")
+pool1d, pool2d, pool3d = map(sliding, ("W", "HW", "DHW"))
 
 
 def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCHW") -> Any:
@@ -119,7 +124,14 @@ def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = 
     return adaptive(data, output_size, pool_type, layout, "HW")
 
 
-def adaptive(data: Tensor, output_size: Any, pool_type: str, layout: str, letters: str) -> Any:
+def adaptive(
+    data: Tensor,
+    output_size: Any,
+    pool_type: str,
+    layout: str,
+    letters: str,
+    maximum: Reducer = max_,
+) -> Any:
     check_tensors("adaptive_pool", data)
     axes = layout_axes(layout, letters, data)
     counts = one_each(output_size, len(axes), "the output_size")
@@ -131,7 +143,7 @@ def adaptive(data: Tensor, output_size: Any, pool_type: str, layout: str, letter
         first = position * extent // count
         return first, ops.ceildiv((position + 1) * extent, count) - first, 1
 
-    return _pooled(data, axes, counts, pool_type, window, lambda n, i: window(n, i)[1])
+    return _pooled(data, axes, counts, pool_type, window, lambda n, i: window(n, i)[1], maximum)
 
 
 def global_pool(data: Tensor, pool_type: str, layout: str = "NCHW") -> Any:

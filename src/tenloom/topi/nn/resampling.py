@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from tenloom.ir import ops
+from tenloom.ir.dtype import FLOAT32, FLOAT64, as_dtype
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.tensor.compute import compute
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
-from tenloom.topi.nn.channels import check_floats
+from tenloom.topi.dtypes import nearest
 from tenloom.topi.nn.utils import layout_axes
 from tenloom.topi.shapes import (
     as_number,
@@ -42,6 +44,29 @@ _ROUNDINGS: dict[str, Callable[[Any, Any], Any]] = {
     "round_prefer_ceil": lambda a, b: (2 * a + b) // (2 * b),
     "round_prefer_floor": lambda a, b: ops.ceildiv(2 * a - b, 2 * b),
 }
+_CROP = "tf_crop_and_resize"
+
+
+def _fraction(value: float) -> Fraction:
+    return Fraction(value).limit_denominator(1 << 16)
+
+
+def _cropping(roi: Any, axes: Sequence[int]) -> dict[int, Any]:
+    """For each axis, what `_POSITIONS` has for the other modes."""
+    ends = [as_number(x) for x in one_each(roi, 2 * len(axes), "the roi")]
+    if not all(isinstance(x, int | float) and abs(x) < 1 << 10 for x in ends):
+        refuse(f"the roi must hold constant fractions of the image, but is {roi!r}")
+
+    def position(start: Fraction, end: Fraction, i: Any, old: Any, new: Any) -> tuple[Any, Any]:
+        unit = start.denominator * end.denominator
+        first, last = int(start * unit), int(end * unit)
+        steps = ops.select(new > 1, first * (new - 1) + i * (last - first), first + last)
+        return steps * (old - 1), ops.select(new > 1, new - 1, 2) * unit
+
+    return {
+        axis: partial(position, *map(_fraction, ends[n :: len(axes)]))
+        for n, axis in enumerate(axes)
+    }
 
 
 def _resizing(letters: str, default_layout: str) -> Callable[..., Any]:
@@ -57,29 +82,38 @@ def _resizing(letters: str, default_layout: str) -> Callable[..., Any]:
         bicubic_exclude: bool = False,
         extrapolation_value: float = 0.0,
         out_dtype: object = None,
+        output_shape: Any = None,
     ) -> Any:
         """An image of another `size`, by the `method` "nearest_neighbor", "linear" or "cubic".
 
-        The modes and the roundings are ONNX's, but for "tf_crop_and_resize". Only that one would
-        use `roi` and `extrapolation_value`.
+        The modes and the roundings are ONNX's. Only "tf_crop_and_resize" uses `roi`, the starts and
+        then the ends of a box as fractions, and `extrapolation_value`. Integers round and saturate.
         """
         name, mode = resize.__name__, coordinate_transformation_mode
         check_tensors(name, data)
         check_choice(f"the method of {name}", method, ("nearest_neighbor", "linear", "cubic"))
-        check_choice("the coordinate_transformation_mode", mode, list(_POSITIONS))
+        check_choice("the coordinate_transformation_mode", mode, [*_POSITIONS, _CROP])
         rounding = rounding_method or ("round" if mode == "align_corners" else "floor")
         check_choice("the rounding_method", rounding, list(_ROUNDINGS))
         axes = layout_axes(layout, letters, data)
         sizes = dict(zip(axes, one_each(size, len(axes), "the size"), strict=True))
+        positions = _cropping(roi, axes) if mode == _CROP else dict.fromkeys(axes, _POSITIONS[mode])
+        dtype = as_dtype(out_dtype or data.dtype)
+        needs_doubles = FLOAT64 in (data.dtype, dtype) or (
+            data.dtype.is_integer and data.dtype.bits > 16
+        )
+        work = FLOAT64 if needs_doubles else FLOAT32
+
+        def position(at: Sequence[Expr], axis: int) -> tuple[Any, Any]:
+            old, new = as_index(data.shape[axis]), as_index(sizes[axis])
+            steps, unit = positions[axis](as_index(at[axis]), old, new)
+            return steps, ops.maximum(unit, 1)
 
         def sampled(at: Sequence[Expr], remaining: list[int]) -> Any:
             if not remaining:
-                is_exact = method == "nearest_neighbor" or data.dtype == "float64"
-                return data(*at) if is_exact else data(*at).astype("float32")
+                return data(*at) if method == "nearest_neighbor" else data(*at).astype(work)
             axis, *rest = remaining
-            old, new = as_index(data.shape[axis]), as_index(sizes[axis])
-            steps, unit = _POSITIONS[mode](as_index(at[axis]), old, new)
-            unit = ops.maximum(unit, 1)
+            old, (steps, unit) = as_index(data.shape[axis]), position(at, axis)
 
             def at_pixel(index: Any) -> Any:
                 return sampled(spliced(at, axis, ops.maximum(ops.minimum(index, old - 1), 0)), rest)
@@ -98,9 +132,18 @@ def _resizing(letters: str, default_layout: str) -> Callable[..., Any]:
                 weights = [w / sum(weights) for w in weights]
             return sum(at_pixel(x) * w for x, w in zip(places, weights, strict=True))
 
+        def body(*i: Expr) -> Expr:
+            value = sampled(i, axes)
+            for axis in axes if mode == _CROP else ():
+                steps, unit = position(i, axis)
+                is_inside = ops.all_of(steps >= 0, steps <= (as_index(data.shape[axis]) - 1) * unit)
+                value = ops.select(is_inside, value, extrapolation_value)
+            return nearest(value, dtype)
+
         shape = [sizes.get(axis, extent) for axis, extent in enumerate(data.shape)]
-        dtype = out_dtype or data.dtype
-        return compute(shape, lambda *i: sampled(i, axes).astype(dtype), "resize", tag.INJECTIVE)
+        if output_shape is not None:
+            shape = one_each(output_shape, data.ndim, "the output_shape")
+        return compute(shape, body, "resize", tag.INJECTIVE)
 
     resize.__name__ = resize.__qualname__ = f"resize{len(letters)}d"
     return resize
@@ -125,8 +168,8 @@ def upsampling(
     output_shape: Any = None,
 ) -> Any:
     """An image scaled from its first pixel, or with `align_corners` from its first to its last."""
-    check_choice("the method of upsampling", method, ("nearest_neighbor", "bilinear"))
-    (check_floats if method == "bilinear" else check_tensors)("upsampling", data)
+    check_choice("the method of upsampling", method, ("nearest_neighbor", "bilinear", "bicubic"))
+    check_tensors("upsampling", data)
     axes, shape = layout_axes(layout, "HW", data), list(data.shape)
     if output_shape is not None:
         shape = one_each(output_shape, data.ndim, "the output_shape")
@@ -134,8 +177,10 @@ def upsampling(
         for axis, scale in zip(axes, (scale_h, scale_w), strict=True):
             shape[axis] = _scaled(data.shape[axis], as_number(scale))
     mode = "align_corners" if align_corners else "asymmetric"
-    how = "linear" if method == "bilinear" else method
-    return resize2d(data, None, [shape[axis] for axis in axes], layout, how, mode)
+    how = method.removeprefix("bi")
+    return resize2d(
+        data, None, [shape[axis] for axis in axes], layout, how, mode, output_shape=output_shape
+    )
 
 
 def _scaled(extent: Expr, scale: Any) -> Any:
@@ -143,7 +188,7 @@ def _scaled(extent: Expr, scale: Any) -> Any:
         return tidy(extent * scale)
     if not 0 < scale < 1 << 31:
         refuse(f"the scale of upsampling must be a positive number, but is {scale}")
-    ratio = Fraction(scale).limit_denominator(1 << 16)
+    ratio = _fraction(scale)
     return tidy(
         (as_index(extent) * (2 * ratio.numerator) + ratio.denominator) // (2 * ratio.denominator)
     )

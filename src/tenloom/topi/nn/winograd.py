@@ -13,10 +13,12 @@ from typing import Any
 from tenloom.ir import ops
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.expr import Expr
+from tenloom.ir.promotion import common_type
 from tenloom.tensor.axis import reduce_axis, same_size
 from tenloom.tensor.compute import compute
 from tenloom.tensor.reduction import sum_
 from tenloom.tensor.tensor import Tensor
+from tenloom.topi.dtypes import converted, promoted, widened, working_type
 from tenloom.topi.nn.padding import pad
 from tenloom.topi.nn.utils import get_pad_tuple, window_count
 from tenloom.topi.shapes import check_extents, check_tensors, described, refuse, steps, tidy
@@ -49,6 +51,7 @@ def conv2d_winograd_weight_transform(kernel: Tensor, tile_size: int = _TILE) -> 
     """OIHW filters of 3x3, transformed to the shape `(6, 6, outputs // p, inputs, p)`.
 
     A panel of `p` outputs is as wide as a kernel reads at once, so it reads them all in order.
+    Filters of 16-bit floats give float32.
     """
     _check_floats(kernel)
     if tile_size != _TILE or not all(same_size(extent, 3) for extent in kernel.shape[2:]):
@@ -59,11 +62,11 @@ def conv2d_winograd_weight_transform(kernel: Tensor, tile_size: int = _TILE) -> 
     outputs, inputs = map(tidy, kernel.shape[:2])
     fitting = [width for width in _PANELS if isinstance(outputs, int) and outputs % width == 0]
     count, width = (outputs // fitting[0], fitting[0]) if fitting else (1, outputs)
-    return compute(
-        (_PATCH, _PATCH, count, inputs, width),
-        lambda a, b, p, c, f: _transformed(_G, a, b, lambda i, j: kernel(p * width + f, c, i, j)),
-        "winograd_weight",
-    )
+
+    def body(a: Expr, b: Expr, p: Expr, c: Expr, f: Expr) -> Expr:
+        return _transformed(_G, a, b, lambda i, j: widened(kernel(p * width + f, c, i, j)))
+
+    return compute((_PATCH, _PATCH, count, inputs, width), body, "winograd_weight")
 
 
 def conv2d_winograd_nchw(
@@ -83,8 +86,13 @@ def conv2d_winograd_nchw(
     _check_floats(data)
     if not as_dtype(out_dtype or data.dtype).is_float:
         refuse(f"Winograd convolution needs floats, but out_dtype is {out_dtype}")
-    filters = weight if pre_computed else conv2d_winograd_weight_transform(weight)
-    check_tensors("Winograd convolution", filters)
+    check_tensors("Winograd convolution", weight)
+    # Transformed filters are float32 even if they were made from 16-bit floats.
+    result = as_dtype(out_dtype or (data.dtype if pre_computed else promoted(data, weight)))
+    dtype = working_type(common_type(promoted(data, weight), result))
+    if not pre_computed:
+        _check_floats(weight)
+    filters = weight if pre_computed else conv2d_winograd_weight_transform(converted(weight, dtype))
     if steps(strides, 2, "the stride") + steps(dilation, 2, "the dilation") != [1] * 4:
         refuse("Winograd convolution takes a stride and a dilation of 1", "Use conv2d.")
     if filters.ndim != 5 or not all(same_size(extent, _PATCH) for extent in filters.shape[:2]):
@@ -101,7 +109,7 @@ def conv2d_winograd_nchw(
     # With the channels last, each vector of a transform holds the same pixel of many channels.
     after = (0, bottom + spare[0], right + spare[1], 0)
     image = pad(transpose(data, (0, 2, 3, 1)), (0, top, left, 0), after)
-    dtype, (batch, channels) = out_dtype or data.dtype, data.shape[:2]
+    batch, channels = data.shape[:2]
     panels, width = tidy(filters.shape[2]), tidy(filters.shape[4])
     outputs = tidy(panels * width)
     k = reduce_axis((0, channels), "rc")
@@ -124,7 +132,9 @@ def conv2d_winograd_nchw(
     blocks = compute((batch, tiles[0], _TILE, tiles[1], _TILE, outputs), block, "winograd_output")
     return compute(
         (batch, outputs, *size),
-        lambda n, f, y, x: blocks(n, y // _TILE, y % _TILE, x // _TILE, x % _TILE, f),
+        lambda n, f, y, x: blocks(n, y // _TILE, y % _TILE, x // _TILE, x % _TILE, f).astype(
+            result
+        ),
         "conv2d_winograd",
     )
 
