@@ -184,6 +184,7 @@ def test_mistakes_with_threads_are_refused(build, write, message):
 
 
 def test_a_size_var_of_a_function_is_never_negative():
-    kernel = from_builder(as_function)("parallel", 4, "B[i] = m * 0.5", 4, m=te.size_var("m"))
-    with pytest.raises(tl.BoundsError, match="must be at least 0"):
-        kernel(*np.zeros((2, 4), "float32"), -3)
+    kernel = from_builder(as_function)("parallel", 1, "B[i] = A[i]", te.size_var("m") + 2)
+    kernel(*np.zeros((2, 2), "float32"))
+    with pytest.raises(tl.TenloomError, match="must be at least 0"):
+        kernel(*np.zeros((2, 1), "float32"))
