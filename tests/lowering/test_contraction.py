@@ -202,6 +202,26 @@ def test_a_product_with_one_reader_is_still_fused(function):
     assert "vfmadd" in assembly and "vmul" not in assembly
 
 
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_a_tensor_of_several_inlined_stages_is_fused_alike_for_all_its_readers(formula):
+    inputs = [te.placeholder(shape) for shape in ((N, 1), (N, 1), (N, N))]
+    A, B, C = (topi.broadcast_to(x, (N, N)) for x in inputs)
+    T = FORMULAS[formula](A, B, C)
+    Copy = te.compute(T.shape, lambda i, j: T[i, j])
+    Gap = te.compute(T.shape, lambda i, j: T[i, j] - Copy[i, j])
+    s = te.create_schedule(Gap.op)
+    for stage in s.stages:
+        if isinstance(stage.op, te.ComputeOp) and stage not in (s[Copy], s[Gap]):
+            stage.compute_inline()
+    s[Copy].vectorize(Copy.op.axis[1])
+    arrays = [noise(*map(int, x.shape), seed=n) for n, x in enumerate(inputs)]
+    copy, gap = run(s, [*inputs, Copy, Gap], "llvm", *arrays)
+    assert_array_equal(gap, 0)
+    assert_allclose(copy, np.broadcast_to(FORMULAS[formula](*arrays), copy.shape), atol=1e-5)
+    has_sum = formula not in ("product", "negated product")
+    assert ("multiply_add" in str(tl.lower(s, [*inputs, Gap]))) == has_sum
+
+
 def test_a_multiply_add_with_two_readers_is_still_fused_and_prints_as_text_that_parses():
     inputs, T, _ = row_formula("two products")
     Out = te.compute(T.shape, lambda i, j: T[i, j] + T[j, i])

@@ -42,11 +42,12 @@ class Contraction:
         self, schedule: Schedule, stepped: Collection[Stage], repeated: Collection[Stage]
     ) -> None:
         self._pinned: set[Stage] = set()
+        self._absorbed: set[Stage] = set()  # Products that are used once, by a pinned stage.
         self._has_pins = False  # In the formulas so far.
         self._terms: set[Stage] = set()  # Their values go straight into one reduction.
         # An intrinsic is matched against their formulas, and does the arithmetic in its own way.
         self._matched: set[Stage] = set()
-        stages = schedule.stages
+        self._schedule, stages = schedule, schedule.stages
         local = {x for x in stages if x.is_inlined or x.attachment or x in stepped}
         twice = set(repeated)
         uses: dict[Stage, list[tuple[Stage, Read | None]]] = defaultdict(list)
@@ -80,6 +81,15 @@ class Contraction:
             return replace(formula, values=tuple(terms))
         return formula
 
+    def fused(self, node: Expr, expanded: Expr) -> Expr:
+        """`expanded`, which is `node` with its reads inlined, fused with a product of its own."""
+        for side in (1, 0) if self._absorbed and isinstance(node, e.Add | e.Sub) else ():
+            read = node.operands[side]
+            is_own = isinstance(read, Read) and self._schedule[tensor_of(read)] in self._absorbed
+            if is_own and _is_call(expanded.operands[side], ROUNDED_PRODUCT):
+                return _multiply_add(expanded, side)
+        return expanded
+
     def tidied(self, formula: Formula) -> Formula:
         """A formula with its producers inlined, less the pins of products that reach no sum."""
         if not self._has_pins:
@@ -106,8 +116,10 @@ class Contraction:
                 self._terms.add(stage)
             if not _reads_each_element_once(op, read):
                 self._pinned.add(stage)
-        if reader in self._pinned:
+        if reader in self._pinned and stage not in self._pinned:
             self._pinned.add(stage)
+            if isinstance(op := stage.op, ComputeOp) and isinstance(op.formula.values[0], e.Mul):
+                self._absorbed.update([stage] if len(op.outputs) == 1 else ())
 
 
 def _uses(formula: Formula) -> Iterator[Read]:
@@ -176,18 +188,20 @@ def _is_fusable_product(node: Expr) -> bool:
 
 
 def _pinned(node: Expr) -> Expr:
-    match node:
-        case e.Mul(a, b) if _is_fusable_product(node):
-            return ops.call(ROUNDED_PRODUCT, a, b)
-        case e.Add(c, e.Call(_, name, (a, b))) if name == ROUNDED_PRODUCT:
-            return ops.call(MULTIPLY_ADD, a, b, c)
-        case e.Add(e.Call(_, name, (a, b)), c) if name == ROUNDED_PRODUCT:
-            return ops.call(MULTIPLY_ADD, a, b, c)
-        case e.Sub(c, e.Call(_, name, (a, b))) if name == ROUNDED_PRODUCT:
-            return ops.call(MULTIPLY_ADD, ops.negative(a), b, c)
-        case e.Sub(e.Call(_, name, (a, b)), c) if name == ROUNDED_PRODUCT:
-            return ops.call(MULTIPLY_ADD, a, b, ops.negative(c))
+    if _is_fusable_product(node):
+        return ops.call(ROUNDED_PRODUCT, *node.operands)
+    for side in (1, 0) if isinstance(node, e.Add | e.Sub) else ():
+        if _is_call(node.operands[side], ROUNDED_PRODUCT):
+            return _multiply_add(node, side)
     return node
+
+
+def _multiply_add(node: Expr, side: int) -> Expr:
+    """A sum or a difference, fused with the product that is its operand on `side`."""
+    (a, b), c = node.operands[side].operands, node.operands[1 - side]
+    if isinstance(node, e.Sub):
+        a, c = (ops.negative(a), c) if side else (a, ops.negative(c))
+    return ops.call(MULTIPLY_ADD, a, b, c)
 
 
 def _plain_product(node: Expr) -> Expr:

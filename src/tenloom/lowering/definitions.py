@@ -181,7 +181,7 @@ class Definitions:
             operands = []
             for operand in node.operands:
                 operands.append((yield self._expand(operand)))
-            new = rebuilt(node, operands)
+            new = self._contraction.fused(node, rebuilt(node, operands))
             if isinstance(new, Read) and (stage := self._schedule[tensor_of(new)]).is_inlined:
                 # Indices in normal form make overlapping stencils share their reads.
                 indices = tuple(poly(index).expr for index in new.indices)
