@@ -13,12 +13,12 @@ from tenloom.errors import DefinitionError, ScheduleError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, INT32
-from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, InRange, Load, Ramp, Var
+from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, InRange, Load, Ramp, Read, Var
 from tenloom.ir.foreign import Access, Address
 from tenloom.ir.function import Function
 from tenloom.ir.index import as_index, widen_comparisons
 from tenloom.ir.stmt import Allocate, Block, Check, For, Let, Stmt, Store
-from tenloom.ir.visit import has_load, ordered, rewrite, substitute
+from tenloom.ir.visit import has_load, map_exprs, ordered, rewrite, substitute
 from tenloom.lowering.frames import Frame
 from tenloom.lowering.loop_checks import made_independent, require_well_formed
 from tenloom.passes.accesses import used_from_outside
@@ -71,8 +71,14 @@ def instantiate(
     in_strides = {var for x in buffers for stride in x.strides or () for var in stride.free_vars}
     part = Function("main", (*buffers, *ordered({*variables, *in_strides})), block)
     if not site.is_in_kernel:  # Otherwise it may count on the threads around it.
-        require_well_formed(gather_imports(part), user)
+        body = map_exprs(block, lambda expr: rewrite(expr, _without_read, has_load))
+        require_well_formed(gather_imports(replace(part, body=body)), user)
     return checks + made_independent(part, site.facts, site.variables).body
+
+
+def _without_read(node: Expr) -> Expr:
+    """A value that the site gives may read a tensor, which has no storage to verify yet."""
+    return ops.const(0, node.dtype) if isinstance(node, Read) else node
 
 
 class _Binder:
