@@ -201,3 +201,23 @@ def test_mixed_types_promote_and_narrow_integers_widen(name):
     if in_graph:
         got = run_graph(in_graph, BYTES, FRACTIONS, target="interp")
         np.testing.assert_array_equal(got, np.asarray(wanted), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "wanted"),
+    [
+        ("bool", 1.0, "bool"),
+        ("int8", 2**40, "int64"),
+        ("uint64", -1, "float32"),
+        ("int32", 1e300, "float64"),
+        ("float16", -np.inf, "float16"),
+        ("float16", -1e9, "float32"),
+    ],
+)
+def test_a_value_to_fill_with_is_never_wrapped_or_made_infinite(dtype, value, wanted):
+    x = np.ones(1, dtype)
+    check(lambda a: nn.pad(a, 1, 0, value), np.array([value, 1], wanted), x, tolerance=0)
+
+
+def test_a_limit_that_no_element_passes_leaves_the_type():
+    check(lambda a: topi.clip(a, -1e9, 1), np.float16([-2, 1]), np.float16([-2, 2]))

@@ -39,7 +39,7 @@ def _kernel(
     a: tuple[int, ...], b: tuple[int, ...], dtype: str, transa: bool, transb: bool
 ) -> Module:
     lhs, rhs = te.placeholder(a, dtype, "lhs"), te.placeholder(b, dtype, "rhs")
-    product = tenloom.topi.matmul(lhs, rhs, transa, transb)
+    product = tenloom.topi.matmul(lhs, rhs, transa, transb, dtype)
     return tenloom.build(tenloom.autoschedule(product), [lhs, rhs, product], "llvm")
 
 

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from tenloom.ir import math, ops
-from tenloom.ir.dtype import FLOAT32, INT32, INT64, UINT64, DType, as_dtype
+from tenloom.ir.dtype import FLOAT32, FLOAT64, INDEX, INT32, INT64, DType, as_dtype
 from tenloom.ir.expr import Expr
 from tenloom.ir.promotion import common_type, is_weak
 from tenloom.tensor.axis import IterVar
@@ -16,7 +16,7 @@ from tenloom.tensor.reduction import Reducer
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.shapes import as_number
 
-_SIGNED = tuple(map(as_dtype, ("int8", "int16", "int32", "int64")))
+_LADDER = tuple(map(as_dtype, ("int8", "int16", "int32", "int64", "float32")))
 
 # Unlike te.sum, it adds integers in the type that its terms have.
 plain_sum = Reducer(ops.add, lambda dtype: ops.const(0, dtype), "sum")
@@ -29,18 +29,22 @@ def promoted(*operands: Any) -> DType:
 
 
 def holding(dtype: DType, *values: Any) -> DType:
-    """`dtype`, promoted until it holds some tensors or numbers. Any float type holds a number."""
+    """`dtype`, promoted until it holds some tensors or numbers. A float type may round a number."""
     for value in map(as_number, values):
-        if isinstance(value, float) and value.is_integer() and INT64.holds(int(value)):
-            value = int(value)
+        if isinstance(value, int | float):
+            wider = (common_type(dtype, x) for x in _LADDER)
+            dtype = next((x for x in (dtype, *wider) if _holds(x, value)), FLOAT64)
+            continue
         own = value.dtype if isinstance(value, Tensor) else ops.convert(value).dtype
-        if isinstance(value, Tensor) or not is_weak(value):
-            dtype = common_type(dtype, own)
-        elif isinstance(value, int) and not dtype.is_float and not dtype.holds(value):
-            dtype = common_type(dtype, next((x for x in _SIGNED if x.holds(value)), UINT64))
-        elif not isinstance(value, int) and not dtype.is_float:
-            dtype = common_type(dtype, INT64 if own == "index" else own)
+        if isinstance(value, Tensor) or not (dtype.is_float and is_weak(value)):
+            dtype = common_type(dtype, INT64 if own == INDEX else own)
     return dtype
+
+
+def _holds(dtype: DType, value: float) -> bool:
+    if dtype.is_float:
+        return not dtype.element.greatest_finite < abs(value) < float("inf")
+    return value % 1 == 0 and dtype.holds(int(value))
 
 
 def working_type(dtype: DType) -> DType:

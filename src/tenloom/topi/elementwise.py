@@ -112,9 +112,10 @@ def clip(x: Any, a_min: Any, a_max: Any) -> Any:
 
 def _binds(limit: Any, dtype: DType, side: int) -> bool:
     """Whether an element may lie beyond a lower limit, or for `side` 1 an upper one."""
-    if dtype.is_float or not isinstance(limit := as_number(limit), int | float):
+    if not isinstance(limit := as_number(limit), int | float):
         return True
-    return not (limit >= dtype.limits[1] if side else limit <= dtype.limits[0])
+    least, most = (as_number(end(dtype.element)) for end in (ops.min_value, ops.max_value))
+    return not (limit >= most if side else limit <= least)
 
 
 def where(condition: Any, x: Any, y: Any) -> Any:

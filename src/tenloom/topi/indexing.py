@@ -32,7 +32,7 @@ from tenloom.topi.transform import rearranged
 
 def from_end(position: Expr, count: Expr) -> Expr:
     """`position` among `count`, counted from the end if negative. One out of range stays as is."""
-    return position + as_index((position < 0) & (position >= -count)) * count
+    return ops.select(ops.all_of(position < 0, position >= -count), position + count, position)
 
 
 def take(

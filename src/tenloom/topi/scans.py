@@ -110,7 +110,8 @@ def _in_blocks(term: _Terms, shape: Sequence[Any], at: int, exclusive: bool) -> 
     count, others = shape[at], spliced(shape, at)
 
     def step(before: Expr, t: Expr, *rest: Expr) -> Expr:
-        return ops.select(ops.equal(t % SHORT, 0), 0, before) + term(t, *rest)
+        # Written as a sum, an automatic schedule would take it for a long one, and use float64.
+        return term(t, *rest) - ops.select(ops.equal(t % SHORT, 0), 0, -before)
 
     within: Tensor = _scanned(step, 0, count, others, FLOAT32, "cumsum")
     carried = _compensated(lambda n, *rest: within((n + 1) * SHORT, *rest), count // SHORT, others)

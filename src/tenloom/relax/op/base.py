@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.errors import DefinitionError, diagnosis
+from tenloom.errors import DefinitionError, TenloomError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX, INT64, as_dtype
@@ -153,6 +153,8 @@ class TensorOp(Op):
         self._check_types(values)
         try:
             return self._applied_to(values, is_list, call.attrs)
+        except TenloomError:  # Beside TVM's names it is a ValueError too.
+            raise
         except (TypeError, ValueError, AttributeError) as fault:
             what = f"{self.title} cannot work with the attributes {dict(call.attrs)}"
             raise DefinitionError(diagnosis(what, f"{fault}.")) from fault

@@ -123,7 +123,9 @@ def full(shape: Any, fill_value: Tensor, dtype: str | None = None) -> Any:
 
 @operator("full_like", "x fill_value", promotes=True)
 def full_like(x: Tensor, fill_value: Tensor, dtype: str | None = None) -> Any:
-    return topi.full(x.shape, dtype or holding(x.dtype, fill_value), fill_value())
+    """Any float type is taken to hold the value."""
+    own = x.dtype if x.dtype.is_float else holding(x.dtype, fill_value)
+    return topi.full(x.shape, dtype or own, fill_value())
 
 
 def _filled(name: str, value: int) -> tuple[Callable[..., Expr], Callable[..., Expr]]:
