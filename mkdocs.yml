@@ -54,6 +54,7 @@ nav:
       - script.md
       - shipping.md
       - saving.md
+      - changelog.md
   - Inside:
       - architecture.md
       - lowering.md

@@ -17,6 +17,7 @@ ROOT = Path(__file__).parent.parent
 LINKS = {
     r"\]\(\.\./README\.md": "](index.md",
     r"\]\(docs/": "](",
+    r"\]\((\.\./)?CHANGELOG\.md": "](changelog.md",
     r"\]\((\.\./)?examples/?\)": "](examples/index.md)",
     r"\]\((\.\./)?examples/(\w+)\.py\)": r"](examples/\2.md)",
 }
@@ -26,7 +27,8 @@ PUBLIC_MEMBERS = set(re.findall(r"^[\w.]*\.(\w+\.\w+)", PINNED, re.MULTILINE))
 
 
 def on_files(files, config):
-    pages = {"index.md": (ROOT / "README.md").read_text(encoding="utf-8")}
+    sources = {"index.md": "README.md", "changelog.md": "CHANGELOG.md"}
+    pages = {name: (ROOT / file).read_text(encoding="utf-8") for name, file in sources.items()}
     rows = ["# Examples", "", "| Program | What it shows |", "|---|---|"]
     for path in sorted(ROOT.glob("examples/*.py")):
         code = path.read_text(encoding="utf-8")
