@@ -14,7 +14,7 @@ import scipy.special
 from tenloom.target import Target
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from math_reference import NUMPY, Truth, compiled, sample
+from helpers.math_reference import NUMPY, Truth, compiled, sample
 
 REFERENCES = NUMPY | {"erf": scipy.special.erf}
 DTYPES = ("float32", "float64")

@@ -12,9 +12,9 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-import saved_programs as programs
+from helpers import saved_programs as programs
+from helpers.shipped_programs import check_gather, gather
 from numpy.testing import assert_array_equal
-from shipped_programs import check_gather, gather
 
 import tenloom as tl
 from tenloom import te, topi

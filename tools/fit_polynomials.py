@@ -1,6 +1,6 @@
 """Fits the polynomials of the inline floating-point functions. Needs mpmath.
 
-python tools/fit_polynomials.py > src/tenloom/codegen/llvm/coefficients.py
+python tools/fit_polynomials.py > src/tenloom/codegen/llvm/math/coefficients.py
 """
 
 from collections.abc import Callable

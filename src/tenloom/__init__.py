@@ -31,10 +31,10 @@ if TYPE_CHECKING:
         topi,
         transform,
     )
-    from tenloom.auto.jit.decorator import jit
     from tenloom.auto.scheduler import autoschedule
     from tenloom.auto.tuning.tuner import tune
     from tenloom.driver.explain import explain_lowering
+    from tenloom.frontend.jit.decorator import jit
     from tenloom.lowering.report.bounds import explain_bounds
 
 __all__ = [
@@ -87,7 +87,7 @@ def __getattr__(name: str) -> Any:
         "autoschedule": "auto.scheduler",
         "explain_bounds": "lowering.report.bounds",
         "explain_lowering": "driver.explain",
-        "jit": "auto.jit.decorator",
+        "jit": "frontend.jit.decorator",
         "tune": "auto.tuning.tuner",
     }
     if name in homes:

@@ -1,5 +1,5 @@
 import pytest
-from random_indices import scenes
+from helpers.random_indices import scenes
 
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly

@@ -1,5 +1,5 @@
 import pytest
-from random_indices import index, scenes
+from helpers.random_indices import index, scenes
 
 from tenloom.arith import rules
 from tenloom.arith.facts import Facts

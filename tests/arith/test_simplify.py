@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import z3
-from random_indices import index, scenes
+from helpers.random_indices import index, scenes
 
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly

@@ -5,7 +5,7 @@ import pytest
 from fuzz.automatic import AnyChoices
 from fuzz.cases import HEADER, Case, through_opencl
 from fuzz.choices import Choices as Draws
-from gpus import also_compile_as_cuda, opencl
+from helpers.gpus import also_compile_as_cuda, opencl
 
 import tenloom as tl
 from tenloom import te, topi

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from gpus import opencl
+from helpers.gpus import opencl
 
 import tenloom as tl
 from tenloom import te, tir

@@ -10,11 +10,11 @@ import tenloom as tl
 from tenloom import te
 from tenloom.auto.choices import Choices
 from tenloom.auto.tuning import log as logs
-from tenloom.auto.tuning.definition import Definition
 from tenloom.auto.tuning.log import Log, best_schedule
 from tenloom.auto.tuning.log_lines import TornLineError, objects_in
 from tenloom.auto.tuning.samples import difference
 from tenloom.auto.tuning.search import Search
+from tenloom.auto.tuning.task import TuningTask
 from tenloom.auto.tuning.turns import machine_turn
 from tenloom.target import Target
 
@@ -35,7 +35,7 @@ def halved(B):
 
 
 def write_best(path, schedule, target="opencl"):
-    log = Log(path, Definition(schedule.outputs), Target(target))
+    log = Log(path, TuningTask(schedule.outputs), Target(target))
     log.append("best", steps=json.loads(log.definition.saved(schedule)))
 
 
@@ -58,7 +58,7 @@ def test_which_operand_is_read_where_is_part_of_a_definition():
     A, B = te.placeholder((4, 4)), te.placeholder((4, 4))
     formulas = [lambda i, j: A[i, j] - B[i, j], lambda i, j: A[i, j] - A[i, j]]
     formulas += [lambda i, j: A[i, j] - B[j, i], lambda i, j: A[i, j] - A[j, i]]
-    assert len({Definition(te.compute((4, 4), x)).fingerprint for x in formulas}) == 4
+    assert len({TuningTask(te.compute((4, 4), x)).fingerprint for x in formulas}) == 4
 
 
 def test_a_result_is_for_its_number_of_threads(monkeypatch):
@@ -71,7 +71,7 @@ def test_a_result_is_for_its_number_of_threads(monkeypatch):
 
 def test_the_first_version_is_read():
     assert is_found(SAMPLE)
-    log = Log(SAMPLE, Definition(scaled()), Target("opencl"))
+    log = Log(SAMPLE, TuningTask(scaled()), Target("opencl"))
     assert [ratio for _, _, ratio in log.trials("sample")] == [0.5, math.inf]
 
 
@@ -88,7 +88,7 @@ def test_logs_that_windows_saved_and_joined_hold_the_same_records(tmp_path, enco
         SAMPLE.read_text().replace("\n", "\r\n").encode(encoding) * 2
     )
     clean = [json.loads(line) for line in SAMPLE.read_text().splitlines()]
-    assert Log(path, Definition(scaled()), Target("opencl")).records == clean * 2
+    assert Log(path, TuningTask(scaled()), Target("opencl")).records == clean * 2
 
 
 def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):
@@ -131,7 +131,7 @@ def test_a_line_is_torn_wherever_it_is_cut():
 def test_commas_between_records_and_lost_line_ends_change_nothing(tmp_path, ending):
     (path := tmp_path / "log").write_text(SAMPLE.read_text().replace("}\n", ending))
     clean = [json.loads(line) for line in SAMPLE.read_text().splitlines()]
-    assert Log(path, Definition(scaled()), Target("opencl")).records == clean
+    assert Log(path, TuningTask(scaled()), Target("opencl")).records == clean
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from gradients import check_gradient
-from operators import Run, check, random
+from helpers.gradients import check_gradient
+from helpers.operators import Run, check, random
 
 import tenloom as tl
 from tenloom import te, tir, topi

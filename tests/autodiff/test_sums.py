@@ -2,8 +2,8 @@ import math
 
 import numpy as np
 import pytest
-from gradients import backward, check_gradient
-from operators import random
+from helpers.gradients import backward, check_gradient
+from helpers.operators import random
 
 from tenloom import te, topi
 from tenloom.tensor.graph import producers_first

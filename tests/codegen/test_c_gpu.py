@@ -3,11 +3,11 @@
 import re
 import textwrap
 
-import gpus
 import numpy as np
 import pytest
-from arrays import stale, whole
-from programs import buffer, index, launch, load, loop, ramp, scratch, store
+from helpers import gpus
+from helpers.arrays import stale, whole
+from helpers.programs import buffer, index, launch, load, loop, ramp, scratch, store
 
 import tenloom as tl
 from tenloom.ir import expr as e

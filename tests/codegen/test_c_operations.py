@@ -2,11 +2,11 @@
 
 import math
 
-import gpus
 import ml_dtypes
 import numpy as np
 import pytest
-from programs import buffer, index, launch, load, loop, store
+from helpers import gpus
+from helpers.programs import buffer, index, launch, load, loop, store
 
 import tenloom as tl
 from tenloom.ir import expr as e

@@ -6,8 +6,8 @@ import textwrap
 
 import numpy as np
 import pytest
-from arrays import stale, whole
-from programs import buffer, index, load, loop, ramp, store
+from helpers.arrays import stale, whole
+from helpers.programs import buffer, index, load, loop, ramp, store
 
 from tenloom.driver.c_kernel import compile_c
 from tenloom.errors import ArgumentError, BoundsError, TargetError

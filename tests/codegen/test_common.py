@@ -1,8 +1,8 @@
 """What holds for every back end."""
 
 import pytest
-from every_target import EVERY_TARGET
-from programs import launch
+from helpers.every_target import EVERY_TARGET
+from helpers.programs import launch
 
 import tenloom as tl
 from tenloom.ir.expr import Var

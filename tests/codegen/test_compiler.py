@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from llvm_machines import buffer, compiled, function, run
+from helpers.llvm_machines import buffer, compiled, function, run
 
 from tenloom.ir import expr as e
 from tenloom.ir import ops

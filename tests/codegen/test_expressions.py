@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from llvm_machines import buffer, function, index, run
+from helpers.llvm_machines import buffer, function, index, run
 
 from tenloom.codegen.llvm import emit_kernel
 from tenloom.ir import expr as e

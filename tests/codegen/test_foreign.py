@@ -6,13 +6,13 @@ import struct
 
 import numpy as np
 import pytest
-from arrays import stale
-from llvm_machines import ARM, AVX2, AVX512, buffer, compiled, function, index, run
+from helpers.arrays import stale
+from helpers.llvm_machines import ARM, AVX2, AVX512, buffer, compiled, function, index, run
 
 import tenloom as tl
 from tenloom import te, tir
 from tenloom.codegen.llvm import emit_kernel
-from tenloom.codegen.llvm.memory import PADDING
+from tenloom.codegen.llvm.memory.accesses import PADDING
 from tenloom.errors import TargetError
 from tenloom.ir import expr as e
 from tenloom.ir import ops

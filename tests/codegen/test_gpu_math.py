@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from math_reference import compiled, sample
+from helpers.math_reference import compiled, sample
 
-from tenloom.codegen.llvm.math import math_function
+from tenloom.codegen.llvm.math.functions import math_function
 from tenloom.errors import TargetError
 from tenloom.ir.functions import FLOAT_BINARY
 from tenloom.target import Target

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from arrays import stale, whole
-from llvm_machines import AVX2, AVX512, run
+from helpers.arrays import stale, whole
+from helpers.llvm_machines import AVX2, AVX512, run
 
 import tenloom as tl
 from tenloom import te, tir

@@ -6,10 +6,10 @@ from dataclasses import replace
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
-from arrays import stale, whole
-from llvm_gpus import GPUS, run
+from helpers.arrays import stale, whole
+from helpers.llvm_gpus import GPUS, run
+from helpers.programs import buffer, index, launch, load, loop, ramp, scratch, store
 from numpy.testing import assert_array_equal
-from programs import buffer, index, launch, load, loop, ramp, scratch, store
 
 import tenloom as tl
 from tenloom import te

@@ -5,10 +5,10 @@ from functools import cache
 
 import numpy as np
 import pytest
-from math_reference import NUMPY, Truth, compiled, loop_ir, sample
+from helpers.math_reference import NUMPY, Truth, compiled, loop_ir, sample
 
 from tenloom.codegen.llvm import compile_ir
-from tenloom.codegen.llvm.math import math_function
+from tenloom.codegen.llvm.math.functions import math_function
 from tenloom.ir.functions import FLOAT_BINARY, FLOAT_UNARY
 from tenloom.target import Target
 

@@ -6,8 +6,18 @@ import re
 
 import numpy as np
 import pytest
-from arrays import stale, whole
-from llvm_machines import ARM, AVX2, AVX512, MACHINES, buffer, compiled, function, index, run
+from helpers.arrays import stale, whole
+from helpers.llvm_machines import (
+    ARM,
+    AVX2,
+    AVX512,
+    MACHINES,
+    buffer,
+    compiled,
+    function,
+    index,
+    run,
+)
 
 from tenloom.codegen.llvm import emit_kernel
 from tenloom.ir import expr as e

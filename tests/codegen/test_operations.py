@@ -7,7 +7,18 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
-from llvm_machines import ARM, AVX2, AVX512, MACHINES, X86, buffer, compiled, function, index, run
+from helpers.llvm_machines import (
+    ARM,
+    AVX2,
+    AVX512,
+    MACHINES,
+    X86,
+    buffer,
+    compiled,
+    function,
+    index,
+    run,
+)
 
 from tenloom.ir import expr as e
 from tenloom.ir import ops

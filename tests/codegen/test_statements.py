@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from arrays import stale, whole
-from llvm_machines import AVX2, AVX512, MACHINES, buffer, compiled, function, index, run
+from helpers.arrays import stale, whole
+from helpers.llvm_machines import AVX2, AVX512, MACHINES, buffer, compiled, function, index, run
 
 from tenloom.codegen.llvm import emit_kernel
-from tenloom.codegen.llvm.memory import PADDING
+from tenloom.codegen.llvm.memory.accesses import PADDING
 from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.function import Function

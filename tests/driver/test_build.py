@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from arrays import stale, whole
-from both_targets import check, lines, next_line, refused, two_stages
+from helpers.arrays import stale, whole
+from helpers.both_targets import check, lines, next_line, refused, two_stages
 
 import tenloom as tl
 from tenloom import te

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from shipped_programs import check_gather, gather
+from helpers.shipped_programs import check_gather, gather
 
 import tenloom as tl
 from tenloom.driver import cache
@@ -113,8 +113,8 @@ import os, pathlib, sys, numpy as np, tenloom as tl
 if sys.argv[1] == "die":
     pathlib.Path.replace = lambda *_: os.kill(os.getpid(), 9)
 if sys.argv[1] == "read":
-    import tenloom.auto.jit.building
-    tenloom.auto.jit.building.build = None
+    import tenloom.frontend.jit.building
+    tenloom.frontend.jit.building.build = None
 for n in 2, 3:
     assert tl.jit(lambda A: A * 3)(np.ones(n)).sum() == 3 * n
 """

@@ -6,12 +6,12 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import gpus
 import numpy as np
 import pytest
-from arrays import stale, whole
+from helpers import gpus
+from helpers.arrays import stale, whole
+from helpers.programs import buffer, index, launch, load, loop, scratch, store
 from numpy.testing import assert_array_equal
-from programs import buffer, index, launch, load, loop, scratch, store
 
 import tenloom as tl
 from tenloom.ir import ops

@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from arrays import whole
-from both_targets import check, matmul
-from llvm_machines import ARM, AVX2, AVX512
+from helpers.arrays import whole
+from helpers.both_targets import check, matmul
+from helpers.llvm_machines import ARM, AVX2, AVX512
 
 import tenloom as tl
 from tenloom import te

@@ -1,12 +1,12 @@
 """Threads, forks, fresh processes and exits, in the middle of building and calling."""
 
-from runtime_programs import run_script
+from helpers.runtime_programs import run_script
 
 PRELUDE = """
 import multiprocessing, signal, threading
 from concurrent.futures import ThreadPoolExecutor
 import tenloom as tl
-from shipped_programs import check_gather, gather
+from helpers.shipped_programs import check_gather, gather
 
 def work(_=None):
     check_gather(tl.build(gather()))

@@ -5,8 +5,8 @@ import sys
 
 import numpy as np
 import pytest
-from arrays import whole
-from both_targets import check, matmul, refused
+from helpers.arrays import whole
+from helpers.both_targets import check, matmul, refused
 
 import tenloom as tl
 from tenloom import te

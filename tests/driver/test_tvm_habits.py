@@ -5,7 +5,7 @@ import operator
 import ml_dtypes
 import numpy as np
 import pytest
-from both_targets import check, next_line, refused, two_stages
+from helpers.both_targets import check, next_line, refused, two_stages
 
 import tenloom as tl
 from tenloom import te, tir

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from arrays import stale, whole
-from every_target import EVERY_TARGET, needs_cc
+from helpers.arrays import stale, whole
+from helpers.every_target import EVERY_TARGET, needs_cc
 from numpy.testing import assert_array_equal
 
 import tenloom as tl

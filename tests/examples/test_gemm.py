@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from arrays import stale, whole
+from helpers.arrays import stale, whole
 from numpy.testing import assert_array_equal
 
 import tenloom as tl

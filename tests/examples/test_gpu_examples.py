@@ -3,10 +3,9 @@
 from dataclasses import replace
 from functools import cache
 
-import gpu_references
-import gpus
 import pytest
-from arrays import stale
+from helpers import gpu_references, gpus
+from helpers.arrays import stale
 from numpy.testing import assert_allclose
 
 import tenloom as tl

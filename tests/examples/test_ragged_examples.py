@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from arrays import stale, whole
+from helpers.arrays import stale, whole
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenloom as tl

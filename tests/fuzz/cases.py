@@ -15,7 +15,7 @@ from fuzz.schedules import draw_schedule
 
 import tenloom as tl
 from tenloom.errors import BoundsError, ScheduleError, TargetError
-from tenloom.passes.unroll import MAX_UNROLLED
+from tenloom.passes.loops.unroll import MAX_UNROLLED
 
 TARGETS = ("interp", "llvm")
 HEADER = "import numpy as np\nimport tenloom as tl\nfrom tenloom import te, tir\n"

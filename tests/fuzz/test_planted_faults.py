@@ -9,16 +9,16 @@ from fuzz import test_tensorize
 from fuzz.cases import Case
 from fuzz.choices import Choices
 from fuzz.test_pipelines import SEEDS
-from llvm_machines import AVX512
+from helpers.llvm_machines import AVX512
 
 import tenloom as tl
 from tenloom.arith import rules
 from tenloom.arith.simplify import _decided
-from tenloom.lowering.region import Span
+from tenloom.lowering.bounds.region import Span
 from tenloom.lowering.tensorize.coverage import Coverage
 from tenloom.lowering.tensorize.windows import Windows
-from tenloom.passes import peel
-from tenloom.passes.vectorize import _Cutter
+from tenloom.passes.loops import peel
+from tenloom.passes.loops.vectorize import _Cutter
 from tenloom.schedule import relations
 
 IN_PIPELINES = {

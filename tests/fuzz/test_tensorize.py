@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from arrays import stale, whole
-from loop_intrinsics import PARTS, in_loops, recorded_calls
+from helpers.arrays import stale, whole
+from helpers.loop_intrinsics import PARTS, in_loops, recorded_calls
 from numpy.testing import assert_array_equal
 
 import tenloom as tl

@@ -2,8 +2,8 @@ import ctypes
 
 import numpy as np
 import pytest
-from arrays import stale, whole
-from programs import buffer, indices, load, loop, ramp, store
+from helpers.arrays import stale, whole
+from helpers.programs import buffer, indices, load, loop, ramp, store
 
 from tenloom.errors import ArgumentError, BoundsError, TargetError
 from tenloom.interp import Interpreter

@@ -3,8 +3,8 @@ import random
 
 import numpy as np
 import pytest
-from arrays import stale
-from programs import buffer, index, launch, load, loop, ramp, scratch, store
+from helpers.arrays import stale
+from helpers.programs import buffer, index, launch, load, loop, ramp, scratch, store
 
 from tenloom.errors import BoundsError
 from tenloom.interp import Interpreter

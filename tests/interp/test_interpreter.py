@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from arrays import stale, whole
-from programs import buffer, index, load, loop, ramp, store
+from helpers.arrays import stale, whole
+from helpers.programs import buffer, index, load, loop, ramp, store
 
 from tenloom.errors import BoundsError, InternalError
 from tenloom.interp import Interpreter

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from programs import buffer, load, loop, ramp, store
+from helpers.programs import buffer, load, loop, ramp, store
 
 from tenloom.interp import Interpreter
 from tenloom.ir import expr as e

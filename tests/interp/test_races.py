@@ -2,8 +2,8 @@ import itertools
 import random
 
 import pytest
-from arrays import stale
-from programs import buffer, load, loop, ramp, store
+from helpers.arrays import stale
+from helpers.programs import buffer, load, loop, ramp, store
 
 from tenloom.errors import BoundsError
 from tenloom.interp import Interpreter

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from arrays import stale, whole
-from llvm_machines import ARM, AVX2, AVX512, X86, run
+from helpers.arrays import stale, whole
+from helpers.llvm_machines import ARM, AVX2, AVX512, X86, run
 from numpy.testing import assert_array_equal
 
 import tenloom as tl

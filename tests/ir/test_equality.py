@@ -1,5 +1,5 @@
 import pytest
-import saved_programs as programs
+from helpers import saved_programs as programs
 
 import tenloom as tl
 from tenloom import te

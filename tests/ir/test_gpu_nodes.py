@@ -1,16 +1,16 @@
 import pytest
-from programs import buffer, index, launch, load, loop, scratch, store
+from helpers.programs import buffer, index, launch, load, loop, scratch, store
 
 from tenloom.errors import InternalError
 from tenloom.ir import load_json, save_json, structural_equal
 from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier, Shuffle
-from tenloom.ir.printer import format_block
 from tenloom.ir.stmt import Allocate, For, If, Let, LoopKind, Thread
+from tenloom.ir.text.printer import format_block
 from tenloom.ir.verify import verify
 from tenloom.lowering.program import missing_arguments
-from tenloom.passes.simplify import simplify_function
+from tenloom.passes.normalize.simplify import simplify_function
 
 bx, tx, i, n = Var("blockIdx.x"), Var("threadIdx.x"), Var("i"), Var("n")
 v = Var("v", "float32")

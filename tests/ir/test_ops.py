@@ -5,7 +5,7 @@ import operator
 
 import numpy as np
 import pytest
-from programs import buffer, load, loop, store
+from helpers.programs import buffer, load, loop, store
 
 from tenloom.errors import DefinitionError
 from tenloom.interp import Interpreter

@@ -12,7 +12,6 @@ from tenloom.ir.dtype import FLOAT32, INDEX, INT32
 from tenloom.ir.expr import ONE, ZERO, IntImm, Load, Var
 from tenloom.ir.foreign import Access, Address, ForeignCall, Language
 from tenloom.ir.function import Function, IRModule
-from tenloom.ir.printer import format_block, format_expr, format_function
 from tenloom.ir.stmt import (
     Allocate,
     Check,
@@ -26,6 +25,7 @@ from tenloom.ir.stmt import (
     Store,
     While,
 )
+from tenloom.ir.text.printer import format_block, format_expr, format_function
 
 i, j, k = Var("i"), Var("j"), Var("k")
 n, m = Var("n", "int32"), e.SizeVar("m", "int32")

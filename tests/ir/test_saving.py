@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import saved_programs as programs
-from arrays import stale, whole
 from fuzz.cases import HEADER, Case
 from fuzz.choices import Choices
+from helpers import saved_programs as programs
+from helpers.arrays import stale, whole
 from numpy.testing import assert_array_equal
 
 import tenloom as tl

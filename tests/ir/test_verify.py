@@ -1,5 +1,5 @@
 import pytest
-from programs import buffer, index, indices, load, loop, ramp, store
+from helpers.programs import buffer, index, indices, load, loop, ramp, store
 
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e

@@ -1,12 +1,12 @@
-from programs import buffer, index, indices, load, loop, store
+from helpers.programs import buffer, index, indices, load, loop, store
 
 from tenloom.ir import expr as e
 from tenloom.ir import ops, visit
 from tenloom.ir.expr import Var
 from tenloom.ir.fold import fold
 from tenloom.ir.foreign import Access, Address
-from tenloom.ir.printer import format_block
 from tenloom.ir.stmt import Evaluate, If, Store
+from tenloom.ir.text.printer import format_block
 
 i, j = Var("i"), Var("j")
 A, B, C = (buffer(name, 8, "int32") for name in "ABC")

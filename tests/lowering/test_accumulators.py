@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from arrays import whole
-from both_targets import check, matmul, refused
+from helpers.arrays import whole
+from helpers.both_targets import check, matmul, refused
 from numpy.testing import assert_allclose
 
 import tenloom as tl

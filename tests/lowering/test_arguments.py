@@ -1,8 +1,8 @@
 """What the list of arguments means."""
 
 import pytest
-from arrays import stale, whole
-from both_targets import check, next_line, refused, two_stages
+from helpers.arrays import stale, whole
+from helpers.both_targets import check, next_line, refused, two_stages
 
 import tenloom as tl
 from tenloom import ArgumentError, te

@@ -11,8 +11,8 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import FLOAT32, INDEX
 from tenloom.ir.expr import IntImm, Var
 from tenloom.ir.function import Function
-from tenloom.lowering.binding import View, instantiate
-from tenloom.lowering.frames import Frame
+from tenloom.lowering.bounds.frames import Frame
+from tenloom.lowering.emit.binding import View, instantiate
 from tenloom.lowering.pipeline import run_passes
 
 

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from arrays import stale, whole
+from helpers.arrays import stale, whole
 from numpy.testing import assert_array_equal
 
 import tenloom as tl

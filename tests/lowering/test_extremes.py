@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from both_targets import check, refused
+from helpers.both_targets import check, refused
 
 import tenloom as tl
 from tenloom import te

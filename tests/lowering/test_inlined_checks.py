@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from arrays import whole
-from both_targets import check, refused
+from helpers.arrays import whole
+from helpers.both_targets import check, refused
 
 import tenloom as tl
 from tenloom import te

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from arrays import stale
+from helpers.arrays import stale
 from numpy.testing import assert_array_equal
 
 import tenloom as tl

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from arrays import stale, whole
+from helpers.arrays import stale, whole
+from helpers.segments import STARTS, Segments
 from numpy.testing import assert_array_equal
-from segments import STARTS, Segments
 
 import tenloom as tl
 from tenloom import te

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from arrays import whole
-from both_targets import check
-from llvm_machines import AVX512
+from helpers.arrays import whole
+from helpers.both_targets import check
+from helpers.llvm_machines import AVX512
 
 import tenloom as tl
 from tenloom import te

@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-import saved_programs
 from fuzz.cases import HEADER, Case
 from fuzz.choices import Choices
+from helpers import saved_programs
 
 import tenloom as tl
 from tenloom import te

@@ -1,8 +1,8 @@
 """A tile of fused axes wraps from row to row, and is still stored as one tile."""
 
 import pytest
-from arrays import stale, whole
-from both_targets import check
+from helpers.arrays import stale, whole
+from helpers.both_targets import check
 from numpy.testing import assert_array_equal
 
 import tenloom as tl

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from arrays import stale, whole
+from helpers.arrays import stale, whole
+from helpers.segments import Segments
 from numpy.testing import assert_array_equal
-from segments import Segments
 
 import tenloom as tl
 from tenloom import te

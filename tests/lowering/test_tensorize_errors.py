@@ -4,8 +4,8 @@ import re
 import textwrap
 
 import pytest
-from arrays import stale, whole
-from loop_intrinsics import in_loops, recorded_calls, strided
+from helpers.arrays import stale, whole
+from helpers.loop_intrinsics import in_loops, recorded_calls, strided
 
 import tenloom as tl
 from tenloom import te, tir

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from arrays import stale, whole
-from loop_intrinsics import in_loops, recorded_calls
+from helpers.arrays import stale, whole
+from helpers.loop_intrinsics import in_loops, recorded_calls
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenloom as tl

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-import threaded
-from threaded import bx, found, numbers, spread, tx, ty
+from helpers import threaded
+from helpers.threaded import bx, found, numbers, spread, tx, ty
 
 import tenloom as tl
 from tenloom import te

@@ -1,5 +1,5 @@
 import pytest
-from threaded import bx, by, spread, tx
+from helpers.threaded import bx, by, spread, tx
 
 import tenloom as tl
 from tenloom import te

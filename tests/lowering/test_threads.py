@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from threaded import STALE, bx, by, check, found, numbers, spread, tx
+from helpers.threaded import STALE, bx, by, check, found, numbers, spread, tx
 
 import tenloom as tl
 from tenloom import te, tir

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from both_targets import check, program, refused, two_stages
+from helpers.both_targets import check, program, refused, two_stages
 
 import tenloom as tl
 from tenloom import te, tir

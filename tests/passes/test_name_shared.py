@@ -2,11 +2,11 @@
 
 from types import SimpleNamespace
 
-import gpus
 import numpy as np
 import pytest
-from arrays import stale
-from every_target import EVERY_TARGET
+from helpers import gpus
+from helpers.arrays import stale
+from helpers.every_target import EVERY_TARGET
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenloom as tl

@@ -1,7 +1,7 @@
 """What each pass leaves in a small program."""
 
 import pytest
-from both_targets import lines, program
+from helpers.both_targets import lines, program
 
 from tenloom import te
 

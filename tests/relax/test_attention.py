@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from operators import random, run_graph
+from helpers.operators import random, run_graph
 
 import tenloom as tl
 from tenloom.ir.dtype import as_dtype

@@ -1,7 +1,7 @@
 """Making graphs from Python, and the mistakes that are refused there."""
 
 import pytest
-from arrays import whole
+from helpers.arrays import whole
 from numpy.testing import assert_array_equal
 
 import tenloom as tl

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from arrays import whole
+from helpers.arrays import whole
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenloom as tl

@@ -1,8 +1,8 @@
 """Properties of generated graphs: they agree with NumPy, and their text parses back."""
 
 import pytest
-from gpus import opencl
-from random_graphs import check, random_case
+from helpers.gpus import opencl
+from helpers.random_graphs import check, random_case
 
 import tenloom as tl
 from tenloom.relax import transform

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from arrays import whole
+from helpers.arrays import whole
 from numpy.testing import assert_array_equal
 
 import tenloom as tl

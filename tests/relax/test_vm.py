@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from arrays import whole
-from gpus import needs_nvrtc, opencl, ptx
+from helpers.arrays import whole
+from helpers.gpus import needs_nvrtc, opencl, ptx
 from numpy.testing import assert_array_equal
 
 import tenloom as tl

@@ -5,8 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from helpers.runtime_programs import (
+    buffer,
+    compiled,
+    function,
+    index,
+    load,
+    loop,
+    store,
+    vector_add,
+)
 from numpy.testing import assert_array_equal
-from runtime_programs import buffer, compiled, function, index, load, loop, store, vector_add
 
 from tenloom import nd, runtime
 from tenloom.errors import ArgumentError

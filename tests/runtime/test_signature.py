@@ -6,8 +6,7 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
-from runtime_programs import (
+from helpers.runtime_programs import (
     buffer,
     compiled,
     function,
@@ -18,6 +17,7 @@ from runtime_programs import (
     store,
     vector_add,
 )
+from numpy.testing import assert_array_equal
 
 import tenloom as tl
 from tenloom import nd, relax, topi

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers.runtime_programs import buffer, compiled, function, load, loop, run_script, store
 from numpy.testing import assert_array_equal
-from runtime_programs import buffer, compiled, function, load, loop, run_script, store
 
 from tenloom import runtime
 from tenloom.codegen.llvm import toolchain

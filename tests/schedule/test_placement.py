@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from arrays import whole
-from both_targets import check, lines, matmul, program, two_stages
+from helpers.arrays import whole
+from helpers.both_targets import check, lines, matmul, program, two_stages
 
 from tenloom import te
 

@@ -1,8 +1,8 @@
 """An illegal schedule names the stage, the axis, the user's line and the way out."""
 
 import pytest
-from arrays import whole
-from both_targets import check, matmul, next_line, refused, two_stages
+from helpers.arrays import whole
+from helpers.both_targets import check, matmul, next_line, refused, two_stages
 
 import tenloom as tl
 from tenloom import ScheduleError, te

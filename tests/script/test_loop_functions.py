@@ -5,8 +5,8 @@ import re
 
 import numpy as np
 import pytest
-from arrays import stale, whole
-from gpus import required_opencl
+from helpers.arrays import stale, whole
+from helpers.gpus import required_opencl
 from numpy.testing import assert_array_equal
 
 import tenloom as tl

@@ -9,7 +9,7 @@ import re
 
 import numpy as np
 import pytest
-from arrays import whole
+from helpers.arrays import whole
 
 import tenloom as tl
 from tenloom import relax

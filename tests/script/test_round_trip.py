@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 import pytest
-import saved_programs as programs
 from fuzz.cases import HEADER, Case
 from fuzz.choices import Choices
+from helpers import saved_programs as programs
 
 import tenloom as tl
 from tenloom import te

@@ -2,8 +2,8 @@ import math
 
 import numpy as np
 import pytest
-from arrays import stale, whole
-from both_targets import check, next_line, refused
+from helpers.arrays import stale, whole
+from helpers.both_targets import check, next_line, refused
 
 import tenloom as tl
 from tenloom import DefinitionError, te, tir

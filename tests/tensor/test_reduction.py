@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from arrays import whole
-from both_targets import check, refused
+from helpers.arrays import whole
+from helpers.both_targets import check, refused
 
 from tenloom import DefinitionError, te, tir
 

@@ -2,8 +2,8 @@ import math
 
 import numpy as np
 import pytest
-from arrays import whole
-from both_targets import check
+from helpers.arrays import whole
+from helpers.both_targets import check
 
 from tenloom import te, tir
 

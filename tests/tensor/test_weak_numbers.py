@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from both_targets import check, refused
+from helpers.both_targets import check, refused
 from numpy.testing import assert_allclose
 
 import tenloom as tl

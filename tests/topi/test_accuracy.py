@@ -11,8 +11,8 @@ import pytest
 
 pytest.importorskip("torch")
 
-from operator_chains import FLOATS, INTEGERS, KINDS, draw_chain, epsilon
-from operators import run_graph
+from helpers.operator_chains import FLOATS, INTEGERS, KINDS, draw_chain, epsilon
+from helpers.operators import run_graph
 
 import tenloom as tl
 

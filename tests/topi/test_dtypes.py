@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from operators import Run, check, random, run_graph
+from helpers.operators import Run, check, random, run_graph
 
 import tenloom as tl
 from tenloom import te, topi

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from operators import Run, check, random
+from helpers.operators import Run, check, random
 
 import tenloom as tl
 from tenloom import topi

@@ -2,7 +2,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from operators import check, random
+from helpers.operators import check, random
 
 import tenloom as tl
 from tenloom import te

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from operators import check, random
+from helpers.operators import check, random
 
 import tenloom as tl
 from tenloom import te, topi

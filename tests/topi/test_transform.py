@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from operators import Run, check, random
+from helpers.operators import Run, check, random
 
 import tenloom as tl
 from tenloom import te, topi

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from operators import Run, random
+from helpers.operators import Run, random
 
 import tenloom as tl
 from tenloom import te

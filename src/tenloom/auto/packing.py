@@ -8,7 +8,7 @@ from typing import Any
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.machine import machine_of
 from tenloom.auto.cpu.panels import panel_order
-from tenloom.auto.cpu.register_tiles import Plan, best_plan
+from tenloom.auto.cpu.register_tiles import RegisterTile, best_register_tile
 from tenloom.auto.dataflow import Dataflow
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr, IntImm, Read
@@ -31,10 +31,10 @@ def pack_constants(
     if target.is_gpu:
         return list(outputs), {}
     flow, known = Dataflow(create_schedule(list(outputs)), Choices()), set(constants)
-    plans: dict[Operation, Plan] = {}
+    plans: dict[Operation, RegisterTile] = {}
     for stage, pattern in flow.patterns.items():
         host = flow.epilogue(stage) or pattern
-        plan = best_plan(pattern, host, machine_of(target), Choices(), known)
+        plan = best_register_tile(pattern, host, machine_of(target), Choices(), known)
         if plan and plan.is_packed_ahead and not flow.stepped:
             plans[stage.op] = plan
     layouts: dict[Tensor, Tensor] = {}
@@ -48,7 +48,7 @@ def pack_constants(
     return [new.get(x, x) for x in outputs], layouts
 
 
-def _reading_panels(plan: Plan, layouts: dict[Tensor, Tensor]) -> Operation:
+def _reading_panels(plan: RegisterTile, layouts: dict[Tensor, Tensor]) -> Operation:
     way, width = plan.way, plan.width
     op: ComputeOp = way.pattern.op
     orders = {}

@@ -11,7 +11,7 @@ from tenloom.auto.pattern import Pattern
 from tenloom.auto.reordering import commutes
 from tenloom.ir.dtype import FLOAT32
 from tenloom.ir.expr import Add, Sub
-from tenloom.lowering.carries import carry_path
+from tenloom.lowering.emit.carries import carry_path
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.compute import ComputeOp

@@ -14,11 +14,11 @@ from tenloom.ir.function import Function, IRModule, Level
 from tenloom.ir.gpu import Launch
 from tenloom.ir.verify import verify
 from tenloom.ir.visit import statements
+from tenloom.lowering.normalization import lowered
 from tenloom.lowering.pipeline import run_passes
 from tenloom.lowering.program import loop_function, missing_arguments, require_arguments
-from tenloom.lowering.written import lowered
-from tenloom.passes.limits import require_within_limits
-from tenloom.passes.pack_scopes import pack_scopes
+from tenloom.passes.gpu.limits import require_within_limits
+from tenloom.passes.memory.pack_scopes import pack_scopes
 from tenloom.runtime.module import Module, ModuleGroup, Program
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target

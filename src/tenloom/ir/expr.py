@@ -105,7 +105,7 @@ class Expr(Operand, Saved, metaclass=_Interning):
         )
 
     def __repr__(self) -> str:
-        from tenloom.ir.printer import format_expr
+        from tenloom.ir.text.printer import format_expr
 
         return format_expr(self)
 

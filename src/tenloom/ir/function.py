@@ -29,7 +29,7 @@ class Scriptable(Saved):
 
         `style` is "light", "dark", "ansi" or one of Pygments'. `black_format` changes nothing.
         """
-        from tenloom.ir.highlight import show
+        from tenloom.ir.text.highlight import show
 
         show(self.script(), style)
 
@@ -122,13 +122,13 @@ class Function(BaseFunc):
         return replace(self, attrs={k: v for k, v in self.attrs.items() if k != key})
 
     def script_lines(self, name: str, members: Mapping[str, str]) -> list[str]:
-        from tenloom.ir.printer import function_lines
+        from tenloom.ir.text.printer import function_lines
 
         key = next((key for key, member in members.items() if member == name), name)
         return function_lines(self, name, key)
 
     def script(self) -> str:
-        from tenloom.ir.printer import format_function
+        from tenloom.ir.text.printer import format_function
 
         return format_function(self)
 
@@ -232,6 +232,6 @@ class IRModule(Scriptable, MutableMapping[str, Any]):
 
     def script(self) -> str:
         """The module as text, which `script.from_source` reads back."""
-        from tenloom.ir.printer import format_module
+        from tenloom.ir.text.printer import format_module
 
         return format_module(self)

@@ -36,7 +36,7 @@ class Stmt:
         return self
 
     def __repr__(self) -> str:
-        from tenloom.ir.printer import format_block
+        from tenloom.ir.text.printer import format_block
 
         return format_block((self,))
 

@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tenloom.analysis.context import after, entry_facts, map_inside
+from tenloom.analysis.transfers import Transfer, as_transfer, overlaid
 from tenloom.arith.simplify import simplify
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir import ops
@@ -14,11 +16,9 @@ from tenloom.ir.dtype import INDEX, INT64
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Block, For, If, Let, Stmt
-from tenloom.lowering.binding import View, instantiate
-from tenloom.lowering.frames import Frame
-from tenloom.passes.context import after, entry_facts, map_inside
-from tenloom.passes.gather_imports import gather_imports
-from tenloom.passes.transfers import Transfer, as_transfer, overlaid
+from tenloom.lowering.bounds.frames import Frame
+from tenloom.lowering.emit.binding import View, instantiate
+from tenloom.passes.normalize.gather_imports import gather_imports
 from tenloom.target import Target
 from tenloom.tensor.builder import as_block
 from tenloom.tensor.declared import DeclaredBuffer

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tenloom.analysis.context import entry_facts
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
@@ -16,7 +17,6 @@ from tenloom.ir.expr import LE, ONE, TRUE, ZERO, Expr, SizeVar, Var
 from tenloom.ir.index import INDEX_LIMIT, as_index
 from tenloom.ir.stmt import Check
 from tenloom.ir.visit import ordered, substitute
-from tenloom.passes.context import entry_facts
 from tenloom.schedule.relations import Split, stretching
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage, original

@@ -13,8 +13,8 @@ from tenloom.ir.index import as_index
 from tenloom.ir.stmt import Block, Check
 from tenloom.ir.verify import IllFormed, verify
 from tenloom.passes.distances import guard_distances
-from tenloom.passes.races import refuse_races
-from tenloom.passes.sink_scratch import sink_scratch
+from tenloom.passes.normalize.sink_scratch import sink_scratch
+from tenloom.passes.safety.races import refuse_races
 from tenloom.passes.thread_loops import check_thread_loops
 
 

@@ -8,24 +8,24 @@ from functools import partial
 from tenloom.ir.function import Function
 from tenloom.lowering.copies import use_copy_intrinsic
 from tenloom.lowering.user_passes import user_passes
-from tenloom.passes.barriers import place_barriers
-from tenloom.passes.check_ranges import check_ranges
-from tenloom.passes.combine import expand_combines
-from tenloom.passes.flatten import flatten
-from tenloom.passes.free_early import free_early
-from tenloom.passes.hold_totals import hold_totals
-from tenloom.passes.launch import make_launches
-from tenloom.passes.name_shared import name_shared_values
-from tenloom.passes.narrow import narrow_indices
-from tenloom.passes.pack_scopes import pack_scopes
-from tenloom.passes.pad_tiles import pad_tiles
-from tenloom.passes.peel import peel_tails
-from tenloom.passes.prefetch_rows import prefetch_rows
-from tenloom.passes.simplify import simplify_function
-from tenloom.passes.size_edges import size_edges
-from tenloom.passes.unroll import unroll
-from tenloom.passes.vectorize import vectorize
-from tenloom.passes.virtual_threads import sink_virtual_threads
+from tenloom.passes.gpu.barriers import place_barriers
+from tenloom.passes.gpu.cross_thread_reduction import expand_combines
+from tenloom.passes.gpu.launch import make_launches
+from tenloom.passes.gpu.narrow import narrow_indices
+from tenloom.passes.gpu.virtual_threads import sink_virtual_threads
+from tenloom.passes.loops.accumulator_promotion import promote_accumulators
+from tenloom.passes.loops.peel import peel_tails
+from tenloom.passes.loops.tail_versioning import version_tails
+from tenloom.passes.loops.unroll import unroll
+from tenloom.passes.loops.vectorize import vectorize
+from tenloom.passes.memory.free_early import free_early
+from tenloom.passes.memory.pack_scopes import pack_scopes
+from tenloom.passes.memory.pad_tiles import pad_tiles
+from tenloom.passes.memory.prefetch_rows import prefetch_rows
+from tenloom.passes.normalize.common_subexpressions import name_shared_values
+from tenloom.passes.normalize.flatten import flatten
+from tenloom.passes.normalize.simplify import simplify_function
+from tenloom.passes.safety.check_ranges import check_ranges
 from tenloom.target import Target
 
 Pass = Callable[[Function], Function]
@@ -39,10 +39,12 @@ def passes(target: Target, checks: bool) -> dict[str, Pass]:
     }
     scopes: dict[str, Pass] = {"pack scopes": partial(pack_scopes, target=target)}
     tiles: dict[str, Pass] = {"pad tiles": partial(pad_tiles, vector_bytes=target.vector_bytes)}
-    edges: dict[str, Pass] = {"size edges": partial(size_edges, vector_bytes=target.vector_bytes)}
+    edges: dict[str, Pass] = {
+        "version tails": partial(version_tails, vector_bytes=target.vector_bytes)
+    }
     has_registers = target.kind.name == "llvm" and not target.kind.scopes
     ragged: dict[str, Pass] = {
-        "hold totals": partial(hold_totals, vector_bytes=target.vector_bytes),
+        "promote accumulators": partial(promote_accumulators, vector_bytes=target.vector_bytes),
         "prefetch rows": prefetch_rows,
     }
     name = partial(name_shared_values, may_read_unwritten=target.kind.base != "interp")

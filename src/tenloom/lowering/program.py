@@ -9,12 +9,12 @@ from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
-from tenloom.lowering.bounds import Bounds
+from tenloom.lowering.bounds.inference import Bounds
+from tenloom.lowering.emit.layouts import relaid
+from tenloom.lowering.emit.statements import program_body
 from tenloom.lowering.interface import Interface
-from tenloom.lowering.layouts import relaid
-from tenloom.lowering.statements import program_body
-from tenloom.passes.accesses import used_from_outside
-from tenloom.passes.gather_imports import gather_imports
+from tenloom.passes.memory.accesses import used_from_outside
+from tenloom.passes.normalize.gather_imports import gather_imports
 from tenloom.schedule.schedule import Schedule, create_schedule
 
 

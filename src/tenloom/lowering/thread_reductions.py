@@ -13,7 +13,7 @@ from tenloom.ir.gpu import Combine
 from tenloom.ir.stmt import Allocate, Block, For, LoopKind, Stmt, Store, Thread
 from tenloom.ir.visit import loaded_buffers
 from tenloom.lowering.lifting import plain_reduction
-from tenloom.passes.expand_blocks import Beginnings
+from tenloom.passes.normalize.expand_blocks import ReductionInits
 
 
 def reduce_across_threads(function: Function) -> Function:
@@ -26,7 +26,7 @@ def reduce_across_threads(function: Function) -> Function:
 
     Any other reduction on threads is left as it is, to be refused as a race.
     """
-    beginnings = Beginnings(function)
+    beginnings = ReductionInits(function)
 
     def changed(block: Block, is_in_kernel: bool) -> Block:
         done: list[Stmt] = []
@@ -48,7 +48,7 @@ def _combines(block: Block) -> bool:
     return any(isinstance(x, Combine) or any(map(_combines, x.blocks)) for x in block)
 
 
-def _combined(stmt: Stmt, beginnings: Beginnings) -> Block | None:
+def _combined(stmt: Stmt, beginnings: ReductionInits) -> Block | None:
     loops, block = list[For](), stmt
     while isinstance(block, For) and len(block.body) == 1:
         loops.append(block)

@@ -11,7 +11,7 @@ from tenloom.ir.containers import nested
 from tenloom.ir.function import Function, IRModule
 from tenloom.ir.verify import verify
 from tenloom.lowering.program import missing_arguments
-from tenloom.passes.gather_imports import gather_imports
+from tenloom.passes.normalize.gather_imports import gather_imports
 from tenloom.transform import Pass, PassContext
 
 LAST_PHASE = 2  # Those with higher numbers run with it, in order.

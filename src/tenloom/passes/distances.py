@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from tenloom.analysis.context import entry_facts, map_inside, map_statements
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import at_least_zero, simplify
@@ -20,9 +21,8 @@ from tenloom.ir.expr import FALSE, LT, ONE, TRUE, ZERO, Broadcast, Expr, Load, R
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Allocate, Block, Check, For, Let, LoopKind, Stmt, Store
 from tenloom.ir.visit import certain_loads, expressions, loads_in, map_exprs, statements, walk
-from tenloom.passes.check_ranges import unchecked
-from tenloom.passes.context import entry_facts, map_inside, map_statements
-from tenloom.passes.races import AT_ONCE, element, race_error
+from tenloom.passes.safety.check_ranges import unchecked
+from tenloom.passes.safety.races import AT_ONCE, element, race_error
 
 
 @dataclass(frozen=True, eq=False)

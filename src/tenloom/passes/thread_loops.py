@@ -10,7 +10,7 @@ from tenloom.ir.expr import Expr, IntImm, Var
 from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import Block, For, Let, Store, Thread
 from tenloom.ir.visit import statements
-from tenloom.passes.launch import refuse_barriers
+from tenloom.passes.gpu.launch import refuse_barriers
 
 
 def check_thread_loops(

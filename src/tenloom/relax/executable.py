@@ -12,7 +12,7 @@ from tenloom.driver.shipping.archive import Record
 from tenloom.driver.shipping.records import restore
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.saving.files import load_json, save_json
-from tenloom.relax.program import Program, Step, Value
+from tenloom.relax.program import KernelCall, Program, Value
 from tenloom.relax.signatures import Demand
 from tenloom.runtime import ndarray
 from tenloom.runtime.module import Module, Storable
@@ -91,7 +91,7 @@ def read_graph(record: Record) -> Executable:
             params,
             [Value(*x) for x in values],
             [Demand(*x) for x in demands],
-            [Step(*x) for x in steps],
+            [KernelCall(*x) for x in steps],
             result,
         )
         for name, params, values, demands, steps, result in load_json(

@@ -8,8 +8,8 @@ from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
-from tenloom.ir.expr_text import identifier
 from tenloom.ir.function import BaseFunc, plain_attrs
+from tenloom.ir.text.expressions import identifier
 from tenloom.ir.visit import ordered
 from tenloom.relax.expr import (
     Call,

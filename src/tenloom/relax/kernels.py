@@ -13,9 +13,9 @@ from typing import Any
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import function as loops
 from tenloom.ir.expr import FloatImm, IntImm
-from tenloom.ir.expr_text import identifier
 from tenloom.ir.saving.equality import structural_equal
 from tenloom.ir.stmt import Check
+from tenloom.ir.text.expressions import identifier
 from tenloom.ir.visit import expressions, walk
 from tenloom.lowering.block_form import create_prim_func
 from tenloom.lowering.lifting import lifted

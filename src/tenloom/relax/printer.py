@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tenloom.ir import expr as tir
-from tenloom.ir.expr_text import format_expr, identifier, quoted
 from tenloom.ir.index import as_index
-from tenloom.ir.printer import literal
+from tenloom.ir.text.expressions import format_expr, identifier, quoted
+from tenloom.ir.text.printer import literal
 from tenloom.ir.visit import substitute
 from tenloom.relax.expr import (
     Call,

@@ -55,7 +55,7 @@ class Value(NamedTuple):
     place: int = 0
 
 
-class Step(NamedTuple):
+class KernelCall(NamedTuple):
     kernel: str
     values: Sequence[int]
 
@@ -70,7 +70,7 @@ class Program(NamedTuple):
     params: Sequence[Any]
     values: Sequence[Value]
     demands: Sequence[Demand]
-    steps: Sequence[Step]
+    steps: Sequence[KernelCall]
     result: Any
 
 
@@ -117,7 +117,7 @@ class _Writer:
     ) -> None:
         self.values: list[Value] = []
         self.demands: list[Demand] = []
-        self.steps: list[Step] = []
+        self.steps: list[KernelCall] = []
         self.numbers: dict[Expr, Any] = {}
         self._kernels, self._constants = kernels, constants
         self._sizes = {var: tir.SizeVar(var.name) for var in function.sizes}
@@ -176,7 +176,9 @@ class _Writer:
         for extent in scalars_of(call):
             scalars.append(len(self.values))
             self.values.append(Value("size", None, [self._index(extent)], SCALAR))
-        self.steps.append(Step(kernel_name(call), arguments(kernel, inputs + outputs, scalars)))
+        self.steps.append(
+            KernelCall(kernel_name(call), arguments(kernel, inputs + outputs, scalars))
+        )
         info: StructInfo = call.struct_info
         return outputs if isinstance(info, TupleStructInfo) else outputs[0]
 

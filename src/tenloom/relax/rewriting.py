@@ -88,7 +88,7 @@ def mapped(value: Expr, values: Mapping[Any, Expr], sizes: Sizes) -> Expr:
     return value.rebuilt(operands, sizes) if sizes else on_operands(value, operands)
 
 
-class Body:
+class GraphBody:
     """The bindings of a function that is being made. It binds only calls, and their fields."""
 
     def __init__(self) -> None:
@@ -141,14 +141,14 @@ class Body:
         )
 
 
-Change = Callable[[Call, Body], Expr]
+Change = Callable[[Call, GraphBody], Expr]
 
 
-def unchanged(call: Call, body: Body) -> Expr:
+def unchanged(call: Call, body: GraphBody) -> Expr:
     return call
 
 
 def rewritten(function: Function, change: Change = unchanged) -> Function:
     """`function`, with what `change` gives for each call, and with nothing that is unused."""
-    body = Body()
+    body = GraphBody()
     return body.in_place_of(function, body.copy(function, function.params, {}, change))

@@ -15,8 +15,8 @@ import numpy as np
 
 from tenloom.ir.expr import Expr, IntImm, SizeVar, Var
 from tenloom.ir.foreign import Import
-from tenloom.ir.printer import identifier, quoted
 from tenloom.ir.stmt import Thread
+from tenloom.ir.text.printer import identifier, quoted
 from tenloom.ir.visit import ordered
 from tenloom.schedule.history import PRIMITIVES, Step, resolved, take_step
 from tenloom.schedule.pragmas import UNROLL_LIMIT

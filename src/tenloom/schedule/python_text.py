@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tenloom.ir import expr as e
 from tenloom.ir.expr import Expr, Var
-from tenloom.ir.printer import quoted
+from tenloom.ir.text.printer import quoted
 from tenloom.ir.visit import walk
 
 _FUNCTIONS = {

@@ -14,10 +14,10 @@ from tenloom.ir.expr import Var
 from tenloom.ir.foreign import Import
 from tenloom.ir.function import Function, Level, plain_attrs
 from tenloom.ir.index import as_index
-from tenloom.ir.printer import FLAT
 from tenloom.ir.stmt import Stmt
+from tenloom.ir.text.printer import FLAT
 from tenloom.ir.verify import IllFormed, verify
-from tenloom.passes.gather_imports import distinct_texts
+from tenloom.passes.normalize.gather_imports import distinct_texts
 from tenloom.script import forms
 from tenloom.script.forms import Form
 from tenloom.script.loop_nests import NestReader

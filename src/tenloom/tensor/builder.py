@@ -57,7 +57,7 @@ class Body:
         return len(self.block)
 
     def __repr__(self) -> str:
-        from tenloom.ir.printer import format_block
+        from tenloom.ir.text.printer import format_block
 
         return format_block(self.block)
 

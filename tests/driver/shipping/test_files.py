@@ -5,13 +5,13 @@ import pickle
 from dataclasses import replace
 from pathlib import Path
 
-import gpus
 import numpy as np
 import pytest
-from every_target import EVERY_TARGET, needs_cc
+from helpers import gpus
+from helpers.every_target import EVERY_TARGET, needs_cc
+from helpers.runtime_programs import run_script
+from helpers.shipped_programs import check_gather, gather, gpu_increment
 from numpy.testing import assert_array_equal
-from runtime_programs import run_script
-from shipped_programs import check_gather, gather, gpu_increment
 
 import tenloom as tl
 from tenloom import te

@@ -3,8 +3,8 @@ import shutil
 import subprocess
 
 import pytest
-from every_target import needs_cc
-from shipped_programs import check_gather, gather
+from helpers.every_target import needs_cc
+from helpers.shipped_programs import check_gather, gather
 
 import tenloom as tl
 from tenloom import te, tir

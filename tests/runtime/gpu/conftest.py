@@ -1,7 +1,7 @@
 import sys
 
 import pytest
-from programs import buffer, launch, load, store
+from helpers.programs import buffer, launch, load, store
 
 import tenloom as tl
 from tenloom.ir.expr import SizeVar, Var
@@ -18,9 +18,9 @@ def dev():
 
 @pytest.fixture
 def mock():
-    if "mock_cuda" not in sys.modules:
+    if "helpers.mock_cuda" not in sys.modules:
         pytest.skip("test_cuda_setup.py runs this, in a process with the mock driver")
-    return sys.modules["mock_cuda"]
+    return sys.modules["helpers.mock_cuda"]
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from arrays import stale, whole
+from helpers.arrays import stale, whole
 from numpy.testing import assert_array_equal
 
 import tenloom as tl

@@ -4,9 +4,9 @@ import gc
 import multiprocessing
 
 import pytest
-from arrays import stale, whole
+from helpers.arrays import stale, whole
+from helpers.programs import buffer, launch, store
 from numpy.testing import assert_array_equal
-from programs import buffer, launch, store
 
 import tenloom as tl
 from tenloom.ir.function import Function

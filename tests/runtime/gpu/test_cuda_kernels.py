@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from arrays import stale, whole
-from gpu_references import (
+from helpers.arrays import stale, whole
+from helpers.gpu_references import (
     EXAMPLES,
     add,
     convolution,
@@ -16,8 +16,8 @@ from gpu_references import (
     row_sum,
     softmax,
 )
+from helpers.programs import buffer, launch, load, scratch, store
 from numpy.testing import assert_allclose, assert_array_equal
-from programs import buffer, launch, load, scratch, store
 
 import tenloom as tl
 from tenloom import te
@@ -26,7 +26,7 @@ from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier
 from tenloom.ir.stmt import Allocate, Check
 
-IS_MOCK = "mock_cuda" in sys.modules
+IS_MOCK = "helpers.mock_cuda" in sys.modules
 bx, tx, n = Var("blockIdx.x"), Var("threadIdx.x"), SizeVar("n")
 A, B = buffer("A", n), buffer("B", n)
 

@@ -3,7 +3,7 @@
 import gc
 
 import pytest
-from arrays import stale, whole
+from helpers.arrays import stale, whole
 from numpy.testing import assert_array_equal
 
 import tenloom as tl

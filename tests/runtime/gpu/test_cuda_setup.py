@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import gpus
 import pytest
+from helpers import gpus
 
 import tenloom as tl
 
@@ -18,7 +18,15 @@ ROOT = HERE.parents[2]
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="it needs Linux's cc")
 @pytest.mark.parametrize("name", ["kernels", "driver", "dlpack", "benchmark"])
 def test_the_cuda_tests_pass_on_a_mock_driver(name):
-    command = [sys.executable, "-m", "pytest", "-qrs", "-p", "mock_cuda", f"test_cuda_{name}.py"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qrs",
+        "-p",
+        "helpers.mock_cuda",
+        f"test_cuda_{name}.py",
+    ]
     done = subprocess.run(command, cwd=HERE, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "no CUDA device" not in done.stdout and "mock driver" not in done.stdout

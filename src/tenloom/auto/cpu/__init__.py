@@ -9,7 +9,7 @@ from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.maps import STENCIL_ROWS
 from tenloom.auto.cpu.products import Product
 from tenloom.auto.cpu.reductions import share_terms
-from tenloom.auto.cpu.register_tiles import best_plan
+from tenloom.auto.cpu.register_tiles import best_register_tile
 from tenloom.auto.cpu.tiling import schedule_group
 from tenloom.auto.dataflow import Dataflow, inside_scans
 from tenloom.auto.pattern import Pattern
@@ -33,7 +33,7 @@ def schedule_cpu(schedule: Schedule, machine: Machine, choices: Choices) -> None
             _vectorize_row(pattern)
         elif tensorize_bytes(pattern, flow, machine, choices):
             flow.taken.add(stage)
-        elif plan := best_plan(pattern, flow.epilogue(stage) or pattern, machine, choices):
+        elif plan := best_register_tile(pattern, flow.epilogue(stage) or pattern, machine, choices):
             Product(plan, flow, machine, choices).schedule()
     for group in groups_of(flow):
         schedule_group(group, machine, choices)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction, contractions
-from tenloom.auto.cpu.body import ceil_div, evened, put_last
+from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
 from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.panels import copy_for, panel_order, relaid
 from tenloom.auto.cpu.products import PRODUCT_DISCOUNT

@@ -33,7 +33,7 @@ class Track:
 
 
 @dataclass(eq=False)
-class Group:
+class FusionGroup:
     """The `leader`, and `members` that only the group reads. All keep pace along `shared`."""
 
     leader: Pattern
@@ -118,17 +118,17 @@ def _window(reader: Pattern, read: Read, axis: IterVar) -> tuple[int, int, int, 
     return None if step.terms or step.constant < 1 else (moved[0][0], step.constant, low, high)
 
 
-def groups_of(flow: Dataflow) -> list[Group]:
+def groups_of(flow: Dataflow) -> list[FusionGroup]:
     """A group for each stage that is not taken, unless it can join the one that reads it."""
-    groups: list[Group] = []
-    group_of: dict[Stage, Group] = {}
+    groups: list[FusionGroup] = []
+    group_of: dict[Stage, FusionGroup] = {}
     for stage, pattern in flow.patterns.items():
         if stage in flow.taken:
             continue
         homes = {group_of.get(reader) for reader in flow.readers[stage]}
         home = homes.pop() if len(homes) == 1 and stage not in flow.whole else None
         if home is None or not home.admit(pattern, list(flow.readers[stage].values())):
-            home = Group(pattern, pattern.spatial)
+            home = FusionGroup(pattern, pattern.spatial)
             groups.append(home)
         group_of[stage] = home
     return groups

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tenloom.auto.cpu.body import Body, Stride, joined, put_last, vector_runs
+from tenloom.auto.cpu.inner_loops import InnerLoops, Stride, joined, put_last, vector_runs
 from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.pattern import Pattern
-from tenloom.codegen.llvm.memory import MAX_SHUFFLED_STRIDE
+from tenloom.codegen.llvm.memory.accesses import MAX_SHUFFLED_STRIDE
 from tenloom.tensor.axis import IterVar
 
 STENCIL_ROWS = 4
@@ -13,17 +13,17 @@ _MIN_TRANSPOSED = 4
 _MAX_READS = 128  # LLVM takes too long over vectors of more, unless they are dense.
 
 
-def map_body(pattern: Pattern, machine: Machine, rows: int = STENCIL_ROWS) -> Body:
+def map_body(pattern: Pattern, machine: Machine, rows: int = STENCIL_ROWS) -> InnerLoops:
     """Vectors along the last axis, unrolled for the cases of a table, a transpose or a stencil."""
     stage, lanes = pattern.stage, machine.lanes(pattern)
     if len(pattern.reads) > _MAX_READS and not all(map(pattern.is_dense, pattern.spatial[-1:])):
-        return Body(stage, [Stride((axis,), axis) for axis in pattern.spatial])
+        return InnerLoops(stage, [Stride((axis,), axis) for axis in pattern.spatial])
     cases = pattern.case_axes
     runs = vector_runs(pattern, [x for x in pattern.spatial if x not in set(cases)], lanes)
     if not runs:
         for axis in cases:
             stage.unroll(axis)
-        return Body(stage, [])
+        return InnerLoops(stage, [])
     last = runs[-1][-1]
     across = None if cases else _transposed_axis(pattern, last)
     if across is not None:
@@ -47,7 +47,7 @@ def map_body(pattern: Pattern, machine: Machine, rows: int = STENCIL_ROWS) -> Bo
     for loop in inside:
         stage.unroll(loop)
     stage.vectorize(vector)
-    return Body(stage, strides)
+    return InnerLoops(stage, strides)
 
 
 def is_stencil(pattern: Pattern) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tenloom.auto.cpu.body import joined, put_last
+from tenloom.auto.cpu.inner_loops import joined, put_last
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern, Run
 from tenloom.ir.expr import Read

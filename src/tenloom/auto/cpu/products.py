@@ -5,12 +5,17 @@ from __future__ import annotations
 import math
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu.body import ceil_div, evened, joined, put_last
+from tenloom.auto.cpu.inner_loops import ceil_div, evened, joined, put_last
 from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.maps import map_body
 from tenloom.auto.cpu.panels import in_panels
 from tenloom.auto.cpu.reductions import factored
-from tenloom.auto.cpu.register_tiles import Plan, may_pack_left, right_bytes, should_pack_left
+from tenloom.auto.cpu.register_tiles import (
+    RegisterTile,
+    may_pack_left,
+    right_bytes,
+    should_pack_left,
+)
 from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern
@@ -38,7 +43,9 @@ class Product:
                 store epilogue(tile)
     """
 
-    def __init__(self, plan: Plan, flow: Dataflow, machine: Machine, choices: Choices) -> None:
+    def __init__(
+        self, plan: RegisterTile, flow: Dataflow, machine: Machine, choices: Choices
+    ) -> None:
         self.plan, self.flow, self.machine, self.choices = plan, flow, machine, choices
         self.way, self.pattern = plan.way, plan.way.pattern
         self.name, self.worth = self.pattern.stage.index, PRODUCT_DISCOUNT * machine.waking

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu.body import (
-    Body,
+from tenloom.auto.cpu.inner_loops import (
+    InnerLoops,
     Stride,
     ceil_div,
     evened,
@@ -47,7 +47,7 @@ def share_terms(pattern: Pattern, machine: Machine) -> Stage | None:
     return None
 
 
-def reduction_body(pattern: Pattern, machine: Machine, choices: Choices) -> Body:
+def reduction_body(pattern: Pattern, machine: Machine, choices: Choices) -> InnerLoops:
     """Vectors along the results or along the terms, whichever takes fewer operations."""
     lanes = machine.lanes(pattern)
     results = vector_runs(pattern, pattern.spatial, lanes)
@@ -67,7 +67,7 @@ def reduction_body(pattern: Pattern, machine: Machine, choices: Choices) -> Body
         case "terms":
             assert terms is not None
             return _along_terms(pattern, terms, machine, choices)
-    return Body(pattern.stage, [Stride((axis,), axis) for axis in pattern.spatial])
+    return InnerLoops(pattern.stage, [Stride((axis,), axis) for axis in pattern.spatial])
 
 
 def dense_terms(pattern: Pattern) -> Run | None:
@@ -92,7 +92,9 @@ def _load_cost(pattern: Pattern, axis: IterVar, lanes: int) -> int:
     return 1 if longest <= 1 else _SHUFFLING_COST if longest <= 4 else _SCALAR_COST * lanes
 
 
-def _along_results(pattern: Pattern, runs: list[Run], machine: Machine, choices: Choices) -> Body:
+def _along_results(
+    pattern: Pattern, runs: list[Run], machine: Machine, choices: Choices
+) -> InnerLoops:
     """A tile of totals takes each term in turn: in registers for a window, or else a long strip."""
     stage, lanes, name = pattern.stage, machine.lanes(pattern), pattern.stage.index
     terms, length = pattern.volume(pattern.reducing), pattern.volume(runs[-1])
@@ -144,7 +146,7 @@ def _along_results(pattern: Pattern, runs: list[Run], machine: Machine, choices:
     totals.vectorize(lane)
     for loop in [*window, *own] if is_window else ():
         totals.unroll(loop)
-    return Body(stage, strides, [totals])
+    return InnerLoops(stage, strides, [totals])
 
 
 def _overlapping_axis(pattern: Pattern, runs: list[Run]) -> IterVar | None:
@@ -157,7 +159,7 @@ def _overlapping_axis(pattern: Pattern, runs: list[Run]) -> IterVar | None:
     return None
 
 
-def _along_terms(pattern: Pattern, terms: Run, machine: Machine, choices: Choices) -> Body:
+def _along_terms(pattern: Pattern, terms: Run, machine: Machine, choices: Choices) -> InnerLoops:
     """Each lane has a total of its own, for a few results that share reads. A tree joins them."""
     stage, lanes, name = pattern.stage, machine.lanes(pattern), pattern.stage.index
     sizes = _sharing_tile(pattern, machine, choices)
@@ -187,7 +189,7 @@ def _along_terms(pattern: Pattern, terms: Run, machine: Machine, choices: Choice
     put_last(stage, [*(x.loop for x in strides), *inside, loop])
     for unrolled in (*inside, loop):
         stage.unroll(unrolled)
-    return Body(stage, strides, helpers)
+    return InnerLoops(stage, strides, helpers)
 
 
 def _sharing_tile(pattern: Pattern, machine: Machine, choices: Choices) -> dict[IterVar, int]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction, contractions
-from tenloom.auto.cpu.body import ceil_div
+from tenloom.auto.cpu.inner_loops import ceil_div
 from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.reductions import dense_terms
 from tenloom.auto.pattern import Pattern, Run
@@ -34,7 +34,7 @@ _OFFERED = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class RegisterTile:
     """A tile of `height` rows by `width` columns. With `packs`, its right side is first copied."""
 
     way: Contraction
@@ -51,13 +51,13 @@ class Plan:
         return f"{self.height} of axis {rows} by {self.width} of axis {columns}"
 
 
-def best_plan(
+def best_register_tile(
     pattern: Pattern,
     host: Pattern,
     machine: Machine,
     choices: Choices,
     known: Set[Tensor] = frozenset(),
-) -> Plan | None:
+) -> RegisterTile | None:
     """None if the stage is no contraction, or runs faster with its vectors along the terms.
 
     The `known` tensors can be packed ahead of time, at no cost.
@@ -71,7 +71,7 @@ def best_plan(
     kinds = {(plan.way, plan.width): plan for plan in reversed(plans)}
     close = [x for x in plans if x.cycles < 1.3 * plans[0].cycles]
     offered = [*(x for x in close if x is kinds[x.way, x.width]), *close][:_OFFERED]
-    options: dict[str, Plan | None] = {plan.label: plan for plan in offered}
+    options: dict[str, RegisterTile | None] = {plan.label: plan for plan in offered}
     best, dots = plans[0].label, _cycles_of_dots(plans[0].way, machine)
     if dots < 1.5 * plans[0].cycles:
         options["dots"] = None
@@ -79,7 +79,7 @@ def best_plan(
     return options[choices.pick(f"{pattern.stage.index}.tile", best, options)]
 
 
-def _plans(way: Contraction, machine: Machine, known: Set[Tensor]) -> list[Plan]:
+def _plans(way: Contraction, machine: Machine, known: Set[Tensor]) -> list[RegisterTile]:
     p, lanes = way.pattern, machine.lanes(way.pattern)
     rows, columns = p.volume(way.rows), p.volume(way.columns)
     most = ceil_div(min(columns, p.period(way.columns[-1]) or columns), lanes)
@@ -103,7 +103,7 @@ def _plans(way: Contraction, machine: Machine, known: Set[Tensor]) -> list[Plan]
                 cycles += _PACKING_LEFT * p.volume([*way.rows, *way.more_rows, *p.reducing])
             if right_bytes(way, width) > machine.second_cache // 2:
                 cycles *= _IN_PARTS
-            plans.append(Plan(way, height, width, packs, is_free, cycles))
+            plans.append(RegisterTile(way, height, width, packs, is_free, cycles))
     return plans
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu.body import Body, Stride, ceil_div, evened, put_last
-from tenloom.auto.cpu.groups import Group
+from tenloom.auto.cpu.groups import FusionGroup
+from tenloom.auto.cpu.inner_loops import InnerLoops, Stride, ceil_div, evened, put_last
 from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.maps import STENCIL_ROWS, is_stencil, map_body
 from tenloom.auto.cpu.reductions import reduction_body
@@ -19,7 +19,7 @@ _STEPS_FOR_EACH_HALO = 16  # So that little is computed twice.
 _TASK_ELEMENTS = 256  # Tasks that part a row do so at multiples of this, so at whole vectors.
 
 
-def body_of(pattern: Pattern, machine: Machine, choices: Choices) -> Body:
+def body_of(pattern: Pattern, machine: Machine, choices: Choices) -> InnerLoops:
     if pattern.op.reduce_axis:
         return reduction_body(pattern, machine, choices)
     if is_stencil(pattern):
@@ -28,7 +28,7 @@ def body_of(pattern: Pattern, machine: Machine, choices: Choices) -> Body:
     return map_body(pattern, machine)
 
 
-def schedule_group(group: Group, machine: Machine, choices: Choices) -> None:
+def schedule_group(group: FusionGroup, machine: Machine, choices: Choices) -> None:
     leader, stage = group.leader, group.leader.stage
     patterns = [leader, *group.members.values()]
     work = sum(pattern.work for pattern in patterns)
@@ -60,7 +60,7 @@ def schedule_group(group: Group, machine: Machine, choices: Choices) -> None:
         body.attach_helpers()
 
 
-def _fetch_next_tile(part: Pattern, body: Body, machine: Machine, choices: Choices) -> None:
+def _fetch_next_tile(part: Pattern, body: InnerLoops, machine: Machine, choices: Choices) -> None:
     """While a stage works on a tile of whole rows, have the next one's input come from memory."""
     last = body.strides[-1] if body.strides else None
     if (
@@ -83,7 +83,7 @@ def _fetch_next_tile(part: Pattern, body: Body, machine: Machine, choices: Choic
             body.stage.prefetch(tensor, outer, ceil_div(part.volume(part.op.axis), step))
 
 
-def _task_tile(leader: Pattern, body: Body, tasks: int) -> dict[IterVar, int]:
+def _task_tile(leader: Pattern, body: InnerLoops, tasks: int) -> dict[IterVar, int]:
     """Enough of the innermost loops to cut the stage into about so many tasks."""
     wanted = ceil_div(math.prod(leader.volume(stride.axes) for stride in body.strides), tasks)
     tile = {}
@@ -102,7 +102,7 @@ def _is_known(leader: Pattern, stride: Stride) -> bool:
 
 
 def _cached_tile(
-    group: Group, body: Body, machine: Machine, choices: Choices
+    group: FusionGroup, body: InnerLoops, machine: Machine, choices: Choices
 ) -> dict[IterVar, int]:
     """Sizes for the shared axes, grown from the innermost until the tile fills its cache."""
     leader, lanes = group.leader, machine.lanes(group.leader)
@@ -128,7 +128,7 @@ def _cached_tile(
 
 
 def _cut(
-    leader: Pattern, body: Body, tile: dict[IterVar, int]
+    leader: Pattern, body: InnerLoops, tile: dict[IterVar, int]
 ) -> tuple[list[IterVar], list[IterVar]]:
     """Tile the body's loops. The result is the loops over tiles, and those within one."""
     stage, outside, inside = body.stage, [], []

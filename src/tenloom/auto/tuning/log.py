@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tenloom.auto.summation import keep_sums_exact
-from tenloom.auto.tuning.definition import Definition, digest
 from tenloom.auto.tuning.log_lines import (
     DamagedLineError,
     Record,
@@ -22,6 +21,7 @@ from tenloom.auto.tuning.log_lines import (
     objects_in,
     require_members,
 )
+from tenloom.auto.tuning.task import TuningTask, digest
 from tenloom.driver.cache import cache_folder
 from tenloom.errors import ArgumentError, TenloomError, diagnosis
 from tenloom.runtime.threads import num_threads
@@ -39,7 +39,7 @@ def best_schedule(outputs: Any, target: str | Target, path: LogName = None) -> S
     """What `tune` found for an equal definition on this kind of machine, if it beat the rules."""
     if path is None and not os.path.exists(log_path(path)):
         return None
-    log = Log(path, Definition(outputs), Target(target))
+    log = Log(path, TuningTask(outputs), Target(target))
     return log.schedule_of(log.best())
 
 
@@ -52,7 +52,7 @@ def log_path(name: LogName) -> Path:
 class Log:
     """The records that a file has of one definition, on one kind of machine."""
 
-    def __init__(self, name: LogName, definition: Definition, target: Target) -> None:
+    def __init__(self, name: LogName, definition: TuningTask, target: Target) -> None:
         self.path, self.definition, self.target = log_path(name), definition, target
         self._is_default = name is None
         self._subject = {"program": definition.fingerprint, "machine": _machine(target)}

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.auto.tuning.definition import Definition
+from tenloom.auto.tuning.task import TuningTask
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.dtype import DType
 from tenloom.ir.expr import Expr, Var
@@ -48,7 +48,7 @@ class Blank:
 Sample = Blank | Array | float
 
 
-def samples_for(args: Sequence[Argument], inputs: Any, definition: Definition) -> list[Sample]:
+def samples_for(args: Sequence[Argument], inputs: Any, definition: TuningTask) -> list[Sample]:
     """What to pass for each argument, given the user's `inputs`."""
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
     sizes = {var for tensor in tensors for extent in tensor.shape for var in extent.free_vars}
@@ -88,7 +88,7 @@ def samples_for(args: Sequence[Argument], inputs: Any, definition: Definition) -
 
 
 def _made_up_sizes(
-    unknown: set[Var], known: dict[Var, float], tensors: list[Tensor], definition: Definition
+    unknown: set[Var], known: dict[Var, float], tensors: list[Tensor], definition: TuningTask
 ) -> dict[Var, float]:
     """One value for them all: the greatest power of two that keeps a trial quick."""
     computes = [op for op in definition.ops if isinstance(op, ComputeOp)]
@@ -155,7 +155,7 @@ def _solve(extent: Expr, length: int, values: dict[Var, float]) -> None:
             values[var] = length + (length - first) // (second - first)
 
 
-def tolerance(definition: Definition) -> float:
+def tolerance(definition: TuningTask) -> float:
     """What a change in the order of sums may do, in the least exact type that is computed."""
     dtypes = (x for op in definition.ops if not isinstance(op, PlaceholderOp) for x in op.dtypes)
     steps = (np.spacing(np.ones((), x.numpy)) for x in dtypes if x.is_float)

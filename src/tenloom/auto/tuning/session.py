@@ -15,10 +15,10 @@ import numpy as np
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.scheduler import scheduled
-from tenloom.auto.tuning.definition import digest
 from tenloom.auto.tuning.log import Log
 from tenloom.auto.tuning.progress import Budget
 from tenloom.auto.tuning.search import Decisions, Search
+from tenloom.auto.tuning.task import digest
 from tenloom.auto.tuning.trial import WRONG, Outcome, Problem, Trial
 from tenloom.auto.tuning.turns import machine_turn
 from tenloom.auto.tuning.worker import run_trial, stop_workers

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.auto.tuning.definition import Definition
 from tenloom.auto.tuning.samples import Blank, Sample, difference, is_input, tolerance
+from tenloom.auto.tuning.task import TuningTask
 from tenloom.auto.tuning.turns import machine_turn
 from tenloom.driver.build import build
 from tenloom.errors import TargetError, diagnosis
@@ -86,7 +86,7 @@ class Bench:
         self._device = device(self._target)
         with _turn(trial.build_limit):
             self._args = load_json(problem.args)
-            self._definition = Definition([x for x in self._args if not is_input(x)])
+            self._definition = TuningTask([x for x in self._args if not is_input(x)])
             self._automatic = self._kernel(problem.automatic)
             # Square roots and logarithms of made-up data would leave nothing to compare.
             for is_positive in (False, True):

@@ -10,11 +10,11 @@ from contextlib import nullcontext
 from typing import Any
 
 from tenloom.auto.scheduler import autoschedule
-from tenloom.auto.tuning.definition import Definition
 from tenloom.auto.tuning.log import Log, LogName
 from tenloom.auto.tuning.progress import Budget
 from tenloom.auto.tuning.samples import Argument, is_input, samples_for
 from tenloom.auto.tuning.session import Session
+from tenloom.auto.tuning.task import TuningTask
 from tenloom.auto.tuning.trial import Problem
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.expr import Var
@@ -57,7 +57,7 @@ def tune(
     if seconds is None and trials is None:
         seconds = _USUAL_SECONDS
     workers = workers or min(_MAX_WORKERS, usable_cpus())
-    machine, definition = Target(target), Definition([x for x in args if not is_input(x)])
+    machine, definition = Target(target), TuningTask([x for x in args if not is_input(x)])
     samples, book = samples_for(args, inputs, definition), Log(log, definition, machine)
     if seconds != 0 and trials != 0:
         book.require_writable()

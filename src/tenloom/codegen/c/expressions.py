@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tenloom.codegen.c.foreign import CALL_PYTHON
-from tenloom.codegen.c.frame import Frame
+from tenloom.codegen.c.frame import FunctionState
 from tenloom.codegen.c.helpers import helper
 from tenloom.codegen.c.text import Code, Level, braced, call, indented, prefixed
 from tenloom.codegen.common import passed
@@ -27,7 +27,7 @@ _LONG, _TOO_LONG = 40, 120
 _MAX_NESTING = 24
 
 
-def evaluate(frame: Frame, roots: Sequence[Expr]) -> tuple[list[str], list[Code]]:
+def evaluate(frame: FunctionState, roots: Sequence[Expr]) -> tuple[list[str], list[Code]]:
     """Statements to run, and the values of the roots after them. Use each value exactly once."""
     try:
         return _Evaluation(frame, roots, is_used=True).run()
@@ -35,7 +35,7 @@ def evaluate(frame: Frame, roots: Sequence[Expr]) -> tuple[list[str], list[Code]
         return _Jumping(frame, roots, is_used=True).run()
 
 
-def perform(frame: Frame, root: ForeignCall) -> list[str]:
+def perform(frame: FunctionState, root: ForeignCall) -> list[str]:
     """Statements that make a call and ignore its result."""
     try:
         lines, (value,) = _Evaluation(frame, [root], is_used=False).run()
@@ -63,7 +63,7 @@ class _TangledError(Exception):
 class _Evaluation:
     """Evaluates with nested `if`s. What two branches share is computed in each."""
 
-    def __init__(self, frame: Frame, roots: Sequence[Expr], is_used: bool) -> None:
+    def __init__(self, frame: FunctionState, roots: Sequence[Expr], is_used: bool) -> None:
         self.frame = frame
         self.lines: list[str] = []
         self.known: dict[Expr, Code] = {}
@@ -223,7 +223,7 @@ class _Routine:
 class _Jumping(_Evaluation):
     """Evaluates with jumps. The code is flat, and has each operation once."""
 
-    def __init__(self, frame: Frame, roots: Sequence[Expr], is_used: bool) -> None:
+    def __init__(self, frame: FunctionState, roots: Sequence[Expr], is_used: bool) -> None:
         super().__init__(frame, roots, is_used)
         self._declarations: list[str] = []
         self._routines: dict[Expr, _Routine] = {}

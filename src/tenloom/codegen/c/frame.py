@@ -13,7 +13,7 @@ from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.function import Function
 
 
-class Frame:
+class FunctionState:
     def __init__(self, function: Function, dialect: Dialect) -> None:
         self.dialect = dialect
         self.operations = Operations(dialect)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tenloom.codegen.c import helpers
 from tenloom.codegen.c.dialect import Dialect
-from tenloom.codegen.c.frame import Frame
+from tenloom.codegen.c.frame import FunctionState
 from tenloom.codegen.c.names import identifier
 from tenloom.codegen.c.standard import HEADERS
 from tenloom.codegen.c.statements import Statements
@@ -24,7 +24,7 @@ _CONTRACT = f"Returns 0, or 1 with the reason in the {FAILURE_SLOTS} words of it
 
 def emit_kernel(function: Function) -> KernelSource:
     dialect = Dialect()
-    frame = Frame(function, dialect)
+    frame = FunctionState(function, dialect)
     statements = Statements(function, frame)
     # The prefix keeps a kernel named `exp` or `main` from standing in for another function.
     symbol = f"tenloom_kernel_{identifier(function.name)}"
@@ -44,7 +44,7 @@ def emit_kernel(function: Function) -> KernelSource:
     return KernelSource(text, symbol, tuple(statements.checks), foreign.python_calls)
 
 
-def _declare(param: Buffer | Var, function: Function, frame: Frame) -> str:
+def _declare(param: Buffer | Var, function: Function, frame: FunctionState) -> str:
     if isinstance(param, Var):
         return frame.dialect.variable(param.dtype, frame.names.bind(param))
     memory = frame.lanes.memory(param)

@@ -7,7 +7,7 @@ from functools import reduce
 
 from tenloom.codegen.c import lanes
 from tenloom.codegen.c.expressions import choice, evaluate, perform
-from tenloom.codegen.c.frame import Frame
+from tenloom.codegen.c.frame import FunctionState
 from tenloom.codegen.c.helpers import helper
 from tenloom.codegen.c.text import Code, Level, braced, comment, indented, prefixed
 from tenloom.codegen.common import byte_count, shown_values, stack_buffers
@@ -25,7 +25,7 @@ from tenloom.ir.function import Function
 class Statements:
     """Writes the statements of one kernel, as lines."""
 
-    def __init__(self, function: Function, frame: Frame) -> None:
+    def __init__(self, function: Function, frame: FunctionState) -> None:
         self.checks: dict[s.Check, int] = {}
         self._frame = frame
         self._names = frame.names

@@ -7,7 +7,7 @@ import math
 from tenloom.codegen.common import is_half
 from tenloom.codegen.llvm.builder import Builder
 from tenloom.codegen.llvm.conversions import narrow, reinterpret, widen
-from tenloom.codegen.llvm.math import has_fma, math_function
+from tenloom.codegen.llvm.math.functions import has_fma, math_function
 from tenloom.codegen.llvm.values import NO, Value, constant
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e

@@ -7,10 +7,11 @@ from functools import cached_property
 from itertools import islice
 
 from tenloom.codegen.common import is_half, passed
-from tenloom.codegen.llvm import arithmetic, memory
+from tenloom.codegen.llvm import arithmetic
 from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.foreign import ForeignCalls
-from tenloom.codegen.llvm.frame import Frame
+from tenloom.codegen.llvm.frame import StackFrame
+from tenloom.codegen.llvm.memory import accesses as memory
 from tenloom.codegen.llvm.outline import call_unoptimized
 from tenloom.codegen.llvm.values import I64, Value, constant, literal, sequence
 from tenloom.errors import InternalError
@@ -30,7 +31,7 @@ class Evaluation:
     been emitted on the way to the current block is not emitted again.
     """
 
-    def __init__(self, frame: Frame, foreign: ForeignCalls, roots: Sequence[Expr]) -> None:
+    def __init__(self, frame: StackFrame, foreign: ForeignCalls, roots: Sequence[Expr]) -> None:
         self.known: dict[Expr, Value] = {}
         self._frame = frame
         self._code = frame.code
@@ -40,7 +41,7 @@ class Evaluation:
     def value(self, expr: Expr) -> Value:
         if next(islice(walk(expr), _MAX_OPTIMIZED_NODES, None), None) is None:
             return descend(self._region(expr))
-        part = Frame(self._code.module, self._frame)
+        part = StackFrame(self._code.module, self._frame)
         result = descend(Evaluation(part, self._foreign, [expr])._region(expr))
         return call_unoptimized(part, result)
 

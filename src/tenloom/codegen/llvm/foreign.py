@@ -15,7 +15,7 @@ from tenloom.codegen.common import describe, foreign_calls, passed
 from tenloom.codegen.llvm import imports
 from tenloom.codegen.llvm.builder import Builder, Module
 from tenloom.codegen.llvm.conversions import convert, reinterpret
-from tenloom.codegen.llvm.frame import Frame
+from tenloom.codegen.llvm.frame import StackFrame
 from tenloom.codegen.llvm.values import (
     I32,
     I64,
@@ -62,7 +62,7 @@ class ForeignCalls:
                 text += f"\n{declaration}\n"
         return text if self._library is None else self._library.link_into(text, self._module.target)
 
-    def call(self, frame: Frame, node: ForeignCall, args: list[Value], is_used: bool) -> Value:
+    def call(self, frame: StackFrame, node: ForeignCall, args: list[Value], is_used: bool) -> Value:
         """`args` are the values of `passed(node)`."""
         if node.language is Language.PYTHON:
             return self._call_python(frame, node, args)
@@ -144,7 +144,7 @@ class ForeignCalls:
         value = code.call(kind, symbol, *spelled, attributes=attributes)
         return code.bitcast(value, register_type(result)) if result else value
 
-    def _call_python(self, frame: Frame, node: ForeignCall, args: list[Value]) -> Value:
+    def _call_python(self, frame: StackFrame, node: ForeignCall, args: list[Value]) -> Value:
         code, dtypes = frame.code, [arg.dtype for arg in passed(node)]
         if any(dtype.lanes > 1 for dtype in (node.dtype, *dtypes)):
             raise TargetError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tenloom.codegen.llvm.builder import Builder, Module
-from tenloom.codegen.llvm.memory import Memory
+from tenloom.codegen.llvm.memory.accesses import Memory
 from tenloom.codegen.llvm.values import I1, I64, PTR, VOID, Value, constant
 from tenloom.errors import InternalError
 from tenloom.ir.buffer import Buffer
@@ -25,10 +25,10 @@ done:
 )
 
 
-class Frame:
+class StackFrame:
     """The kernel, or a part of it that captures the names of `outer` as it meets them."""
 
-    def __init__(self, module: Module, outer: Frame | None = None) -> None:
+    def __init__(self, module: Module, outer: StackFrame | None = None) -> None:
         self.code = Builder(module)
         self.outer = outer
         self.failure = Value(PTR, "%failure")

@@ -16,9 +16,9 @@ from tenloom.codegen.llvm import hardware
 from tenloom.codegen.llvm.builder import Module
 from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.expressions import Evaluation
-from tenloom.codegen.llvm.frame import Frame
+from tenloom.codegen.llvm.frame import StackFrame
 from tenloom.codegen.llvm.hardware import GLOBAL, SHARED
-from tenloom.codegen.llvm.memory import Memory
+from tenloom.codegen.llvm.memory.accesses import Memory
 from tenloom.codegen.llvm.statements import Kernel, Statements
 from tenloom.codegen.llvm.values import I8, Value, register_type
 from tenloom.errors import TargetError, diagnosis
@@ -34,7 +34,7 @@ _DYNAMIC = Value(SHARED, "@tl_dynamic_shared")
 _ID_LIMIT = 1 << 31
 
 
-class _ThreadFrame(Frame):
+class _ThreadFrame(StackFrame):
     def leave(self) -> None:
         self.code.write("ret void")
 
@@ -76,7 +76,7 @@ def _emit_kernel(kernel: kernels.Kernel, common: Kernel, alignments: Mapping[Buf
     hardware.define_kernel(code, kernel.symbol, params, kernel.threads)
 
 
-def _bind_buffer(frame: Frame, buffer: Buffer, kernel: kernels.Kernel, alignment: int) -> str:
+def _bind_buffer(frame: StackFrame, buffer: Buffer, kernel: kernels.Kernel, alignment: int) -> str:
     pointer = frame.code.fresh(GLOBAL, buffer.name)
     frame.buffers[buffer] = Memory(pointer)
     if buffer not in kernel.written:
@@ -88,7 +88,7 @@ def _bind_buffer(frame: Frame, buffer: Buffer, kernel: kernels.Kernel, alignment
     return f"{GLOBAL} {promise}align {alignment} {pointer.ref}"
 
 
-def _bind_scalar(frame: Frame, var: Var, kernel: kernels.Kernel) -> str:
+def _bind_scalar(frame: StackFrame, var: Var, kernel: kernels.Kernel) -> str:
     passed = kernel.passed_as(var)
     value = frame.code.fresh(register_type(passed), var.name)
     is_bits = is_half(var.dtype)
@@ -96,7 +96,7 @@ def _bind_scalar(frame: Frame, var: Var, kernel: kernels.Kernel) -> str:
     return str(value)
 
 
-def _place_shared(frame: Frame, kernel: kernels.Kernel, common: Kernel) -> None:
+def _place_shared(frame: StackFrame, kernel: kernels.Kernel, common: Kernel) -> None:
     code, module, aligned = frame.code, common.module, f"align {SHARED_ALIGNMENT}"
     for buffer in kernel.shared.static:
         memory, size = Value(SHARED, f"@{module.fresh_name('shared')}"), _bytes(buffer)
@@ -110,7 +110,7 @@ def _place_shared(frame: Frame, kernel: kernels.Kernel, common: Kernel) -> None:
         frame.buffers[buffer] = Memory(code.element_pointer(_DYNAMIC, I8, skipped, inbounds=False))
 
 
-def _place_local(frame: Frame, kernel: kernels.Kernel) -> None:
+def _place_local(frame: StackFrame, kernel: kernels.Kernel) -> None:
     scratch = [x.buffer for x in statements(kernel.launch.body) if isinstance(x, Allocate)]
     local = dict.fromkeys(buffer for buffer in scratch if not is_shared(buffer))
     most = hardware.most_local_bytes(frame.code.target)

@@ -25,8 +25,8 @@ from __future__ import annotations
 from tenloom.codegen.common import KernelSource
 from tenloom.codegen.llvm.builder import Module
 from tenloom.codegen.llvm.conversions import from_memory
-from tenloom.codegen.llvm.frame import Frame
-from tenloom.codegen.llvm.memory import Memory
+from tenloom.codegen.llvm.frame import StackFrame
+from tenloom.codegen.llvm.memory.accesses import Memory
 from tenloom.codegen.llvm.statements import Kernel, Statements
 from tenloom.codegen.llvm.values import PTR, identifier, memory_type
 from tenloom.ir.buffer import Buffer
@@ -39,7 +39,7 @@ def emit_kernel(function: Function, target: Target) -> KernelSource:
     # The prefix keeps a kernel named `exp` or `free` from standing in for the C library's.
     symbol = f"tenloom_kernel_{identifier(function.name)}"
     module = Module(target)
-    kernel, frame = Kernel(function, module), Frame(module)
+    kernel, frame = Kernel(function, module), StackFrame(module)
     params = [_bind(frame, param) for param in (*function.params, *function.sizes)]
     Statements(kernel, frame).block(function.body)
     frame.succeed()
@@ -49,7 +49,7 @@ def emit_kernel(function: Function, target: Target) -> KernelSource:
     return KernelSource(foreign.linked(), symbol, tuple(kernel.checks), foreign.python_calls)
 
 
-def _bind(frame: Frame, param: Buffer | Var) -> str:
+def _bind(frame: StackFrame, param: Buffer | Var) -> str:
     """Give a parameter its meaning in the frame, and return its declaration."""
     if isinstance(param, Buffer):
         pointer = frame.code.fresh(PTR, param.name)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tenloom.codegen.llvm.builder import Builder
-from tenloom.codegen.llvm.frame import Frame
+from tenloom.codegen.llvm.frame import StackFrame
 from tenloom.codegen.llvm.values import I8, I32, I64, PTR, Type, Value, constant
 from tenloom.ir.buffer import Buffer
 
@@ -15,7 +15,7 @@ _PARALLEL_FOR = "declare i32 @tenloom_parallel_for(ptr, ptr, i64) nounwind"
 
 @contextmanager
 def run_as_tasks(
-    task: Frame, start: Value, stop: Value, is_shared: Value
+    task: StackFrame, start: Value, stop: Value, is_shared: Value
 ) -> Iterator[tuple[Value, ...]]:
     """Make a function of what is emitted into `task`, and run it on parts of a non-empty range.
 
@@ -46,7 +46,7 @@ def run_as_tasks(
         outer.require_success(code.call(I32, f"@{name}", closure, constant(I64, 0), count))
 
 
-def call_unoptimized(part: Frame, result: Value) -> Value:
+def call_unoptimized(part: StackFrame, result: Value) -> Value:
     """Make a function of what was emitted into `part`, which LLVM leaves as it is, and call it."""
     outer = part.outer
     assert outer is not None
@@ -58,7 +58,7 @@ def call_unoptimized(part: Frame, result: Value) -> Value:
 
 
 def call_part(
-    part: Frame, params: Sequence[Value] = (), args: Sequence[Value] = (), *attributes: str
+    part: StackFrame, params: Sequence[Value] = (), args: Sequence[Value] = (), *attributes: str
 ) -> None:
     """Make a function of what was emitted into `part`, and call it."""
     outer = part.outer
@@ -69,7 +69,7 @@ def call_part(
     outer.require_success(outer.code.call(I32, f"@{name}", *args, outer.failure, *captured))
 
 
-def _define(frame: Frame, name: str, params: Sequence[Value], *attributes: str) -> None:
+def _define(frame: StackFrame, name: str, params: Sequence[Value], *attributes: str) -> None:
     """Finish a function that takes `params`, the failure record, and what it captured."""
     frame.succeed()
     # A captured handle may point into any of the buffers.

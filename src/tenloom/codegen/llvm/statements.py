@@ -7,16 +7,18 @@ from contextlib import contextmanager
 from functools import partial, reduce
 
 from tenloom.codegen.common import byte_count, shown_values, stack_buffers
-from tenloom.codegen.llvm import hardware, memory, scratch, streaming, workload
+from tenloom.codegen.llvm import hardware, workload
 from tenloom.codegen.llvm.builder import UNLIKELY, Module
 from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.expressions import Evaluation
 from tenloom.codegen.llvm.foreign import ForeignCalls
-from tenloom.codegen.llvm.frame import Frame
+from tenloom.codegen.llvm.frame import StackFrame
 from tenloom.codegen.llvm.loop_hints import loop_hints, only_checks
+from tenloom.codegen.llvm.memory import accesses as memory
+from tenloom.codegen.llvm.memory import scratch, streaming
+from tenloom.codegen.llvm.memory.spare_lanes import buffers_with_spare_lanes
+from tenloom.codegen.llvm.memory.transposes import columns_in, load_columns
 from tenloom.codegen.llvm.outline import call_part, run_as_tasks
-from tenloom.codegen.llvm.spare_lanes import buffers_with_spare_lanes
-from tenloom.codegen.llvm.transposes import columns_in, load_columns
 from tenloom.codegen.llvm.values import I1, I32, I64, VOID, Value, constant
 from tenloom.errors import InternalError
 from tenloom.ir import stmt as s
@@ -49,7 +51,7 @@ class Kernel:
 class Statements:
     """Emits statements into one frame."""
 
-    def __init__(self, kernel: Kernel, frame: Frame, in_task: bool = False) -> None:
+    def __init__(self, kernel: Kernel, frame: StackFrame, in_task: bool = False) -> None:
         self._kernel = kernel
         self._in_task = in_task
         self._frame = frame
@@ -83,7 +85,7 @@ class Statements:
                 case s.Let(var, value):
                     self._frame.variables[var] = self._value(value)
                 case _ if stmt in parts:
-                    part = Frame(self._kernel.module, self._frame)
+                    part = StackFrame(self._kernel.module, self._frame)
                     Statements(self._kernel, part, self._in_task)._statement(stmt)
                     call_part(part)
                 case _:
@@ -206,7 +208,7 @@ class Statements:
             code.start(done)
 
     def _parallel_loop(self, loop: s.For, start: Value, stop: Value) -> None:
-        task = Frame(self._kernel.module, self._frame)
+        task = StackFrame(self._kernel.module, self._frame)
         is_shared = constant(I1, 1)
         if workload.can_estimate(loop):
             is_shared = workload.is_worth_sharing(loop, self._frame, self._value)

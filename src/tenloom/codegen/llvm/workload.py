@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tenloom.codegen.llvm.frame import Frame
+from tenloom.analysis.context import calls_out
+from tenloom.codegen.llvm.frame import StackFrame
 from tenloom.codegen.llvm.values import Type, Value, constant
 from tenloom.ir import stmt as s
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Call, Expr
 from tenloom.ir.functions import PINNED
 from tenloom.ir.visit import expressions, statements, walk
-from tenloom.passes.context import calls_out
 
 _WORTH_WAKING = 100_000  # Operations, on scalars or vectors: some ten microseconds.
 _FUNCTION_COST = 16
@@ -32,7 +32,7 @@ def can_estimate(loop: s.For) -> bool:
     return any(x.free_vars - own for x in control)
 
 
-def is_worth_sharing(loop: s.For, frame: Frame, value: Callable[[Expr], Value]) -> Value:
+def is_worth_sharing(loop: s.For, frame: StackFrame, value: Callable[[Expr], Value]) -> Value:
     """Go through the loops without their stores, taking each one's middle step for them all."""
     code = frame.code
     total = code.alloca(8, 8, "work")

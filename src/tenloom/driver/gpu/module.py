@@ -11,7 +11,7 @@ from tenloom.codegen.c.gpu import emit_cuda, emit_opencl
 from tenloom.codegen.kernels import Kernel, split_kernels
 from tenloom.codegen.llvm import compile_ir
 from tenloom.codegen.llvm.gpu import emit_gpu
-from tenloom.driver.gpu.plan import Plan, Step, make_plan
+from tenloom.driver.gpu.plan import LaunchPlan, LaunchStep, make_plan
 from tenloom.errors import ArgumentError, BoundsError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.function import Function
@@ -91,7 +91,7 @@ class GpuModule(Module):
         self._function, self._target, self._kernels, self._code = function, target, kernels, code
         self._signature = Signature(function)
         self._loaded: dict[Device, dict[Kernel, LoadedKernel]] = {}
-        self._plans: dict[tuple[object, ...], tuple[Device, Plan]] = {}
+        self._plans: dict[tuple[object, ...], tuple[Device, LaunchPlan]] = {}
 
     def __call__(self, *args: object) -> None:
         if self.device_type == ROCM:  # No array can be there, so asking for one would mislead.
@@ -118,7 +118,9 @@ class GpuModule(Module):
         """The kernels. The host's side is not generated code."""
         return self.imported_modules[0].get_source(fmt)
 
-    def _new_plan(self, key: tuple[object, ...], args: Sequence[object]) -> tuple[Device, Plan]:
+    def _new_plan(
+        self, key: tuple[object, ...], args: Sequence[object]
+    ) -> tuple[Device, LaunchPlan]:
         gpu, values = self._signature.solve_on_device(args, self.device_type)
         if gpu not in self._loaded:
             self._loaded[gpu] = self._load(driver_of(gpu))
@@ -149,7 +151,7 @@ def _as_key(arg: object) -> object:
     return object()
 
 
-def _launch_and_check(driver: Driver, step: Step, args: Sequence[object]) -> None:
+def _launch_and_check(driver: Driver, step: LaunchStep, args: Sequence[object]) -> None:
     """Later kernels may rely on what this one checks, so they must wait for its verdict."""
     words = np.zeros(FAILURE_SLOTS, np.int64)
     record = driver.take_scratch(words.nbytes)

@@ -35,7 +35,7 @@ _BLOCK = Thread.X, Thread.Y, Thread.Z
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class LaunchStep:
     """A launch. `memories` are positions among the call's arrays, followed by its scratch."""
 
     kernel: Kernel
@@ -46,16 +46,16 @@ class Step:
 
 
 @dataclass
-class Plan:
+class LaunchPlan:
     """The bytes of each block of scratch, which intermediates take in turn, and the launches."""
 
     scratch: list[int] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
+    steps: list[LaunchStep] = field(default_factory=list)
 
 
 def make_plan(
     function: Function, kernels: Mapping[Kernel, LoadedKernel], values: Mapping[Var, float]
-) -> Plan:
+) -> LaunchPlan:
     planner = _Planner(function, kernels, values)
     with np.errstate(all="ignore"):
         planner.block(function.body)
@@ -69,7 +69,7 @@ class _Planner:
         kernels: Mapping[Kernel, LoadedKernel],
         values: Mapping[Var, float],
     ) -> None:
-        self.plan = Plan()
+        self.plan = LaunchPlan()
         self._kernels = {kernel.launch: (kernel, loaded) for kernel, loaded in kernels.items()}
         self._values = {var: scalar(var.dtype, value) for var, value in values.items()}
         self._positions = {buffer: n for n, buffer in enumerate(function.buffers)}
@@ -125,7 +125,7 @@ class _Planner:
         _require_room(kernel, loaded, geometry)
         memories = tuple(self._positions[p] for p in kernel.params if isinstance(p, Buffer))
         scalars = tuple(self._passed(p, kernel) for p in kernel.params if isinstance(p, Var))
-        self.plan.steps.append(Step(kernel, loaded, geometry, memories, scalars))
+        self.plan.steps.append(LaunchStep(kernel, loaded, geometry, memories, scalars))
 
     def _passed(self, var: Var, kernel: Kernel) -> Any:
         dtype, value = kernel.passed_as(var), self._values[var]

@@ -11,13 +11,13 @@ from typing import Any
 from tenloom.errors import ArgumentError, ScheduleError, diagnosis
 from tenloom.ir.expr import Expr
 from tenloom.ir.ranges import Interval
-from tenloom.lowering.bounds import Bounds
+from tenloom.lowering.bounds.inference import Bounds
+from tenloom.lowering.emit.storage import Storage
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.report.causes import Widening
 from tenloom.lowering.report.findings import Examiner, Findings
 from tenloom.lowering.report.pictures import TONES, Graph, escaped
 from tenloom.lowering.report.wording import Wording
-from tenloom.lowering.storage import Storage
 from tenloom.lowering.tensorize.matching import Match
 from tenloom.lowering.tensorize.windows import demanded_extents
 from tenloom.schedule.schedule import Schedule

@@ -19,7 +19,7 @@ from tenloom.arith.simplify import slack_of
 from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr, Var
-from tenloom.lowering.region import Access, RegionFinder, Span
+from tenloom.lowering.bounds.region import Access, RegionFinder, Span
 
 _MAX_BOXES = 40  # Joining them takes cubic time.
 _MAX_NESTING = 30  # Of divisions and clamps in one index.

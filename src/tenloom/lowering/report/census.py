@@ -13,9 +13,9 @@ from tenloom.ir import expr as e
 from tenloom.ir.dtype import BOOL, INDEX
 from tenloom.ir.expr import Expr, IntImm, Var
 from tenloom.ir.visit import walk
-from tenloom.lowering.bounds import Plan
-from tenloom.lowering.frames import Frame
-from tenloom.lowering.region import Access
+from tenloom.lowering.bounds.frames import Frame
+from tenloom.lowering.bounds.inference import StagePlan
+from tenloom.lowering.bounds.region import Access
 
 MAX_POINTS = 500_000  # Iterations, over all the loop nests that one stage's count runs through.
 
@@ -43,7 +43,7 @@ class Census:
     boxed: int
 
 
-def census(plan: Plan, accesses: Sequence[Access], shape: Sequence[Expr]) -> Census | None:
+def census(plan: StagePlan, accesses: Sequence[Access], shape: Sequence[Expr]) -> Census | None:
     """The counts for a stage that `plan` computes element by element, if they can be had."""
     try:
         with np.errstate(divide="ignore"):
@@ -56,7 +56,7 @@ class _Counter:
     def __init__(self) -> None:
         self.left = MAX_POINTS
 
-    def count(self, plan: Plan, accesses: Sequence[Access], shape: Sequence[Expr]) -> Census:
+    def count(self, plan: StagePlan, accesses: Sequence[Access], shape: Sequence[Expr]) -> Census:
         site = plan.nest.site
         start: Points = {_VISIT: np.zeros(1, np.int64)}
         if any(frame.loop and frame.loop.thread for frame in plan.nest.core.outwards()):

@@ -14,13 +14,13 @@ from tenloom.ir.expr import TRUE, ZERO, Expr, IntImm, Read, Var
 from tenloom.ir.ranges import Interval
 from tenloom.ir.stmt import For, LoopKind
 from tenloom.ir.visit import substitute
-from tenloom.lowering.bounds import Bounds, Plan
-from tenloom.lowering.region import Access, Region, Span
+from tenloom.lowering.bounds.inference import Bounds, StagePlan
+from tenloom.lowering.bounds.region import Access, Region, Span
+from tenloom.lowering.emit.storage import Storage
 from tenloom.lowering.report.causes import Widening, union_widenings
 from tenloom.lowering.report.census import census
 from tenloom.lowering.report.pictures import Graph
 from tenloom.lowering.report.wording import Wording, leaf_loops
-from tenloom.lowering.storage import Storage
 from tenloom.schedule.loops import surviving
 from tenloom.schedule.relations import Fuse, Singleton, Split
 from tenloom.schedule.stage import Stage
@@ -169,7 +169,7 @@ class Examiner:
         is_long = sum(map(len, spans)) > _LONG_LIST
         return ", ".join(dict.fromkeys(names.values()) if is_long else spans)
 
-    def _region(self, plan: Plan) -> None:
+    def _region(self, plan: StagePlan) -> None:
         region, facts = plan.region, self.site.facts
         self.found.region = self.say.ranges(region.box)
         lines = self.found.rows["region"] = [self._box(self.say.box(region.box), "the union")]
@@ -180,7 +180,7 @@ class Examiner:
             limits = dict.fromkeys(simplify(limit, facts) for limit in region.limits)
             lines += [f"only where {self.say.text(x)}" for x in limits if x is not TRUE]
 
-    def _widen_region(self, plan: Plan, union: tuple[Span, ...]) -> None:
+    def _widen_region(self, plan: StagePlan, union: tuple[Span, ...]) -> None:
         found, facts = self.found, self.site.facts
         causes = union_widenings(self.accesses, union, self.shape, self.finder, self.say.text)
         is_compute = isinstance(self.stage.op, ComputeOp)
@@ -207,7 +207,7 @@ class Examiner:
         kind = "a scan" if isinstance(self.stage.op, ScanOp) else "hand-written code"
         return Widening("whole", f"{kind} computes all of its result, though its readers need less")
 
-    def _axes(self, plan: Plan) -> None:
+    def _axes(self, plan: StagePlan) -> None:
         found, say, stage, ranges = self.found, self.say, self.stage, plan.nest.ranges
 
         def named(*axes: IterVar) -> str:
@@ -241,7 +241,7 @@ class Examiner:
         if stage.op.reduce_axis:
             self._widen_reductions(plan)
 
-    def _widen_reductions(self, plan: Plan) -> None:
+    def _widen_reductions(self, plan: StagePlan) -> None:
         defined = self.bounds.definitions[self.stage].formula.ranges
         for axis, span in zip(self.stage.op.reduce_axis, defined, strict=True):
             exact, run = substitute(span.extent, plan.nest.values), plan.nest.ranges[axis].extent
@@ -252,7 +252,7 @@ class Examiner:
                 )
                 self.found.widenings.append(Widening("ragged", cause))
 
-    def _loops(self, plan: Plan) -> Iterator[str]:
+    def _loops(self, plan: StagePlan) -> Iterator[str]:
         nest, say, depth = plan.nest, self.say, 0
         outer, loops, tensorized = nest.site, leaf_loops(nest), self.stage.tensorized
         for leaf, inner in [(None, nest.head), *nest.inside.items(), (None, nest.core)]:
@@ -272,7 +272,7 @@ class Examiner:
                     yield "  " * depth + f"compute {guest.name}"
             outer = inner
 
-    def _storage(self, plan: Plan) -> None:
+    def _storage(self, plan: StagePlan) -> None:
         lines = self.found.rows["storage"] = []
         for tensor in self.tensors:
             buffer = self.storage.windows[tensor].buffer
@@ -296,7 +296,7 @@ class Examiner:
                 cause = f"storage_align pads the strides to {strides}"
                 self.found.widenings.append(Widening("alignment", cause))
 
-    def _caps(self, plan: Plan, caps: tuple[Expr, ...]) -> Iterator[Widening]:
+    def _caps(self, plan: StagePlan, caps: tuple[Expr, ...]) -> Iterator[Widening]:
         facts = self.site.facts
         for axis, (span, cap) in enumerate(zip(plan.region.box, caps, strict=True)):
             if plan.region.run and axis in self.storage.windows[self.tensors[0]].weights:

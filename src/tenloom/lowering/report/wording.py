@@ -13,10 +13,10 @@ from tenloom.ir.expr import ZERO, Cast, Expr, FloorDiv, FloorMod, Min, Var
 from tenloom.ir.ranges import Interval
 from tenloom.ir.stmt import For
 from tenloom.ir.visit import rebuilt, substitute, walk
-from tenloom.lowering.bounds import Bounds
-from tenloom.lowering.frames import Frame
-from tenloom.lowering.nest import Nest
-from tenloom.passes.check_ranges import unchecked
+from tenloom.lowering.bounds.frames import Frame
+from tenloom.lowering.bounds.inference import Bounds
+from tenloom.lowering.bounds.nest import Nest
+from tenloom.passes.safety.check_ranges import unchecked
 from tenloom.schedule.relations import Fuse, positions_up
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import IterVar

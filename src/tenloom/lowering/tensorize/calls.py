@@ -13,14 +13,14 @@ from tenloom.ir import ops
 from tenloom.ir.expr import FALSE, LE, LT, TRUE, ZERO, Expr, FloatImm, InRange, IntImm
 from tenloom.ir.stmt import Allocate, Block, Check, Evaluate, If
 from tenloom.ir.visit import substitute
-from tenloom.lowering.binding import View, instantiate
-from tenloom.lowering.frames import Frame
-from tenloom.lowering.storage import Storage
+from tenloom.lowering.bounds.frames import Frame
+from tenloom.lowering.bounds.tile import tile_refusal
+from tenloom.lowering.emit.binding import View, instantiate
+from tenloom.lowering.emit.storage import Storage
 from tenloom.lowering.tensorize.coverage import Coverage
 from tenloom.lowering.tensorize.matching import Match, Side
 from tenloom.lowering.tensorize.padding import NoPadding, pad_values
 from tenloom.lowering.tensorize.windows import Windows
-from tenloom.lowering.tile import tile_refusal
 from tenloom.schedule.stage import Tail
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of

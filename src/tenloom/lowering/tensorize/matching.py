@@ -16,12 +16,12 @@ from tenloom.ir.expr import ONE, TRUE, ZERO, Cast, Expr, IntImm, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.stmt import LoopKind
 from tenloom.ir.visit import substitute
-from tenloom.lowering.bounds import Plan
-from tenloom.lowering.frames import Loop
+from tenloom.lowering.bounds.frames import Loop
+from tenloom.lowering.bounds.inference import StagePlan
+from tenloom.lowering.bounds.tile import tile_refusal
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.tensorize.mismatch import Listing, listed, loop_line, side_by_side
-from tenloom.lowering.tile import tile_refusal
-from tenloom.passes.check_ranges import unchecked
+from tenloom.passes.safety.check_ranges import unchecked
 from tenloom.schedule.stage import Stage, Tail
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
@@ -65,7 +65,7 @@ class Match:
     intrinsic's formula in the tile's variables.
     """
 
-    def __init__(self, stage: Stage, plan: Plan, interface: Interface) -> None:
+    def __init__(self, stage: Stage, plan: StagePlan, interface: Interface) -> None:
         assert stage.tensorized is not None and plan.nest.tile is not None
         self.stage, self.plan, self.tile = stage, plan, plan.nest.tile
         self.intrin, self.tail = stage.tensorized.intrin, stage.tensorized.tail

@@ -17,11 +17,11 @@ from tenloom.ir.expr import TRUE, ZERO, Expr, IntImm, Load, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.stmt import Block, For, If, LoopKind, Store
 from tenloom.ir.visit import substitute
-from tenloom.lowering.binding import View
-from tenloom.lowering.storage import Storage
+from tenloom.lowering.bounds.tile import tile_refusal
+from tenloom.lowering.emit.binding import View
+from tenloom.lowering.emit.storage import Storage
 from tenloom.lowering.tensorize.matching import Match
-from tenloom.lowering.tile import tile_refusal
-from tenloom.passes.check_ranges import unchecked
+from tenloom.passes.safety.check_ranges import unchecked
 from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.tensor import Tensor
 

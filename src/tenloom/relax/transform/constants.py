@@ -15,7 +15,7 @@ from tenloom.relax.function import Function, parts, sizes_in, variables
 from tenloom.relax.kernels import Functions
 from tenloom.relax.op.base import TensorOp, as_placeholder
 from tenloom.relax.op.calls import kernel_name
-from tenloom.relax.rewriting import Body, rewritten
+from tenloom.relax.rewriting import GraphBody, rewritten
 from tenloom.relax.signatures import arguments, scalars_of
 from tenloom.relax.struct_info import TupleStructInfo
 from tenloom.relax.transform.base import plain_definition, sizes_at, with_graphs
@@ -51,7 +51,7 @@ def fold_constants(mod: IRModule) -> IRModule:
     evaluator = _Evaluator()
 
     def change(function: Function, functions: Functions) -> Function:
-        def folded(call: Call, body: Body) -> Expr:
+        def folded(call: Call, body: GraphBody) -> Expr:
             if not _is_worth_folding(call):
                 return call
             if isinstance(call.op, TensorOp):
@@ -79,7 +79,7 @@ def pack_weights(mod: IRModule, target: Target) -> IRModule:
     evaluator = _Evaluator()
 
     def change(function: Function, functions: Functions) -> Function:
-        def packed(call: Call, body: Body) -> Expr:
+        def packed(call: Call, body: GraphBody) -> Expr:
             definition = plain_definition(call, functions)
             if definition is None or not definition.contracts:
                 return call

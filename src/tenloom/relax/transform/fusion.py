@@ -11,7 +11,7 @@ from tenloom.relax.function import Function, sizes_in
 from tenloom.relax.kernels import Functions
 from tenloom.relax.op.base import as_placeholder
 from tenloom.relax.op.calls import kernel_name
-from tenloom.relax.rewriting import Body, mapped, rewritten, unchanged
+from tenloom.relax.rewriting import GraphBody, mapped, rewritten, unchanged
 from tenloom.relax.signatures import match_graph
 from tenloom.relax.struct_info import TupleStructInfo
 from tenloom.relax.transform.base import (
@@ -35,7 +35,7 @@ def fuse_ops(mod: IRModule, most: int) -> IRModule:
             return function
         function = rewritten(function)
         values = {binding.var: binding.value for binding in function.bindings}
-        body = Body()
+        body = GraphBody()
         body.values = dict(values)
         for group in groups_of(function, functions, most):
             if len(group.nodes) > 1:
@@ -46,7 +46,7 @@ def fuse_ops(mod: IRModule, most: int) -> IRModule:
 
 
 def _outlined(group: Group, values: dict[Var, Any], functions: Functions) -> Expr:
-    body = Body()
+    body = GraphBody()
     params: dict[Expr, Var] = {}
     inside: dict[Expr, Expr] = {}
     calls = [values[node.var] for node in group.nodes]
@@ -80,7 +80,7 @@ def fuse_kernels(mod: IRModule) -> IRModule:
                 joinable.remove(call.op.name)
 
     def change(function: Function, functions: Functions) -> Function:
-        def fused(call: Call, body: Body) -> Expr:
+        def fused(call: Call, body: GraphBody) -> Expr:
             if _callee(call) not in joinable:
                 return call
             is_tuple = isinstance(call.struct_info, TupleStructInfo)
@@ -117,7 +117,7 @@ def _is_joinable(function: Function, mod: IRModule) -> bool:
 
 def _joined(call: Call, mod: IRModule) -> tuple[Definition, list[Expr]]:
     """The definition of all that a call of a `Primitive` does, and the values that it reads."""
-    function, body = mod[call.op.name], Body()
+    function, body = mod[call.op.name], GraphBody()
     sizes = match_graph(call.op.name, function, call.args).sizes
     result = body.copy(function, call.args, sizes, unchanged)
     inputs: dict[Expr, Tensor] = {}

@@ -10,7 +10,7 @@ from tenloom.relax.function import Function, variables
 from tenloom.relax.op.base import Op
 from tenloom.relax.op.calls import CALL_TIR, MATCH_CAST
 from tenloom.relax.op.shapes import reshape
-from tenloom.relax.rewriting import Body, rewritten
+from tenloom.relax.rewriting import GraphBody, rewritten
 from tenloom.relax.sizes import estimate, product
 from tenloom.relax.struct_info import TensorStructInfo
 from tenloom.relax.transform.base import plain_definition
@@ -23,7 +23,7 @@ Output = tuple[Var, int]  # The variable of a `call_tir`, and the number of one 
 def restore_reshapes(function: Function, functions: Mapping[str, Any]) -> Function:
     """Turn each call of a kernel that only reshapes back into `R.reshape`, which copies nothing."""
 
-    def change(call: Call, body: Body) -> Expr:
+    def change(call: Call, body: GraphBody) -> Expr:
         definition = plain_definition(call, functions)
         if definition and definition.is_reshape and isinstance(call.struct_info, TensorStructInfo):
             return reshape(call.args[1][0], call.struct_info.shape)
@@ -39,7 +39,7 @@ def plan_memory(function: Function) -> Function:
     """
     function = rewritten(function)
     owners, last_uses = _lifetimes(function)
-    body = Body()
+    body = GraphBody()
     capacities: list[int] = []
     tenants: dict[int, Output] = {}
     for now, binding in enumerate(function.bindings):

@@ -10,7 +10,7 @@ from tenloom.ir.function import IRModule
 from tenloom.relax.expr import Call, Expr, GlobalVar, Var, as_value
 from tenloom.relax.function import Function
 from tenloom.relax.op.calls import checked
-from tenloom.relax.rewriting import Body, rewritten, unchanged
+from tenloom.relax.rewriting import GraphBody, rewritten, unchanged
 from tenloom.relax.signatures import Operand, match_graph, matched
 from tenloom.relax.sizes import Sizes, naming, size
 from tenloom.relax.transform.base import call_key, graph_named, graphs, reachable, with_graphs
@@ -29,7 +29,7 @@ def inline_calls(mod: IRModule, wanted: Callable[[Function], bool]) -> IRModule:
     """Put the body of each graph that is `wanted` in place of the calls to it."""
     active: list[str] = []
 
-    def change(call: Call, body: Body) -> Expr:
+    def change(call: Call, body: GraphBody) -> Expr:
         if not isinstance(call.op, GlobalVar):
             return call
         name, callee = call.op.name, mod.get(call.op.name)
@@ -53,7 +53,7 @@ def merge_common_calls(function: Function) -> Function:
     """Make each call once, however often it is written."""
     seen: dict[object, Expr] = {}
 
-    def change(call: Call, body: Body) -> Expr:
+    def change(call: Call, body: GraphBody) -> Expr:
         own = call_key(call, lambda operand: operand)
         if own not in seen:
             seen[own] = body.bind(call)
@@ -65,7 +65,7 @@ def merge_common_calls(function: Function) -> Function:
 def set_training(mod: IRModule, training: bool, name: str | None) -> IRModule:
     """Set the mode of each call that has one, in the graph of that `name` or in all."""
 
-    def change(call: Call, body: Body) -> Expr:
+    def change(call: Call, body: GraphBody) -> Expr:
         if call.attrs.get("training", training) == training:
             return call
         return Call(call.op, call.args, {**call.attrs, "training": training})
@@ -108,7 +108,7 @@ def bind_sizes(mod: IRModule, values: Mapping[Any, Any], only: str | None) -> IR
 
 def with_blocks(function: Function, is_dataflow: bool) -> Function:
     """`function` as one block, of dataflow or not."""
-    body = Body()
+    body = GraphBody()
     result = body.copy(function, function.params, {}, unchanged)
     return body.function(function.params, result, function.attrs, is_dataflow)
 
@@ -119,6 +119,6 @@ def _specialized(function: Function, bound: Mapping[Var, Expr], sizes: Sizes) ->
         for x in function.params
         if x not in bound
     }
-    body, args = Body(), [bound[x] if x in bound else rest[x] for x in function.params]
+    body, args = GraphBody(), [bound[x] if x in bound else rest[x] for x in function.params]
     result = body.copy(function, args, sizes, unchanged)
     return body.in_place_of(function, result, list(rest.values()))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tenloom.codegen.c import helpers
 from tenloom.codegen.c.expressions import evaluate
-from tenloom.codegen.c.frame import Frame
+from tenloom.codegen.c.frame import FunctionState
 from tenloom.codegen.c.gpu.dialects import Cuda, GpuDialect, OpenCL
 from tenloom.codegen.c.gpu.failures import Guarded, Leave, guard_failures
 from tenloom.codegen.c.gpu.statements import GpuStatements
@@ -42,7 +42,7 @@ def _emit(function: Function, kernels: Sequence[Kernel], language: type[GpuDiale
         own = replace(function, params=kernel.params, body=kernel.launch.body)
         has_barrier = any(isinstance(stmt, Barrier) for stmt in statements(own.body))
         dialect = language(kernel.index_type, has_barrier)
-        writer = GpuStatements(own, kernel, Frame(own, dialect), dialect)
+        writer = GpuStatements(own, kernel, FunctionState(own, dialect), dialect)
         texts.append("\n".join(_definition(kernel, writer)))
         for buffer, boundary in writer.alignments.items():
             alignments[buffer] = max(boundary, alignments.get(buffer, 1))
@@ -66,7 +66,7 @@ def _definition(kernel: Kernel, writer: GpuStatements) -> list[str]:
     return [*function_head(dialect.qualified(kernel), params + pool_params), *indented(lines), "}"]
 
 
-def _parameter(param: Buffer | Var, kernel: Kernel, frame: Frame) -> str:
+def _parameter(param: Buffer | Var, kernel: Kernel, frame: FunctionState) -> str:
     if isinstance(param, Var):
         dtype = kernel.passed_as(param) if param.dtype == BOOL else param.dtype
         return frame.dialect.variable(dtype, frame.names.bind(param))

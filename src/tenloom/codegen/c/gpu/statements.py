@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tenloom.codegen.c.expressions import choice, evaluate
-from tenloom.codegen.c.frame import Frame
+from tenloom.codegen.c.frame import FunctionState
 from tenloom.codegen.c.gpu.dialects import GpuDialect
 from tenloom.codegen.c.gpu.failures import Guarded, Leave
 from tenloom.codegen.c.gpu.vectors import Vectors, WideAccess
@@ -27,7 +27,7 @@ class GpuStatements(Statements):
     """`alignments` gets the bytes to which vector accesses need each buffer to be aligned."""
 
     def __init__(
-        self, function: Function, kernel: Kernel, frame: Frame, dialect: GpuDialect
+        self, function: Function, kernel: Kernel, frame: FunctionState, dialect: GpuDialect
     ) -> None:
         super().__init__(function, frame)
         self.checks = {check: number for number, check in enumerate(kernel.checks)}

@@ -1,0 +1,1 @@
+"""Questions that passes ask of loop IR. Nothing here changes a program's meaning."""

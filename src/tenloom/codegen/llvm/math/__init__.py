@@ -1,0 +1,1 @@
+"""Floating-point functions, written as LLVM IR."""

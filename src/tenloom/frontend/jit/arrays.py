@@ -1,0 +1,192 @@
+"""The arrays of a call: telling calls apart quickly, and making outputs of the caller's kind."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from functools import partial
+from operator import attrgetter
+from types import FunctionType, MethodType, NoneType
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from tenloom.errors import ArgumentError, DefinitionError, diagnosis
+from tenloom.frontend.jit.values import has_identity, has_native_state
+from tenloom.ir.dtype import DType, as_dtype
+from tenloom.ir.operand import Operand
+from tenloom.runtime import ndarray
+from tenloom.runtime.autograd import is_torch
+from tenloom.runtime.devices import CPU, Device
+from tenloom.runtime.ndarray import DeviceArray, NDArray, aligned_empty, device_view, host_view
+
+FLOATS = (float, np.floating)
+_PLAIN = (bool, int, str, NoneType)
+# NumPy aligns to 16 bytes. From this size on, a whole cache line repays its two microseconds.
+_BYTES_TO_ALIGN = 32 * 1024
+
+METHOD_OWNERS: WeakSet[type] = WeakSet()  # The classes that have a method under `jit`.
+
+
+def is_array(value: object) -> bool:
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic)
+
+
+def as_nd(array: object, name: str) -> NDArray:
+    """Any kind of array as one of tenloom's, without a copy."""
+    if isinstance(array, NDArray):
+        return array
+    if (remote := device_view(array, name)) is not None:
+        return remote
+    memory = host_view(array, name)
+    assert memory is not None
+    try:
+        return NDArray(memory, as_dtype(memory.dtype))
+    except DefinitionError:
+        advice = "Convert it to bool, an integer type or a float type of up to 64 bits."
+        raise ArgumentError(diagnosis(f"{name} has dtype {memory.dtype}", advice)) from None
+
+
+def apart(value: Any, outputs: list[Any]) -> Any:
+    """An argument, or a copy of it if it may share memory with one of `outputs`."""
+    if not is_array(value):
+        return value
+    own = as_nd(value, "an input")
+    is_shared = any(_may_overlap(own, as_nd(x, "out")) for x in outputs if is_array(x))
+    return own.copyto(own.device) if is_shared else value
+
+
+def _may_overlap(a: NDArray, b: NDArray) -> bool:
+    if a.device != b.device:
+        return False
+    if isinstance(a, DeviceArray) and isinstance(b, DeviceArray):
+        return a.storage.overlaps(b.storage)
+    return np.may_share_memory(a.memory, b.memory)
+
+
+def constant_key(value: Any) -> tuple[Any, ...]:
+    """Equal only for constants that a function cannot tell apart, as it can 1, 1.0 and True."""
+    if isinstance(value, FLOATS):
+        return float, float(value).hex()
+    if is_keyed_by_address(value):
+        return _address(value)
+    try:
+        hash(value)
+    except TypeError:
+        raise ArgumentError(
+            diagnosis(
+                f"cannot pass a {type(value).__name__} to a function under jit",
+                "Pass arrays, numbers, other hashable values, and lists or tuples of those.",
+            )
+        ) from None
+    return type(value), None if is_dataclass(type(value)) else value, _parts_key(value)
+
+
+def is_keyed_by_address(value: Any) -> bool:
+    """Whether `value` is told from others by which object it is, with a key that does not hold it.
+
+    A later object may get its address. So its kernels go when it does, and if it cannot be watched
+    for that, their guards still compare all that is read of it.
+    """
+    kind = type(value)
+    if not is_dataclass(kind):
+        return _is_addressed(kind)
+    try:
+        hash(value)
+    except TypeError:
+        return True
+    return has_identity(kind)
+
+
+def _is_addressed(kind: type) -> bool:
+    if kind is FunctionType or not METHOD_OWNERS.isdisjoint(kind.__mro__):
+        return True
+    return has_identity(kind) and not has_native_state(kind) and kind not in (object, NoneType)
+
+
+def _address(value: Any) -> tuple[Any, ...]:
+    return type(value), id(value)
+
+
+def _parts_key(value: Any) -> object:
+    """What `==` overlooks in a container: the types of its parts, and fields that it leaves out."""
+    kind = type(value)
+    if isinstance(value, tuple | frozenset):
+        keys = [(type(x), constant_key(x)) for x in value]
+        return tuple(keys) if isinstance(value, tuple) else frozenset(keys)
+    if is_dataclass(kind) and kind.__eq__ is not object.__eq__:
+        return tuple([_field_key(getattr(value, x.name, None), x.compare) for x in fields(kind)])
+    return None
+
+
+def _field_key(value: Any, is_compared: bool) -> tuple[Any, ...]:
+    """A field that `==` leaves out may hold anything, its own owner included."""
+    if is_compared or isinstance(value, (*_PLAIN, *FLOATS)):
+        with suppress(ArgumentError):
+            return type(value), constant_key(value)
+    return type(value), MethodType(id, value)  # It holds the value, and compares by `is`.
+
+
+def _plain_key(value: Any) -> tuple[Any, ...]:
+    return type(value), value
+
+
+class _KeyMakers(dict[type, Callable[[Any], Hashable]]):
+    """For each type of argument, what gives all that the plan of a call depends on."""
+
+    def __missing__(self, kind: type) -> Callable[[Any], Hashable]:
+        maker: Callable[[Any], Hashable] = constant_key
+        if kind in _PLAIN or issubclass(kind, np.integer | np.bool_ | np.dtype):
+            maker = _plain_key
+        elif issubclass(kind, np.ndarray):
+            maker = attrgetter("shape", "dtype")
+        elif issubclass(kind, NDArray) or is_torch(kind):
+            maker = attrgetter("shape", "dtype", "device")
+        elif issubclass(kind, FLOATS):
+            maker = type  # Its value is for the kernel.
+        elif issubclass(kind, Operand):
+            maker = _matching_nothing
+        elif hasattr(kind, "__dlpack__") and not issubclass(kind, np.generic):
+            maker = _foreign_key
+        elif issubclass(kind, list | tuple):
+            maker = _sequence_key
+        elif not is_dataclass(kind) and _is_addressed(kind):
+            maker = _address
+        self[kind] = maker
+        return maker
+
+
+KEY_MAKERS = _KeyMakers()
+
+
+def _sequence_key(items: Any) -> Hashable:
+    keys = [constant_key(x) if isinstance(x, FLOATS) else KEY_MAKERS[type(x)](x) for x in items]
+    return type(items), *keys
+
+
+def _matching_nothing(_: object) -> Hashable:
+    return object()
+
+
+def _foreign_key(array: object) -> tuple[Any, ...]:
+    view = as_nd(array, f"a {type(array).__name__}")
+    return type(array), view.shape, view.dtype, view.device
+
+
+def allocator(
+    arrays: list[Any], device: Device, shape: tuple[int, ...], dtype: DType
+) -> Callable[[], Any]:
+    """What makes an output: PyTorch's if any of `arrays` is, else tenloom's, else NumPy's."""
+    extents = shape + (dtype.lanes,) * (dtype.lanes > 1)
+    if tensors := [x for x in arrays if is_torch(type(x))]:
+        torch = sys.modules["torch"]
+        element = getattr(torch, dtype.numpy.name)
+        return partial(torch.empty, extents, dtype=element, device=tensors[0].device)
+    if device.device_type != CPU or any(isinstance(x, NDArray) for x in arrays):
+        return partial(ndarray.empty, shape, dtype, device)
+    is_large = math.prod(shape) * dtype.itemsize >= _BYTES_TO_ALIGN
+    return partial(aligned_empty if is_large else np.empty, extents, dtype.numpy)

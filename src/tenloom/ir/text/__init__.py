@@ -1,0 +1,1 @@
+"""The text form, which `script` reads back."""

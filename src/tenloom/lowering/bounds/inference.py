@@ -1,0 +1,279 @@
+"""Bound inference: from the outputs back, each stage's region and then its loops."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from tenloom.arith.paths import loads_with_paths
+from tenloom.arith.simplify import simplify
+from tenloom.errors import ScheduleError, diagnosis
+from tenloom.ir.expr import FALSE, ZERO, Expr, Min, Read, Var
+from tenloom.ir.visit import substitute
+from tenloom.lowering.bounds.formulas import StageFormula, StageFormulas
+from tenloom.lowering.bounds.frames import Frame
+from tenloom.lowering.bounds.nest import Nest, NestBuilder
+from tenloom.lowering.bounds.region import Access, Region, RegionFinder
+from tenloom.lowering.bounds.thread_extents import copy_loops
+from tenloom.lowering.bounds.thread_scopes import ThreadScopes, holding_loop
+from tenloom.lowering.interface import Interface
+from tenloom.schedule.loops import refusal, surviving
+from tenloom.schedule.schedule import Schedule
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.compute import ComputeOp, Formula
+from tenloom.tensor.extern import ExternOp
+from tenloom.tensor.scan import ScanOp
+from tenloom.tensor.tensor import PlaceholderOp, Tensor, tensor_of, tensors_in
+
+MAX_LOOP_DEPTH = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Copy:
+    """`target[indices] = value`, in the loops from `outer` to `core`: a scan taking in rows."""
+
+    source: Tensor
+    target: Tensor
+    outer: Frame
+    core: Frame
+    indices: tuple[Expr, ...]
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class StagePlan:
+    """Where a stage runs and over what. `formula` and `element` are in its loops' variables."""
+
+    region: Region
+    nest: Nest
+    formula: Formula
+    element: tuple[Expr, ...] = ()
+    copies: tuple[Copy, ...] = ()
+
+
+class Bounds:
+    """`plans` has every stage that gets loops, producers first."""
+
+    def __init__(self, schedule: Schedule, interface: Interface) -> None:
+        self.schedule, self.interface = schedule, interface
+        self.root = Frame(interface.facts)
+        self.accesses: dict[Stage, list[Access]] = defaultdict(list)
+        # Every reader and where it is, also for reads that can never be made.
+        self._uses: dict[Stage, list[tuple[Stage, Frame]]] = defaultdict(list)
+        self.plans: dict[Stage, StagePlan] = {}
+        self.read_whole: set[Stage] = set()  # The inputs of a `te.extern`.
+        self.definitions = StageFormulas(schedule, interface)
+        self._order = {stage: n for n, stage in enumerate(schedule.stages)}
+        self._scans = self.definitions.enclosing
+        self.team = ThreadScopes(schedule, self._scans)
+        self._steps: dict[Var, Expr] = {}
+        read = {schedule[tensor] for stage in self._order for tensor in stage.op.input_tensors}
+        for stage in reversed(self._order):
+            if stage not in read and (stage.is_inlined or stage.attachment):
+                raise ScheduleError(
+                    diagnosis(
+                        f"cannot inline or attach '{stage.name}', which no other stage reads",
+                        "An output is computed at the root. Attach a producer to its reader.",
+                        line=stage.attachment.line if stage.attachment else None,
+                    )
+                )
+            if not stage.is_inlined and not isinstance(stage.op, PlaceholderOp):
+                self.plans[stage] = self._plan(stage)
+        self.plans = dict(reversed(self.plans.items()))
+
+    def is_kept_whole(self, stage: Stage) -> bool:
+        """Whether the stage computes all of a tensor that outlives the call."""
+        is_argument = any(tensor in self.interface.buffers for tensor in stage.origin_op.outputs)
+        is_output = is_argument or stage.origin_op in self.schedule.outputs
+        return is_output and not stage.attachment and not stage.is_inlined
+
+    def finder(self, stage: Stage, site: Frame) -> RegionFinder:
+        """What finds the regions of a stage that runs at `site`."""
+        shape_of, threads = self.interface.shape_of, self.team.relaxed(stage, site)
+        return RegionFinder(site, lambda t: self._is_ready(t, stage, site), shape_of, threads)
+
+    def _plan(self, stage: Stage) -> StagePlan:
+        op, accesses = stage.op, self.accesses[stage]
+        is_whole = self.is_kept_whole(stage)
+        if is_whole and stage in self._scans:
+            raise ScheduleError(
+                diagnosis(
+                    f"'{stage.name}' cannot be a result: it reads the state of the scan "
+                    f"'{self._scans[stage].name}'",
+                    "Use the scan's own output, or make this a state of the scan.",
+                    line=op.line,
+                )
+            )
+        site = self._site(stage) if accesses else self.root
+        assert site is not None
+        if isinstance(op, ScanOp):
+            return self._scan_plan(stage, op, site)
+        if isinstance(op, ExternOp):
+            return self._extern_plan(stage, op, site)
+        assert isinstance(op, ComputeOp)
+        definition = self.definitions[stage]
+        variables = [definition.variables[axis] for axis in op.axis]
+        region = Region.empty(len(variables))
+        if accesses:
+            region = self.finder(stage, site).region(
+                accesses, variables, as_box=bool(stage.tensorized)
+            )
+        if is_whole or stage in self.read_whole:
+            shape = self.interface.shape_of(stage.origin_op.output(0))
+            region = replace(region, box=Region.whole(shape).box, limits=(), run=None)
+        builder = NestBuilder(stage, definition, site, self.interface, self.team)
+        nest = builder.build(region.box, region.limits, self._steps)
+        formula = definition.formula.map(lambda expr: substitute(expr, nest.values))
+        start = formula.init or (formula.combiner.identity_element if formula.combiner else ())
+        formula = Formula(
+            tuple(simplify(value, nest.core.facts) for value in formula.values),
+            formula.combiner,
+            init=tuple(simplify(value, nest.init_core.facts) for value in start),
+        )
+        self._record_frames(stage, site, nest.core)
+        self._record_frames(stage, nest.fork, nest.init_core)
+        spans = [*region.box, *([region.run.span] if region.run else [])]
+        self._record(stage, nest.head, *(span.min for span in spans))
+        self._record(stage, nest.init_core, *formula.init)
+        steps = formula.combiner.result if formula.combiner else ()
+        self._record(stage, nest.core, *formula.values, *steps)
+        return StagePlan(region, nest, formula, tuple(nest.values[var] for var in variables))
+
+    def _extern_plan(self, stage: Stage, op: ExternOp, site: Frame) -> StagePlan:
+        if scan := self._scans.get(stage):
+            raise ScheduleError(
+                diagnosis(
+                    f"'{stage.name}' reads the state of the scan '{scan.name}'",
+                    "A te.extern takes whole tensors, and a state is not whole until the scan",
+                    "ends. Use te.compute for a step, or write the whole scan as a te.extern.",
+                    line=op.line,
+                )
+            )
+        for tensor in op.input_tensors:
+            if (source := self.schedule[tensor]).is_inlined:
+                raise ScheduleError(
+                    diagnosis(
+                        f"cannot inline '{source.name}' into the te.extern '{stage.name}'",
+                        "That needs its inputs in memory. Use compute_root.",
+                        line=op.line,
+                    )
+                )
+            self.read_whole.add(source)
+            self._uses[source].append((stage, site))
+            read = Read(tensor, (ZERO,) * tensor.ndim)
+            self.accesses[source].append(Access(stage, read, site, (), site.facts))
+        region = Region.whole(self.interface.shape_of(stage.origin_op.output(0)))
+        return StagePlan(region, Nest(site, site, {}, site, site, site, {}, {}), Formula(()))
+
+    def _scan_plan(self, stage: Stage, op: ScanOp, site: Frame) -> StagePlan:
+        step, shape_of = self.definitions.steps[stage], self.interface.shape_of
+        definition = StageFormula({op.scan_axis: step}, Formula(()), site.facts)
+        builder = NestBuilder(stage, definition, site, self.interface, self.team)
+        # One that nothing reads is not where the schedule put it, so it must not run at all.
+        is_needed = bool(self.accesses[stage]) or self.is_kept_whole(stage)
+        limits = () if is_needed else (FALSE,)
+        nest = builder.build((op.steps.map(self.interface.index),), limits, self._steps)
+        self._steps[step] = nest.values[step]
+        copies: list[Copy] = []
+        for init, update, target in zip(op.init, op.update, stage.origin_op.outputs, strict=True):
+            # The result may have fewer rows than the init, when sizes are symbolic.
+            rows = simplify(Min(shape_of(init)[0], shape_of(target)[0]), site.facts)
+            rows = rows if is_needed else ZERO
+            first = self._copy(stage, init, target, site, (), (rows, *shape_of(init)[1:]))
+            later = self._copy(
+                stage, update, target, nest.core, (self._steps[step],), shape_of(update)[1:]
+            )
+            copies += first, later
+        region = Region.whole(shape_of(stage.origin_op.output(0)))
+        return StagePlan(region, nest, Formula(()), copies=tuple(copies))
+
+    def _copy(
+        self,
+        stage: Stage,
+        source: Tensor,
+        target: Tensor,
+        outer: Frame,
+        indices: tuple[Expr, ...],
+        extents: tuple[Expr, ...],
+    ) -> Copy:
+        core, element = copy_loops(stage, self.team, outer, extents, len(indices))
+        indices += element
+        value = substitute(self.definitions.inlined(Read(source, indices)), self._steps)
+        self._record(stage, core, value)
+        return Copy(source, target, outer, core, indices, value)
+
+    def _record_frames(self, stage: Stage, outer: Frame, inner: Frame) -> None:
+        """A load in a loop's end or in a guard is a dependency like any other."""
+        if len(inner.variables) > MAX_LOOP_DEPTH:
+            raise ScheduleError(
+                diagnosis(
+                    f"the loops of '{stage.name}' are nested more than {MAX_LOOP_DEPTH} deep",
+                    "Attach several stages to one loop, not each to a loop of the next.",
+                )
+            )
+        for frame in inner.inside(outer):
+            assert frame.parent is not None
+            self._record(stage, frame.parent, *frame.exprs)
+
+    def _record(self, reader: Stage, frame: Frame, *exprs: Expr) -> None:
+        for tensor in () if frame.facts.contradictory else tensors_in(exprs):
+            self._uses[self.schedule[tensor]].append((reader, frame))
+        for node, path in loads_with_paths(frame.facts, *exprs, widen=True):
+            if isinstance(node, Read):
+                access = Access(reader, node, frame, tuple(path.conditions), path.facts)
+                self.accesses[self.schedule[tensor_of(node)]].append(access)
+
+    def _frame_of(self, stage: Stage) -> Frame | None:
+        """Where the stage is to run, if the loops there are built."""
+        if stage.attachment:
+            host = stage.attachment.host
+            axis = holding_loop(stage.attachment)
+            return self.plans[host].nest.inside[axis] if host in self.plans and axis else None
+        if scan := self._scans.get(stage):
+            return self._step_frame(scan) if scan in self.plans else None
+        return self.root
+
+    def _step_frame(self, scan: Stage) -> Frame:
+        return self.plans[scan].nest.inside[scan.leaf_iter_vars[-1]]
+
+    def _is_ready(self, tensor: Tensor, stage: Stage, site: Frame) -> bool:
+        """Whether `tensor` has its values by the time that `stage` starts at `site`."""
+        other = self.schedule[tensor]
+        if isinstance(other.op, PlaceholderOp):
+            return tensor not in self.definitions.scan_of
+        frame = self._frame_of(other)
+        return self._order[other] < self._order[stage] and bool(frame and site.is_within(frame))
+
+    def _site(self, stage: Stage) -> Frame:
+        site, scan = self._frame_of(stage), self._scans.get(stage)
+        outside = [x for x, frame in self._uses[stage] if not site or not frame.is_within(site)]
+        in_scan = not scan or (
+            scan in self.plans and site and site.is_within(self._step_frame(scan))
+        )
+        if site and not outside and in_scan:
+            return site
+        if stage.attachment is None:
+            assert scan is not None
+            raise ScheduleError(
+                diagnosis(
+                    f"'{outside[0].name}' reads '{stage.name}' outside '{scan.name}'",
+                    f"'{stage.name}' depends on that scan's state, so it lasts for one step.",
+                    "Read the scan's output, or make it a state of the scan.",
+                    line=outside[0].op.line,
+                )
+            )
+        host, axis = stage.attachment.host, stage.attachment.axis
+        if host.is_inlined:
+            why = [f"'{host.name}' is inlined, so it has no loops. Attach it to a reader of that."]
+        elif surviving(host, axis) is None:
+            why = [
+                "cache_write or rfactor has since moved that loop. Attach it after they are done."
+            ]
+        elif outside:
+            why = [
+                f"'{outside[0].name}' reads it outside that loop.",
+                "Attach it to a loop that has all its readers inside, or use compute_root.",
+            ]
+        else:
+            why = ["It depends on a scan's state, so it must stay inside that scan's steps."]
+        raise refusal(host, f"compute '{stage.name}' at", axis, *why, line=stage.attachment.line)

@@ -1,0 +1,1 @@
+"""The statements and the storage that go into the inferred loops."""

@@ -1,0 +1,207 @@
+"""The statements of every stage, put into the frames that bound inference built."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from tenloom.ir import ops
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Load, Var
+from tenloom.ir.gpu import Combine
+from tenloom.ir.stmt import Allocate, Block, For, If, LoopKind, Stmt, Store, Thread
+from tenloom.ir.visit import map_exprs
+from tenloom.lowering.bounds.frames import Frame
+from tenloom.lowering.bounds.inference import Bounds, StagePlan
+from tenloom.lowering.bounds.thread_scopes import crossing
+from tenloom.lowering.emit.accumulators import (
+    BlockedSum,
+    assigned,
+    blocking_refusal,
+    cut_of,
+    scratch_element,
+)
+from tenloom.lowering.emit.carries import carried_update
+from tenloom.lowering.emit.extern import extern_body
+from tenloom.lowering.emit.layouts import relaid
+from tenloom.lowering.emit.prefetch import prefetches
+from tenloom.lowering.emit.storage import Storage
+from tenloom.lowering.tensorize.calls import Tensorizer
+from tenloom.lowering.tensorize.matching import Match
+from tenloom.lowering.tensorize.windows import demanded_extents
+from tenloom.passes.loops.auto_unroll import auto_unrolled
+from tenloom.passes.memory.double_buffer import double_buffered
+from tenloom.schedule.loops import surviving
+from tenloom.schedule.stage import Stage
+from tenloom.schedule.threads import bindings
+from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.extern import ExternOp
+from tenloom.tensor.scan import ScanOp
+
+
+def program_body(bounds: Bounds) -> Block:
+    """The loop IR of a whole schedule."""
+    plans = bounds.plans.items()
+    matches = {
+        stage: Match(stage, plan, bounds.interface) for stage, plan in plans if stage.tensorized
+    }
+    storage = Storage(bounds, demanded_extents(matches.values()))
+    # Each frame starts with what is attached to it. Producers come first, so by the time a stage
+    # is built, everything inside its loops is.
+    contents: dict[Frame, list[Stmt]] = defaultdict(list)
+    for stage, plan in bounds.plans.items():
+        for frame, hints in prefetches(stage, bounds, storage):
+            contents[frame][:0] = hints
+        writer = _StageWriter(stage, plan, storage, contents)
+        contents[plan.nest.site] += map(Allocate, storage.allocations[stage])
+        if stage.tensorized:
+            tensorizer = Tensorizer(matches[stage], storage)
+            contents[bounds.root][:0] = tensorizer.entry_checks
+            contents[plan.nest.site] += writer.tensorized(tensorizer)
+        elif isinstance(stage.op, ExternOp):
+            site = plan.nest.site
+            worker = site.guarded(ops.all_of(*bounds.team.working(stage, site)))
+            contents[site] += worker.around(extern_body(stage, stage.op, bounds, storage))
+        elif stage.carry_widened_at:
+            contents[plan.nest.site] += writer.carried(bounds)
+        elif crossing(stage):
+            contents[plan.nest.site] += writer.across_threads()
+        else:
+            contents[plan.nest.site] += (
+                writer.scan() if isinstance(stage.op, ScanOp) else writer.compute()
+            )
+    body = map_exprs(tuple(contents[bounds.root]), storage.loaded)
+    scratch = [(stage, buffer) for stage in bounds.plans for buffer in storage.allocations[stage]]
+    layouts = {x: s.layout for s, x in scratch if s.layout and len(x.shape) == len(s.layout.roots)}
+    body, new = relaid(body, layouts, bounds.interface.facts)
+    return double_buffered(body, {new.get(x, x) for s, x in scratch if s.is_double_buffered})
+
+
+class _StageWriter:
+    def __init__(
+        self, stage: Stage, plan: StagePlan, storage: Storage, contents: dict[Frame, list[Stmt]]
+    ) -> None:
+        self.plan, self.nest, self.storage, self.contents = plan, plan.nest, storage, contents
+        self.stage, self.outputs = stage, stage.origin_op.outputs
+        limits = ((surviving(stage, axis), steps) for axis, steps in stage.unroll_limits.items())
+        self.unroll_limits = {self.nest.inside.get(axis): steps for axis, steps in limits if axis}
+
+    def compute(self) -> Block:
+        nest, formula, results = self.nest, self.plan.formula, self._results()
+        if formula.combiner is None:
+            return self._nested(nest.site, nest.core, _stored(results, formula.values))
+
+        def for_each(body: Block) -> Block:
+            return self._nested(nest.fork, nest.init_core, body)
+
+        def scratch(role: str) -> list[Load]:
+            return [
+                scratch_element(f"{x.buffer.name}.{role}", value.dtype, nest, x, self.storage.facts)
+                for x, value in zip(results, formula.values, strict=True)
+            ]
+
+        is_wider = any(x.dtype != y.dtype for x, y in zip(results, formula.values, strict=True))
+        totals = scratch("total") if is_wider else results
+        body = for_each(_stored(totals, formula.init))
+        body += self._accumulate(totals, scratch, for_each)
+        if is_wider:
+            finish = _stored(results, totals)
+            if nest.stores is not TRUE:
+                finish = (If(nest.stores, finish),)
+            body = (*(Allocate(x.buffer) for x in totals), *body, *for_each(finish))
+        return self._nested(nest.site, nest.fork, body)
+
+    def carried(self, bounds: Bounds) -> Block:
+        body = carried_update(self.stage, bounds, self.storage, self._results()[0])
+        return self._nested(self.nest.site, self.nest.core, body)
+
+    def tensorized(self, tensorizer: Tensorizer) -> Block:
+        nest, tile, formula = self.nest, tensorizer.tile, self.plan.formula
+        if self.stage.blocking:
+            raise blocking_refusal(
+                self.stage, "It is tensorized, so its intrinsic does the adding."
+            )
+        results = self._results()
+        init: Block = ()
+        update = _stored(results, formula.values)
+        if formula.combiner:
+            init = _stored(results, formula.init)
+            update = assigned(results, formula.combiner(results, formula.values))
+        init = self._nested(nest.fork, tile.init_site, tensorizer.init(init))
+        update = self._nested(nest.fork, tile.site, tensorizer.update(update))
+        return self._nested(nest.site, nest.fork, init + update)
+
+    def across_threads(self) -> Block:
+        """Each thread sums its own terms, they combine their sums, and one stores the result."""
+        nest, formula, step = self.nest, self.plan.formula, self.plan.formula.combiner
+        assert step is not None and isinstance(self.stage.op, ComputeOp)
+
+        def scratch(role: str) -> list[Load]:
+            pairs = zip(self.outputs, formula.values, strict=True)
+            return [Load(Buffer(f"{t.name}.{role}", x.dtype, (), "local"), ()) for t, x in pairs]
+
+        totals, others = scratch("total"), scratch("other")
+        own, theirs = (tuple(x.buffer for x in places) for places in (totals, others))
+        threads = tuple(bindings(self.stage)[leaf].thread for leaf in crossing(self.stage))
+        result = _stored(self._results(), totals)
+        if self.stage.op.formula.init:
+            result = assigned(self._results(), step(formula.init, totals))
+        body: Block = (
+            *map(Allocate, own + theirs),
+            *_stored(totals, step.identity_element),
+            *self._accumulate(totals, scratch, lambda body: body),
+            Combine(own, theirs, threads, assigned(totals, step(totals, others))),
+            *self._nested(nest.fork, nest.init_core, result),
+        )
+        if not nest.fork.is_in_kernel:  # The totals must be inside the kernel too.
+            body = (For(Var("block"), ZERO, ONE, body, LoopKind.THREAD, Thread.BLOCK_X),)
+        return self._nested(nest.site, nest.fork, body)
+
+    def _accumulate(
+        self,
+        totals: Sequence[Load],
+        scratch: Callable[[str], Sequence[Load]],
+        for_each: Callable[[Block], Block],
+    ) -> Block:
+        """The reduction loops, which add every term to `totals`."""
+        nest, formula = self.nest, self.plan.formula
+        assert formula.combiner is not None
+        body = assigned(totals, formula.combiner(totals, formula.values))
+        if (cut := cut_of(self.stage, nest)) is None:
+            return self._nested(nest.fork, nest.core, body)
+        assert cut.frame.parent is not None
+        blocked = BlockedSum(cut, formula.combiner, totals, scratch, for_each)
+        body = self._nested(cut.frame.parent, nest.core, body)
+        body = tuple(y for x in body if isinstance(x, For) for y in blocked.in_blocks(x))
+        # The state belongs to one thread, so it goes inside the loops over threads.
+        path = cut.frame.inside(nest.fork)
+        home = [nest.fork, *(x for x in path if x.loop and x.loop.thread)][-1]
+        body = blocked.around(self._nested(home, cut.frame.parent, body))
+        return self._nested(nest.fork, home, body)
+
+    def scan(self) -> Block:
+        nest = self.nest
+        blocks: dict[Frame, Block] = {nest.site: (), nest.core: ()}
+        for copy in self.plan.copies:
+            if copy not in self.storage.elided:
+                store = Store(self.storage.windows[copy.target].buffer, copy.indices, copy.value)
+                blocks[copy.outer] += self._nested(copy.outer, copy.core, (store,))
+        return blocks[nest.site] + self._nested(nest.site, nest.core, blocks[nest.core])
+
+    def _results(self) -> list[Load]:
+        """Where the element that the stage is at is kept, for each output."""
+        element = tuple(map(self.storage.loaded, self.plan.element))
+        windows = [self.storage.windows[tensor] for tensor in self.outputs]
+        return [Load(window.buffer, window.indices(element)) for window in windows]
+
+    def _nested(self, outer: Frame, inner: Frame, body: Block) -> Block:
+        for frame in reversed(inner.inside(outer)):
+            body = frame.around((*self.contents[frame], *body))
+            if frame in self.unroll_limits:
+                body = auto_unrolled(body, self.unroll_limits[frame])
+        return body
+
+
+def _stored(places: Sequence[Load], values: Sequence[Expr]) -> Block:
+    pairs = zip(places, values, strict=True)
+    return tuple(Store(x.buffer, x.indices, ops.astype(value, x.dtype)) for x, value in pairs)

@@ -1,0 +1,58 @@
+"""A whole function from hand-written statements: `tir.PrimFunc(params, body)`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tenloom.analysis.context import entry_facts
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import Expr, Var
+from tenloom.ir.function import Function, Level
+from tenloom.ir.index import as_index
+from tenloom.ir.visit import ordered, substitute
+from tenloom.lowering.bounds.frames import Frame
+from tenloom.lowering.emit.binding import View, instantiate
+from tenloom.lowering.loop_checks import size_checks
+from tenloom.passes.normalize.gather_imports import gather_imports
+from tenloom.tensor.builder import BufferVar, as_block
+from tenloom.tensor.declared import DeclaredBuffer
+
+
+def prim_func(
+    params: Sequence[Any],
+    body: Any,
+    ret_type: None = None,
+    buffer_map: Mapping[Var, DeclaredBuffer] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+) -> Function:
+    """A function of declared buffers and scalar variables, to `build`.
+
+    `buffer_map` says which variables stand for buffers. The function returns nothing.
+    """
+    if ret_type is not None:
+        raise DefinitionError(diagnosis("a PrimFunc returns nothing", "Write to a buffer."))
+    given = [x.asobject() if isinstance(x, BufferVar) else x for x in params]
+    given = [(buffer_map or {}).get(x, x) if isinstance(x, Var) else x for x in given]
+    for param in given:
+        if not isinstance(param, Var | DeclaredBuffer):
+            advice = "List buffers from tir.decl_buffer, and scalars from te.var."
+            raise DefinitionError(diagnosis(f"a PrimFunc cannot take {param!r}", advice))
+    if len(set(given)) < len(given):
+        raise DefinitionError(diagnosis("a parameter of the PrimFunc is listed twice"))
+    declared = [x for x in given if isinstance(x, DeclaredBuffer)]
+    sizes = ordered({var for x in declared for extent in x.shape for var in extent.free_vars})
+    known: dict[Var, Expr] = {var: Var(var.name) for var in sizes}
+    known |= {x: x for x in given if isinstance(x, Var)}
+    real = {
+        x: Buffer(x.name, x.dtype, tuple(substitute(as_index(n), known) for n in x.shape))
+        for x in declared
+    }
+    own = tuple(x if isinstance(x, Var) else real[x] for x in given)
+    views = {x: View.whole(buffer, is_output=True) for x, buffer in real.items()}
+    block = as_block(body, "the body of a PrimFunc")
+    site = Frame(entry_facts(own))
+    block = instantiate(block, views, site, known, "the PrimFunc")
+    block = size_checks(known, known, site.facts) + block
+    return gather_imports(Function("main", own, block, level=Level.LOOPS)).with_attr(attrs or {})

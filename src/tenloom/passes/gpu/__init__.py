@@ -1,0 +1,1 @@
+"""Passes that turn loops over threads into kernels."""

@@ -1,0 +1,182 @@
+"""One vector's worth of a loop, as vector statements."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from tenloom.analysis.context import is_stable
+from tenloom.arith.poly import Poly, poly
+from tenloom.arith.simplify import slack_of
+from tenloom.ir import expr as e
+from tenloom.ir import ops
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.dtype import BOOL, INDEX
+from tenloom.ir.expr import FALSE, ONE, TRUE, ZERO, Broadcast, Expr, Load, Ramp, Var
+from tenloom.ir.stmt import Allocate, Block, For, Free, If, Let, Stmt, Store
+from tenloom.ir.visit import Descent, descend, expressions, statements
+from tenloom.passes.memory.accesses import Indices, map_accesses, spliceable, with_lifetimes_of
+
+_MAX_MASKS = 256  # For one value. They can double with each choice that it is under.
+
+
+class NotVectorizable(Exception):
+    """The loop must stay a loop."""
+
+
+def in_lanes(body: Block, lane: Var, first: Poly, width: int, exists: Expr) -> Block:
+    """`for lane in range(first, first + width): if exists: body`, with every lane at once.
+
+    What does not use `lane` is evaluated once, unmasked, so it must be safe to.
+    """
+    lanes = _Lanes(lane, first, width)
+    return lanes.block(body, replace(lanes.narrowed(_Active(), exists), may_be_none=False))
+
+
+@dataclass(frozen=True, eq=False)
+class _Active:
+    """The lanes that run: as a condition on the lane, and as a mask."""
+
+    condition: Expr = TRUE
+    mask: Expr | None = None
+    may_be_none: bool = False
+
+
+class _Lanes:
+    def __init__(self, lane: Var, first: Poly, width: int) -> None:
+        self.lane, self.first, self.width = lane, first, width
+        self.vectors: dict[Var, Expr] = {lane: Ramp(first.expr, ONE, width)}
+        self._done: dict[tuple[Expr, Expr | None, bool], Expr] = {}
+        self._copies: Counter[Expr] = Counter()
+
+    def block(self, block: Block, active: _Active) -> Block:
+        return tuple(
+            new for stmt in self._replicated(block) for new in self._statement(stmt, active)
+        )
+
+    def narrowed(self, active: _Active, condition: Expr, vector: Expr | None = None) -> _Active:
+        if condition is TRUE:
+            return active
+        if vector is None:
+            vector = self._wide(descend(self._value(condition, active)))
+        mask = vector if active.mask is None else e.And(active.mask, vector)
+        return _Active(ops.all_of(active.condition, condition), mask, may_be_none=True)
+
+    def _replicated(self, block: Block) -> Block:
+        """Give each lane its own copy of the scratch, interleaved so that accesses stay dense."""
+        wide = {
+            old: Buffer(old.name, old.dtype, ((poly(old.size) * self.width).expr,), old.scope)
+            for old in (stmt.buffer for stmt in block if isinstance(stmt, Allocate))
+        }
+
+        def change(buffer: Buffer, indices: Indices) -> tuple[Buffer, Indices]:
+            if buffer not in wide:
+                return buffer, indices
+            offset = poly(buffer.offset(indices)) * self.width + poly(self.lane) - self.first
+            return wide[buffer], (offset.expr,)
+
+        return with_lifetimes_of(map_accesses(block, change), wide) if wide else block
+
+    def _statement(self, stmt: Stmt, active: _Active) -> Block:
+        def value(expr: Expr) -> Expr:
+            return descend(self._value(expr, active))
+
+        is_uniform = all(self._is_uniform(expr, active) for expr in stmt.exprs)
+        match stmt:
+            case Allocate() | Free():
+                return (stmt,)
+            case Store(buffer, (offset,), stored) if self.lane in offset.free_vars:
+                offsets = (self._wide(value(offset)),)
+                return (Store(buffer, offsets, self._wide(value(stored)), active.mask),)
+            case Let(var, named) if not is_uniform:
+                vector = self.vectors[var] = Var(var.name, var.dtype.with_lanes(self.width))
+                return (Let(vector, self._wide(value(named))),)
+            case Let() | If() | For() if is_uniform:
+                return (stmt.map_blocks(lambda block: self.block(block, active)),)
+            case If(test, then, otherwise) if is_stable(test, (stmt,)) and _stores(stmt):
+                branches = (then, test), (otherwise, ops.logical_not(test))
+                blocks = [self.block(b, self.narrowed(active, t)) for b, t in branches if b]
+                return tuple(new for block in blocks for new in spliceable(block))
+        return self._lane_by_lane(stmt, active)
+
+    def _lane_by_lane(self, stmt: Stmt, active: _Active) -> Block:
+        """Iterations are independent, so one statement may run for all lanes before the next."""
+        if active.condition is not TRUE:
+            stmt = If(active.condition, (stmt,))
+        used = {var for expr in expressions((stmt,)) for var in expr.free_vars}
+        if any(var in used for var in self.vectors if var is not self.lane):
+            raise NotVectorizable
+        return (For(self.lane, self.first.expr, (self.first + self.width).expr, (stmt,)),)
+
+    def _is_uniform(self, expr: Expr, active: _Active) -> bool:
+        # Where no lane may be active, even a load that all lanes share needs the mask.
+        return expr.free_vars.isdisjoint(self.vectors) and not (
+            expr.has_load and active.may_be_none
+        )
+
+    def _wide(self, expr: Expr) -> Expr:
+        return expr if expr.dtype.lanes > 1 else Broadcast(expr, self.width)
+
+    def _line(self, value: Poly, active: _Active) -> tuple[Poly, Poly] | None:
+        """The step from lane to lane and the value in the first, if all steps are the same."""
+        line = value.linear_in(self.lane)
+        if line and all(self._is_uniform(x, active) for part in line for x in part.atoms):
+            return line[0], line[0] * self.first + line[1]
+        return None
+
+    def _value(self, node: Expr, active: _Active) -> Descent[Expr]:
+        """`node` in every lane: a vector, or a scalar if it is the same in all."""
+        if self._is_uniform(node, active):
+            return node
+        if isinstance(node, Var):
+            return self.vectors[node]
+        key = (node, active.mask, active.may_be_none) if node.has_load else (node, None, False)
+        if key not in self._done:
+            self._copies[node] += 1
+            if self._copies[node] > _MAX_MASKS:
+                raise NotVectorizable
+            self._done[key] = yield self._varying(node, active)
+        return self._done[key]
+
+    def _varying(self, node: Expr, active: _Active) -> Descent[Expr]:
+        if node.dtype == INDEX and (line := self._line(poly(node), active)):
+            return Ramp(line[1].expr, line[0].expr, self.width)
+        slack = slack_of(node)
+        if slack and (line := self._line(slack, active)) and not line[0].terms:
+            # Comparing the lane's number with a scalar needs no 64-bit vector.
+            (step, rest), numbers = line, Ramp(ZERO, ONE, self.width)
+            if step.constant == -1:
+                return e.LT(numbers, self._wide((rest + 1).expr))
+            if step.constant == 1:
+                return e.LE(self._wide((-rest).expr), numbers)
+        if isinstance(node, e.Select | e.Logical):
+            return (yield self._choice(node, active))  # type: ignore[no-any-return]
+        operands = []
+        for operand in node.operands:
+            operands.append(self._wide((yield self._value(operand, active))))
+        match node, operands:
+            case Load(buffer), _:
+                return Load(buffer, (operands[0] if operands else self._wide(ZERO),), active.mask)
+            case e.Cast(dtype), [Ramp(base, stride)] if dtype.is_integer and base.dtype == INDEX:
+                return Ramp(ops.astype(base, dtype), ops.astype(stride, dtype), self.width)
+        return node.with_operands(operands)
+
+    def _choice(self, node: Expr, active: _Active) -> Descent[Expr]:
+        test, *branches = node.operands
+        if isinstance(node, e.Logical):
+            branches = [branches[0], FALSE] if isinstance(node, e.And) else [TRUE, branches[0]]
+        choice = yield self._value(test, active)
+        values = []
+        for branch, holds in zip(branches, (True, False), strict=True):
+            taken = active
+            if choice.dtype != BOOL and branch.has_load:
+                condition, mask = (test, choice) if holds else (e.Not(test), e.Not(choice))
+                taken = self.narrowed(active, condition, mask)
+            values.append(self._wide((yield self._value(branch, taken))))
+        if isinstance(node, e.Logical) and choice.dtype != BOOL:
+            return node.with_operands([choice, values[isinstance(node, e.Or)]])
+        return e.Select(choice, *values)
+
+
+def _stores(stmt: Stmt) -> bool:
+    return any(isinstance(inner, Store) for inner in statements((stmt,)))

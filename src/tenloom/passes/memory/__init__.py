@@ -1,0 +1,1 @@
+"""Passes that place, pad, copy and prefetch buffers."""

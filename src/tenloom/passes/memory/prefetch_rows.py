@@ -1,0 +1,146 @@
+"""Prefetching the rows whose addresses come from data, which hardware cannot foresee."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tenloom.analysis.context import calls_out, inside_loop, map_body, map_inside, map_statements
+from tenloom.arith import rules
+from tenloom.arith.facts import Facts
+from tenloom.arith.poly import Poly, poly
+from tenloom.arith.relax import Relaxation
+from tenloom.arith.simplify import at_least_zero, simplify
+from tenloom.ir import ops
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import LE, LT, ZERO, Expr, Load, Var
+from tenloom.ir.function import Function
+from tenloom.ir.gpu import Launch
+from tenloom.ir.stmt import Allocate, Block, For, If, Let, LoopKind, Prefetch, Stmt, Store
+from tenloom.ir.visit import loaded_buffers, loads_in, statements, substitute
+from tenloom.passes.memory.lookahead import CACHE_LINE
+
+# Up to the first size, a core runs far enough ahead by itself. Past the second, no cache holds it.
+_SMALL_TABLE, _LARGE_TABLE = 1 << 19, 1 << 25
+# Far enough ahead to hide a miss, and near enough for the rows to stay in the first cache.
+_BYTES_AHEAD_OF_CACHE, _BYTES_AHEAD_OF_MEMORY = 4096, 12288
+_FEWEST_AHEAD, _MOST_AHEAD = 8, 64
+_MAX_LINES = 16  # Of one row. By then the hardware has seen the pattern.
+
+
+@dataclass(frozen=True)
+class _Row:
+    """The `count` elements from the offset `first` on."""
+
+    table: Buffer
+    first: Expr
+    count: Expr
+
+
+def prefetch_rows(function: Function) -> Function:
+    """In a loop that finds a row by an index in memory, ask for the row of a later iteration.
+
+    for p in range(a, b):                for p in range(a, b):
+        for j in range(16):         ->       if Table is large and p + 64 < len(Ids):
+            S[j] += Table[Ids[p], j]             prefetch(Table[Ids[p + 64], 0:16])
+                                             for j in range(16): S[j] += Table[Ids[p], j]
+
+    It looks past the loop's end, as far as the indices go: segments are short, and the next one
+    most often follows. A table that the schedule prefetches is left to it.
+    """
+    inputs = set(function.buffers) - set(function.outputs)
+    by_hand = {stmt.buffer for stmt in statements(function.body) if isinstance(stmt, Prefetch)}
+
+    def block(stmts: Block, facts: Facts) -> Block:
+        return map_statements(stmts, facts, statement)
+
+    def statement(stmt: Stmt, facts: Facts) -> Block:
+        is_vector = isinstance(stmt, For) and stmt.kind is LoopKind.VECTORIZED
+        if is_vector or isinstance(stmt, Launch) or not any(map(_gathers, statements((stmt,)))):
+            return (stmt,)
+        stmt = map_inside(stmt, facts, block)
+        if not isinstance(stmt, For):
+            return (stmt,)
+        inside = inside_loop(stmt, facts)
+        rows = dict.fromkeys(_RowFinder(stmt, inside, inputs).rows(stmt.body, inside))
+        hints = [_hints(row, stmt.var, inside) for row in rows if row.table not in by_hand]
+        return (replace(stmt, body=(*hints, *stmt.body)),)
+
+    return map_body(function, block)
+
+
+def _gathers(stmt: Stmt) -> list[Load]:
+    loads = loads_in(*stmt.exprs) if isinstance(stmt, Store | Let) else []
+    return [x for x in loads if x.indices and x.indices[0].has_load and x.dtype.lanes == 1]
+
+
+class _RowFinder:
+    """Finds the rows that change with `loop`, and that the loops inside it run along."""
+
+    def __init__(self, loop: For, facts: Facts, inputs: set[Buffer]) -> None:
+        self.loop, self.facts, self.inputs = loop, facts, inputs
+        inner = list(statements(loop.body))
+        self.inner = {stmt.var for stmt in inner if isinstance(stmt, For | Let)}
+        self.scratch = {stmt.buffer for stmt in inner if isinstance(stmt, Allocate)}
+
+    def rows(self, block: Block, facts: Facts) -> Iterator[_Row]:
+        for stmt in block:
+            for load in _gathers(stmt):
+                if load.buffer not in self.scratch:
+                    yield from self._row(load, facts)
+            for body in () if isinstance(stmt, Launch) else stmt.blocks:
+                yield from self.rows(
+                    body, inside_loop(stmt, facts) if isinstance(stmt, For) else facts
+                )
+
+    def _row(self, load: Load, facts: Facts) -> Iterator[_Row]:
+        offset = poly(load.indices[0])
+        found = [atom for atom in offset.atoms if atom.has_load]
+        used = frozenset[Var]().union(*(atom.free_vars for atom in found))
+        if self.loop.var not in used or not used.isdisjoint(self.inner):
+            return
+        # Scratch may not be written that far ahead.
+        if calls_out(*found) or not loaded_buffers(*found) <= self.inputs:
+            return
+        steps = [offset.split(var)[0] for var in offset.free_vars & self.inner]
+        if not any(not step.terms and abs(step.constant) == 1 for step in steps):
+            return
+        relaxation = Relaxation(lambda atom: not atom.free_vars.isdisjoint(self.inner), self.facts)
+        for low in relaxation.lows(offset, facts)[:1]:
+            counts = [high - low + 1 for high in relaxation.highs(offset, facts)]
+            counts = [count for count in counts if not count.expr.has_load]
+            if counts and set(loads_in(low.expr)) <= set(loads_in(*found)):
+                yield _Row(load.buffer, low.expr, rules.minimum(counts, self.facts).expr)
+
+
+def _hints(row: _Row, var: Var, facts: Facts) -> Stmt:
+    table, itemsize = row.table, row.table.dtype.itemsize
+    step = Poly(CACHE_LINE // itemsize)
+    longest = step.constant * _MAX_LINES
+    count = rules.minimum([poly(row.count), Poly(longest)], facts)
+    row_bytes = max(1, int(min(facts.most(count), longest)) * itemsize)
+    lines = rules.ceildiv(count, step, facts)
+    kind = LoopKind.SERIAL if lines.terms else LoopKind.UNROLLED
+
+    def hints(bytes_ahead: int, *ends: Poly) -> Block:
+        distance = min(max(bytes_ahead // row_bytes, _FEWEST_AHEAD), _MOST_AHEAD)
+        ahead = simplify(substitute(row.first, {var: ops.add(var, distance)}), facts)
+        first, line = Var("row"), Var("line")
+        each, *last = (
+            Prefetch(table, ((poly(first) + x).expr,)) for x in (poly(line) * step, *ends)
+        )
+        body: Block = Let(first, ahead), For(line, ZERO, lines.expr, (each,), kind), *last
+        for load in reversed(loads_in(ahead)):
+            for index in load.indices:
+                body = (If(ops.all_of(LE(ZERO, index), LT(index, load.buffer.size)), body),)
+        return body
+
+    def exceeds(size: int) -> Expr:
+        return at_least_zero(poly(table.size) - size // itemsize - 1)
+
+    # A row that starts in the middle of a line reaches into one more. Only a slow miss repays that.
+    far, near = hints(_BYTES_AHEAD_OF_MEMORY, count - 1), hints(_BYTES_AHEAD_OF_CACHE)
+    # A load that straddles two lines is slow even from the second cache.
+    is_aligned = poly(row.first).content % step.constant == 0
+    small = _SMALL_TABLE if is_aligned else _SMALL_TABLE // 8
+    return If(exceeds(small), (If(exceeds(_LARGE_TABLE), far, near),))

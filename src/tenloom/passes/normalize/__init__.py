@@ -1,0 +1,1 @@
+"""Passes that bring a function to the form that the others expect."""

@@ -1,0 +1,1 @@
+"""Passes that prove, check or refuse what could go out of range or race."""
