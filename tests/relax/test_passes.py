@@ -44,12 +44,21 @@ def run(module, *args):
 
 
 def test_each_product_takes_its_epilogue_and_the_softmax_stays_apart():
-    fused = relax.get_pipeline()(Mlp)
+    fused = relax.get_pipeline()(relax.transform.BindSymbolicVars({"n": 3})(Mlp))
     first = "fused_permute_dims_matmul_add_sigmoid_multiply"
     assert calls(fused) == [first, "fused_matmul_add1", "softmax"]
     assert set(fused) == {"main", *calls(fused)}
     x, w = whole((3, 8)) / 9, whole((8, 8)) / 9
     assert_allclose(run(fused, x, w), mlp(x, w), rtol=1e-4)
+
+
+def test_narrow_products_of_many_rows_share_a_kernel_on_a_cpu_alone():
+    fused = relax.get_pipeline()(Mlp)
+    assert len(calls(fused)) == 1
+    x, w = whole((3, 8)) / 9, whole((8, 8)) / 9
+    assert_allclose(run(fused, x, w), mlp(x, w), rtol=1e-4)
+    with tl.target.Target("cuda"):
+        assert len(calls(relax.get_pipeline()(Mlp))) == 3
 
 
 def test_the_context_limits_and_disables_fusion():

@@ -72,7 +72,8 @@ def test_pytorchs_tensors_go_in_and_out(main):
     assert_array_equal(torch.from_dlpack(main(torch.from_numpy(x))), layers(x))
 
 
-def test_equal_layers_share_one_kernel(built):
+def test_equal_layers_share_one_kernel():
+    built = relax.build(relax.transform.BindSymbolicVars({"n": 4})(Layers), "llvm")
     assert len(built.programs["main"].steps) == 3
     assert len(set(built.kernels.values())) == 2
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Set
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.pattern import Pattern, cost, elements
@@ -13,7 +13,7 @@ from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.scan import ScanOp
-from tenloom.tensor.tensor import tensor_of
+from tenloom.tensor.tensor import Tensor, tensor_of
 
 _STORING_COST = 4  # In additions: what it is worth to spare an element the trip through memory.
 _MAX_NODES = 200  # Nothing more is inlined into a formula of this size.
@@ -29,12 +29,19 @@ class Dataflow:
     A stencil will compute that many `rows` together, which then share what they have in common.
     """
 
-    def __init__(self, schedule: Schedule, choices: Choices, rows: int = 1) -> None:
-        stages, self._rows = schedule.stages, rows
+    def __init__(
+        self,
+        schedule: Schedule,
+        choices: Choices,
+        rows: int = 1,
+        constants: Set[Tensor] = frozenset(),
+    ) -> None:
+        stages, self._rows, self._constants = schedule.stages, rows, constants
         self.patterns: dict[Stage, Pattern] = {}
         self.readers: dict[Stage, dict[Stage, Pattern]] = defaultdict(dict)
         self.whole = {schedule[op] for op in schedule.outputs}
         self.stepped = inside_scans(stages)
+        self._uses = Counter(x for stage in stages for x in stage.op.input_tensors)
         self.taken = set(self.stepped)
         for stage in reversed(stages):
             if not isinstance(stage.op, ComputeOp):
@@ -69,6 +76,12 @@ class Dataflow:
         is_each = {y for _, y in pairs} == set(reader.spatial) and len(pairs) == len(reader.spatial)
         return reader if is_same and is_each and not others else None
 
+    def is_packed_ahead(self, tensor: Tensor, reader: Stage) -> bool:
+        """Whether it is a constant that the caller will lay out as this one reader wants."""
+        source = reader.schedule[tensor]
+        is_private = list(self.readers[source]) == [reader] and source not in self.whole
+        return is_private and tensor in self._constants
+
     def _note_reads(self, reader: Pattern) -> None:
         for producer in reader.producers:
             self.readers[producer][reader.stage] = reader
@@ -76,6 +89,16 @@ class Dataflow:
     def _forget_reads(self, reader: Pattern, producers: Iterable[Stage]) -> None:
         for producer in producers:
             self.readers[producer].pop(reader.stage, None)
+
+    def _follows_a_reduction(self, op: ComputeOp) -> bool:
+        """Whether a chain of stages of its size, each with one reader, leads back to one."""
+        size, waiting = elements(op.output(0)), list(op.input_tensors)
+        for tensor in waiting:
+            if self._uses[tensor] == 1 and elements(tensor) == size:
+                if tensor.op.reduce_axis:
+                    return True
+                waiting += tensor.op.input_tensors if isinstance(tensor.op, ComputeOp) else ()
+        return False
 
     def _should_inline(self, stage: Stage, choices: Choices) -> bool:
         op, readers = stage.op, self.readers[stage].values()
@@ -93,6 +116,8 @@ class Dataflow:
                 return False
         repeats = sum(_evaluations(*pair) for pair in reads) / sum(map(elements, op.outputs))
         extra = cost(*op.formula.values) - 1  # Reading it back would cost one.
+        if extra > 0 and repeats > 1 and self._follows_a_reduction(op):
+            return False  # As that one's epilogue, it is stored in its place and costs nothing.
         shared = min(_shared_by_rows(reader, stage) for reader in readers) * (1 - 1 / self._rows)
         # A stencil in one pass also reads its input while it writes its output.
         is_cheaper = (repeats * (1 - shared) - 1) * extra <= _STORING_COST * (2 if shared else 1)

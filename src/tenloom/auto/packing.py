@@ -30,11 +30,11 @@ def pack_constants(
     """
     if target.is_gpu:
         return list(outputs), {}
-    flow, known = Dataflow(create_schedule(list(outputs)), Choices()), set(constants)
+    flow = Dataflow(create_schedule(list(outputs)), Choices(), constants=set(constants))
     plans: dict[Operation, RegisterTile] = {}
     for stage, pattern in flow.patterns.items():
         host = flow.epilogue(stage) or pattern
-        plan = best_register_tile(pattern, host, machine_of(target), Choices(), known)
+        plan = best_register_tile(pattern, host, flow, machine_of(target), Choices())
         if plan and plan.is_packed_ahead and not flow.stepped:
             plans[stage.op] = plan
     layouts: dict[Tensor, Tensor] = {}

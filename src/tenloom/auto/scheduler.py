@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from typing import Any
 
 from tenloom.auto.choices import Choices
@@ -11,6 +12,7 @@ from tenloom.auto.gpu import schedule_gpu
 from tenloom.auto.summation import keep_sums_exact
 from tenloom.schedule.schedule import Schedule, create_schedule
 from tenloom.target import Target
+from tenloom.tensor.tensor import Tensor
 
 
 def autoschedule(outputs: Any, target: str | Target = "llvm") -> Schedule:
@@ -21,12 +23,17 @@ def autoschedule(outputs: Any, target: str | Target = "llvm") -> Schedule:
     return scheduled(outputs, Target(target), Choices())
 
 
-def scheduled(outputs: Any, target: Target, choices: Choices) -> Schedule:
-    """The automatic schedule, with its decisions left to `choices`."""
+def scheduled(
+    outputs: Any, target: Target, choices: Choices, constants: Set[Tensor] = frozenset()
+) -> Schedule:
+    """The automatic schedule, with its decisions left to `choices`.
+
+    It may give the placeholders in `constants` any layout, and the caller then packs them so.
+    """
     schedule = create_schedule(outputs)
     if target.is_gpu:
         schedule_gpu(schedule, target, choices)
     else:
-        schedule_cpu(schedule, machine_of(target), choices)
+        schedule_cpu(schedule, machine_of(target), choices, constants)
     keep_sums_exact(schedule)
     return schedule

@@ -23,7 +23,6 @@ from tenloom.tensor.tensor import (
     Tensor,
     reads_in,
     redirected,
-    tensor_of,
 )
 from tenloom.topi import identity, reshape
 
@@ -85,22 +84,6 @@ class Definition:
         reads = reads_in(*(value for op in self.computes for value in op.formula.values))
         nodes = walk(*(index for read in reads for index in read.indices))
         return any(isinstance(node, e.FloorDiv | e.FloorMod) for node in nodes)
-
-    def follows(self, position: int) -> bool:
-        """Whether each element that comes from an input needs one of its elements, all its own."""
-        reached = {self.inputs[position]}
-        for op in self.computes:
-            axes = {as_index(x.var) for x in op.axis if x.dom and x.dom.extent != 1}
-            for read in reads_in(*op.formula.exprs):
-                if tensor_of(read) in reached:
-                    shape = tensor_of(read).shape
-                    moving = [
-                        x for x, extent in zip(read.indices, shape, strict=True) if extent != 1
-                    ]
-                    if op.formula.combiner or len(moving) != len(axes) or set(moving) != axes:
-                        return False
-                    reached.update(op.outputs)
-        return True
 
     @cached_property
     def is_reshape(self) -> bool:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.bytes import tensorize_bytes
-from tenloom.auto.cpu.groups import groups_of
+from tenloom.auto.cpu.chains import schedule_chain
 from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.maps import STENCIL_ROWS
 from tenloom.auto.cpu.products import Product
@@ -12,31 +14,51 @@ from tenloom.auto.cpu.reductions import share_terms
 from tenloom.auto.cpu.register_tiles import best_register_tile
 from tenloom.auto.cpu.tiling import schedule_group
 from tenloom.auto.dataflow import Dataflow, inside_scans
+from tenloom.auto.grouping import FusionGroup, groups_of, hosted_contractions
 from tenloom.auto.pattern import Pattern
 from tenloom.schedule.schedule import Schedule
 from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.tensor import Tensor
 
 
-def schedule_cpu(schedule: Schedule, machine: Machine, choices: Choices) -> None:
+def schedule_cpu(
+    schedule: Schedule, machine: Machine, choices: Choices, constants: Set[Tensor] = frozenset()
+) -> None:
     stepped = inside_scans(schedule.stages)
     parts = [
         share_terms(Pattern(stage), machine)
         for stage in schedule.stages
         if isinstance(stage.op, ComputeOp) and stage.op.reduce_axis and stage not in stepped
     ]
-    flow = Dataflow(schedule, choices, STENCIL_ROWS)
+    flow = Dataflow(schedule, choices, STENCIL_ROWS, constants)
     flow.whole.update(filter(None, parts))
     for stage, pattern in list(flow.patterns.items()):
-        if stage.is_inlined:
-            continue
         if stage in stepped:
             _vectorize_row(pattern)
         elif tensorize_bytes(pattern, flow, machine, choices):
             flow.taken.add(stage)
-        elif plan := best_register_tile(pattern, flow.epilogue(stage) or pattern, machine, choices):
+    # A contraction that stands alone computes the operands that it packs, so it comes before the
+    # groups that would otherwise have them.
+    products = hosted_contractions(flow)
+    chains = [x for x in (groups_of(flow, products) if products else ()) if _is_chain(x, choices)]
+    flow.taken.update(x.stage for group in chains for x in group.patterns)
+    for group in chains:
+        schedule_chain(group, flow, machine, choices)
+    for host, pattern in products.items():
+        if host in flow.taken:
+            continue
+        if plan := best_register_tile(pattern, flow.patterns[host], flow, machine, choices):
             Product(plan, flow, machine, choices).schedule()
-    for group in groups_of(flow):
+    for group in groups_of(flow, {}):
         schedule_group(group, machine, choices)
+
+
+def _is_chain(group: FusionGroup, choices: Choices) -> bool:
+    """Whether it has more than one contraction and that one's epilogue."""
+    hosts = group.contractions
+    own = {*hosts, *(x.stage for x in hosts.values())}
+    is_more = len(hosts) > 1 or any(x.stage not in own for x in group.patterns)
+    return bool(hosts and is_more and choices.pick(f"{group.leader.stage.index}.chain", 1, [0]))
 
 
 def _vectorize_row(pattern: Pattern) -> None:

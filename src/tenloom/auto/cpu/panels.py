@@ -5,7 +5,7 @@ from __future__ import annotations
 from tenloom.auto.cpu.inner_loops import joined, put_last
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern, Run
-from tenloom.ir.expr import Read
+from tenloom.ir.expr import Expr, Read
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.tensor import tensor_of
 
@@ -48,3 +48,14 @@ def in_panels(
     panel, lane = copy.split(joined(copy, across), width)
     put_last(copy, [*outside, panel, *summed, lane])
     return relaid(copy)
+
+
+def lay_out_in_panels(pattern: Pattern, read: Read, run: Run, width: int) -> None:
+    """Give a constant the layout that `in_panels` would copy it to."""
+    outside, summed, (across,) = panel_order(pattern, read, run)
+
+    def place(*at: Expr) -> list[Expr]:
+        before, after = ([at[n] for n in part] for part in (outside, summed))
+        return [*before, at[across] // width, *after, at[across] % width]
+
+    pattern.producer(read).transform_layout(place)

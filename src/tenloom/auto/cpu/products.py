@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Set
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.inner_loops import ceil_div, evened, joined, put_last
 from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.maps import map_body
-from tenloom.auto.cpu.panels import in_panels
+from tenloom.auto.cpu.panels import in_panels, lay_out_in_panels
 from tenloom.auto.cpu.reductions import factored
 from tenloom.auto.cpu.register_tiles import (
     RegisterTile,
@@ -55,40 +56,68 @@ class Product:
         self.host = self.pattern if self.depth else self.way.host
 
     def schedule(self) -> None:
-        way, plan, stage = self.way, self.plan, self.host.stage
+        """At the root, with its blocks shared among the threads."""
+        stage = self.host.stage
         self.flow.taken |= {self.pattern.stage, stage}
-        tile = self._register_tile()
-        right = way.packable(way.columns, way.rows) if plan.packs else []
-        panels = [
-            in_panels(tile, self.pattern, x, way.columns, plan.width, self.flow) for x in right
-        ]
+        tile, panels = self._tile_and_panels()
         self._pack_left(tile)
-
-        rows, columns, batch, more = (
-            [way.hosted(x) if self.host is way.host else x for x in axes]
-            for axes in (way.rows, way.columns, way.batch, way.more_rows)
-        )
-        row, tile_row = stage.split(joined(stage, rows), plan.height)
-        panel, tile_column = stage.split(joined(stage, columns), plan.width)
+        batch, inside, panel, stores = self._tiled_loops()
         count, parts = self._blocks()
         block, panel = stage.split(panel, count)
-        outside, terms, inside = [*batch, block], list(stage.op.reduce_axis), [*more, row]
+        outside, terms = [*batch, block], list(stage.op.reduce_axis)
         if parts > 1 and not (terms or panels):
             outside, inside = outside + inside, []
         elif parts > 1:
             longest = max(range(len(inside)), key=self._steps)
             part, inside[longest] = stage.split(inside[longest], self._part(longest, parts))
             outside.append(part)
-        is_transposed = self.host.spatial[-1] is rows[-1]
-        stores = (tile_column, tile_row) if is_transposed else (tile_row, tile_column)
         put_last(stage, [*outside, *terms, *inside, panel, *stores])
-        stage.unroll(stores[0])
-        stage.vectorize(stores[1])
         tile.compute_at(stage, panel)
         task = shared_out(stage, outside, [self.pattern], self.choices, self.worth)
         for copy in panels:
             copy.compute_at(stage, terms[0] if terms else task)
             self._fill(copy)
+
+    def schedule_inside(self, leader: Stage, around: IterVar, members: Set[Stage]) -> None:
+        """For a few rows, inside a group's loop. Each panel serves them all while it is near."""
+        stage = self.host.stage
+        tile, panels = self._tile_and_panels()
+        batch, rows, panel, stores = self._tiled_loops()
+        put_last(stage, [*batch, *stage.op.reduce_axis, panel, *rows, *stores])
+        tile.compute_at(stage, rows[-1])
+        stage.compute_at(leader, around)
+        for copy in panels:
+            if members.isdisjoint(Pattern(copy).producers):
+                self._fill_whole(copy)
+            else:
+                copy.compute_at(leader, around)
+                self._fill(copy)
+
+    def _tile_and_panels(self) -> tuple[Stage, list[Stage]]:
+        """The register tile, and the copies of the right side that it reads."""
+        p, way, width = self.pattern, self.way, self.plan.width
+        tile = self._register_tile()
+        right = way.packable(way.columns, way.rows) if self.plan.packs else []
+        if not self.plan.is_packed_ahead:
+            return tile, [in_panels(tile, p, x, way.columns, width, self.flow) for x in right]
+        for read in right:
+            lay_out_in_panels(p, read, way.columns, width)
+        return tile, []
+
+    def _tiled_loops(self) -> tuple[list[IterVar], list[IterVar], IterVar, list[IterVar]]:
+        """The host's loops over batches, over rows, over panels, and within a tile."""
+        way, stage = self.way, self.host.stage
+        rows, columns, batch, more = (
+            [way.hosted(x) if self.host is way.host else x for x in axes]
+            for axes in (way.rows, way.columns, way.batch, way.more_rows)
+        )
+        row, tile_row = stage.split(joined(stage, rows), self.plan.height)
+        panel, tile_column = stage.split(joined(stage, columns), self.plan.width)
+        is_transposed = self.host.spatial[-1] is rows[-1]
+        stores = [tile_column, tile_row] if is_transposed else [tile_row, tile_column]
+        stage.unroll(stores[0])
+        stage.vectorize(stores[1])
+        return batch, [*more, row], panel, stores
 
     def _steps(self, position: int) -> int:
         """Of one of the loops over rows."""
@@ -103,7 +132,8 @@ class Product:
         )
         strides = [abs(p.stride(read, p.reducing[-1]) or 0) for read in way.right]
         is_long = p.volume(p.reducing) >= 4 * _STREAMS
-        return is_large and is_long and not self.plan.packs and min(strides) > 4 * self.plan.width
+        is_alone = not (p.tile or self.plan.packs)
+        return is_large and is_long and is_alone and min(strides) > 4 * self.plan.width
 
     def _depth(self) -> int:
         """How many steps of the first reduction axis a tile takes at a time, or 0 for all."""
@@ -156,12 +186,15 @@ class Product:
         usual = int(should_pack_left(way, self.plan.width, machine))
         packs = self.choices.pick(f"{self.name}.pack_left", usual, [0, 1])
         for read in way.packable(way.rows, way.columns) if packs else ():
-            copy = in_panels(tile, p, read, way.rows, self.plan.height, self.flow)
-            body = map_body(Pattern(copy), self.machine)
-            loops = [x.loop for x in body.strides if x.loop not in copy.marks][:1]
-            if loops:
-                put_last(copy, [*loops, *(x for x in copy.leaf_iter_vars if x is not loops[0])])
-                shared_out(copy, loops, [Pattern(copy)], self.choices, 2 * self.machine.waking)
+            self._fill_whole(in_panels(tile, p, read, way.rows, self.plan.height, self.flow))
+
+    def _fill_whole(self, copy: Stage) -> None:
+        """The loops of a copy that is made once, by all the threads."""
+        body = map_body(Pattern(copy), self.machine)
+        loops = [x.loop for x in body.strides if x.loop not in copy.marks][:1]
+        if loops:
+            put_last(copy, [*loops, *(x for x in copy.leaf_iter_vars if x is not loops[0])])
+            shared_out(copy, loops, [Pattern(copy)], self.choices, 2 * self.machine.waking)
 
     def _part(self, position: int, parts: int) -> int:
         """The steps in each part of a loop over rows. Each part copies the right side again."""

@@ -10,6 +10,7 @@ from tenloom.auto.contraction import Contraction, contractions
 from tenloom.auto.cpu.inner_loops import ceil_div
 from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.reductions import dense_terms
+from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern, Run
 from tenloom.tensor.tensor import Tensor, tensor_of
 
@@ -52,17 +53,11 @@ class RegisterTile:
 
 
 def best_register_tile(
-    pattern: Pattern,
-    host: Pattern,
-    machine: Machine,
-    choices: Choices,
-    known: Set[Tensor] = frozenset(),
+    pattern: Pattern, host: Pattern, flow: Dataflow, machine: Machine, choices: Choices
 ) -> RegisterTile | None:
-    """None if the stage is no contraction, or runs faster with its vectors along the terms.
-
-    The `known` tensors can be packed ahead of time, at no cost.
-    """
-    ways = contractions(pattern, host)
+    """None if the stage runs faster with its vectors along the terms."""
+    ways = [way for way in contractions(pattern, host) if way.columns[-1] not in pattern.tile]
+    known = {x for x in map(tensor_of, pattern.written) if flow.is_packed_ahead(x, pattern.stage)}
     plans = [plan for way in ways for plan in _plans(way, machine, known)]
     plans.sort(key=lambda plan: plan.cycles)
     if not plans:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu.groups import FusionGroup
 from tenloom.auto.cpu.inner_loops import InnerLoops, Stride, ceil_div, evened, put_last
 from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.maps import STENCIL_ROWS, is_stencil, map_body
 from tenloom.auto.cpu.reductions import reduction_body
 from tenloom.auto.cpu.threads import shared_out
+from tenloom.auto.grouping import FusionGroup
 from tenloom.auto.pattern import Pattern, elements
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.tensor import PlaceholderOp, tensor_of
@@ -29,30 +29,52 @@ def body_of(pattern: Pattern, machine: Machine, choices: Choices) -> InnerLoops:
 
 
 def schedule_group(group: FusionGroup, machine: Machine, choices: Choices) -> None:
-    leader, stage = group.leader, group.leader.stage
-    patterns = [leader, *group.members.values()]
-    work = sum(pattern.work for pattern in patterns)
-    if group.members:
-        # Fusing an axis that the members follow would give them slanted tiles.
-        leader = Pattern(stage, {axis: leader.extents[axis] for axis in group.shared})
-    body = body_of(leader, machine, choices)
+    body = leading_body(group, machine, choices)
     if group.members:
         tile = _cached_tile(group, body, machine, choices)
     else:
-        tile = _task_tile(leader, body, ceil_div(4 * work, machine.waking))
-    outside, inside = _cut(leader, body, tile)
-    if not (outside or group.members):
-        body.attach_helpers(inside[-1] if inside else None)
-        return
-    around = (
-        shared_out(stage, outside, patterns, choices, 2 * machine.waking)
-        if outside
-        else stage.fuse()
-    )
+        tile = _task_tile(group.leader, body, ceil_div(4 * group.leader.work, machine.waking))
+    if (around := tile_leader(group, body, tile, machine, choices)) is not None:
+        attach_members(group, list(group.members.values()), tile, around, machine, choices)
+
+
+def leading_body(group: FusionGroup, machine: Machine, choices: Choices) -> InnerLoops:
+    """Fusing an axis that the members follow would give them slanted tiles."""
+    leader = group.leader
+    apart = {axis: leader.extents[axis] for axis in group.shared}
+    return body_of(Pattern(leader.stage, apart) if group.members else leader, machine, choices)
+
+
+def tile_leader(
+    group: FusionGroup,
+    body: InnerLoops,
+    tile: dict[IterVar, int],
+    machine: Machine,
+    choices: Choices,
+) -> IterVar | None:
+    """Cut the leader into tiles, and share those out. The result is the loop for the members."""
+    stage = body.stage
+    outside, inside = _cut(group.leader, body, tile)
+    around = None
+    if outside:
+        around = shared_out(stage, outside, group.patterns, choices, 2 * machine.waking)
+    elif group.members:
+        around = stage.fuse()
     body.attach_helpers(inside[-1] if inside else around)
-    busiest = max(patterns[1:], key=lambda x: (not x.op.reduce_axis, x.work), default=None)
-    for member in group.members.values():
-        member.stage.compute_at(stage, around)
+    return around
+
+
+def attach_members(
+    group: FusionGroup,
+    members: list[Pattern],
+    tile: dict[IterVar, int],
+    around: IterVar,
+    machine: Machine,
+    choices: Choices,
+) -> None:
+    busiest = max(members, key=lambda x: (not x.op.reduce_axis, x.work), default=None)
+    for member in members:
+        member.stage.compute_at(group.leader.stage, around)
         part = Pattern(member.stage, group.tile_of(member, tile))
         body = body_of(part, machine, choices)
         if member is busiest:

@@ -21,7 +21,7 @@ from tenloom.relax.transform.base import (
     with_graphs,
     without_orphans,
 )
-from tenloom.relax.transform.grouping import Group, groups_of
+from tenloom.relax.transform.grouping import fused_calls
 from tenloom.tensor.tensor import Tensor
 
 _LONGEST_NAME = 60
@@ -37,20 +37,20 @@ def fuse_ops(mod: IRModule, most: int) -> IRModule:
         values = {binding.var: binding.value for binding in function.bindings}
         body = GraphBody()
         body.values = dict(values)
-        for group in groups_of(function, functions, most):
-            if len(group.nodes) > 1:
-                body.values[group.exit.var] = _outlined(group, values, functions)
+        for group in fused_calls(function, functions, most):
+            if len(group) > 1:
+                body.values[group[-1]] = _outlined(group, values, functions)
         return body.in_place_of(function, function.body.body)
 
     return with_graphs(mod, change)
 
 
-def _outlined(group: Group, values: dict[Var, Any], functions: Functions) -> Expr:
+def _outlined(group: list[Var], values: dict[Var, Any], functions: Functions) -> Expr:
     body = GraphBody()
     params: dict[Expr, Var] = {}
     inside: dict[Expr, Expr] = {}
-    calls = [values[node.var] for node in group.nodes]
-    for node, call in zip(group.nodes, calls, strict=True):
+    calls = [values[var] for var in group]
+    for var, call in zip(group, calls, strict=True):
         for arg in call.args[1]:
             field = values.get(arg)
             if arg in inside:
@@ -60,12 +60,12 @@ def _outlined(group: Group, values: dict[Var, Any], functions: Functions) -> Exp
             else:
                 inside[arg] = params[arg] = Var(as_placeholder(arg).name, arg.struct_info)
         args = [call.args[0], Tuple(inside[arg] for arg in call.args[1]), *call.args[2:]]
-        inside[node.var] = body.bind(call.rebuilt(args, {}))
+        inside[var] = body.bind(call.rebuilt(args, {}))
     extents = {extent for arg in params for extent in arg.struct_info.sizes}
     if sizes := [var for var in sizes_in(calls) if var not in extents]:
         shape = ShapeExpr(sizes)
         params[shape] = Var("sizes", shape.struct_info)
-    function = body.function(list(params.values()), inside[group.exit.var], {"Primitive": 1}, True)
+    function = body.function(list(params.values()), inside[group[-1]], {"Primitive": 1}, True)
     name = "_".join(["fused", *map(kernel_name, calls)])[:_LONGEST_NAME]
     return functions.add(function, name)(*params)
 
