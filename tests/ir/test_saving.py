@@ -24,6 +24,7 @@ from tenloom.ir.stmt import Stmt
 
 ROOT = Path(__file__).parents[2]
 VERSION_1 = ROOT / "tests" / "data" / "saved_version_1.json"
+GRAPHS_AND_BLOCKS_1 = VERSION_1.with_name("saved_graphs_and_blocks_version_1.json")
 
 
 def again(value):
@@ -61,6 +62,31 @@ def test_a_version_1_file_still_means_what_it_meant():
     programs.run_across_threads(tl.build(loaded["kernel"], target="interp"))
     assert list(map(str, loaded["expressions"])) == list(map(str, programs.expressions()))
     assert loaded["plain"] == [None, True, 2**70, -0.5, "text"]
+
+
+@pytest.mark.parametrize("name", ["graph", "fused graph", "planned graph"])
+def test_a_graph_of_version_1_still_means_what_it_meant(name):
+    built = tl.relax.build(load_json(GRAPHS_AND_BLOCKS_1.read_bytes())[name], "llvm")
+    x = np.arange(6, dtype="float32").reshape(2, 3)
+    flat, sums = tl.relax.VirtualMachine(built, tl.cpu())["main"](x, (5,))
+    h = x @ np.tile(np.arange(1, 9), (3, 1)) - 9
+    expected = (h[:, :4] * h[:, 4:].clip(0))[::-1] + 5
+    assert (flat.numpy() == expected.ravel()).all() and (sums.numpy() == expected.sum(1)).all()
+
+
+@pytest.mark.parametrize("name", ["blocks", "prefetching", "combining", "shuffling"])
+def test_a_function_of_version_1_still_means_what_it_meant(name):
+    function = load_json(GRAPHS_AND_BLOCKS_1.read_bytes())[name]
+    x, sums = np.arange(-50, 70, dtype="float32").reshape(3, 40), np.empty(3, "float32")
+    tl.build(function, target="interp")(x, sums)
+    assert (sums == x.clip(0).sum(1)).all()
+
+
+def test_placed_scratch_and_imported_code_of_version_1_still_load():
+    loaded, (a, b) = load_json(GRAPHS_AND_BLOCKS_1.read_bytes()), np.eye(2, 4, dtype="float32")
+    tl.build(loaded["placed"], target="interp")(a, b)
+    assert (b == (a[::-1] + 1) * 2).all()
+    assert "void twice(" in tl.build(*loaded["calling C"], "c").get_source()
 
 
 def test_the_docs_list_every_kind_with_its_fields():
