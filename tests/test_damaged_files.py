@@ -98,15 +98,18 @@ def test_an_edited_module_that_the_interpreter_accepts_gives_the_same_in_machine
 def test_a_damaged_kernel_is_refused_or_unharmed(name, tmp_path):
     kernel, path = tl.build(gather()), tmp_path / name
     (kernel.export_library if name == "f.so" else kernel.save)(path)
-    data = path.read_bytes()
+    data, refusals = path.read_bytes(), 0
+    check_gather(tl.runtime.load_module(path))
     for seed in SEEDS:
         path.write_bytes(damaged(data, random.Random(seed)))
         try:
             loaded = tl.runtime.load_module(path)
         except tl.TenloomError as error:
             assert name in str(error)
+            refusals += 1
         else:
             check_gather(loaded)
+    assert 0 < refusals < len(SEEDS)
 
 
 class Flatterer(Executor):
@@ -126,7 +129,7 @@ def test_a_search_goes_on_from_a_damaged_log(tmp_path):
         return tl.tune(args, trials=trials, log=path, executor=Flatterer(), progress=False)
 
     tune(3)
-    data = path.read_bytes()
+    data, right = path.read_bytes(), 0
     for seed in SEEDS:
         chance, records = random.Random(seed), [*map(json.loads, data.splitlines())]
         steps = records[-1]["steps"]
@@ -139,3 +142,5 @@ def test_a_search_goes_on_from_a_damaged_log(tmp_path):
             tl.build(tune(0), args, "interp")(a, sums := np.zeros(6, "float32"))
             assert_array_equal(sums, (a * a).sum(axis=1), f"seed {seed}")
             tune(1)
+            right += 1
+    assert right >= len(SEEDS) // 2

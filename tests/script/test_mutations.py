@@ -125,23 +125,27 @@ def outcome(program, target):
 def test_mutated_text_is_refused_or_means_the_same_everywhere(sound, names, count):
     assert outcome(from_source(sound), "interp")
     seeds = range(int(os.environ.get("MUTATIONS", count)))
-    for text in dict.fromkeys(mutated(sound, names, seed) for seed in seeds):
+    texts, right = dict.fromkeys(mutated(sound, names, seed) for seed in seeds), 0
+    for text in texts:
         try:
-            check(text)
+            right += runs_alike(text)
         except Exception as fault:
             fault.add_note(text)
             raise
+    assert right >= len(texts) // 20
 
 
-def check(text):
+def runs_alike(text):
+    """False if it is refused."""
     try:
         program = from_source(text)
     except tl.TenloomError:
-        return
+        return False
     tl.ir.assert_structural_equal(from_source(program.script()), program)
     try:
         checked = outcome(program, "interp")
     except tl.TenloomError:
-        return
+        return False
     for left, right in zip(checked, outcome(program, "llvm"), strict=True):
-        np.testing.assert_allclose(left, right, rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(left, right, rtol=1e-5)
+    return True

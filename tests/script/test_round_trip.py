@@ -34,28 +34,39 @@ def read_back(module):
     return parsed
 
 
-@pytest.mark.parametrize(("seed", "is_gpu"), CPU + GPU)
-def test_a_random_program_reads_back_after_every_pass(seed, is_gpu):
+@pytest.mark.parametrize("cases", [CPU[:6], CPU[6:], GPU])
+def test_random_programs_read_back_after_every_pass(cases):
+    assert sum(reads_back_after_every_pass(*case) for case in cases) > len(cases) // 2
+
+
+def reads_back_after_every_pass(seed, is_gpu):
+    """False if it is fairly refused."""
     case, s, args = drawn(seed, is_gpu)
     try:
         steps = tl.explain_lowering(s, args, target="cuda" if is_gpu else "llvm")
     except tl.TenloomError:
-        assert case.may_be_refused or is_gpu
-        return
+        assert case.may_be_refused or is_gpu, seed
+        return False
     changed = {step.module.script(): step.module for step in steps}
     first, *_, last = [
         read_back(module) for module in [*changed.values()] * (1 + (len(changed) < 2))
     ]
     for module in first, last:
-        assert case._wrong_result(tl.build(module, target="interp")) is None
+        assert case._wrong_result(tl.build(module, target="interp")) is None, seed
+    return True
 
 
-@pytest.mark.parametrize("seed", [*range(1, 20), 124])
-def test_the_block_form_of_a_random_definition_reads_back_runs_and_lifts(seed):
+@pytest.mark.parametrize("seeds", [range(1, 11), [*range(11, 20), 124]])
+def test_the_block_forms_of_random_definitions_read_back_run_and_lift(seeds):
+    assert sum(map(has_a_faithful_block_form, seeds)) > len(seeds) // 2
+
+
+def has_a_faithful_block_form(seed):
+    """False if its schedule is fairly refused."""
     case, _, args = drawn(seed)
     if args is None:
-        assert case.may_be_refused
-        return
+        assert case.may_be_refused, seed
+        return False
     function = te.create_prim_func(args)
     parsed = read_back(function)
     assert case._wrong_result(tl.build(parsed, target="interp")) is None
@@ -64,6 +75,7 @@ def test_the_block_form_of_a_random_definition_reads_back_runs_and_lifts(seed):
         assert_structural_equal(te.create_prim_func(again), function)
         outputs = [x.op for x in again if isinstance(getattr(x, "op", None), te.ComputeOp)]
         assert case._wrong_result(tl.build(te.create_schedule(outputs), again, "interp")) is None
+    return True
 
 
 @pytest.mark.parametrize(
