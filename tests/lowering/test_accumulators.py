@@ -113,6 +113,17 @@ def test_sums_of_narrow_integers_and_of_their_products_do_not_wrap(dtype):
     check(None, {X: np.full(3000, top, dtype)}, expected)
 
 
+@pytest.mark.parametrize("dtype, a", [("uint8", [200, 100, 3]), ("int8", [127, 0, -128])])
+def test_a_sum_of_differences_of_bytes_is_the_true_distance(dtype, a):
+    X, k = te.placeholder((3,), dtype, name="X"), te.reduce_axis((0, 3))
+    step, gap = X[k] - X[2 - k], a[0] - a[2]
+    expected = {
+        te.compute((), lambda: te.sum(te.abs(step), axis=k)): 2 * gap,
+        te.compute((), lambda: te.sum(step * step, axis=k)): 2 * gap**2,
+    }
+    check(None, {X: np.array(a, dtype)}, expected)
+
+
 def test_the_greatest_of_minus_infinities_is_minus_infinity():
     def greatest(X):
         k = te.reduce_axis((0, 3))

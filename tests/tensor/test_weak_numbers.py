@@ -47,6 +47,11 @@ def test_integer_arithmetic_on_sizes_and_axes_is_pythons(dtype, formula, symboli
     assert_allclose(tl.jit(each(formula), symbolic=symbolic)(x), expected, rtol=1e-7)
 
 
+def test_python_gets_all_the_digits_of_a_number_made_of_constants():
+    n = te.placeholder((3,)).shape[0]
+    assert (float(n * 0.1), int(n * 0.5)) == (3 * 0.1, 1)
+
+
 def test_a_comparison_of_constants_past_int32_is_known():
     n = te.placeholder((60_000,)).shape[0]
     assert bool(n * n > 2**31) and not bool(n * n < 0)
@@ -131,8 +136,10 @@ def test_an_unsigned_hash_of_an_axis_stays_unsigned():
         lambda X, K, i: 0.0 if X[i] != X[i] else X[i],
         lambda X, K, i: X[i] if (i, K[i]) == (0, 0) else 0.0,
         lambda X, K, i: X[i] if K == 0 else 0.0,
+        lambda X, K, i: X[i] if K else 0.0,
+        lambda X, K, i: X[i] if te.reduce_axis((0, 2)) else 0.0,
     ],
-    ids=["conditional", "not", "and", "or", "in", "nan", "tuple", "tensor"],
+    ids=["conditional", "not", "and", "or", "in", "nan", "tuple", "tensor", "whole", "axis"],
 )
 def test_python_logic_on_an_undecided_equality_is_refused(body):
     X, K = te.placeholder((6,), name="X"), te.placeholder((6,), "int32", name="K")

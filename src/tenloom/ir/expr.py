@@ -218,6 +218,12 @@ class WeakFloatImm(FloatImm):
         _set(self, "double", self.value)
         super().__post_init__()
 
+    def __float__(self) -> float:
+        return self.double
+
+    def __int__(self) -> int:
+        return int(self.double)
+
 
 class WeakCast(Cast):
     """A weakly typed number, which is a float32 unless it meets another type. See `promotion`."""

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from tenloom.errors import DefinitionError, diagnosis, is_ours
@@ -90,6 +91,12 @@ class Operand:
         """This value converted to `dtype`."""
         return self.apply("astype", self, dtype)
 
+    def __bool__(self) -> bool:
+        """An axis or a tensor is true, as any object is. A traced function would mean its value."""
+        if _asks_for_a_value(sys._getframe(1)):
+            raise _undecided(getattr(self, "name", None) or repr(self))
+        return True
+
     def __eq__(self, other: object) -> Any:
         return Equality(self, other, True) if _is_value(other) else NotImplemented
 
@@ -127,27 +134,31 @@ class Equality(Operand):
         same = a is b if isinstance(a, Operand) or isinstance(b, Operand) else bool(a == b)
         is_open = not same and (isinstance(a, Operand) or isinstance(b, Operand))
         may_be_nan = same and "float" in str(getattr(a, "dtype", "")) and not _is_whole_tensor(a)
-        if (is_open or may_be_nan) and _is_tracing.get() and not follows_tvm():
-            # An `in`, a dict or a tuple's `==` adds no frame, so this is the code that asks.
-            return same == self.wants_equal if is_ours(sys._getframe(1)) else self._decided()
-        return same == self.wants_equal
-
-    def _decided(self) -> bool:
+        if not ((is_open or may_be_nan) and _asks_for_a_value(sys._getframe(1))):
+            return same == self.wants_equal
         is_scalar = not any(map(_is_whole_tensor, (self.a, self.b)))
         if is_scalar and not (test := self.as_expr()).operands:
             return bool(test)
         a, b = (getattr(x, "name", x) for x in (self.a, self.b))
-        raise DefinitionError(
-            diagnosis(
-                f"the truth of '{a} {'==' if self.wants_equal else '!='} {b}' "
-                "is not known until the kernel runs",
-                "Python's 'if', 'and', 'or', 'not' and 'in' cannot wait for it. Use",
-                "te.if_then_else, te.all and te.any, or 'is' to ask about the objects themselves.",
-            )
-        )
+        raise _undecided(f"{a} {'==' if self.wants_equal else '!='} {b}")
 
     def __repr__(self) -> str:
         return repr(self.as_expr())
+
+
+def _asks_for_a_value(caller: FrameType) -> bool:
+    """An `in`, a dict or a tuple's `==` adds no frame, so `caller` is the code that asks."""
+    return _is_tracing.get() and not follows_tvm() and not is_ours(caller)
+
+
+def _undecided(question: str) -> DefinitionError:
+    return DefinitionError(
+        diagnosis(
+            f"the truth of '{question}' is not known until the kernel runs",
+            "Python's 'if', 'and', 'or', 'not' and 'in' cannot wait for it. Use",
+            "te.if_then_else, te.all and te.any, or 'is' to ask about the objects themselves.",
+        )
+    )
 
 
 def _is_whole_tensor(value: Any) -> bool:

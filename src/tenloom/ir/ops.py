@@ -154,7 +154,10 @@ def absolute(a: Value) -> Expr:
         return IntImm(x.dtype, x.dtype.wrap(abs(x.value)))
     if x.dtype.is_float:
         return in_doubles(lambda x: call("abs", convert(x)), a)
-    return call("abs", x) if x.dtype.is_signed else x
+    if x.dtype.is_signed:
+        return call("abs", x)
+    # An unsigned difference is its own magnitude, until a sum widens it. This marks it for that.
+    return e.Max(x, x) if isinstance(x, e.Sub) else x
 
 
 def bitwise_not(a: Value) -> Expr:

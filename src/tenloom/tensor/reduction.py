@@ -18,7 +18,12 @@ from tenloom.ir.visit import substitute, walk
 from tenloom.tensor.axis import AxisKind, IterVar
 
 _ARITHMETIC = (Add, Sub, Mul, Div, Min, Max, Select)
-_BITWISE_CALLS = ("reinterpret", "nextafter")  # Their results depend on the type's bits.
+_BITWISE_CALLS = (
+    "reinterpret",
+    "nextafter",
+    "popcount",
+    "clz",
+)  # Their results depend on the type's bits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,7 +196,7 @@ def widened(term: Expr, dtype: DType) -> Expr:
 
     def is_arithmetic(node: Expr) -> bool:
         if isinstance(node, Call):
-            return node.dtype == term.dtype and dtype.is_float and node.name not in _BITWISE_CALLS
+            return node.dtype == term.dtype and node.name not in _BITWISE_CALLS
         return node.dtype == term.dtype and isinstance(node, _ARITHMETIC) and not node.dtype.is_bool
 
     done: dict[Expr, Expr] = {}
@@ -204,6 +209,8 @@ def widened(term: Expr, dtype: DType) -> Expr:
         operands = (*kept, *map(wide, node.operands[len(kept) :]))
         if isinstance(node, Call):
             done[node] = Call(dtype, node.name, operands)
+        elif isinstance(node, Max) and node.a is node.b and node.dtype.is_unsigned:
+            done[node] = ops.absolute(operands[0])
         else:
             done[node] = node.with_operands(operands)
     return wide(term)
