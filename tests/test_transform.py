@@ -3,7 +3,7 @@ import threading
 import pytest
 
 import tenloom as tl
-from tenloom.transform import PassContext, Sequential, module_pass
+from tenloom.ir.transform import PassContext, Sequential, module_pass
 
 
 def recorder(log, name, opt_level=0):

@@ -17,6 +17,7 @@ from tenloom.errors import (
 from tenloom.errors import TenloomError as TVMError
 from tenloom.ir.function import IRModule
 from tenloom.runtime import cpu, cuda, device, get_global_func, opencl, register_func, rocm
+from tenloom.runtime.module import Shipping, Storable
 
 if TYPE_CHECKING:
     from tenloom import (
@@ -79,6 +80,17 @@ __all__ = [
     "transform",
     "tune",
 ]
+
+
+def _shipping() -> Shipping:
+    from tenloom.driver.shipping import files
+
+    return files
+
+
+# What the lower layers leave open is filled in here, and is still imported only on first use.
+Storable.shipping = staticmethod(_shipping)
+ir.registry.deferred.append(lambda: import_module("tenloom.relax"))
 
 
 def __getattr__(name: str) -> Any:

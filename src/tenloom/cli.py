@@ -11,9 +11,10 @@ import sys
 import textwrap
 import types
 from collections.abc import Iterator, Sequence
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
 
+from tenloom import compat
 from tenloom._version import __version__
 from tenloom.driver.cache import cache_folder, cache_limit, cached_files, clear_cache
 from tenloom.errors import TargetError, TenloomError
@@ -97,7 +98,7 @@ def _kernels(count: int) -> str:
 
 def _run(source: bytes, argv: list[str]) -> int:
     """Be `python script.py args`. The script stays `__main__`, for its threads and exit hooks."""
-    import_module("tenloom.compat").install()
+    compat.install()
     script = types.ModuleType("__main__")
     script.__file__ = os.path.abspath(argv[0])
     vars(script)["__builtins__"] = builtins

@@ -16,10 +16,10 @@ from tenloom.ir.expr import Expr, Read
 from tenloom.ir.function import Function
 from tenloom.ir.operand import Operand
 from tenloom.ir.ranges import Range
+from tenloom.ir.transform import Pass, PassContext
 from tenloom.tensor import axis, tensor
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.nodes import loop, node_class
-from tenloom.transform import Pass, PassContext
 
 # The options of `build_config` that only tuned TVM's own code.
 _HINTS = (

@@ -7,8 +7,8 @@ from typing import Any
 
 from tenloom.compat.lowering import lower
 from tenloom.ir.function import Function, IRModule, Level
+from tenloom.ir.transform import Pass, PassContext
 from tenloom.tir.transform import prim_func_pass
-from tenloom.transform import Pass, PassContext
 
 __all__: list[str] = []
 

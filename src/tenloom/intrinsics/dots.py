@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tenloom import tir
 from tenloom.ir.expr import Expr
 from tenloom.target import Target
+from tenloom.tensor.calls import call_llvm_pure_intrin
 
 GROUP = 4
 
@@ -44,18 +44,18 @@ def best_dot(target: Target, dtype: str) -> Dot:
 
 
 def _vnni(totals: Expr, a: Expr, b: Expr) -> Expr:
-    return tir.call_llvm_pure_intrin(totals.dtype, "llvm.x86.avx512.vpdpbusd.512", totals, a, b)
+    return call_llvm_pure_intrin(totals.dtype, "llvm.x86.avx512.vpdpbusd.512", totals, a, b)
 
 
 def _avx2(totals: Expr, a: Expr, b: Expr) -> Expr:
     # vpmaddubsw takes bytes as they are, but its 16-bit sums saturate.
     name = "llvm.x86.avx2.pmadd.wd"
-    return totals + tir.call_llvm_pure_intrin(totals.dtype, name, a, b.astype(a.dtype))
+    return totals + call_llvm_pure_intrin(totals.dtype, name, a, b.astype(a.dtype))
 
 
 def _arm(totals: Expr, a: Expr, b: Expr) -> Expr:
     name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
-    return tir.call_llvm_pure_intrin(totals.dtype, name, totals, b, a)
+    return call_llvm_pure_intrin(totals.dtype, name, totals, b, a)
 
 
 def _portable(totals: Expr, a: Expr, b: Expr) -> Expr:

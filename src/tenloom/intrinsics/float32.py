@@ -4,10 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenloom import te, tir
+from tenloom.ir import ops
 from tenloom.target import Target
+from tenloom.tensor import builder
+from tenloom.tensor.axis import reduce_axis, var
 from tenloom.tensor.builder import Body
-from tenloom.tensor.intrinsic import RECIPE, TensorIntrin
+from tenloom.tensor.compute import compute
+from tenloom.tensor.declared import DeclaredBuffer, decl_buffer
+from tenloom.tensor.intrinsic import RECIPE, TensorIntrin, decl_tensor_intrin
+from tenloom.tensor.reduction import sum_
+from tenloom.tensor.tensor import placeholder
 
 _ROWS = 6
 
@@ -19,27 +25,29 @@ def float32_gemm(target: str | Target = "llvm") -> TensorIntrin:
     """
     machine = Target(target)
     columns = machine.vector_bytes // 4 * (machine.vector_registers // 8)
-    depth = te.var("depth")
-    A = te.placeholder((_ROWS, depth), name="A")
-    B = te.placeholder((depth, columns), name="B")
-    k = te.reduce_axis((0, depth), name="k")
+    depth = var("depth")
+    A = placeholder((_ROWS, depth), name="A")
+    B = placeholder((depth, columns), name="B")
+    k = reduce_axis((0, depth), name="k")
     attrs = {RECIPE: ("float32_gemm", str(target))}
-    C = te.compute((_ROWS, columns), lambda i, j: te.sum(A[i, k] * B[k, j], k), "C", attrs=attrs)
+    C = compute((_ROWS, columns), lambda i, j: sum_(A[i, k] * B[k, j], k), "C", attrs=attrs)
     binds = {
-        t: tir.decl_buffer(t.shape, t.dtype, t.name, strides=[te.var("row"), 1], offset_factor=1)
+        t: decl_buffer(t.shape, t.dtype, t.name, strides=[var("row"), 1], offset_factor=1)
         for t in (A, B, C)
     }
 
-    def implement(ins: Sequence[tir.Buffer], outs: Sequence[tir.Buffer]) -> tuple[Body, None, Body]:
+    def implement(
+        ins: Sequence[DeclaredBuffer], outs: Sequence[DeclaredBuffer]
+    ) -> tuple[Body, None, Body]:
         (a, b), (c,) = ins, outs
         return _kernel(a, b, c, adds=False), None, _kernel(a, b, c, adds=True)
 
-    return te.decl_tensor_intrin(C.op, implement, "float32_gemm", binds, partial_tiles=True)
+    return decl_tensor_intrin(C.op, implement, "float32_gemm", binds, partial_tiles=True)
 
 
-def _kernel(a: tir.Buffer, b: tir.Buffer, c: tir.Buffer, adds: bool) -> Body:
+def _kernel(a: DeclaredBuffer, b: DeclaredBuffer, c: DeclaredBuffer, adds: bool) -> Body:
     (rows, columns), depth = c.valid_shape, a.valid_shape[1]
-    ib = tir.ir_builder.create()
+    ib = builder.create()
     totals = ib.allocate("float32", c.shape, "totals", "local")
     with (
         ib.for_range(0, _ROWS, "i", kind="unroll") as i,
@@ -48,7 +56,7 @@ def _kernel(a: tir.Buffer, b: tir.Buffer, c: tir.Buffer, adds: bool) -> Body:
         totals[i, j] = 0.0
     with ib.for_range(0, depth, "k") as k, ib.for_range(0, _ROWS, "i", kind="unroll") as i:
         # A spare row repeats the last one, which costs less than a branch around it.
-        row = tir.Min(i, rows - 1)
+        row = ops.minimum(i, rows - 1)
         with ib.for_range(0, columns, "j", kind="vectorize") as j:
             totals[i, j] += a.vload([row, k]) * b.vload([k, j])
     with (

@@ -6,11 +6,11 @@ import enum
 from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib import import_module
 from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.buffer import Buffer
+from tenloom.ir.callees import GlobalVar
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import FloatImm, IntImm, Var
 from tenloom.ir.pickling import Saved
@@ -218,11 +218,11 @@ class IRModule(Scriptable, MutableMapping[str, Any]):
         """Names and functions, in a list that assigning to the module leaves as it is."""
         return [(_Name(name), function) for name, function in self.functions.items()]
 
-    def get_global_var(self, name: str) -> Any:
+    def get_global_var(self, name: str) -> GlobalVar:
         """What a graph calls the function `name` by."""
-        return import_module("tenloom.relax.expr").GlobalVar(name, self[name])
+        return GlobalVar(name, self[name])
 
-    def get_global_vars(self) -> list[Any]:
+    def get_global_vars(self) -> list[GlobalVar]:
         return list(map(self.get_global_var, self))
 
     def clone(self) -> IRModule:

@@ -9,10 +9,10 @@ from functools import partial
 from tenloom.errors import DefinitionError, InternalError, diagnosis
 from tenloom.ir.containers import nested
 from tenloom.ir.function import Function, IRModule
+from tenloom.ir.transform import Pass, PassContext
 from tenloom.ir.verify import verify
 from tenloom.lowering.program import missing_arguments
 from tenloom.passes.normalize.gather_imports import gather_imports
-from tenloom.transform import Pass, PassContext
 
 LAST_PHASE = 2  # Those with higher numbers run with it, in order.
 

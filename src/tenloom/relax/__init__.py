@@ -1,5 +1,6 @@
 """Graphs of operators with symbolic shapes, spelled as in TVM's Relax. See docs/graphs.md."""
 
+from tenloom.ir.callees import GlobalVar
 from tenloom.relax import analysis, expr_functor, op, saving, transform  # noqa: F401
 from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.building import build, get_pipeline
@@ -11,7 +12,6 @@ from tenloom.relax.expr import (
     DataflowBlock,
     DataflowVar,
     Expr,
-    GlobalVar,
     SeqExpr,
     ShapeExpr,
     Tuple,

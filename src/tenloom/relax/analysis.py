@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tenloom.errors import DefinitionError
+from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
-from tenloom.relax.expr import Call, Expr, GlobalVar
+from tenloom.relax.expr import Call, Expr
 from tenloom.relax.function import Function
 from tenloom.relax.op.calls import CALL_TIR, kernel_name
 from tenloom.relax.rewriting import rewritten

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
 from tenloom.relax.expr import (
     BindingBlock,
     DataflowBlock,
     DataflowVar,
     Expr,
-    GlobalVar,
     SeqExpr,
     Tuple,
     Var,

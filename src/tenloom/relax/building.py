@@ -8,6 +8,7 @@ from typing import Any
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.function import IRModule
 from tenloom.ir.saving.equality import structural_equal
+from tenloom.ir.transform import Pass, Sequential
 from tenloom.relax import transform
 from tenloom.relax.compiling import compiled
 from tenloom.relax.executable import Executable
@@ -22,7 +23,6 @@ from tenloom.relax.transform.memory import plan_memory
 from tenloom.relax.transform.tidy import inline_calls
 from tenloom.runtime.module import Module
 from tenloom.target import Target
-from tenloom.transform import Pass, Sequential
 
 
 def get_pipeline(name: str = "zero") -> Pass:

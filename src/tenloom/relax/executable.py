@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.driver.shipping.archive import Record
-from tenloom.driver.shipping.records import restore
+from tenloom.driver.shipping.records import READERS, restore
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.saving.files import load_json, save_json
 from tenloom.relax.program import KernelCall, Program, Value
@@ -100,6 +100,9 @@ def read_graph(record: Record) -> Executable:
     ]
     kernels = {name: parts[n] for name, n in record.fields["kernels"].items()}
     return Executable(programs, kernels, constants, record.fields["target"])
+
+
+READERS["graph"] = 1, read_graph
 
 
 def _as_lists(value: Any) -> Any:

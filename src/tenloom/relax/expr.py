@@ -6,12 +6,13 @@ import base64
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
+from tenloom.ir.callees import GlobalVar, Op
 from tenloom.relax.sizes import Sizes, substituted
 from tenloom.relax.struct_info import (
     Shape,
@@ -25,9 +26,6 @@ from tenloom.relax.struct_info import (
 )
 from tenloom.runtime import ndarray
 from tenloom.runtime.ndarray import NDArray
-
-if TYPE_CHECKING:
-    from tenloom.relax.op.base import Op
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Expr]:
@@ -245,13 +243,24 @@ class Call(Expr):
         sinfo_args: Iterable[StructInfo] | None = None,
         struct_info: StructInfo | None = None,
     ) -> None:
-        if not hasattr(op, "infer"):
+        if not isinstance(op, Op | GlobalVar):
             raise DefinitionError(diagnosis(f"{op!r} is neither an operator nor a GlobalVar"))
         self.op: Any = op
-        self.args = self.operands = tuple(map(as_value, items_of(args, "a call's arguments")))
-        self.attrs = Attrs((attrs or {}) if struct_info else op.completed(attrs or {}))
+        convert = as_operand if op.name == "relax.call_tir" else as_value
+        self.args = self.operands = tuple(map(convert, items_of(args, "a call's arguments")))
+        attrs = attrs or {}
+        self.attrs = Attrs(op.completed(attrs) if isinstance(op, Op) and not struct_info else attrs)
         self.sinfo_args = tuple(map(as_struct_info, items_of(sinfo_args or (), "sinfo_args")))
-        self.struct_info = struct_info or op.infer(self)
+        self.struct_info = struct_info or self._inferred()
+
+    def _inferred(self) -> Any:
+        from tenloom.relax.signatures import result_of
+
+        if isinstance(self.op, Op):
+            return self.op.infer(self)
+        if self.op.function is None and self.sinfo_args:
+            return self.sinfo_args[0]
+        return result_of(self.op.name, self.op.function, self.args)
 
     def rebuilt(self, operands: Sequence[Expr], sizes: Sizes) -> Expr:
         pairs = zip(operands, self.operands, strict=True)
@@ -265,32 +274,9 @@ class Call(Expr):
         return Call(self.op, operands, attrs, infos, known)
 
 
-class GlobalVar(Expr):
-    """The name of a function of the module. Calling it needs the `function`, for its signature."""
-
-    def __init__(self, name_hint: str, function: Any = None) -> None:
-        self.name_hint = self.name = str(name_hint)
-        self.function = function
-        self.struct_info = TupleStructInfo([])
-
-    def __call__(self, *args: Any) -> Expr:
-        return Call(self, args)
-
-    def completed(self, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
-        return attrs
-
-    def infer(self, call: Call) -> StructInfo:
-        from tenloom.relax.signatures import result_of
-
-        if self.function is None and call.sinfo_args:
-            return call.sinfo_args[0]
-        return result_of(self.name, self.function, call.args)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, GlobalVar) and self.name == other.name
-
-    def __hash__(self) -> int:
-        return hash(self.name)
+def as_operand(value: Any) -> Any:
+    """As `as_value`, but the name of a function stays: `call_tir` takes one."""
+    return value if isinstance(value, GlobalVar) else as_value(value)
 
 
 def as_value(value: Any) -> Expr:
@@ -305,6 +291,9 @@ def as_value(value: Any) -> Expr:
         value, "__dlpack__"
     ):
         return const(value)
+    if isinstance(value, GlobalVar):
+        what = f"{describe(value)} is a function, which a graph can only call"
+        raise DefinitionError(diagnosis(what))
     raise DefinitionError(
         diagnosis(
             f"cannot use {value!r}, a {type(value).__name__}, as a value in a graph",
@@ -313,7 +302,7 @@ def as_value(value: Any) -> Expr:
     )
 
 
-def describe(value: Expr) -> str:
+def describe(value: Expr | GlobalVar) -> str:
     """A few words for a value, in a message."""
     match value:
         case Var() | GlobalVar():

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
 from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.expr import (
@@ -14,12 +15,12 @@ from tenloom.relax.expr import (
     DataflowBlock,
     DataflowVar,
     Expr,
-    GlobalVar,
     ShapeExpr,
     Tuple,
     TupleGetItem,
     Var,
     VarBinding,
+    as_operand,
     as_value,
 )
 from tenloom.relax.function import Function
@@ -103,7 +104,7 @@ class PyExprMutator(PyExprVisitor):
 
     def visit_expr_post_order(self, expr: Expr) -> Any:
         """`expr`, on what visiting its operands gives."""
-        return on_operands(expr, [as_value(self.visit_expr(x)) for x in expr.operands])
+        return on_operands(expr, [as_operand(self.visit_expr(x)) for x in expr.operands])
 
     visit_call_ = visit_tuple_ = visit_tuple_getitem_ = visit_constant_ = visit_expr_post_order  # type: ignore[assignment]
     visit_global_var_ = visit_shape_expr_ = visit_expr_post_order  # type: ignore[assignment]

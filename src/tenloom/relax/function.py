@@ -8,6 +8,7 @@ from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
+from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import BaseFunc, plain_attrs
 from tenloom.ir.text.expressions import identifier
 from tenloom.ir.visit import ordered
@@ -16,7 +17,6 @@ from tenloom.relax.expr import (
     DataflowBlock,
     DataflowVar,
     Expr,
-    GlobalVar,
     SeqExpr,
     Tuple,
     TupleGetItem,
@@ -83,6 +83,9 @@ class Function(BaseFunc):
         attrs = {name: value for name, value in self.attrs.items() if name != key}
         return Function(self.params, self.body, attrs=attrs)
 
+    def called_as(self, name: GlobalVar, args: Iterable[Any]) -> Call:
+        return Call(name, args)
+
     def script_lines(self, name: str, members: Mapping[str, str]) -> list[str]:
         from tenloom.relax.printer import function_lines
 
@@ -108,7 +111,7 @@ def sizes_in(values: Iterable[Expr]) -> list[tir.Var]:
     """The size variables in some values' struct infos and attributes."""
     found: list[tir.Expr] = []
     for part in (part for value in values for part in parts(value)):
-        if not isinstance(part, Tuple | TupleGetItem):
+        if not isinstance(part, Tuple | TupleGetItem | GlobalVar):
             found += part.struct_info.sizes
         if isinstance(part, Call):
             map_sizes(tuple(part.attrs.values()), found.append)

@@ -12,6 +12,7 @@ from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import function as loops
+from tenloom.ir.callees import GlobalVar
 from tenloom.ir.expr import FloatImm, IntImm
 from tenloom.ir.saving.equality import structural_equal
 from tenloom.ir.stmt import Check
@@ -20,7 +21,7 @@ from tenloom.ir.visit import expressions, walk
 from tenloom.lowering.block_form import create_prim_func
 from tenloom.lowering.lifting import lifted
 from tenloom.relax.definitions import Definition, operations
-from tenloom.relax.expr import Call, Expr, GlobalVar, Tuple, describe
+from tenloom.relax.expr import Call, Expr, Tuple, describe
 from tenloom.relax.op.base import as_placeholder, info_of
 from tenloom.relax.op.calls import call_tir
 from tenloom.relax.struct_info import ShapeStructInfo, TupleStructInfo

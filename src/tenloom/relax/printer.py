@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.ir import expr as tir
+from tenloom.ir.callees import GlobalVar
 from tenloom.ir.index import as_index
 from tenloom.ir.text.expressions import format_expr, identifier, quoted
 from tenloom.ir.text.printer import literal
@@ -19,7 +20,6 @@ from tenloom.relax.expr import (
     DataflowBlock,
     DataflowVar,
     Expr,
-    GlobalVar,
     ShapeExpr,
     Tuple,
     TupleGetItem,
@@ -117,7 +117,7 @@ class _Printer:
         parts += [] if info.dtype is None else [f"dtype={quoted(info.dtype)}"]
         return f"R.Tensor({_joined(parts + rank)})"
 
-    def value(self, value: Expr) -> str:
+    def value(self, value: Expr | GlobalVar) -> str:
         match value:
             case Var():
                 return self.name(value)

@@ -12,16 +12,7 @@ from tenloom.ir.foreign import Address
 from tenloom.ir.index import as_index
 from tenloom.ir.stmt import Store
 from tenloom.ir.visit import expressions, statements, substitute, walk
-from tenloom.relax.expr import (
-    Call,
-    Constant,
-    Expr,
-    GlobalVar,
-    ShapeExpr,
-    Tuple,
-    TupleGetItem,
-    describe,
-)
+from tenloom.relax.expr import Call, Constant, Expr, ShapeExpr, Tuple, TupleGetItem, describe
 from tenloom.relax.function import Function
 from tenloom.relax.kernels import definition_of
 from tenloom.relax.op.calls import CALL_TIR, MATCH_CAST, kernel_name
@@ -134,9 +125,6 @@ class _Writer:
             return list(map(self.number, value.fields))
         if isinstance(value, ShapeExpr):
             return self.add("shape", value.struct_info, SHAPE)
-        if isinstance(value, GlobalVar):
-            what = f"{describe(value)} is a function, which a graph can only call"
-            raise DefinitionError(diagnosis(what))
         if isinstance(value, Constant) and value not in self.numbers:
             place = self._constants.setdefault(value, len(self._constants))
             self.numbers[value] = self.add("constant", value.struct_info, CONSTANT, place)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tenloom.ir import expr as tir
+from tenloom.ir.callees import GlobalVar, Op
 from tenloom.ir.saving.forms import ANY, COUNT, DTYPE, TEXT, many, node, optional, pairs, require
 from tenloom.ir.saving.kinds import Field, Role, register
 from tenloom.relax import expr as x
 from tenloom.relax.function import Function
-from tenloom.relax.op.base import Op
 from tenloom.relax.op.versions import in_version_1, version_of
 from tenloom.relax.struct_info import (
     ShapeStructInfo,
@@ -30,7 +30,7 @@ def _versioned(op: Op) -> str:
 
 def _call(
     op: str | None,
-    callee: x.GlobalVar | None,
+    callee: GlobalVar | None,
     args: Sequence[x.Expr],
     attrs: dict[str, Any],
     infos: Sequence[StructInfo],
@@ -77,7 +77,7 @@ register(
 register("relax.ShapeExpr", x.ShapeExpr, Field("values", _SIZES))
 register("relax.Tuple", x.Tuple, Field("fields", many(_VALUE)))
 register("relax.Field", x.TupleGetItem, Field("tuple_value", _VALUE), Field("index", COUNT))
-register("relax.GlobalVar", x.GlobalVar, Field("name", TEXT))
+register("relaGlobalVar", GlobalVar, Field("name", TEXT))
 register(
     "relax.Call",
     x.Call,
@@ -86,10 +86,10 @@ register(
     ),
     Field(
         "callee",
-        optional(node(x.GlobalVar)),
+        optional(node(GlobalVar)),
         lambda call: None if isinstance(call.op, Op) else call.op,
     ),
-    Field("args", many(_VALUE)),
+    Field("args", many(node(x.Expr, GlobalVar))),
     _ATTRS,
     Field("infos", many(_INFO), "sinfo_args"),
     Field("result", _INFO, "struct_info"),

@@ -10,6 +10,7 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir import function as loops
 from tenloom.ir.buffer import Buffer
+from tenloom.ir.callees import refuse_call
 from tenloom.relax.expr import Call, Expr, describe
 from tenloom.relax.sizes import Sizes, are_equal, size, solved, substituted
 from tenloom.relax.struct_info import StructInfo, TensorStructInfo, paired_sizes
@@ -61,8 +62,7 @@ def require_fit(role: str, wanted: StructInfo, actual: StructInfo) -> list[Deman
 
 def match_graph(name: str, function: Any, args: Sequence[Expr]) -> Match:
     if not hasattr(function, "ret_struct_info"):
-        what = f"'{name}' is not a graph function of the module"
-        raise DefinitionError(diagnosis(what, "Call a T.prim_func with R.call_tir."))
+        refuse_call(name)
     if len(args) != len(function.params):
         what = f"'{name}' takes {len(function.params)} arguments, but got {len(args)}"
         raise DefinitionError(diagnosis(what))

@@ -6,8 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.function import Function
@@ -25,12 +24,28 @@ class Program:
     target: str
 
 
+class Shipping(Protocol):
+    """Storing and loading need the compiler, so the runtime only states what it asks of them."""
+
+    def export_library(
+        self, stored: Storable, file_name: FileName, fcompile: Any, **options: Any
+    ) -> Any: ...
+    def save(self, module: Module, file_name: FileName, fmt: str) -> None: ...
+    def load_module(self, file_name: FileName, fmt: str) -> Any: ...
+    def dumps(self, stored: Storable) -> bytes: ...
+    def loads(self, data: bytes) -> Any: ...
+    def module_record(self, module: Module) -> Any: ...
+    def is_saved_from(self, module: object, host: Module) -> bool: ...
+
+
 class Storable(ABC):
     """Something built, which can be exported and pickled."""
 
+    shipping: ClassVar[staticmethod[[], Shipping]]  # The top layer provides it.
+
     @abstractmethod
     def to_record(self) -> Any:
-        """Its stored form: a `Record` of one of the kinds that `driver.shipping.records` lists."""
+        """Its stored form: a `Record` of a kind that has a reader."""
 
     def export_library(
         self, file_name: FileName, fcompile: Callable[..., Any] | None = None, **options: Any
@@ -40,25 +55,20 @@ class Storable(ABC):
         With `cc` or `options`, that C compiler links a shared library that C programs can use too.
         `fcompile(file_name, object_files, **options)` links in its place.
         """
-        return _shipping("files").export_library(self, file_name, fcompile, **options)
+        return Storable.shipping().export_library(self, file_name, fcompile, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (_shipping("records").dumps(self),)
+        return _unpickled, (Storable.shipping().dumps(self),)
 
 
 def load_module(path: FileName, fmt: str = "") -> Any:
     """What `export_library` or `save` wrote, or a library that was linked from saved objects."""
-    return _shipping("files").load_module(path, fmt)
+    return Storable.shipping().load_module(path, fmt)
 
 
 def _unpickled(archive: bytes) -> Any:
     """Pickles name this function, so it must never move."""
-    return _shipping("records").loads(archive)
-
-
-def _shipping(part: str) -> Any:
-    """TVM puts saving and loading here, but they need the compiler, which is a layer above."""
-    return import_module(f"tenloom.driver.shipping.{part}")
+    return Storable.shipping().loads(archive)
 
 
 class Module(Storable):
@@ -99,14 +109,14 @@ class Module(Storable):
 
         By default, the name's extension says which.
         """
-        _shipping("files").save(self, file_name, fmt)
+        Storable.shipping().save(self, file_name, fmt)
 
     def to_record(self) -> Any:
-        return _shipping("records").module_record(self)
+        return Storable.shipping().module_record(self)
 
     def import_module(self, module: Module) -> None:
         """Accept the kernels that this module was saved with. It holds them already."""
-        if not _shipping("device_code").is_saved_from(module, self):
+        if not Storable.shipping().is_saved_from(module, self):
             raise ArgumentError(
                 diagnosis(
                     f"cannot import {module!r}, which is not the device code of {self!r}",

@@ -9,10 +9,11 @@ from typing import Any, NoReturn
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
+from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import BaseFunc, plain_attrs
 from tenloom.relax import op
 from tenloom.relax.block_builder import BlockBuilder
-from tenloom.relax.expr import DataflowVar, Expr, GlobalVar, Var, as_value
+from tenloom.relax.expr import DataflowVar, Expr, Var, as_value
 from tenloom.relax.function import Function, out_of_scope
 from tenloom.relax.op import match_cast, nn
 from tenloom.relax.op.calls import checked, kernel_name
@@ -266,4 +267,4 @@ def _is_declaration(target: ast.expr, value: ast.expr) -> bool:
 def _holds_values(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return value == () or any(map(_holds_values, value))
-    return isinstance(value, Expr) and not isinstance(value, GlobalVar)
+    return isinstance(value, Expr)

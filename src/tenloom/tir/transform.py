@@ -1,11 +1,10 @@
 """Passes over loop functions, spelled as in TVM."""
 
-from importlib import import_module
 from typing import Any
 
 from tenloom.ir.function import Function
-from tenloom.transform import Pass as PrimFuncPass
-from tenloom.transform import each_function, pass_decorator
+from tenloom.ir.transform import Pass as PrimFuncPass
+from tenloom.ir.transform import each_function, pass_decorator
 
 __all__ = [
     "Apply",
@@ -28,15 +27,13 @@ def Apply(ftransform: Any) -> Any:
 
 def DefaultGPUSchedule() -> Any:
     """Give the automatic schedule for the current target to each function that has no schedule."""
-    return _graph_levels("schedule_for_gpu", "DefaultGPUSchedule")
+    from tenloom.relax.compiling import schedule_for_gpu
+
+    return prim_func_pass(lambda function, *_: schedule_for_gpu(function), 0, "DefaultGPUSchedule")
 
 
 def ForceNarrowIndexToInt32() -> Any:
     """Refuse arrays of 2**31 elements or more, so that GPU kernels can have 32-bit indices."""
-    return _graph_levels("narrowed", "ForceNarrowIndexToInt32")
+    from tenloom.relax.compiling import narrowed
 
-
-def _graph_levels(change: str, name: str) -> Any:
-    """TVM puts these passes here, but they need the automatic scheduler, which is a layer above."""
-    run = getattr(import_module("tenloom.relax.compiling"), change)
-    return prim_func_pass(lambda function, mod, ctx: run(function), name=name)
+    return prim_func_pass(lambda function, *_: narrowed(function), 0, "ForceNarrowIndexToInt32")

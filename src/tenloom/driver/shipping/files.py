@@ -14,12 +14,24 @@ from tenloom.driver.cache import write_atomically
 from tenloom.driver.gpu.module import DeviceModule
 from tenloom.driver.shipping import device_code
 from tenloom.driver.shipping.archive import damaged
+from tenloom.driver.shipping.device_code import is_saved_from
 from tenloom.driver.shipping.header import header
 from tenloom.driver.shipping.linking import create_shared, listed
-from tenloom.driver.shipping.records import dumps, loads
+from tenloom.driver.shipping.records import dumps, loads, module_record
 from tenloom.driver.shipping.standalone import bitcode, object_file
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.runtime.module import FileName, Module, Storable
+
+# This module is the runtime's `Shipping`.
+__all__ = [
+    "dumps",
+    "export_library",
+    "is_saved_from",
+    "load_module",
+    "loads",
+    "module_record",
+    "save",
+]
 
 _SPELLINGS = {"obj": "o", "s": "asm"}
 # The last line of saved LLVM IR: this, the SHA-256 of the text before it, and an archive in base64.

@@ -6,31 +6,27 @@ To give a new kind of built thing `export_library`, `load_module` and pickling:
    `Record("graph", 1, fields={...JSON}, blobs={name: bytes}, parts=[kernel.to_record(), ...])`.
 2. Write `read_graph(record)`, which gets each part back with `restore(part)`. A blob is then a
    read-only view of the file.
-3. Add the kind to `_KINDS`, and a saved sample to tests/data.
+3. Add it to `READERS`, and a saved sample to tests/data.
 """
 
 from __future__ import annotations
 
-from importlib import import_module
+from collections.abc import Callable
 from typing import Any
 
 from tenloom.driver.build import compile_flat
 from tenloom.driver.kernel import reload_function
 from tenloom.driver.shipping.archive import Record, damaged, pack, too_new, unpack
 from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.registry import Registry
 from tenloom.ir.saving.files import load_json, save_json
 from tenloom.runtime.module import Module, ModuleGroup, Program
 from tenloom.runtime.native import ABI, NativeCode, NativeModule, require_runnable
 from tenloom.target import Target
 from tenloom.target.processor import Processor
 
-# Each kind's newest version, and the function that reads every version of it. A reader is named,
-# not imported, since its package may be a layer above this one. It takes a record.
-_KINDS = {
-    "kernel": (1, "tenloom.driver.shipping.records", "read_kernel"),
-    "group": (1, "tenloom.driver.shipping.records", "read_group"),
-    "graph": (1, "tenloom.relax.executable", "read_graph"),
-}
+# Each kind's newest version, and the function that reads every version of it.
+READERS: Registry[tuple[int, Callable[[Record], Any]]] = Registry()
 
 
 def dumps(stored: Any) -> bytes:
@@ -58,11 +54,11 @@ def loads(data: bytes, what: str = "this pickle") -> Any:
 
 
 def restore(record: Record, what: str = "this file") -> Any:
-    newest, home, reader = _KINDS.get(record.kind, (0, "", ""))
-    if record.version > newest:
+    newest, read = READERS.find(record.kind) or (0, None)
+    if read is None or record.version > newest:
         raise too_new(what, f"It holds a {record.kind!r} in version {record.version}.")
     try:
-        return getattr(import_module(home), reader)(record)
+        return read(record)
     except (AttributeError, LookupError, TypeError, ValueError) as fault:
         raise damaged(what, f"Its {record.kind} is malformed: {fault!r}.") from fault
 
@@ -113,3 +109,6 @@ def read_kernel(record: Record) -> Module:
     module = reload_function(program.function, code)
     module.program = program
     return module
+
+
+READERS.update(kernel=(1, read_kernel), group=(1, read_group))

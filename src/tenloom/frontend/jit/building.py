@@ -13,10 +13,10 @@ from tenloom.errors import ArgumentError
 from tenloom.frontend.jit.tracing import Trace
 from tenloom.ir.saving.files import save_json
 from tenloom.ir.stmt import Check
+from tenloom.ir.transform import lowering_settings
 from tenloom.ir.visit import statements
 from tenloom.runtime.module import Module
 from tenloom.target import Target
-from tenloom.transform import lowering_settings
 
 
 def built(traced: Trace, name: str, target: Target, log: LogName) -> Module:

@@ -38,13 +38,13 @@ from tenloom.frontend.jit.guards import Guard, Guards, Unguarded
 from tenloom.frontend.jit.marks import Marks
 from tenloom.frontend.jit.tracing import Trace, packed, trace
 from tenloom.ir.operand import Operand
+from tenloom.ir.transform import entered_contexts, lowering_settings
 from tenloom.runtime.autograd import record_call
 from tenloom.runtime.devices import CUDA, OPENCL, device
 from tenloom.runtime.module import Module
 from tenloom.runtime.shapes import evaluate
 from tenloom.target import Target
 from tenloom.tensor.tensor import Tensor
-from tenloom.transform import entered_contexts, lowering_settings
 
 _MOST_PLANS, _MOST_KERNELS = 4096, 256  # For each function.
 _IDLE_TRACES_TO_WARN = 20

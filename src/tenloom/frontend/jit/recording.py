@@ -20,10 +20,10 @@ from tenloom.frontend.jit import values
 from tenloom.frontend.jit.bytecode import Access, Via, accesses
 from tenloom.frontend.jit.snapshot import Node, Snapshot, is_installed, is_table_lookup
 from tenloom.ir.operand import Operand
+from tenloom.ir.transform import PassContext
 from tenloom.runtime import get_global_func, num_threads
 from tenloom.target import Target
 from tenloom.tensor.tensor import Tensor
-from tenloom.transform import PassContext
 
 T = TypeVar("T")
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import zlib
 from collections import deque
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -154,11 +153,8 @@ class _Reader:
 
     def _value(self, record: Any) -> Any:
         name = record.get("kind") if isinstance(record, dict) else None
-        if isinstance(name, str) and name.startswith("relax."):
-            import_module("tenloom.relax")  # Graphs register their kinds, from a layer above.
-        if not isinstance(name, str) or name not in KINDS:
+        if not isinstance(name, str) or (kind := KINDS.find(name)) is None:
             raise Malformed(f"{excerpt(name)} is no kind of node that this tenloom knows")
-        kind = KINDS[name]
         record = {x.name: x.usual for x in kind.fields if x.usual is not ...} | record
         _check_members(record, ["kind", *(field.name for field in kind.fields)])
         value = kind.make(*(x.form.read(record[x.name], self._follow) for x in kind.fields))

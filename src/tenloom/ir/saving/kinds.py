@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.registry import Registry
 from tenloom.ir.saving.forms import Form
 
 
@@ -54,7 +55,7 @@ class Kind:
     stand_ins: Callable[[Any], Iterable[tuple[Any, Any]]]
 
 
-KINDS: dict[str, Kind] = {}
+KINDS: Registry[Kind] = Registry()
 _by_type: dict[type, Kind] = {}
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from tenloom.errors import DefinitionError, TenloomError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir import ops
+from tenloom.ir.callees import Op
 from tenloom.ir.dtype import INDEX, INT64, as_dtype
 from tenloom.relax.expr import Call, Constant, Expr, Tuple, Var, as_value, const, describe
 from tenloom.relax.sizes import are_equal, size
@@ -33,36 +34,9 @@ Agreement = Callable[[Sequence[Shape], Mapping[str, Any]], Iterable[Sequence[Any
 
 _LISTS = "tensors", "operands"  # The names of an operand that is a tuple of tensors.
 
-_ops: dict[str, Op] = {}
-
 # What makes the calls of a program that is written for other defaults, in place of `plain_call`.
 Dialect = Callable[["TensorOp", Sequence[Any], Mapping[str, Any]], Expr]
 dialect: ContextVar[Dialect | None] = ContextVar("dialect", default=None)
-
-
-class Op:
-    """What a `Call` may apply. There is one for each name, such as "relax.add"."""
-
-    def __init__(self, name: str, infer: Callable[[Call], StructInfo]) -> None:
-        self.name, self.infer = f"relax.{name}", infer
-        _ops[self.name] = self
-
-    @staticmethod
-    def get(op_name: str) -> Op:
-        if op_name not in _ops:
-            advice = 'Names are as in "relax.add" and "relax.nn.relu".'
-            raise DefinitionError(diagnosis(f"no operator is named {op_name!r}", advice))
-        return _ops[op_name]
-
-    def completed(self, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The attributes as a call keeps them: each in its one form, with the defaults."""
-        return attrs
-
-    def same_as(self, other: object) -> bool:
-        return self is other
-
-    def __repr__(self) -> str:
-        return f"Op({self.name})"
 
 
 class TensorOp(Op):
@@ -82,7 +56,7 @@ class TensorOp(Op):
         alike: int | None,
         promotes: bool,
     ) -> None:
-        super().__init__(name, self._infer)
+        super().__init__(f"relax.{name}", self._infer)
         self.define, self.operands, self.agreement, self.alike = define, operands, agreement, alike
         self.promotes = promotes
         self.signature = inspect.signature(define)
@@ -153,7 +127,7 @@ class TensorOp(Op):
         self._check_types(values)
         try:
             return self._applied_to(values, is_list, call.attrs)
-        except TenloomError:  # Beside TVM's names it is a ValueError too.
+        except TenloomError:  # Some are ValueErrors or TypeErrors too.
             raise
         except (TypeError, ValueError, AttributeError) as fault:
             what = f"{self.title} cannot work with the attributes {dict(call.attrs)}"

@@ -6,8 +6,9 @@ from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
-from tenloom.relax.expr import Call, Expr, GlobalVar, ShapeExpr, Tuple, as_value, describe
-from tenloom.relax.op.base import Op, attribute
+from tenloom.ir.callees import GlobalVar, Op
+from tenloom.relax.expr import Call, Expr, ShapeExpr, Tuple, as_value, describe
+from tenloom.relax.op.base import attribute
 from tenloom.relax.signatures import match_kernel, require_fit
 from tenloom.relax.struct_info import (
     Leaf,
@@ -42,7 +43,7 @@ def _infer_call_tir(call: Call) -> StructInfo:
     return info
 
 
-CALL_TIR = Op("call_tir", _infer_call_tir)
+CALL_TIR = Op("relax.call_tir", _infer_call_tir)
 
 
 def call_tir(
@@ -73,7 +74,7 @@ def _infer_match_cast(call: Call) -> StructInfo:
     return result
 
 
-MATCH_CAST = Op("match_cast", _infer_match_cast)
+MATCH_CAST = Op("relax.match_cast", _infer_match_cast)
 
 
 def match_cast(value: Any, struct_info: Any) -> Expr:

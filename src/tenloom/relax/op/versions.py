@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from tenloom.ir.callees import Op
 from tenloom.ir.dtype import INT32, DType
 from tenloom.relax.expr import Call, Expr, Tuple
-from tenloom.relax.op.base import Op
 from tenloom.relax.op.reductions import out_type
 from tenloom.topi.dtypes import saturated, working_type
 

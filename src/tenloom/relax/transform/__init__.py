@@ -9,11 +9,11 @@ from typing import Any
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.expr import IntImm
 from tenloom.ir.function import IRModule
+from tenloom.ir.transform import Pass, PassContext, each_function, pass_decorator
 from tenloom.relax.function import Function
 from tenloom.relax.rewriting import rewritten
 from tenloom.relax.transform import constants, fusion, legalize, memory, tidy
 from tenloom.relax.transform.base import by_name, graph_named, with_graphs
-from tenloom.transform import Pass, PassContext, each_function, pass_decorator
 
 __all__ = [
     "AnnotateTIROpPattern",

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
 from tenloom.relax.definitions import Definition
-from tenloom.relax.expr import Call, Expr, GlobalVar, ShapeExpr, Tuple, TupleGetItem, Var
+from tenloom.relax.expr import Call, Expr, ShapeExpr, Tuple, TupleGetItem, Var
 from tenloom.relax.function import Function, sizes_in
 from tenloom.relax.kernels import Functions
 from tenloom.relax.op.base import as_placeholder
@@ -67,7 +68,7 @@ def _outlined(group: list[Var], values: dict[Var, Any], functions: Functions) ->
         params[shape] = Var("sizes", shape.struct_info)
     function = body.function(list(params.values()), inside[group[-1]], {"Primitive": 1}, True)
     name = "_".join(["fused", *map(kernel_name, calls)])[:_LONGEST_NAME]
-    return functions.add(function, name)(*params)
+    return Call(functions.add(function, name), params)
 
 
 def fuse_kernels(mod: IRModule) -> IRModule:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from tenloom.ir.callees import Op
 from tenloom.relax.expr import Call, Expr, TupleGetItem, Var
 from tenloom.relax.function import Function, variables
-from tenloom.relax.op.base import Op
 from tenloom.relax.op.calls import CALL_TIR, MATCH_CAST
 from tenloom.relax.op.shapes import reshape
 from tenloom.relax.rewriting import GraphBody, rewritten

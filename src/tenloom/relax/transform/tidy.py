@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
+from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
-from tenloom.relax.expr import Call, Expr, GlobalVar, Var, as_value
+from tenloom.relax.expr import Call, Expr, Var, as_value
 from tenloom.relax.function import Function
 from tenloom.relax.op.calls import checked
 from tenloom.relax.rewriting import GraphBody, rewritten, unchanged

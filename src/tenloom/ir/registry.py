@@ -1,0 +1,22 @@
+"""Tables that higher layers add to, such as the operators and the saved node kinds of graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Each imports a package that adds entries. The top layer lists those that it loads lazily.
+deferred: list[Callable[[], object]] = []
+
+
+class Registry(dict[str, T]):
+    """Entries by name."""
+
+    def find(self, name: str) -> T | None:
+        """As `get`, but a name is missing only once every package has added its entries."""
+        if name not in self:
+            for load in deferred:
+                load()
+        return self.get(name)
