@@ -15,7 +15,7 @@ PINNED = Path(__file__).parent / "data" / "public_names.txt"
 PLUMBING = """
 apply as_argument as_expr bindings build built_in callees can_mask drafting free_vars infer
 leaves map reading rebuilt results root_axes script_lines shaped sizes sources substituted to_record
-called_as shipping vector_registers with_formula with_operands
+called_as machine shipping with_formula with_operands
 """
 
 

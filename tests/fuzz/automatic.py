@@ -1,6 +1,7 @@
 """Automatic schedules as a search or another machine would make them."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 from fuzz.cases import GUARD, STALE
@@ -10,7 +11,6 @@ import tenloom as tl
 from tenloom import te
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_cpu
-from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.summation import keep_sums_exact
 from tenloom.target import Target
 
@@ -33,10 +33,16 @@ def schedule_anyhow(s, seed):
     rng = random.Random(seed)
     cpu = rng.choice(["", "-mtriple=x86_64-linux-gnu", "-mtriple=x86_64-linux-gnu -mcpu=haswell"])
     first, waking = rng.choice([64, 512, 4096, 32768]), rng.choice([1, 64, 4096])
-    machine = Machine(
-        Target(f"llvm {cpu}"), rng.choice([16, 32]), first, 8 * first, rng.choice([2, 6]), waking
+    target = Target(f"llvm {cpu}")
+    machine = replace(
+        target.machine,
+        vector_registers=rng.choice([16, 32]),
+        first_cache=first,
+        second_cache=8 * first,
+        cores=rng.choice([2, 6]),
+        wake_cost=waking,
     )
-    schedule_cpu(s, machine, AnyChoices(seed) if seed % 2 else Choices())
+    schedule_cpu(s, target, machine, AnyChoices(seed) if seed % 2 else Choices(), frozenset())
     keep_sums_exact(s)
     for stage in s.stages:
         if stage.op.reduce_axis and not stage.tensorized and rng.random() < 0.5:

@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu.machine import machine_of
 from tenloom.auto.cpu.panels import panel_order
 from tenloom.auto.cpu.register_tiles import RegisterTile, best_register_tile
 from tenloom.auto.dataflow import Dataflow
@@ -34,7 +33,7 @@ def pack_constants(
     plans: dict[Operation, RegisterTile] = {}
     for stage, pattern in flow.patterns.items():
         host = flow.epilogue(stage) or pattern
-        plan = best_register_tile(pattern, host, flow, machine_of(target), Choices())
+        plan = best_register_tile(pattern, host, flow, target.machine, Choices())
         if plan and plan.is_packed_ahead and not flow.stepped:
             plans[stage.op] = plan
     layouts: dict[Tensor, Tensor] = {}

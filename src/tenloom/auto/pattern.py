@@ -131,6 +131,11 @@ class Pattern:
     def volume(self, axes: Iterable[IterVar]) -> int:
         return math.prod(self.extents[axis] for axis in axes)
 
+    @property
+    def itemsize(self) -> int:
+        """Of the widest result, or of its accumulator."""
+        return max(x.dtype.itemsize for x in self.op.formula.accumulated.values)
+
     def is_constant(self, axis: IterVar) -> bool:
         return isinstance(self.ends[axis], IntImm)
 

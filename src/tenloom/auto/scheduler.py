@@ -7,7 +7,6 @@ from typing import Any
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_cpu
-from tenloom.auto.cpu.machine import machine_of
 from tenloom.auto.gpu import schedule_gpu
 from tenloom.auto.summation import keep_sums_exact
 from tenloom.schedule.schedule import Schedule, create_schedule
@@ -34,6 +33,6 @@ def scheduled(
     if target.is_gpu:
         schedule_gpu(schedule, target, choices)
     else:
-        schedule_cpu(schedule, machine_of(target), choices, constants)
+        schedule_cpu(schedule, target, target.machine, choices, constants)
     keep_sums_exact(schedule)
     return schedule

@@ -33,14 +33,14 @@ class Dot:
 
 def best_dot(target: Target, dtype: str) -> Dot:
     """The fastest way that `target` has to multiply `dtype`, int8 or uint8, by int8."""
-    if target.kind.name == "llvm":
-        if target.has_feature("avx512vnni"):
-            return Dot("avx512_vnni", _vnni, "uint8", 16, 12, 2, is_offset=dtype == "int8")
-        if target.has_feature("avx2"):
-            return Dot("avx2", _avx2, "int16", 4, 6, 2, sums=2)
-        if target.has_feature("dotprod"):
-            return Dot("arm_dotprod", _arm, "int8", 4, 6, 4, is_offset=dtype == "uint8")
-    return Dot("portable", _portable, "int16", 2, 3, 2, sums=GROUP)
+    match name := target.machine.byte_dot if target.kind.name == "llvm" else "portable":
+        case "avx512_vnni":
+            return Dot(name, _vnni, "uint8", 16, 12, 2, is_offset=dtype == "int8")
+        case "avx2":
+            return Dot(name, _avx2, "int16", 4, 6, 2, sums=2)
+        case "arm_dotprod":
+            return Dot(name, _arm, "int8", 4, 6, 4, is_offset=dtype == "uint8")
+    return Dot(name, _portable, "int16", 2, 3, 2, sums=GROUP)
 
 
 def _vnni(totals: Expr, a: Expr, b: Expr) -> Expr:

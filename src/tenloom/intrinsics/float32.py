@@ -23,7 +23,7 @@ def float32_gemm(target: str | Target = "llvm") -> TensorIntrin:
 
     `.op.shape` is that tile. The sum may have any length, and the tile may be partial.
     """
-    machine = Target(target)
+    machine = Target(target).machine
     columns = machine.vector_bytes // 4 * (machine.vector_registers // 8)
     depth = var("depth")
     A = placeholder((_ROWS, depth), name="A")

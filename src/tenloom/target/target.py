@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from tenloom.errors import TargetError, diagnosis
 from tenloom.target.kinds import KINDS, LIMITS, NO_LIMIT, Limits, TargetKind
+from tenloom.target.machines import Cpu, cpu_of
 from tenloom.target.processor import Processor, find_gpu, find_processor, host_processor
 
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
@@ -141,14 +143,15 @@ class Target:
         """Whether the CPU or the options give the feature that LLVM calls `name`."""
         return name in self.processor.enabled
 
+    @cached_property
+    def machine(self) -> Cpu:
+        """What its CPU has, and what things cost there."""
+        return cpu_of(self.processor, self.runs_here)
+
     @property
     def vector_bytes(self) -> int:
         """The width of the widest vector register."""
-        return 64 if self.has_feature("avx512f") else 32 if self.has_feature("avx") else 16
-
-    @property
-    def vector_registers(self) -> int:
-        return 32 if self.architecture == "aarch64" or self.has_feature("avx512f") else 16
+        return self.machine.vector_bytes
 
     def can_mask(self, itemsize: int) -> bool:
         """Whether one instruction loads or stores only some lanes of `itemsize` bytes each."""

@@ -7,7 +7,6 @@ from collections.abc import Set
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.bytes import tensorize_bytes
 from tenloom.auto.cpu.chains import schedule_chain
-from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.maps import STENCIL_ROWS
 from tenloom.auto.cpu.products import Product
 from tenloom.auto.cpu.reductions import share_terms
@@ -17,12 +16,14 @@ from tenloom.auto.dataflow import Dataflow, inside_scans
 from tenloom.auto.grouping import FusionGroup, groups_of, hosted_contractions
 from tenloom.auto.pattern import Pattern
 from tenloom.schedule.schedule import Schedule
+from tenloom.target import Target
+from tenloom.target.machines import Cpu
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.tensor import Tensor
 
 
 def schedule_cpu(
-    schedule: Schedule, machine: Machine, choices: Choices, constants: Set[Tensor] = frozenset()
+    schedule: Schedule, target: Target, machine: Cpu, choices: Choices, constants: Set[Tensor]
 ) -> None:
     stepped = inside_scans(schedule.stages)
     parts = [
@@ -35,7 +36,7 @@ def schedule_cpu(
     for stage, pattern in list(flow.patterns.items()):
         if stage in stepped:
             _vectorize_row(pattern)
-        elif tensorize_bytes(pattern, flow, machine, choices):
+        elif tensorize_bytes(pattern, flow, target, machine, choices):
             flow.taken.add(stage)
     # A contraction that stands alone computes the operands that it packs, so it comes before the
     # groups that would otherwise have them.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction, contractions
 from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
-from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.panels import copy_for, panel_order, relaid
 from tenloom.auto.cpu.products import PRODUCT_DISCOUNT
 from tenloom.auto.cpu.threads import shared_out
@@ -16,17 +15,21 @@ from tenloom.intrinsics.int8 import int8_gemm
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import INT32
 from tenloom.ir.expr import Read
+from tenloom.target import Target
+from tenloom.target.machines import Cpu
 
 _MIN_ROWS = 4  # With fewer, packing takes longer than the product.
 
 
-def tensorize_bytes(pattern: Pattern, flow: Dataflow, machine: Machine, choices: Choices) -> bool:
+def tensorize_bytes(
+    pattern: Pattern, flow: Dataflow, target: Target, machine: Cpu, choices: Choices
+) -> bool:
     """Schedule the stage through `int8_gemm`, if that computes it."""
-    if machine.target.kind.name != "llvm" or (found := _operands(pattern)) is None:
+    if target.kind.name != "llvm" or (found := _operands(pattern)) is None:
         return False
     way, left, right = found
     stage, (k,), i, j = pattern.stage, pattern.op.reduce_axis, way.rows[-1], way.columns[-1]
-    intrin = int8_gemm(machine.target, left.dtype)
+    intrin = int8_gemm(target, left.dtype)
     depth, width = int(intrin.inputs[0].shape[1]), int(intrin.inputs[1].shape[2])  # type: ignore[call-overload]
     if pattern.extents[j] < width or pattern.extents[k] < GROUP or pattern.extents[i] < _MIN_ROWS:
         return False
@@ -54,7 +57,7 @@ def tensorize_bytes(pattern: Pattern, flow: Dataflow, machine: Machine, choices:
     tasks = [*(x for x in pattern.spatial if x is not i and x is not j), block, part]
     put_last(stage, [*tasks, terms, rows_inside, columns, terms_inside])
     stage.tensorize(rows_inside, intrin)
-    shared_out(stage, tasks, [pattern], choices, 4 * PRODUCT_DISCOUNT * machine.waking)
+    shared_out(stage, tasks, [pattern], choices, 4 * PRODUCT_DISCOUNT * machine.wake_cost)
 
     packed.compute_at(stage, terms)
     panel, group, _, byte = packed.op.axis[-4:]

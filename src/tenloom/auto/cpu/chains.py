@@ -13,19 +13,19 @@ import math
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.inner_loops import evened
-from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.products import Product
 from tenloom.auto.cpu.register_tiles import best_register_tile
 from tenloom.auto.cpu.tiling import attach_members, leading_body, tile_leader
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.grouping import FusionGroup, Track
 from tenloom.auto.pattern import Pattern
+from tenloom.target.machines import Cpu
 
 # Each block of rows reads the shared operands again, from as far as the third cache.
 _MIN_ROWS, _MAX_ROWS = 24, 96
 
 
-def schedule_chain(group: FusionGroup, flow: Dataflow, machine: Machine, choices: Choices) -> None:
+def schedule_chain(group: FusionGroup, flow: Dataflow, machine: Cpu, choices: Choices) -> None:
     assert group.row is not None
     if group.leader.stage in group.contractions:
         _lead_with_a_copy(group)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from tenloom.auto.cpu.inner_loops import InnerLoops, Stride, joined, put_last, vector_runs
-from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.pattern import Pattern
 from tenloom.codegen.llvm.memory.accesses import MAX_SHUFFLED_STRIDE
+from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar
 
 STENCIL_ROWS = 4
@@ -13,9 +13,9 @@ _MIN_TRANSPOSED = 4
 _MAX_READS = 128  # LLVM takes too long over vectors of more, unless they are dense.
 
 
-def map_body(pattern: Pattern, machine: Machine, rows: int = STENCIL_ROWS) -> InnerLoops:
+def map_body(pattern: Pattern, machine: Cpu, rows: int = STENCIL_ROWS) -> InnerLoops:
     """Vectors along the last axis, unrolled for the cases of a table, a transpose or a stencil."""
-    stage, lanes = pattern.stage, machine.lanes(pattern)
+    stage, lanes = pattern.stage, machine.lanes(pattern.itemsize)
     if len(pattern.reads) > _MAX_READS and not all(map(pattern.is_dense, pattern.spatial[-1:])):
         return InnerLoops(stage, [Stride((axis,), axis) for axis in pattern.spatial])
     cases = pattern.case_axes

@@ -7,7 +7,6 @@ from collections.abc import Set
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.inner_loops import ceil_div, evened, joined, put_last
-from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.maps import map_body
 from tenloom.auto.cpu.panels import in_panels, lay_out_in_panels
 from tenloom.auto.cpu.reductions import factored
@@ -23,6 +22,7 @@ from tenloom.auto.pattern import Pattern
 from tenloom.auto.reordering import commutes
 from tenloom.auto.summation import TILE_BLOCK, block_if_long
 from tenloom.schedule.stage import Stage
+from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar
 
 # A tile's multiply-adds are much cheaper than the operations that `Pattern.work` counts.
@@ -30,7 +30,6 @@ PRODUCT_DISCOUNT = 16
 _TASKS_FOR_EACH_CORE = 4
 _TILES_IN_ALL_PARTS, _MIN_TILES_IN_A_PART = 256, 16  # Where the rows are not known.
 _MAX_UNROLLED_HEIGHT = 8
-_STREAMS = 16  # Rows of a right side that the hardware can prefetch at once.
 
 
 class Product:
@@ -44,12 +43,10 @@ class Product:
                 store epilogue(tile)
     """
 
-    def __init__(
-        self, plan: RegisterTile, flow: Dataflow, machine: Machine, choices: Choices
-    ) -> None:
+    def __init__(self, plan: RegisterTile, flow: Dataflow, machine: Cpu, choices: Choices) -> None:
         self.plan, self.flow, self.machine, self.choices = plan, flow, machine, choices
         self.way, self.pattern = plan.way, plan.way.pattern
-        self.name, self.worth = self.pattern.stage.index, PRODUCT_DISCOUNT * machine.waking
+        self.name, self.worth = self.pattern.stage.index, PRODUCT_DISCOUNT * machine.wake_cost
         self.is_streamed = self._is_streamed()
         self.depth = self._depth()
         # Totals that are stored between parts of the terms are not yet ready for an epilogue.
@@ -131,7 +128,7 @@ class Product:
             right_bytes(way, p.volume([*way.columns, *way.batch])) > self.machine.second_cache // 2
         )
         strides = [abs(p.stride(read, p.reducing[-1]) or 0) for read in way.right]
-        is_long = p.volume(p.reducing) >= 4 * _STREAMS
+        is_long = p.volume(p.reducing) >= 4 * self.machine.prefetched_streams
         is_alone = not (p.tile or self.plan.packs)
         return is_large and is_long and is_alone and min(strides) > 4 * self.plan.width
 
@@ -143,7 +140,7 @@ class Product:
             return 0
         extent, panel = p.extents[first], right_bytes(self.way, self.plan.width)
         if self.is_streamed:
-            usual, others = _STREAMS, [8, 32, 64, 128, 0]
+            usual, others = self.machine.prefetched_streams, [8, 32, 64, 128, 0]
         elif panel > self.machine.second_cache // 4 and p.is_constant(first):
             fits = max(1, extent * self.machine.second_cache // 8 // panel)
             usual = fits if panel > self.machine.second_cache // 2 else 0
@@ -194,7 +191,7 @@ class Product:
         loops = [x.loop for x in body.strides if x.loop not in copy.marks][:1]
         if loops:
             put_last(copy, [*loops, *(x for x in copy.leaf_iter_vars if x is not loops[0])])
-            shared_out(copy, loops, [Pattern(copy)], self.choices, 2 * self.machine.waking)
+            shared_out(copy, loops, [Pattern(copy)], self.choices, 2 * self.machine.wake_cost)
 
     def _part(self, position: int, parts: int) -> int:
         """The steps in each part of a loop over rows. Each part copies the right side again."""

@@ -14,10 +14,10 @@ from tenloom.auto.cpu.inner_loops import (
     put_last,
     vector_runs,
 )
-from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.pattern import Pattern, Run, cost
 from tenloom.auto.reordering import commutes
 from tenloom.schedule.stage import Stage
+from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.tensor import as_tensors
 
@@ -30,10 +30,10 @@ _PARTS = 32
 _TREE = 4  # Lanes are joined this many at a time.
 
 
-def share_terms(pattern: Pattern, machine: Machine) -> Stage | None:
+def share_terms(pattern: Pattern, machine: Cpu) -> Stage | None:
     """Where a long reduction has too few results to share out, a stage for parts of its terms."""
     combiner, spatial = pattern.formula.combiner, pattern.spatial
-    if combiner is None or pattern.is_ragged or pattern.work < 4 * machine.waking:
+    if combiner is None or pattern.is_ragged or pattern.work < 4 * machine.wake_cost:
         return None
     is_wide = bool(spatial) and pattern.is_dense(spatial[-1])
     rows = pattern.volume(spatial[:-1] if is_wide else spatial)
@@ -47,9 +47,9 @@ def share_terms(pattern: Pattern, machine: Machine) -> Stage | None:
     return None
 
 
-def reduction_body(pattern: Pattern, machine: Machine, choices: Choices) -> InnerLoops:
+def reduction_body(pattern: Pattern, machine: Cpu, choices: Choices) -> InnerLoops:
     """Vectors along the results or along the terms, whichever takes fewer operations."""
-    lanes = machine.lanes(pattern)
+    lanes = machine.lanes(pattern.itemsize)
     results = vector_runs(pattern, pattern.spatial, lanes)
     costs = {"scalars": float(_SCALAR_COST)}
     if results and set(results[-1]).isdisjoint(pattern.bounding):
@@ -92,11 +92,9 @@ def _load_cost(pattern: Pattern, axis: IterVar, lanes: int) -> int:
     return 1 if longest <= 1 else _SHUFFLING_COST if longest <= 4 else _SCALAR_COST * lanes
 
 
-def _along_results(
-    pattern: Pattern, runs: list[Run], machine: Machine, choices: Choices
-) -> InnerLoops:
+def _along_results(pattern: Pattern, runs: list[Run], machine: Cpu, choices: Choices) -> InnerLoops:
     """A tile of totals takes each term in turn: in registers for a window, or else a long strip."""
-    stage, lanes, name = pattern.stage, machine.lanes(pattern), pattern.stage.index
+    stage, lanes, name = pattern.stage, machine.lanes(pattern.itemsize), pattern.stage.index
     terms, length = pattern.volume(pattern.reducing), pattern.volume(runs[-1])
     each = cost(*pattern.formula.values) * _load_cost(pattern, runs[-1][-1], lanes)
     is_short = terms <= _MAX_WINDOW and terms * each <= _MAX_WINDOW_COST
@@ -108,7 +106,7 @@ def _along_results(
         vectors = choices.pick(f"{name}.vectors", 4 if is_known else 2, [2, 1, 4, 8])
         width = evened(length, vectors * lanes, lanes)
         if overlap is not None:
-            room = max(1, machine.registers // 2 * lanes // width * 9 // max(9, terms))
+            room = max(1, machine.vector_registers // 2 * lanes // width * 9 // max(9, terms))
             rows = choices.pick(
                 f"{name}.rows", min(4 if is_known else 2, room), [2, 1, 3, 4, 6, 7, 8]
             )
@@ -159,11 +157,11 @@ def _overlapping_axis(pattern: Pattern, runs: list[Run]) -> IterVar | None:
     return None
 
 
-def _along_terms(pattern: Pattern, terms: Run, machine: Machine, choices: Choices) -> InnerLoops:
+def _along_terms(pattern: Pattern, terms: Run, machine: Cpu, choices: Choices) -> InnerLoops:
     """Each lane has a total of its own, for a few results that share reads. A tree joins them."""
-    stage, lanes, name = pattern.stage, machine.lanes(pattern), pattern.stage.index
+    stage, lanes, name = pattern.stage, machine.lanes(pattern.itemsize), pattern.stage.index
     sizes = _sharing_tile(pattern, machine, choices)
-    room = max(1, min(4, machine.registers // 4 // math.prod(sizes.values())))
+    room = max(1, min(4, machine.vector_registers // 4 // math.prod(sizes.values())))
     vectors = 1 << max(0, min(room, pattern.volume(terms) // (4 * lanes)).bit_length() - 1)
     width = lanes * choices.pick(
         f"{name}.vectors", vectors, [1, 2, 4, 8][: vectors.bit_length() + 1]
@@ -192,12 +190,12 @@ def _along_terms(pattern: Pattern, terms: Run, machine: Machine, choices: Choice
     return InnerLoops(stage, strides, helpers)
 
 
-def _sharing_tile(pattern: Pattern, machine: Machine, choices: Choices) -> dict[IterVar, int]:
+def _sharing_tile(pattern: Pattern, machine: Cpu, choices: Choices) -> dict[IterVar, int]:
     """Sizes for the last two axes along which some read of many terms stays the same."""
     moving = [x for x in pattern.reads if any(pattern.uses(x, k) for k in pattern.reducing)]
     axes = [x for x in pattern.spatial if not all(pattern.uses(read, x) for read in moving)]
     sizes: dict[IterVar, int] = {}
-    room = machine.registers * 3 // 4
+    room = machine.vector_registers * 3 // 4
     for axis in [] if pattern.is_ragged else axes[-2:]:
         size = evened(pattern.extents[axis], min(4, room))
         sizes[axis] = choices.pick(f"{pattern.stage.index}.tile{len(sizes)}", size, [1, 2, 3, 4, 6])

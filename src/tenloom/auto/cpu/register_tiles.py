@@ -8,19 +8,15 @@ from dataclasses import dataclass
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction, contractions
 from tenloom.auto.cpu.inner_loops import ceil_div
-from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.reductions import dense_terms
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern, Run
+from tenloom.target.machines import Cpu
 from tenloom.tensor.tensor import Tensor, tensor_of
 
-# In cycles, on a core that starts two multiply-adds and two loads in each.
-_LATENCY = 5  # With a cycle to spare.
-_FETCHING = 12  # A line that is far from the last, and not in the second cache.
+# In cycles.
 _LOAD = 0.08  # Even a load that is off the critical path takes a slot.
 _ADDRESS = 0.1  # For each row, where the left side's strides are known only at the call.
-_LOADED_BYTES = 64  # Beside two multiply-adds of 512 bits, Ice Lake keeps up only one load.
-_SECOND_CACHE_BYTES, _THIRD_CACHE_BYTES = 32, 20
 _TRANSPOSING = 0.4  # For each element.
 _PACKING_LEFT = 1  # For each element. The copy is whole, so it goes through memory.
 _IN_PARTS = 1.06  # What it costs to take the terms in parts, because a panel is too large.
@@ -53,7 +49,7 @@ class RegisterTile:
 
 
 def best_register_tile(
-    pattern: Pattern, host: Pattern, flow: Dataflow, machine: Machine, choices: Choices
+    pattern: Pattern, host: Pattern, flow: Dataflow, machine: Cpu, choices: Choices
 ) -> RegisterTile | None:
     """None if the stage runs faster with its vectors along the terms."""
     ways = [way for way in contractions(pattern, host) if way.columns[-1] not in pattern.tile]
@@ -74,8 +70,8 @@ def best_register_tile(
     return options[choices.pick(f"{pattern.stage.index}.tile", best, options)]
 
 
-def _plans(way: Contraction, machine: Machine, known: Set[Tensor]) -> list[RegisterTile]:
-    p, lanes = way.pattern, machine.lanes(way.pattern)
+def _plans(way: Contraction, machine: Cpu, known: Set[Tensor]) -> list[RegisterTile]:
+    p, lanes = way.pattern, machine.lanes(way.pattern.itemsize)
     rows, columns = p.volume(way.rows), p.volume(way.columns)
     most = ceil_div(min(columns, p.period(way.columns[-1]) or columns), lanes)
     most = most if most <= _MAX_VECTORS + 2 else _MAX_VECTORS
@@ -85,7 +81,9 @@ def _plans(way: Contraction, machine: Machine, known: Set[Tensor]) -> list[Regis
     plans = []
     for width in widths:
         vectors = ceil_div(width, lanes)
-        tallest = (machine.registers - _SPARE_REGISTERS - vectors) // (vectors * len(p.op.dtypes))
+        tallest = (machine.vector_registers - _SPARE_REGISTERS - vectors) // (
+            vectors * len(p.op.dtypes)
+        )
         if any(abs(p.stride(read, way.rows[-1]) or 0) > lanes for read in way.left):
             tallest = min(tallest, _MAX_APART_ROWS)
         for height in _sizes(
@@ -110,7 +108,7 @@ def _sizes(pattern: Pattern, run: Run, wanted: list[int]) -> list[int]:
     return [size for size in range(1, wanted[-1] + 1) if period % size == 0]
 
 
-def _should_pack(way: Contraction, height: int, width: int, machine: Machine) -> bool:
+def _should_pack(way: Contraction, height: int, width: int, machine: Cpu) -> bool:
     p = way.pattern
     if not _is_dense(way):
         return True
@@ -120,7 +118,7 @@ def _should_pack(way: Contraction, height: int, width: int, machine: Machine) ->
     return reuse >= _MIN_PACKED_REUSE and is_apart and is_large
 
 
-def may_pack_left(way: Contraction, width: int, machine: Machine) -> bool:
+def may_pack_left(way: Contraction, width: int, machine: Cpu) -> bool:
     """Whether the left side is large, and read for several panels."""
     p = way.pattern
     is_large = p.volume([*way.rows, *p.reducing]) >= machine.first_cache
@@ -128,15 +126,16 @@ def may_pack_left(way: Contraction, width: int, machine: Machine) -> bool:
     return is_large and is_reused and bool(way.packable(way.rows, way.columns))
 
 
-def should_pack_left(way: Contraction, width: int, machine: Machine) -> bool:
+def should_pack_left(way: Contraction, width: int, machine: Cpu) -> bool:
     return _is_left_apart(way, machine) and may_pack_left(way, width, machine)
 
 
-def _is_left_apart(way: Contraction, machine: Machine) -> bool:
+def _is_left_apart(way: Contraction, machine: Cpu) -> bool:
     """Whether each term of a tile's rows is on a cache line of its own."""
     p = way.pattern
     return any(
-        abs(p.stride(read, p.reducing[-1]) or 0) >= 8 * machine.lanes(p) for read in way.left
+        abs(p.stride(read, p.reducing[-1]) or 0) >= 8 * machine.lanes(p.itemsize)
+        for read in way.left
     )
 
 
@@ -150,8 +149,8 @@ def _is_dense(way: Contraction) -> bool:
     return all(way.pattern.stride(read, way.columns[-1]) in (-1, 1) for read in way.right)
 
 
-def _cycles(way: Contraction, height: int, width: int, packs: bool, machine: Machine) -> float:
-    p, lanes, last = way.pattern, machine.lanes(way.pattern), way.columns[-1]
+def _cycles(way: Contraction, height: int, width: int, packs: bool, machine: Cpu) -> float:
+    p, lanes, last = way.pattern, machine.lanes(way.pattern.itemsize), way.columns[-1]
 
     def loading(stride: int | None) -> int:
         return 1 if stride in (-1, 1) else 4 if stride in (2, 3, 4) else 2 * lanes
@@ -163,17 +162,17 @@ def _cycles(way: Contraction, height: int, width: int, packs: bool, machine: Mac
 
     is_cold = p.volume([*way.rows, *p.reducing]) > machine.second_cache // 8
     is_slow = is_cold and _is_left_apart(way, machine) and not may_pack_left(way, width, machine)
-    least = _FETCHING if is_slow else _LATENCY
+    least = machine.fetch_latency if is_slow else machine.fma_latency
     is_far = not packs and right_bytes(way, p.volume(way.columns)) > machine.second_cache
-    bytes_per_cycle = _THIRD_CACHE_BYTES if is_far else _SECOND_CACHE_BYTES
-    loads_per_cycle = min(2, _LOADED_BYTES / machine.target.vector_bytes)
+    bytes_per_cycle = machine.third_cache_rate if is_far else machine.second_cache_rate
     addressing = _ADDRESS * any(x.free_vars for read in way.left for x in tensor_of(read).shape[1:])
 
     def step(rows: int, vectors: int) -> float:
         loads = rows * len(way.left) + vectors * vector_loads + rows * vectors * unshared
-        streaming = vectors * machine.target.vector_bytes / bytes_per_cycle
+        streaming = vectors * machine.vector_bytes / bytes_per_cycle
         slots = _LOAD * loads + addressing * rows
-        return max(rows * vectors / 2, loads / loads_per_cycle, streaming, least) + slots
+        adding = rows * vectors / machine.fmas_per_cycle
+        return max(adding, loads / machine.loads_per_cycle, streaming, least) + slots
 
     steps = sum(
         tall * wide * step(rows, ceil_div(columns, lanes))
@@ -201,9 +200,13 @@ def _cycles_of_packing(way: Contraction, lanes: int) -> float:
     return count * len(way.right) * (2 / lanes if _is_dense(way) else 2 * _TRANSPOSING)
 
 
-def _cycles_of_dots(way: Contraction, machine: Machine) -> float:
+def _cycles_of_dots(way: Contraction, machine: Cpu) -> float:
     p = way.pattern
     if (terms := dense_terms(p)) is None:
         return float("inf")
-    vectors = ceil_div(p.volume(terms), machine.lanes(p)) * p.volume(p.reducing) / p.volume(terms)
+    vectors = (
+        ceil_div(p.volume(terms), machine.lanes(p.itemsize))
+        * p.volume(p.reducing)
+        / p.volume(terms)
+    )
     return p.volume(p.spatial) * (0.6 * vectors + _JOINING)

@@ -6,12 +6,12 @@ import math
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.inner_loops import InnerLoops, Stride, ceil_div, evened, put_last
-from tenloom.auto.cpu.machine import Machine
 from tenloom.auto.cpu.maps import STENCIL_ROWS, is_stencil, map_body
 from tenloom.auto.cpu.reductions import reduction_body
 from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.grouping import FusionGroup
 from tenloom.auto.pattern import Pattern, elements
+from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.tensor import PlaceholderOp, tensor_of
 
@@ -19,7 +19,7 @@ _STEPS_FOR_EACH_HALO = 16  # So that little is computed twice.
 _TASK_ELEMENTS = 256  # Tasks that part a row do so at multiples of this, so at whole vectors.
 
 
-def body_of(pattern: Pattern, machine: Machine, choices: Choices) -> InnerLoops:
+def body_of(pattern: Pattern, machine: Cpu, choices: Choices) -> InnerLoops:
     if pattern.op.reduce_axis:
         return reduction_body(pattern, machine, choices)
     if is_stencil(pattern):
@@ -28,17 +28,17 @@ def body_of(pattern: Pattern, machine: Machine, choices: Choices) -> InnerLoops:
     return map_body(pattern, machine)
 
 
-def schedule_group(group: FusionGroup, machine: Machine, choices: Choices) -> None:
+def schedule_group(group: FusionGroup, machine: Cpu, choices: Choices) -> None:
     body = leading_body(group, machine, choices)
     if group.members:
         tile = _cached_tile(group, body, machine, choices)
     else:
-        tile = _task_tile(group.leader, body, ceil_div(4 * group.leader.work, machine.waking))
+        tile = _task_tile(group.leader, body, ceil_div(4 * group.leader.work, machine.wake_cost))
     if (around := tile_leader(group, body, tile, machine, choices)) is not None:
         attach_members(group, list(group.members.values()), tile, around, machine, choices)
 
 
-def leading_body(group: FusionGroup, machine: Machine, choices: Choices) -> InnerLoops:
+def leading_body(group: FusionGroup, machine: Cpu, choices: Choices) -> InnerLoops:
     """Fusing an axis that the members follow would give them slanted tiles."""
     leader = group.leader
     apart = {axis: leader.extents[axis] for axis in group.shared}
@@ -49,7 +49,7 @@ def tile_leader(
     group: FusionGroup,
     body: InnerLoops,
     tile: dict[IterVar, int],
-    machine: Machine,
+    machine: Cpu,
     choices: Choices,
 ) -> IterVar | None:
     """Cut the leader into tiles, and share those out. The result is the loop for the members."""
@@ -57,7 +57,7 @@ def tile_leader(
     outside, inside = _cut(group.leader, body, tile)
     around = None
     if outside:
-        around = shared_out(stage, outside, group.patterns, choices, 2 * machine.waking)
+        around = shared_out(stage, outside, group.patterns, choices, 2 * machine.wake_cost)
     elif group.members:
         around = stage.fuse()
     body.attach_helpers(inside[-1] if inside else around)
@@ -69,7 +69,7 @@ def attach_members(
     members: list[Pattern],
     tile: dict[IterVar, int],
     around: IterVar,
-    machine: Machine,
+    machine: Cpu,
     choices: Choices,
 ) -> None:
     busiest = max(members, key=lambda x: (not x.op.reduce_axis, x.work), default=None)
@@ -82,7 +82,7 @@ def attach_members(
         body.attach_helpers()
 
 
-def _fetch_next_tile(part: Pattern, body: InnerLoops, machine: Machine, choices: Choices) -> None:
+def _fetch_next_tile(part: Pattern, body: InnerLoops, machine: Cpu, choices: Choices) -> None:
     """While a stage works on a tile of whole rows, have the next one's input come from memory."""
     last = body.strides[-1] if body.strides else None
     if (
@@ -99,7 +99,7 @@ def _fetch_next_tile(part: Pattern, body: InnerLoops, machine: Machine, choices:
         and isinstance(tensor_of(read).op, PlaceholderOp)
     ]
     if large and choices.pick(f"{body.stage.index}.prefetch", 1, [0]):
-        step = 4 * machine.lanes(part)
+        step = 4 * machine.lanes(part.itemsize)
         outer, _ = body.stage.split(last.loop, step)
         for tensor in large:
             body.stage.prefetch(tensor, outer, ceil_div(part.volume(part.op.axis), step))
@@ -124,10 +124,10 @@ def _is_known(leader: Pattern, stride: Stride) -> bool:
 
 
 def _cached_tile(
-    group: FusionGroup, body: InnerLoops, machine: Machine, choices: Choices
+    group: FusionGroup, body: InnerLoops, machine: Cpu, choices: Choices
 ) -> dict[IterVar, int]:
     """Sizes for the shared axes, grown from the innermost until the tile fills its cache."""
-    leader, lanes = group.leader, machine.lanes(group.leader)
+    leader, lanes = group.leader, machine.lanes(group.leader.itemsize)
     units = {x.axes[0]: x.size for x in body.strides if x.axes[0] in set(group.shared)}
     if leader.spatial[-1] in units and leader.is_dense(leader.spatial[-1]):
         units[leader.spatial[-1]] = max(units[leader.spatial[-1]], lanes)

@@ -12,9 +12,9 @@ from tenloom.auto.pattern import Pattern, cost, elements
 from tenloom.ir.visit import walk
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
+from tenloom.target.machines import GPU
 from tenloom.tensor.compute import ComputeOp
 
-_STORING_COST = 64  # In additions. A GPU does many in the time that it takes to move an element.
 _MAX_NODES = 200
 
 
@@ -60,4 +60,4 @@ def _is_better_repeated(pattern: Pattern, flow: Dataflow) -> bool:
     repeats = sum(visits) / elements(pattern.op.output(0))
     formulas = [*[pattern] * len(visits), *readers]
     is_small = sum(1 for x in formulas for _ in walk(*x.formula.exprs)) <= _MAX_NODES
-    return is_small and (repeats - 1) * cost(*pattern.formula.values) <= _STORING_COST
+    return is_small and (repeats - 1) * cost(*pattern.formula.values) <= GPU.store_cost

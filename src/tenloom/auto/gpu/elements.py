@@ -5,7 +5,6 @@ from __future__ import annotations
 from tenloom.auto.choices import Choices
 from tenloom.auto.gpu.launch import (
     MAX_WINDOW,
-    USUAL_THREADS,
     bind_blocks,
     block_size,
     fused,
@@ -15,12 +14,13 @@ from tenloom.auto.gpu.launch import (
 from tenloom.auto.pattern import Pattern
 from tenloom.schedule.threads import thread_axis
 from tenloom.target import Target
+from tenloom.target.machines import GPU
 
 
 def thread_for_each(pattern: Pattern, host: Pattern, target: Target, choices: Choices) -> None:
     """`host` is the stage itself, or a reduction's epilogue. Neighbours store neighbours."""
     stage, terms = host.stage, pattern.op.reduce_axis
-    usual = USUAL_THREADS if terms else target.max_num_threads
+    usual = GPU.block_threads if terms else target.max_num_threads
     threads = block_size(pattern, usual, target, choices)
     if all(map(host.is_constant, host.op.axis)):
         threads = min(threads, power_above(host.volume(host.op.axis)))

@@ -11,8 +11,6 @@ from tenloom.schedule.threads import thread_axis
 from tenloom.target import Target
 from tenloom.tensor.axis import IterVar
 
-USUAL_THREADS = 256
-BUSY = 1 << 15  # It takes about this many threads to keep a GPU at work.
 MAX_WINDOW = 64  # No more terms are unrolled.
 
 

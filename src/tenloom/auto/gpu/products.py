@@ -10,8 +10,6 @@ from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import hosted
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.gpu.launch import (
-    BUSY,
-    USUAL_THREADS,
     bind_blocks,
     block_size,
     fused,
@@ -24,6 +22,7 @@ from tenloom.ir.expr import Read
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import ThreadAxis, thread_axis
 from tenloom.target import Target
+from tenloom.target.machines import GPU
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.tensor import tensor_of
 
@@ -34,7 +33,6 @@ _ADJACENT = 4  # A thread's further results lie a row of threads away, to spare 
 _ROW = 16  # Threads that store neighbours.
 _MAX_ALONG_Z = 64
 _MAX_UNROLLED = 256  # Updates of the totals.
-_FETCHING_COST = 16  # In additions: what every block may do again for each element that it fetches.
 
 
 class Product:
@@ -102,7 +100,7 @@ class Product:
         if source not in flow.patterns or source in flow.whole or source in flow.taken:
             return False
         formula = flow.patterns[source].formula
-        is_cheap = not formula.combiner and cost(*formula.values) <= _FETCHING_COST
+        is_cheap = not formula.combiner and cost(*formula.values) <= GPU.fetch_cost
         return is_cheap and len(formula.values) == len(flow.readers[source]) == 1
 
     def _bind_host(self, team: Mapping[IterVar, ThreadAxis]) -> IterVar:
@@ -152,14 +150,14 @@ class Product:
         """A thread's results: as many as leave enough threads."""
         p = self.pattern
         most = 256 // sum(max(4, dtype.itemsize) for dtype in p.op.dtypes)
-        usual = power_below(min(most // 4, max(4, p.volume(p.spatial) // BUSY)))
+        usual = power_below(min(most // 4, max(4, p.volume(p.spatial) // GPU.busy_threads)))
         others = [x for x in (4 * usual, 2 * usual, usual // 2, usual // 4) if 1 <= x <= most]
         count = self.choices.pick(f"{self.name}.results", usual, others)
         return self._grown({}, {}, count, lambda axis, tile: tile[axis] <= 2 * _ADJACENT)
 
     def _thread_tile(self) -> Tile:
         """The threads of a block lie along up to three axes, the first being that of the stores."""
-        count = block_size(self.pattern, USUAL_THREADS, self.target, self.choices)
+        count = block_size(self.pattern, GPU.block_threads, self.target, self.choices)
         last = self.axes[-1]
         row = self._grown({last: 1}, self.own, min(count, _ROW), lambda axis, _: axis is last)
 

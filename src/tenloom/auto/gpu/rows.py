@@ -8,8 +8,6 @@ from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import contractions
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.gpu.launch import (
-    BUSY,
-    USUAL_THREADS,
     bind_blocks,
     block_size,
     fused,
@@ -21,11 +19,11 @@ from tenloom.auto.reordering import commutes
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import ThreadAxis, thread_axis
 from tenloom.target import Target
+from tenloom.target.machines import GPU
 from tenloom.tensor.axis import IterVar
 
 _FEW_TERMS = 16
 _TERMS_FOR_A_LANE = 4
-_WARP = 32
 _MAX_MEMBERS = 8
 _MAX_PARTS = 256
 
@@ -36,10 +34,10 @@ def share_terms(pattern: Pattern, choices: Choices) -> None:
     if combiner is None or pattern.is_ragged or not pattern.reducing:
         return
     first, results = pattern.reducing[0], pattern.volume(pattern.spatial)
-    lanes = USUAL_THREADS if _is_along_terms(pattern) else 1
+    lanes = GPU.block_threads if _is_along_terms(pattern) else 1
     most = min(pattern.extents[first], pattern.volume(pattern.reducing) // (_FEW_TERMS * lanes))
-    parts = power_below(min(most, _MAX_PARTS, 2 * BUSY // (results * lanes)))
-    if parts < 8 or pattern.work < 32 * BUSY or not commutes(combiner):
+    parts = power_below(min(most, _MAX_PARTS, 2 * GPU.busy_threads // (results * lanes)))
+    if parts < 8 or pattern.work < 32 * GPU.busy_threads or not commutes(combiner):
         return
     stage = pattern.stage
     others = [x for x in (4 * parts, parts // 4, 1) if x <= most]
@@ -56,7 +54,7 @@ def lane_axes(pattern: Pattern, choices: Choices) -> Run:
     runs = [run for run in runs if pattern.volume(run) >= _FEW_TERMS]
     if not runs or contractions(pattern, pattern) or not commutes(pattern.formula.combiner):
         return ()
-    is_idle = pattern.volume(pattern.spatial) < USUAL_THREADS
+    is_idle = pattern.volume(pattern.spatial) < GPU.block_threads
     usual = int(is_idle or _is_along_terms(pattern))
     if not choices.pick(f"{pattern.stage.index}.across", usual, [0, 1]):
         return ()
@@ -69,7 +67,7 @@ def _is_along_terms(pattern: Pattern) -> bool:
 
     def jumps(axis: IterVar) -> int:
         strides = (pattern.stride(read, axis) for read in reads)
-        return sum(_WARP if x is None else min(_WARP, abs(x)) for x in strides)
+        return sum(GPU.coalesced if x is None else min(GPU.coalesced, abs(x)) for x in strides)
 
     if not pattern.spatial:
         return True
@@ -125,10 +123,10 @@ class Rows:
         each = 2 * sum(y.dtype.itemsize for x in shared for y in x.op.formula.accumulated.values)
         if not shared or (room := target.max_shared_memory_per_block // each) < 2:
             return False
-        threads = power_below(min(room, block_size(leader, USUAL_THREADS, target, choices)))
+        threads = power_below(min(room, block_size(leader, GPU.block_threads, target, choices)))
         terms = max(x.volume(self._lanes[x.stage]) for x in shared)
-        usual = min(power_above(terms), max(_WARP, power_below(terms // _TERMS_FOR_A_LANE)))
-        usual, *others = (min(threads, x) for x in (usual, _WARP, usual // 2, 2 * usual))
+        usual = min(power_above(terms), max(GPU.coalesced, power_below(terms // _TERMS_FOR_A_LANE)))
+        usual, *others = (min(threads, x) for x in (usual, GPU.coalesced, usual // 2, 2 * usual))
         width = choices.pick(f"{stage.index}.lanes", usual, others)
         height = threads // width
         if all(map(leader.is_constant, self._rows)):

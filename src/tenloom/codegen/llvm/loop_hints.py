@@ -18,7 +18,7 @@ _HINTS = _NO_REMAINDER, _AS_WRITTEN, _NO_VECTORS, f"{_NO_REMAINDER}, {_NO_VECTOR
 
 def loop_hints(loop: s.For, module: Module, is_streamed: bool) -> str:
     """The metadata for the branch that closes `loop`."""
-    if not (hints := _hints(loop, module.target.vector_registers, is_streamed)):
+    if not (hints := _hints(loop, module.target.machine.vector_registers, is_streamed)):
         return ""
     node = f"!{_HINTS.index(hints)}"
     module.include(f"{node} = distinct !{{{node}, {hints}}}")
