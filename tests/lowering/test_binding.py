@@ -10,10 +10,10 @@ from tenloom.arith.facts import Facts
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import FLOAT32, INDEX
 from tenloom.ir.expr import IntImm, Var
-from tenloom.ir.function import Function
+from tenloom.ir.function import Function, Level
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.emit.binding import View, instantiate
-from tenloom.lowering.pipeline import run_passes
+from tenloom.lowering.pipeline import normalization, run_passes
 
 
 def indices(*values):
@@ -26,8 +26,9 @@ def on_tiles(declared, body, target="interp"):
     frame = Frame(Facts()).looping(t, *indices(0, 3))
     view = View(real, indices(t * 2, 4), indices(2, 4), indices(2, 4), indices(10, 1), True)
     block = frame.around(instantiate(body.block, {declared: view}, frame, {}, "the test"))
-    *_, (_, function) = run_passes(Function("f", (real,), block), tl.target.Target(target), True)
-    return tl.build(tl.IRModule({"f": function}), target=target)
+    function = Function("f", (real,), block, level=Level.WRITTEN)
+    *_, (_, function) = run_passes(function, normalization(is_text=False), Level.LOOPS)
+    return tl.build(function, target=target)
 
 
 @pytest.mark.parametrize("target", ["interp", "llvm"])

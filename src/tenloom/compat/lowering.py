@@ -12,8 +12,8 @@ from tenloom.compat.rules import has_rules, with_rules_applied
 from tenloom.driver.binds import unbound_arguments
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.containers import nested
-from tenloom.ir.function import Function, IRModule, Level
-from tenloom.lowering.program import loop_function
+from tenloom.ir.function import Function, IRModule
+from tenloom.lowering.pipeline import loop_function
 from tenloom.runtime import Module, ModuleGroup
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
@@ -148,7 +148,7 @@ def schedule_to_module(
 ) -> IRModule:
     """As `ScheduleOps`, but a module."""
     function = loop_function(sch, unbound_arguments(args, binds), name)
-    return IRModule({name: _as_in_tvm(replace(function, level=Level.LOOPS))})
+    return IRModule({name: _as_in_tvm(function)})
 
 
 def get_binds(args: Any, compact: bool = False, binds: Any = None) -> tuple[Any, list[Any]]:

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from tenloom.driver.binds import Binds, unbound_arguments
 from tenloom.errors import ArgumentError, TargetError, diagnosis
-from tenloom.ir.function import Function, IRModule, Level
+from tenloom.ir.function import Function, IRModule
 from tenloom.ir.gpu import Launch
-from tenloom.ir.verify import verify
 from tenloom.ir.visit import statements
-from tenloom.lowering.normalization import lowered
-from tenloom.lowering.pipeline import run_passes
-from tenloom.lowering.program import loop_function, missing_arguments, require_arguments
+from tenloom.lowering.pipeline import loop_function, lowered
+from tenloom.lowering.program import require_arguments
 from tenloom.passes.gpu.limits import require_within_limits
-from tenloom.passes.memory.pack_scopes import pack_scopes
 from tenloom.runtime.module import Module, ModuleGroup, Program
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
@@ -44,7 +40,7 @@ def lower(
         functions = {inp.name: inp} if isinstance(inp, Function) else inp
         return IRModule({key: _lowered(x, machine, checks) for key, x in functions.items()})
     plain = unbound_arguments(() if args is None else args, binds)
-    *_, (_, function) = lowering_steps(inp, plain, name, Target(target), checks)
+    function = lowered(loop_function(inp, plain, name), Target(target), checks)
     return IRModule({function.name: function})
 
 
@@ -52,26 +48,7 @@ def _lowered(function: object, target: Target, checks: bool) -> Function:
     if not isinstance(function, Function):
         what = "this module has a graph function, which tl.lower and tl.build do not take"
         raise ArgumentError(diagnosis(what, "Use relax.build, or pass one loop function of it."))
-    return function if function.level is Level.LOWERED else lowered(function, target, checks)
-
-
-def lowering_steps(
-    schedule: Schedule, args: Sequence[Any], name: str, target: Target, checks: bool
-) -> Iterator[tuple[str, Function]]:
-    """The loops of a schedule, then the function after each pass."""
-    if not isinstance(schedule, Schedule):
-        raise ArgumentError(
-            diagnosis(
-                f"cannot lower a {type(schedule).__name__}",
-                "Make a schedule with te.create_schedule.",
-            )
-        )
-    first = loop_function(schedule, args, str(name))
-    should_verify = bool(os.environ.get("TENLOOM_VERIFY")) and not missing_arguments(first)
-    for step in (("build loops", first), *run_passes(first, target, checks)):
-        if should_verify:
-            verify(step[1])
-        yield step
+    return lowered(function, target, checks)
 
 
 def build(
@@ -122,8 +99,6 @@ def _kernels(module: IRModule, target: Target, checks: bool) -> list[Function]:
 def _compiled(function: Function, target: Target) -> Module:
     require_arguments(function)
     require_within_limits(function, target)
-    if target.kind.scopes:
-        function = pack_scopes(function, target)  # It may have been lowered for another target.
     return compile_flat(function, target)
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, starmap
 from typing import Any
 
-from tenloom.driver.build import lowering_steps
-from tenloom.ir.function import IRModule
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.function import Function, IRModule, Level
+from tenloom.lowering.pipeline import Snapshot, function_snapshots, schedule_snapshots
 from tenloom.lowering.report.pictures import escaped
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
@@ -68,16 +69,22 @@ class LoweringSteps(list[LoweringStep]):
 
 
 def explain_lowering(
-    s: Schedule,
-    args: Sequence[Any],
+    s: Schedule | Function,
+    args: Sequence[Any] = (),
     name: str = "main",
     *,
     target: str | Target = "llvm",
     checks: bool = True,
 ) -> LoweringSteps:
-    """The steps of `lower`: the loops as they are built, then the program after each pass."""
+    """The steps of `lower`, for a schedule or a function: the first program, then each pass's."""
+    if isinstance(s, IRModule):
+        advice = 'Pass one of its loop functions, such as module["main"].'
+        raise ArgumentError(diagnosis("cannot explain the lowering of a whole module", advice))
+    first = [Snapshot("given", s)] if isinstance(s, Function) else schedule_snapshots(s, args, name)
     steps = LoweringSteps()
-    for step, function in lowering_steps(s, args, name, Target(target), checks):
+    for step, function in first + function_snapshots(first[-1].function, Target(target), checks):
+        if function.level is Level.LOOPS:  # Some passes are done, so `build` must start afresh.
+            function = replace(function, level=Level.WRITTEN)
         module = IRModule({function.name: function})
         steps.append(LoweringStep(step, module, steps[-1].module if steps else None))
     return steps

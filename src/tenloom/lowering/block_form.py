@@ -18,7 +18,8 @@ from tenloom.ir.stmt import Allocate, Block, For, If, Let, Stmt, Store
 from tenloom.ir.visit import has_load, rewrite, substitute
 from tenloom.lowering.interface import check_arguments
 from tenloom.lowering.lifting import plain_reduction
-from tenloom.lowering.program import loop_function, require_arguments
+from tenloom.lowering.pipeline import loop_function
+from tenloom.lowering.program import require_arguments
 from tenloom.schedule.schedule import Schedule, create_schedule
 from tenloom.tensor.compute import ComputeOp, Formula
 from tenloom.tensor.graph import producers_first
@@ -43,7 +44,7 @@ def create_prim_func(ops: Sequence[Any], index_dtype_override: str | None = None
     order = producers_first(outputs, lambda op: (tensor.op for tensor in op.input_tensors))
     computes = [op for op in order if isinstance(op, ComputeOp) and op.formula.domain is TRUE]
     if len(computes) < sum(not isinstance(op, PlaceholderOp) for op in order):
-        function = replace(loop_function(schedule, ops, "main"), level=Level.LOOPS)
+        function = loop_function(schedule, ops, "main")
     else:
         tensors = [x for op in order for x in op.outputs] + [x for x in ops if type(x) is Tensor]
         buffers = {x: _buffer(x) for x in tensors}
@@ -58,7 +59,7 @@ def create_prim_func(ops: Sequence[Any], index_dtype_override: str | None = None
 
 def scheduled_function(schedule: Schedule, args: Sequence[Any], name: str) -> Function:
     """The loops of a schedule, as a function for a module. `build` runs the passes on it."""
-    function = replace(loop_function(schedule, args, name), level=Level.LOOPS)
+    function = loop_function(schedule, args, name)
     return function.with_attr("tir.is_scheduled", True)
 
 

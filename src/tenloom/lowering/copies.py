@@ -14,11 +14,10 @@ from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, INT64
 from tenloom.ir.expr import Expr, Var
-from tenloom.ir.function import Function
+from tenloom.ir.function import Function, Level
 from tenloom.ir.stmt import Block, For, If, Let, Stmt
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.emit.binding import View, instantiate
-from tenloom.passes.normalize.gather_imports import gather_imports
 from tenloom.target import Target
 from tenloom.tensor.builder import as_block
 from tenloom.tensor.declared import DeclaredBuffer
@@ -34,7 +33,7 @@ def use_copy_intrinsic(function: Function, target: Target) -> Function:
     If it declines, the outermost loop stays, and it is offered the rest.
     """
     body = _Replacer(target).block(function.body, Frame(entry_facts(function.params)))
-    return gather_imports(replace(function, body=body))
+    return replace(function, body=body, level=Level.WRITTEN)
 
 
 class _Replacer:

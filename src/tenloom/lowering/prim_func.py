@@ -14,8 +14,8 @@ from tenloom.ir.index import as_index
 from tenloom.ir.visit import ordered, substitute
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.emit.binding import View, instantiate
-from tenloom.lowering.loop_checks import size_checks
-from tenloom.passes.normalize.gather_imports import gather_imports
+from tenloom.lowering.pipeline import normalization, run_passes
+from tenloom.passes.normalize.canonicalize import size_checks
 from tenloom.tensor.builder import BufferVar, as_block
 from tenloom.tensor.declared import DeclaredBuffer
 
@@ -55,4 +55,5 @@ def prim_func(
     site = Frame(entry_facts(own))
     block = instantiate(block, views, site, known, "the PrimFunc")
     block = size_checks(known, known, site.facts) + block
-    return gather_imports(Function("main", own, block, level=Level.LOOPS)).with_attr(attrs or {})
+    function = Function("main", own, block, level=Level.WRITTEN).with_attr(attrs or {})
+    return run_passes(function, normalization(is_text=False), Level.LOOPS)[-1].function

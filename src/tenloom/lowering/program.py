@@ -8,26 +8,29 @@ from typing import Any
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
-from tenloom.ir.function import Function
+from tenloom.ir.function import Function, Level
 from tenloom.lowering.bounds.inference import Bounds
-from tenloom.lowering.emit.layouts import relaid
-from tenloom.lowering.emit.statements import program_body
+from tenloom.lowering.emit.statements import Directives, program_body
 from tenloom.lowering.interface import Interface
 from tenloom.passes.memory.accesses import used_from_outside
-from tenloom.passes.normalize.gather_imports import gather_imports
+from tenloom.passes.memory.layouts import Relayout
 from tenloom.schedule.schedule import Schedule, create_schedule
 
 
-def loop_function(schedule: Schedule, args: Sequence[Any], name: str) -> Function:
-    interface = Interface(schedule, args)
-    body = (*interface.checks, *program_body(Bounds(schedule, interface)))
+def build_loops(schedule: Schedule, args: Sequence[Any], name: str) -> tuple[Function, Directives]:
+    """The loops of a schedule, and what it asks passes to do to them."""
+    if not isinstance(schedule, Schedule):
+        what = f"cannot lower a {type(schedule).__name__}"
+        raise ArgumentError(diagnosis(what, "Make a schedule with te.create_schedule."))
+    interface, directives = Interface(schedule, args), Directives()
+    body = (*interface.checks, *program_body(Bounds(schedule, interface), directives))
     if interface.repeated:
-        body += program_body(Bounds(create_schedule(interface.repeated), interface))
-    given = {buffer: schedule[t].layout for t, buffer in interface.buffers.items() if t in schedule}
-    body, new = relaid(body, {buffer: x for buffer, x in given.items() if x}, interface.facts)
-    params = tuple(new.get(x, x) if isinstance(x, Buffer) else x for x in interface.params)
+        body += program_body(Bounds(create_schedule(interface.repeated), interface), directives)
+    for tensor, buffer in interface.buffers.items():
+        if tensor in schedule and (layout := schedule[tensor].layout):
+            directives.layouts[buffer] = Relayout(buffer, layout, interface.facts)
     imports = (x for stage in schedule.created for x in stage.imports)
-    return gather_imports(Function(name, params, (*imports, *body)))
+    return Function(str(name), interface.params, (*imports, *body), level=Level.WRITTEN), directives
 
 
 def missing_arguments(function: Function) -> list[Buffer | Var]:

@@ -17,14 +17,11 @@ from tenloom.passes.normalize.gather_imports import gather_imports
 LAST_PHASE = 2  # Those with higher numbers run with it, in order.
 
 
-def user_passes(phase: int) -> dict[str, Callable[[Function], Function]]:
-    """The current context's passes for a phase, by distinct names."""
+def user_passes(phase: int) -> list[tuple[str, Callable[[Function], Function]]]:
+    """The current context's passes for a phase, with their names."""
     added = PassContext.current().config.get("tir.add_lower_pass", ())
     chosen = sorted((x for x in added if min(x[0], LAST_PHASE) == phase), key=lambda x: x[0])
-    return {
-        f"{step.info.name} (phase {number}, pass {n})": partial(_run, step)
-        for n, (number, step) in enumerate(chosen, 1)
-    }
+    return [(f"{x.info.name} (phase {number})", partial(_run, x)) for number, x in chosen]
 
 
 def _run(step: Pass, function: Function) -> Function:

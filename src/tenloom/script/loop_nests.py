@@ -18,7 +18,7 @@ from tenloom.ir.function import plain_attrs
 from tenloom.ir.gpu import Launch, LaunchAxis
 from tenloom.ir.stmt import Block, LoopKind, Stmt, Thread
 from tenloom.ir.visit import statements
-from tenloom.passes.thread_loops import require_launchable, require_one_axis
+from tenloom.passes.safety.well_formed import require_launchable, require_one_axis
 from tenloom.script import forms
 from tenloom.script.forms import Axis, Form, Loops
 from tenloom.script.loop_statements import StatementReader

@@ -12,18 +12,15 @@ from tenloom.arith.relax import Relaxation
 from tenloom.arith.simplify import simplify
 from tenloom.errors import DefinitionError, ScheduleError, diagnosis
 from tenloom.ir import ops
+from tenloom.ir.blocks import NamedBlock
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, INT32
-from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, InRange, Load, Ramp, Read, Var
+from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, InRange, Load, Ramp, Var
 from tenloom.ir.foreign import Access, Address
-from tenloom.ir.function import Function
 from tenloom.ir.index import as_index, widen_comparisons
 from tenloom.ir.stmt import Allocate, Block, Check, For, Let, Stmt, Store
-from tenloom.ir.visit import has_load, map_exprs, ordered, rewrite, substitute
+from tenloom.ir.visit import has_load, rewrite, substitute
 from tenloom.lowering.bounds.frames import Frame
-from tenloom.lowering.loop_checks import made_independent, require_well_formed
-from tenloom.passes.memory.accesses import used_from_outside
-from tenloom.passes.normalize.gather_imports import gather_imports
 from tenloom.tensor.axis import axis_vars
 from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.tensor import reads_in
@@ -57,7 +54,7 @@ def instantiate(
     user: str,
     line: str | None = None,
 ) -> Block:
-    """`body` on real memory, with loop variables and scratch of its own, to run at `site`.
+    """`body` as an opaque block on real memory, with variables of its own, to run at `site`.
 
     `known` has the user's variables that have a value already. Any other that stands alone in a
     declaration takes its value from the view. All else in a declaration is a demand: one that
@@ -67,18 +64,7 @@ def instantiate(
     binder = _Binder(site, known, user, line)
     checks = binder.bind(views)
     block = binder.block(body, site)
-    buffers, variables = used_from_outside(block)
-    in_strides = {var for x in buffers for stride in x.strides or () for var in stride.free_vars}
-    part = Function("main", (*buffers, *ordered({*variables, *in_strides})), block)
-    if not site.is_in_kernel:  # Otherwise it may count on the threads around it.
-        body = map_exprs(block, lambda expr: rewrite(expr, _without_read, has_load))
-        require_well_formed(gather_imports(replace(part, body=body)), user)
-    return checks + made_independent(part, site.facts, site.variables).body
-
-
-def _without_read(node: Expr) -> Expr:
-    """A value that the site gives may read a tensor, which has no storage to verify yet."""
-    return ops.const(0, node.dtype) if isinstance(node, Read) else node
+    return (*checks, NamedBlock(user, (), block)) if block else checks
 
 
 class _Binder:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Load, Var
 from tenloom.ir.gpu import Combine
 from tenloom.ir.stmt import Allocate, Block, For, If, LoopKind, Stmt, Store, Thread
-from tenloom.ir.visit import map_exprs
+from tenloom.ir.visit import map_exprs, statements
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.bounds.inference import Bounds, StagePlan
 from tenloom.lowering.bounds.thread_scopes import crossing
@@ -23,14 +24,12 @@ from tenloom.lowering.emit.accumulators import (
 )
 from tenloom.lowering.emit.carries import carried_update
 from tenloom.lowering.emit.extern import extern_body
-from tenloom.lowering.emit.layouts import relaid
 from tenloom.lowering.emit.prefetch import prefetches
 from tenloom.lowering.emit.storage import Storage
 from tenloom.lowering.tensorize.calls import Tensorizer
 from tenloom.lowering.tensorize.matching import Match
 from tenloom.lowering.tensorize.windows import demanded_extents
-from tenloom.passes.loops.auto_unroll import auto_unrolled
-from tenloom.passes.memory.double_buffer import double_buffered
+from tenloom.passes.memory.layouts import Relayout
 from tenloom.schedule.loops import surviving
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import bindings
@@ -39,8 +38,17 @@ from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
 
 
-def program_body(bounds: Bounds) -> Block:
-    """The loop IR of a whole schedule."""
+@dataclass(frozen=True)
+class Directives:
+    """What a schedule asks passes to do to its finished loops."""
+
+    unroll_limits: dict[Var, int] = field(default_factory=dict)
+    layouts: dict[Buffer, Relayout] = field(default_factory=dict)
+    double_buffered: set[Buffer] = field(default_factory=set)
+
+
+def program_body(bounds: Bounds, directives: Directives) -> Block:
+    """The loop IR of a whole schedule. It adds to `directives`."""
     plans = bounds.plans.items()
     matches = {
         stage: Match(stage, plan, bounds.interface) for stage, plan in plans if stage.tensorized
@@ -52,7 +60,7 @@ def program_body(bounds: Bounds) -> Block:
     for stage, plan in bounds.plans.items():
         for frame, hints in prefetches(stage, bounds, storage):
             contents[frame][:0] = hints
-        writer = _StageWriter(stage, plan, storage, contents)
+        writer = _StageWriter(stage, plan, storage, contents, directives)
         contents[plan.nest.site] += map(Allocate, storage.allocations[stage])
         if stage.tensorized:
             tensorizer = Tensorizer(matches[stage], storage)
@@ -70,19 +78,26 @@ def program_body(bounds: Bounds) -> Block:
             contents[plan.nest.site] += (
                 writer.scan() if isinstance(stage.op, ScanOp) else writer.compute()
             )
-    body = map_exprs(tuple(contents[bounds.root]), storage.loaded)
-    scratch = [(stage, buffer) for stage in bounds.plans for buffer in storage.allocations[stage]]
-    layouts = {x: s.layout for s, x in scratch if s.layout and len(x.shape) == len(s.layout.roots)}
-    body, new = relaid(body, layouts, bounds.interface.facts)
-    return double_buffered(body, {new.get(x, x) for s, x in scratch if s.is_double_buffered})
+        for buffer in storage.allocations[stage]:
+            if stage.layout and len(buffer.shape) == len(stage.layout.roots):
+                directives.layouts[buffer] = Relayout(buffer, stage.layout, bounds.interface.facts)
+                buffer = directives.layouts[buffer].buffer
+            if stage.is_double_buffered:
+                directives.double_buffered.add(buffer)
+    return map_exprs(tuple(contents[bounds.root]), storage.loaded)
 
 
 class _StageWriter:
     def __init__(
-        self, stage: Stage, plan: StagePlan, storage: Storage, contents: dict[Frame, list[Stmt]]
+        self,
+        stage: Stage,
+        plan: StagePlan,
+        storage: Storage,
+        contents: dict[Frame, list[Stmt]],
+        directives: Directives,
     ) -> None:
         self.plan, self.nest, self.storage, self.contents = plan, plan.nest, storage, contents
-        self.stage, self.outputs = stage, stage.origin_op.outputs
+        self.stage, self.outputs, self.directives = stage, stage.origin_op.outputs, directives
         limits = ((surviving(stage, axis), steps) for axis, steps in stage.unroll_limits.items())
         self.unroll_limits = {self.nest.inside.get(axis): steps for axis, steps in limits if axis}
 
@@ -198,7 +213,9 @@ class _StageWriter:
         for frame in reversed(inner.inside(outer)):
             body = frame.around((*self.contents[frame], *body))
             if frame in self.unroll_limits:
-                body = auto_unrolled(body, self.unroll_limits[frame])
+                limits = self.directives.unroll_limits
+                for var in (x.var for x in statements(body) if isinstance(x, For)):
+                    limits[var] = max(limits.get(var, 0), self.unroll_limits[frame])
         return body
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import LT, Expr
+from tenloom.ir.function import Function
 from tenloom.ir.stmt import Allocate, Block, For, If, Let, LoopKind, Stmt
 from tenloom.ir.visit import (
     expressions,
@@ -19,7 +20,7 @@ from tenloom.ir.visit import (
 from tenloom.passes.memory.replicas import in_replica, replicated
 
 
-def double_buffered(body: Block, buffers: set[Buffer]) -> Block:
+def double_buffer(function: Function, buffers: set[Buffer]) -> Function:
     """Give each of `buffers` two halves, where a serial loop allocates it.
 
     for k in range(n):            Tile = alloc(2, 64); fill(Tile[0], 0)
@@ -39,7 +40,9 @@ def double_buffered(body: Block, buffers: set[Buffer]) -> Block:
                 before += prologue
         return (*before, stmt)
 
-    return rewrite_statements(body, change) if buffers else body
+    return (
+        replace(function, body=rewrite_statements(function.body, change)) if buffers else function
+    )
 
 
 def _pipelined(loop: For, buffer: Buffer) -> tuple[Block, For]:

@@ -22,6 +22,7 @@ from tenloom.ir.gpu import Combine, is_shared
 from tenloom.ir.stmt import Allocate, Block, For, Free, If, Let, LoopKind, Prefetch, Stmt, Store
 from tenloom.ir.visit import has_load, loaded_buffers, statements, walk
 from tenloom.passes.memory.accesses import Indices, map_accesses
+from tenloom.passes.normalize.opaque_blocks import Site
 from tenloom.passes.safety.check_ranges import unchecked
 
 _LONGEST_TILE = 1 << 20
@@ -37,7 +38,7 @@ class _Window:
     extent: int
 
 
-def sink_scratch(function: Function) -> Function:
+def sink_scratch(function: Function, site: Site) -> Function:
     """Allocate scratch inside the loops whose iterations each have their own part of it.
 
     S = alloc(n, shared)                     for b in blockIdx.x(n // 8):
@@ -73,7 +74,7 @@ def sink_scratch(function: Function) -> Function:
 
     if not any(isinstance(stmt, Allocate) for stmt in statements(function.body)):
         return function
-    return replace(function, body=sunk(function.body, entry_facts(function.params), ()))
+    return replace(function, body=sunk(function.body, entry_facts(function.params), site.loops))
 
 
 def _accesses(block: Block, buffer: Buffer, facts: Facts) -> list[Access]:

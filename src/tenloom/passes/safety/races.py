@@ -8,7 +8,6 @@ taken to differ, unless something is accumulated there.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Set
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -37,6 +36,7 @@ from tenloom.ir.visit import (
     walk,
     written_buffers,
 )
+from tenloom.passes.normalize.opaque_blocks import Site
 from tenloom.passes.safety.check_ranges import unchecked
 
 _ROWS = 2048  # Iterations that are followed, of a whole nest.
@@ -85,11 +85,16 @@ class _Write(NamedTuple):
     loops: list[For | None]
 
 
-def refuse_races(function: Function, outer: Set[Var] = frozenset()) -> None:
-    """`outer` are the variables of loops around the function's body. Each is at its first step."""
+def refuse_races(function: Function, site: Site) -> Function:
+    """Race detection, with each loop of the `site` at its first step.
+
+    for i in T.parallel(n):    ->    ScheduleError: iteration 0 writes B[i + 1],
+        B[i + 1] = B[i]              and iteration 1 reads that element as B[i]
+    """
+    outer = {loop.var for loop in site.loops}
     loops = [x for x in statements(function.body) if isinstance(x, For) and _runs_at_once(x)]
     if all(map(_is_elementwise, loops)):
-        return
+        return function
     body, firsts = map_exprs(function.body, unchecked), dict.fromkeys(outer, np.array([0]))
     sizes = {var for x in function.buffers for extent in x.shape for var in extent.free_vars}
     scalars = [x for x in function.params if isinstance(x, Var) and x not in sizes | outer]
@@ -100,6 +105,7 @@ def refuse_races(function: Function, outer: Set[Var] = frozenset()) -> None:
             raise
         # It is for the caller to pass numbers that keep iterations apart, if there are any.
         _search(body, firsts | {x: np.array([n]) for x, n in zip(scalars, _SCALARS, strict=False)})
+    return function
 
 
 def _is_elementwise(loop: For) -> bool:

@@ -1,4 +1,4 @@
-"""What a hand-written loop must be like to run on a GPU's threads."""
+"""Well-formedness of hand-written loops: the verifier's rules, and those of thread loops."""
 
 from __future__ import annotations
 
@@ -7,10 +7,26 @@ from collections.abc import Set
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir.blocks import NamedBlock
 from tenloom.ir.expr import Expr, IntImm, Var
-from tenloom.ir.gpu import Launch
+from tenloom.ir.function import Function
+from tenloom.ir.gpu import Launch, is_hardware
 from tenloom.ir.stmt import Block, For, Let, Store, Thread
+from tenloom.ir.verify import IllFormed, verify
 from tenloom.ir.visit import statements
 from tenloom.passes.gpu.launch import refuse_barriers
+from tenloom.passes.normalize.opaque_blocks import Site
+
+
+def check_well_formed(function: Function, site: Site) -> Function:
+    """Verify what a user wrote, where a fault is theirs and not the compiler's."""
+    if any(is_hardware(loop.thread) for loop in site.loops):
+        return function  # It may count on the threads around it.
+    check_thread_loops(function.body)
+    try:
+        verify(function)
+    except IllFormed as fault:
+        line = function.lines.get(fault.statement) if fault.statement else None
+        raise DefinitionError(diagnosis(f"in {site.user}, {fault.what}", line=line)) from None
+    return function
 
 
 def check_thread_loops(

@@ -21,6 +21,7 @@ from tenloom.ir.expr import FALSE, LT, ONE, TRUE, ZERO, Broadcast, Expr, Load, R
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Allocate, Block, Check, For, Let, LoopKind, Stmt, Store
 from tenloom.ir.visit import certain_loads, expressions, loads_in, map_exprs, statements, walk
+from tenloom.passes.normalize.opaque_blocks import Site
 from tenloom.passes.safety.check_ranges import unchecked
 from tenloom.passes.safety.races import AT_ONCE, element, race_error
 
@@ -35,7 +36,7 @@ class _Access:
     runs: tuple[Expr, ...]
 
 
-def guard_distances(function: Function, facts: Facts | None = None) -> Function:
+def guard_distances(function: Function, site: Site) -> Function:
     """Refuse a loop whose iterations are sure to meet, and check one where the call decides.
 
     for i in T.parallel(n):      ->      assert m == 0 or n <= abs(m)
@@ -59,7 +60,10 @@ def guard_distances(function: Function, facts: Facts | None = None) -> Function:
 
     if not any(isinstance(x, For) and x.kind in AT_ONCE for x in statements(function.body)):
         return function
-    return replace(function, body=block(function.body, facts or entry_facts(function.params)))
+    facts = entry_facts(function.params)
+    for loop in site.loops:
+        facts = facts.in_loop(loop.var, loop.start, loop.stop)
+    return replace(function, body=block(function.body, facts))
 
 
 def _checks(loop: For, facts: Facts) -> list[Check]:

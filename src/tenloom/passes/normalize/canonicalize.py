@@ -1,8 +1,8 @@
-"""Lowering a function that came from text or from `create_prim_func`, and not from a schedule."""
+"""Canonicalization of a function from text: its sizes and loops take the form of a schedule's."""
 
 from __future__ import annotations
 
-import os
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from tenloom.analysis.context import entry_facts, with_ends_read_first
@@ -11,12 +11,11 @@ from tenloom.arith.poly import poly
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX
-from tenloom.ir.expr import ONE, ZERO, Cast, Expr, Var
-from tenloom.ir.function import Function, Level
+from tenloom.ir.expr import LE, ONE, ZERO, Cast, Expr, SizeVar, Var
+from tenloom.ir.function import Function
 from tenloom.ir.gpu import Launch, LaunchAxis
 from tenloom.ir.index import as_index, widen_comparisons
-from tenloom.ir.stmt import Allocate, Block, For, Free, Let, LoopKind, Place, Stmt, Thread
-from tenloom.ir.verify import verify
+from tenloom.ir.stmt import Allocate, Block, Check, For, Free, Let, LoopKind, Place, Stmt, Thread
 from tenloom.ir.visit import (
     expressions,
     loaded_buffers,
@@ -27,45 +26,30 @@ from tenloom.ir.visit import (
     substitute,
     written_buffers,
 )
-from tenloom.lowering.loop_checks import made_independent, require_well_formed, size_checks
-from tenloom.lowering.pipeline import run_passes
-from tenloom.lowering.thread_reductions import reduce_across_threads
 from tenloom.passes.memory.accesses import map_accesses
-from tenloom.passes.normalize.expand_blocks import expand_blocks
-from tenloom.passes.normalize.gather_imports import gather_imports
-from tenloom.passes.normalize.mark_accesses import mark_accesses
-from tenloom.target import Target
 
 
-def lowered(function: Function, target: Target, checks: bool) -> Function:
-    """`function` after every pass."""
-    if function.level is Level.WRITTEN:
-        function = plain_loops(function)
-    for _, function in run_passes(function, target, checks):  # noqa: B020
-        if os.environ.get("TENLOOM_VERIFY"):
-            verify(function)
-    return replace(function, level=Level.LOWERED)
+def canonicalize(function: Function) -> Function:
+    """Undo what passes had worked out, since nothing in a text is trusted.
 
-
-def plain_loops(function: Function) -> Function:
-    """What a schedule's loops would be: no blocks, sizes that are indices, and marked accesses.
-
-    Nothing in the text is trusted. What passes had worked out is undone, and worked out anew.
+    with T.kernel():                            for t in threadIdx.x(8):
+        t = T.launch_thread("threadIdx.x", 8)  ->   A[2 * t] = 0
+        at = 2 * t; A[at] = 0
     """
-    function = gather_imports(function)
-    require_well_formed(function, f"'{function.name}'")
-    function = mark_accesses(reduce_across_threads(function))
-    function = _with_index_sizes(expand_blocks(function))
     body = _positions_named(rewrite_statements(function.body, _reopened), {})
     used = loaded_buffers(*expressions(body)) | written_buffers(body)
     body = rewrite_statements(
         body, lambda x: [] if isinstance(x, Allocate | Free) and x.buffer not in used else [x]
     )
-    function = replace(function, body=map_exprs(body, widen_comparisons), lines={})
-    return replace(made_independent(function), level=Level.LOOPS)
+    return replace(function, body=map_exprs(body, widen_comparisons), lines={})
 
 
-def _with_index_sizes(function: Function) -> Function:
+def use_index_sizes(function: Function) -> Function:
+    """Make each size an index, whatever its type, and check that no `SizeVar` is negative.
+
+    n = T.int32(is_size_var=True)          n = T.index()
+    A = T.match_buffer(a, (n + 2,))   ->   A = T.match_buffer(a, (n + 2,)); assert 0 <= n
+    """
     sizes = {var: Var(var.name) for var in function.sizes if var.dtype != INDEX}
 
     def resized(buffer: Buffer, facts: Facts | None = None) -> Buffer:
@@ -90,6 +74,16 @@ def _with_index_sizes(function: Function) -> Function:
     body = map_accesses(rewrite_statements(function.body, moved), lambda x, at: (buffers[x], at))
     checks = size_checks((*function.params, *function.sizes), sizes, facts)
     return replace(function, params=params, body=(*checks, *body))
+
+
+def size_checks(given: Iterable[object], sizes: Mapping[Var, Expr], facts: Facts) -> Block:
+    """That no `SizeVar` among `given` is negative. `sizes` has what stands for each in the body."""
+    values = {x: as_index(sizes.get(x, x)) for x in given if isinstance(x, SizeVar)}
+    return tuple(
+        Check(LE(ZERO, size), (f"the size '{var}' must be at least 0, but '{var}' is ", size))
+        for var, size in values.items()
+        if not facts.proves(poly(size))
+    )
 
 
 def _reopened(stmt: Stmt) -> Block:
