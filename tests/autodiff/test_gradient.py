@@ -6,7 +6,7 @@ from helpers.operators import Run, check, random
 import tenloom as tl
 from tenloom import te, tir, topi
 from tenloom.autodiff.derivatives import SLOPES
-from tenloom.ir import functions, math
+from tenloom.ir.numerics import functions, math
 from tenloom.topi import nn
 
 

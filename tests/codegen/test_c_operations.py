@@ -10,9 +10,10 @@ from helpers.programs import buffer, index, launch, load, loop, store
 
 import tenloom as tl
 from tenloom.ir import expr as e
-from tenloom.ir import functions, ops
+from tenloom.ir import ops
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.function import Function
+from tenloom.ir.numerics import functions
 
 AT = e.Var("blockIdx.x")
 INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]

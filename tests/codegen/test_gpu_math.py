@@ -4,7 +4,7 @@ from helpers.math_reference import compiled, sample
 
 from tenloom.codegen.llvm.math.functions import math_function
 from tenloom.errors import TargetError
-from tenloom.ir.functions import FLOAT_BINARY
+from tenloom.ir.numerics.functions import FLOAT_BINARY
 from tenloom.target import Target
 
 GPU = Target("nvptx")

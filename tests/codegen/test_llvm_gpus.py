@@ -20,8 +20,8 @@ from tenloom.ir.dtype import as_dtype
 from tenloom.ir.expr import Var
 from tenloom.ir.foreign import ForeignCall, Language
 from tenloom.ir.function import Function
-from tenloom.ir.functions import FLOAT_BINARY, FLOAT_UNARY
 from tenloom.ir.gpu import Barrier, Shuffle
+from tenloom.ir.numerics.functions import FLOAT_BINARY, FLOAT_UNARY
 from tenloom.ir.stmt import Allocate, Check, Let, Prefetch
 
 bx, tx, ty = Var("blockIdx.x"), Var("threadIdx.x"), Var("threadIdx.y")

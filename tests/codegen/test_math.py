@@ -9,7 +9,7 @@ from helpers.math_reference import NUMPY, Truth, compiled, loop_ir, sample
 
 from tenloom.codegen.llvm import compile_ir
 from tenloom.codegen.llvm.math.functions import math_function
-from tenloom.ir.functions import FLOAT_BINARY, FLOAT_UNARY
+from tenloom.ir.numerics.functions import FLOAT_BINARY, FLOAT_UNARY
 from tenloom.target import Target
 
 HOST = Target()

@@ -19,9 +19,9 @@ from tenloom.driver.gpu.plan import failure_text, make_plan
 from tenloom.errors import BoundsError
 from tenloom.ir.expr import Var
 from tenloom.runtime.gpu.driver import Capacity, LoadedKernel
-from tenloom.runtime.jit import load_object, procedure
 from tenloom.runtime.ndarray import aligned_empty
 from tenloom.runtime.signature import Signature
+from tenloom.runtime.support.jit import load_object, procedure
 from tenloom.target import Target
 
 GPUS = ["nvptx", "rocm"]

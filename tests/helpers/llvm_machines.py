@@ -16,7 +16,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, as_dtype
 from tenloom.ir.expr import IntImm
 from tenloom.ir.function import Function
-from tenloom.runtime.jit import load_object
+from tenloom.runtime.support.jit import load_object
 from tenloom.target import Target
 
 X86 = "llvm -mtriple=x86_64-linux-gnu"

@@ -9,8 +9,8 @@ import numpy as np
 
 from tenloom.codegen.llvm import compile_ir
 from tenloom.codegen.llvm.math.functions import math_function
-from tenloom.ir.functions import FLOAT_BINARY
-from tenloom.runtime.jit import load_object, procedure
+from tenloom.ir.numerics.functions import FLOAT_BINARY
+from tenloom.runtime.support.jit import load_object, procedure
 from tenloom.target import Target
 
 # In float64, these are as good as exact for a float32 result.

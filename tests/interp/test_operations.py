@@ -10,9 +10,10 @@ from helpers.programs import buffer, load, loop, ramp, store
 
 from tenloom.interp import Interpreter
 from tenloom.ir import expr as e
-from tenloom.ir import functions, ops
+from tenloom.ir import ops
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.function import Function
+from tenloom.ir.numerics import functions
 
 INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]

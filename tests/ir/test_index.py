@@ -5,8 +5,8 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, as_dtype
-from tenloom.ir.fold import fold
 from tenloom.ir.index import as_index, widen_comparisons
+from tenloom.ir.numerics.fold import fold
 from tenloom.ir.visit import rewrite
 
 i, unsigned, small = e.Var("i", "int32"), e.Var("u", "uint32"), e.Var("s", "int8")

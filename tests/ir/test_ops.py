@@ -13,8 +13,8 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.expr import Var
-from tenloom.ir.fold import fold
 from tenloom.ir.function import Function
+from tenloom.ir.numerics.fold import fold
 from tenloom.ir.visit import rewrite
 
 INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]

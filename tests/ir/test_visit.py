@@ -3,8 +3,8 @@ from helpers.programs import buffer, index, indices, load, loop, store
 from tenloom.ir import expr as e
 from tenloom.ir import ops, visit
 from tenloom.ir.expr import Var
-from tenloom.ir.fold import fold
 from tenloom.ir.foreign import Access, Address
+from tenloom.ir.numerics.fold import fold
 from tenloom.ir.stmt import Evaluate, If, Store
 from tenloom.ir.text.printer import format_block
 

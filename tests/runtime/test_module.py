@@ -23,7 +23,7 @@ from tenloom.ir.dtype import INT32
 from tenloom.ir.expr import Var
 from tenloom.ir.foreign import ForeignCall, Language
 from tenloom.ir.stmt import Allocate, Check, LoopKind
-from tenloom.runtime import jit
+from tenloom.runtime.support import jit
 from tenloom.target import Target
 
 

@@ -16,8 +16,8 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX, INT32, INT64, DType
 from tenloom.ir.expr import TRUE, Expr, SizeVar, Var
-from tenloom.ir.fold import fold
 from tenloom.ir.index import as_index, widen_comparisons
+from tenloom.ir.numerics.fold import fold
 from tenloom.ir.ranges import Range
 from tenloom.ir.visit import ordered, rewrite, substitute, walk
 

@@ -12,7 +12,7 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import BOOL, INDEX
 from tenloom.ir.expr import FALSE, TRUE, Expr, IntImm
-from tenloom.ir.fold import fold
+from tenloom.ir.numerics.fold import fold
 from tenloom.ir.visit import Descent, descend, rebuilt, walk
 
 # Branches are simplified under their conditions only this deep, because each gets its own cache.

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
-from tenloom.ir import math, ops
+from tenloom.ir import ops
 from tenloom.ir.expr import Expr, FloatImm
+from tenloom.ir.numerics import math
 from tenloom.ir.visit import walk
 from tenloom.tensor.tensor import Operation
 

@@ -20,7 +20,7 @@ from tenloom.ir import ops
 from tenloom.ir.dtype import INT64
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.index import as_index
-from tenloom.ir.math import isnan
+from tenloom.ir.numerics.math import isnan
 from tenloom.ir.visit import substitute
 from tenloom.tensor.compute import ComputeOp, Formula, spatial_axis
 from tenloom.tensor.reduction import Combiner, Reducer

@@ -8,7 +8,7 @@ from typing import Any
 
 import tenloom
 from tenloom.compat.old import also_taking
-from tenloom.compat.rules import has_rules, with_rules_applied
+from tenloom.compat.tir.intrinsic_lowering import has_rules, with_rules_applied
 from tenloom.driver.binds import unbound_arguments
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.containers import nested

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from tenloom.arith import Analyzer
-from tenloom.compat import old, sets, targets, tiles
+from tenloom.compat import arith as sets
+from tenloom.compat import old, targets
 from tenloom.compat.old import StringImm, also_taking, const
-from tenloom.compat.rules import op_of
+from tenloom.compat.te import tiles
+from tenloom.compat.tir.intrinsic_lowering import op_of
 from tenloom.errors import ArgumentError, DefinitionError, ScheduleError, TargetError, diagnosis
 from tenloom.ir.dtype import INDEX, DType
 from tenloom.ir.expr import Bitwise, Call, Cast, Expr, Var

@@ -3,15 +3,15 @@
 _OLD = "tenloom.compat.old"
 _RUNTIME = "tenloom.compat.runtime"
 _LOWERING = "tenloom.compat.lowering"
-_SCHEDULES = "tenloom.compat.schedules"
+_SCHEDULES = "tenloom.compat.topi.schedules"
 _TARGETS = "tenloom.compat.targets"
-_RULES = "tenloom.compat.rules"
-_ANALYSIS = "tenloom.compat.analysis"
-_PASSES = "tenloom.compat.passes"
+_RULES = "tenloom.compat.tir.intrinsic_lowering"
+_ANALYSIS = "tenloom.compat.tir.analysis"
+_PASSES = "tenloom.compat.tir.passes"
 _CONTRIB = "tenloom.compat.contrib"
-_DEFAULTS = "tenloom.compat.defaults"
+_DEFAULTS = "tenloom.compat.topi.defaults"
 _RELAX = "tenloom.compat.graphs"
-_POINTERS = "tenloom.compat.pointers"
+_POINTERS = "tenloom.compat.tir.pointers"
 
 # Each module, and those that it takes its names from. The first to have a name gives it.
 GATHERED: dict[str, tuple[str, ...]] = {
@@ -20,7 +20,7 @@ GATHERED: dict[str, tuple[str, ...]] = {
     "tvm._ffi.base": ("tenloom.error",),
     "tvm._ffi.registry": ("tvm.runtime",),
     "tvm._ffi.runtime_ctypes": ("tvm.runtime",),
-    "tvm.arith": ("tenloom.compat.sets", "tenloom.arith"),
+    "tvm.arith": ("tenloom.compat.arith", "tenloom.arith"),
     "tvm.contrib": ("tenloom.contrib",),
     "tvm.contrib.cblas": (),
     "tvm.contrib.dlpack": (),
@@ -53,10 +53,10 @@ GATHERED: dict[str, tuple[str, ...]] = {
     "tvm.target": (_TARGETS, "tenloom.target"),
     "tvm.target.codegen": (_TARGETS,),
     "tvm.target.target": ("tvm.target",),
-    "tvm.te": ("tenloom.compat.tiles", "tenloom.te", "tvm.tir"),
-    "tvm.te.hybrid": ("tenloom.compat.hybrid",),
+    "tvm.te": ("tenloom.compat.te.tiles", "tenloom.te", "tvm.tir"),
+    "tvm.te.hybrid": ("tenloom.compat.te.hybrid",),
     "tvm.te.operation": ("tvm.te",),
-    "tvm.te.schedule": ("tenloom.compat.tiles", "tenloom.te.schedule", _LOWERING, "tvm.te"),
+    "tvm.te.schedule": ("tenloom.compat.te.tiles", "tenloom.te.schedule", _LOWERING, "tvm.te"),
     "tvm.te.tag": ("tvm.te",),
     "tvm.te.tensor": ("tvm.te",),
     "tvm.te.tensor_intrin": ("tvm.te",),
@@ -71,15 +71,15 @@ GATHERED: dict[str, tuple[str, ...]] = {
     "tvm.tir.op": ("tvm.tir",),
     "tvm.tir.stmt": ("tvm.tir",),
     "tvm.tir.transform": ("tenloom.tir.transform", _PASSES),
-    "tvm.topi": ("tenloom.compat.operators", _DEFAULTS, "tenloom.topi"),
+    "tvm.topi": ("tenloom.compat.topi.operators", _DEFAULTS, "tenloom.topi"),
     "tvm.topi.cpp": ("tvm.topi",),
     "tvm.topi.cuda": (f"{_SCHEDULES}:GPU", "tvm.topi.nn", "tvm.topi"),
     "tvm.topi.generic": (f"{_SCHEDULES}:CURRENT",),
     "tvm.topi.generic.nn": ("tvm.topi.generic",),
     "tvm.topi.image": (),
-    "tvm.topi.nn": ("tenloom.compat.layers", "tenloom.topi.nn"),
+    "tvm.topi.nn": ("tenloom.compat.topi.layers", "tenloom.topi.nn"),
     "tvm.topi.nn.utils": ("tenloom.topi.nn.utils",),
-    "tvm.topi.testing": (_SCHEDULES, "tenloom.compat.references", "tenloom.topi.testing"),
+    "tvm.topi.testing": (_SCHEDULES, "tenloom.compat.topi.references", "tenloom.topi.testing"),
     **{f"tvm.topi.{x}": ("tvm.topi",) for x in ("broadcast", "math", "reduction", "transform")},
     "tvm.topi.x86": (f"{_SCHEDULES}:CPU", "tvm.topi.nn", "tvm.topi"),
     "tvm.transform": ("tenloom.transform",),
@@ -92,7 +92,7 @@ GATHERED: dict[str, tuple[str, ...]] = {
     "tvm.generic": ("tvm.tir",),
     "tvm.hybrid": ("tvm.te.hybrid",),
     "tvm.intrin": ("tvm.tir",),
-    "tvm.ir_pass": ("tenloom.compat.old_passes",),
+    "tvm.ir_pass": ("tenloom.compat.tir.ir_pass",),
     "tvm.make": ("tvm.tir",),
     "tvm.module": ("tvm.runtime",),
     "tvm.ndarray": ("tvm.nd",),

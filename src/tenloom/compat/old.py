@@ -19,7 +19,7 @@ from tenloom.ir.ranges import Range
 from tenloom.ir.transform import Pass, PassContext
 from tenloom.tensor import axis, tensor
 from tenloom.tensor.intrinsic import TensorIntrin
-from tenloom.tensor.nodes import loop, node_class
+from tenloom.tir.nodes import loop, node_class
 
 # The options of `build_config` that only tuned TVM's own code.
 _HINTS = (

@@ -10,7 +10,7 @@ import numpy as np
 from tenloom import te, tir
 from tenloom.compat import contrib
 from tenloom.runtime import NDArray
-from tenloom.runtime.threads import set_num_threads
+from tenloom.runtime.support.threads import set_num_threads
 
 __all__ = ["normal", "randint", "uniform"]
 

@@ -17,10 +17,11 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
 from tenloom.ir.visit import expressions, walk
-from tenloom.runtime import Module, callbacks
+from tenloom.runtime import Module
 from tenloom.runtime.module import source_in
 from tenloom.runtime.native import NativeCode, NativeModule
 from tenloom.runtime.signature import Signature
+from tenloom.runtime.support import callbacks
 from tenloom.target import Target
 
 # No OpenMP: libgomp hangs in a forked child. Protected visibility keeps a function of the process

@@ -14,7 +14,7 @@ from tenloom.interp.operations import Operation, scalar
 from tenloom.ir.expr import Expr
 from tenloom.ir.foreign import Access, Address, ForeignCall, Language
 from tenloom.runtime import NDArray, get_global_func
-from tenloom.runtime.callbacks import returned_number
+from tenloom.runtime.support.callbacks import returned_number
 
 # Gives the function that runs a call to C or to an LLVM intrinsic. That function takes ints,
 # floats, NumPy vectors and integer addresses.

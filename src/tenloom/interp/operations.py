@@ -16,7 +16,7 @@ import numpy as np
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import INDEX, DType
 from tenloom.ir.expr import Expr
-from tenloom.ir.fold import COMPARISONS, INTEGER_RESULTS
+from tenloom.ir.numerics.fold import COMPARISONS, INTEGER_RESULTS
 
 Operation = Callable[..., Any]
 

@@ -8,7 +8,7 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.intrinsics.dots import GROUP, Dot, best_dot
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
-from tenloom.ir.math import reinterpret
+from tenloom.ir.numerics.math import reinterpret
 from tenloom.target import Target
 from tenloom.tensor import builder
 from tenloom.tensor.axis import reduce_axis, var

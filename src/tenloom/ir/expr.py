@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir.dtype import BOOL, INDEX, DType, as_dtype
 from tenloom.ir.operand import Operand
-from tenloom.ir.pickling import Saved
+from tenloom.ir.saving.pickling import Saved
 
 if TYPE_CHECKING:
     from tenloom.ir.buffer import Buffer

@@ -13,7 +13,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.callees import GlobalVar
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import FloatImm, IntImm, Var
-from tenloom.ir.pickling import Saved
+from tenloom.ir.saving.pickling import Saved
 from tenloom.ir.stmt import Block, For, Stmt
 from tenloom.ir.visit import ordered, rewrite_statements, substitute_block, written_buffers
 

@@ -9,7 +9,7 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX, UINT64
 from tenloom.ir.expr import Expr, IntImm
-from tenloom.ir.fold import fold
+from tenloom.ir.numerics.fold import fold
 from tenloom.ir.visit import rewrite, walk
 
 _ARITHMETIC = (e.Add, e.Sub, e.Mul, e.Div, e.FloorDiv, e.Min, e.Max)

@@ -8,14 +8,14 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import BOOL, INT32, UINT64, as_dtype
 from tenloom.ir.expr import FALSE, TRUE, Expr, FloatImm, IntImm
-from tenloom.ir.fold import COMPARISONS, INTEGER_RESULTS, exact_value, fold
+from tenloom.ir.numerics.fold import COMPARISONS, INTEGER_RESULTS, exact_value, fold
+from tenloom.ir.numerics.promotion import Builder, in_doubles, is_weak, weakly_typed
+from tenloom.ir.numerics.promotion import Value as Value
+from tenloom.ir.numerics.promotion import astype as astype
+from tenloom.ir.numerics.promotion import const as const
+from tenloom.ir.numerics.promotion import convert as convert
+from tenloom.ir.numerics.promotion import promote as promote
 from tenloom.ir.operand import follows_tvm
-from tenloom.ir.promotion import Builder, in_doubles, is_weak, weakly_typed
-from tenloom.ir.promotion import Value as Value
-from tenloom.ir.promotion import astype as astype
-from tenloom.ir.promotion import const as const
-from tenloom.ir.promotion import convert as convert
-from tenloom.ir.promotion import promote as promote
 
 _SIGN_MATTERS = (e.Min, e.Max, e.Div, e.Mod, e.FloorDiv, e.FloorMod)
 

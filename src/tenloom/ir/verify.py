@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e
-from tenloom.ir import functions
 from tenloom.ir import stmt as s
 from tenloom.ir.blocks import NamedBlock
 from tenloom.ir.buffer import Buffer
@@ -13,6 +12,7 @@ from tenloom.ir.expr import Expr, Var
 from tenloom.ir.foreign import Address, ForeignCall
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier, Combine, Launch, Shuffle, is_shared
+from tenloom.ir.numerics import functions
 from tenloom.ir.visit import ordered, walk
 
 # Their constructors check all there is to check.

@@ -6,7 +6,7 @@ from tenloom.runtime.devices import Device, cpu, cuda, device, enabled, opencl, 
 from tenloom.runtime.module import Module, ModuleGroup, load_module
 from tenloom.runtime.ndarray import NDArray
 from tenloom.runtime.registry import get_global_func, register_func
-from tenloom.runtime.threads import num_threads, set_num_threads
+from tenloom.runtime.support.threads import num_threads, set_num_threads
 from tenloom.runtime.timing import BenchmarkResult
 
 ShapeTuple: type = tuple

@@ -15,11 +15,11 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
 from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.stmt import Check
-from tenloom.runtime import callbacks, jit, scratch, threads
-from tenloom.runtime.fastcall import fast_function
 from tenloom.runtime.module import Module, source_in
 from tenloom.runtime.signature import Signature
 from tenloom.runtime.slots import ALLOCATION_FAILED, FAILURE_SLOTS, failure_text, to_slot
+from tenloom.runtime.support import callbacks, jit, scratch, threads
+from tenloom.runtime.support.fastcall import fast_function
 from tenloom.target.processor import Processor, host_processor
 
 # The entry points of every object file. `codegen.llvm.entry` writes and describes them.

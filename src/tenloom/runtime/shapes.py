@@ -11,8 +11,8 @@ from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import ONE, ZERO, Expr, FloatImm, IntImm, Var
-from tenloom.ir.fold import INTEGER_RESULTS, fold
 from tenloom.ir.function import Function
+from tenloom.ir.numerics.fold import INTEGER_RESULTS, fold
 from tenloom.ir.visit import walk
 
 

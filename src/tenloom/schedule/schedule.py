@@ -7,7 +7,7 @@ from typing import Any
 
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir.expr import Expr
-from tenloom.ir.pickling import Saved
+from tenloom.ir.saving.pickling import Saved
 from tenloom.schedule import caching, factoring
 from tenloom.schedule.groups import Group
 from tenloom.schedule.history import Step, primitive

@@ -17,8 +17,8 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX, INT64, UINT64, as_dtype
 from tenloom.ir.expr import Expr, IntImm
-from tenloom.ir.functions import MULTIPLY_ADD, ROUNDED_PRODUCT
 from tenloom.ir.index import INDEX_LIMIT, as_index
+from tenloom.ir.numerics.functions import MULTIPLY_ADD, ROUNDED_PRODUCT
 from tenloom.ir.operand import Operand
 from tenloom.ir.verify import fits_signature
 from tenloom.ir.visit import walk

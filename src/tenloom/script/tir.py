@@ -4,7 +4,7 @@ from tenloom.errors import TenloomError
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.expr import SizeVar as _SizeVar
 from tenloom.ir.expr import Var
-from tenloom.ir.math import (
+from tenloom.ir.numerics.math import (
     acos,
     acosh,
     asin,

@@ -1,7 +1,7 @@
 """Tensor expressions and their schedules, spelled as in TVM."""
 
 from tenloom.autodiff.gradient import gradient
-from tenloom.ir.math import (
+from tenloom.ir.numerics.math import (
     acos,
     acosh,
     asin,
@@ -31,7 +31,7 @@ from tenloom.ir.math import (
     tanh,
     trunc,
 )
-from tenloom.ir.math import round_ as round
+from tenloom.ir.numerics.math import round_ as round
 from tenloom.ir.ops import absolute as abs
 from tenloom.ir.ops import (
     add,

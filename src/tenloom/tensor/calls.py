@@ -8,11 +8,12 @@ from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
-from tenloom.ir import functions, math, ops
+from tenloom.ir import ops
 from tenloom.ir.dtype import INT32, MAX_LANES, as_dtype
 from tenloom.ir.expr import Expr, IntImm
 from tenloom.ir.foreign import TRACE, WITH_TEXT, ForeignCall, Language
 from tenloom.ir.gpu import Barrier
+from tenloom.ir.numerics import functions, math
 from tenloom.ir.visit import walk
 from tenloom.tensor.builder import BufferVar
 from tenloom.tensor.declared import DeclaredBuffer

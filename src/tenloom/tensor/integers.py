@@ -15,8 +15,8 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import INT32, INT64
 from tenloom.ir.expr import Expr, IntImm
-from tenloom.ir.fold import fold
 from tenloom.ir.index import as_index
+from tenloom.ir.numerics.fold import fold
 from tenloom.ir.visit import rebuilt, walk
 
 # The low 32 bits of these follow from the low 32 bits of their operands.

@@ -12,7 +12,7 @@ from tenloom.ir.dtype import DType, as_dtype
 from tenloom.ir.expr import Expr, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
-from tenloom.ir.pickling import Saved
+from tenloom.ir.saving.pickling import Saved
 from tenloom.ir.visit import has_load, rewrite, walk
 from tenloom.tensor.axis import IterVar, as_shape
 

@@ -1,6 +1,6 @@
 """Expressions and their building blocks, spelled as in TVM."""
 
-from tenloom.ir.math import (
+from tenloom.ir.numerics.math import (
     acos,
     acosh,
     asin,
@@ -43,7 +43,7 @@ from tenloom.ir.math import (
     tanh,
     trunc,
 )
-from tenloom.ir.math import round_ as round
+from tenloom.ir.numerics.math import round_ as round
 from tenloom.ir.ops import absolute as abs
 from tenloom.ir.ops import (
     add,

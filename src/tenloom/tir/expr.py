@@ -6,11 +6,11 @@ from tenloom.ir.expr import Expr as PrimExpr
 from tenloom.ir.expr import FloatImm, IntImm, SizeVar, Var
 from tenloom.ir.foreign import ForeignCall as _ForeignCall
 from tenloom.tensor import calls as _calls
-from tenloom.tensor import nodes as _nodes
 from tenloom.tensor.axis import IterVar
-from tenloom.tensor.nodes import node_class as _class
 from tenloom.tensor.reduction import Combiner as CommReducer
 from tenloom.tensor.reduction import Reduce
+from tenloom.tir import nodes as _nodes
+from tenloom.tir.nodes import node_class as _class
 
 Add = _class("Add", _ops.add, _e.Add)
 Sub = _class("Sub", _ops.subtract, _e.Sub)

@@ -2,10 +2,10 @@
 
 from tenloom.ir import stmt as _s
 from tenloom.ir.stmt import LoopKind as ForKind
-from tenloom.tensor import nodes as _nodes
 from tenloom.tensor.builder import Body as _Body
 from tenloom.tensor.builder import evaluate as _evaluate
-from tenloom.tensor.nodes import node_class as _class
+from tenloom.tir import nodes as _nodes
+from tenloom.tir.nodes import node_class as _class
 
 Stmt = _class("Stmt", None, _s.Stmt, _Body, tuple)
 SeqStmt = _class("SeqStmt", _nodes.sequence, _Body, tuple)

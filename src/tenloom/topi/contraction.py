@@ -13,7 +13,7 @@ import numpy as np
 
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.expr import Expr, IntImm
-from tenloom.ir.promotion import common_type
+from tenloom.ir.numerics.promotion import common_type
 from tenloom.tensor.axis import reduce_axis
 from tenloom.tensor.compute import compute
 from tenloom.tensor.tensor import Tensor

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from tenloom.ir import math, ops
+from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, FLOAT64, INDEX, INT32, INT64, DType, as_dtype
 from tenloom.ir.expr import Expr
-from tenloom.ir.promotion import common_type, is_weak
+from tenloom.ir.numerics import math
+from tenloom.ir.numerics.promotion import common_type, is_weak
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.compute import broadcast
 from tenloom.tensor.reduction import Reducer

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from tenloom.ir import math, ops
+from tenloom.ir import ops
 from tenloom.ir.dtype import DType, as_dtype
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
+from tenloom.ir.numerics import math
 from tenloom.tensor.axis import as_shape, same_size
 from tenloom.tensor.compute import broadcast, compute, stretched
 from tenloom.tensor.tensor import Tensor

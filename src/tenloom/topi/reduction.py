@@ -10,7 +10,7 @@ from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, INT32, INT64, DType, as_dtype
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.index import as_index
-from tenloom.ir.math import isnan
+from tenloom.ir.numerics.math import isnan
 from tenloom.tensor.axis import IterVar, as_shape, reduce_axis, same_size
 from tenloom.tensor.compute import broadcast, compute
 from tenloom.tensor.reduction import Reducer, extreme

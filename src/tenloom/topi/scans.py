@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from tenloom.ir import math, ops
+from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, FLOAT64, DType, as_dtype
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
+from tenloom.ir.numerics import math
 from tenloom.tensor.compute import compute
 from tenloom.tensor.scan import scan
 from tenloom.tensor.tensor import Tensor, placeholder

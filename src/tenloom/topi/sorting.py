@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tenloom.ir import math, ops
+from tenloom.ir import ops
 from tenloom.ir.expr import Expr
+from tenloom.ir.numerics import math
 from tenloom.tensor.builder import BufferVar, IRBuilder
 from tenloom.tensor.compute import compute
 from tenloom.tensor.extern import extern

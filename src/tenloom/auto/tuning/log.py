@@ -24,7 +24,7 @@ from tenloom.auto.tuning.log_lines import (
 from tenloom.auto.tuning.task import TuningTask, digest
 from tenloom.driver.cache import cache_folder
 from tenloom.errors import ArgumentError, TenloomError, diagnosis
-from tenloom.runtime.threads import num_threads
+from tenloom.runtime.support.threads import num_threads
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
 

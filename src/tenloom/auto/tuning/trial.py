@@ -23,7 +23,7 @@ from tenloom.runtime.devices import device
 from tenloom.runtime.dlpack import Array
 from tenloom.runtime.module import Module
 from tenloom.runtime.ndarray import array, empty
-from tenloom.runtime.threads import set_num_threads
+from tenloom.runtime.support.threads import set_num_threads
 from tenloom.target import Target
 
 Entrant = str | bytes  # A schedule's saved steps, or the pickled kernel of an earlier trial.

@@ -19,8 +19,8 @@ from tenloom.auto.tuning.trial import Problem
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.expr import Var
 from tenloom.ir.saving.files import save_json
-from tenloom.runtime.cpus import usable_cpus
-from tenloom.runtime.threads import num_threads
+from tenloom.runtime.support.cpus import usable_cpus
+from tenloom.runtime.support.threads import num_threads
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
 from tenloom.tensor.tensor import Tensor

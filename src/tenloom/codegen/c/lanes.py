@@ -10,8 +10,8 @@ from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, DType, as_dtype
 from tenloom.ir.expr import ZERO, Expr, IntImm, Var
-from tenloom.ir.fold import fold
 from tenloom.ir.foreign import Address, ForeignCall
+from tenloom.ir.numerics.fold import fold
 from tenloom.ir.stmt import Store
 from tenloom.ir.visit import Descent, descend, has_load, rebuilt, walk
 

@@ -13,7 +13,7 @@ from tenloom.errors import InternalError
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import FLOAT32, FLOAT64, HANDLE, INDEX, UINT64, DType
 from tenloom.ir.expr import Expr, FloatImm, IntImm
-from tenloom.ir.functions import MULTIPLY_ADD, ROUNDED_PRODUCT
+from tenloom.ir.numerics.functions import MULTIPLY_ADD, ROUNDED_PRODUCT
 
 _OPERATORS: dict[type[Expr], tuple[str, Level]] = {
     e.Add: ("+", Level.SUM),

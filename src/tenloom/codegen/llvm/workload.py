@@ -10,7 +10,7 @@ from tenloom.codegen.llvm.values import Type, Value, constant
 from tenloom.ir import stmt as s
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Call, Expr
-from tenloom.ir.functions import PINNED
+from tenloom.ir.numerics.functions import PINNED
 from tenloom.ir.visit import expressions, statements, walk
 
 _WORTH_WAKING = 100_000  # Operations, on scalars or vectors: some ten microseconds.

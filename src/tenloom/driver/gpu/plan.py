@@ -22,9 +22,9 @@ from tenloom.ir import stmt as s
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, Var
-from tenloom.ir.fold import INTEGER_RESULTS
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Launch
+from tenloom.ir.numerics.fold import INTEGER_RESULTS
 from tenloom.ir.stmt import Thread
 from tenloom.ir.visit import walk
 from tenloom.runtime.gpu.driver import Geometry, LoadedKernel

@@ -24,7 +24,7 @@ from tenloom.ir.stmt import Check
 from tenloom.runtime.module import Module, Storable
 from tenloom.runtime.native import NativeModule
 from tenloom.runtime.slots import FAILURE_SLOTS
-from tenloom.runtime.threads import spin_hint
+from tenloom.runtime.support.threads import spin_hint
 from tenloom.target import Target
 
 _SYSTEMS = "linux", "darwin"  # Each has a file of what `standalone.ll` leaves to it.
@@ -101,8 +101,8 @@ def _runtime(target: Target) -> list[str]:
     pool, scratch, start, system = (
         files(package).joinpath(name).read_text(encoding="utf-8")
         for package, name in (
-            ("tenloom.runtime", "pool.ll"),
-            ("tenloom.runtime", "scratch.ll"),
+            ("tenloom.runtime.support", "pool.ll"),
+            ("tenloom.runtime.support", "scratch.ll"),
             ("tenloom.driver.shipping", "standalone.ll"),
             ("tenloom.driver.shipping", f"{target.processor.system}.ll"),
         )

@@ -11,9 +11,9 @@ from tenloom.errors import ArgumentError, DefinitionError, diagnosis
 from tenloom.frontend.jit.forms import Array, Call, Constant, Float, Form, Nested, Size
 from tenloom.ir.dtype import FLOAT64, DType
 from tenloom.ir.expr import Cast, Expr, IntImm, Var
-from tenloom.ir.fold import INTEGER_RESULTS
+from tenloom.ir.numerics.fold import INTEGER_RESULTS
+from tenloom.ir.numerics.promotion import is_weak, weak
 from tenloom.ir.operand import Operand, tracing
-from tenloom.ir.promotion import is_weak, weak
 from tenloom.ir.saving.files import save_json
 from tenloom.ir.saving.kinds import reachable
 from tenloom.ir.visit import walk

@@ -2,5 +2,3 @@
 
 This package knows the IR's own kinds. `tensor` and `schedule` add theirs when they are imported.
 """
-
-from tenloom.ir.saving import nodes  # noqa: F401  (It fills the table.)

@@ -15,6 +15,7 @@ import numpy as np
 
 from tenloom.errors import ArgumentError, TenloomError, diagnosis
 from tenloom.ir.expr import Var
+from tenloom.ir.saving import nodes  # noqa: F401  (It fills the table.)
 from tenloom.ir.saving.forms import COUNT, Malformed, excerpt, require
 from tenloom.ir.saving.kinds import KINDS, kind_of, reachable
 from tenloom.ir.stmt import Stmt

@@ -12,7 +12,7 @@ import numpy as np
 
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e
-from tenloom.ir import functions, gpu
+from tenloom.ir import gpu
 from tenloom.ir import stmt as s
 from tenloom.ir.blocks import BlockAxis, NamedBlock
 from tenloom.ir.buffer import Buffer
@@ -21,6 +21,7 @@ from tenloom.ir.dtype import DType
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.foreign import Access, Address, ForeignCall, Import, Language
 from tenloom.ir.function import BaseFunc, Function, IRModule, Level, plain_attrs
+from tenloom.ir.numerics import functions
 from tenloom.ir.ranges import Interval, Range
 from tenloom.ir.saving.forms import (
     ANY,

@@ -23,9 +23,9 @@ from tenloom.ir import expr as e
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INT32, INT64, UINT32, UINT64
 from tenloom.ir.expr import ONE, Expr, IntImm, Var
-from tenloom.ir.fold import fold
 from tenloom.ir.foreign import Access, Address, ForeignCall, Language
 from tenloom.ir.gpu import Shuffle
+from tenloom.ir.numerics.fold import fold
 from tenloom.ir.visit import bare, walk
 
 _RESERVED = ("I", "R", "T", "range", "__debug__", *keyword.kwlist)

@@ -22,8 +22,8 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import ONE, Expr, Read, Var
-from tenloom.ir.functions import MULTIPLY_ADD, ROUNDED_PRODUCT
 from tenloom.ir.index import as_index
+from tenloom.ir.numerics.functions import MULTIPLY_ADD, ROUNDED_PRODUCT
 from tenloom.ir.visit import has_load, rebuilt, rewrite, substitute, walk
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage

@@ -17,7 +17,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, DType
 from tenloom.ir.expr import EQ, FALSE, ZERO, Expr, Load, Var
 from tenloom.ir.gpu import is_hardware
-from tenloom.ir.math import isfinite
+from tenloom.ir.numerics.math import isfinite
 from tenloom.ir.stmt import Allocate, Block, For, If, Let, LoopKind, Stmt, Store
 from tenloom.ir.visit import rewrite_statements
 from tenloom.lowering.bounds.frames import Frame

@@ -17,7 +17,7 @@ from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import FLOAT64
 from tenloom.ir.expr import ONE, Expr, Load, Read
-from tenloom.ir.functions import MULTIPLY_ADD
+from tenloom.ir.numerics.functions import MULTIPLY_ADD
 from tenloom.ir.stmt import Block, Store
 from tenloom.ir.visit import has_load, substitute, walk
 from tenloom.lowering.bounds.inference import Bounds

@@ -16,7 +16,7 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, FloatImm, IntImm, Read, Var
-from tenloom.ir.fold import fold
+from tenloom.ir.numerics.fold import fold
 from tenloom.ir.visit import rewrite, walk
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.compute import Formula

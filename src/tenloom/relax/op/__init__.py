@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tenloom.ir.promotion import common_type
+from tenloom.ir.numerics.promotion import common_type
 from tenloom.relax.expr import Expr, as_value
 from tenloom.relax.op import elementwise, nn, reductions, shapes
 from tenloom.relax.op.base import is_number

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Any
 
 from tenloom import topi
-from tenloom.ir.promotion import common_type
+from tenloom.ir.numerics.promotion import common_type
 from tenloom.relax.expr import Expr, Tuple, as_value, describe
 from tenloom.relax.op.base import operator
 from tenloom.relax.op.elementwise import NAMESAKES, arange, converted, full, ones_like, where

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from math import pi
 from typing import Any
 
-from tenloom.ir import math, ops
+from tenloom.ir import ops
 from tenloom.ir.expr import Expr
+from tenloom.ir.numerics import math
 from tenloom.tensor.compute import broadcast, compute
 from tenloom.tensor.reduction import Reducer, max_, sum_
 from tenloom.tensor.tensor import Tensor

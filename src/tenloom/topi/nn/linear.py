@@ -6,7 +6,7 @@ from typing import Any
 
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.expr import Expr
-from tenloom.ir.promotion import common_type
+from tenloom.ir.numerics.promotion import common_type
 from tenloom.tensor.axis import as_shape, same_size
 from tenloom.tensor.compute import broadcast
 from tenloom.tensor.tensor import Tensor

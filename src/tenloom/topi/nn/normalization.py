@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tenloom.ir import math, ops
+from tenloom.ir import ops
 from tenloom.ir.dtype import DType
 from tenloom.ir.expr import Expr
+from tenloom.ir.numerics import math
 from tenloom.tensor.axis import reduce_axis, same_size
 from tenloom.tensor.compute import broadcast, compute
 from tenloom.tensor.reduction import sum_

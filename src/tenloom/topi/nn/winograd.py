@@ -13,7 +13,7 @@ from typing import Any
 from tenloom.ir import ops
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.expr import Expr
-from tenloom.ir.promotion import common_type
+from tenloom.ir.numerics.promotion import common_type
 from tenloom.tensor.axis import reduce_axis, same_size
 from tenloom.tensor.compute import compute
 from tenloom.tensor.reduction import sum_

@@ -6,7 +6,7 @@ from functools import cache
 from tenloom.codegen.llvm.math import approximations
 from tenloom.codegen.llvm.math import gpu as gpu_math
 from tenloom.codegen.llvm.math.float_code import FloatCode
-from tenloom.ir.functions import FLOAT_BINARY
+from tenloom.ir.numerics.functions import FLOAT_BINARY
 from tenloom.target import Target
 
 _APPROXIMATIONS = {

@@ -6,7 +6,7 @@ from importlib.resources import files
 import pytest
 
 from tenloom.codegen.llvm import compile_ir
-from tenloom.runtime import cpus, jit
+from tenloom.runtime.support import cpus, jit
 from tenloom.target import Target
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenloom import te, tir, topi
-from tenloom.compat.defaults import adapted, converting, product
+from tenloom.compat.topi.defaults import adapted, converting, product
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import nn, tag
 from tenloom.topi.dtypes import converted, promoted, widened

@@ -15,10 +15,11 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, FLOAT64, INT64
 from tenloom.ir.expr import FloatImm, Var
 from tenloom.ir.function import Function
-from tenloom.runtime import autograd, dlpack, jit
+from tenloom.runtime import autograd, dlpack
 from tenloom.runtime.ndarray import NDArray, TensorView
 from tenloom.runtime.signature import Signature, scalar_limits
 from tenloom.runtime.slots import to_slot
+from tenloom.runtime.support import jit
 
 _INPUT, _OUTPUT, _INTEGER, _FLOAT = range(4)
 _METH_FASTCALL = 0x80

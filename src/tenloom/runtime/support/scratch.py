@@ -2,7 +2,7 @@
 
 import os
 
-from tenloom.runtime import jit
+from tenloom.runtime.support import jit
 
 
 @jit.once

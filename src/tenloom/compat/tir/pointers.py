@@ -10,7 +10,7 @@ from tenloom.ir.expr import TRUE, Expr
 from tenloom.ir.foreign import Address
 from tenloom.ir.visit import bare
 from tenloom.tensor.declared import ANY_ACCESS, DeclaredBuffer
-from tenloom.tensor.nodes import node_class
+from tenloom.tir.nodes import node_class
 
 __all__ = ["Load", "Store", "address_of"]
 

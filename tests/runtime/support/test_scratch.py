@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tenloom.runtime import scratch
+from tenloom.runtime.support import scratch
 
 MIB = 2**20
 

@@ -10,8 +10,8 @@ import warnings
 from collections.abc import Callable
 
 from tenloom.errors import ArgumentError, diagnosis
-from tenloom.runtime import jit
-from tenloom.runtime.cpus import usable_cpus
+from tenloom.runtime.support import jit
+from tenloom.runtime.support.cpus import usable_cpus
 
 MAX_THREADS = 4096
 # Most AArch64 cores take `yield` for no instruction at all, where `isb` waits as `pause` does.

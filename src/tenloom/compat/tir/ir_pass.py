@@ -7,7 +7,7 @@ from typing import Any
 
 from tenloom import tir
 from tenloom.compat.lowering import Loops, schedule_to_module
-from tenloom.compat.passes import STEPS
+from tenloom.compat.tir.passes import STEPS
 
 __all__ = ["MakeAPI", "StorageFlatten"]
 

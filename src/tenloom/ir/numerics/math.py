@@ -13,7 +13,7 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, FLOAT64, INT32, INT64, as_dtype
 from tenloom.ir.expr import Expr
-from tenloom.ir.promotion import Value, in_doubles
+from tenloom.ir.numerics.promotion import Value, in_doubles
 
 
 def _as_float(value: Value) -> Expr:

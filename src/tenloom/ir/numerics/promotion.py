@@ -22,10 +22,10 @@ import numpy as np
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
-from tenloom.ir import functions
 from tenloom.ir.dtype import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64, UINT64, DType, as_dtype
 from tenloom.ir.expr import Expr, FloatImm, IntImm
-from tenloom.ir.fold import fold
+from tenloom.ir.numerics import functions
+from tenloom.ir.numerics.fold import fold
 from tenloom.ir.operand import Operand, follows_tvm
 
 Value = Operand | int | float

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tenloom import topi
-from tenloom.ir import math, ops
+from tenloom.ir import ops
 from tenloom.ir.dtype import INT32, DType, as_dtype
+from tenloom.ir.numerics import math
 from tenloom.tensor.compute import broadcast
 from tenloom.tensor.reduction import Reducer
 from tenloom.tensor.tensor import Tensor

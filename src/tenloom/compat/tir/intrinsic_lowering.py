@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from tenloom import tir
-from tenloom.compat.pointers import address_of
+from tenloom.compat.tir.pointers import address_of
 from tenloom.ir.expr import Bitwise, Call, Expr
 from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.function import Function
 from tenloom.target import Target
 from tenloom.tensor.calls import is_built_in
-from tenloom.tensor.nodes import node_class
+from tenloom.tir.nodes import node_class
 
 Rule = Callable[[Any], Any]
 

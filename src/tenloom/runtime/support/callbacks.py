@@ -14,10 +14,10 @@ from tenloom.ir.expr import Expr
 from tenloom.ir.foreign import Address, ForeignCall
 from tenloom.ir.stmt import Block, Evaluate
 from tenloom.ir.visit import statements
-from tenloom.runtime.loans import Loans
 from tenloom.runtime.ndarray import as_number
 from tenloom.runtime.registry import get_global_func
 from tenloom.runtime.slots import CALLBACK_RAISED, from_slot, to_slot
+from tenloom.runtime.support.loans import Loans
 
 
 @dataclass(frozen=True)

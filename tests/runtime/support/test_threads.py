@@ -15,7 +15,7 @@ from tenloom.codegen.llvm import toolchain
 from tenloom.errors import ArgumentError
 from tenloom.ir.expr import Var
 from tenloom.ir.stmt import LoopKind
-from tenloom.runtime import threads
+from tenloom.runtime.support import threads
 
 Task = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 ParallelFor = ctypes.CFUNCTYPE(ctypes.c_int32, Task, ctypes.c_void_p, ctypes.c_int64)

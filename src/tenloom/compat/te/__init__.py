@@ -1,0 +1,1 @@
+"""`tvm.te`: the ways to define a tensor that only TVM has."""

@@ -1,0 +1,1 @@
+"""`tvm.tir`: TVM's own passes, analyses and pointers."""

@@ -1,0 +1,1 @@
+"""`tvm.topi`: TVM's defaults, its further operators, and its schedules."""

@@ -1,0 +1,1 @@
+"""The support library of CPU kernels: its loader, the thread pool, the allocator and the calls."""
