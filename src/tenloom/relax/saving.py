@@ -77,7 +77,7 @@ register(
 register("relax.ShapeExpr", x.ShapeExpr, Field("values", _SIZES))
 register("relax.Tuple", x.Tuple, Field("fields", many(_VALUE)))
 register("relax.Field", x.TupleGetItem, Field("tuple_value", _VALUE), Field("index", COUNT))
-register("relaGlobalVar", GlobalVar, Field("name", TEXT))
+register("relax.GlobalVar", GlobalVar, Field("name", TEXT))
 register(
     "relax.Call",
     x.Call,
