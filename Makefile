@@ -9,11 +9,13 @@ demo: .venv/.has-tenloom
 test: .venv/.has-test
 	$(BIN)/pytest -q -n auto --dist worksteal
 
+# The last line finds the imports that neither ruff nor import-linter can see.
 lint: .venv/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	! grep -rnE --include='*.py' '__import__\(|sys\.modules.{1,8}tenloom' src
 
 docs: .venv/.has-docs
 	$(BIN)/mkdocs build --strict

@@ -9,7 +9,6 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
-from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -47,7 +46,9 @@ _CPU_FEATURES = {"arm_dot": "dotprod", "x86_avx512": "avx512bw", "x86_vnni": "av
 
 
 def _pytest() -> Any:
-    return import_module("pytest")
+    import pytest
+
+    return pytest
 
 
 def _unchanged(function: Any) -> Any:
