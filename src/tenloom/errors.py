@@ -12,11 +12,11 @@ class TenloomError(RuntimeError):
     """Base of every error about the user's program or arguments."""
 
 
-class DefinitionError(TenloomError):
+class DefinitionError(TenloomError, ValueError):
     """An expression or a tensor definition is malformed."""
 
 
-class ScheduleError(TenloomError):
+class ScheduleError(TenloomError, ValueError):
     """A schedule is illegal."""
 
 
@@ -24,11 +24,11 @@ class BoundsError(TenloomError):
     """An access is out of range, or a run-time value breaks a condition of the program."""
 
 
-class ArgumentError(TenloomError):
+class ArgumentError(TenloomError, ValueError):
     """The arguments given to `build` or to a kernel do not fit the program."""
 
 
-class TargetError(TenloomError):
+class TargetError(TenloomError, ValueError):
     """A target is unknown, or cannot do what the program asks."""
 
 

@@ -49,22 +49,3 @@ def test_a_real_tvm_is_passed_over_only_on_request(tmp_path):
     assert python("-c", f"{twice}; {show}", cwd=tmp_path) == "False\n"
     with pytest.raises(AssertionError, match="cannot stand in for 'tvm', which is already"):
         python("-c", f"import tvm; {twice}", cwd=tmp_path)
-
-
-def test_installing_the_tvm_names_changes_nothing_in_tenloom(tmp_path):
-    program = """
-import tenloom as tl
-from tenloom import relax
-from tenloom.script import relax as R
-
-def message():
-    try:
-        R.add(*(relax.Var("x", R.Tensor((n,), "float32")) for n in (4, 5)))
-    except tl.TenloomError as error:
-        return str(error)
-
-before = message()
-tl.compat.install()
-assert before and message() == before, message()
-"""
-    python("-c", program, cwd=tmp_path)

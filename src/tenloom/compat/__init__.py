@@ -1,15 +1,9 @@
-"""Programs written for TVM, run as they are. Its older spellings live here alone."""
+"""Programs written for TVM, run as they are. Nothing here changes what `tenloom` does."""
 
-import os
 import sys
 
-from tenloom import register_func
 from tenloom.compat.importer import Importer
-from tenloom.compat.members import add_members
-from tenloom.compat.packed import REGISTERED
 from tenloom.errors import TenloomError, diagnosis
-from tenloom.target import register
-from tenloom.target.target import SYNONYMS
 
 __all__ = ["install"]
 
@@ -30,10 +24,3 @@ def install() -> None:
                 )
             )
     sys.meta_path.insert(0, Importer())
-    add_members()
-    register("stackvm", base="llvm")
-    SYNONYMS["target"] = "mtriple"
-    for name, function in REGISTERED.items():
-        register_func(name, function, override=True)
-    if threads := os.environ.get("TVM_NUM_THREADS"):
-        os.environ.setdefault("TENLOOM_NUM_THREADS", threads)

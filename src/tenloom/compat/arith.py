@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tenloom.arith import Analyzer
+from tenloom import arith
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.relax import Relaxation
@@ -17,7 +17,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.index import as_index
 
-__all__ = ["IntSet", "IntervalSet", "ModularSet", "neg_inf", "pos_inf"]
+__all__ = ["Analyzer", "IntSet", "IntervalSet", "ModularSet", "neg_inf", "pos_inf"]
 
 _LEAST, _MOST = Var("neg_inf", "int64"), Var("pos_inf", "int64")
 
@@ -50,7 +50,7 @@ class IntervalSet:
 IntSet = IntervalSet
 
 
-def int_set(analyzer: Analyzer, expr: Any, dom_map: Mapping[Any, IntervalSet]) -> IntervalSet:
+def int_set(analyzer: arith.Analyzer, expr: Any, dom_map: Mapping[Any, IntervalSet]) -> IntervalSet:
     """The values of `expr` while each variable of `dom_map` is in its set. Others are fixed."""
     facts, varying = Facts(), {ops.convert(var): span for var, span in dom_map.items()}
     for var, span in varying.items():
@@ -86,7 +86,7 @@ class ModularSet:
     base: int
 
 
-def modular_set(analyzer: Analyzer, expr: Any) -> ModularSet:
+def modular_set(analyzer: arith.Analyzer, expr: Any) -> ModularSet:
     """A remainder that every value of `expr` leaves."""
     return _modular(poly(as_index(analyzer.simplify(expr))))
 
@@ -114,3 +114,9 @@ def _of_atom(atom: Expr) -> ModularSet:
             x = _modular(poly(a))
             return _reduced(math.gcd(x.coeff, divisor), x.base)
     return ModularSet(1, 0)
+
+
+class Analyzer(arith.Analyzer):
+    """The simplifier and prover, which also finds these sets."""
+
+    int_set, modular_set = int_set, modular_set

@@ -23,6 +23,16 @@ _UNUSED = {
 }
 
 
+def also_taking(function: Callable[..., Any], **renamed: str) -> Callable[..., Any]:
+    """`function`, which now takes each old keyword for its new one."""
+
+    @functools.wraps(function)
+    def either(*args: Any, **keywords: Any) -> Any:
+        return function(*args, **{renamed.get(key, key): x for key, x in keywords.items()})
+
+    return either
+
+
 @functools.cache
 def with_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, which now takes TVM's keywords too, and any `span`."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import tenloom
-from tenloom.compat.old import also_taking
+from tenloom.compat.keywords import also_taking
 from tenloom.compat.tir.intrinsic_lowering import has_rules, with_rules_applied
 from tenloom.driver.binds import unbound_arguments
 from tenloom.errors import ArgumentError, diagnosis
@@ -38,7 +38,15 @@ _system: dict[str, Module] = {}
 def lower(*args: Any, **keywords: Any) -> IRModule:
     """`tl.lower`, with bodies that read as TVM's nested statements."""
     module = also_taking(tenloom.lower, sch="inp")(*args, **keywords)
-    return IRModule({key: _as_in_tvm(function) for key, function in module.items()})
+    return _Lowered({key: _as_in_tvm(function) for key, function in module.items()})
+
+
+class _Lowered(IRModule):
+    """TVM's `lower` once gave one function, and not a module."""
+
+    saved_as = IRModule
+    body = property(lambda self: next(iter(self.values())).body)
+    name = property(lambda self: next(iter(self.values())).name)
 
 
 def _as_in_tvm(function: Function) -> Function:
@@ -148,7 +156,7 @@ def schedule_to_module(
 ) -> IRModule:
     """As `ScheduleOps`, but a module."""
     function = loop_function(sch, unbound_arguments(args, binds), name)
-    return IRModule({name: _as_in_tvm(function)})
+    return _Lowered({name: _as_in_tvm(function)})
 
 
 def get_binds(args: Any, compact: bool = False, binds: Any = None) -> tuple[Any, list[Any]]:

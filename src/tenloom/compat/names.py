@@ -68,6 +68,7 @@ GATHERED: dict[str, tuple[str, ...]] = {
     "tvm.tir.expr": ("tvm.tir",),
     "tvm.tir.function": ("tvm.tir",),
     "tvm.tir.generic": ("tvm.tir",),
+    "tvm.tir.ir_builder": ("tenloom.compat.tir.ir_builder",),
     "tvm.tir.op": ("tvm.tir",),
     "tvm.tir.stmt": ("tvm.tir",),
     "tvm.tir.transform": ("tenloom.tir.transform", _PASSES),
@@ -133,20 +134,18 @@ RENAMED = {
         f"tvm.contrib.nvcc.{name}": f"{_CONTRIB}:{name}"
         for name in ("have_bf16", "have_fp16", "have_int8", "parse_compute_version")
     },
-    **{
-        f"tvm.ir.{x}": f"{_RULES}:{x}"
-        for x in ("Op", "register_intrin_lowering", "register_op_attr")
-    },
+    **{f"tvm.ir.{x}": f"{_RULES}:{x}" for x in ("register_intrin_lowering", "register_op_attr")},
     **{
         f"{x}.list_global_func_names": "tenloom.runtime.registry:list_global_func_names"
         for x in ("tvm", "tvm._ffi", "tvm._ffi.registry")
     },
+    "tvm.target.Target": f"{_TARGETS}:TargetClass",
     "tvm.support.libinfo": f"{_TARGETS}:libinfo",
     "tvm.runtime.const": f"{_OLD}:const",
     **{f"tvm.{x}.const": f"{_OLD}:const" for x in ("te", "tir")},
     **{f"tvm.{x}.{y}": f"{_OLD}:{y}_of" for x in ("te", "tir") for y in ("all", "any")},
-    "tvm.tir.StringImm": f"{_OLD}:StringImm",
-    "tvm.runtime.String": f"{_OLD}:StringImm",
+    "tvm.tir.StringImm": "tenloom.ir.containers:String",
+    "tvm.runtime.String": "tenloom.ir.containers:String",
     "tvm.tir.CallEffectKind": f"{_RULES}:CallEffectKind",
     "tvm.tir.call_intrin": f"{_RULES}:call_intrin",
     "tvm.te.Operation": "tenloom.tensor.tensor:Operation",

@@ -10,6 +10,7 @@ import numpy as np
 
 from tenloom import te, tir
 from tenloom.arith import Analyzer
+from tenloom.compat.te.tiles import CallableIntrin
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
 from tenloom.ir import stmt
 from tenloom.ir.expr import Expr, Read
@@ -30,16 +31,6 @@ _HINTS = (
 )
 
 
-def also_taking(function: Callable[..., Any], **renamed: str) -> Callable[..., Any]:
-    """`function`, which now takes each old keyword for its new one."""
-
-    @functools.wraps(function)
-    def either(*args: Any, **keywords: Any) -> Any:
-        return function(*args, **{renamed.get(key, key): x for key, x in keywords.items()})
-
-    return either
-
-
 def _needing_one(join: Callable[..., Expr]) -> Callable[..., Expr]:
     def joined(*args: Any, span: object = None) -> Expr:
         if not args:
@@ -57,12 +48,6 @@ def const(value: Any, dtype: object = None, span: object = None) -> Expr:
     return tir.const(
         value, value.dtype if dtype is None and isinstance(value, np.generic) else dtype
     )
-
-
-class StringImm(str):
-    """A string, which TVM keeps as `.value`."""
-
-    value = property(str.__str__)
 
 
 class _BuildConfig(PassContext):
@@ -99,7 +84,7 @@ def decl_tensor_intrin(*args: Any, **keywords: Any) -> TensorIntrin:
     context = PassContext.current()
     if isinstance(context, _BuildConfig) and len(args) < 6:
         keywords.setdefault("default_buffer_params", {"offset_factor": context.offset_factor})
-    return te.decl_tensor_intrin(*args, **keywords)
+    return CallableIntrin(**vars(te.decl_tensor_intrin(*args, **keywords)))
 
 
 def simplify(expr: Any, vrange: Mapping[Any, Range] | None = None) -> Any:
@@ -139,11 +124,7 @@ def _axis(dom: Any, var: Any, iter_type: int, thread_tag: str = "") -> axis.Iter
     return new
 
 
-IterVar = node_class("IterVar", _axis, axis.IterVar)
-ITER_TYPES = (
-    *("DataPar", "ThreadIndex", "CommReduce", "Ordered", "Opaque"),
-    *("Unrolled", "Vectorized", "Parallelized", "Tensorized"),
-)
+IterVar = node_class("IterVar", _axis, axis.IterVar, **axis.IterType.__members__)
 AttrStmt = node_class("AttrStmt", _attribute)
 TensorSlice = node_class("TensorSlice", None, tensor.TensorSlice, Read)
 For = node_class("For", _either_loop, stmt.For)

@@ -67,6 +67,8 @@ REGISTERED: dict[str, Callable[..., Any]] = {
     f"{_RANDOM}.randint": _filling("integers"),
     f"{_RANDOM}.random_fill": lambda out: _filling("uniform")(1, 10, out),
     f"{_RANDOM}.uniform": _filling("uniform"),
+    # It pushes the arguments out, by writing more than most processors' caches hold.
+    "cache_flush_cpu_non_first_arg": lambda *args: np.ones(1 << 27, "uint8"),
     "runtime.config_threadpool": _config_threadpool,
     "tvm.contrib.sort.argsort": _argsort,
 }

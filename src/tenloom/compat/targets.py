@@ -9,6 +9,8 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tenloom.target import Target
+from tenloom.target.kinds import KINDS
+from tenloom.tir.nodes import node_class
 
 __all__ = [
     "arm_cpu",
@@ -49,10 +51,16 @@ def target_and_host(target: Any, target_host: Any = None) -> tuple[Target | None
     return joined, joined and joined.host
 
 
-def exported(target: Target) -> dict[str, Any]:
-    """The dict that `Target` takes."""
-    host = {"host": exported(target.host)} if target.host else {}
-    return {"kind": target.kind.name, **dict(target.options), **target.hints, **host}
+TargetClass = node_class(
+    "Target",
+    Target,
+    Target,
+    current=Target.current,
+    canon_target=lambda target: target and Target(target),
+    canon_target_and_host=target_and_host,
+    check_and_update_host_consist=target_and_host,
+    list_kinds=lambda: list(KINDS),
+)
 
 
 def target_has_features(cpu_features: str | Sequence[str], target: Any = None) -> bool:

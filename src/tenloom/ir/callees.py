@@ -1,8 +1,8 @@
-"""What a call in a graph applies: an operator, or a function of the module."""
+"""What a call applies: an operator, or a function of the module."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -13,14 +13,19 @@ _ops: Registry[Op] = Registry()
 
 
 class Op:
-    """An operator. There is one for each name, such as "relax.add". `infer` types a call of it."""
+    """An operator. There is one for each name, such as "relax.add" or "tir.exp".
 
-    def __init__(self, name: str, infer: Callable[[Any], Any]) -> None:
+    `infer` gives the struct info of a graph's call. A scalar function has none, and any name.
+    """
+
+    def __init__(self, name: str, infer: Any = None) -> None:
         self.name, self.infer = name, infer
         _ops[name] = self
 
     @staticmethod
     def get(op_name: str) -> Op:
+        if op_name not in _ops and str(op_name).startswith("tir."):
+            return Op(op_name)
         if (op := _ops.find(op_name)) is None:
             advice = 'Names are as in "relax.add" and "relax.nn.relu".'
             raise DefinitionError(diagnosis(f"no operator is named {op_name!r}", advice))
@@ -35,6 +40,9 @@ class Op:
 
     def __repr__(self) -> str:
         return f"Op({self.name})"
+
+    def __str__(self) -> str:
+        return self.name
 
 
 @dataclass(frozen=True, repr=False)

@@ -38,6 +38,12 @@ class Array(tuple[T, ...]):
 Map = dict
 
 
+class String(str):
+    """A string that also reads as a constant does, by its `value`."""
+
+    value = property(str.__str__)
+
+
 class Nest(tuple[Stmt, ...]):
     """A block that also reads as one of TVM's nested statements, with its `head`'s attributes."""
 

@@ -48,6 +48,12 @@ class DType(str):
         return (self.bits + 7) // 8 * self.lanes
 
     @property
+    def type_code(self) -> int:
+        """DLPack's number for this kind of type. As in TVM, a bool counts as unsigned."""
+        usual = 2 if self.is_float else 0 if self.is_signed else 1
+        return {"handle": 3, "bfloat16": 4}.get(self.element, usual)
+
+    @property
     def numpy(self) -> np.dtype[Any]:
         """NumPy's type for one lane."""
         if self.element == "bfloat16":

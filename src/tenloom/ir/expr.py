@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir.callees import Op
 from tenloom.ir.dtype import BOOL, INDEX, DType, as_dtype
 from tenloom.ir.operand import Operand
 from tenloom.ir.saving.pickling import Saved
@@ -33,6 +34,8 @@ _interning = threading.RLock()
 os.register_at_fork(after_in_child=lambda: globals().update(_interning=threading.RLock()))
 _serials = itertools.count(1)
 _set = object.__setattr__
+_BITWISE = {"&": "bitwise_and", "|": "bitwise_or", "^": "bitwise_xor"}
+_BITWISE |= {"<<": "shift_left", ">>": "shift_right"}
 
 
 class _Interning(type):
@@ -203,6 +206,9 @@ class Cast(Expr):
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
         return Cast(self.dtype.with_lanes(operands[0].dtype.lanes), operands[0])
 
+    def same_as(self, other: object) -> bool:
+        return other is self or (other is self.value and self.dtype == INDEX)
+
 
 class WeakFloatImm(FloatImm):
     """A weakly typed constant, which remembers its `double`. See `promotion`."""
@@ -315,7 +321,11 @@ class Max(Binary):
 
 
 class Bitwise(Binary):
+    """To a user's pass it is a call, as in TVM."""
+
     __slots__ = ()
+    op = property(lambda self: Op.get(f"tir.{_BITWISE[self.symbol]}"))
+    args = property(lambda self: self.operands)
 
 
 class BitAnd(Bitwise):
@@ -424,6 +434,8 @@ class Call(Expr):
     dtype: DType
     name: str
     args: tuple[Expr, ...]
+
+    op = property(lambda self: Op.get(f"tir.{self.name}"))
 
     def __post_init__(self) -> None:
         self._derive(as_dtype(self.dtype), *self.args)

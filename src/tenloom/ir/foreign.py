@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tenloom.ir.buffer import Buffer
+from tenloom.ir.callees import Op
 from tenloom.ir.dtype import HANDLE, INDEX, DType, as_dtype
 from tenloom.ir.expr import Expr
 from tenloom.ir.stmt import Stmt
@@ -72,6 +73,10 @@ class ForeignCall(Expr):
 
     def __post_init__(self) -> None:
         self._derive(as_dtype(self.dtype), *self.args, loads=True)
+
+    @property
+    def op(self) -> Op:
+        return Op.get(self.name if self.name.startswith("tir.") else f"tir.{self.language.value}")
 
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
         return ForeignCall(self.dtype, self.language, self.name, tuple(operands))

@@ -225,6 +225,9 @@ class IRModule(Scriptable, MutableMapping[str, Any]):
     def get_global_vars(self) -> list[GlobalVar]:
         return list(map(self.get_global_var, self))
 
+    def astext(self, show_meta_data: bool = True) -> str:
+        return self.script()
+
     def clone(self) -> IRModule:
         return IRModule(self)
 

@@ -55,6 +55,11 @@ class Operand:
     def as_expr(self) -> Expr:
         raise NotImplementedError
 
+    def asobject(self) -> Expr:
+        return self.as_expr()
+
+    asnode = asobject
+
     def apply(self, name: str, *operands: Any) -> Expr:
         """Build the operation `name`. Whole tensors override this to broadcast."""
         from tenloom.ir import ops
@@ -133,6 +138,8 @@ class Equality(Operand):
         a, b = _plain(self.a), _plain(self.b)
         same = a is b if isinstance(a, Operand) or isinstance(b, Operand) else bool(a == b)
         is_open = not same and (isinstance(a, Operand) or isinstance(b, Operand))
+        if is_open and (_converts(a, b) or _converts(b, a)) and not is_ours(sys._getframe(1)):
+            return self.wants_equal
         may_be_nan = same and "float" in str(getattr(a, "dtype", "")) and not _is_whole_tensor(a)
         if not ((is_open or may_be_nan) and _asks_for_a_value(sys._getframe(1))):
             return same == self.wants_equal
@@ -144,6 +151,11 @@ class Equality(Operand):
 
     def __repr__(self) -> str:
         return repr(self.as_expr())
+
+
+def _converts(index: Any, value: object) -> bool:
+    """An index holds a user's variable converted, and to the user it is still that variable."""
+    return getattr(index, "value", index) is value and getattr(index, "dtype", "") == "index"
 
 
 def _asks_for_a_value(caller: FrameType) -> bool:

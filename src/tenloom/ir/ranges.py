@@ -45,6 +45,8 @@ class Range:
     def from_min_extent(min_value: Any, extent: Any) -> Range:
         return Interval(ops.convert(min_value), ops.convert(extent))
 
+    make_by_min_extent = from_min_extent
+
     def __iter__(self) -> Iterator[Expr]:
         return iter((self.min, self.extent))
 

@@ -101,6 +101,7 @@ class For(Stmt):
 
     # TVM's names, for a user's passes.
     loop_var = property(lambda self: self.var)
+    for_type = property(lambda self: self.kind)
     min = property(lambda self: self.start)
     extent = property(lambda self: self.stop - self.start)
 

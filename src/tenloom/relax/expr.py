@@ -243,7 +243,7 @@ class Call(Expr):
         sinfo_args: Iterable[StructInfo] | None = None,
         struct_info: StructInfo | None = None,
     ) -> None:
-        if not isinstance(op, Op | GlobalVar):
+        if not isinstance(op, GlobalVar) and not getattr(op, "infer", None):
             raise DefinitionError(diagnosis(f"{op!r} is neither an operator nor a GlobalVar"))
         self.op: Any = op
         convert = as_operand if op.name == "relax.call_tir" else as_value

@@ -176,6 +176,8 @@ def _parsed(text: str) -> Expr:
     try:
         if len(text) <= _LONGEST_TEXT:
             return ops.convert(value(ast.parse(text.strip(), mode="eval").body))
+    except DefinitionError:
+        raise
     except (SyntaxError, ValueError, TypeError, RecursionError):
         pass
     advice = "Use names and integers with + - * // %, T.min and T.max."

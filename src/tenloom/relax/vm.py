@@ -26,11 +26,12 @@ from tenloom.relax.executable import Executable
 from tenloom.relax.memories import Extents, GpuMemory, HostMemory
 from tenloom.relax.program import Program, flattened
 from tenloom.runtime import autograd, devices
-from tenloom.runtime.devices import CPU, Device
+from tenloom.runtime.devices import Device
 from tenloom.runtime.ndarray import NDArray
 from tenloom.runtime.shapes import evaluate
 from tenloom.runtime.signature import Signature
 from tenloom.runtime.timing import Timer
+from tenloom.target.kinds import CPU
 
 _FRAMES_KEPT = 512
 _WITHOUT_GRADIENTS = frozenset([np.ndarray, NDArray])

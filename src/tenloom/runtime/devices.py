@@ -7,17 +7,16 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import MappingProxyType
 
-from tenloom.errors import TargetError, diagnosis
+from tenloom.errors import ArgumentError, TargetError, diagnosis
 from tenloom.runtime.gpu.cuda import Cuda
 from tenloom.runtime.gpu.driver import Driver
 from tenloom.runtime.gpu.opencl import OpenCL
 from tenloom.target import Target
-from tenloom.target.kinds import KINDS
+from tenloom.target.kinds import CPU, CUDA, KINDS, OPENCL, ROCM
 
-CPU, CUDA, OPENCL, ROCM = 1, 2, 4, 10  # DLPack's numbers.
 _NAMES = {CPU: "cpu", CUDA: "cuda", OPENCL: "opencl", ROCM: "rocm"}
-_GPU_TYPES = {"cuda": CUDA, "nvptx": CUDA, "opencl": OPENCL, "rocm": ROCM}  # By a target's base.
 _DRIVERS: dict[int, Callable[[int], Driver]] = {CUDA: Cuda, OPENCL: OpenCL}
 
 _opened: dict[Device, Driver] = {}
@@ -33,6 +32,20 @@ class Device:
 
     device_type: int
     device_id: int
+
+    kDLCPU, kDLCUDA, kDLOpenCL, kDLROCM = CPU, CUDA, OPENCL, ROCM
+    MASK2STR = MappingProxyType(_NAMES)
+    STR2MASK = MappingProxyType({x: n for n, x in _NAMES.items()} | {"llvm": CPU, "gpu": CUDA})
+
+    def _gpu_attribute(self) -> None:
+        """As in TVM, the CPU and a device that is missing answer None."""
+        if self.device_type != CPU and self.exist:
+            raise ArgumentError(
+                diagnosis(f"cannot read the attributes of {self}", "Ask its target.")
+            )
+
+    compute_version = device_name = max_clock_rate = warp_size = property(_gpu_attribute)
+    max_shared_memory_per_block = max_threads_per_block = multi_processor_count = warp_size
 
     def __post_init__(self) -> None:
         if not isinstance(self.device_id, numbers.Integral) or self.device_id < 0:
@@ -91,7 +104,7 @@ def device(dev_type: str | int | Target | Device, dev_id: int = 0) -> Device:
         raise TargetError(
             diagnosis(f"unknown device {name!r}", f"Use one of: cpu, {', '.join(KINDS)}.")
         )
-    return Device(_GPU_TYPES.get(KINDS[name].base, CPU), dev_id)
+    return Device(KINDS[name].device_type, dev_id)
 
 
 def enabled(target: str | Target) -> bool:

@@ -10,8 +10,10 @@ from typing import Any, ClassVar, Protocol
 
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.function import Function
-from tenloom.runtime.devices import CPU, Device
+from tenloom.runtime.devices import Device
+from tenloom.runtime.registry import get_global_func
 from tenloom.runtime.timing import Timer
+from tenloom.target.kinds import CPU
 
 FileName = str | os.PathLike[str]
 
@@ -75,6 +77,7 @@ class Module(Storable):
     """Functions that are ready to call. Calling the module calls the one named `entry_name`."""
 
     device_type = CPU
+    is_dso_exportable = True
     program: Program | None = None
 
     def __init__(self, entry_name: str, imported_modules: Sequence[Module] = ()) -> None:
@@ -101,8 +104,21 @@ class Module(Storable):
             raise ArgumentError(diagnosis(f"no function is named {name!r}", f"There is {known}."))
         return functions[name]
 
-    def get_function(self, name: str) -> Module:
+    def get_function(self, name: str, query_imports: bool = False) -> Module:
         return self[name]
+
+    def implements_function(self, name: str, query_imports: bool = False) -> bool:
+        return name in self.functions
+
+    @property
+    def entry_func(self) -> Module:
+        return self[self.entry_name]
+
+    @property
+    def type_key(self) -> str:
+        """The kind of target of its host code."""
+        kind = self.program.target.split()[0] if self.program else "llvm"
+        return "llvm" if self.imported_modules else kind
 
     def save(self, file_name: FileName, fmt: str = "") -> None:
         """Write an object file ("o"), its C header ("h"), or a format of `get_source`.
@@ -127,19 +143,33 @@ class Module(Storable):
     def time_evaluator(
         self,
         func_name: str,
-        dev: Device,
+        dev: Device | None = None,
         number: int = 10,
         repeat: int = 1,
         min_repeat_ms: float = 0,
+        limit_zero_time_iterations: int = 100,
+        cooldown_interval_ms: float = 0,
+        repeats_to_cooldown: int = 1,
+        *,
+        f_preproc: str = "",
+        ctx: Device | None = None,
     ) -> Timer:
-        """A function that takes the arguments of `func_name` and returns how long a call takes."""
+        """A function that takes the arguments of `func_name` and returns how long a call takes.
+
+        Before each repeat, the function registered as `f_preproc` is given the arguments. After
+        every `repeats_to_cooldown`, it rests for `cooldown_interval_ms`. `ctx` is `dev`'s old name.
+        No run takes zero time, so `limit_zero_time_iterations` is never reached.
+        """
+        dev = dev or ctx
         if not isinstance(dev, Device):
             raise ArgumentError(diagnosis(f"{dev!r} is not a device", "Use tl.cpu() or tl.device."))
         function = self[func_name]
         if dev.device_type != function.device_type:
             own = Device(function.device_type, 0)
             raise ArgumentError(diagnosis(f"'{func_name}' does not run on {dev}", f"Use tl.{own}."))
-        return Timer(function.__call__, number, repeat, min_repeat_ms, dev.sync)
+        prepare = get_global_func(f_preproc) if f_preproc else None
+        rest = cooldown_interval_ms, repeats_to_cooldown
+        return Timer(function.__call__, number, repeat, min_repeat_ms, dev.sync, prepare, *rest)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {', '.join(map(repr, self.functions))}>"

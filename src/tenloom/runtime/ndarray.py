@@ -13,11 +13,12 @@ import numpy as np
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.dtype import DType, as_dtype
 from tenloom.runtime import autograd, dlpack
-from tenloom.runtime.devices import CPU, Device, cpu, cuda, driver_of
+from tenloom.runtime.devices import Device, cpu, cuda, driver_of
 from tenloom.runtime.dlpack import Array
 from tenloom.runtime.gpu import exchange
 from tenloom.runtime.gpu.cuda import Cuda
 from tenloom.runtime.gpu.driver import Memory
+from tenloom.target.kinds import CPU
 
 ALIGNMENT = 64
 _HOST = cpu()
@@ -75,6 +76,20 @@ class NDArray:
                 )
             )
         return target.copyfrom(self)
+
+    def __setitem__(self, where: Any, source: object) -> None:
+        if not isinstance(where, slice) or where != slice(None):
+            what = f"cannot assign to the part {where!r} of an array"
+            raise ArgumentError(diagnosis(what, "Assign to all of it, as a[:] = x."))
+        self.copyfrom(source)
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    # The names of TVM 0.6 and 0.7.
+    asnumpy = property(operator.attrgetter("numpy"))
+    to_dlpack = property(operator.attrgetter("__dlpack__"))
+    context = ctx = property(operator.attrgetter("device"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.memory if copy else self._lasting_view(), dtype=dtype, copy=copy)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,8 @@ from tenloom.ir.foreign import TRACE, WITH_TEXT
 Callback = Callable[..., Any]
 
 _functions: dict[str, Callback] = {"tvm.default_trace_action": print}
+# Each gives ready-made functions, which a registered one hides. The top layer lists them.
+libraries: list[Callable[[], Mapping[str, Callback]]] = []
 
 
 def register_func(name: str | Callback, f: Callback | None = None, override: bool = False) -> Any:
@@ -42,18 +44,23 @@ def get_global_func(name: str, allow_missing: bool = False) -> Any:
         return partial(_with_text, get_global_func(plain), texts)
     if str(name).startswith(TRACE):
         return partial(_traced, get_global_func(name.removeprefix(TRACE)))
-    if name not in _functions and not allow_missing:
+    function = _functions[name] if name in _functions else _all_functions().get(name)
+    if function is None and not allow_missing:
         raise ArgumentError(
             diagnosis(
                 f"no function is registered as {name!r}",
                 f"Register one with tl.register_func({name!r}, function).",
             )
         )
-    return _functions.get(name)
+    return function
+
+
+def _all_functions() -> dict[str, Callback]:
+    return {name: f for library in libraries for name, f in library().items()} | _functions
 
 
 def list_global_func_names() -> list[str]:
-    return list(_functions)
+    return list(_all_functions())
 
 
 def _traced(action: Callback, *values: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import numbers
 import time
 from collections.abc import Callable
@@ -59,18 +60,18 @@ class Timer:
     repeat: int
     min_repeat_ms: float
     wait: Callable[[], None]
-    prepare: Callable[..., object] = lambda *args: None
+    prepare: Callable[..., object] | None = None
+    cooldown_interval_ms: float = 0
+    repeats_to_cooldown: int = 1
 
     def __post_init__(self) -> None:
-        for name, count in (("number", self.number), ("repeat", self.repeat)):
-            if not isinstance(count, numbers.Integral) or count < 1:
-                raise ArgumentError(
-                    diagnosis(f"{name} must be a positive integer, but got {count!r}")
-                )
-        if not isinstance(self.min_repeat_ms, numbers.Real) or not np.isfinite(self.min_repeat_ms):
-            raise ArgumentError(
-                diagnosis(f"min_repeat_ms must be a finite number, but got {self.min_repeat_ms!r}")
-            )
+        for name in "number", "repeat", "repeats_to_cooldown":
+            if not isinstance(count := getattr(self, name), numbers.Integral) or count < 1:
+                what = f"{name} must be a positive integer, but got {count!r}"
+                raise ArgumentError(diagnosis(what))
+        for name in "min_repeat_ms", "cooldown_interval_ms":
+            if not isinstance(span := getattr(self, name), numbers.Real) or not math.isfinite(span):
+                raise ArgumentError(diagnosis(f"{name} must be a finite number, but got {span!r}"))
 
     def __call__(self, *args: object) -> BenchmarkResult:
         function, number, least = self.function, self.number, self.min_repeat_ms / 1000
@@ -78,7 +79,8 @@ class Timer:
         self.wait()
         results: list[float] = []
         while len(results) < self.repeat:
-            self.prepare(*args)
+            if self.prepare:
+                self.prepare(*args)
             start = time.perf_counter()
             for _ in itertools.repeat(None, number):
                 function(*args)
@@ -86,6 +88,8 @@ class Timer:
             elapsed = time.perf_counter() - start
             if elapsed >= least:
                 results.append(elapsed / number)
+                if self.cooldown_interval_ms > 0 and not len(results) % self.repeats_to_cooldown:
+                    time.sleep(self.cooldown_interval_ms / 1000)
             else:
                 number = int(1.2 * number * least / max(elapsed, 1e-7)) + 1
         return BenchmarkResult(tuple(results))

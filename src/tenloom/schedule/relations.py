@@ -28,6 +28,9 @@ class Split:
     size: Expr
     counts_parts: bool
 
+    factor = property(lambda self: None if self.counts_parts else self.size)
+    nparts = property(lambda self: self.size if self.counts_parts else None)
+
     @property
     def sources(self) -> tuple[IterVar, ...]:
         return (self.parent,)

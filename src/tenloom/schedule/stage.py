@@ -15,6 +15,7 @@ from tenloom.ir.stmt import LoopKind
 from tenloom.schedule import layout, pragmas
 from tenloom.schedule.groups import Group, smallest_group
 from tenloom.schedule.history import primitive
+from tenloom.schedule.inspection import Inspectable
 from tenloom.schedule.loops import (
     position_of,
     refusal,
@@ -87,7 +88,7 @@ class Tensorization:
     line: str
 
 
-class Stage:
+class Stage(Inspectable):
     """Get one with `s[tensor]`.
 
     `origin_op` defines the tensors that others read. `op` is what the stage now computes: caching
@@ -130,6 +131,9 @@ class Stage:
     def all_iter_vars(self) -> list[IterVar]:
         made = [axis for relation in self.relations for axis in relation.results]
         return [*self.op.root_axes, *made]
+
+    def rolling_buffer(self) -> None:
+        """TVM's hint to keep what neighbouring tiles share. Here each tile computes its own."""
 
     def __repr__(self) -> str:
         return f"Stage({self.name!r}, loops={self.leaf_iter_vars})"

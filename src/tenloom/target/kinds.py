@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from tenloom.errors import TargetError, diagnosis
 from tenloom.target.scopes import Scope, named_scopes
 
+CPU, CUDA, OPENCL, ROCM = 1, 2, 4, 10  # DLPack's numbers for the kinds of device.
+_GPU_TYPES = {"cuda": CUDA, "nvptx": CUDA, "opencl": OPENCL, "rocm": ROCM}
 NO_LIMIT = 2**63 - 1
 _MOST_THREADS = 2**31 - 1  # LLVM ends the process on a bound that needs more than 32 bits.
 
@@ -61,6 +63,10 @@ class TargetKind:
     scopes: tuple[tuple[str, Scope], ...] = ()
     copy: Callable[..., object] | None = field(default=None, compare=False)
 
+    @property
+    def device_type(self) -> int:
+        return _GPU_TYPES.get(self.base, CPU)
+
 
 _NVIDIA = Limits(1024, 48 * 1024, 32)
 
@@ -76,6 +82,7 @@ KINDS = {
         ("rocm", ("rocm", "gpu"), ("mcpu", *LIMITS), Limits(256, 64 * 1024, 64)),
     )
 }
+KINDS["stackvm"] = replace(KINDS["llvm"], name="stackvm")  # TVM's host without LLVM.
 
 
 def register(

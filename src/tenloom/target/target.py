@@ -22,7 +22,6 @@ _HINTS = (
     *("mfloat-abi", "system-lib", "link-params", "registers_per_block", "max_threads_per_block"),
     *(f"fast-math{x}" for x in ("", "-nnan", "-ninf", "-nsz", "-arcp", "-contract", "-reassoc")),
 )
-SYNONYMS: dict[str, str] = {}  # Other names for options, which `compat` adds.
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -97,6 +96,19 @@ class Target:
     device_name = property(lambda self: self.attrs.get("device", ""))
     mattr = property(lambda self: self._listed("mattr"))
     libs = property(lambda self: self._listed("libs"))
+    id = property(lambda self: self.kind)
+    target_name = property(lambda self: self.kind.name)
+
+    def get_target_device_type(self) -> int:
+        return self.kind.device_type
+
+    def with_host(self, host: Spec | None = None) -> Target:
+        return Target(self, host)
+
+    def export(self) -> dict[str, Any]:
+        """The dict that `Target` takes."""
+        host = {"host": self.host.export()} if self.host else {}
+        return {"kind": self.kind.name, **dict(self.options), **self.hints, **host}
 
     def _listed(self, name: str) -> list[str]:
         value = dict(self.options).get(name) or self.hints.get(name)
@@ -204,7 +216,7 @@ def _parse(spec: object) -> tuple[TargetKind, Mapping[str, str], dict[str, str]]
     hints: dict[str, str] = {}
     for word in words:
         option, _, value = word.lstrip("-").partition("=")
-        option = SYNONYMS.get(option, option)
+        option = "mtriple" if option == "target" else option  # As in TVM 0.6.
         if word.startswith("-") and option in _HINTS:
             hints[option] = value or "1"
             continue

@@ -27,6 +27,15 @@ class AxisKind(enum.Enum):
     SCAN = "scan"  # Each iteration needs those before it.
 
 
+# TVM's numbers for the kinds of axis and of loop.
+IterType = enum.IntEnum(
+    "IterType",
+    "DataPar ThreadIndex CommReduce Ordered Opaque Unrolled Vectorized Parallelized Tensorized",
+    start=0,
+)
+_ITER_TYPES = {AxisKind.REDUCTION: IterType.CommReduce, AxisKind.SCAN: IterType.Ordered}
+
+
 class AxisVar(Var):
     """The variable of an axis, as opposed to a size or a scalar argument."""
 
@@ -51,6 +60,15 @@ class IterVar(Operand):
     @property
     def dtype(self) -> str:
         return self.var.dtype
+
+    @property
+    def thread_tag(self) -> str:
+        return ""
+
+    @property
+    def iter_type(self) -> int:
+        usual = IterType.ThreadIndex if self.thread_tag else IterType.DataPar
+        return _ITER_TYPES.get(self.kind, usual)
 
     def as_expr(self) -> Expr:
         return self.var

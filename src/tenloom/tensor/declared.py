@@ -69,6 +69,11 @@ class DeclaredBuffer:
         """A pointer to the start of the memory, `elem_offset` elements before the window."""
         return Address(self.storage, (ops.negative(as_index(self.elem_offset)),), ANY_ACCESS, None)
 
+    def offset_of(self, indices: Any) -> list[Expr]:
+        """How many elements from `data` the one at `indices` lies, in a list."""
+        place = tuple(map(as_index, indices if isinstance(indices, list | tuple) else [indices]))
+        return [self.storage.offset(place) + as_index(self.elem_offset)]
+
     def as_argument(self) -> Expr:
         """The window for outside code: an array for Python, and a pointer for any other."""
         layout = (*map(as_index, self.valid_shape), *self.storage.element_strides)

@@ -11,7 +11,7 @@ from tenloom.ir import ops
 from tenloom.ir.dtype import DType, as_dtype
 from tenloom.ir.expr import Expr, Read, Var
 from tenloom.ir.index import as_index
-from tenloom.ir.operand import Operand
+from tenloom.ir.operand import Operand, follows_tvm
 from tenloom.ir.saving.pickling import Saved
 from tenloom.ir.visit import has_load, rewrite, walk
 from tenloom.tensor.axis import IterVar, as_shape
@@ -110,6 +110,10 @@ class Tensor(Operand, Saved):
         return self.op.dtypes[self.value_index]
 
     @property
+    def axis(self) -> tuple[IterVar, ...]:
+        return self.op.axis
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 
@@ -161,6 +165,8 @@ class TensorSlice(Operand):
     def __getitem__(self, more: Any) -> Any:
         indices = self.indices + (tuple(more) if isinstance(more, tuple | list) else (more,))
         is_partial = len(indices) < self.tensor.ndim
+        # TVM's programs call an intrinsic on tiles, as in `add16(A[i, 0:16])`.
+        is_partial |= follows_tvm() and any(isinstance(x, slice) for x in indices)
         return TensorSlice(self.tensor, indices) if is_partial else self.tensor(*indices)
 
     __iter__ = None

@@ -35,9 +35,9 @@ class _NodeClass(type):
         return isinstance(node if head is None else head, cls.kinds)
 
 
-def node_class(name: str, build: Callable[..., Any] | None, *kinds: type) -> Any:
+def node_class(name: str, build: Callable[..., Any] | None, *kinds: type, **members: Any) -> Any:
     """The class `name`, whose instances are those of `kinds`. Calling it calls `build`."""
-    members = {"build": staticmethod(build) if build else None, "kinds": kinds}
+    members |= {"build": staticmethod(build) if build else None, "kinds": kinds}
     doc = (build and build.__doc__) or f"The class of TVM's `{name}` nodes."
     return _NodeClass(name, (), members | {"__doc__": doc})
 

@@ -26,6 +26,21 @@ def bodies_nest():
     tvm.ir.assert_structural_equal(tvm.ir.load_json(tvm.ir.save_json(A.shape)), A.shape)
 
 
+def a_lowered_module_reads_as_its_function():
+    module = tvm.lower(te.create_schedule(C.op), [A, C], name="twice")
+    assert module.name == "twice" and module.body is module["twice"].body
+    tvm.ir.assert_structural_equal(tvm.ir.load_json(tvm.ir.save_json(module)), module)
+
+
+def operators_are_one_class():
+    x = tvm.relax.Var("x", tvm.relax.TensorStructInfo((2,), "float32"))
+    assert tvm.relax.op.add(x, x).op == tvm.ir.Op.get("relax.add")
+    call = te.exp(A[0, 0])
+    assert call.op.same_as(tvm.ir.Op.get("tir.exp"))
+    assert tir.Call("float32", call.op, call.args).same_as(call)
+    assert isinstance(tvm.target.create("llvm"), tvm.target.Target)
+
+
 def stages_tell_what_was_asked():
     s = te.create_schedule(C.op)
     outer, _ = s[C].split(C.op.axis[1], nparts=2)
@@ -35,6 +50,7 @@ def stages_tell_what_was_asked():
     assert s[C].iter_var_attrs[outer].pragma_keys[0].value == "auto_unroll_max_step"
     assert (s[B].attach_type, s[C].attach_type) == (4, 1)
     assert te.schedule.PostDFSOrder([C.op], None) == [A.op, B.op, C.op]
+    assert s[C].is_output and s[B].attach_ivar.same_as(outer)
     with pytest.raises(ValueError, match="either factor or nparts"):
         s[C].split(outer, factor=2, nparts=2)
 
@@ -89,6 +105,8 @@ def generic_functions_follow_the_target():
 
 
 bodies_nest()
+a_lowered_module_reads_as_its_function()
+operators_are_one_class()
 stages_tell_what_was_asked()
 passes_lower_a_function()
 strings_reach_python()

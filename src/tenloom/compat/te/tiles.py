@@ -31,17 +31,6 @@ __all__ = ["compute", "create_schedule"]
 _tiled: WeakKeyDictionary[Operation, TensorIntrin] = WeakKeyDictionary()
 
 
-def taking_slices(index: Callable[[TensorSlice, Any], Any]) -> Callable[[TensorSlice, Any], Any]:
-    """`TensorSlice.__getitem__`, which now keeps `A[i, 0:16]` for an intrinsic's call."""
-
-    def part(start: TensorSlice, more: Any) -> Any:
-        indices = start.indices + (tuple(more) if isinstance(more, tuple | list) else (more,))
-        has_slice = any(isinstance(x, slice) for x in indices)
-        return TensorSlice(start.tensor, indices) if has_slice else index(start, more)
-
-    return part
-
-
 @dataclass(frozen=True)
 class _Call:
     intrin: TensorIntrin
@@ -111,14 +100,17 @@ class _Call:
             self.refuse(f"It has a tile of shape {sizes}, where it is given {list(given)}.")
 
 
-def call(
-    intrin: TensorIntrin, *args: Any, reduce_axis: Any = (), scalar_inputs: Sequence[Any] = ()
-) -> _Call:
-    """The intrinsic on the slices among `args`. The rest are its scalars."""
-    parts = [x for x in args if isinstance(x, TensorSlice | Read)]
-    scalars = [*(x for x in args if not isinstance(x, TensorSlice | Read)), *scalar_inputs]
-    axes = [reduce_axis] if isinstance(reduce_axis, IterVar) else reduce_axis
-    return _Call(intrin, parts, axes, scalars)
+class CallableIntrin(TensorIntrin):
+    """What TVM's `decl_tensor_intrin` gives."""
+
+    saved_as = TensorIntrin
+
+    def __call__(self, *args: Any, reduce_axis: Any = (), scalar_inputs: Any = ()) -> _Call:
+        """The intrinsic on the slices among `args`. The rest are its scalars."""
+        parts = [x for x in args if isinstance(x, TensorSlice | Read)]
+        scalars = [*(x for x in args if not isinstance(x, TensorSlice | Read)), *scalar_inputs]
+        axes = [reduce_axis] if isinstance(reduce_axis, IterVar) else reduce_axis
+        return _Call(self, parts, axes, scalars)
 
 
 @functools.wraps(te.compute)

@@ -20,49 +20,25 @@ Rule = Callable[[Any], Any]
 # By kind of target and function, each with its level.
 _rules: dict[tuple[str, str], tuple[int, Rule]] = {}
 
-_BITWISE = {"&": "bitwise_and", "|": "bitwise_or", "^": "bitwise_xor"}
-_BITWISE |= {"<<": "shift_left", ">>": "shift_right"}
-
 CallEffectKind = enum.IntEnum(
     "CallEffectKind", "ExprAnnotation Pure ReadState UpdateState Opaque", start=0
 )
-
-
-class Op(str):
-    """A called function's name, which TVM keeps as `call.op.name`."""
-
-    name = property(str)
-
-    @staticmethod
-    def get(op_name: str) -> Op:
-        return Op(op_name)
-
-    def same_as(self, other: object) -> bool:
-        return self == other
-
-
-def op_of(call: Bitwise | Call | ForeignCall) -> Op:
-    if isinstance(call, Bitwise):
-        return Op(f"tir.{_BITWISE[call.symbol]}")
-    if isinstance(call, Call):
-        return Op(f"tir.{call.name}")
-    return Op(call.name if call.name.startswith("tir.") else f"tir.{call.language.value}")
 
 
 def call_intrin(dtype: object, func_name: str, *args: Any) -> Any:
     """`tir.call_intrin`. One that is not built in must have a rule by the time of `build`."""
     if is_built_in(func_name):
         return tir.call_intrin(dtype, func_name, *args)
-    match func_name.removeprefix("tir.").removeprefix("tvm_"):
+    match str(func_name).removeprefix("tir.").removeprefix("tvm_"):
         case "address_of":
             return address_of(*args)
         case "prefetch":
             return tir.const(0)
-    return tir.call_pure_extern(dtype, f"tir.{func_name.removeprefix('tir.')}", *args)
+    return tir.call_pure_extern(dtype, f"tir.{str(func_name).removeprefix('tir.')}", *args)
 
 
 def _call(dtype: object, op: str, args: Any) -> Any:
-    match op.removeprefix("tir."):
+    match str(op).removeprefix("tir."):
         case "call_extern" | "call_pure_extern":
             return tir.call_extern(dtype, *args)
         case "tvm_call_packed":
@@ -100,7 +76,7 @@ def has_rules() -> bool:
 
 def with_rules_applied(function: Function, target: Target) -> Function:
     def change(call: Call | ForeignCall) -> Expr | None:
-        keys = [(kind, op_of(call)) for kind in (target.kind.name, "default")]
+        keys = [(kind, call.op.name) for kind in (target.kind.name, "default")]
         return next((_rules[key][1](call) for key in keys if key in _rules), None)
 
     body = tir.stmt_functor.ir_transform(function.body, None, change, ["tir.Call"])

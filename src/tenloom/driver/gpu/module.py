@@ -16,13 +16,14 @@ from tenloom.errors import ArgumentError, BoundsError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.function import Function
 from tenloom.runtime import Device, Module, device
-from tenloom.runtime.devices import ROCM, driver_of
+from tenloom.runtime.devices import driver_of
 from tenloom.runtime.gpu.driver import Driver, LoadedKernel
 from tenloom.runtime.module import source_in
 from tenloom.runtime.ndarray import DeviceArray
 from tenloom.runtime.signature import Signature
 from tenloom.runtime.slots import FAILURE_SLOTS, failure_text
 from tenloom.target import Target
+from tenloom.target.kinds import ROCM
 
 _PLANS_KEPT = 64
 

@@ -17,7 +17,7 @@ from typing import Any
 from tenloom.driver.build import compile_flat
 from tenloom.driver.kernel import reload_function
 from tenloom.driver.shipping.archive import Record, damaged, pack, too_new, unpack
-from tenloom.errors import ArgumentError, diagnosis
+from tenloom.errors import ArgumentError, TenloomError, diagnosis
 from tenloom.ir.registry import Registry
 from tenloom.ir.saving.files import load_json, save_json
 from tenloom.runtime.module import Module, ModuleGroup, Program
@@ -59,6 +59,8 @@ def restore(record: Record, what: str = "this file") -> Any:
         raise too_new(what, f"It holds a {record.kind!r} in version {record.version}.")
     try:
         return read(record)
+    except TenloomError:
+        raise
     except (AttributeError, LookupError, TypeError, ValueError) as fault:
         raise damaged(what, f"Its {record.kind} is malformed: {fault!r}.") from fault
 

@@ -21,8 +21,9 @@ from tenloom.ir.dtype import DType, as_dtype
 from tenloom.ir.operand import Operand
 from tenloom.runtime import ndarray
 from tenloom.runtime.autograd import is_torch
-from tenloom.runtime.devices import CPU, Device
+from tenloom.runtime.devices import Device
 from tenloom.runtime.ndarray import DeviceArray, NDArray, aligned_empty, device_view, host_view
+from tenloom.target.kinds import CPU
 
 FLOATS = (float, np.floating)
 _PLAIN = (bool, int, str, NoneType)

@@ -40,10 +40,11 @@ from tenloom.frontend.jit.tracing import Trace, packed, trace
 from tenloom.ir.operand import Operand
 from tenloom.ir.transform import entered_contexts, lowering_settings
 from tenloom.runtime.autograd import record_call
-from tenloom.runtime.devices import CUDA, OPENCL, device
+from tenloom.runtime.devices import device
 from tenloom.runtime.module import Module
 from tenloom.runtime.shapes import evaluate
 from tenloom.target import Target
+from tenloom.target.kinds import CUDA, OPENCL
 from tenloom.tensor.tensor import Tensor
 
 _MOST_PLANS, _MOST_KERNELS = 4096, 256  # For each function.

@@ -18,10 +18,6 @@ from tenloom.ir.visit import bare
 _EXCERPT = 200
 
 
-class _NotEqual(ArgumentError, ValueError):
-    """TVM raises a `ValueError`."""
-
-
 def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
     """Whether two values are the same but for their names and the identity of what they define.
 
@@ -37,7 +33,9 @@ def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> 
     if (found := _difference(lhs, rhs, map_free_vars)) is not None:
         what, *sides = found
         left, right = (_excerpt(side) for side in sides)
-        raise _NotEqual(diagnosis(f"the two differ in {what}", f"Left:  {left}", f"Right: {right}"))
+        raise ArgumentError(
+            diagnosis(f"the two differ in {what}", f"Left:  {left}", f"Right: {right}")
+        )
 
 
 def _excerpt(value: Any) -> str:

@@ -75,7 +75,9 @@ def register(
 
 
 def kind_of(value: Any) -> Kind:
-    if type(value) not in _by_type:
+    """A subclass that adds only methods names its base in `saved_as`."""
+    kind = _by_type.get(type(value)) or _by_type.get(vars(type(value)).get("saved_as", object))
+    if kind is None:
         raise ArgumentError(
             diagnosis(
                 f"a {type(value).__name__} has no saved form, so it cannot be saved or compared",
@@ -83,7 +85,7 @@ def kind_of(value: Any) -> Kind:
                 "numbers, strings, lists, tuples and dicts around them.",
             )
         )
-    return _by_type[type(value)]
+    return kind
 
 
 def reachable(roots: Iterable[Any], stand_ins: Mapping[int, Any]) -> Iterator[Any]:

@@ -127,7 +127,7 @@ class TensorOp(Op):
         self._check_types(values)
         try:
             return self._applied_to(values, is_list, call.attrs)
-        except TenloomError:  # Some are ValueErrors or TypeErrors too.
+        except TenloomError:  # Most are ValueErrors too.
             raise
         except (TypeError, ValueError, AttributeError) as fault:
             what = f"{self.title} cannot work with the attributes {dict(call.attrs)}"

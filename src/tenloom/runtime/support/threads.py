@@ -27,13 +27,15 @@ _resize_pool: Callable[[int], None] | None = None
 def num_threads() -> int:
     """How many threads run a parallel loop, the caller included.
 
-    Until it is set, that is `TENLOOM_NUM_THREADS`, or else `OMP_NUM_THREADS`, or else the CPUs
-    that the process may use.
+    Until it is set, that is the first that is given of `TENLOOM_NUM_THREADS`, `TVM_NUM_THREADS`
+    and `OMP_NUM_THREADS`, or else the CPUs that the process may use.
     """
     global _threads
     if _threads is None:
-        if setting := os.environ.get("TENLOOM_NUM_THREADS", "").strip():
-            _threads = _checked(_number(setting) or setting, "TENLOOM_NUM_THREADS")
+        for name in "TENLOOM_NUM_THREADS", "TVM_NUM_THREADS":
+            if setting := os.environ.get(name, "").strip():
+                _threads = _checked(_number(setting) or setting, name)
+                break
         else:
             _threads = min(_openmp_threads() or usable_cpus(), MAX_THREADS)
     return _threads
