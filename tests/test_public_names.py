@@ -48,7 +48,7 @@ def public_names():
     """A line for each name that `__all__` leads to. A second name for a thing names its first."""
     lines, homes, modules = [], {}, [("tenloom", tenloom)]
     for prefix, module in modules:
-        for key in sorted(module.__all__):
+        for key in sorted(getattr(module, "__all__", [x for x in vars(module) if x[0] != "_"])):
             name, value = f"{prefix}.{key}", getattr(module, key)
             if not (callable(value) or inspect.ismodule(value)):
                 lines.append(name)

@@ -58,13 +58,18 @@ class _Gathered(ModuleType):
         )
 
     def __dir__(self) -> list[str]:
-        found = {name for source in _sources(self) for name in getattr(source, "__all__", ())}
+        found = {name for source in _sources(self) for name in _listed(source)}
         paths = (path.rpartition(".") for path in (*RENAMED, *GATHERED))
         return sorted(found | {name for parent, _, name in paths if parent == self.__name__})
 
 
 def _sources(module: ModuleType) -> Iterator[Any]:
     return (pkgutil.resolve_name(x if ":" in x else f"{x}:") for x in GATHERED[module.__name__])
+
+
+def _listed(source: Any) -> list[str]:
+    """What `import *` would take."""
+    return getattr(source, "__all__", [name for name in vars(source) if not name.startswith("_")])
 
 
 def _offers(source: Any, name: str) -> bool:

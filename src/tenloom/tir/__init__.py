@@ -1,285 +1,49 @@
 """Expressions and their building blocks, spelled as in TVM."""
 
-from tenloom.ir.numerics.math import (
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    ceil,
-    clz,
-    copysign,
-    cos,
-    cosh,
-    erf,
-    exp,
-    exp2,
-    exp10,
-    expm1,
-    floor,
-    hypot,
-    infinity,
-    isfinite,
-    isinf,
-    isnan,
-    ldexp,
-    log,
-    log1p,
-    log2,
-    log10,
-    nearbyint,
-    nextafter,
-    popcount,
-    q_multiply_shift,
-    reinterpret,
-    rsqrt,
-    sigmoid,
-    sin,
-    sinh,
-    sqrt,
-    tan,
-    tanh,
-    trunc,
-)
-from tenloom.ir.numerics.math import round_ as round
-from tenloom.ir.ops import absolute as abs
-from tenloom.ir.ops import (
-    add,
-    bitwise_and,
-    bitwise_not,
-    bitwise_or,
-    bitwise_xor,
-    ceildiv,
-    const,
-    floordiv,
-    floormod,
-    max_value,
-    min_value,
-    multiply,
-    power,
-    shift_left,
-    shift_right,
-    subtract,
-    truncdiv,
-    truncmod,
-)
-from tenloom.ir.ops import all_of as all
-from tenloom.ir.ops import any_of as any
-from tenloom.ir.ops import convert as likely
-from tenloom.ir.ops import floordiv as indexdiv
-from tenloom.ir.ops import floormod as indexmod
-from tenloom.ir.ops import power as pow
-from tenloom.ir.ops import select as if_then_else
-from tenloom.ir.ops import truncdiv as div
-from tenloom.ir.ops import truncmod as fmod
-from tenloom.tensor.builder import stmt_seq
-from tenloom.tensor.calls import (
-    call_extern,
-    call_intrin,
-    call_llvm_intrin,
-    call_llvm_pure_intrin,
-    call_packed,
-    call_pure_extern,
-    trace,
-)
-from tenloom.tensor.declared import DeclaredBuffer as Buffer
-from tenloom.tensor.declared import decl_buffer
-from tenloom.tensor.reduction import comm_reducer
-from tenloom.tensor.reduction import max_ as max
-from tenloom.tensor.reduction import min_ as min
-from tenloom.tensor.reduction import sum_ as sum
-from tenloom.tir import expr, ir_builder, stmt, stmt_functor, transform
-from tenloom.tir.expr import (
-    EQ,
-    GE,
-    GT,
-    LE,
-    LT,
-    NE,
-    Add,
-    And,
-    Broadcast,
-    BufferLoad,
-    Call,
-    Cast,
-    CommReducer,
-    Div,
-    FloatImm,
-    FloorDiv,
-    FloorMod,
-    IntImm,
-    IterVar,
-    Let,
-    Max,
-    Min,
-    Mod,
-    Mul,
-    Not,
-    Or,
-    PrimExpr,
-    ProducerLoad,
-    Ramp,
-    Reduce,
-    Select,
-    Shuffle,
-    SizeVar,
-    Sub,
-    Var,
-)
-from tenloom.tir.function import PrimFunc
-from tenloom.tir.stmt import (
-    Allocate,
-    AssertStmt,
-    AttrStmt,
-    BufferStore,
-    Evaluate,
-    For,
-    ForKind,
-    IfThenElse,
-    LetStmt,
-    SeqStmt,
-    Stmt,
-    While,
-)
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-__all__ = [
-    "EQ",
-    "GE",
-    "GT",
-    "LE",
-    "LT",
-    "NE",
-    "Add",
-    "Allocate",
-    "And",
-    "AssertStmt",
-    "AttrStmt",
-    "Broadcast",
-    "Buffer",
-    "BufferLoad",
-    "BufferStore",
-    "Call",
-    "Cast",
-    "CommReducer",
-    "Div",
-    "Evaluate",
-    "FloatImm",
-    "FloorDiv",
-    "FloorMod",
-    "For",
-    "ForKind",
-    "IfThenElse",
-    "IntImm",
-    "IterVar",
-    "Let",
-    "LetStmt",
-    "Max",
-    "Min",
-    "Mod",
-    "Mul",
-    "Not",
-    "Or",
-    "PrimExpr",
-    "PrimFunc",
-    "ProducerLoad",
-    "Ramp",
-    "Reduce",
-    "Select",
-    "SeqStmt",
-    "Shuffle",
-    "SizeVar",
-    "Stmt",
-    "Sub",
-    "Var",
-    "While",
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "all",
-    "any",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_xor",
-    "call_extern",
-    "call_intrin",
-    "call_llvm_intrin",
-    "call_llvm_pure_intrin",
-    "call_packed",
-    "call_pure_extern",
-    "ceil",
-    "ceildiv",
-    "clz",
-    "comm_reducer",
-    "const",
-    "copysign",
-    "cos",
-    "cosh",
-    "decl_buffer",
-    "div",
-    "erf",
-    "exp",
-    "exp2",
-    "exp10",
-    "expm1",
-    "expr",
-    "floor",
-    "floordiv",
-    "floormod",
-    "fmod",
-    "hypot",
-    "if_then_else",
-    "indexdiv",
-    "indexmod",
-    "infinity",
-    "ir_builder",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "ldexp",
-    "likely",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "max",
-    "max_value",
-    "min",
-    "min_value",
-    "multiply",
-    "nearbyint",
-    "nextafter",
-    "popcount",
-    "pow",
-    "power",
-    "q_multiply_shift",
-    "reinterpret",
-    "round",
-    "rsqrt",
-    "shift_left",
-    "shift_right",
-    "sigmoid",
-    "sin",
-    "sinh",
-    "sqrt",
-    "stmt",
-    "stmt_functor",
-    "stmt_seq",
-    "subtract",
-    "sum",
-    "tan",
-    "tanh",
-    "trace",
-    "transform",
-    "trunc",
-    "truncdiv",
-    "truncmod",
-]
+from tenloom.ir import ops as _ops
+from tenloom.ir.numerics.math import atan2 as atan2
+from tenloom.ir.numerics.math import clz as clz
+from tenloom.ir.numerics.math import copysign as copysign
+from tenloom.ir.numerics.math import exp2 as exp2
+from tenloom.ir.numerics.math import exp10 as exp10
+from tenloom.ir.numerics.math import expm1 as expm1
+from tenloom.ir.numerics.math import hypot as hypot
+from tenloom.ir.numerics.math import infinity as infinity
+from tenloom.ir.numerics.math import ldexp as ldexp
+from tenloom.ir.numerics.math import log1p as log1p
+from tenloom.ir.numerics.math import nextafter as nextafter
+from tenloom.ir.numerics.math import q_multiply_shift as q_multiply_shift
+from tenloom.ir.numerics.math import reinterpret as reinterpret
+from tenloom.ir.ops import bitwise_and as bitwise_and
+from tenloom.ir.ops import bitwise_not as bitwise_not
+from tenloom.ir.ops import bitwise_or as bitwise_or
+from tenloom.ir.ops import bitwise_xor as bitwise_xor
+from tenloom.ir.ops import ceildiv as ceildiv
+from tenloom.ir.ops import shift_left as shift_left
+from tenloom.ir.ops import shift_right as shift_right
+from tenloom.tensor import declared as _declared
+from tenloom.tensor.builder import stmt_seq as stmt_seq
+from tenloom.tensor.calls import call_extern as call_extern
+from tenloom.tensor.calls import call_intrin as call_intrin
+from tenloom.tensor.calls import call_llvm_intrin as call_llvm_intrin
+from tenloom.tensor.calls import call_llvm_pure_intrin as call_llvm_pure_intrin
+from tenloom.tensor.calls import call_packed as call_packed
+from tenloom.tensor.calls import call_pure_extern as call_pure_extern
+from tenloom.tensor.declared import decl_buffer as decl_buffer
+from tenloom.tir import expr as expr
+from tenloom.tir import ir_builder as ir_builder
+from tenloom.tir import stmt as stmt
+from tenloom.tir import stmt_functor as stmt_functor
+from tenloom.tir import transform as transform
+from tenloom.tir.expr import *
+from tenloom.tir.op import *
+from tenloom.tir.stmt import *
+
+Buffer = _declared.DeclaredBuffer
+likely = _ops.convert
+pow = power
+
+if not _TYPE_CHECKING:  # A type checker reads the exports from the imports.
+    __all__ = [name for name in dir() if not name.startswith("_") and name not in ("nodes", "op")]

@@ -2,16 +2,20 @@
 
 from tenloom.ir import expr as _e
 from tenloom.ir import ops as _ops
-from tenloom.ir.expr import Expr as PrimExpr
-from tenloom.ir.expr import FloatImm, IntImm, SizeVar, Var
+from tenloom.ir.expr import FloatImm as FloatImm
+from tenloom.ir.expr import IntImm as IntImm
+from tenloom.ir.expr import SizeVar as SizeVar
+from tenloom.ir.expr import Var as Var
 from tenloom.ir.foreign import ForeignCall as _ForeignCall
 from tenloom.tensor import calls as _calls
-from tenloom.tensor.axis import IterVar
-from tenloom.tensor.reduction import Combiner as CommReducer
-from tenloom.tensor.reduction import Reduce
+from tenloom.tensor import reduction as _reduction
+from tenloom.tensor.axis import IterVar as IterVar
 from tenloom.tir import nodes as _nodes
 from tenloom.tir.nodes import node_class as _class
 
+PrimExpr = _e.Expr
+Reduce = _reduction.Reduce
+CommReducer = _reduction.Combiner
 Add = _class("Add", _ops.add, _e.Add)
 Sub = _class("Sub", _ops.subtract, _e.Sub)
 Mul = _class("Mul", _ops.multiply, _e.Mul)
@@ -41,41 +45,3 @@ Call = _class(
 )
 BufferLoad = _class("BufferLoad", _nodes.buffer_load, _e.Load)
 ProducerLoad = _class("ProducerLoad", lambda producer, indices: producer(*indices), _e.Read)
-
-__all__ = [
-    "EQ",
-    "GE",
-    "GT",
-    "LE",
-    "LT",
-    "NE",
-    "Add",
-    "And",
-    "Broadcast",
-    "BufferLoad",
-    "Call",
-    "Cast",
-    "CommReducer",
-    "Div",
-    "FloatImm",
-    "FloorDiv",
-    "FloorMod",
-    "IntImm",
-    "IterVar",
-    "Let",
-    "Max",
-    "Min",
-    "Mod",
-    "Mul",
-    "Not",
-    "Or",
-    "PrimExpr",
-    "ProducerLoad",
-    "Ramp",
-    "Reduce",
-    "Select",
-    "Shuffle",
-    "SizeVar",
-    "Sub",
-    "Var",
-]

@@ -1,12 +1,14 @@
-"""The classes of statements, spelled as in TVM."""
+"""The classes of statements and of loop functions, spelled as in TVM."""
 
 from tenloom.ir import stmt as _s
-from tenloom.ir.stmt import LoopKind as ForKind
+from tenloom.ir.function import Function as _Function
+from tenloom.lowering.prim_func import prim_func as _prim_func
 from tenloom.tensor.builder import Body as _Body
 from tenloom.tensor.builder import evaluate as _evaluate
 from tenloom.tir import nodes as _nodes
 from tenloom.tir.nodes import node_class as _class
 
+ForKind = _s.LoopKind
 Stmt = _class("Stmt", None, _s.Stmt, _Body, tuple)
 SeqStmt = _class("SeqStmt", _nodes.sequence, _Body, tuple)
 For = _class("For", _nodes.loop, _s.For)
@@ -18,18 +20,4 @@ LetStmt = _class("LetStmt", _nodes.let_stmt, _s.Let)
 AssertStmt = _class("AssertStmt", _nodes.assert_stmt, _s.Check)
 Allocate = _class("Allocate", None, _s.Allocate)
 AttrStmt = _class("AttrStmt", None)
-
-__all__ = [
-    "Allocate",
-    "AssertStmt",
-    "AttrStmt",
-    "BufferStore",
-    "Evaluate",
-    "For",
-    "ForKind",
-    "IfThenElse",
-    "LetStmt",
-    "SeqStmt",
-    "Stmt",
-    "While",
-]
+PrimFunc = _class("PrimFunc", _prim_func, _Function)
