@@ -2,9 +2,10 @@
 
 from tenloom.ir.callees import GlobalVar
 from tenloom.relax import analysis, expr_functor, op, saving, transform  # noqa: F401
+from tenloom.relax.backend.executable import Executable
+from tenloom.relax.backend.vm import VirtualMachine
 from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.building import build, get_pipeline
-from tenloom.relax.executable import Executable
 from tenloom.relax.expr import (
     BindingBlock,
     Call,
@@ -30,7 +31,6 @@ from tenloom.relax.struct_info import (
     TensorStructInfo,
     TupleStructInfo,
 )
-from tenloom.relax.vm import VirtualMachine
 
 __all__ = [
     "BindingBlock",

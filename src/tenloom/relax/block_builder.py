@@ -24,7 +24,7 @@ from tenloom.relax.expr import (
     as_value,
 )
 from tenloom.relax.function import Function, out_of_scope, variables
-from tenloom.relax.kernels import Functions, te_call
+from tenloom.relax.kernels.members import Functions, te_call
 from tenloom.relax.op.calls import match_cast
 from tenloom.relax.rewriting import normalized
 

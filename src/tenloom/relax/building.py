@@ -10,12 +10,12 @@ from tenloom.ir.function import IRModule
 from tenloom.ir.saving.equality import structural_equal
 from tenloom.ir.transform import Pass, Sequential
 from tenloom.relax import transform
+from tenloom.relax.backend.executable import Executable
+from tenloom.relax.backend.program import program_of
 from tenloom.relax.compiling import compiled
-from tenloom.relax.executable import Executable
 from tenloom.relax.expr import Constant
 from tenloom.relax.function import Function
-from tenloom.relax.kernels import fingerprint, named
-from tenloom.relax.program import program_of
+from tenloom.relax.kernels.members import fingerprint, named
 from tenloom.relax.transform.base import by_name, graphs, reachable, with_graphs
 from tenloom.relax.transform.constants import pack_weights
 from tenloom.relax.transform.legalize import legalize

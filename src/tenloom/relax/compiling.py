@@ -16,7 +16,7 @@ from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import Allocate, Check, For, LoopKind, Thread
 from tenloom.ir.visit import statements
 from tenloom.lowering.block_form import scheduled_function
-from tenloom.relax.kernels import INDEX_BITS, TOO_LARGE, definition_of
+from tenloom.relax.kernels.members import INDEX_BITS, TOO_LARGE, definition_of
 from tenloom.runtime.module import Module
 from tenloom.target import Target
 

@@ -9,10 +9,10 @@ from typing import Any
 from tenloom.auto.packing import pack_constants
 from tenloom.ir.function import IRModule
 from tenloom.relax.compiling import compiled
-from tenloom.relax.definitions import Definition, operations
 from tenloom.relax.expr import Call, Constant, Expr, Tuple
 from tenloom.relax.function import Function, parts, sizes_in, variables
-from tenloom.relax.kernels import Functions
+from tenloom.relax.kernels.definitions import Definition, operations
+from tenloom.relax.kernels.members import Functions
 from tenloom.relax.op.base import TensorOp, as_placeholder
 from tenloom.relax.op.calls import kernel_name
 from tenloom.relax.rewriting import GraphBody, rewritten

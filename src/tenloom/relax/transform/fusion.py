@@ -6,10 +6,10 @@ from typing import Any
 
 from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
-from tenloom.relax.definitions import Definition
 from tenloom.relax.expr import Call, Expr, ShapeExpr, Tuple, TupleGetItem, Var
 from tenloom.relax.function import Function, sizes_in
-from tenloom.relax.kernels import Functions
+from tenloom.relax.kernels.definitions import Definition
+from tenloom.relax.kernels.members import Functions
 from tenloom.relax.op.base import as_placeholder
 from tenloom.relax.op.calls import kernel_name
 from tenloom.relax.rewriting import GraphBody, mapped, rewritten, unchanged

@@ -10,11 +10,11 @@ from tenloom.errors import ArgumentError, DefinitionError, diagnosis
 from tenloom.ir.callees import Op
 from tenloom.ir.function import IRModule
 from tenloom.relax.block_builder import BlockBuilder
-from tenloom.relax.definitions import Definition
 from tenloom.relax.expr import Call, Expr, Tuple, as_value
 from tenloom.relax.expr_functor import PyExprMutator
 from tenloom.relax.function import Function
-from tenloom.relax.kernels import Functions
+from tenloom.relax.kernels.definitions import Definition
+from tenloom.relax.kernels.members import Functions
 from tenloom.relax.op.base import TensorOp
 from tenloom.relax.rewriting import rewritten
 from tenloom.relax.signatures import require_fit

@@ -12,7 +12,7 @@ from tenloom.driver.shipping.archive import Record
 from tenloom.driver.shipping.records import READERS, restore
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.saving.files import load_json, save_json
-from tenloom.relax.program import KernelCall, Program, Value
+from tenloom.relax.backend.program import KernelCall, Program, Value
 from tenloom.relax.signatures import Demand
 from tenloom.runtime import ndarray
 from tenloom.runtime.module import Module, Storable

@@ -20,8 +20,8 @@ from tenloom.ir.text.expressions import identifier
 from tenloom.ir.visit import expressions, walk
 from tenloom.lowering.block_form import create_prim_func
 from tenloom.lowering.lifting import lifted
-from tenloom.relax.definitions import Definition, operations
 from tenloom.relax.expr import Call, Expr, Tuple, describe
+from tenloom.relax.kernels.definitions import Definition, operations
 from tenloom.relax.op.base import as_placeholder, info_of
 from tenloom.relax.op.calls import call_tir
 from tenloom.relax.struct_info import ShapeStructInfo, TupleStructInfo

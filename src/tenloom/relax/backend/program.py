@@ -14,7 +14,7 @@ from tenloom.ir.stmt import Store
 from tenloom.ir.visit import expressions, statements, substitute, walk
 from tenloom.relax.expr import Call, Constant, Expr, ShapeExpr, Tuple, TupleGetItem, describe
 from tenloom.relax.function import Function
-from tenloom.relax.kernels import definition_of
+from tenloom.relax.kernels.members import definition_of
 from tenloom.relax.op.calls import CALL_TIR, MATCH_CAST, kernel_name
 from tenloom.relax.signatures import Demand, arguments, match_kernel, require_fit, scalars_of
 from tenloom.relax.sizes import are_equal, product

@@ -21,10 +21,10 @@ from tenloom.ir.expr import Expr
 from tenloom.ir.function import Function
 from tenloom.ir.index import INDEX_LIMIT
 from tenloom.ir.visit import ordered
-from tenloom.relax import program as homes
-from tenloom.relax.executable import Executable
-from tenloom.relax.memories import Extents, GpuMemory, HostMemory
-from tenloom.relax.program import Program, flattened
+from tenloom.relax.backend import program as homes
+from tenloom.relax.backend.executable import Executable
+from tenloom.relax.backend.memories import Extents, GpuMemory, HostMemory
+from tenloom.relax.backend.program import Program, flattened
 from tenloom.runtime import autograd, devices
 from tenloom.runtime.devices import Device
 from tenloom.runtime.ndarray import NDArray

@@ -1,0 +1,1 @@
+"""The kernels that graphs call: their definitions, and their places in a module."""
