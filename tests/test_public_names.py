@@ -1,22 +1,19 @@
-"""Programs rely on the names in `data/public_names.txt`. Lines may be added to it, but none lost.
+"""`data/public_names.txt` holds what the manual shows. Programs rely on those names, and no others.
 
-`python tests/test_public_names.py` prints the list as it is now.
+The manual shows a name if its API reference has an entry for it, or if a page spells it in code.
+To pin a member, add a line with its name. `python tests/test_public_names.py` brings the file up to
+date, and removes nothing.
 """
 
 import enum
 import inspect
-from functools import cached_property
+import pkgutil
+import re
 from pathlib import Path
 
-import tenloom
-
-PINNED = Path(__file__).parent / "data" / "public_names.txt"
-# Members of public classes that only the compiler's own packages use.
-PLUMBING = """
-apply as_argument as_expr bindings build built_in callees can_mask drafting free_vars infer
-leaves map reading rebuilt results root_axes script_lines shaped sizes sources substituted to_record
-called_as machine shipping with_formula with_operands
-"""
+ROOT = Path(__file__).parent.parent
+PINNED = ROOT / "tests" / "data" / "public_names.txt"
+SECTIONS = re.findall(r"^## `(.*)`", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.M)
 
 
 def parameters(value):
@@ -34,37 +31,52 @@ def parameters(value):
     return str(inspect.Signature(shown))
 
 
-def members(name, cls):
-    """The methods and properties that tenloom gives a class."""
-    for key, member in inspect.getmembers(cls):
-        function = member.func if isinstance(member, cached_property) else member
-        function = getattr(function, "fget", function)
-        is_ours = callable(function) and "tenloom" in str(getattr(function, "__module__", ""))
-        if is_ours and key[0] != "_" and key not in PLUMBING.split():
-            yield f"{name}.{key}{parameters(member)}"
+def pinned_lines():
+    return PINNED.read_text(encoding="utf-8").splitlines()
 
 
-def public_names():
-    """A line for each name that `__all__` leads to. A second name for a thing names its first."""
-    lines, homes, modules = [], {}, [("tenloom", tenloom)]
-    for prefix, module in modules:
-        for key in sorted(getattr(module, "__all__", [x for x in vars(module) if x[0] != "_"])):
-            name, value = f"{prefix}.{key}", getattr(module, key)
-            if not (callable(value) or inspect.ismodule(value)):
-                lines.append(name)
-            elif homes.setdefault(id(value), name) != name:
-                lines.append(f"{name} = {homes[id(value)]}")
-            elif inspect.ismodule(value):
-                modules.append((name, value))
-            else:
-                lines.append(name + parameters(value))
-                lines += members(name, value) if inspect.isclass(value) else ()
+def name_in(line):
+    return re.match(r"[\w.]+", line)[0]
+
+
+def in_reference():
+    return {f"{x}.{key}" for x in SECTIONS for key in pkgutil.resolve_name(x).__all__}
+
+
+def current_lines():
+    """A line for each name that is or must be pinned. A second name for a thing names its first."""
+    lines, homes = [], {}
+    names = in_reference() | set(map(name_in, pinned_lines()))
+    for name in sorted(names, key=lambda name: (name.count("."), name)):
+        owner, _, key = name.rpartition(".")
+        value = getattr(owner := pkgutil.resolve_name(owner), key)
+        is_shared = callable(value) and inspect.ismodule(owner)
+        if is_shared and homes.setdefault(id(value), name) != name:
+            lines.append(f"{name} = {homes[id(value)]}")
+        else:
+            lines.append(name + (parameters(value) if callable(value) else ""))
     return sorted(lines)
 
 
-def test_the_public_names_and_their_parameters_are_the_pinned_ones():
-    assert public_names() == PINNED.read_text(encoding="utf-8").splitlines()
+def test_the_pinned_names_keep_their_parameters_and_cover_the_reference():
+    assert current_lines() == pinned_lines()
+
+
+def test_only_what_the_manual_shows_is_pinned():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    text = "".join(page.read_text(encoding="utf-8") for page in pages)
+    code = re.findall(r"```.*?```|`[^`]+`", text, re.S)
+    code += [path.read_text(encoding="utf-8") for path in ROOT.glob("examples/*.py")]
+    spelled, entries = set(re.findall(r"\w+", " ".join(code))), in_reference()
+
+    def is_shown(name):
+        owner, _, key = name.rpartition(".")
+        is_member = owner in entries and inspect.isclass(cls := pkgutil.resolve_name(owner))
+        has_entry = is_member and inspect.getdoc(getattr(cls, key))
+        return name in entries or key in spelled or has_entry
+
+    assert [name for name in map(name_in, pinned_lines()) if not is_shown(name)] == []
 
 
 if __name__ == "__main__":
-    print(*public_names(), sep="\n")
+    PINNED.write_text("\n".join([*current_lines(), ""]), encoding="utf-8")
