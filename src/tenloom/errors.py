@@ -51,6 +51,14 @@ def user_line() -> str:
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
+class Diagnosis(str):
+    """An error's text. Its `parts` are what went wrong and the details, without the place."""
+
+    parts: tuple[str, ...]
+
+
 def diagnosis(what: str, *details: str, line: str | None = None) -> str:
     """An error's text: what went wrong and where, then why and the way out, a line each."""
-    return "\n  ".join([f"{what} ({line or user_line()})", *details])
+    text = Diagnosis("\n  ".join([f"{what} ({line or user_line()})", *details]))
+    text.parts = what, *details
+    return text

@@ -4,7 +4,7 @@ from helpers.programs import buffer, index, launch, load, loop, scratch, store
 from tenloom.errors import InternalError
 from tenloom.ir import load_json, save_json, structural_equal
 from tenloom.ir.expr import Var
-from tenloom.ir.function import Function
+from tenloom.ir.function import Function, Level
 from tenloom.ir.gpu import Barrier, Shuffle
 from tenloom.ir.stmt import Allocate, For, If, Let, LoopKind, Thread
 from tenloom.ir.text.printer import format_block
@@ -21,7 +21,7 @@ BOUND = For(i, index(0), n, (store(B, i, 0.0),), LoopKind.THREAD, Thread.Y)
 
 
 def function(*body):
-    return Function("f", (B,), body)
+    return Function("f", (B,), body, level=Level.LOOPS)
 
 
 def test_kernels_print_in_the_style_of_tvmscript():
@@ -43,8 +43,8 @@ def test_kernels_print_in_the_style_of_tvmscript():
     ("stmt", "fault"),
     [
         (launch({}, launch({})), "inside another"),
-        (Barrier(), "a barrier is outside any kernel"),
-        (Let(i, Shuffle(n, 1)), "a shuffle is outside any kernel"),
+        (Barrier(), "a barrier is outside any GPU kernel"),
+        (Let(i, Shuffle(n, 1)), "a shuffle is outside any GPU kernel"),
         (launch({}, Let(i, Shuffle(n, 1) + 1)), "whole value of a let"),
         (launch({}, Let(i, Shuffle(n, 0))), "positive distance"),
         (launch({}, loop(i, 2, Barrier(), kind="vectorized")), "in a vectorized loop"),

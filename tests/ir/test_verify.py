@@ -1,12 +1,15 @@
+import json
+
 import pytest
 from helpers.programs import buffer, index, indices, load, loop, ramp, store
 
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e
-from tenloom.ir import ops
+from tenloom.ir import load_json, ops, save_json
+from tenloom.ir.blocks import NamedBlock
 from tenloom.ir.expr import TRUE, ZERO, Var
-from tenloom.ir.foreign import Access, Address
-from tenloom.ir.function import Function
+from tenloom.ir.foreign import Access, Address, Import, Language
+from tenloom.ir.function import Function, Level
 from tenloom.ir.stmt import Allocate, Check, Evaluate, For, Free, If, Let, Prefetch, Store, While
 from tenloom.ir.verify import verify
 
@@ -15,8 +18,8 @@ A, S = buffer("A", (n, 4)), buffer("S", n * count)
 LANES = ramp(0, 4)
 
 
-def check(*body):
-    verify(Function("f", (A, x, count), body))
+def check(*body, level=Level.LOOPS):
+    verify(Function("f", (A, x, count), body, level=level))
 
 
 def test_a_name_may_be_bound_again_only_once_its_scope_has_ended():
@@ -59,7 +62,7 @@ def test_a_name_may_be_bound_again_only_once_its_scope_has_ended():
         ([Check(count, ())], "is int32, not bool"),
         ([Check(TRUE, ("x is ", x))], "not a scalar integer"),
         ([Evaluate(e.InRange(count, n, x, "axis 0"))], "the index 'count' is int32"),
-        ([Evaluate(e.Read(A, (n, n)))], r"the Read 'A\[n, n\]' was not lowered"),
+        ([Evaluate(e.Read(A, (n, n)))], "the level 'loops' allows no Read"),
         ([Evaluate(e.FloorDiv(x, x))], "needs integers"),
         ([Evaluate(ops.call("gamma", x))], "'gamma' is not a built-in"),
         ([Evaluate(ops.call("pow", x))], r"'pow' cannot make float32 of \(float32\)"),
@@ -76,6 +79,33 @@ def test_a_name_may_be_bound_again_only_once_its_scope_has_ended():
 def test_ill_formed_programs_are_refused(body, message):
     with pytest.raises(InternalError, match=message):
         check(*body)
+
+
+@pytest.mark.parametrize(
+    ("stmt", "name", "last"),
+    [
+        (NamedBlock("b", (), ()), "NamedBlock", Level.WRITTEN),
+        (Import(Language.C, ""), "Import", Level.WRITTEN),
+        (Evaluate(e.InRange(n, n, x, "axis 0")), "InRange", Level.LOOPS),
+        (loop(i, 4, kind="vectorized"), "vectorized loop", Level.LOOPS),
+        (loop(i, 4, kind="unroll"), "unroll loop", Level.LOOPS),
+        (loop(i, 4, kind="parallel"), "", Level.LOWERED),
+    ],
+)
+def test_a_node_is_allowed_up_to_its_last_level(stmt, name, last):
+    levels = list(Level)
+    for level in levels[: levels.index(last) + 1]:
+        check(If(x < 0, (stmt,)), level=level)
+    for level in levels[levels.index(last) + 1 :]:
+        with pytest.raises(InternalError, match=f"the level '{level.value}' allows no {name}"):
+            check(If(x < 0, (stmt,)), level=level)
+
+
+def test_a_stored_function_that_overstates_its_level_is_lowered_anew():
+    function = Function("f", (A,), (loop(i, 4, kind="vectorized"),), level=Level.LOOPS)
+    document = json.loads(save_json(function))
+    del document["checksum"], document["nodes"][document["root"]]["level"]
+    assert load_json(json.dumps(document)).level is Level.WRITTEN
 
 
 def test_a_parameter_appears_once():

@@ -42,7 +42,7 @@ def arrays():
         ("for §i, j in T.grid(2, 2, 2): pass", "3 names"),
         ("for i in §[1, 2]: pass", "cannot run over"),
         ("for i in §T.thread_binding(4, 'thread.x'): pass", "unknown thread"),
-        ("for i in §T.thread_binding(L[0], 'blockIdx.x'): pass", "before the kernel"),
+        ("§for i in T.thread_binding(L[0], 'blockIdx.x'): pass", "before the kernel"),
         (
             "for i in T.thread_binding(8, 'threadIdx.x'):"
             ";   §for j in T.thread_binding(8, 'threadIdx.x'): M[i, j] = 0",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ from tenloom.interp.operations import scalar
 from tenloom.interp.races import Clock
 from tenloom.interp.translate import Translator
 from tenloom.ir.expr import Var
-from tenloom.ir.function import Function
+from tenloom.ir.function import Function, Level
 from tenloom.ir.verify import verify
 from tenloom.runtime import Module
 from tenloom.runtime.signature import Signature
@@ -28,7 +29,7 @@ class Interpreter(Module):
 
     def __init__(self, function: Function, native: Native | None = None) -> None:
         super().__init__(function.name)
-        verify(function)
+        verify(replace(function, level=Level.LOOPS))  # It runs a function after any pass.
         self.function = function
         self.stats = Stats()
         self._signature = Signature(function)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tenloom.ir import ops
 from tenloom.ir.dtype import DType
-from tenloom.ir.expr import ONE, ZERO, Expr
+from tenloom.ir.expr import ONE, ZERO, Expr, Ramp
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +45,22 @@ class Buffer:
 
     def offset(self, indices: tuple[Expr, ...]) -> Expr:
         """The flat offset of an access. A single index is one already."""
-        if len(indices) == 1:
-            return indices[0]
+        return indices[0] if len(indices) == 1 else self.element_offset(indices)
+
+    def element_offset(self, indices: tuple[Expr, ...]) -> Expr:
+        """The flat offset of an index for each axis. The last may be a `Ramp`."""
         offset: Expr = ZERO
         for index, stride in zip(indices, self.element_strides, strict=True):
-            offset = ops.add(offset, ops.multiply(index, stride))
+            if isinstance(index, Ramp):
+                base, step = (ops.multiply(x, stride) for x in index.operands)
+                offset = shifted(Ramp(base, step, index.lanes), offset)
+            else:
+                offset = ops.add(offset, ops.multiply(index, stride))
         return offset
+
+
+def shifted(index: Expr, start: Expr) -> Expr:
+    """`start + index`. A `Ramp` stays one."""
+    if isinstance(index, Ramp):
+        return Ramp(ops.add(start, index.base), index.stride, index.lanes)
+    return ops.add(start, index)

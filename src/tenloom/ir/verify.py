@@ -1,6 +1,8 @@
-"""The rules of a well-formed function that the constructors of its nodes cannot see."""
+"""The verifier: what each level allows, and the rules that no node's constructor can see."""
 
 from __future__ import annotations
+
+from itertools import takewhile
 
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e
@@ -9,26 +11,54 @@ from tenloom.ir.blocks import NamedBlock
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, INDEX, DType
 from tenloom.ir.expr import Expr, Var
-from tenloom.ir.foreign import Address, ForeignCall
-from tenloom.ir.function import Function
-from tenloom.ir.gpu import Barrier, Combine, Launch, Shuffle, is_shared
+from tenloom.ir.foreign import Address, ForeignCall, Import
+from tenloom.ir.function import Function, Level
+from tenloom.ir.gpu import Barrier, Combine, Launch, Shuffle, is_hardware, is_shared
 from tenloom.ir.numerics import functions
-from tenloom.ir.visit import ordered, walk
+from tenloom.ir.visit import expressions, ordered, statements, walk
 
-# Their constructors check all there is to check.
-_PLAIN = (e.IntImm, e.FloatImm, e.Cast, e.Binary, e.Not, e.Select, e.Ramp, e.Broadcast, ForeignCall)
+_LOWERED = (
+    *(Var, e.IntImm, e.FloatImm, e.Cast, e.Binary, e.Not, e.Select, e.Call, e.Ramp, e.Broadcast),
+    *(e.Load, Address, ForeignCall, Shuffle),
+    *(s.Store, s.Let, s.Evaluate, s.Check, s.Prefetch, s.For, s.While, s.If),
+    *(s.Allocate, s.Place, s.Free, Launch, Barrier),
+)
+# The nodes and the kinds of loop that a function of each level may hold.
+GRAMMAR: dict[Level, tuple[tuple[type, ...], tuple[s.LoopKind, ...]]] = {
+    Level.WRITTEN: ((*_LOWERED, e.InRange, Combine, NamedBlock, Import), tuple(s.LoopKind)),
+    Level.LOOPS: ((*_LOWERED, e.InRange, Combine), tuple(s.LoopKind)),
+    Level.LOWERED: (_LOWERED, (s.LoopKind.SERIAL, s.LoopKind.PARALLEL)),
+}
+_NO_SIZE = "A size must be in the shape of an array parameter, or be a parameter itself."
 
 
 class IllFormed(InternalError):
-    """`what` is wrong with `statement`. In a function that a user wrote, the fault is theirs."""
+    """`what` is wrong with `statement`. If a user wrote it, the fault and `advice` are theirs."""
 
-    what: str
-    statement: s.Stmt | None
+    def __init__(self, what: str, statement: s.Stmt | None, *advice: str, where: str = "") -> None:
+        text = f"ill-formed IR{where}: {what}"
+        if statement is not None:
+            text += "\n  " + repr(statement.map_blocks(lambda _: ())).split("\n    pass")[0]
+        super().__init__(text)
+        self.what, self.statement, self.advice = what, statement, advice
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return InternalError, (str(self),)  # For a process that builds on behalf of another.
 
 
 def verify(function: Function) -> None:
-    """Raise `IllFormed` unless `function` is well formed."""
+    """Raise `IllFormed` unless `function` is well formed at its level."""
     _Verifier(function).run()
+
+
+def beyond_level(function: Function) -> list[str]:
+    """The nodes and kinds of loop in `function` that its level does not allow."""
+    nodes, loop_kinds = GRAMMAR[function.level]
+    stmts = list(statements(function.body))
+    types = set(map(type, (*stmts, *walk(*expressions(function.body)))))
+    kinds = {x.kind for x in stmts if isinstance(x, s.For)}.difference(loop_kinds)
+    strays = [x.__name__ for x in types if not issubclass(x, nodes)]
+    return sorted(strays + [f"{kind.value} loop" for kind in kinds])
 
 
 class _Verifier:
@@ -40,20 +70,17 @@ class _Verifier:
         self._around: list[s.Stmt] = []
 
     def run(self) -> None:
+        if strays := beyond_level(self._function):
+            level = self._function.level.value
+            raise self._fault(f"the level '{level}' allows no {' or '.join(strays)}")
         for argument in (*self._function.params, *self._function.sizes):
             self._bind(argument)
         for buffer in self._function.buffers:
             self._layout(buffer)
         self._block(self._function.body)
 
-    def _fault(self, what: str) -> InternalError:
-        lines = [f"ill-formed IR in '{self._function.name}': {what}"]
-        if self._statement is not None:
-            header = self._statement.map_blocks(lambda _: ())
-            lines.append(repr(header).split("\n    pass")[0])
-        fault = IllFormed("\n  ".join(lines))
-        fault.what, fault.statement = what, self._statement
-        return fault
+    def _fault(self, what: str, *advice: str) -> IllFormed:
+        return IllFormed(what, self._statement, *advice, where=f" in '{self._function.name}'")
 
     def _bind(self, thing: Var | Buffer) -> None:
         if thing in self._scope:
@@ -62,7 +89,8 @@ class _Verifier:
 
     def _use(self, thing: Var | Buffer) -> None:
         if thing not in self._scope:
-            raise self._fault(f"'{thing.name}' is used out of scope")
+            advice = [_NO_SIZE] if isinstance(thing, Var) else []
+            raise self._fault(f"'{thing.name}' is used out of scope", *advice)
 
     def _typed(self, role: str, expr: Expr, dtype: DType) -> None:
         if expr.dtype != dtype:
@@ -113,11 +141,11 @@ class _Verifier:
                 self._typed("the value", value, buffer.dtype.with_lanes(buffer.dtype.lanes * lanes))
                 if mask is not None:
                     self._typed("the mask", mask, BOOL.with_lanes(lanes))
-            case s.For(var, start, stop, body):
+            case s.For(var, start, stop, body, kind):
                 self._typed("the loop variable", var, INDEX)
                 self._typed("the start", start, INDEX)
                 self._typed("the stop", stop, INDEX)
-                if (stmt.kind is s.LoopKind.THREAD) != (stmt.thread is not None):
+                if (kind is s.LoopKind.THREAD) != (stmt.thread is not None):
                     raise self._fault("a thread loop, and no other, names a thread")
                 if stmt.thread is not None and start is not e.ZERO:
                     raise self._fault("a thread loop starts at zero")
@@ -146,10 +174,6 @@ class _Verifier:
                 self._block(step)
             case Barrier():
                 self._meeting("a barrier")
-            case s.Evaluate():
-                pass
-            case _:
-                raise InternalError(f"ill-formed IR: {type(stmt).__name__} is not a statement")
 
     def _named(self, block: NamedBlock) -> None:
         for axis in block.axes:
@@ -196,22 +220,22 @@ class _Verifier:
             raise self._fault("a shuffle needs a positive distance")
 
     def _meeting(self, what: str) -> None:
-        if any(isinstance(stmt, s.For) and stmt.thread for stmt in self._around):
+        if any(isinstance(stmt, s.For) and is_hardware(stmt.thread) for stmt in self._around):
             return  # Launches are yet to be made.
-        for stmt in reversed(self._around):
-            match stmt:
-                case Launch():
-                    return
-                case s.For(kind=s.LoopKind.PARALLEL | s.LoopKind.VECTORIZED):
-                    raise self._fault(f"{what} is in a {stmt.kind.value} loop")
-        raise self._fault(f"{what} is outside any kernel")
+        if not self._in_kernel():
+            advice = "Put it inside a loop that is bound to a thread axis."
+            raise self._fault(f"{what} is outside any GPU kernel", advice)
+        for stmt in takewhile(lambda x: not isinstance(x, Launch), reversed(self._around)):
+            if isinstance(stmt, s.For) and stmt.kind in (
+                s.LoopKind.PARALLEL,
+                s.LoopKind.VECTORIZED,
+            ):
+                raise self._fault(f"{what} is in a {stmt.kind.value} loop")
 
     def _node(self, node: Expr) -> None:
         match node:
             case e.FloorDiv() | e.FloorMod() if node.dtype.is_float:
                 raise self._fault(f"'{node}' needs integers")
-            case _ if isinstance(node, _PLAIN):
-                pass
             case Var():
                 self._use(node)
             case e.Load(buffer, indices):
@@ -231,8 +255,6 @@ class _Verifier:
                 if not fits_signature(node):
                     types = ", ".join(arg.dtype for arg in node.args)
                     raise self._fault(f"'{name}' cannot make {node.dtype} of ({types})")
-            case _:
-                raise self._fault(f"the {type(node).__name__} '{node}' was not lowered")
 
     def _access(self, buffer: Buffer, indices: tuple[Expr, ...]) -> int:
         """Check the place that is accessed, and count its lanes."""
@@ -254,10 +276,8 @@ class _Verifier:
                 raise self._fault(f"the layout of '{buffer.name}' reads memory")
             for var in ordered(extent.free_vars):
                 if var not in self._arguments:
-                    raise self._fault(
-                        f"the layout of '{buffer.name}' mentions '{var.name}',"
-                        " which is neither a size nor a parameter"
-                    )
+                    what = f"the layout of '{buffer.name}' mentions '{var.name}'"
+                    raise self._fault(f"{what}, which is neither a size nor a parameter", _NO_SIZE)
             for node in walk(extent):
                 self._node(node)
 

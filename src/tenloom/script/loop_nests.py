@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +18,6 @@ from tenloom.ir.function import plain_attrs
 from tenloom.ir.gpu import Launch, LaunchAxis
 from tenloom.ir.stmt import Block, LoopKind, Stmt, Thread
 from tenloom.ir.visit import statements
-from tenloom.passes.safety.well_formed import require_launchable, require_one_axis
 from tenloom.script import forms
 from tenloom.script.forms import Axis, Form, Loops
 from tenloom.script.loop_statements import StatementReader
@@ -42,8 +41,6 @@ class NestReader(StatementReader):
         super().__init__(source, outer)
         self._head: _Head | None = None  # Only directly inside what it belongs to.
         self._loops: dict[Expr, tuple[Expr, Expr]] = {}
-        self._threads: list[tuple[Thread, Var]] = []
-        self._entry = 0
         self._named_threads: dict[Expr, Thread] = {}
 
     def block(self, nodes: Iterable[ast.stmt], head: _Head | None = None) -> Block:
@@ -144,34 +141,19 @@ class NestReader(StatementReader):
                 loops.append(s.For(var, start, stop, (), over.kind, over.thread))
             if whole:
                 self.bind(whole, tuple(loop.var for loop in loops))
-            self._loop(loops, lambda: self.block(body), node, done)
+            self._loop(loops, body, node, done)
 
     def _loop(
-        self, loops: list[s.For], read: Callable[[], Block], node: ast.AST, done: list[Stmt]
+        self, loops: list[s.For], nodes: Iterable[ast.stmt], node: ast.AST, done: list[Stmt]
     ) -> None:
-        outer, first = len(self._threads), loops[0]
-        if first.thread:
-            self._enter_thread(first.thread, first.var, first.stop)
         self.depth += len(loops) - 1
-        body = read()
+        body = self.block(nodes)
         self.depth -= len(loops) - 1
-        del self._threads[outer:]
-        if first.thread:
-            around = [var for thread, var in self._threads if thread is first.thread]
-            with self.at(node):
-                require_one_axis(first.thread, first.var, around, body)
         for loop in reversed(loops):
             inner: list[Stmt] = []
             self.emit(replace(loop, body=body), node, inner)
             body = tuple(inner)
         done += body
-
-    def _enter_thread(self, thread: Thread, var: Var, extent: Expr) -> None:
-        if not self._threads:
-            self._entry = Var("entry").serial  # Whatever the kernel binds is made later.
-        own = {x for x in extent.free_vars if x.serial > self._entry}
-        require_launchable(thread, extent, own.union(var for _, var in self._threads))
-        self._threads.append((thread, var))
 
     def _launch(self, form: Form, target: Any, body: Any, node: ast.AST, done: list[Stmt]) -> None:
         given, extent = form.value
@@ -184,11 +166,9 @@ class NestReader(StatementReader):
             self.bind(var.name if var is not given else target.id, var)
         self._loops[var] = ZERO, extent
         if self._head and self._head.is_kernel and not done:
-            self._enter_thread(thread, var, extent)
             self._head.axes.append(LaunchAxis(thread, var, extent))
         else:
-            loop = s.For(var, ZERO, extent, (), LoopKind.THREAD, thread)
-            self._loop([loop], lambda: self.block(body), node, done)
+            self._loop([s.For(var, ZERO, extent, (), LoopKind.THREAD, thread)], body, node, done)
 
     def _with(self, form: Any, target: Any, node: ast.With, done: list[Stmt]) -> None:
         match form, target:
@@ -204,9 +184,7 @@ class NestReader(StatementReader):
                     raise DefinitionError(diagnosis(what, "Mark one with T.axis.reduce or R."))
                 head.init = self.block(node.body)
             case Form("kernel", is_narrow), None:
-                outer, head = len(self._threads), _Head(is_kernel=True)
-                body = self.block(node.body, head)
-                del self._threads[outer:]
+                body = self.block(node.body, head := _Head(is_kernel=True))
                 self.emit(Launch(tuple(head.axes), body, is_narrow), node, done)
             case Form("combine", combine), None:
                 self.emit(replace(combine, step=self.block(node.body)), node, done)

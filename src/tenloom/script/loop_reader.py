@@ -18,6 +18,7 @@ from tenloom.ir.stmt import Stmt
 from tenloom.ir.text.printer import FLAT
 from tenloom.ir.verify import IllFormed, verify
 from tenloom.passes.normalize.gather_imports import distinct_texts
+from tenloom.passes.safety.well_formed import check_thread_loops
 from tenloom.script import forms
 from tenloom.script.forms import Form
 from tenloom.script.loop_nests import NestReader
@@ -48,19 +49,12 @@ class LoopReader(NestReader):
         function = Function(node.name, params, body, llvm, c, {}, bool(private), Level.WRITTEN)
         function = replace(function, lines=lines).with_attr(self._attrs)
         try:
+            check_thread_loops(body)
             verify(function)
         except IllFormed as fault:
-            raise self._ill_formed(fault, node) from None
+            place = self.places.get(fault.statement) if fault.statement else None
+            raise self.error(place or node, fault.what, *fault.advice) from None
         return function
-
-    def _ill_formed(self, fault: IllFormed, node: ast.FunctionDef) -> Exception:
-        advice = []
-        if "out of scope" in fault.what or "neither a size" in fault.what:
-            advice = [
-                "A size must be in the shape of an array parameter, or be a parameter itself."
-            ]
-        place = self.places.get(fault.statement) if fault.statement else None
-        return self.error(place or node, fault.what, *advice)
 
     def _signature(self, node: ast.FunctionDef) -> list[ast.stmt]:
         """Bind the parameters, and what their annotations may need. Give the rest of the body."""

@@ -26,7 +26,7 @@ from functools import partial, reduce
 from types import ModuleType
 from typing import Any, ClassVar
 
-from tenloom.errors import InternalError, TenloomError
+from tenloom.errors import Diagnosis, InternalError, TenloomError
 from tenloom.ir.function import BaseFunc
 from tenloom.script.source import ScriptError, Source
 
@@ -44,7 +44,6 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     **{ast.Not: operator.not_, ast.And: lambda a, b: a and b, ast.Or: lambda a, b: a or b},
 }
 _BUILT_IN = {x.__name__: x for x in (abs, bool, float, int, len, max, min)}
-_PLACE = re.compile(r" \([^()]+:\d+\)$| \(unknown line\)$")
 
 
 class Namespace:
@@ -106,8 +105,9 @@ class Reader:
             advice = "Name parts of it with T.meta_var."
             raise self.error(node, "this is nested too deeply", advice) from None
         except TenloomError as fault:
-            what, *details = str(fault).split("\n  ")
-            raise self.error(node, _PLACE.sub("", what), *details) from None
+            text = fault.args[0]
+            parts = text.parts if isinstance(text, Diagnosis) else (str(fault),)
+            raise self.error(node, *parts) from None
         except Exception as fault:  # Builders get whatever the text holds, and may fail in any way.
             raise self.error(node, str(fault) or type(fault).__name__) from fault
 

@@ -1,7 +1,7 @@
 """Statements written by hand, for `te.extern` and tensor intrinsics.
 
 What it makes is a template: its variables have the user's types, and its buffers are declared ones.
-`lowering.binding` turns that into loop IR.
+`lowering.emit.binding` turns that into loop IR.
 """
 
 from __future__ import annotations
@@ -266,8 +266,6 @@ class IRBuilder:
             why = 'Make one with te.thread_axis("threadIdx.x").'
             raise DefinitionError(diagnosis(f"{axis!r} is no thread axis", why))
         extent = as_index(as_size(count, f"the extent of {thread.value}"))
-        if thread is Thread.VIRTUAL and not isinstance(extent, IntImm):
-            raise DefinitionError(diagnosis(f"a vthread needs a constant extent, not {extent}"))
         # Shared and local scratch belongs to the kernel, even if it was allocated just before.
         block, scratch = self._blocks[-1], list[Stmt]()
         while block and isinstance(block[-1], Allocate) and block[-1].buffer.scope != "global":

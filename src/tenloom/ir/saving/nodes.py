@@ -41,7 +41,7 @@ from tenloom.ir.saving.forms import (
     require,
 )
 from tenloom.ir.saving.kinds import Field, Role, register
-from tenloom.ir.verify import fits_signature, verify
+from tenloom.ir.verify import beyond_level, fits_signature, verify
 from tenloom.ir.visit import statements
 
 EXPR = node(Expr)
@@ -250,6 +250,8 @@ def _lines(function: Function) -> list[str]:
 
 def _function(*fields: Any) -> Function:
     function = Function(*fields[:-1])
+    if beyond_level(function):  # Version 1 says "lowered" of a function between two passes.
+        function = replace(function, level=Level.WRITTEN)
     places = zip(statements(function.body), fields[-1], strict=False)
     return replace(function, lines={stmt: line for stmt, line in places if line})
 

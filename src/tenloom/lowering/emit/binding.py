@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from tenloom.analysis.context import with_ends_read_first
 from tenloom.arith import rules
@@ -13,9 +14,9 @@ from tenloom.arith.simplify import simplify
 from tenloom.errors import DefinitionError, ScheduleError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.blocks import NamedBlock
-from tenloom.ir.buffer import Buffer
+from tenloom.ir.buffer import Buffer, shifted
 from tenloom.ir.dtype import INDEX, INT32
-from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, InRange, Load, Ramp, Var
+from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, InRange, Load, Var
 from tenloom.ir.foreign import Access, Address
 from tenloom.ir.index import as_index, widen_comparisons
 from tenloom.ir.stmt import Allocate, Block, Check, For, Let, Stmt, Store
@@ -24,6 +25,9 @@ from tenloom.lowering.bounds.frames import Frame
 from tenloom.tensor.axis import axis_vars
 from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.tensor import reads_in
+
+_NOT_CONTIGUOUS = "It is not contiguous. Declare its strides, with te.var for those that vary."
+_ANY_OFFSET = "Declare it with offset_factor=1 to allow any offset."
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,21 @@ class View:
     def whole(buffer: Buffer, is_output: bool) -> View:
         shape = buffer.shape
         return View(buffer, (ZERO,) * len(shape), shape, shape, buffer.element_strides, is_output)
+
+    @cached_property
+    def offset(self) -> Expr:
+        return poly(self.buffer.offset(self.start)).expr
+
+
+@dataclass(frozen=True, eq=False)
+class _Demand:
+    """The part of a declaration that is `wanted`, and the `real` value that it must equal."""
+
+    declared: DeclaredBuffer
+    what: str
+    wanted: Expr
+    real: Expr
+    advice: str = "Declare a variable there, or schedule it to fit."
 
 
 def instantiate(
@@ -73,32 +92,33 @@ class _Binder:
         self._views: dict[Buffer, View] = {}
 
     def bind(self, views: Mapping[DeclaredBuffer, View]) -> Block:
-        pairs: list[tuple[DeclaredBuffer, str, Expr, Expr]] = []
+        demands: list[_Demand] = []
         for declared, view in views.items():
             self._views[declared.storage] = view
             self._require_kind(declared, view)
-            self._values.update(
-                (var, real)
-                for var, real in zip(declared.valid_shape, view.valid_shape, strict=True)
-                if isinstance(var, Var)
-            )
-            for axis, (wanted, real) in enumerate(zip(declared.shape, view.shape, strict=True)):
-                pairs.append((declared, f"the extent of axis {axis}", wanted, real))
-            strides = declared.strides or declared.storage.element_strides
-            for axis, (wanted, real) in enumerate(zip(strides, view.strides, strict=True)):
-                is_stepped = self._site.facts.most(poly(view.valid_shape[axis])) > 1
-                if is_stepped or (declared.strides and self._is_unbound(wanted)):
-                    pairs.append((declared, f"the stride of axis {axis}", wanted, real))
-            pairs.append((declared, "the offset", declared.elem_offset, _start(view)))
-        for _, _, wanted, real in pairs:
-            if isinstance(wanted, Var):
-                self._values.setdefault(wanted, real)
-        for declared, view in views.items():
-            if (factor := declared.offset_factor) > 1:
-                rest = ops.floormod(_start(view), factor)
-                pairs.append((declared, f"the offset modulo {factor}", ZERO, rest))
-        checks = [check for pair in pairs for check in self._demand(*pair)]
+            valid = zip(declared.valid_shape, view.valid_shape, strict=True)
+            self._values.update((var, real) for var, real in valid if isinstance(var, Var))
+            demands += self._demands(declared, view)
+        for demand in demands:
+            if isinstance(demand.wanted, Var):
+                self._values.setdefault(demand.wanted, demand.real)
+        checks = [check for demand in demands for check in self._met(demand)]
         return *checks, *(check for pair in views.items() for check in self._aligned(*pair))
+
+    def _demands(self, declared: DeclaredBuffer, view: View) -> Iterator[_Demand]:
+        demand = partial(_Demand, declared)
+        for axis, (wanted, real) in enumerate(zip(declared.shape, view.shape, strict=True)):
+            yield demand(f"the extent of axis {axis}", wanted, real)
+        strides = declared.strides or declared.storage.element_strides
+        advice = _Demand.advice if declared.strides else _NOT_CONTIGUOUS
+        for axis, (wanted, real) in enumerate(zip(strides, view.strides, strict=True)):
+            is_stepped = self._site.facts.most(poly(view.valid_shape[axis])) > 1
+            is_unbound = isinstance(wanted, Var) and wanted not in self._values
+            if is_stepped or (declared.strides and is_unbound):
+                yield demand(f"the stride of axis {axis}", wanted, real, advice)
+        yield demand("the offset", declared.elem_offset, view.offset, _ANY_OFFSET)
+        if (factor := declared.offset_factor) > 1:
+            yield demand(f"the offset modulo {factor}", ZERO, ops.floormod(view.offset, factor))
 
     def _aligned(self, declared: DeclaredBuffer, view: View) -> Block:
         """Outside code may crash on memory that is not aligned as it was promised."""
@@ -111,9 +131,6 @@ class _Binder:
             "  Pass an array from tl.nd, or leave data_alignment out."
         )
         return (Check(ops.equal(ops.floormod(address, alignment), 0), (message,)),)
-
-    def _is_unbound(self, expr: Expr) -> bool:
-        return isinstance(expr, Var) and expr not in self._values
 
     def _require_kind(self, declared: DeclaredBuffer, view: View) -> None:
         real, scope = view.buffer, declared.scope()
@@ -128,10 +145,10 @@ class _Binder:
                 "Put it there with cache_read, cache_write or set_scope.",
             )
 
-    def _demand(self, declared: DeclaredBuffer, what: str, wanted: Expr, real: Expr) -> Block:
-        facts = self._site.facts
-        wanted = simplify(substitute(as_index(wanted), self._values), facts)
-        real = simplify(real, facts)
+    def _met(self, demand: _Demand) -> Block:
+        declared, what, facts = demand.declared, demand.what, self._site.facts
+        wanted = simplify(substitute(as_index(demand.wanted), self._values), facts)
+        real = simplify(demand.real, facts)
         holds = simplify(ops.equal(wanted, real), facts)
         if holds is TRUE or facts.contradictory:
             return ()
@@ -140,13 +157,8 @@ class _Binder:
             name = self._views[declared.storage].buffer.name
             message = f"{self._user} needs {what} of '{name}' to be ", wanted, ", but it is ", real
             return (Check(holds, message),)
-        way_out = "Declare a variable there, or schedule it to fit."
-        if "stride" in what and not declared.strides:
-            way_out = "It is not contiguous. Declare its strides, with te.var for those that vary."
-        elif what == "the offset":
-            way_out = "Declare it with offset_factor=1 to allow any offset."
         why = f"{what.capitalize()} must be {wanted}, but is {real}."
-        raise self._misfit(declared, why, way_out)
+        raise self._misfit(declared, why, demand.advice)
 
     def _fails_soon(self, condition: Expr) -> bool:
         """Whether `condition` is false as soon as one loop takes its second step."""
@@ -188,7 +200,7 @@ class _Binder:
                             "Write to an output, or to scratch from ib.allocate.",
                         )
                     )
-                return (Store(view.buffer, (_moved(offset, view),), value, mask),)
+                return (Store(view.buffer, (shifted(offset, view.offset),), value, mask),)
         return (stmt.map_blocks(lambda inner: self.block(inner, frame)),)
 
     def _loop(self, loop: For, frame: Frame) -> Block:
@@ -217,11 +229,11 @@ class _Binder:
         match node:
             case Load(buffer, (offset,), mask):
                 view = self._view(buffer)
-                return Load(view.buffer, (_moved(offset, view),), mask)
+                return Load(view.buffer, (shifted(offset, view.offset),), mask)
             case Address(buffer, (offset,), access, layout):
                 view = self._view(buffer)
                 allowed = access if view.is_output else Access.READ
-                return Address(view.buffer, (_moved(offset, view),), allowed, layout)
+                return Address(view.buffer, (shifted(offset, view.offset),), allowed, layout)
             case InRange(index, extent, value, place, _, is_write):
                 return InRange(index, extent, value, place, self._user, is_write)
         return node
@@ -251,13 +263,3 @@ class _Binder:
                 )
             )
         return rules.maximum([rules.minimum(caps, root.facts), Poly()], root.facts).expr
-
-
-def _start(view: View) -> Expr:
-    return poly(view.buffer.offset(view.start)).expr
-
-
-def _moved(offset: Expr, view: View) -> Expr:
-    if isinstance(offset, Ramp):
-        return Ramp(ops.add(_start(view), offset.base), offset.stride, offset.lanes)
-    return ops.add(_start(view), offset)

@@ -35,20 +35,9 @@ def make_launches(function: Function) -> Function:
     What is written outside the loops of an axis is left to that axis's first thread.
     """
     if not _thread_loops(function.body):
-        refuse_barriers(function.body)
         return function
     body = rewrite_statements(function.body, _on_one_core)
     return replace(function, body=_host(body, entry_facts(function.params)))
-
-
-def refuse_barriers(host: Block) -> None:
-    if any(isinstance(stmt, Barrier) for stmt in statements(host)):
-        raise ScheduleError(
-            diagnosis(
-                "tvm_storage_sync is called outside any GPU kernel",
-                'Put it after ib.scope_attr(thread_axis, "thread_extent", n).',
-            )
-        )
 
 
 def _on_one_core(stmt: Stmt) -> Block:
@@ -77,8 +66,6 @@ def _host(block: Block, facts: Facts) -> Block:
             )
         elif loops:
             stmt = stmt.map_blocks(lambda inner: _host(inner, facts))
-        else:
-            refuse_barriers((stmt,))
         done.append(stmt)
     return tuple(done)
 
