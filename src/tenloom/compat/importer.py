@@ -67,15 +67,21 @@ def _sources(module: ModuleType) -> Iterator[Any]:
     return (pkgutil.resolve_name(x if ":" in x else f"{x}:") for x in GATHERED[module.__name__])
 
 
+def _is_part(source: Any) -> bool:
+    return getattr(source, "__name__", "").startswith("tenloom.compat.")
+
+
 def _listed(source: Any) -> list[str]:
-    """What `import *` would take."""
-    return getattr(source, "__all__", [name for name in vars(source) if not name.startswith("_")])
+    """Its `__all__`, or else its public names, less those that a part of `compat` only imports."""
+    public = {name: x for name, x in vars(source).items() if not name.startswith("_")}
+    if _is_part(source):
+        own = source.__name__
+        public = {name: x for name, x in public.items() if getattr(x, "__module__", "") == own}
+    return getattr(source, "__all__", list(public))
 
 
 def _offers(source: Any, name: str) -> bool:
-    """What a part of `compat` only imports is not its to give."""
-    is_ours = getattr(source, "__name__", "").startswith("tenloom.compat.")
-    return not (is_ours and name in vars(source)) or name in source.__all__
+    return not (_is_part(source) and name in vars(source)) or name in _listed(source)
 
 
 class _LeftOut(ModuleType):

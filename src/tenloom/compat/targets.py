@@ -12,17 +12,6 @@ from tenloom.target import Target
 from tenloom.target.kinds import KINDS
 from tenloom.tir.nodes import node_class
 
-__all__ = [
-    "arm_cpu",
-    "cuda",
-    "generic_func",
-    "llvm_get_intrinsic_name",
-    "llvm_lookup_intrinsic_id",
-    "llvm_version_major",
-    "rocm",
-    "target_has_features",
-]
-
 Options = str | Sequence[str] | None
 
 
@@ -46,7 +35,7 @@ def arm_cpu(model: str = "unknown", options: Options = None) -> Target:
     return _target("llvm", options, "-device=arm_cpu", f"-model={model}", triple)
 
 
-def target_and_host(target: Any, target_host: Any = None) -> tuple[Target | None, Target | None]:
+def _target_and_host(target: Any, target_host: Any = None) -> tuple[Target | None, Target | None]:
     joined = None if target is None else Target(target, target_host)
     return joined, joined and joined.host
 
@@ -57,8 +46,8 @@ TargetClass = node_class(
     Target,
     current=Target.current,
     canon_target=lambda target: target and Target(target),
-    canon_target_and_host=target_and_host,
-    check_and_update_host_consist=target_and_host,
+    canon_target_and_host=_target_and_host,
+    check_and_update_host_consist=_target_and_host,
     list_kinds=lambda: list(KINDS),
 )
 

@@ -21,25 +21,6 @@ from tenloom.runtime import Device, enabled
 from tenloom.target import Target
 from tenloom.topi.utils import get_const_int
 
-__all__ = [
-    "check_bool_expr_is_true",
-    "enabled_targets",
-    "exclude_targets",
-    "fixture",
-    "known_failing_targets",
-    "main",
-    "parameter",
-    "parameters",
-    "parametrize_targets",
-    "requires_cuda_compute_version",
-    "requires_gpu",
-    "requires_llvm_minimum_version",
-    "requires_package",
-    "skip_if_32bit",
-    "slow",
-    "uses_gpu",
-]
-
 _numbers = itertools.count()
 _TARGETS = "llvm;cuda;opencl"
 _CPU_FEATURES = {"arm_dot": "dotprod", "x86_avx512": "avx512bw", "x86_vnni": "avx512vnni"}

@@ -24,18 +24,6 @@ from tenloom.topi.shapes import (
 )
 from tenloom.topi.transform import rearranged
 
-__all__ = [
-    "adv_index",
-    "expand_like",
-    "log_add_exp",
-    "meshgrid",
-    "ndarray_size",
-    "reverse_sequence",
-    "shape",
-    "sliding_window",
-    "unravel_index",
-]
-
 
 def _item(values: Sequence[Any], position: Any, dtype: object) -> Any:
     found = tir.const(0, dtype)

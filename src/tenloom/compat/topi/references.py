@@ -11,28 +11,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tenloom.topi.testing import Array, conv2d_nchw_python, dilate_python, padding_sides
 
-__all__ = [
-    "adaptive_pool",
-    "conv1d_ncw_python",
-    "conv2d_transpose_nchw_python",
-    "conv3d_ncdhw_python",
-    "conv3d_ndhwc_python",
-    "dense",
-    "depth_to_space_python",
-    "gather_nd_python",
-    "gather_python",
-    "group_norm_python",
-    "instance_norm_python",
-    "layer_norm_python",
-    "lrn_python",
-    "one_hot",
-    "poolnd_python",
-    "rms_norm_python",
-    "sequence_mask",
-    "space_to_depth_python",
-    "strided_slice_python",
-]
-
 
 def conv3d_ncdhw_python(
     a_np: Array, w_np: Array, stride: Any, padding: Any, groups: int = 1
