@@ -7,11 +7,15 @@ SNAPSHOT = """
 import importlib, os, pkgutil, sys
 import tenloom as tl
 
-for found in pkgutil.walk_packages(tl.__path__, "tenloom."):
-    if not found.name.startswith(("tenloom.compat", "tenloom.__main__")):
-        importlib.import_module(found.name)
-tl.compat
-core = {k: x for k, x in sys.modules.items() if k.startswith("tenloom") and ".compat" not in k}
+def import_below(package):
+    for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        if found.name not in ("tenloom.compat", "tenloom.__main__"):
+            module = importlib.import_module(found.name)
+            if found.ispkg:
+                import_below(module)
+
+import_below(tl)
+core = {name: module for name, module in sys.modules.items() if name.startswith("tenloom")}
 held = []  # So that no id is used again.
 
 def members(owner, path):
@@ -28,16 +32,15 @@ def members(owner, path):
 
 def snapshot():
     seen = {key: x for name, module in core.items() for key, x in members(module, name)}
-    functions = tl.runtime.registry.list_global_func_names()
-    return seen | {"environment": dict(os.environ), "functions": functions}
+    seen.pop("tenloom.compat", None)  # Python binds a package in its parent.
+    return seen | {"environment": dict(os.environ)}
 
 def require_unchanged():
     now = snapshot()
     changed = [key for key in before | now if before.get(key) != now.get(key)]
     assert not changed, changed
 
-# Listing the global functions imports those of compat, so that comes first.
-before = snapshot() and snapshot()
+before = snapshot()
 assert "tenloom.schedule.stage.Stage.split" in before and "tenloom.target.kinds.KINDS[]" in before
 """
 
@@ -50,8 +53,11 @@ def run(program):
 def test_no_class_module_or_table_of_the_core_changes(monkeypatch):
     monkeypatch.setenv("TVM_NUM_THREADS", "3")
     run(f"""{SNAPSHOT}
+from tenloom.runtime.registry import list_global_func_names
+functions = list_global_func_names()
 tl.compat.install()
 require_unchanged()
+assert list_global_func_names() == functions
 
 from tenloom.compat.names import GATHERED, LEFT_OUT
 for name in [*GATHERED, *LEFT_OUT, "topi", "topi.nn", "tvm.error", "tvm.relax.transform"]:

@@ -17,7 +17,8 @@ from helpers.runtime_programs import (
 )
 from numpy.testing import assert_array_equal
 
-from tenloom import runtime
+import tenloom as tl
+from tenloom import runtime, te
 from tenloom.errors import ArgumentError, BoundsError, TargetError
 from tenloom.ir.dtype import INT32
 from tenloom.ir.expr import Var
@@ -173,3 +174,14 @@ def test_a_result_prints_its_statistics():
     assert str(runtime.BenchmarkResult((0.001, 0.002, 0.006))) == (
         "mean 3.000 ms, median 2.000 ms, min 1.000 ms, max 6.000 ms, std 2.160 ms"
     )
+
+
+def test_a_timer_prepares_each_repeat_and_rests_between_them(monkeypatch):
+    events = []
+    monkeypatch.setattr("time.sleep", events.append)
+    tl.register_func("timing.prepare", lambda a: events.append("prepare"), override=True)
+    A = te.compute((1,), lambda i: 1.0)
+    kernel = tl.build(te.create_schedule(A.op), [A])
+    options = {"cooldown_interval_ms": 250, "repeats_to_cooldown": 2, "f_preproc": "timing.prepare"}
+    kernel.time_evaluator(kernel.entry_name, tl.cpu(), 1, 3, **options)(np.zeros(1, "float32"))
+    assert events == ["prepare", "prepare", 0.25, "prepare"]
