@@ -1,4 +1,4 @@
-"""TVM's containers. Here they are a tuple and a dict."""
+"""The tuples, dicts and strings that a user's program is handed. Each only adds ways to read it."""
 
 from __future__ import annotations
 
@@ -44,8 +44,11 @@ class String(str):
     value = property(str.__str__)
 
 
-class Nest(tuple[Stmt, ...]):
-    """A block that also reads as one of TVM's nested statements, with its `head`'s attributes."""
+class StmtSeq(tuple[Stmt, ...]):
+    """A block as a user's pass sees it: a tuple that also has the attributes of its `head`.
+
+    So `loop.body.value` reads a loop's only store, and `body.body` what follows an allocation.
+    """
 
     __slots__ = ()
 
@@ -60,7 +63,7 @@ class Nest(tuple[Stmt, ...]):
 
     def __getattr__(self, name: str) -> Any:
         if name == "body" and self._opens_scope:
-            return Nest(self[1:])
+            return StmtSeq(self[1:])
         if name == "seq":
             return self
         if name.startswith("__") or self.head is None:
@@ -68,9 +71,9 @@ class Nest(tuple[Stmt, ...]):
         return getattr(self.head, name)
 
 
-def nested(block: Block) -> Nest:
-    """`block`, with every block in it a `Nest`."""
-    return Nest(stmt.map_blocks(nested) for stmt in block)
+def nested(block: Block) -> StmtSeq:
+    """`block`, with every block in it a `StmtSeq`."""
+    return StmtSeq(stmt.map_blocks(nested) for stmt in block)
 
 
 def convert(value: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
-from tenloom.ir.containers import Nest
+from tenloom.ir.containers import StmtSeq
 from tenloom.ir.dtype import BOOL, DType, as_dtype
 from tenloom.ir.expr import ZERO, Expr, IntImm, Var
 from tenloom.ir.function import Function, IRModule
@@ -48,7 +48,7 @@ class Body:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return getattr(Nest(self.block), name)
+        return getattr(StmtSeq(self.block), name)
 
     def __getitem__(self, position: int) -> Stmt:
         return self.block[position]
@@ -133,10 +133,10 @@ def _closed(block: Sequence[Stmt]) -> Block:
     rest: list[Stmt] = []
     for stmt in reversed(block):
         if isinstance(stmt, _Opening):
-            rest = [replace(stmt.loop, body=Nest(reversed(rest)))]
+            rest = [replace(stmt.loop, body=StmtSeq(reversed(rest)))]
         else:
             rest.append(stmt)
-    return Nest(reversed(rest))
+    return StmtSeq(reversed(rest))
 
 
 class IRBuilder:

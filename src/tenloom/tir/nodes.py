@@ -9,7 +9,7 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir import stmt as s
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.containers import Nest
+from tenloom.ir.containers import StmtSeq
 from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import substitute
@@ -31,7 +31,7 @@ class _NodeClass(type):
         return cls.build(*args, **keywords)
 
     def __instancecheck__(cls, node: object) -> bool:
-        head = node.head if isinstance(node, Body | Nest) else None
+        head = node.head if isinstance(node, Body | StmtSeq) else None
         return isinstance(node if head is None else head, cls.kinds)
 
 
@@ -71,8 +71,8 @@ def _indices(indices: Sequence[Any]) -> tuple[Expr, ...]:
     return tuple(x if x.dtype.lanes > 1 else as_index(x) for x in map(ops.convert, indices))
 
 
-def _inner(body: Any) -> Nest:
-    return Nest(as_block(body, "the body of a loop or a branch"))
+def _inner(body: Any) -> StmtSeq:
+    return StmtSeq(as_block(body, "the body of a loop or a branch"))
 
 
 def loop(

@@ -10,7 +10,7 @@ from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops, visit
-from tenloom.ir.containers import Nest
+from tenloom.ir.containers import StmtSeq
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.index import as_index
@@ -92,7 +92,7 @@ class _Rewriter:
         return change(node) if change and is_enabled else None
 
     def block(self, block: Block) -> Block:
-        return Nest(new for stmt in block for new in self._statement(stmt))
+        return StmtSeq(new for stmt in block for new in self._statement(stmt))
 
     def _statement(self, stmt: Stmt) -> Block:
         result = self._call(self._before, stmt)

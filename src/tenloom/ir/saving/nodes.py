@@ -16,7 +16,7 @@ from tenloom.ir import gpu
 from tenloom.ir import stmt as s
 from tenloom.ir.blocks import BlockAxis, NamedBlock
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.containers import Array, Nest
+from tenloom.ir.containers import Array, StmtSeq
 from tenloom.ir.dtype import DType
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.foreign import Access, Address, ForeignCall, Import, Language
@@ -80,7 +80,7 @@ register(
 register("real", (float, *_numpy_types("efd")), Field("value", REAL, _itself))
 register("text", (str, DType), Field("value", TEXT, _itself))
 register("list", list, Field("items", many(ANY), _itself))
-register("tuple", (tuple, Array, Nest), Field("items", many(ANY), _itself))
+register("tuple", (tuple, Array, StmtSeq), Field("items", many(ANY), _itself))
 register("dict", dict, Field("items", pairs(ANY, ANY), _itself))
 
 register("variable", Var, NAME, TYPE, has_identity=True)
