@@ -116,7 +116,8 @@ class Chain:
         axes = tuple(self.rng.sample(range(x.array.ndim), self.rng.randint(1, x.array.ndim)))
         name = self.rng.choice(["sum", "sum", "max", "min"])
         array = getattr(np, name)(x.array, axes, keepdims=keepdims).astype(self.dtype)
-        return Value(getattr(topi, name)(x.tensor, axes, keepdims), np.asarray(array))
+        own = {"dtype": self.dtype} if name == "sum" else {}  # Integers would otherwise widen.
+        return Value(getattr(topi, name)(x.tensor, axes, keepdims, **own), np.asarray(array))
 
     def normalize(self, x):
         y = self.reduce(x, keepdims=True)
