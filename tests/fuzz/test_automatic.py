@@ -14,7 +14,7 @@ def test_a_random_pipeline_scheduled_by_the_rules_gives_numpys_answer(seed):
     assert case.failure() is None, case.standalone()
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(30), 100])
 def test_a_chain_of_operators_scheduled_by_the_rules_gives_numpys_answer(seed):
     check_chain(seed)
 

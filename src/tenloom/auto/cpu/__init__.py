@@ -45,10 +45,9 @@ def schedule_cpu(
     flow.taken.update(x.stage for group in chains for x in group.patterns)
     for group in chains:
         schedule_chain(group, flow, machine, choices)
-    for host, pattern in products.items():
-        if host in flow.taken:
-            continue
-        if plan := best_register_tile(pattern, flow.patterns[host], flow, machine, choices):
+    for pattern in (x for x in products.values() if x.stage not in flow.taken):
+        host = flow.epilogue(pattern.stage) or pattern  # A later one may have inlined its epilogue.
+        if plan := best_register_tile(pattern, host, flow, machine, choices):
             Product(plan, flow, machine, choices).schedule()
     for group in groups_of(flow, {}):
         schedule_group(group, machine, choices)
