@@ -250,7 +250,7 @@ def test_the_layout_of_the_text_does_not_matter():
         (b"\xff\xff\xff", "not JSON"),
         ("[" * 100_000, "not JSON"),
         ('{"root": 1, "nodes": [], "attrs": {"tvm_version": "0.19.0"}}', "TVM"),
-        ('{"format": "tenloom", "version": 2, "all": "new"}', "version 2(.|\n)*newer"),
+        ('{"format": "tenloom", "version": 3, "all": "new"}', "version 3(.|\n)*newer"),
         ('{"format": "tenloom", "version": true}', "version is true"),
     ],
     ids=lambda value: str(value)[:12],
