@@ -9,7 +9,7 @@ import tenloom as tl
 
 def import_below(package):
     for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-        if found.name not in ("tenloom.compat", "tenloom.__main__"):
+        if found.name not in ("tenloom.compat", "tenloom.cli", "tenloom.__main__"):
             module = importlib.import_module(found.name)
             if found.ispkg:
                 import_below(module)
