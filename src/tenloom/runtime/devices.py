@@ -10,14 +10,11 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from tenloom.errors import ArgumentError, TargetError, diagnosis
-from tenloom.runtime.gpu.cuda import Cuda
 from tenloom.runtime.gpu.driver import Driver
-from tenloom.runtime.gpu.opencl import OpenCL
 from tenloom.target import Target
 from tenloom.target.kinds import CPU, CUDA, KINDS, OPENCL, ROCM
 
 _NAMES = {CPU: "cpu", CUDA: "cuda", OPENCL: "opencl", ROCM: "rocm"}
-_DRIVERS: dict[int, Callable[[int], Driver]] = {CUDA: Cuda, OPENCL: OpenCL}
 
 _opened: dict[Device, Driver] = {}
 _opening = threading.Lock()
@@ -129,7 +126,10 @@ def driver_of(gpu: Device) -> Driver:
 
 
 def _open(gpu: Device) -> Driver:
-    if gpu.device_type not in _DRIVERS:
+    from tenloom.runtime.gpu import cuda, opencl
+
+    drivers: dict[int, Callable[[int], Driver]] = {CUDA: cuda.Cuda, OPENCL: opencl.OpenCL}
+    if gpu.device_type not in drivers:
         raise TargetError(
             diagnosis(
                 f"cannot use {gpu}: tenloom has no driver to run code on it",
@@ -138,5 +138,5 @@ def _open(gpu: Device) -> Driver:
         )
     with _opening:
         if gpu not in _opened:
-            _opened[gpu] = _DRIVERS[gpu.device_type](gpu.device_id)
+            _opened[gpu] = drivers[gpu.device_type](gpu.device_id)
         return _opened[gpu]

@@ -16,7 +16,6 @@ from tenloom.runtime import autograd, dlpack
 from tenloom.runtime.devices import Device, cpu, cuda, driver_of
 from tenloom.runtime.dlpack import Array
 from tenloom.runtime.gpu import exchange
-from tenloom.runtime.gpu.cuda import Cuda
 from tenloom.runtime.gpu.driver import Memory
 from tenloom.target.kinds import CPU
 
@@ -182,6 +181,8 @@ class DeviceArray(NDArray):
         copy: bool | None = None,
     ) -> Any:
         """`stream` is the consumer's, and is made to wait for the work that is queued so far."""
+        from tenloom.runtime.gpu.cuda import Cuda
+
         if dl_device == (CPU, 0) and copy is not False:
             return dlpack.export_array(self.numpy(), max_version=max_version, copy=copy)
         driver = driver_of(self.device)
