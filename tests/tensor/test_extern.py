@@ -207,7 +207,11 @@ def escaping_scratch(ib, a, out):
         (escaping_variable, "uses 'late' outside the block"),
         (escaping_scratch, "'gone' where that has no memory"),
         (lambda ib, a, out: a.__setitem__(0, 1.0), "writes to its input 'A'"),
-        (lambda ib, a, out: out.__setitem__(0, a[0].astype("int8")), "as int8, where it holds"),
+        (lambda ib, a, out: a.asobject().vload(0, "int8"), "as int8, where it holds"),
+        (lambda ib, a, out: ib.allocate("int8", 1).__setitem__(0, a[0]), "must be int8"),
+        (lambda ib, a, out: ib.allocate("int8", 1).__setitem__(0, 1.5), "must be int8"),
+        (lambda ib, a, out: out.__setitem__(slice(0, 2), a[0:4]), "in 4 lanes, where it holds"),
+        (lambda ib, a, out: a.asobject().access_ptr("r", 2), "write offset=2"),
         (lambda ib, a, out: out.__setitem__(0, te.placeholder(1, name="Z")[0]), "'Z' directly"),
         (lambda ib, a, out: a[0, 0], "has 1 axes, but is given 2"),
         (lambda ib, a, out: ib.let("x", a[tir.call_packed("f")]), "would call 'f' twice"),
@@ -330,6 +334,19 @@ def test_the_lanes_that_a_predicate_keeps_are_checked():
         built(copied_in_vectors(lambda x, n: x <= n))(whole(6), stale(6))
     with pytest.raises(tl.DefinitionError, match="must keep the first of a vector's lanes"):
         copied_in_vectors(lambda x, n: x > n)
+
+
+@pytest.mark.parametrize("target", EVERY_TARGET)
+def test_the_builder_takes_slices_and_converts_what_it_stores_as_text_does(target):
+    A = te.placeholder((8,), "int8", name="A")
+
+    def fill(ib, a, out):
+        out[0:4] = a[0:8:2]
+        out[4] = 0.1
+
+    a, out = whole(8).astype("int8"), stale(5, "float64")
+    built([A, written((5,), [A], fill, dtype="float64")], target)(a, out)
+    assert_array_equal(out, [*a[::2], 0.1])
 
 
 def test_statements_are_joined_without_a_builder():

@@ -48,7 +48,7 @@ class Buffer:
         return indices[0] if len(indices) == 1 else self.element_offset(indices)
 
     def element_offset(self, indices: tuple[Expr, ...]) -> Expr:
-        """The flat offset of an index for each axis. The last may be a `Ramp`."""
+        """The flat offset of an index for each axis. The last may be a vector."""
         offset: Expr = ZERO
         for index, stride in zip(indices, self.element_strides, strict=True):
             if isinstance(index, Ramp):

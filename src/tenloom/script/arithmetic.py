@@ -167,16 +167,6 @@ def cast(dtype: object, value: Any) -> Expr:
     return e.Cast(kind, value) if is_plain else ops.astype(value, kind)
 
 
-def line_index(value: Any, role: str) -> Expr:
-    """An index, or a vector of them."""
-    node = ops.convert(value)
-    if node.dtype.lanes == 1 or not node.dtype.is_integer:
-        return as_index(node, role)
-    if isinstance(node, e.Ramp):
-        return e.Ramp(as_index(node.base), as_index(node.stride), node.lanes)
-    return ops.astype(node, INDEX.with_lanes(node.dtype.lanes))
-
-
 OPERATORS: dict[type[ast.AST], Callable[..., Expr]] = {
     **{ast.Add: add, ast.Sub: subtract, ast.Mult: multiply, ast.Div: ops.divide, ast.Pow: power},
     **{ast.FloorDiv: floordiv, ast.Mod: floormod, ast.LShift: shift_left, ast.RShift: shift_right},

@@ -9,13 +9,14 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir import stmt as s
 from tenloom.ir.expr import ZERO, Expr, Load
-from tenloom.ir.foreign import Address, ForeignCall, Import, Language
+from tenloom.ir.foreign import Address, Import, Language
 from tenloom.ir.gpu import Barrier, Combine, Shuffle
 from tenloom.ir.index import as_index
 from tenloom.ir.stmt import LoopKind, Thread
 from tenloom.script.reader import Namespace, Reader, suggestion
-from tenloom.script.values import BufferType, ScriptBuffer, access_of
+from tenloom.script.values import BufferType
 from tenloom.tensor import calls
+from tenloom.tensor.buffers import UserBuffer, access_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +112,7 @@ def kernel(index_bits: int = 64) -> Form:
 
 def combine(totals: Any, others: Any, threads: Any) -> Form:
     """Reduce `totals` along `threads`, with the body as the step that folds in `others`."""
-    own, theirs = (tuple(_buffer(x).buffer for x in group) for group in (totals, others))
+    own, theirs = (tuple(_buffer(x).storage for x in group) for group in (totals, others))
     axes = tuple(map(thread_of, threads))
     fits = [x.dtype for x in own] == [x.dtype for x in theirs] and own and axes
     if not fits or not all(x.is_in_block for x in axes) or len(set(axes)) < len(axes):
@@ -221,14 +222,14 @@ class _Axes(Namespace):
 axis = _Axes()
 
 
-def _buffer(value: Any) -> ScriptBuffer:
-    if not isinstance(value, ScriptBuffer):
+def _buffer(value: Any) -> UserBuffer:
+    if not isinstance(value, UserBuffer):
         raise DefinitionError(diagnosis(f"{value!r} is not a buffer"))
     return value
 
 
 def _element(value: Any) -> Load:
-    if isinstance(value, ScriptBuffer):
+    if isinstance(value, UserBuffer):
         return value.element((ZERO,) * len(value.shape))
     if not isinstance(value, Load) or value.mask is not None:
         raise DefinitionError(diagnosis(f"{value!r} is not an element of a buffer"))
@@ -248,11 +249,7 @@ def _foreign(language: Language) -> Any:
         """Call outside code: give the result's dtype if you like, a name, and the arguments."""
         if len(args) > 1 and isinstance(args[1], str):
             dtype, args = args[0], args[1:]
-        values: list[Any] = [x.as_argument() if isinstance(x, ScriptBuffer) else x for x in args]
-        make = calls.call_llvm_intrin if language is Language.LLVM else calls.call_extern
-        made = make(dtype, *values)
-        assert isinstance(made, ForeignCall)
-        return ForeignCall(made.dtype, language, made.name, made.args)
+        return calls.foreign_call(language, dtype, *args)
 
     call.__qualname__ = f"T.{language.value}"
     return call
@@ -282,7 +279,7 @@ def prefetch(element: Any) -> s.Stmt:
 
 
 def free(buffer: Any) -> s.Stmt:
-    return s.Free(_buffer(buffer).buffer)
+    return s.Free(_buffer(buffer).storage)
 
 
 def tvm_storage_sync(storage_scope: str) -> s.Stmt:

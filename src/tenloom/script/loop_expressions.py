@@ -16,7 +16,8 @@ from tenloom.ir.operand import Operand
 from tenloom.script import arithmetic, forms
 from tenloom.script.reader import Reader, is_plain
 from tenloom.script.source import Source
-from tenloom.script.values import BufferType, Region, ScriptBuffer
+from tenloom.script.values import BufferType, Region
+from tenloom.tensor.buffers import UserBuffer
 
 MAX_RANK = 32
 _ON_EXPRESSIONS: dict[Any, Any] = {
@@ -37,7 +38,7 @@ class ExpressionReader(Reader):
 
     def operate(self, op: type[ast.AST], *operands: Any) -> Any:
         for operand in operands:
-            if isinstance(operand, ScriptBuffer):
+            if isinstance(operand, UserBuffer):
                 what = f"'{operand}' is a whole buffer, and an operator needs an element"
                 raise DefinitionError(diagnosis(what, "Give it an index for each axis."))
         if op in arithmetic.OPERATORS and any(isinstance(x, Operand) for x in operands):
@@ -85,7 +86,7 @@ class ExpressionReader(Reader):
 
     def region(self, node: ast.expr) -> Region:
         buffer = self.value(node.value if isinstance(node, ast.Subscript) else node)
-        if not isinstance(buffer, ScriptBuffer):
+        if not isinstance(buffer, UserBuffer):
             raise self.error(node, "this is not a part of a buffer")
         if not isinstance(node, ast.Subscript):
             return Region(buffer, (slice(None),) * len(buffer.shape))
@@ -124,7 +125,7 @@ class ExpressionReader(Reader):
             )
         steps = None if kind.strides is None or (shape and not strides) else strides
         buffer = Buffer(name, kind.dtype, shape, kind.scope, steps)
-        self.bind(name, ScriptBuffer(buffer, self.allows_flat))
+        self.bind(name, UserBuffer(buffer, self.allows_flat))
         return buffer
 
 

@@ -21,8 +21,9 @@ from tenloom.script.loop_expressions import ExpressionReader
 from tenloom.script.macros import MacroCall
 from tenloom.script.reader import is_plain, kind_of
 from tenloom.script.source import Source
-from tenloom.script.values import UNNAMED, BufferType, Region, ScalarType, ScriptBuffer, converted
+from tenloom.script.values import UNNAMED, BufferType, Region, ScalarType
 from tenloom.script.views import Part, Reshaped
+from tenloom.tensor.buffers import UserBuffer, converted
 
 MAX_NESTING = 90  # Python reads no text that is indented 100 times.
 MAX_EXPANSIONS = 10_000
@@ -171,9 +172,9 @@ class StatementReader(ExpressionReader):
 
     def _store(self, target: ast.Subscript, value: Any, done: list[Stmt]) -> None:
         with self.at(target):
-            if not isinstance(buffer := self.value(target.value), ScriptBuffer):
+            if not isinstance(buffer := self.value(target.value), UserBuffer):
                 raise self.error(target.value, "only the elements of a buffer can be assigned")
-            self.emit(buffer.vstore(self.value(target.slice), value), target, done)
+            self.emit(buffer.store(buffer.indices(self.value(target.slice)), value), target, done)
 
     def assign(self, target: ast.Name, value: Any, done: list[Stmt]) -> None:
         name = target.id

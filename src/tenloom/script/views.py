@@ -7,18 +7,16 @@ from typing import Any
 
 from tenloom.arith.poly import poly
 from tenloom.errors import DefinitionError, diagnosis
-from tenloom.ir import ops
-from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import ONE, ZERO, Expr, Load, Ramp
+from tenloom.ir.buffer import Buffer, shifted
+from tenloom.ir.expr import ONE, ZERO, Expr, Load
 from tenloom.ir.foreign import Address
-from tenloom.ir.index import as_index
-from tenloom.script.values import ScriptBuffer
+from tenloom.tensor.buffers import Indices, UserBuffer
 
 
-class _View(ScriptBuffer):
-    """`buffer` has no memory of its own, and gives only a name, a type and a shape."""
+class _View(UserBuffer):
+    """`storage` has no memory of its own, and gives only a name, a type and a shape."""
 
-    def __init__(self, buffer: Buffer, whole: ScriptBuffer) -> None:
+    def __init__(self, buffer: Buffer, whole: UserBuffer) -> None:
         super().__init__(buffer, False)
         if buffer.dtype != whole.dtype:
             what = f"'{self}' is a view of '{whole}', so it must be {whole.dtype} too"
@@ -37,23 +35,17 @@ class Reshaped(_View):
         if not isinstance(data, Address) or any(index is not ZERO for index in data.indices):
             what = f"the data of '{buffer.name}' must be that of a buffer, as in data=A.data"
             raise DefinitionError(diagnosis(what))
-        super().__init__(buffer, ScriptBuffer(data.buffer, True))
+        super().__init__(buffer, UserBuffer(data.buffer))
 
-    def element(self, indices: Any) -> Load:
-        own = super().element(indices).indices
-        if len(self.shape) == 1 and self.buffer.strides:
-            own = (ops.multiply(own[0], self.buffer.strides[0]),)
-        return Load(self._whole.buffer, (self.buffer.offset(own),))
-
-    def access_ptr(self, access_mask: str, offset: Any = 0) -> Expr:
-        return self._whole.access_ptr(access_mask, offset)
+    def element(self, indices: Indices) -> Load:
+        return Load(self._whole.storage, (self.storage.element_offset(indices),))
 
 
 class Part(_View):
     """`T.match_buffer(A[i, 4:8], (4,))`: a box of `A`, less any leading axes of length one."""
 
     def __init__(
-        self, buffer: Buffer, whole: ScriptBuffer, starts: Sequence[Expr], lengths: Sequence[Expr]
+        self, buffer: Buffer, whole: UserBuffer, starts: Sequence[Expr], lengths: Sequence[Expr]
     ) -> None:
         super().__init__(buffer, whole)
         self._starts = starts
@@ -69,18 +61,6 @@ class Part(_View):
         what = f"'{self}' is a part of '{self._whole}', and has no data of its own"
         raise DefinitionError(diagnosis(what, f'For outside code, use {self}.access_ptr("rw").'))
 
-    def element(self, indices: Any) -> Load:
-        own = self.positions(indices)
-        own = (ZERO,) * (len(self._starts) - len(own)) + own
-        return self._whole.element(tuple(map(_shifted, own, self._starts)))
-
-    def access_ptr(self, access_mask: str, offset: Any = 0) -> Expr:
-        first = self.element((0,) * len(self.shape))
-        start = ops.add(first.buffer.offset(first.indices), as_index(offset))
-        return ScriptBuffer(first.buffer, True).access_ptr(access_mask, start)
-
-
-def _shifted(index: Expr, start: Expr) -> Expr:
-    if isinstance(index, Ramp):
-        return Ramp(ops.add(start, index.base), index.stride, index.lanes)
-    return ops.add(start, index)
+    def element(self, indices: Indices) -> Load:
+        own = (ZERO,) * (len(self._starts) - len(indices)) + indices
+        return self._whole.element(tuple(map(shifted, own, self._starts)))

@@ -15,8 +15,8 @@ from tenloom.ir.foreign import TRACE, WITH_TEXT, ForeignCall, Language
 from tenloom.ir.gpu import Barrier
 from tenloom.ir.numerics import functions, math
 from tenloom.ir.visit import walk
+from tenloom.tensor.buffers import UserBuffer
 from tenloom.tensor.builder import BufferVar
-from tenloom.tensor.declared import DeclaredBuffer
 
 _BUILT_IN: dict[str, Callable[..., Expr]] = {
     **{
@@ -32,15 +32,18 @@ _BUILT_IN: dict[str, Callable[..., Expr]] = {
 }
 
 
-def _call(dtype: object, language: Language, name: object, args: Sequence[Any]) -> Expr:
+def foreign_call(language: Language, dtype: object, name: object, *args: Any) -> Expr:
     if not isinstance(name, str) or not name:
         raise DefinitionError(diagnosis(f"{language.value} needs a name, but is given {name!r}"))
     kind = INT32 if str(dtype) in ("", "void") else as_dtype(dtype)
     if language is Language.PYTHON and any(isinstance(arg, str) for arg in args):
         name = WITH_TEXT + json.dumps([name, *(x if isinstance(x, str) else None for x in args)])
-        args = [arg for arg in args if not isinstance(arg, str)]
+        args = tuple(arg for arg in args if not isinstance(arg, str))
+    match args:
+        case (IntImm("uint32", count), *rest) if language is Language.LLVM and count <= len(rest):
+            args = tuple(rest) or args
     values = tuple(
-        arg.as_argument() if isinstance(arg, DeclaredBuffer | BufferVar) else ops.convert(arg)
+        arg.as_argument() if isinstance(arg, UserBuffer | BufferVar) else ops.convert(arg)
         for arg in args
     )
     return ForeignCall(kind, language, name, values)
@@ -48,17 +51,17 @@ def _call(dtype: object, language: Language, name: object, args: Sequence[Any]) 
 
 def call_extern(dtype: object, func_name: str, *args: Any) -> Expr:
     """Call a C function: one that the kernel imports, or one that the process has loaded."""
-    return _call(dtype, Language.C, func_name, args)
+    return foreign_call(Language.C, dtype, func_name, *args)
 
 
 def call_pure_extern(dtype: object, func_name: str, *args: Any) -> Expr:
     """`call_extern`, for a function that has no effect."""
-    return _call(dtype, Language.C, func_name, args)
+    return foreign_call(Language.C, dtype, func_name, *args)
 
 
 def call_packed(func_name: str, *args: Any) -> Expr:
     """Call the Python function registered as `func_name`. It may take buffers and strings."""
-    return _call(INT32, Language.PYTHON, func_name, args)
+    return foreign_call(Language.PYTHON, INT32, func_name, *args)
 
 
 def trace(args: Sequence[Any], trace_action: str = "tvm.default_trace_action") -> Expr:
@@ -68,7 +71,9 @@ def trace(args: Sequence[Any], trace_action: str = "tvm.default_trace_action") -
     """
     if not isinstance(args, list | tuple) or not args:
         raise DefinitionError(diagnosis(f"trace needs a list of values, but is given {args!r}"))
-    return _call(ops.convert(args[-1]).dtype, Language.PYTHON, f"{TRACE}{trace_action}", args)
+    return foreign_call(
+        Language.PYTHON, ops.convert(args[-1]).dtype, TRACE + str(trace_action), *args
+    )
 
 
 def call_llvm_intrin(dtype: object, name: str, *args: Any) -> Expr:
@@ -77,10 +82,7 @@ def call_llvm_intrin(dtype: object, name: str, *args: Any) -> Expr:
     TVM wants a count of arguments first. So a leading uint32 constant is dropped, unless it is more
     than the number of those that follow.
     """
-    match args:
-        case (IntImm("uint32", count), *rest) if rest and count <= len(rest):
-            args = tuple(rest)
-    return _call(dtype, Language.LLVM, name, args)
+    return foreign_call(Language.LLVM, dtype, name, *args)
 
 
 def call_llvm_pure_intrin(dtype: object, name: str, *args: Any) -> Expr:
@@ -146,26 +148,28 @@ def shuffle(vectors: Sequence[Any], indices: Sequence[Any]) -> Expr:
 
 
 def _lane(vector: Expr, n: int) -> Expr:
-    """One lane, worked out from the same lane of each operand."""
+    if (lane := one_lane(vector, ops.const(n))) is None:
+        advice = "Store it in a buffer of scalars first, and shuffle what vload reads."
+        raise DefinitionError(diagnosis(f"cannot shuffle the lanes of '{vector}'", advice))
+    return lane
+
+
+def one_lane(vector: Expr, n: Expr) -> Expr | None:
+    """Lane `n`, if the same lane of each operand gives it."""
     done: dict[Expr, Expr] = {}
     for node in walk(vector, enter=lambda node: node.dtype.lanes > 1):
         match node:
             case e.Ramp(base, stride):
-                done[node] = base + stride * n
+                done[node] = base + stride * ops.astype(n, base.dtype)
             case e.Broadcast(value):
                 done[node] = value
-            case _ if _is_by_lane(node):
+            case ForeignCall() | e.Load(mask=Expr()):
+                return None
+            case _ if {x.dtype.lanes for x in node.operands} - {1} == {node.dtype.lanes}:
                 done[node] = node.with_operands([done.get(x, x) for x in node.operands])
             case _:
-                advice = "Store it in a buffer of scalars first, and shuffle what vload reads."
-                raise DefinitionError(diagnosis(f"cannot shuffle the lanes of '{node}'", advice))
+                return None
     return done.get(vector, vector)
-
-
-def _is_by_lane(node: Expr) -> bool:
-    if isinstance(node, ForeignCall) or getattr(node, "mask", None) is not None:
-        return False
-    return {x.dtype.lanes for x in node.operands} - {1} == {node.dtype.lanes}
 
 
 def _lanes(lanes: Any) -> int:

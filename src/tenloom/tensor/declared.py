@@ -6,8 +6,7 @@ access is a flat offset into `storage` from the window's first element, wrapped 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
+from dataclasses import replace
 from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
@@ -16,22 +15,19 @@ from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import DType, as_dtype
 from tenloom.ir.expr import ONE, ZERO, Expr, InRange, IntImm, Load, Ramp, Var
-from tenloom.ir.foreign import Access, Address
+from tenloom.ir.foreign import Access
 from tenloom.ir.index import as_index
-from tenloom.ir.operand import Operand
-from tenloom.ir.stmt import If, Stmt, Store
+from tenloom.ir.stmt import If, Stmt
 from tenloom.ir.visit import walk
 from tenloom.tensor.axis import as_shape, as_size
-
-ANY_ACCESS = Access.READ | Access.WRITE
-_ACCESSES = {"r": Access.READ, "w": Access.WRITE, "rw": ANY_ACCESS, "wr": ANY_ACCESS}
-_ACCESSES |= {str(access.value): access for access in _ACCESSES.values()}
+from tenloom.tensor.buffers import Indices, UserBuffer
 
 
-class DeclaredBuffer:
+class DeclaredBuffer(UserBuffer):
     """Make one with `tir.decl_buffer`. Without `strides`, its elements are adjacent, row by row.
 
-    `valid_shape` is how much of `shape` exists. It is less only in a partial tile.
+    `valid_shape` is how much of `shape` exists. It is less only in a partial tile. A `predicate`,
+    `tir.Ramp(i, 1, lanes) < n`, keeps the first lanes of a vector, and the others read as 0.
     """
 
     READ, WRITE = Access.READ.value, Access.WRITE.value
@@ -49,12 +45,11 @@ class DeclaredBuffer:
         data_alignment: int = 0,
         valid_shape: tuple[Expr, ...] | None = None,
     ) -> None:
-        self.name, self.dtype, self.shape, self.strides = name, dtype, shape, strides
-        self.elem_offset, self.offset_factor = elem_offset, offset_factor
-        self.data_alignment = data_alignment
-        self.valid_shape = shape if valid_shape is None else valid_shape
         steps = tuple(map(as_index, strides)) or None
-        self.storage = Buffer(name, dtype, tuple(map(as_index, shape)), scope or "global", steps)
+        super().__init__(Buffer(name, dtype, tuple(map(as_index, shape)), scope or "global", steps))
+        self.shape, self.strides, self.elem_offset = shape, strides, elem_offset
+        self.offset_factor, self.data_alignment = offset_factor, data_alignment
+        self.valid_shape = shape if valid_shape is None else valid_shape
 
     def scope(self) -> str:
         return self.storage.scope
@@ -67,135 +62,50 @@ class DeclaredBuffer:
     @property
     def data(self) -> Expr:
         """A pointer to the start of the memory, `elem_offset` elements before the window."""
-        return Address(self.storage, (ops.negative(as_index(self.elem_offset)),), ANY_ACCESS, None)
-
-    def offset_of(self, indices: Any) -> list[Expr]:
-        """How many elements from `data` the one at `indices` lies, in a list."""
-        place = tuple(map(as_index, indices if isinstance(indices, list | tuple) else [indices]))
-        return [self.storage.offset(place) + as_index(self.elem_offset)]
-
-    def as_argument(self) -> Expr:
-        """The window for outside code: an array for Python, and a pointer for any other."""
-        layout = (*map(as_index, self.valid_shape), *self.storage.element_strides)
-        return Address(self.storage, (ZERO,), ANY_ACCESS, layout)
-
-    def access_ptr(
-        self,
-        access_mask: str | int,
-        ptr_type: object = "handle",
-        content_lanes: int = 1,
-        offset: Any = 0,
-        extent: Any = None,
-    ) -> Expr:
-        """A pointer `offset` elements into the window, to read ("r"), write ("w") or both ("rw").
-
-        What is done through it is not checked. `ptr_type` and `extent` change nothing.
-        """
-        if str(access_mask) not in _ACCESSES:
-            raise DefinitionError(
-                diagnosis(
-                    f"{access_mask!r} is no way to access '{self.name}'", "Use 'r', 'w' or 'rw'."
-                )
-            )
-        start = as_index(offset, f"an offset into '{self.name}'")
-        return Address(self.storage, (start,), _ACCESSES[str(access_mask)], None)
-
-    def vload(self, begin: Any, dtype: object = None, predicate: Any = None) -> Expr:
-        """The element at `begin`, or with a vector `dtype` as many from there on as fill it.
-
-        A `predicate`, `tir.Ramp(i, 1, lanes) < n`, reads only the first lanes. The others are 0.
-        """
-        indices = self._indices(begin, None if dtype is None else as_dtype(dtype))
-        offset = self._offset(indices)
-        if predicate is None:
-            return self._guarded(indices, Load(self.storage, (offset,)), False)
-        count, mask = self._first_lanes(predicate, offset)
-        load = Load(self.storage, (offset,), mask)
-        zeros = ops.const(0, load.dtype)
-        value = self._guarded(indices, e.Select(mask, load, zeros), False, count)
-        return e.Select(e.LT(ZERO, count), value, zeros)
-
-    def vstore(self, begin: Any, value: Any, predicate: Any = None) -> Stmt:
-        """The statement that writes `value` at `begin`, and on from there if it is a vector.
-
-        A `predicate` is as for `vload`.
-        """
-        stored = value.as_expr() if isinstance(value, Operand) else ops.const(value, self.dtype)
-        if stored.dtype.lanes == 1:
-            stored = ops.astype(stored, stored.dtype.with_lanes(self.dtype.lanes))
-        if stored.dtype == "index" and self.dtype.is_integer:
-            stored = ops.astype(stored, self.dtype)
-        indices = self._indices(begin, stored.dtype)
-        offset = self._offset(indices)
-        if stored.dtype.lanes == 1:
-            stored = ops.astype(stored, stored.dtype.with_lanes(offset.dtype.lanes))
-        if predicate is None:
-            return Store(self.storage, (offset,), self._guarded(indices, stored, True))
-        count, mask = self._first_lanes(predicate, offset)
-        store = Store(self.storage, (offset,), self._guarded(indices, stored, True, count), mask)
-        return If(e.LT(ZERO, count), (store,))
-
-    def __getitem__(self, indices: Any) -> Expr:
-        return self.vload(indices)
-
-    __iter__ = None  # Indexing never runs out, so Python would otherwise iterate for ever.
+        return self.access_ptr("rw", offset=ops.negative(as_index(self.elem_offset)))
 
     def __repr__(self) -> str:
         return f"Buffer(shape={list(self.shape)}, dtype={self.dtype}, name={self.name!r})"
 
-    def _indices(self, begin: Any, dtype: DType | None) -> list[Expr]:
-        """One index for each axis, or one flat offset. The last may be a `Ramp`."""
-        role = f"an index of '{self.name}'"
-        given = list(begin) if isinstance(begin, Sequence) else [begin]
-        indices = [as_index(x, role) for x in given[:-1]] + [_line(x, role) for x in given[-1:]]
-        if len(indices) not in (1, len(self.shape)):
-            raise DefinitionError(
-                diagnosis(
-                    f"'{self.name}' has {len(self.shape)} axes, but is given {len(given)} indices"
-                )
-            )
-        indices = indices or [ZERO]
-        given_lanes = indices[-1].dtype.lanes
-        if dtype is not None:
-            count, rest = divmod(dtype.lanes, self.dtype.lanes)
-            fits = 1 in (count, given_lanes) or count == given_lanes
-            if dtype.element != self.dtype.element or rest or not fits:
-                place = self.dtype.with_lanes(self.dtype.lanes * given_lanes)
-                raise DefinitionError(
-                    diagnosis(
-                        f"cannot access '{self.name}' as {dtype}, where it holds {place}",
-                        "Convert the value with astype or tir.reinterpret.",
-                    )
-                )
-            if count > given_lanes:
-                indices[-1] = Ramp(indices[-1], ONE, count)
-        if self.strides and len(indices) < len(self.shape):
-            return self._unraveled(indices[0])
-        return indices
+    def load(self, indices: Indices, predicate: Any = None) -> Expr:
+        if predicate is None:
+            return self._marked(indices, super().load(indices), False)
+        count, mask = self._first_lanes(predicate, indices)
+        load = super().load(indices, mask)
+        zeros = ops.const(0, load.dtype)
+        value = self._marked(indices, e.Select(mask, load, zeros), False, count)
+        return e.Select(e.LT(ZERO, count), value, zeros)
 
-    def _unraveled(self, position: Expr) -> list[Expr]:
-        """The element at `position`, counting row by row."""
+    def store(self, indices: Indices, value: Any, predicate: Any = None) -> Stmt:
+        count, mask = (None, None) if predicate is None else self._first_lanes(predicate, indices)
+        store: Any = super().store(indices, value, mask)
+        store = replace(store, value=self._marked(indices, store.value, True, count))
+        return store if count is None else If(e.LT(ZERO, count), (store,))
+
+    def element(self, indices: Indices) -> Load:
+        is_flat = len(indices) != len(self.shape)
+        return Load(self.storage, indices if is_flat else (self.storage.element_offset(indices),))
+
+    def indices(self, subscript: Any, lanes: int = 1) -> Indices:
+        """A lone index counts row by row, so with strides it is taken apart."""
+        indices = super().indices(subscript, lanes) or (ZERO,)
+        if not self.strides or len(indices) == len(self.shape):
+            return indices
+        (position,), inner = indices, list[Expr]()
         first = position.base if isinstance(position, Ramp) else position
-        indices: list[Expr] = []
         for extent in reversed(self.storage.shape[1:]):
-            indices.insert(0, ops.floormod(first, extent))
+            inner.insert(0, ops.floormod(first, extent))
             first = ops.floordiv(first, extent)
         if isinstance(position, Ramp):
-            indices[-1] = Ramp(indices[-1], position.stride, position.lanes)
-        return [first, *indices]
+            inner[-1] = Ramp(inner[-1], position.stride, position.lanes)
+        return first, *inner
 
-    def _offset(self, indices: list[Expr]) -> Expr:
-        *outer, last = indices
-        strides = self.storage.element_strides if len(indices) == len(self.shape) else (ONE,)
-        first = last.base if isinstance(last, Ramp) else last
-        offset: Expr = reduce(ops.add, map(ops.multiply, [*outer, first], strides))
-        if isinstance(last, Ramp):
-            return Ramp(offset, ops.multiply(last.stride, strides[-1]), last.lanes)
-        return offset
+    def index(self, value: Expr, role: str) -> Expr:
+        return _line(value, role)
 
-    def _first_lanes(self, predicate: Any, offset: Expr) -> tuple[Expr, Expr]:
+    def _first_lanes(self, predicate: Any, indices: Indices) -> tuple[Expr, Expr]:
         """How many lanes `predicate` keeps, and their mask. Only a prefix has ends to check."""
-        role, lanes = f"a predicate of '{self.name}'", offset.dtype.lanes
+        role, lanes = f"a predicate of '{self.name}'", indices[-1].dtype.lanes
         match ops.convert(predicate):
             case e.LT(a, b) | e.LE(a, b) as test if 1 < lanes == test.dtype.lanes:
                 low, high = _line(a, role), _line(b, role)
@@ -211,8 +121,8 @@ class DeclaredBuffer:
             )
         )
 
-    def _guarded(
-        self, indices: list[Expr], value: Expr, is_write: bool, lanes: Expr | None = None
+    def _marked(
+        self, indices: Indices, value: Expr, is_write: bool, lanes: Expr | None = None
     ) -> Expr:
         extents = [as_index(extent) for extent in self.valid_shape]
         ends = [(x - 1) * y for x, y in zip(extents, self.storage.element_strides, strict=True)]
@@ -227,7 +137,7 @@ class DeclaredBuffer:
             # A vector that is longer than a row runs on into the next.
             row = self.storage.shape[-1] if self.shape else ONE
             runs_on = isinstance(row, IntImm) and row.value < last.lanes
-            line = self._offset(indices) if runs_on else last
+            line = self.element(indices).indices[0] if runs_on else last
             assert isinstance(line, Ramp)
             end = line.base + line.stride * ((line.lanes if lanes is None else lanes) - 1)
             demands.append((end, *(whole if runs_on else limits[-1])))
@@ -236,9 +146,8 @@ class DeclaredBuffer:
         return value
 
 
-def _line(value: Any, role: str) -> Expr:
+def _line(root: Expr, role: str) -> Expr:
     """An index, or a `Ramp` of them."""
-    root = ops.convert(value)
     if root.dtype.lanes == 1:
         return as_index(root, role)
     lines: dict[Expr, tuple[Expr, Expr]] = {}

@@ -230,8 +230,8 @@ class _Binder:
             case Load(buffer, (offset,), mask):
                 view = self._view(buffer)
                 return Load(view.buffer, (shifted(offset, view.offset),), mask)
-            case Address(buffer, (offset,), access, layout):
-                view = self._view(buffer)
+            case Address(buffer, indices, access, layout):
+                view, offset = self._view(buffer), buffer.offset(indices)
                 allowed = access if view.is_output else Access.READ
                 return Address(view.buffer, (shifted(offset, view.offset),), allowed, layout)
             case InRange(index, extent, value, place, _, is_write):

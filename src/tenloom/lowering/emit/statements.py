@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Load, Var
-from tenloom.ir.gpu import Combine
-from tenloom.ir.stmt import Allocate, Block, For, If, LoopKind, Stmt, Store, Thread
+from tenloom.ir.expr import TRUE, Expr, Load, Var
+from tenloom.ir.stmt import Allocate, Block, For, If, Stmt, Store
 from tenloom.ir.visit import map_exprs, statements
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.bounds.inference import Bounds, StagePlan
@@ -29,6 +28,7 @@ from tenloom.lowering.emit.storage import Storage
 from tenloom.lowering.tensorize.calls import Tensorizer
 from tenloom.lowering.tensorize.matching import Match
 from tenloom.lowering.tensorize.windows import demanded_extents
+from tenloom.lowering.thread_reductions import across_threads, private
 from tenloom.passes.memory.layouts import Relayout
 from tenloom.schedule.loops import surviving
 from tenloom.schedule.stage import Stage
@@ -153,23 +153,16 @@ class _StageWriter:
 
         def scratch(role: str) -> list[Load]:
             pairs = zip(self.outputs, formula.values, strict=True)
-            return [Load(Buffer(f"{t.name}.{role}", x.dtype, (), "local"), ()) for t, x in pairs]
+            return [private(f"{t.name}.{role}", x.dtype) for t, x in pairs]
 
-        totals, others = scratch("total"), scratch("other")
-        own, theirs = (tuple(x.buffer for x in places) for places in (totals, others))
+        totals = scratch("total")
         threads = tuple(bindings(self.stage)[leaf].thread for leaf in crossing(self.stage))
         result = _stored(self._results(), totals)
         if self.stage.op.formula.init:
             result = assigned(self._results(), step(formula.init, totals))
-        body: Block = (
-            *map(Allocate, own + theirs),
-            *_stored(totals, step.identity_element),
-            *self._accumulate(totals, scratch, lambda body: body),
-            Combine(own, theirs, threads, assigned(totals, step(totals, others))),
-            *self._nested(nest.fork, nest.init_core, result),
-        )
-        if not nest.fork.is_in_kernel:  # The totals must be inside the kernel too.
-            body = (For(Var("block"), ZERO, ONE, body, LoopKind.THREAD, Thread.BLOCK_X),)
+        terms = self._accumulate(totals, scratch, lambda body: body)
+        finish = self._nested(nest.fork, nest.init_core, result)
+        body = across_threads(totals, step, threads, terms, finish, nest.fork.is_in_kernel)
         return self._nested(nest.site, nest.fork, body)
 
     def _accumulate(

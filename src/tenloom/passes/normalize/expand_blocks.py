@@ -106,7 +106,7 @@ def _element_vars(block: NamedBlock) -> set[Var]:
     return {var for axis in block.axes if not axis.is_reduction for var in axis.value.free_vars}
 
 
-def _block(block: Block, beginnings: ReductionInits) -> Block:
+def _block(block: Block, inits: ReductionInits) -> Block:
     done: list[Stmt] = []
     for stmt in block:
         loops, inner = [], (stmt,)
@@ -114,11 +114,11 @@ def _block(block: Block, beginnings: ReductionInits) -> Block:
             loops.append(inner[0])
             inner = inner[0].body  # type: ignore[assignment]
         if len(inner) == 1 and isinstance(inner[0], NamedBlock):
-            done += _nest(loops, _resolved(inner[0]), beginnings)
+            done += _nest(loops, _resolved(inner[0]), inits)
         elif loops:
-            done += _nested(loops, _block(inner, beginnings))
+            done += _nested(loops, _block(inner, inits))
         else:
-            done.append(stmt.map_blocks(lambda body: _block(body, beginnings)))
+            done.append(stmt.map_blocks(lambda body: _block(body, inits)))
     return tuple(done)
 
 
@@ -154,7 +154,7 @@ def _keeps_to_itself(block: NamedBlock) -> bool:
     return all(x in own for x in nodes if isinstance(x, Load) and x.buffer in outputs)
 
 
-def _nest(loops: list[For], block: NamedBlock, beginnings: ReductionInits) -> Block:
+def _nest(loops: list[For], block: NamedBlock, inits: ReductionInits) -> Block:
     inside = {loop.var for loop in loops}
     reductions = [axis for axis in block.axes if axis.is_reduction]
     reduced = {var for axis in reductions for var in axis.value.free_vars if var in inside}
@@ -167,13 +167,13 @@ def _nest(loops: list[For], block: NamedBlock, beginnings: ReductionInits) -> Bl
     needed = [x for axis in spatial for x in axis.exprs] + expressions(block.init)
     needed += [end for loop in repeated for end in loop.exprs]
     terms = reduced.union(axis.var for axis in reductions)
-    start, body = (_block(part, beginnings) for part in block.blocks)
+    start, body = (_block(part, inits) for part in block.blocks)
     if not (
         start
         and all(x.free_vars.isdisjoint(terms) for x in needed)
         and all(loop.var in _element_vars(block) for loop in repeated)
         and (not repeated or _keeps_to_itself(block))
-        and beginnings.condition(loops, block) is TRUE
+        and inits.condition(loops, block) is TRUE
     ):
         starts = ops.all_of(*(ops.equal(axis.var, axis.start) for axis in reductions))
         init: Block = (If(starts, start),) if start else ()

@@ -6,16 +6,14 @@ from dataclasses import replace
 
 from tenloom.arith.facts import Facts
 from tenloom.arith.paths import loads_with_paths
-from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INT64
 from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, InRange, IntImm, Load, Ramp, Var
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Allocate, Block, Check, Evaluate, For, If, Stmt, Store
-from tenloom.ir.visit import has_load, loads_in, rewrite, walk
-
-_LANEWISE = (e.Binary, e.Not, e.Cast, e.Select, Ramp, e.Broadcast)
+from tenloom.ir.visit import has_load, loads_in, rewrite
+from tenloom.tensor.calls import one_lane
 
 
 def mark_accesses(function: Function) -> Function:
@@ -93,22 +91,11 @@ class _Marker:
 
 def _in_lane(vector: Expr, lane: Var, spills: list[Stmt]) -> Expr:
     """One lane of `vector`. Unless it is arithmetic on scalars, it goes through memory."""
+    loads = any(x.dtype.lanes > 1 for x in loads_in(vector))
+    if not loads and (scalar := one_lane(vector, lane)) is not None:
+        return scalar
     lanes = vector.dtype.lanes
-    if not all(isinstance(x, _LANEWISE) for x in walk(vector, enter=_is_vector)):
-        copy = Buffer("lanes", INT64, (IntImm(ONE.dtype, lanes),), "local")
-        whole = ops.astype(vector, INT64.with_lanes(lanes))
-        spills += Allocate(copy), Store(copy, (Ramp(ZERO, ONE, lanes),), whole)
-        return ops.astype(Load(copy, (lane,)), vector.dtype.element)
-    done: dict[Expr, Expr] = {}
-    for node in walk(vector, enter=_is_vector):
-        if isinstance(node, Ramp):
-            done[node] = node.base + node.stride * ops.astype(lane, node.base.dtype)
-        elif isinstance(node, e.Broadcast):
-            done[node] = node.value
-        else:
-            done[node] = node.with_operands([done.get(x, x) for x in node.operands])
-    return done.get(vector, vector)
-
-
-def _is_vector(node: Expr) -> bool:
-    return node.dtype.lanes > 1
+    copy = Buffer("lanes", INT64, (IntImm(ONE.dtype, lanes),), "local")
+    whole = ops.astype(vector, INT64.with_lanes(lanes))
+    spills += Allocate(copy), Store(copy, (Ramp(ZERO, ONE, lanes),), whole)
+    return ops.astype(Load(copy, (lane,)), vector.dtype.element)
