@@ -226,7 +226,8 @@ def test_oclgrind_finds_nothing_wrong_when_threads_fail_or_share_memory():
 
 def test_oclgrind_does_report_a_missing_barrier():
     script = """if True:
-        import numpy as np, tenloom as tl, gpus, programs as p
+        import numpy as np, tenloom as tl
+        from helpers import gpus, programs as p
         from tenloom.ir import expr, function, stmt
 
         x, out, tile = expr.Var("threadIdx.x"), p.buffer("B", 8), p.scratch("S", 8, "shared")
