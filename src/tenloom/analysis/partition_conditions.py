@@ -48,9 +48,11 @@ def partition_conditions(
         return PartitionConditions([], [])
     finder = _Finder(loop, facts, is_steady)
     finder.search(loop.body, finder.facts, {})
+    declined = {x.expr for x in finder.unpeeled}
+    wanted = [x for x in finder.tiles if x.expr not in declined]
     tiles, interior = (
         rules.undominated([x for x in found if threads.isdisjoint(x.free_vars)], -1, finder.facts)
-        for found in (finder.tiles, finder.interior)
+        for found in (wanted, finder.interior)
     )
     return PartitionConditions(tiles, interior)
 
@@ -71,6 +73,7 @@ class _Finder:
         self.facts = inside_loop(loop, outer)
         self.tiles: list[Poly] = []
         self.interior: list[Poly] = []
+        self.unpeeled: list[Poly] = []  # The schedule declines these, whichever loops they serve.
         # Only what the loop's own ends load can be loaded before it.
         ends = walk(*loop.exprs, enter=lambda x: x.has_load and not isinstance(x, e.Select))
         self.loadable = {end for end in ends if is_stable(end, loop.body)}
@@ -86,8 +89,9 @@ class _Finder:
                 varies = self.loop.var in stmt.start.free_vars | stmt.stop.free_vars
                 if varies and (_is_flat(stmt, facts) or (self.is_steady and _is_tile(stmt, facts))):
                     flat = {v: x if x and x.kind in _FLAT_KINDS else None for v, x in inner.items()}
+                    found = self.unpeeled if stmt.options.peel == 0 else self.tiles
                     for slack in constant_ends(stmt):
-                        self._note(self.tiles, slack, flat)
+                        self._note(found, slack, flat)
                 is_short = _is_flat(stmt, facts) or _is_short(stmt, facts)
                 deeper = inner | {stmt.var: stmt if is_short else None}
                 self.search(stmt.body, inside_loop(stmt, facts), deeper)

@@ -7,9 +7,12 @@ lives to the end of their block. Sibling blocks may bind the same variable or bu
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
 
+from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Expr, Var
 
@@ -85,6 +88,60 @@ class Thread(enum.Enum):
         return self.value.startswith("threadIdx")
 
 
+NEVER = 1 << 60  # As a threshold: no size reaches it.
+
+
+@dataclass(frozen=True)
+class LoopOptions:
+    """How to compile a loop, as a schedule's primitives ask. No option changes a result.
+
+    One that is None takes its default, from `target/defaults.py`. Flags are 0 or 1.
+    """
+
+    min_work: int | None = None
+    stays_rolled: int | None = None  # The back end is not to unroll it.
+    peel: int | None = None
+    round_up: int | None = None
+    tail_sizes: tuple[int, ...] | None = None
+    strip_width: int | None = None
+    strip_terms: int | None = None
+    pad_multiple: int | None = None
+    pad_max_bytes: int | None = None
+    prefetch_ahead: tuple[int, ...] | None = None  # For tables of over each of the next sizes.
+    prefetch_min_bytes: tuple[int, ...] | None = None
+    stream_min_bytes: int | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def updated(self, other: LoopOptions) -> LoopOptions:
+        return replace(self, **other.given)
+
+
+NO_OPTIONS = LoopOptions()
+
+
+def checked_options(options: Mapping[str, Any], refusal: str) -> LoopOptions:
+    """The options that a user or a file gives. `refusal` says what a fault prevents."""
+    checked: dict[str, Any] = {}
+    for name, value in options.items():
+        if (field := LoopOptions.__dataclass_fields__.get(name)) is None:
+            known = ", ".join(vars(NO_OPTIONS))
+            raise ScheduleError(diagnosis(refusal, f"{name!r} is none of the options {known}."))
+        is_list = "tuple" in str(field.type)
+        items = value if is_list and isinstance(value, list | tuple) else [value]
+        least = int(name in ("tail_sizes", "strip_terms", "pad_multiple"))
+        most = NEVER if name.endswith(("work", "bytes")) else 1 << 20
+        if not all(isinstance(x, Integral) and least <= int(x) <= most for x in items):
+            why = f"Its {name.replace('_', ' ')} must be constant, whole and from {least} to {most}"
+            raise ScheduleError(diagnosis(refusal, f"{why}, not {value!r}."))
+        checked[name] = tuple(map(int, items)) if is_list else int(value)
+    if len(checked.get("prefetch_ahead", ())) != len(checked.get("prefetch_min_bytes", ())):
+        raise ScheduleError(diagnosis(refusal, "Give a size for each distance to prefetch."))
+    return LoopOptions(**checked)
+
+
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class For(Stmt):
     """Run `body` for `var` from `start` up to `stop`. All are indices; the ends are read once.
@@ -98,6 +155,7 @@ class For(Stmt):
     body: Block
     kind: LoopKind = LoopKind.SERIAL
     thread: Thread | None = None
+    options: LoopOptions = NO_OPTIONS
 
     # TVM's names, for a user's passes.
     loop_var = property(lambda self: self.var)

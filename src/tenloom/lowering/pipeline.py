@@ -97,7 +97,7 @@ def lowering(target: Target, checks: bool) -> Passes:
     """From loops with marked accesses to what a back end takes."""
     has_copy, has_scopes = target.kind.copy is not None, bool(target.kind.scopes)
     is_cpu = "cpu" in target.keys and not has_scopes
-    has_registers, width = target.kind.name == "llvm" and not has_scopes, target.vector_bytes
+    has_registers = target.kind.name == "llvm" and not has_scopes
     name = partial(name_shared_values, may_read_unwritten=target.kind.base != "interp")
     early, flat, late = ([entry(*x) for x in user_passes(phase)] for phase in range(3))
     return [
@@ -115,16 +115,16 @@ def lowering(target: Target, checks: bool) -> Passes:
         entry("place barriers", place_barriers),
         entry("expand combines", expand_combines, warp_size=target.thread_warp_size),
         # Flattening
-        entry("pad tiles", pad_tiles, when=has_registers, vector_bytes=width),
+        entry("pad tiles", pad_tiles, when=has_registers, target=target),
         entry("flatten", flatten),
         *flat,
         # Loops
-        entry("promote accumulators", promote_accumulators, when=is_cpu, vector_bytes=width),
-        entry("prefetch rows", prefetch_rows, when=is_cpu),
+        entry("promote accumulators", promote_accumulators, when=is_cpu, target=target),
+        entry("prefetch rows", prefetch_rows, when=is_cpu, target=target),
         entry("peel tails", peel_tails),
         entry("simplify", simplify_function),
         entry("name shared values", name),
-        entry("version tails", version_tails, when=has_registers, vector_bytes=width),
+        entry("version tails", version_tails, when=has_registers, target=target),
         entry("unroll", unroll),
         entry("vectorize", vectorize, target=target),
         *late,

@@ -15,8 +15,9 @@ from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.tensor import PlaceholderOp, reads_in
 
 if TYPE_CHECKING:
+    from tenloom.schedule.directives import Attachment
     from tenloom.schedule.schedule import Schedule
-    from tenloom.schedule.stage import Attachment, Stage
+    from tenloom.schedule.stage import Stage
 
 
 class Group:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tenloom.errors import ScheduleError, diagnosis
+from tenloom.ir.expr import Expr, IntImm
+from tenloom.ir.index import INDEX_LIMIT, as_index
 from tenloom.schedule.relations import ancestors, descendants
-from tenloom.tensor.axis import AxisKind, IterVar
+from tenloom.tensor.axis import AxisKind, IterVar, as_size
 from tenloom.tensor.tensor import PlaceholderOp
 
 if TYPE_CHECKING:
@@ -86,3 +88,16 @@ def require_independent(stage: Stage, axis: IterVar, action: str) -> None:
         f"{origin}, so its iterations add into the same element.",
         "Use s.rfactor on it first" + (f", or {action} {' or '.join(others)}." if others else "."),
     )
+
+
+def split_size(stage: Stage, parent: IterVar, factor: Any, nparts: Any) -> tuple[Expr, str]:
+    """The one that is given, as an index, and what an error calls it."""
+    if (factor is None) == (nparts is None):
+        raise refusal(stage, "split", parent, "Give either factor or nparts.")
+    role = f"{'the factor' if nparts is None else 'nparts'} of axis '{parent}'"
+    size = as_index(as_size(factor if nparts is None else nparts, role))
+    if isinstance(size, IntImm) and size.value < 1:
+        raise refusal(stage, "split", parent, f"Make {role} at least 1; it is {size}.")
+    if isinstance(size, IntImm) and size.value > INDEX_LIMIT:
+        size = IntImm(size.dtype, INDEX_LIMIT)  # One tile either way, and sums cannot wrap.
+    return size, role

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from tenloom.errors import ScheduleError, diagnosis, user_line
 from tenloom.ir.expr import Expr, IntImm, Var
 from tenloom.ir.foreign import Import
 from tenloom.ir.index import INDEX_LIMIT, as_index
-from tenloom.ir.stmt import LoopKind
+from tenloom.ir.stmt import NEVER, LoopKind, checked_options
 from tenloom.schedule import layout, pragmas
+from tenloom.schedule.directives import Attachment, Blocking, Lookahead, Mark, Tail, Tensorization
 from tenloom.schedule.groups import Group, smallest_group
 from tenloom.schedule.history import primitive
 from tenloom.schedule.inspection import Inspectable
@@ -22,7 +21,9 @@ from tenloom.schedule.loops import (
     require_independent,
     require_loops,
     set_loops,
+    split_size,
 )
+from tenloom.schedule.options import Request, as_size_condition, request
 from tenloom.schedule.relations import Fuse, Relation, Singleton, Split
 from tenloom.schedule.threads import ThreadAxis, as_predicate, require_bindable, require_unbound
 from tenloom.tensor.axis import AxisKind, IterVar, as_size
@@ -33,59 +34,6 @@ from tenloom.tensor.tensor import Operation, Tensor, as_tensors
 
 if TYPE_CHECKING:
     from tenloom.schedule.schedule import Schedule
-
-
-@dataclass(frozen=True, eq=False)
-class Attachment:
-    """The loop that a stage is computed inside."""
-
-    host: Stage
-    axis: IterVar
-    line: str
-
-
-@dataclass(frozen=True, eq=False)
-class Mark:
-    """How a loop runs."""
-
-    kind: LoopKind
-    line: str
-    thread: ThreadAxis | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Lookahead:
-    """A request to prefetch what `axis` will read of `tensor`, `offset` iterations on."""
-
-    tensor: Tensor
-    axis: IterVar
-    offset: Expr
-
-
-@dataclass(frozen=True, eq=False)
-class Blocking:
-    """A request to reduce at most so many `terms` before they join the total."""
-
-    terms: int
-    line: str
-
-
-class Tail(enum.Enum):
-    """What becomes of a tile that is smaller than its intrinsic."""
-
-    LOOPS = "loops"
-    PAD = "pad"
-    PARTIAL = "partial"  # The intrinsic takes it as it is.
-
-
-@dataclass(frozen=True, eq=False)
-class Tensorization:
-    """The intrinsic that replaces the loop `axis` and all inside it."""
-
-    axis: IterVar
-    intrin: TensorIntrin
-    tail: Tail
-    line: str
 
 
 class Stage(Inspectable):
@@ -117,6 +65,8 @@ class Stage(Inspectable):
         self.alignments: dict[int, tuple[int, int]] = {}
         self.imports: list[Import] = []
         self.unroll_limits: dict[IterVar, int] = {}
+        self.requests: list[Request] = []
+        self.specializations: list[Expr] = []
         self.layout: layout.Layout | None = None
 
     @property
@@ -153,7 +103,7 @@ class Stage(Inspectable):
         """
         position = position_of(self, parent, "split")
         require_unbound(self, parent, "split")
-        size, role = self._split_size(parent, factor, nparts)
+        size, role = split_size(self, parent, factor, nparts)
         if not isinstance(size, IntImm):
             self.schedule.positive.setdefault(size, f"{role} of '{self.name}' ({user_line()})")
         outer, inner = (IterVar(f"{parent}.{part}", parent.kind) for part in ("outer", "inner"))
@@ -238,7 +188,7 @@ class Stage(Inspectable):
         if x_parent.kind is AxisKind.SCAN:
             raise refusal(self, "tile", x_parent, "A scan's steps must stay in order.")
         require_unbound(self, y_parent, "tile")
-        self._split_size(y_parent, y_factor, None)
+        split_size(self, y_parent, y_factor, None)
         x_outer, x_inner = self.split(x_parent, x_factor)
         y_outer, y_inner = self.split(y_parent, y_factor)
         self.reorder(x_outer, y_outer, x_inner, y_inner)
@@ -292,16 +242,64 @@ class Stage(Inspectable):
         self.marks[var] = Mark(LoopKind.VECTORIZED, user_line())
 
     @primitive
-    def parallel(self, var: IterVar) -> None:
-        """Share a loop's iterations among the threads."""
+    def parallel(self, var: IterVar, min_work: int | None = None) -> None:
+        """Share a loop's iterations among the threads, if they come to `min_work` operations."""
         require_independent(self, var, "parallelize")
-        self.marks[var] = Mark(LoopKind.PARALLEL, user_line())
+        given = {} if min_work is None else {"min_work": min_work}
+        options = checked_options(given, f"cannot parallelize axis '{var}' of stage '{self.name}'")
+        self.marks[var] = Mark(LoopKind.PARALLEL, user_line(), None, options)
 
     @primitive
     def unroll(self, var: IterVar) -> None:
         """Write out a loop's iterations. One with no constant bound stays a loop."""
         position_of(self, var, "unroll")
         self.marks[var] = Mark(LoopKind.UNROLLED, user_line())
+
+    @primitive
+    def tail(self, var: IterVar, strategy: str, sizes: Any = (), peel: bool = True) -> None:
+        """Say how a loop runs where its tile is partial. With `peel`, full tiles get other code.
+
+        "guard" tests each step. In a register tile, "round_up" runs spare rows or lanes instead:
+        up to the least of `sizes` that is enough, or else to the most that there can be.
+        """
+        position_of(self, var, "set the tail of")
+        if not isinstance(strategy, str) or strategy not in ("guard", "round_up"):
+            raise refusal(self, "set the tail of", var, f"Use 'guard' or 'round_up': {strategy!r}.")
+        if not (rounds := strategy == "round_up") and sizes not in ((), []):
+            raise refusal(self, "set the tail of", var, "Only 'round_up' takes sizes.")
+        request(self, "tail", rounds, var, peel=bool(peel), round_up=rounds, tail_sizes=sizes)
+
+    @primitive
+    def specialize(self, condition: Any) -> None:
+        """Add a version of the stage's loops, compiled for when a condition on sizes holds."""
+        require_loops(self, "specialize")
+        self.specializations.append(as_size_condition(self, condition))
+
+    @primitive
+    def strip_accumulators(self, width: int, terms: int = 64) -> None:
+        """Keep a row's accumulators in registers, `width` at a time for so many `terms`. Or 0."""
+        request(self, "strip_accumulators", width != 0, strip_width=width, strip_terms=terms)
+
+    @primitive
+    def pad_rows(self, multiple: int, max_bytes: int | None = None) -> None:
+        """Lengthen each row of the stage's scratch to a `multiple`, unless that is too large."""
+        most = NEVER if max_bytes is None else max_bytes
+        request(self, "pad_rows", multiple != 1, pad_multiple=multiple, pad_max_bytes=most)
+
+    @primitive
+    def prefetch_rows(self, ahead: Any, min_bytes: Any = 0) -> None:
+        """Prefetch gathered rows `ahead` by so many bytes, or 0, in a table of over `min_bytes`.
+
+        Two lists give a distance for each of several sizes.
+        """
+        options = {"prefetch_ahead": ahead, "prefetch_min_bytes": min_bytes}
+        request(self, "prefetch_rows", ahead != 0, None, **options)
+
+    @primitive
+    def stream_stores(self, min_bytes: int | None = 0) -> None:
+        """Store past the caches, if the result has at least `min_bytes`. With None, never."""
+        least = NEVER if min_bytes is None else min_bytes
+        request(self, "stream_stores", min_bytes is not None, stream_min_bytes=least)
 
     @primitive
     def sum_in_blocks(self, terms: int) -> None:
@@ -425,18 +423,6 @@ class Stage(Inspectable):
         if not isinstance(source, Import):
             raise ScheduleError(diagnosis(f"a {type(source).__name__} is not source code"))
         self.imports.append(source)
-
-    def _split_size(self, parent: IterVar, factor: Any, nparts: Any) -> tuple[Expr, str]:
-        """The one that is given, as an index, and what an error calls it."""
-        if (factor is None) == (nparts is None):
-            raise refusal(self, "split", parent, "Give either factor or nparts.")
-        role = f"{'the factor' if nparts is None else 'nparts'} of axis '{parent}'"
-        size = as_index(as_size(factor if nparts is None else nparts, role))
-        if isinstance(size, IntImm) and size.value < 1:
-            raise refusal(self, "split", parent, f"Make {role} at least 1; it is {size}.")
-        if isinstance(size, IntImm) and size.value > INDEX_LIMIT:
-            size = IntImm(size.dtype, INDEX_LIMIT)  # One tile either way, and sums cannot wrap.
-        return size, role
 
 
 def as_scope(scope: object) -> str:

@@ -12,7 +12,7 @@ from tenloom.ir.expr import ZERO, Expr, Load
 from tenloom.ir.foreign import Address, Import, Language
 from tenloom.ir.gpu import Barrier, Combine, Shuffle
 from tenloom.ir.index import as_index
-from tenloom.ir.stmt import LoopKind, Thread
+from tenloom.ir.stmt import NO_OPTIONS, LoopKind, LoopOptions, Thread, checked_options
 from tenloom.script.reader import Namespace, Reader, suggestion
 from tenloom.script.values import BufferType
 from tenloom.tensor import calls
@@ -27,6 +27,7 @@ class Loops:
     kind: LoopKind = LoopKind.SERIAL
     thread: Thread | None = None
     step: int = 1
+    options: LoopOptions = NO_OPTIONS
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +56,10 @@ def _span(start: Any, stop: Any, role: str = "an end of a loop") -> tuple[Expr, 
 
 
 def _loop(kind: LoopKind) -> Any:
-    def loop(start: Any, stop: Any = None, *, annotations: Any = None) -> Loops:
+    def loop(start: Any, stop: Any = None, *, annotations: Any = None, **options: Any) -> Loops:
         """A loop from `start`, or else zero, up to `stop`. `annotations` change nothing."""
-        return Loops((_span(start, stop),), kind)
+        given = checked_options(options, f"cannot make this T.{kind.value} loop")
+        return Loops((_span(start, stop),), kind, options=given)
 
     loop.__qualname__ = f"T.{kind.value}"
     return loop

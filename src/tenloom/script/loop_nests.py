@@ -138,7 +138,7 @@ class NestReader(StatementReader):
                     start, stop = ZERO, count
                 self.bind(var.name, value)
                 self._loops[var] = start, stop
-                loops.append(s.For(var, start, stop, (), over.kind, over.thread))
+                loops.append(s.For(var, start, stop, (), over.kind, over.thread, over.options))
             if whole:
                 self.bind(whole, tuple(loop.var for loop in loops))
             self._loop(loops, body, node, done)

@@ -32,7 +32,7 @@ class Cpu:
     wake_cost: int = 1 << 17  # Of the threads, in operations: some ten microseconds.
 
     # A result this large does not stay in the caches, so its stores may as well bypass them.
-    min_streamed: int = 12 << 20
+    min_streamed: int | None = 12 << 20
     min_streamed_run: int = 1024  # A line that is partly streamed costs many ordinary ones.
     write_buffers: int = 4  # Lines that can be streamed at once.
 
@@ -64,8 +64,8 @@ CPUS = {
     "avx512f": Cpu(64, 32, "avx2", loads_per_cycle=1),
     "avx2": Cpu(32, 16, "avx2"),
     "avx": Cpu(32, 16),
-    "dotprod": Cpu(16, 32, "arm_dotprod"),
-    "neon": Cpu(16, 32),
+    "dotprod": Cpu(16, 32, "arm_dotprod", min_streamed=None),
+    "neon": Cpu(16, 32, min_streamed=None),
 }
 BASELINE, GPU = Cpu(16, 16), Gpu()
 

@@ -8,6 +8,7 @@ from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.bytes import tensorize_bytes
 from tenloom.auto.cpu.chains import schedule_chain
 from tenloom.auto.cpu.maps import STENCIL_ROWS
+from tenloom.auto.cpu.options import choose_memory_options
 from tenloom.auto.cpu.products import Product
 from tenloom.auto.cpu.reductions import share_terms
 from tenloom.auto.cpu.register_tiles import best_register_tile
@@ -51,6 +52,8 @@ def schedule_cpu(
             Product(plan, flow, machine, choices).schedule()
     for group in groups_of(flow, {}):
         schedule_group(group, machine, choices)
+    for stage in schedule.stages:
+        choose_memory_options(stage, machine, choices)
 
 
 def _is_chain(group: FusionGroup, choices: Choices) -> bool:

@@ -57,7 +57,7 @@ def tensorize_bytes(
     tasks = [*(x for x in pattern.spatial if x is not i and x is not j), block, part]
     put_last(stage, [*tasks, terms, rows_inside, columns, terms_inside])
     stage.tensorize(rows_inside, intrin)
-    shared_out(stage, tasks, [pattern], choices, 4 * PRODUCT_DISCOUNT * machine.wake_cost)
+    shared_out(stage, tasks, [pattern], machine, choices, 4 * PRODUCT_DISCOUNT)
 
     packed.compute_at(stage, terms)
     panel, group, _, byte = packed.op.axis[-4:]

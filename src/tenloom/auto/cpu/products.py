@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Set
+from functools import reduce
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.inner_loops import ceil_div, evened, joined, put_last
 from tenloom.auto.cpu.maps import map_body
+from tenloom.auto.cpu.options import choose_tile_options
 from tenloom.auto.cpu.panels import in_panels, lay_out_in_panels
 from tenloom.auto.cpu.reductions import factored
 from tenloom.auto.cpu.register_tiles import (
@@ -21,6 +23,8 @@ from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern
 from tenloom.auto.reordering import commutes
 from tenloom.auto.summation import TILE_BLOCK, block_if_long
+from tenloom.ir import ops
+from tenloom.ir.expr import EQ, ZERO, Mul
 from tenloom.schedule.stage import Stage
 from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar
@@ -70,10 +74,15 @@ class Product:
             outside.append(part)
         put_last(stage, [*outside, *terms, *inside, panel, *stores])
         tile.compute_at(stage, panel)
-        task = shared_out(stage, outside, [self.pattern], self.choices, self.worth)
+        task = shared_out(
+            stage, outside, [self.pattern], self.machine, self.choices, PRODUCT_DISCOUNT
+        )
         for copy in panels:
             copy.compute_at(stage, terms[0] if terms else task)
             self._fill(copy)
+        columns = [self.pattern.ends[axis] for axis in self.way.columns]
+        if any(x.free_vars for x in columns) and self.choices.pick(f"{self.name}.whole", 0, [1]):
+            stage.specialize(EQ(ops.floormod(reduce(Mul, columns), self.plan.width), ZERO))
 
     def schedule_inside(self, leader: Stage, around: IterVar, members: Set[Stage]) -> None:
         """For a few rows, inside a group's loop. Each panel serves them all while it is near."""
@@ -174,6 +183,8 @@ class Product:
         tile.unroll(row)
         tile.vectorize(column)
         block_if_long(tile, TILE_BLOCK)
+        shape, along = (self.plan.height, self.plan.width), (way.rows, way.columns)
+        choose_tile_options(tile, self.pattern, along, shape, self.machine, self.choices)
         return tile
 
     def _pack_left(self, tile: Stage) -> None:
@@ -191,7 +202,7 @@ class Product:
         loops = [x.loop for x in body.strides if x.loop not in copy.marks][:1]
         if loops:
             put_last(copy, [*loops, *(x for x in copy.leaf_iter_vars if x is not loops[0])])
-            shared_out(copy, loops, [Pattern(copy)], self.choices, 2 * self.machine.wake_cost)
+            shared_out(copy, loops, [Pattern(copy)], self.machine, self.choices)
 
     def _part(self, position: int, parts: int) -> int:
         """The steps in each part of a loop over rows. Each part copies the right side again."""

@@ -14,6 +14,7 @@ from tenloom.auto.cpu.inner_loops import (
     put_last,
     vector_runs,
 )
+from tenloom.auto.cpu.options import choose_strips, choose_tile_options
 from tenloom.auto.pattern import Pattern, Run, cost
 from tenloom.auto.reordering import commutes
 from tenloom.schedule.stage import Stage
@@ -144,6 +145,13 @@ def _along_results(pattern: Pattern, runs: list[Run], machine: Cpu, choices: Cho
     totals.vectorize(lane)
     for loop in [*window, *own] if is_window else ():
         totals.unroll(loop)
+    if own and is_window and overlap is not None:
+        choose_tile_options(
+            totals, pattern, [(overlap,), runs[-1]], (rows, width), machine, choices
+        )
+    elif any(span.extent.has_load for span in pattern.formula.ranges[-1:]):
+        is_known = all(map(pattern.is_constant, runs[-1]))
+        choose_strips(totals, min(length, width) if is_known else width, lanes, choices)
     return InnerLoops(stage, strides, [totals])
 
 

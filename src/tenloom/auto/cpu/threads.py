@@ -8,6 +8,7 @@ from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.inner_loops import joined
 from tenloom.auto.pattern import Pattern
 from tenloom.schedule.stage import Stage
+from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar
 
 
@@ -15,14 +16,16 @@ def shared_out(
     stage: Stage,
     loops: Sequence[IterVar],
     patterns: Sequence[Pattern],
+    machine: Cpu,
     choices: Choices,
-    worth: int,
+    discount: int = 2,
 ) -> IterVar:
-    """Run adjacent loops in parallel, if the work of the `patterns` in them is `worth` it.
+    """Run adjacent loops in parallel, if the work of the `patterns` in them repays waking threads.
 
-    Where that depends on the sizes, the call decides. The result is the innermost of the loops.
+    So many units of `Pattern.work` make one operation. Where the work depends on the sizes, the
+    call counts it. The result is the innermost of the loops.
     """
-    work = sum(pattern.work for pattern in patterns)
+    work, worth = sum(pattern.work for pattern in patterns) // discount, machine.wake_cost
     is_known = all(x.is_constant(axis) for x in patterns for axis in x.op.root_axes)
     is_worth = not is_known or work >= worth
     if is_known and worth // 8 <= work < 8 * worth:
@@ -30,5 +33,9 @@ def shared_out(
     if not is_worth:
         return loops[-1]
     loop = joined(stage, loops)
-    stage.parallel(loop)
+    if is_known or any(pattern.is_ragged for pattern in patterns):
+        stage.parallel(loop)
+    else:
+        others = [worth // 8, 8 * worth]
+        stage.parallel(loop, choices.pick(f"{stage.index}.min_work", worth, others))
     return loop

@@ -57,7 +57,7 @@ def tile_leader(
     outside, inside = _cut(group.leader, body, tile)
     around = None
     if outside:
-        around = shared_out(stage, outside, group.patterns, choices, 2 * machine.wake_cost)
+        around = shared_out(stage, outside, group.patterns, machine, choices)
     elif group.members:
         around = stage.fuse()
     body.attach_helpers(inside[-1] if inside else around)

@@ -70,9 +70,11 @@ class StackFrame:
         self._free(pointer)
 
     def succeed(self) -> None:
-        if self.streams:
-            # Such stores are not ordered with others, like the one that says a task is done.
+        # Such stores are not ordered with others, like the one that says a task is done.
+        if self.streams and self.code.target.architecture == "x86_64":
             self.code.call(VOID, "@llvm.x86.sse.sfence")
+        elif self.streams:
+            self.code.write("fence seq_cst")
         self.code.write("ret i32 0")
 
     def fail(self, reason: int, values: Sequence[Value]) -> None:

@@ -34,7 +34,8 @@ def _hints(loop: s.For, registers: int, is_streamed: bool) -> str:
     # Unrolled, the pieces of streamed lines would be stored out of order, and the steps of a
     # tile that fills the registers would be interleaved, which spills it.
     totals = [x for x in loop.body if isinstance(x, s.Store) and _is_total(x, loop)]
-    if only_checks(loop) or only_prefetches or is_streamed or len(totals) > registers * 2 // 3:
+    is_fixed = loop.options.stays_rolled or only_checks(loop) or only_prefetches or is_streamed
+    if is_fixed or len(totals) > registers * 2 // 3:
         return _AS_WRITTEN
     # The end of a ragged loop is mispredicted, and a loop over the remainder's would be too.
     is_ragged = any(end.has_load for end in loop.exprs)

@@ -19,7 +19,7 @@ from tenloom.codegen.llvm.memory import scratch, streaming
 from tenloom.codegen.llvm.memory.spare_lanes import buffers_with_spare_lanes
 from tenloom.codegen.llvm.memory.transposes import columns_in, load_columns
 from tenloom.codegen.llvm.outline import call_part, run_as_tasks
-from tenloom.codegen.llvm.values import I1, I32, I64, VOID, Value, constant
+from tenloom.codegen.llvm.values import I32, I64, VOID, Value, constant
 from tenloom.errors import InternalError
 from tenloom.ir import stmt as s
 from tenloom.ir.buffer import Buffer
@@ -156,7 +156,8 @@ class Statements:
 
     def _loop(self, loop: s.For, start: Value, stop: Value) -> None:
         """A serial loop, and beside it a version that streams its stores, if it may have to."""
-        code, stores = self._code, streaming.streamed_stores(loop, self._kernel.streamed)
+        code = self._code
+        stores = streaming.streamed_stores(loop, self._kernel.streamed, code.target.machine)
         if not stores:
             self._serial_loop(loop, start, stop)
             return
@@ -165,7 +166,7 @@ class Statements:
         for store in stores:
             first = self._evaluation(store.indices).place(store.buffer, store.indices, None)
             size, row = map(self._value, (byte_count(store.buffer), store.buffer.shape[-1]))
-            tests.append(streaming.can_stream(code, first, steps, size, row))
+            tests.append(streaming.can_stream(code, loop, first, steps, size, row))
         streams = reduce(partial(code.op, "and"), tests)
         for test, self._streamed in (streams, stores), (code.op("xor", streams, 1), []):
             with code.when(test):
@@ -209,9 +210,7 @@ class Statements:
 
     def _parallel_loop(self, loop: s.For, start: Value, stop: Value) -> None:
         task = StackFrame(self._kernel.module, self._frame)
-        is_shared = constant(I1, 1)
-        if workload.can_estimate(loop):
-            is_shared = workload.is_worth_sharing(loop, self._frame, self._value)
+        is_shared = workload.is_worth_sharing(loop, self._frame, self._value)
         with run_as_tasks(task, start, stop, is_shared) as (first, last):
             Statements(self._kernel, task, in_task=True)._loop(loop, first, last)
 

@@ -1,4 +1,4 @@
-"""Whether a parallel loop, whose sizes only the call knows, has work enough to wake threads for."""
+"""Whether a parallel loop has its `min_work`, in operations on scalars or vectors."""
 
 from __future__ import annotations
 
@@ -6,35 +6,39 @@ from collections.abc import Callable
 
 from tenloom.analysis.context import calls_out
 from tenloom.codegen.llvm.frame import StackFrame
-from tenloom.codegen.llvm.values import Type, Value, constant
+from tenloom.codegen.llvm.values import I1, Type, Value, constant
 from tenloom.ir import stmt as s
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Call, Expr
 from tenloom.ir.numerics.functions import PINNED
 from tenloom.ir.visit import expressions, statements, walk
+from tenloom.target.machines import Cpu
 
-_WORTH_WAKING = 100_000  # Operations, on scalars or vectors: some ten microseconds.
 _FUNCTION_COST = 16
 _DOUBLE = Type("double")
 _PREDICTABLE = s.Store | s.Let | s.For | s.If | s.Allocate | s.Free | s.Prefetch
 
 
-def can_estimate(loop: s.For) -> bool:
-    """Whether the work in a loop depends on sizes, and on nothing else."""
+def _min_work(loop: s.For, machine: Cpu) -> int:
+    """Or else 0: where the work depends on data, and by default where it depends on nothing."""
     inner = list(statements((loop,)))
     if not all(isinstance(x, _PREDICTABLE) for x in inner) or calls_out(*expressions((loop,))):
-        return False
+        return 0
     control = [expr for x in inner if isinstance(x, s.For | s.If) for expr in x.exprs]
     own = {x.var for x in inner if isinstance(x, s.For)}
     names = {x.var for x in inner if isinstance(x, s.Let)}
     if any(x.has_load or x.free_vars & names for x in control):
-        return False
-    return any(x.free_vars - own for x in control)
+        return 0
+    if loop.options.min_work is not None:
+        return loop.options.min_work
+    return machine.wake_cost if any(x.free_vars - own for x in control) else 0
 
 
 def is_worth_sharing(loop: s.For, frame: StackFrame, value: Callable[[Expr], Value]) -> Value:
     """Go through the loops without their stores, taking each one's middle step for them all."""
     code = frame.code
+    if not (least := _min_work(loop, code.target.machine)):
+        return constant(I1, 1)
     total = code.alloca(8, 8, "work")
     code.store(constant(_DOUBLE, 0), total, 8)
 
@@ -59,7 +63,7 @@ def is_worth_sharing(loop: s.For, frame: StackFrame, value: Callable[[Expr], Val
                     count(stmt.body, code.op("fmul", times, code.cast("uitofp", steps, "double")))
 
     count((loop,), constant(_DOUBLE, 1))
-    return code.compare("oge", code.load(_DOUBLE, total, 8), _WORTH_WAKING)
+    return code.compare("oge", code.load(_DOUBLE, total, 8), least)
 
 
 def _cost(value: Expr) -> int:

@@ -32,6 +32,7 @@ from tenloom.ir.saving.forms import (
     MOST_DIGITS,
     REAL,
     TEXT,
+    Form,
     Malformed,
     many,
     node,
@@ -178,6 +179,16 @@ _ORDERS = {
     "thread": s.LoopKind.THREAD,
 }
 THREAD = one_of({thread.value: thread for thread in s.Thread})  # CUDA's names.
+_LISTED = pairs(TEXT, many(INTEGER))
+_OPTIONS = Form(
+    lambda options, refer: _LISTED.write(
+        {name: x if isinstance(x, tuple) else [x] for name, x in options.given.items()}, refer
+    ),
+    lambda data, follow: s.checked_options(
+        {name: x[0] if len(x) == 1 else x for name, x in _LISTED.read(data, follow).items()},
+        "its options are wrong",
+    ),
+)
 register("store", s.Store, _BUFFER, INDICES, _VALUE, _MASK)
 register(
     "for",
@@ -188,6 +199,7 @@ register(
     Field("body", BLOCK),
     Field("order", one_of(_ORDERS), "kind"),
     Field("thread", optional(THREAD)),
+    Field("options", _OPTIONS, usual=[]),
 )
 register("while", s.While, _CONDITION, Field("body", BLOCK))
 register("if", s.If, _CONDITION, Field("then", BLOCK), Field("otherwise", BLOCK))

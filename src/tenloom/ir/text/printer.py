@@ -170,12 +170,13 @@ class _Printer:
         self._loops.update((x.var, x) for x in nest)
         ends = [x.stop for x in nest] if loop.start is ZERO else [loop.start, loop.stop]
         text = ExprPrinter(self.names, ends)
-        serial = "T.grid" if len(nest) > 1 else "range"
+        options = [f"{name}={literal(value)}" for name, value in loop.options.given.items()]
+        serial = "T.grid" if len(nest) > 1 else "T.serial" if options else "range"
         over = serial if loop.kind is s.LoopKind.SERIAL else f"T.{loop.kind.value}"
         thread = [] if loop.thread is None else [f"thread={quoted(loop.thread.value)}"]
         with self.names.scope():
             variables = ", ".join([self.names.bind(x.var) for x in nest])
-            header = f"for {variables} in {call(over, *map(text.index, ends), *thread)}:"
+            header = f"for {variables} in {call(over, *map(text.index, ends), *thread, *options)}:"
             return [*text.definitions, header, *indented(self.block(nest[-1].body))]
 
     def _named(self, block: NamedBlock) -> list[str]:
@@ -296,7 +297,7 @@ def _grid(loop: s.For) -> list[s.For]:
     while len(nest[-1].body) == 1 and isinstance(inner := nest[-1].body[0], s.For):
         plain = all(x.kind is s.LoopKind.SERIAL and x.start is ZERO for x in (loop, inner))
         varies = inner.stop.has_load or any(x.var in inner.stop.free_vars for x in nest)
-        if varies or not plain:
+        if varies or not plain or loop.options.given or inner.options.given:
             break
         nest.append(inner)
     return nest

@@ -12,7 +12,7 @@ from tenloom.arith.simplify import at_least_zero, simplify, slack_of
 from tenloom.ir import ops
 from tenloom.ir.expr import TRUE, ZERO, Expr, Var
 from tenloom.ir.gpu import is_hardware
-from tenloom.ir.stmt import Block, For, If, LoopKind, Thread
+from tenloom.ir.stmt import NO_OPTIONS, Block, For, If, LoopKind, LoopOptions, Thread
 
 
 class Frame:
@@ -87,6 +87,7 @@ class Loop:
     extent: Expr
     kind: LoopKind
     thread: Thread | None = None
+    options: LoopOptions = NO_OPTIONS
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,7 +202,8 @@ def _tightened(
         else:
             left.append(guard)
     start, stop = rules.maximum(starts, facts), rules.minimum(stops, facts)
-    return outer.looping(var, start.expr, stop.expr, loop.kind), left
+    made = For(var, start.expr, stop.expr, (), loop.kind, None, loop.options)
+    return Frame(facts.in_loop(var, made.start, made.stop), outer, made), left
 
 
 def _joined(guards: list[Guard], facts: Facts) -> Expr:

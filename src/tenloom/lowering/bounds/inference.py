@@ -18,6 +18,7 @@ from tenloom.lowering.bounds.thread_extents import copy_loops
 from tenloom.lowering.bounds.thread_scopes import ThreadScopes, holding_loop
 from tenloom.lowering.interface import Interface
 from tenloom.schedule.loops import refusal, surviving
+from tenloom.schedule.options import require_applicable
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.compute import ComputeOp, Formula
@@ -69,6 +70,7 @@ class Bounds:
         self._steps: dict[Var, Expr] = {}
         read = {schedule[tensor] for stage in self._order for tensor in stage.op.input_tensors}
         for stage in reversed(self._order):
+            require_applicable(stage)
             if stage not in read and (stage.is_inlined or stage.attachment):
                 raise ScheduleError(
                     diagnosis(

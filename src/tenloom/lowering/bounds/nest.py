@@ -23,6 +23,7 @@ from tenloom.lowering.bounds.thread_scopes import ThreadScopes, crossing, loop_o
 from tenloom.lowering.bounds.tile import Tile, Tiling
 from tenloom.lowering.interface import Interface
 from tenloom.schedule.loops import refusal
+from tenloom.schedule.options import loop_options
 from tenloom.schedule.relations import (
     ByAxis,
     descendants,
@@ -210,7 +211,8 @@ class NestBuilder:
             return Loop(self.loop_vars[leaf], self._valued(extent), kind, mark.thread.thread)
         if leaf in self.tiling.covered:
             kind = LoopKind.VECTORIZED if leaf is self.tiling.lanes else LoopKind.SERIAL
-        return Loop(None if extent is ONE else self.loop_vars[leaf], self._valued(extent), kind)
+        var = None if extent is ONE else self.loop_vars[leaf]
+        return Loop(var, self._valued(extent), kind, None, loop_options(self.stage, leaf))
 
     def _first_read(self, test: Expr, loops: list[Loop]) -> int:
         """The first level at which every read in `test` is known to be safe."""

@@ -11,9 +11,10 @@ from tenloom.ir.gpu import is_hardware
 from tenloom.ir.stmt import For, Thread
 from tenloom.ir.visit import statements
 from tenloom.lowering.bounds.frames import Frame
+from tenloom.schedule.directives import Attachment
 from tenloom.schedule.loops import refusal, surviving
 from tenloom.schedule.schedule import Schedule
-from tenloom.schedule.stage import Attachment, Stage
+from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import bindings
 from tenloom.tensor.axis import AxisKind, IterVar
 from tenloom.tensor.extern import ExternOp

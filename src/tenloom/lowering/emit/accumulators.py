@@ -212,7 +212,9 @@ def _is_wide(totals: Buffer) -> bool:
 def _rolled(block: Block) -> Block:
     def rolled(stmt: Stmt) -> Block:
         if isinstance(stmt, For) and stmt.kind is LoopKind.UNROLLED:
-            return (replace(stmt, kind=LoopKind.SERIAL),)
+            return (
+                replace(stmt, kind=LoopKind.SERIAL, options=replace(stmt.options, stays_rolled=1)),
+            )
         return (stmt,)
 
     return rewrite_statements(block, rolled)

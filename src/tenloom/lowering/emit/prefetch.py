@@ -15,8 +15,9 @@ from tenloom.lowering.bounds.inference import Bounds
 from tenloom.lowering.bounds.region import RegionFinder
 from tenloom.lowering.emit.storage import Storage
 from tenloom.passes.memory.lookahead import CACHE_LINE, made_safe
+from tenloom.schedule.directives import Lookahead
 from tenloom.schedule.loops import surviving
-from tenloom.schedule.stage import Lookahead, Stage
+from tenloom.schedule.stage import Stage
 from tenloom.tensor.tensor import PlaceholderOp
 
 

@@ -24,6 +24,7 @@ from tenloom.lowering.emit.accumulators import (
 from tenloom.lowering.emit.carries import carried_update
 from tenloom.lowering.emit.extern import extern_body
 from tenloom.lowering.emit.prefetch import prefetches
+from tenloom.lowering.emit.specialize import specialized
 from tenloom.lowering.emit.storage import Storage
 from tenloom.lowering.tensorize.calls import Tensorizer
 from tenloom.lowering.tensorize.matching import Match
@@ -65,19 +66,18 @@ def program_body(bounds: Bounds, directives: Directives) -> Block:
         if stage.tensorized:
             tensorizer = Tensorizer(matches[stage], storage)
             contents[bounds.root][:0] = tensorizer.entry_checks
-            contents[plan.nest.site] += writer.tensorized(tensorizer)
+            loops = writer.tensorized(tensorizer)
         elif isinstance(stage.op, ExternOp):
             site = plan.nest.site
             worker = site.guarded(ops.all_of(*bounds.team.working(stage, site)))
-            contents[site] += worker.around(extern_body(stage, stage.op, bounds, storage))
+            loops = worker.around(extern_body(stage, stage.op, bounds, storage))
         elif stage.carry_widened_at:
-            contents[plan.nest.site] += writer.carried(bounds)
+            loops = writer.carried(bounds)
         elif crossing(stage):
-            contents[plan.nest.site] += writer.across_threads()
+            loops = writer.across_threads()
         else:
-            contents[plan.nest.site] += (
-                writer.scan() if isinstance(stage.op, ScanOp) else writer.compute()
-            )
+            loops = writer.scan() if isinstance(stage.op, ScanOp) else writer.compute()
+        contents[plan.nest.site] += specialized(stage, loops, bounds.interface)
         for buffer in storage.allocations[stage]:
             if stage.layout and len(buffer.shape) == len(stage.layout.roots):
                 directives.layouts[buffer] = Relayout(buffer, stage.layout, bounds.interface.facts)

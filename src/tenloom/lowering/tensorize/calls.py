@@ -21,7 +21,7 @@ from tenloom.lowering.tensorize.coverage import Coverage
 from tenloom.lowering.tensorize.matching import Match, Side
 from tenloom.lowering.tensorize.padding import NoPadding, pad_values
 from tenloom.lowering.tensorize.windows import Windows
-from tenloom.schedule.stage import Tail
+from tenloom.schedule.directives import Tail
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
 

@@ -22,7 +22,8 @@ from tenloom.lowering.bounds.tile import tile_refusal
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.tensorize.mismatch import Listing, listed, loop_line, side_by_side
 from tenloom.passes.safety.check_ranges import unchecked
-from tenloom.schedule.stage import Stage, Tail
+from tenloom.schedule.directives import Tail
+from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
 

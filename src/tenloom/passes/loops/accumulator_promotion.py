@@ -1,8 +1,9 @@
-"""Accumulator promotion: a ragged reduction's accumulators stay in registers, a strip at a time."""
+"""Accumulator promotion: a reduction's accumulators stay in registers, a strip at a time."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from tenloom.analysis.context import calls_out, map_body, map_inside, map_statements
 from tenloom.arith import rules
@@ -22,14 +23,11 @@ from tenloom.ir.visit import (
     substitute_block,
 )
 from tenloom.passes.memory.accesses import Indices, map_accesses
-
-_MAX_VECTORS = 16  # A row that is known to be no longer is in registers already.
-_STRIP_VECTORS = 4
-_BATCH = 64  # Terms. Their rows stay in the cache from one strip to the next.
+from tenloom.target import Target, defaults
 
 
-def promote_accumulators(function: Function, vector_bytes: int) -> Function:
-    """Run a ragged loop once for each strip of a wide row. Each total keeps its order of terms.
+def promote_accumulators(function: Function, target: Target) -> Function:
+    """Run a reduction loop once for each strip of a wide row. Each total keeps its order of terms.
 
     for p in range(Lengths[i]):              for strip in range(ceil(n / 32)):
         for j in T.vectorized(n):    ->          held[0:32] = S[32 * strip:][:32]
@@ -44,24 +42,23 @@ def promote_accumulators(function: Function, vector_bytes: int) -> Function:
         return map_statements(stmts, facts, statement)
 
     def statement(stmt: Stmt, facts: Facts) -> Block:
-        if isinstance(stmt, For) and (totals := _totals(stmt)):
-            row = stmt.body[-1]
-            assert isinstance(row, For)
-            lanes = vector_bytes // max(buffer.dtype.itemsize for buffer in totals)
-            if facts.most(poly(row.stop) - poly(row.start)) > _MAX_VECTORS * lanes:
-                return (_in_strips(stmt, row, totals, _STRIP_VECTORS * lanes, facts),)
+        match stmt:
+            case For(kind=LoopKind.SERIAL, body=(*_, For(kind=LoopKind.VECTORIZED) as row)):
+                most, width = facts.most(poly(row.stop) - poly(row.start)), row.options.strip_width
+                if width is None:
+                    sizes = (x.buffer.dtype.itemsize for x in row.body if isinstance(x, Store))
+                    lanes = target.machine.lanes(max(sizes, default=1))
+                    width = defaults.strip_width(most, lanes, any(map(has_load, stmt.exprs)))
+                if 0 < width < most and (totals := _totals(stmt, row)):
+                    return (_in_strips(stmt, row, totals, width, facts),)
         return (map_inside(stmt, facts, block),)
 
     return map_body(function, block)
 
 
-def _totals(loop: For) -> dict[Buffer, Indices]:
+def _totals(loop: For, row: For) -> dict[Buffer, Indices]:
     """Where the totals are, if all that `loop` does is to check ranges and update a row of them."""
-    if loop.kind is not LoopKind.SERIAL or not any(map(has_load, loop.exprs)) or not loop.body:
-        return {}
-    checks, row = loop.body[:-1], loop.body[-1]
-    if not isinstance(row, For) or row.kind is not LoopKind.VECTORIZED:
-        return {}
+    checks = loop.body[:-1]
     if not all(isinstance(stmt, Check | If | For) for stmt in statements(checks)):
         return {}
     if not all(isinstance(stmt, Store | Let) for stmt in row.body):
@@ -90,17 +87,18 @@ def _in_strips(loop: For, row: For, totals: dict[Buffer, Indices], width: int, f
     batch, strip = Var(f"{loop.var.name}.batch"), Var(f"{row.var.name}.strip")
     term, lane, first = Var(loop.var.name), Var(row.var.name), Var(f"{row.var.name}.first")
     terms, columns = (poly(x.stop) - poly(x.start) for x in (loop, row))
+    at_once = row.options.strip_terms or defaults.STRIP_TERMS
     held = {x: Buffer(f"{x.name}.held", x.dtype, (Poly(width).expr,), "local") for x in totals}
 
     def across(body: Iterable[Stmt]) -> For:
-        return For(lane, ZERO, Poly(width).expr, tuple(body), LoopKind.VECTORIZED)
+        return replace(row, var=lane, start=ZERO, stop=Poly(width).expr, body=tuple(body))
 
     def kept(total: Buffer, place: Indices) -> Store:
         is_new = at_least_zero(poly(first) + poly(lane) - poly(strip) * width)
         return Store(total, place, Select(is_new, Load(held[total], (lane,)), Load(total, place)))
 
     update = map_accesses(row.body, lambda x, at: (held[x], (lane,)) if x in held else (x, at))
-    count = rules.minimum([Poly(_BATCH), terms - poly(batch) * _BATCH], facts)
+    count = rules.minimum([Poly(at_once), terms - poly(batch) * at_once], facts)
     body: Block = (
         # The last strip moves back over the one before, so that it needs no mask.
         Let(first, rules.minimum([poly(strip) * width, columns - width], facts).expr),
@@ -110,9 +108,9 @@ def _in_strips(loop: For, row: For, totals: dict[Buffer, Indices], width: int, f
         across(kept(x, place) for x, place in totals.items()),
     )
     values = {
-        loop.var: (poly(loop.start) + poly(batch) * _BATCH + poly(term)).expr,
+        loop.var: (poly(loop.start) + poly(batch) * at_once + poly(term)).expr,
         row.var: (poly(row.start) + poly(first) + poly(lane)).expr,
     }
-    for var, extent, size in (strip, columns, width), (batch, terms, _BATCH):
+    for var, extent, size in (strip, columns, width), (batch, terms, at_once):
         body = (For(var, ZERO, rules.ceildiv(extent, Poly(size), facts).expr, body),)
     return If(at_least_zero(columns - width), substitute_block(body, values), (loop,))

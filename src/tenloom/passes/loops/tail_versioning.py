@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tenloom.analysis.context import calls_out, has_loop, map_body, map_inside, map_statements
@@ -12,7 +13,7 @@ from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import ZERO, Expr, Load
 from tenloom.ir.function import Function
-from tenloom.ir.stmt import Allocate, Block, For, If, Let, LoopKind, Stmt, Store
+from tenloom.ir.stmt import NEVER, Allocate, Block, For, If, Let, LoopKind, Stmt, Store
 from tenloom.ir.visit import (
     expressions,
     loaded_buffers,
@@ -22,13 +23,12 @@ from tenloom.ir.visit import (
     statements,
     substitute,
 )
+from tenloom.passes.normalize.simplify import simplify_block
+from tenloom.target import Target, defaults
 
-_HEIGHTS = 2, 4  # And the greatest that an edge can have.
-_MAX_HEIGHT, _MAX_VECTORS = 16, 8
 
-
-def version_tails(function: Function, vector_bytes: int) -> Function:
-    """Branch around an edge tile, so that its loop over the terms has no branch and few idle lanes.
+def version_tails(function: Function, target: Target) -> Function:
+    """Round a tail up to one of a few sizes, so that its loop over the terms has no branch.
 
     for k in ...:                              if rows <= 2:
         for i in T.unroll(rows):        ->         for k in ...:
@@ -36,8 +36,8 @@ def version_tails(function: Function, vector_bytes: int) -> Function:
                                                            Tile[i, :] += A[min(i, rows - 1), k] ...
                                                elif rows <= 4: ...
 
-    Spare rows repeat the last. Where it is the columns that are unknown, there is a version for
-    half of them, of which vectorizing then makes half as many vectors.
+    Spare rows repeat the last. Where it is the columns that are unknown, vectorizing makes fewer
+    vectors of a narrower version.
     """
 
     def block(stmts: Block, facts: Facts) -> Block:
@@ -45,9 +45,10 @@ def version_tails(function: Function, vector_bytes: int) -> Function:
         if tile is None:
             return map_statements(stmts, facts, statement)
         if tile.height.terms:
-            return _by_height(stmts, tile, facts)
-        itemsize = max(buffer.dtype.itemsize for buffer in tile.buffers)
-        return _by_width(stmts, tile, facts, vector_bytes // itemsize)
+            stmts = _by_height(stmts, tile, facts)
+        # The corner where both tails meet runs too rarely to be worth versions of each width.
+        is_corner = tile.height.terms and tile.sum.rows.options.peel != 0
+        return stmts if is_corner or not tile.width.terms else _by_width(stmts, tile, facts, target)
 
     def statement(stmt: Stmt, facts: Facts) -> Block:
         return (map_inside(stmt, facts, block) if has_loop(stmt, LoopKind.UNROLLED) else stmt,)
@@ -66,6 +67,11 @@ class _Nest:
     def stores(self) -> list[Store]:
         return [stmt for stmt in self.columns.body if isinstance(stmt, Store)]
 
+    @property
+    def accumulates(self) -> bool:
+        is_sum = any(store.buffer in loaded_buffers(store.value) for store in self.stores)
+        return is_sum and self.rows.kind is LoopKind.UNROLLED
+
 
 @dataclass(frozen=True)
 class _Tile:
@@ -73,8 +79,10 @@ class _Tile:
 
     buffers: set[Buffer]
     nests: list[_Nest]
-    height: Poly
-    width: Poly
+    sum: _Nest
+
+    height = property(lambda self: poly(self.sum.rows.stop))
+    width = property(lambda self: poly(self.sum.columns.stop))
 
 
 def _as_nest(stmt: Stmt, buffers: set[Buffer]) -> _Nest | None:
@@ -91,42 +99,48 @@ def _as_nest(stmt: Stmt, buffers: set[Buffer]) -> _Nest | None:
 
 
 def _tile_in(block: Block) -> _Tile | None:
-    """The tile that a block allocates and sums into, if it has just one."""
-    buffers = {stmt.buffer for stmt in block if isinstance(stmt, Allocate) and stmt.buffer.shape}
-    if not buffers:
+    """The tile that a block allocates and sums into. Unasked, only if that is all its scratch."""
+    scratch = {stmt.buffer for stmt in block if isinstance(stmt, Allocate) and stmt.buffer.shape}
+    inner = list(statements(block)) if scratch else []
+    nests = [nest for stmt in inner if (nest := _as_nest(stmt, scratch))]
+    if not (sums := [nest for nest in nests if nest.accumulates]):
         return None
-    inner = list(statements(block))
-    nests = [nest for stmt in inner if (nest := _as_nest(stmt, buffers))]
-    stores = [x for x in inner if isinstance(x, Store) and x.buffer in buffers]
-    ends = {(nest.rows.stop, nest.columns.stop) for nest in nests}
-    unrolled = (x for nest in nests if nest.rows.kind is LoopKind.UNROLLED for x in nest.stores)
-    is_sum = any(store.buffer in loaded_buffers(store.value) for store in unrolled)
-    if len(ends) != 1 or len(stores) != sum(len(x.stores) for x in nests) or not is_sum:
-        return None
+    asked = [x for x in sums if x.rows.options.round_up or x.columns.options.round_up]
+    first = (asked or sums)[0]
+    height, width = first.rows.stop, first.columns.stop
+    nests = [x for x in nests if x.rows.stop is height and x.columns.stop is width]
+    own = [store.buffer for nest in nests for store in nest.stores]
+    buffers = set(own) if asked else scratch
     bound = {stmt.var for stmt in inner if isinstance(stmt, For | Let)}
-    ((height, width),) = ends
     if any(end.has_load or not bound.isdisjoint(end.free_vars) for end in (height, width)):
         return None
-    return _Tile(buffers, nests, poly(height), poly(width))
+    is_alone = len(own) == sum(isinstance(x, Store) and x.buffer in buffers for x in inner)
+    return _Tile(buffers, nests, first) if is_alone else None
 
 
-def _by_width(block: Block, tile: _Tile, facts: Facts, lanes: int) -> Block:
-    most = facts.most(tile.width)
-    if not tile.width.terms or not lanes < most <= _MAX_VECTORS * lanes:
-        return block
-    half = (int(most) + lanes - 1) // lanes // 2 * lanes
-    return (If(at_least_zero(-tile.width + half), block, block),)
+def _dispatch(extent: Poly, versions: Mapping[int, Block], otherwise: Block) -> Block:
+    for size in sorted(versions, reverse=True):
+        otherwise = (If(at_least_zero(-extent + size), versions[size], otherwise),)
+    return otherwise
+
+
+def _by_width(block: Block, tile: _Tile, facts: Facts, target: Target) -> Block:
+    most, options = facts.most(tile.width), tile.sum.columns.options
+    lanes = target.machine.lanes(max(buffer.dtype.itemsize for buffer in tile.buffers))
+    sizes = defaults.tail_widths(most, lanes) if options.round_up is None else options.tail_sizes
+    return _dispatch(tile.width, {size: block for size in sizes or () if size < most}, block)
 
 
 def _by_height(block: Block, tile: _Tile, facts: Facts) -> Block:
-    most = facts.most(tile.height)
-    if not 0 < most <= _MAX_HEIGHT or not _can_repeat_rows(tile, int(most), facts):
+    most, options = facts.most(tile.height), tile.sum.rows.options
+    rounds = most <= defaults.MAX_ROUNDED_HEIGHT if options.round_up is None else options.round_up
+    if not rounds or not 0 < most < NEVER or not _can_repeat_rows(tile, int(most), facts):
         return block
-    versions = _with_height(block, tile, int(most))
-    for height in reversed([0, *(height for height in _HEIGHTS if height < most - 1)]):
-        test = at_least_zero(-tile.height + height)
-        versions = (If(test, _with_height(block, tile, height), versions),)
-    return versions
+    sizes = options.tail_sizes or () if options.round_up else defaults.tail_heights(int(most))
+    versions = {size: _with_height(block, tile, size) for size in sizes if size < most}
+    if not facts.proves(tile.height - 1):  # With no rows, there is none to repeat.
+        versions[0] = simplify_block(block, facts.assuming(at_least_zero(-tile.height)))
+    return _dispatch(tile.height, versions, _with_height(block, tile, int(most)))
 
 
 def _can_repeat_rows(tile: _Tile, height: int, facts: Facts) -> bool:

@@ -110,7 +110,7 @@ class _Cutter:
             var = Var(f"{self.loop.var.name}.vector")
             inside = facts.in_loop(var, ZERO, whole.expr)
             piece = self._piece(start + poly(var) * width, width, None, inside)
-            body = (For(var, ZERO, whole.expr, piece),)
+            body = (For(var, ZERO, whole.expr, piece, options=self.loop.options),)
         return body + self._rest(start + whole * width, extent - whole * width, width, facts)
 
     def _rest(self, first: Poly, count: Poly, width: int, facts: Facts) -> Block:

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
+from tenloom.arith import rules
+from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Load
 from tenloom.ir.foreign import Address
 from tenloom.ir.function import Function
-from tenloom.ir.stmt import Allocate, For, LoopKind, Store
+from tenloom.ir.stmt import NEVER, Allocate, For, LoopKind, LoopOptions, Store
 from tenloom.ir.visit import expressions, has_load, rewrite_statements, statements, walk
 from tenloom.passes.memory.accesses import map_accesses, with_lifetimes_of
+from tenloom.target import Target, defaults
 
-_MAX_BYTES = 2048  # All the registers that any CPU has.
 
-
-def pad_tiles(function: Function, vector_bytes: int) -> Function:
+def pad_tiles(function: Function, target: Target) -> Function:
     """Widen the scratch that could stay in registers, where each row is stored in vectors.
 
     Tile = T.alloc_buffer((8, 30))    ->    Tile = T.alloc_buffer((8, 32))
@@ -26,8 +26,8 @@ def pad_tiles(function: Function, vector_bytes: int) -> Function:
     """
     wider = {
         buffer: new
-        for buffer in _stored_by_rows(function)
-        if (new := _padded(buffer, vector_bytes // buffer.dtype.itemsize)) is not None
+        for buffer, options in _stored_by_rows(function).items()
+        if (new := _padded(buffer, options, target)) is not None
     }
     if not wider:
         return function
@@ -37,15 +37,17 @@ def pad_tiles(function: Function, vector_bytes: int) -> Function:
     )
 
 
-def _stored_by_rows(function: Function) -> set[Buffer]:
+def _stored_by_rows(function: Function) -> dict[Buffer, LoopOptions]:
     everything = list(statements(function.body))
-    along: set[Buffer] = set()
+    along: dict[Buffer, LoopOptions] = {}
     across: set[Buffer] = set()
     for loop in (x for x in everything if isinstance(x, For) and x.kind is LoopKind.VECTORIZED):
         for store in (x for x in statements(loop.body) if isinstance(x, Store)):
             moved = [loop.var in index.free_vars for index in store.indices]
-            (along if moved[-1:] == [True] and sum(moved) == 1 else across).add(store.buffer)
-    found = (along - across) & {x.buffer for x in everything if isinstance(x, Allocate)}
+            along[store.buffer] = loop.options
+            if moved[-1:] != [True] or sum(moved) > 1:
+                across.add(store.buffer)
+    found = (along.keys() - across) & {x.buffer for x in everything if isinstance(x, Allocate)}
     nodes = walk(*expressions(function.body), enter=has_load) if found else ()
     for access in (*nodes, *everything):
         # Whoever has an address or a flat offset counts on the layout.
@@ -53,16 +55,18 @@ def _stored_by_rows(function: Function) -> set[Buffer]:
             isinstance(access, Load | Store) and len(access.indices) != len(access.buffer.shape)
         ):
             found.discard(access.buffer)
-    return found
+    return {buffer: along[buffer] for buffer in found}
 
 
-def _padded(buffer: Buffer, lanes: int) -> Buffer | None:
-    sizes = [poly(extent) for extent in buffer.shape]
-    if buffer.strides is not None or lanes < 2 or any(size.terms for size in sizes):
+def _padded(buffer: Buffer, options: LoopOptions, target: Target) -> Buffer | None:
+    multiple = options.pad_multiple or target.machine.lanes(buffer.dtype.itemsize)
+    most = defaults.MAX_PADDED if options.pad_max_bytes is None else options.pad_max_bytes
+    size, row = poly(buffer.size) * buffer.dtype.itemsize, poly(buffer.shape[-1])
+    if buffer.strides is not None or most < (NEVER if size.terms else size.constant):
         return None
-    length = sizes[-1].constant
-    unit = min(lanes, 1 << (length - 1).bit_length())
-    count = math.prod(size.constant for size in sizes)
-    if length % unit == 0 or count * buffer.dtype.itemsize > _MAX_BYTES:
-        return None
-    return replace(buffer, shape=(*buffer.shape[:-1], Poly(length + -length % unit).expr))
+    if row.terms:
+        longer = rules.ceildiv(row, Poly(multiple), Facts()) * multiple
+    else:
+        longer = Poly(defaults.padded(row.constant, multiple))
+    shape = (*buffer.shape[:-1], longer.expr)
+    return None if longer.expr is row.expr else replace(buffer, shape=shape)

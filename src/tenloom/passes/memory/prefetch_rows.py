@@ -16,15 +16,24 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import LE, LT, ZERO, Expr, Load, Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Launch
-from tenloom.ir.stmt import Allocate, Block, For, If, Let, LoopKind, Prefetch, Stmt, Store
+from tenloom.ir.stmt import (
+    Allocate,
+    Block,
+    For,
+    If,
+    Let,
+    LoopKind,
+    LoopOptions,
+    Prefetch,
+    Stmt,
+    Store,
+)
 from tenloom.ir.visit import loaded_buffers, loads_in, statements, substitute
 from tenloom.passes.memory.lookahead import CACHE_LINE
+from tenloom.target import Target, defaults
+from tenloom.target.machines import Cpu
 
-# Up to the first size, a core runs far enough ahead by itself. Past the second, no cache holds it.
-_SMALL_TABLE, _LARGE_TABLE = 1 << 19, 1 << 25
-# Far enough ahead to hide a miss, and near enough for the rows to stay in the first cache.
-_BYTES_AHEAD_OF_CACHE, _BYTES_AHEAD_OF_MEMORY = 4096, 12288
-_FEWEST_AHEAD, _MOST_AHEAD = 8, 64
+_FEWEST_AHEAD, _MOST_AHEAD = 8, 64  # Rows.
 _MAX_LINES = 16  # Of one row. By then the hardware has seen the pattern.
 
 
@@ -35,9 +44,10 @@ class _Row:
     table: Buffer
     first: Expr
     count: Expr
+    options: LoopOptions  # Of the innermost loop that reads it.
 
 
-def prefetch_rows(function: Function) -> Function:
+def prefetch_rows(function: Function, target: Target) -> Function:
     """In a loop that finds a row by an index in memory, ask for the row of a later iteration.
 
     for p in range(a, b):                for p in range(a, b):
@@ -46,7 +56,7 @@ def prefetch_rows(function: Function) -> Function:
                                              for j in range(16): S[j] += Table[Ids[p], j]
 
     It looks past the loop's end, as far as the indices go: segments are short, and the next one
-    most often follows. A table that the schedule prefetches is left to it.
+    most often follows. By default, a table that the schedule prefetches is left to it.
     """
     inputs = set(function.buffers) - set(function.outputs)
     by_hand = {stmt.buffer for stmt in statements(function.body) if isinstance(stmt, Prefetch)}
@@ -62,8 +72,9 @@ def prefetch_rows(function: Function) -> Function:
         if not isinstance(stmt, For):
             return (stmt,)
         inside = inside_loop(stmt, facts)
-        rows = dict.fromkeys(_RowFinder(stmt, inside, inputs).rows(stmt.body, inside))
-        hints = [_hints(row, stmt.var, inside) for row in rows if row.table not in by_hand]
+        rows = dict.fromkeys(_RowFinder(stmt, inside, inputs).rows(stmt.body, inside, stmt))
+        wanted = (x for x in rows if x.options.prefetch_ahead or x.table not in by_hand)
+        hints = [hint for row in wanted for hint in _hints(row, stmt.var, inside, target.machine)]
         return (replace(stmt, body=(*hints, *stmt.body)),)
 
     return map_body(function, block)
@@ -83,17 +94,17 @@ class _RowFinder:
         self.inner = {stmt.var for stmt in inner if isinstance(stmt, For | Let)}
         self.scratch = {stmt.buffer for stmt in inner if isinstance(stmt, Allocate)}
 
-    def rows(self, block: Block, facts: Facts) -> Iterator[_Row]:
+    def rows(self, block: Block, facts: Facts, innermost: For) -> Iterator[_Row]:
         for stmt in block:
             for load in _gathers(stmt):
                 if load.buffer not in self.scratch:
-                    yield from self._row(load, facts)
-            for body in () if isinstance(stmt, Launch) else stmt.blocks:
-                yield from self.rows(
-                    body, inside_loop(stmt, facts) if isinstance(stmt, For) else facts
-                )
+                    yield from self._row(load, facts, innermost.options)
+            if isinstance(stmt, For):
+                yield from self.rows(stmt.body, inside_loop(stmt, facts), stmt)
+            for body in () if isinstance(stmt, For | Launch) else stmt.blocks:
+                yield from self.rows(body, facts, innermost)
 
-    def _row(self, load: Load, facts: Facts) -> Iterator[_Row]:
+    def _row(self, load: Load, facts: Facts, options: LoopOptions) -> Iterator[_Row]:
         offset = poly(load.indices[0])
         found = [atom for atom in offset.atoms if atom.has_load]
         used = frozenset[Var]().union(*(atom.free_vars for atom in found))
@@ -110,10 +121,10 @@ class _RowFinder:
             counts = [high - low + 1 for high in relaxation.highs(offset, facts)]
             counts = [count for count in counts if not count.expr.has_load]
             if counts and set(loads_in(low.expr)) <= set(loads_in(*found)):
-                yield _Row(load.buffer, low.expr, rules.minimum(counts, self.facts).expr)
+                yield _Row(load.buffer, low.expr, rules.minimum(counts, self.facts).expr, options)
 
 
-def _hints(row: _Row, var: Var, facts: Facts) -> Stmt:
+def _hints(row: _Row, var: Var, facts: Facts, machine: Cpu) -> Block:
     table, itemsize = row.table, row.table.dtype.itemsize
     step = Poly(CACHE_LINE // itemsize)
     longest = step.constant * _MAX_LINES
@@ -135,12 +146,22 @@ def _hints(row: _Row, var: Var, facts: Facts) -> Stmt:
                 body = (If(ops.all_of(LE(ZERO, index), LT(index, load.buffer.size)), body),)
         return body
 
-    def exceeds(size: int) -> Expr:
-        return at_least_zero(poly(table.size) - size // itemsize - 1)
-
-    # A row that starts in the middle of a line reaches into one more. Only a slow miss repays that.
-    far, near = hints(_BYTES_AHEAD_OF_MEMORY, count - 1), hints(_BYTES_AHEAD_OF_CACHE)
-    # A load that straddles two lines is slow even from the second cache.
+    tiers = defaults.row_prefetches(machine)
+    if row.options.prefetch_ahead is not None:
+        tiers = dict(
+            zip(row.options.prefetch_min_bytes or (), row.options.prefetch_ahead, strict=True)
+        )
     is_aligned = poly(row.first).content % step.constant == 0
-    small = _SMALL_TABLE if is_aligned else _SMALL_TABLE // 8
-    return If(exceeds(small), (If(exceeds(_LARGE_TABLE), far, near),))
+
+    def above(sizes: list[int], below: Block) -> Block:
+        if not sizes:
+            return below
+        # A row that starts inside a line reaches into one more. Only a slow miss repays that.
+        is_far, ahead = sizes[0] >= machine.uncached_table, tiers[sizes[0]]
+        own = hints(ahead, *[count - 1] * is_far) if ahead else ()
+        # A load that straddles two lines is slow even from the second cache.
+        least = sizes[0] if is_aligned or is_far else sizes[0] // 8
+        exceeds = at_least_zero(poly(table.size) - least // itemsize - 1)
+        return (If(exceeds, above(sizes[1:], own), below),)
+
+    return above(sorted(tiers), ())
