@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from tenloom.analysis.context import is_stable
 from tenloom.arith.poly import Poly, poly
@@ -11,10 +12,10 @@ from tenloom.arith.simplify import slack_of
 from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.dtype import BOOL, INDEX
+from tenloom.ir.dtype import BOOL, INDEX, as_dtype
 from tenloom.ir.expr import FALSE, ONE, TRUE, ZERO, Broadcast, Expr, Load, Ramp, Var
-from tenloom.ir.stmt import Allocate, Block, For, Free, If, Let, Stmt, Store
-from tenloom.ir.visit import Descent, descend, expressions, statements
+from tenloom.ir.stmt import Allocate, Block, Check, For, Free, If, Let, Stmt, Store
+from tenloom.ir.visit import Descent, certain_loads, descend, expressions, statements
 from tenloom.passes.memory.accesses import Indices, map_accesses, spliceable, with_lifetimes_of
 
 _MAX_MASKS = 256  # For one value. They can double with each choice that it is under.
@@ -40,6 +41,7 @@ class _Active:
     condition: Expr = TRUE
     mask: Expr | None = None
     may_be_none: bool = False
+    loaded: Mapping[Expr, Expr] = field(default_factory=dict)  # By the tests that led here.
 
 
 class _Lanes:
@@ -97,7 +99,13 @@ class _Lanes:
                 branches = (then, test), (otherwise, ops.logical_not(test))
                 blocks = [self.block(b, self.narrowed(active, t)) for b, t in branches if b]
                 return tuple(new for block in blocks for new in spliceable(block))
-        return self._lane_by_lane(stmt, active)
+        in_turn = self._lane_by_lane(stmt, active)
+        if not _stores(stmt) and (trigger := _trigger(stmt)).has_load:
+            # Checks seldom fail, so test all lanes at once. The loop then finds the first that did.
+            failing = self.narrowed(active, trigger).mask
+            if failing is not None and self.width.bit_count() == 1:
+                return (If(_any_lane(failing), in_turn),)
+        return in_turn
 
     def _lane_by_lane(self, stmt: Stmt, active: _Active) -> Block:
         """Iterations are independent, so one statement may run for all lanes before the next."""
@@ -130,6 +138,8 @@ class _Lanes:
             return node
         if isinstance(node, Var):
             return self.vectors[node]
+        if node in active.loaded:
+            return active.loaded[node]
         key = (node, active.mask, active.may_be_none) if node.has_load else (node, None, False)
         if key not in self._done:
             self._copies[node] += 1
@@ -166,16 +176,43 @@ class _Lanes:
         if isinstance(node, e.Logical):
             branches = [branches[0], FALSE] if isinstance(node, e.And) else [TRUE, branches[0]]
         choice = yield self._value(test, active)
-        values = []
+        values, loaded = [], dict(active.loaded)
+        for load in _always_loaded(test):  # A branch need not read these again under its mask.
+            loaded[load] = yield self._value(load, active)
         for branch, holds in zip(branches, (True, False), strict=True):
             taken = active
             if choice.dtype != BOOL and branch.has_load:
                 condition, mask = (test, choice) if holds else (e.Not(test), e.Not(choice))
-                taken = self.narrowed(active, condition, mask)
+                taken = replace(self.narrowed(active, condition, mask), loaded=loaded)
             values.append(self._wide((yield self._value(branch, taken))))
         if isinstance(node, e.Logical) and choice.dtype != BOOL:
             return node.with_operands([choice, values[isinstance(node, e.Or)]])
         return e.Select(choice, *values)
+
+
+def _trigger(stmt: Stmt) -> Expr:
+    """A condition without which the statement does nothing."""
+    match stmt:
+        case Check(condition):
+            return ops.logical_not(condition)
+        case If(condition, then, ()):
+            is_plain = all(isinstance(inner, Check | If) for inner in then)
+            return ops.all_of(condition, ops.any_of(*map(_trigger, then)) if is_plain else TRUE)
+    return TRUE
+
+
+def _any_lane(mask: Expr) -> Expr:
+    """Whether some lane is true: each is a byte, and up to eight of those are tested as a word."""
+    while (lanes := mask.dtype.lanes) > 1:
+        words = as_dtype(f"uint{8 * min(lanes, 8)}").with_lanes(max(lanes // 8, 1))
+        mask = ops.as_condition(e.Call(words, "reinterpret", (ops.astype(mask, f"uint8x{lanes}"),)))
+    return mask
+
+
+def _always_loaded(test: Expr) -> list[Load]:
+    while isinstance(test, e.Logical):
+        test = test.a
+    return certain_loads([test])
 
 
 def _stores(stmt: Stmt) -> bool:
