@@ -7,7 +7,9 @@ from helpers.llvm_machines import ARM, AVX2, AVX512
 
 import tenloom as tl
 from tenloom import te, topi
-from tenloom.auto.packing import pack_constants
+from tenloom.auto.building.packing import Packing
+from tenloom.auto.choices import Choices
+from tenloom.auto.scheduler import scheduled
 from tenloom.ir.stmt import Allocate, For, LoopKind
 from tenloom.ir.visit import statements
 from tenloom.target import Target
@@ -129,9 +131,10 @@ def test_one_symbolic_product_serves_every_size():
 
 def test_packed_weights_give_the_same_result_with_no_copy_in_the_kernel():
     X, W = te.placeholder((60, 100), name="X"), te.placeholder((203, 100), name="W")
-    (Y,), layouts = pack_constants([topi.nn.relu(topi.nn.dense(X, W))], [W], Target("llvm"))
-    ((Packed, Layout),) = layouts.items()
-    x, w = whole((60, 100)), whole((203, 100), seed=1)
-    assert len(scratch([X, Packed, Y])) == 1
-    packed = run([W, Layout], w)
-    np.testing.assert_array_equal(run([X, Packed, Y], x, packed), np.maximum(x @ w.T, 0))
+    Y = topi.nn.relu(topi.nn.dense(X, W))
+    schedule = scheduled([Y], Target("llvm"), Choices(), {W})
+    x, w, y = whole((60, 100)), whole((203, 100), seed=1), stale((60, 203))
+    loops = tl.explain_lowering(schedule, [X, W, Y])[0].module["main"]
+    assert sum(isinstance(x, Allocate) for x in statements(loops.body)) == 1
+    tl.build(schedule, [X, W, Y])(x, Packing.of(schedule[W].layout).applied(w), y)
+    np.testing.assert_array_equal(y, np.maximum(x @ w.T, 0))

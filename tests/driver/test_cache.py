@@ -9,6 +9,7 @@ from helpers.shipped_programs import check_gather, gather
 
 import tenloom as tl
 from tenloom.driver import cache
+from tenloom.driver.shipping.records import restore
 from tenloom.target import Target
 
 
@@ -23,13 +24,21 @@ def kernel():
     return tl.build(gather())
 
 
+def cached(program, target, make):
+    entry = cache.CacheEntry(program, target)
+    if record := entry.read():
+        return restore(record)
+    entry.write((module := make()).to_record())
+    return module
+
+
 @pytest.fixture
 def misses(kernel):
     """Whether asking for a program has to build it."""
 
     def ask(program, target="llvm"):
         builds = []
-        check_gather(cache.cached(program, Target(target), lambda: builds.append(1) or kernel))
+        check_gather(cached(program, Target(target), lambda: builds.append(1) or kernel))
         return bool(builds)
 
     return ask
@@ -78,10 +87,10 @@ def test_few_builds_list_the_entries_and_the_limit_always_holds(misses, folder, 
     misses("first")
     limit = 100 * next(folder.iterdir()).stat().st_size
     monkeypatch.setenv("TENLOOM_CACHE_MB", f"{limit / 1e6:f}")
-    scans, scan, kernel = [], cache.cached_files, cache.cached("first", Target("llvm"), None)
+    scans, scan, kernel = [], cache.cached_files, cached("first", Target("llvm"), None)
     monkeypatch.setattr(cache, "cached_files", lambda: scans.append(n) or scan())
     for n in range(130):
-        cache.cached(str(n), Target("llvm"), lambda: kernel)
+        cached(str(n), Target("llvm"), lambda: kernel)
         assert sum(entry.stat().st_size for entry in folder.iterdir()) <= limit
     assert 1 <= len(scans) <= 3 and scans[0] >= 98
 
@@ -113,8 +122,8 @@ import os, pathlib, sys, numpy as np, tenloom as tl
 if sys.argv[1] == "die":
     pathlib.Path.replace = lambda *_: os.kill(os.getpid(), 9)
 if sys.argv[1] == "read":
-    import tenloom.frontend.jit.building
-    tenloom.frontend.jit.building.build = None
+    import tenloom.auto.building.kernels
+    tenloom.auto.building.kernels.scheduled_function = None
 for n in 2, 3:
     assert tl.jit(lambda A: A * 3)(np.ones(n)).sum() == 3 * n
 """

@@ -85,21 +85,23 @@ def build(
     functions = [x for module in modules for x in _kernels(module, machine, checks)]
     if not functions:
         raise ArgumentError(diagnosis("cannot build a module that has no function"))
-    built = [_compiled(function, machine) for function in functions]
+    built = [compile_flat(function, machine) for function in functions]
     return built[0] if len(built) == 1 else ModuleGroup(built)
 
 
 def _kernels(module: IRModule, target: Target, checks: bool) -> list[Function]:
     """Functions that share a name, as all of `create_prim_func`'s do, go by their keys."""
-    functions = {key: _lowered(x, target, checks) for key, x in module.items()}
+    functions = {key: flat_function(x, target, checks) for key, x in module.items()}
     names = Counter(function.name for function in functions.values())
     return [replace(x, name=key) if names[x.name] > 1 else x for key, x in functions.items()]
 
 
-def _compiled(function: Function, target: Target) -> Module:
+def flat_function(function: Function, target: Target, checks: bool = True) -> Function:
+    """`function` after every pass, once it is sure that the target's back end can take it."""
+    function = _lowered(function, target, checks)
     require_arguments(function)
     require_within_limits(function, target)
-    return compile_flat(function, target)
+    return function
 
 
 def compile_flat(function: Function, target: Target) -> Module:

@@ -12,17 +12,15 @@ import os
 import re
 import uuid
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import BinaryIO
 
 from tenloom._version import __version__
 from tenloom.driver.shipping.archive import Record, pack, unpack
-from tenloom.driver.shipping.records import restore
 from tenloom.errors import ArgumentError, TenloomError, diagnosis
-from tenloom.runtime.module import Module
 from tenloom.target import Target
 
 _DEFAULT_MEGABYTES = 256
@@ -48,29 +46,45 @@ def cache_limit() -> int:
     return int(float(setting) * 10**6)
 
 
-def cached(program: str, target: Target, make: Callable[[], Module]) -> Module:
-    """What `make` builds for `target`. `program` is a text that tells it from all others."""
-    limit = cache_limit()
-    if not limit:
-        return make()
-    parts = _compiler_stamp(), target.built_in, target.triple, target.cpu, target.features
-    key = hashlib.sha256(ascii([*parts, target.kind.scopes, program]).encode()).hexdigest()
-    path = cache_folder() / "kernels" / f"{key}.kernel"
-    if (found := _read(path)) is not None:
-        return found
-    module = make()
-    entry = pack(Record("cached", fields={"key": key}, parts=[module.to_record()]))
-    try:
-        # Whoever can write here can run code in this process.
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _store(path, entry, limit)
-    except FileNotFoundError:
-        pass  # Another process is clearing the cache.
-    except OSError as error:
-        advice = "Set TENLOOM_CACHE_DIR to a folder that can be written."
-        message = f"cannot keep kernels in '{path.parent}': {error.strerror}. {advice}"
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
-    return module
+class CacheEntry:
+    """The place of a record that is built for `target`. `subject` tells it from all others."""
+
+    def __init__(self, subject: object, target: Target) -> None:
+        self.limit = cache_limit()
+        machine = target.built_in, target.hints, target.triple, target.cpu, target.features
+        self._parts = *machine, target.kind.scopes, subject
+
+    @cached_property
+    def path(self) -> Path:
+        key = hashlib.sha256(ascii([_compiler_stamp(), *self._parts]).encode()).hexdigest()
+        return cache_folder() / "kernels" / f"{key}.kernel"
+
+    def read(self) -> Record | None:
+        """None if the entry is missing or damaged, or is a copy of another."""
+        try:
+            entries = unpack(self.path.read_bytes(), f"'{self.path}'") if self.limit else []
+        except (OSError, TenloomError):
+            return None
+        if [entry.fields.get("key") for entry in entries] != [self.path.stem]:
+            return None
+        with suppress(OSError):
+            os.utime(self.path)
+        return entries[0].parts[0]
+
+    def write(self, record: Record) -> None:
+        if not self.limit:
+            return
+        entry = pack(Record("cached", fields={"key": self.path.stem}, parts=[record]))
+        try:
+            # Whoever can write here can run code in this process.
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _store(self.path, entry, self.limit)
+        except FileNotFoundError:
+            pass  # Another process is clearing the cache.
+        except OSError as error:
+            advice = "Set TENLOOM_CACHE_DIR to a folder that can be written."
+            message = f"cannot keep kernels in '{self.path.parent}': {error.strerror}. {advice}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def cached_files() -> dict[str, os.stat_result]:
@@ -102,20 +116,6 @@ def write_atomically(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def _read(path: Path) -> Module | None:
-    """None if the entry is missing or damaged, or is a copy of another."""
-    try:
-        entries = unpack(path.read_bytes(), f"'{path}'")
-        if [entry.fields.get("key") for entry in entries] != [path.stem]:
-            return None
-        module: Module = restore(entries[0].parts[0])
-    except (OSError, TenloomError):
-        return None
-    with suppress(OSError):
-        os.utime(path)
-    return module
 
 
 def _store(path: Path, entry: bytes, limit: int) -> None:

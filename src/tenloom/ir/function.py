@@ -109,7 +109,11 @@ class Function(BaseFunc):
         """A copy with one more attribute, or with a dict of them. "global_symbol" renames it."""
         added = plain_attrs(key if isinstance(key, Mapping) else {key: value})
         name = str(added.pop("global_symbol", self.name))
-        return replace(self, name=name, attrs={**self.attrs, **added})
+        return self.relabelled(name=name, attrs={**self.attrs, **added})
+
+    def relabelled(self, **labels: Any) -> Function:
+        """A copy with another `name`, `attrs` or `is_private`."""
+        return replace(self, **labels)
 
     def with_body(self, new_body: Any) -> Function:
         """A copy with another body: a block, one statement, or what a builder made."""
@@ -119,7 +123,7 @@ class Function(BaseFunc):
         return replace(self, body=rewrite_statements(block, _in_indices), level=Level.WRITTEN)
 
     def without_attr(self, key: str) -> Function:
-        return replace(self, attrs={k: v for k, v in self.attrs.items() if k != key})
+        return self.relabelled(attrs={k: v for k, v in self.attrs.items() if k != key})
 
     def script_lines(self, name: str, members: Mapping[str, str]) -> list[str]:
         from tenloom.ir.text.printer import function_lines

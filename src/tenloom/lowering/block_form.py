@@ -20,9 +20,9 @@ from tenloom.lowering.interface import check_arguments
 from tenloom.lowering.lifting import plain_reduction
 from tenloom.lowering.pipeline import loop_function
 from tenloom.lowering.program import require_arguments
-from tenloom.schedule.schedule import Schedule, create_schedule
+from tenloom.schedule.schedule import create_schedule
 from tenloom.tensor.compute import ComputeOp, Formula
-from tenloom.tensor.graph import producers_first
+from tenloom.tensor.definition import operations
 from tenloom.tensor.reduction import Combiner
 from tenloom.tensor.tensor import PlaceholderOp, Tensor, tensor_of
 
@@ -41,7 +41,7 @@ def create_prim_func(ops: Sequence[Any], index_dtype_override: str | None = None
         raise ArgumentError(diagnosis(what, "Pass a list, such as [A, B, C]."))
     schedule = create_schedule(outputs)
     check_arguments(ops, schedule)
-    order = producers_first(outputs, lambda op: (tensor.op for tensor in op.input_tensors))
+    order = operations([op.output(0) for op in outputs])
     computes = [op for op in order if isinstance(op, ComputeOp) and op.formula.domain is TRUE]
     if len(computes) < sum(not isinstance(op, PlaceholderOp) for op in order):
         function = loop_function(schedule, ops, "main")
@@ -55,12 +55,6 @@ def create_prim_func(ops: Sequence[Any], index_dtype_override: str | None = None
         function = Function("main", params, body, level=Level.WRITTEN)
     require_arguments(function)
     return function.with_attr("tir.noalias", True)
-
-
-def scheduled_function(schedule: Schedule, args: Sequence[Any], name: str) -> Function:
-    """The loops of a schedule, as a function for a module. `build` runs the passes on it."""
-    function = loop_function(schedule, args, name)
-    return function.with_attr("tir.is_scheduled", True)
 
 
 def _buffer(tensor: Tensor) -> Buffer:

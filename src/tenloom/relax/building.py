@@ -5,23 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from tenloom.auto.building.kernels import build_kernels
+from tenloom.auto.tuning.log import LogName
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.function import IRModule
-from tenloom.ir.saving.equality import structural_equal
 from tenloom.ir.transform import Pass, Sequential
 from tenloom.relax import transform
 from tenloom.relax.backend.executable import Executable
-from tenloom.relax.backend.program import program_of
-from tenloom.relax.compiling import compiled
-from tenloom.relax.expr import Constant
+from tenloom.relax.backend.program import Constants, called_kernels, program_of
 from tenloom.relax.function import Function
-from tenloom.relax.kernels.members import fingerprint, named
+from tenloom.relax.kernels.members import named
 from tenloom.relax.transform.base import by_name, graphs, reachable, with_graphs
 from tenloom.relax.transform.constants import pack_weights
 from tenloom.relax.transform.legalize import legalize
 from tenloom.relax.transform.memory import plan_memory
 from tenloom.relax.transform.tidy import inline_calls
-from tenloom.runtime.module import Module
+from tenloom.runtime import ndarray
 from tenloom.target import Target
 
 
@@ -40,11 +39,14 @@ def build(
     params: Mapping[Any, Any] | None = None,
     pipeline: str | Pass | None = "default_build",
     exec_mode: str = "bytecode",
+    *,
+    log: LogName = None,
 ) -> Executable:
     """Compile the public graphs of a module, through whichever passes it has not had yet.
 
     `params` gives constants for the parameters that it names. A `pipeline` that is a pass runs
-    first. `exec_mode` is TVM's, and changes nothing.
+    first. `exec_mode` is TVM's, and changes nothing. `log` is where `tune` wrote, if that was not
+    the usual place.
     """
     machine = Target((Target.current() or "llvm") if target is None else target)
     if isinstance(mod, Function):
@@ -60,12 +62,17 @@ def build(
             mod = pipeline(mod)
         elif pipeline is not None:
             get_pipeline(pipeline)
-        mod = _lowered(mod, entries, machine)
-    constants: dict[Constant, int] = {}
-    programs = [program_of(name, mod[name], mod, constants) for name in entries]
-    names = dict.fromkeys(step.kernel for program in programs for step in program.steps)
-    kernels = _kernels({name: mod[name] for name in names}, machine)
-    return Executable(programs, kernels, [x.data for x in constants], machine.built_in)
+        mod = _lowered(mod, entries)
+    kernels = {name: x for entry in entries for name, x in called_kernels(mod[entry], mod).items()}
+    functions = [named(function, name) for name, function in kernels.items()]
+    built = dict(zip(kernels, build_kernels(functions, machine, log), strict=True))
+    constants: Constants = {}
+    programs = [program_of(name, mod, built, constants) for name in entries]
+    modules = {name: kernel.module for name, kernel in built.items()}
+    arrays = [
+        x.data if y is None else ndarray.array(y.applied(x.data.memory)) for x, y in constants
+    ]
+    return Executable(programs, modules, arrays, machine.built_in)
 
 
 def _with_params(mod: IRModule, entries: list[str], params: Mapping[Any, Any]) -> IRModule:
@@ -78,25 +85,12 @@ def _with_params(mod: IRModule, entries: list[str], params: Mapping[Any, Any]) -
     return transform.BindParams(entries[0], unused)(mod) if unused else mod
 
 
-def _lowered(mod: IRModule, entries: list[str], target: Target) -> IRModule:
+def _lowered(mod: IRModule, entries: list[str]) -> IRModule:
     """The `PassContext` can disable each pass in the `Sequential`s. The others are needed."""
     mod = inline_calls(transform.FuseTIR()(reachable(mod, entries)), lambda graph: True)
     mod = Sequential([transform.EliminateCommonSubexpr()])(reachable(mod, entries))
-    packing = Pass(lambda mod, _: pack_weights(mod, target), "PackWeights", 1)
+    packing = Pass(lambda mod, _: pack_weights(mod), "PackWeights", 1)
     steps = [transform.FoldConstant(), transform.FuseOps(), transform.FuseTIR(), packing]
     mod = Sequential([*steps, transform.RewriteDataflowReshape()])(legalize(mod, {}))
     mod = reachable(inline_calls(mod, lambda graph: True), entries)
     return with_graphs(mod, lambda graph, _: plan_memory(graph))
-
-
-def _kernels(functions: Mapping[str, Any], target: Target) -> dict[str, Module]:
-    """Kernels that differ only in their names are compiled once."""
-    built: dict[str, Module] = {}
-    alike: dict[object, list[str]] = {}
-    for name, function in functions.items():
-        earlier = alike.setdefault(fingerprint(function), [])
-        twin = next((x for x in earlier if structural_equal(functions[x], function)), None)
-        if twin is None:
-            earlier.append(name)
-        built[name] = built[twin] if twin else compiled(named(function, name), target)
-    return built

@@ -107,6 +107,13 @@ class Constant(Expr):
         self.data.memory.flags.writeable = False
         self.struct_info = TensorStructInfo(self.data.shape, self.data.dtype)
 
+    @staticmethod
+    def empty(info: Any) -> Constant:
+        """One whose values are still to be written."""
+        constant = Constant.__new__(Constant)
+        constant.data, constant.struct_info = ndarray.empty(info.shape, info.dtype), info
+        return constant
+
 
 def const(value: Any, dtype: object = None, shape: Any = None) -> Constant:
     """A copy of a number, a list or an array. Python's numbers become float32 and int32.

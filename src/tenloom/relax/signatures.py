@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir import function as loops
-from tenloom.ir.buffer import Buffer
 from tenloom.ir.callees import refuse_call
+from tenloom.lowering.defined_function import (
+    DefinedFunction,
+    parameters,
+)
 from tenloom.relax.expr import Call, Expr, describe
-from tenloom.relax.sizes import Sizes, are_equal, size, solved, substituted
+from tenloom.relax.sizes import Sizes, are_equal, size, size_vars, solved, substituted
 from tenloom.relax.struct_info import StructInfo, TensorStructInfo, paired_sizes
 
 
@@ -87,7 +90,7 @@ def scalars_of(call: Call) -> Sequence[Any]:
 def arguments(kernel: loops.Function, arrays: Iterable[Any], scalars: Iterable[Any]) -> list[Any]:
     """Arrays and scalars, in the order in which `kernel` takes them."""
     sources = iter(scalars), iter(arrays)
-    return [next(sources[isinstance(param, Buffer)]) for param in kernel.params]
+    return [next(sources[not isinstance(param, tir.Var)]) for param in parameters(kernel)]
 
 
 def match_kernel(call: Call, kernel: Any) -> Match:
@@ -97,11 +100,13 @@ def match_kernel(call: Call, kernel: Any) -> Match:
     if not isinstance(kernel, loops.Function):
         raise DefinitionError(diagnosis(f"'{name}' is not a T.prim_func of the module"))
     outputs, values = list(call.sinfo_args[0].leaves), scalars_of(call)
-    scalars = [param for param in kernel.params if not isinstance(param, Buffer)]
-    if (len(kernel.buffers), len(scalars)) != (len(inputs) + len(outputs), len(values)):
+    scalars = [x for x in parameters(kernel) if isinstance(x, tir.Var)]
+    arrays = [x for x in parameters(kernel) if not isinstance(x, tir.Var)]
+    written = kernel.definition.outputs if isinstance(kernel, DefinedFunction) else kernel.outputs
+    if (len(arrays), len(scalars)) != (len(inputs) + len(outputs), len(values)):
         raise DefinitionError(
             diagnosis(
-                f"'{name}' takes {len(kernel.buffers)} arrays and {len(scalars)} scalars",
+                f"'{name}' takes {len(arrays)} arrays and {len(scalars)} scalars",
                 f"The call has {len(inputs)} inputs, {len(outputs)} outputs "
                 f"and {len(values)} tir_vars.",
             )
@@ -110,12 +115,13 @@ def match_kernel(call: Call, kernel: Any) -> Match:
         if not var.dtype.is_integer:
             what = f"'{name}' takes the {var.dtype} '{var.name}', but tir_vars are sizes"
             raise DefinitionError(diagnosis(what, "Pass it in a tensor with no axes."))
-    for buffer in kernel.buffers[: len(inputs)]:
-        if buffer in kernel.outputs:
+    for buffer in arrays[: len(inputs)]:
+        if buffer in set(written):
             what = f"'{name}' writes to '{buffer.name}', which R.call_tir passes as an input"
             raise DefinitionError(diagnosis(what, "Put its outputs after all its inputs."))
     roles = [f"{describe(x)}, given to '{name}'," for x in inputs]
-    roles += [f"the output '{x.name}' of '{name}'" for x in kernel.buffers[len(inputs) :]]
-    wanted = [TensorStructInfo(list(map(size, x.shape)), x.dtype) for x in kernel.buffers]
+    roles += [f"the output '{x.name}' of '{name}'" for x in arrays[len(inputs) :]]
+    wanted = [TensorStructInfo(list(map(size, x.shape)), x.dtype) for x in arrays]
     operands = list(map(Operand, roles, wanted, [*(x.struct_info for x in inputs), *outputs]))
-    return matched(operands, set(kernel.sizes), dict(zip(scalars, values, strict=True)))
+    sizes = set(size_vars(extent for x in arrays for extent in x.shape)).difference(scalars)
+    return matched(operands, sizes, dict(zip(scalars, values, strict=True)))

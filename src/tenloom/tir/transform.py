@@ -5,6 +5,10 @@ from typing import Any
 from tenloom.ir.function import Function
 from tenloom.ir.transform import Pass as PrimFuncPass
 from tenloom.ir.transform import each_function, pass_decorator
+from tenloom.lowering.defined_function import (
+    DefinedFunction,
+)
+from tenloom.lowering.size_limits import with_size_limits
 
 __all__ = [
     "Apply",
@@ -27,13 +31,18 @@ def Apply(ftransform: Any) -> Any:
 
 def DefaultGPUSchedule() -> Any:
     """Give the automatic schedule for the current target to each function that has no schedule."""
-    from tenloom.relax.compiling import schedule_for_gpu
+    from tenloom.auto.building.scheduling import schedule_for_gpu
 
     return prim_func_pass(lambda function, *_: schedule_for_gpu(function), 0, "DefaultGPUSchedule")
 
 
 def ForceNarrowIndexToInt32() -> Any:
     """Refuse arrays of 2**31 elements or more, so that GPU kernels can have 32-bit indices."""
-    from tenloom.relax.compiling import narrowed
+    return prim_func_pass(lambda function, *_: _narrowed(function), 0, "ForceNarrowIndexToInt32")
 
-    return prim_func_pass(lambda function, *_: narrowed(function), 0, "ForceNarrowIndexToInt32")
+
+def _narrowed(function: Function) -> Function:
+    loops = with_size_limits(function)
+    if isinstance(function, DefinedFunction):
+        return function.relabelled(attrs=loops.attrs, loops=loops)
+    return loops

@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenloom as tl
 from tenloom import te, topi
-from tenloom.frontend.jit import building
+from tenloom.auto.building import kernels, scheduling
+from tenloom.lowering.pipeline import loop_function
 
 
 @pytest.fixture(autouse=True)
@@ -22,11 +23,11 @@ def builds(tmp_path, monkeypatch):
     monkeypatch.setenv("TENLOOM_CACHE_DIR", str(tmp_path))
     schedules = []
 
-    def build(schedule, *args, **options):
+    def loops(schedule, *args):
         schedules.append(schedule)
-        return tl.build(schedule, *args, **options)
+        return loop_function(schedule, *args)
 
-    monkeypatch.setattr(building, "build", build)
+    monkeypatch.setattr(scheduling, "loop_function", loops)
     return schedules
 
 
@@ -218,7 +219,7 @@ def test_a_float_becomes_a_constant_where_a_variable_would_mean_something_else(f
 
 
 def test_named_axes_share_one_build_and_must_agree(builds, monkeypatch):
-    monkeypatch.setattr(building, "autoschedule", lambda outputs, _: te.create_schedule(outputs))
+    monkeypatch.setattr(scheduling, "scheduled", lambda outputs, *_: te.create_schedule(outputs))
     f = tl.jit(product, symbolic={"A": ("m", "k"), "B": ("k", te.var("n"))})
     for m, k, n in (4, 4, 4), (1, 7, 33), (0, 2, 3), (2, 0, 3):
         a, b = whole((m, k)), whole((k, n), seed=1)
@@ -340,7 +341,7 @@ def test_where_a_function_is_written_matters_only_to_its_errors(builds):
         f.cache_clear()
         with pytest.raises(tl.BoundsError, match=f"py:{f.__wrapped__.__code__.co_firstlineno}"):
             f(a, bad)
-    assert len(builds) == 3
+    assert len(builds) == 2
 
 
 @pytest.mark.parametrize("name", ["file", "x" * 300])
@@ -365,7 +366,7 @@ def test_a_tuned_schedule_replaces_the_cached_kernel(builds, monkeypatch):
         return tuned[-1]
 
     f(a)
-    monkeypatch.setattr(building, "best_schedule", best_schedule)
+    monkeypatch.setattr(kernels, "best_schedule", best_schedule)
     for _ in range(2):
         f.cache_clear()
         assert_array_equal(f(a), -a)

@@ -22,7 +22,9 @@ import pytest
 
 import tenloom as tl
 from tenloom import te, tir
-from tenloom.frontend.jit import building, decorator
+from tenloom.auto.building import kernels
+from tenloom.driver.build import compile_flat
+from tenloom.frontend.jit import decorator
 
 SCALE = 1
 ONE = np.ones(1, "float32")
@@ -33,12 +35,12 @@ def builds(monkeypatch):
     """The kernels that are built, with none taken from the disk."""
     made = []
 
-    def build(*args, **options):
-        made.append(weakref.ref(kernel := tl.build(*args, **options)))
+    def build(*args):
+        made.append(weakref.ref(kernel := compile_flat(*args)))
         return kernel
 
     monkeypatch.setenv("TENLOOM_CACHE_MB", "0")
-    monkeypatch.setattr(building, "build", build)
+    monkeypatch.setattr(kernels, "compile_flat", build)
     return made
 
 

@@ -21,9 +21,10 @@ from tenloom.auto.tuning.log_lines import (
     objects_in,
     require_members,
 )
-from tenloom.auto.tuning.task import TuningTask, digest
+from tenloom.auto.tuning.task import TuningTask
 from tenloom.driver.cache import cache_folder
 from tenloom.errors import ArgumentError, TenloomError, diagnosis
+from tenloom.ir.saving.hashing import digest
 from tenloom.runtime.support.threads import num_threads
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target

@@ -18,11 +18,11 @@ from tenloom.auto.scheduler import scheduled
 from tenloom.auto.tuning.log import Log
 from tenloom.auto.tuning.progress import Budget
 from tenloom.auto.tuning.search import Decisions, Search
-from tenloom.auto.tuning.task import digest
 from tenloom.auto.tuning.trial import WRONG, Outcome, Problem, Trial
 from tenloom.auto.tuning.turns import machine_turn
 from tenloom.auto.tuning.worker import run_trial, stop_workers
 from tenloom.errors import TenloomError, diagnosis
+from tenloom.ir.saving.hashing import digest
 from tenloom.schedule.schedule import Schedule, create_schedule
 
 _FINALISTS = 5

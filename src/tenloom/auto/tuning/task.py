@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
-from collections import deque
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from tenloom.ir.expr import Expr, SizeVar, Var
+from tenloom.ir.expr import Expr, Var
 from tenloom.ir.saving.files import load_json, save_json
-from tenloom.ir.saving.kinds import Role, kind_of
-from tenloom.ir.visit import Descent, descend, substitute
+from tenloom.ir.saving.hashing import Hasher
+from tenloom.ir.visit import substitute
 from tenloom.schedule.history import OverAxes
 from tenloom.schedule.saving import defined_ops, remade
 from tenloom.schedule.schedule import Schedule, create_schedule
@@ -21,24 +16,22 @@ from tenloom.tensor.axis import AxisVar
 from tenloom.tensor.tensor import Operation
 
 
-def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
-
-
 class TuningTask:
     """Two that are structurally equal have one `fingerprint`, and can use each other's steps."""
 
     def __init__(self, outputs: Any) -> None:
         self.outputs = create_schedule(outputs).outputs
-        self.ops: list[Operation] = []
-        self.variables: list[Var] = []
-        self._seen: dict[int, tuple[str, Any]] = {}  # Holding a value keeps its id its own.
-        self._identities = 0
-        self.fingerprint = descend(self._digest(self.outputs))
+        hasher = Hasher()
+        self.fingerprint = hasher.digest_of(self.outputs)
+        met = hasher.identities
+        self.ops = [x for x in met if isinstance(x, Operation)]
+        self.variables = [x for x in met if isinstance(x, Var) and not isinstance(x, AxisVar)]
 
     def fingerprint_of(self, schedule: Schedule) -> str:
         """It is the same for two of this definition's schedules if their steps are."""
-        return descend(TuningTask(self.outputs)._digest(schedule.history))
+        hasher = Hasher()
+        hasher.digest_of(self.outputs)
+        return hasher.digest_of(schedule.history)
 
     def saved(self, schedule: Schedule) -> str:
         """The steps of one of this definition's schedules, as JSON that leaves out the tensors."""
@@ -60,28 +53,3 @@ class TuningTask:
 
         steps = [replace(step, args=own(step.args)) for step in saved["steps"]]
         return remade(self.outputs, [self.ops[n] for n in saved["stages"]], steps)
-
-    def _digest(self, value: Any) -> Descent[str]:
-        value = value.item() if isinstance(value, np.generic) else value
-        if id(value) in self._seen:
-            return self._seen[id(value)][0]
-        kind = kind_of(value)
-        # Whether a size was declared to be one changes no schedule.
-        parts: list[Any] = ["variable" if isinstance(value, SizeVar) else kind.name]
-        if kind.has_identity:
-            self._identities += 1
-            parts.append(self._identities)
-        if isinstance(value, Operation):
-            self.ops.append(value)
-        elif isinstance(value, Var) and not isinstance(value, AxisVar):
-            self.variables.append(value)
-        for field in kind.fields:
-            # Attributes are the user's own notes, and may be objects of any type.
-            is_note = field.name == "attributes" and isinstance(value, Operation)
-            if field.role is not Role.LABEL and not is_note:
-                part, digests = field.of(value), deque[Any]()
-                for child in field.form.children(part):
-                    digests.append((yield self._digest(child)))
-                parts.append(field.form.write(part, lambda _: digests.popleft()))
-        self._seen[id(value)] = digest(*parts), value
-        return self._seen[id(value)][0]

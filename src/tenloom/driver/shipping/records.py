@@ -72,12 +72,15 @@ def module_record(module: Module) -> Record:
         raise ArgumentError(
             diagnosis(f"cannot store {module!r} on its own", "Store the module that build gave.")
         )
-    function = module.program.function
-    fields: dict[str, Any] = {"name": function.name, "target": module.program.target}
-    saved: dict[str, Any] = {"function": function}
+    return kernel_record(module.program, module.code if isinstance(module, NativeModule) else None)
+
+
+def kernel_record(program: Program, code: NativeCode | None = None) -> Record:
+    fields: dict[str, Any] = {"name": program.function.name, "target": program.target}
+    saved: dict[str, Any] = {"function": program.function}
     blobs = {}
-    if isinstance(module, NativeModule):
-        code, processor = module.code, module.code.processor
+    if code:
+        processor = code.processor
         fields["machine"] = {
             "abi": ABI,
             "triple": processor.triple,

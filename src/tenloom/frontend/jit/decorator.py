@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 from numpy import ndarray
 
+from tenloom.auto.building.kernels import build_kernels
 from tenloom.auto.tuning.log import LogName, log_path
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.frontend.jit.arrays import (
@@ -32,13 +33,15 @@ from tenloom.frontend.jit.arrays import (
     is_array,
     is_keyed_by_address,
 )
-from tenloom.frontend.jit.building import built
 from tenloom.frontend.jit.forms import Call, Fixed, Path
 from tenloom.frontend.jit.guards import Guard, Guards, Unguarded
 from tenloom.frontend.jit.marks import Marks
 from tenloom.frontend.jit.tracing import Trace, packed, trace
 from tenloom.ir.operand import Operand
 from tenloom.ir.transform import entered_contexts, lowering_settings
+from tenloom.lowering.defined_function import (
+    DefinedFunction,
+)
 from tenloom.runtime.autograd import record_call
 from tenloom.runtime.devices import device
 from tenloom.runtime.module import Module
@@ -249,7 +252,7 @@ class Jitted:
         if any(map(guards.may_tell_from_variable, call.scalars)):
             traced = None
         version, old = _Version(traced, guards.compile()), self._drop(form)
-        if old and old.trace and traced and old.trace.definition == traced.definition:
+        if old and old.trace and traced and old.trace.definition.hash == traced.definition.hash:
             version.kernels.update(old.kernels)
             self._count_idle_trace(version.guard)
         for owner in filter(is_keyed_by_address, call.constants.values()):
@@ -301,7 +304,8 @@ class Jitted:
         kind = _GPU_TARGETS.get(call.devices[0].device_type, "llvm") if call.devices else "llvm"
         if kind not in version.kernels:
             target = self._target or Target(kind)
-            version.kernels[kind] = built(traced, self._name, target, self._log)
+            function = DefinedFunction(traced.definition, name=self._name)
+            version.kernels[kind] = build_kernels([function], target, self._log)[0].module
         return version.kernels[kind]
 
 

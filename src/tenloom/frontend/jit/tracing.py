@@ -7,19 +7,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
 
-from tenloom.errors import ArgumentError, DefinitionError, diagnosis
+from tenloom.errors import DefinitionError, diagnosis
 from tenloom.frontend.jit.forms import Array, Call, Constant, Float, Form, Nested, Size
 from tenloom.ir.dtype import FLOAT64, DType
 from tenloom.ir.expr import Cast, Expr, IntImm, Var
 from tenloom.ir.numerics.fold import INTEGER_RESULTS
 from tenloom.ir.numerics.promotion import is_weak, weak
 from tenloom.ir.operand import Operand, tracing
-from tenloom.ir.saving.files import save_json
 from tenloom.ir.saving.kinds import reachable
 from tenloom.ir.visit import walk
-from tenloom.tensor import saving  # noqa: F401  (It tells `reachable` what a tensor holds.)
 from tenloom.tensor.axis import size_var, var
 from tenloom.tensor.compute import compute
+from tenloom.tensor.definition import Definition
 from tenloom.tensor.lookups import SymbolLookupError, refusing_lookups
 from tenloom.tensor.tensor import Tensor, placeholder
 
@@ -38,12 +37,8 @@ class Trace:
         return [*self.inputs, *self.outputs]
 
     @cached_property
-    def definition(self) -> object:
-        """Equal for two traces only if one kernel serves both."""
-        try:
-            return save_json(self.args)
-        except ArgumentError:
-            return object()
+    def definition(self) -> Definition:
+        return Definition(self.args, self.outputs)
 
     def wraps(self, sizes: Mapping[str, int]) -> bool:
         """Whether arithmetic on integer arguments overflows at these values, unlike Python's."""

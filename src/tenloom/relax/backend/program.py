@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tenloom.auto.building.kernels import BuiltKernel
+from tenloom.auto.building.packing import Packing
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir import function as loops
@@ -12,9 +14,11 @@ from tenloom.ir.foreign import Address
 from tenloom.ir.index import as_index
 from tenloom.ir.stmt import Store
 from tenloom.ir.visit import expressions, statements, substitute, walk
+from tenloom.lowering.defined_function import (
+    DefinedFunction,
+)
 from tenloom.relax.expr import Call, Constant, Expr, ShapeExpr, Tuple, TupleGetItem, describe
 from tenloom.relax.function import Function
-from tenloom.relax.kernels.members import definition_of
 from tenloom.relax.op.calls import CALL_TIR, MATCH_CAST, kernel_name
 from tenloom.relax.signatures import Demand, arguments, match_kernel, require_fit, scalars_of
 from tenloom.relax.sizes import are_equal, product
@@ -31,6 +35,9 @@ PARAMETER, CONSTANT, SCRATCH, FRESH, VIEW, SHAPE, SCALAR = [
     "shape",
     "scalar",
 ]
+
+# The number of each constant, as it is or in a packing.
+Constants = dict[tuple[Constant, Packing | None], int]
 
 
 class Value(NamedTuple):
@@ -73,11 +80,24 @@ def flattened(nest: Any) -> Iterator[int]:
             yield from flattened(item)
 
 
+def called_kernels(function: Function, mod: Mapping[str, Any]) -> dict[str, loops.Function]:
+    """The kernels that a graph calls, once it is sure that each fits its calls."""
+    kernels: dict[str, Any] = {}
+    for call in (x.value for x in function.bindings):
+        if isinstance(call, Call) and call.op is CALL_TIR:
+            kernel = kernels[kernel_name(call)] = mod.get(kernel_name(call))
+            match_kernel(call, kernel)
+    for kernel in (x for x in kernels.values() if not isinstance(x, DefinedFunction)):
+        _require_started(kernel)
+    return kernels
+
+
 def program_of(
-    name: str, function: Function, kernels: Mapping[str, Any], constants: dict[Constant, int]
+    name: str, mod: Mapping[str, Any], built: Mapping[str, BuiltKernel], constants: Constants
 ) -> Program:
     """The program of a graph whose memory is planned. Its constants are added to `constants`."""
-    writer = _Writer(function, kernels, constants)
+    function = mod[name]
+    writer = _Writer(function, mod, built, constants)
     params = []
     for param in function.params:
         writer.numbers[param] = writer.add(param.name_hint, param.struct_info, PARAMETER)
@@ -104,13 +124,17 @@ def _require_started(kernel: loops.Function) -> None:
 
 class _Writer:
     def __init__(
-        self, function: Function, kernels: Mapping[str, Any], constants: dict[Constant, int]
+        self,
+        function: Function,
+        kernels: Mapping[str, Any],
+        built: Mapping[str, BuiltKernel],
+        constants: Constants,
     ) -> None:
         self.values: list[Value] = []
         self.demands: list[Demand] = []
         self.steps: list[KernelCall] = []
-        self.numbers: dict[Expr, Any] = {}
-        self._kernels, self._constants = kernels, constants
+        self.numbers: dict[object, Any] = {}
+        self._kernels, self._built, self._constants = kernels, built, constants
         self._sizes = {var: tir.SizeVar(var.name) for var in function.sizes}
 
     def add(self, name: str, info: Any, home: str, place: int = 0) -> Any:
@@ -125,10 +149,15 @@ class _Writer:
             return list(map(self.number, value.fields))
         if isinstance(value, ShapeExpr):
             return self.add("shape", value.struct_info, SHAPE)
-        if isinstance(value, Constant) and value not in self.numbers:
-            place = self._constants.setdefault(value, len(self._constants))
-            self.numbers[value] = self.add("constant", value.struct_info, CONSTANT, place)
-        return self.numbers[value]
+        return self._constant(value) if isinstance(value, Constant) else self.numbers[value]
+
+    def _constant(self, value: Any, packing: Packing | None = None) -> Any:
+        key, info = (value, packing), value.struct_info
+        if key not in self.numbers:
+            place = self._constants.setdefault(key, len(self._constants))
+            info = info.shaped(packing.applied(value.data.memory).shape) if packing else info
+            self.numbers[key] = self.add("constant", info, CONSTANT, place)
+        return self.numbers[key]
 
     def bound(self, name: str, value: Expr) -> Any:
         if isinstance(value, TupleGetItem):
@@ -154,9 +183,11 @@ class _Writer:
     def _step(self, name: str, call: Call) -> Any:
         kernel: Any = self._kernels.get(kernel_name(call))
         self._demand(match_kernel(call, kernel).demands)
-        if not definition_of(kernel):
-            _require_started(kernel)
-        inputs, scalars = self.number(call.args[1]), []
+        packings, scalars = self._built[kernel_name(call)].packings, []
+        inputs = [
+            self._constant(x, packings[n]) if n in packings else self.number(x)
+            for n, x in enumerate(call.args[1])
+        ]
         outputs = [
             self.add(name, info, FRESH) if block is None else self.add(name, info, SCRATCH, block)
             for info, block in zip(call.struct_info.leaves, call.attrs["storage"], strict=True)

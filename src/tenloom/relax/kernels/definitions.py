@@ -1,13 +1,12 @@
-"""Kernels as tensor definitions, which is the form in which they are fused and scheduled."""
+"""What graph passes ask of a kernel's definition, and how they copy one."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from tenloom.arith.facts import Facts
+from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
 from tenloom.errors import TenloomError
 from tenloom.ir import expr as e
@@ -16,105 +15,93 @@ from tenloom.ir.visit import substitute, walk
 from tenloom.relax.sizes import Sizes, size_facts, size_vars, substituted
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.compute import ComputeOp, spatial_axis
-from tenloom.tensor.graph import producers_first
-from tenloom.tensor.tensor import (
-    Operation,
-    PlaceholderOp,
-    Tensor,
-    reads_in,
-    redirected,
-)
+from tenloom.tensor.definition import Definition, operations
+from tenloom.tensor.tensor import Tensor, reads_in, redirected
 from tenloom.topi import identity, reshape
 
 
-@dataclass(frozen=True, eq=False)
-class Definition:
-    """`outputs` in terms of the placeholders `inputs`. Its kernel takes `args`."""
+def kernel_definition(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Definition:
+    """Each size that is not simply an extent of an argument becomes a scalar, after the arrays."""
+    own: list[Tensor] = []
+    for tensor in outputs:
+        own.append(identity(tensor) if tensor in (*own, *inputs) else tensor)
+    extents = {as_index(extent) for tensor in (*inputs, *own) for extent in tensor.shape}
+    ops = [*(x.op for x in inputs), *operations(own)]
+    used = size_vars(var for op in ops for var in op.free_vars)
+    scalars = [var for var in used if as_index(var) not in extents]
+    return Definition([*inputs, *own, *scalars], own)
 
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
-    scalars: tuple[e.Var, ...]
 
-    @staticmethod
-    def of(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Definition:
-        """Each size that is not simply an extent of an argument becomes a scalar."""
-        own: list[Tensor] = []
-        for tensor in outputs:
-            own.append(identity(tensor) if tensor in (*own, *inputs) else tensor)
-        extents = {as_index(extent) for tensor in (*inputs, *own) for extent in tensor.shape}
-        ops = [*(x.op for x in inputs), *operations(own)]
-        used = size_vars(var for op in ops for var in op.free_vars)
-        scalars = [var for var in used if as_index(var) not in extents]
-        return Definition(tuple(inputs), tuple(own), tuple(scalars))
+def computes(definition: Definition) -> list[ComputeOp]:
+    return [op for op in definition.stages if isinstance(op, ComputeOp)]
 
-    @property
-    def args(self) -> list[Any]:
-        return [*self.inputs, *self.outputs, *self.scalars]
 
-    @cached_property
-    def stages(self) -> list[Operation]:
-        return [op for op in operations(self.outputs) if not isinstance(op, PlaceholderOp)]
+def is_fusable(definition: Definition) -> bool:
+    return computes(definition) == definition.stages
 
-    @cached_property
-    def computes(self) -> list[ComputeOp]:
-        return [op for op in self.stages if isinstance(op, ComputeOp)]
 
-    @property
-    def is_fusable(self) -> bool:
-        return len(self.computes) == len(self.stages)
+def rearranges(definition: Definition) -> bool:
+    """Whether it only moves elements, to places that their positions decide."""
+    formulas = [op.formula for op in computes(definition)]
+    return is_fusable(definition) and all(
+        not x.combiner and all(reads_in(value) == [value] for value in x.values) for x in formulas
+    )
 
-    @property
-    def reduces(self) -> bool:
-        return any(op.formula.combiner for op in self.computes)
 
-    @cached_property
-    def contracts(self) -> bool:
-        """Whether the term of some reduction reads two things, as in a matrix product."""
-        terms = (op.formula.values for op in self.computes if op.formula.combiner)
-        return any(len(reads_in(*values)) > 1 for values in terms)
+def divides_positions(definition: Definition) -> bool:
+    reads = reads_in(*(value for op in computes(definition) for value in op.formula.values))
+    nodes = walk(*(index for read in reads for index in read.indices))
+    return any(isinstance(node, e.FloorDiv | e.FloorMod) for node in nodes)
 
-    @cached_property
-    def rearranges(self) -> bool:
-        """Whether it only moves elements, to places that their positions decide."""
-        values = [value for op in self.computes for value in op.formula.values]
-        return not self.reduces and all(reads_in(x) == [x] for x in values)
 
-    @cached_property
-    def divides_positions(self) -> bool:
-        reads = reads_in(*(value for op in self.computes for value in op.formula.values))
-        nodes = walk(*(index for read in reads for index in read.indices))
-        return any(isinstance(node, e.FloorDiv | e.FloorMod) for node in nodes)
-
-    @cached_property
-    def is_reshape(self) -> bool:
-        """Whether the output's memory would be a copy of the input's."""
-        if not (self.is_fusable and self.rearranges and len(self.inputs) == len(self.outputs) == 1):
+def is_reshape(definition: Definition) -> bool:
+    """Whether the output's memory would be a copy of the input's."""
+    if not (len(definition.inputs) == len(definition.outputs) == 1 and rearranges(definition)):
+        return False
+    source = definition.inputs[0]
+    for op in computes(definition):
+        try:
+            twin = reshape(source, op.shape).op
+        except TenloomError:
             return False
-        source = self.inputs[0]
-        for op in self.computes:
-            try:
-                twin = reshape(source, op.shape).op
-            except TenloomError:
-                return False
-            if any(extent == 0 for extent in op.shape):
-                return False  # Anything at all holds of the elements of an empty slice.
-            axes: Sizes = {x.var: y.var for x, y in zip(twin.axis, op.axis, strict=True)}
-            facts = _facts(op)
-            if simplify(substitute(twin.body[0], axes), facts) is not simplify(op.body[0], facts):
-                return False
-            source = op.output(0)
-        return True
-
-    def applied(self, inputs: Sequence[Tensor], sizes: Sizes) -> list[Tensor]:
-        """A copy of the outputs that reads `inputs`, with values in place of its own sizes."""
-        tensors = dict(zip(self.inputs, inputs, strict=True))
-        for op in self.computes:
-            tensors.update(zip(op.outputs, _copy(op, tensors, sizes).outputs, strict=True))
-        return [tensors[output] for output in self.outputs]
+        if any(extent == 0 for extent in op.shape):
+            return False  # Anything at all holds of the elements of an empty slice.
+        axes: Sizes = {x.var: y.var for x, y in zip(twin.axis, op.axis, strict=True)}
+        facts = _facts(op)
+        if simplify(substitute(twin.body[0], axes), facts) is not simplify(op.body[0], facts):
+            return False
+        source = op.output(0)
+    return True
 
 
-def operations(outputs: Sequence[Tensor]) -> list[Operation]:
-    return producers_first([x.op for x in outputs], lambda op: [x.op for x in op.input_tensors])
+def strided_view(op: ComputeOp, read: Any) -> tuple[int, list[int]] | None:
+    """The offset and the strides, in elements, of a read that is linear and surely in range.
+
+    Every extent must be a constant.
+
+        B[i, j] = A[j, 2 + i], with A of shape (8, 5)    ->    2, [1, 5]
+    """
+    facts, position = _facts(op), poly(e.ZERO)
+    for index, extent in zip(read.indices, read.tensor.shape, strict=True):
+        at = poly(simplify(index, facts))
+        if not (facts.proves(at) and facts.proves(-at + (int(extent) - 1))):
+            return None
+        position = position * poly(as_index(extent)) + at
+    position, strides = poly(simplify(position.expr, facts)), []
+    for axis in op.axis:
+        stride, position = position.split(as_index(axis.var))
+        strides.append(stride)
+    if op.formula.domain is not e.TRUE or any(x.terms for x in (position, *strides)):
+        return None
+    return position.constant, [x.constant for x in strides]
+
+
+def applied(definition: Definition, inputs: Sequence[Tensor], sizes: Sizes) -> list[Tensor]:
+    """A copy of the outputs that reads `inputs`, with values in place of its own sizes."""
+    tensors = dict(zip(definition.inputs, inputs, strict=True))
+    for op in computes(definition):
+        tensors.update(zip(op.outputs, _copy(op, tensors, sizes).outputs, strict=True))
+    return [tensors[output] for output in definition.outputs]
 
 
 def _facts(op: ComputeOp) -> Facts:

@@ -7,13 +7,19 @@ from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.function import IRModule
+from tenloom.lowering.defined_function import (
+    DefinedFunction,
+)
 from tenloom.relax.expr import Call, Constant, Expr, ShapeExpr, Tuple
 from tenloom.relax.function import Function
-from tenloom.relax.kernels.definitions import Definition
-from tenloom.relax.kernels.members import Functions, definition_of
+from tenloom.relax.kernels.definitions import (
+    is_fusable,
+)
+from tenloom.relax.kernels.members import Functions
 from tenloom.relax.op.calls import is_kernel_call, kernel_name
 from tenloom.relax.signatures import match_kernel, scalars_of
 from tenloom.relax.sizes import Sizes, size, solved
+from tenloom.tensor.definition import Definition
 
 
 def graphs(mod: Mapping[str, Any]) -> dict[str, Function]:
@@ -79,20 +85,17 @@ def plain_definition(value: Expr, functions: Mapping[str, Any]) -> Definition | 
         return None
     assert isinstance(value, Call)
     kernel: Any = functions.get(kernel_name(value))
-    if match_kernel(value, kernel).demands:
+    if match_kernel(value, kernel).demands or not isinstance(kernel, DefinedFunction):
         return None
-    definition = definition_of(kernel)
-    is_usual = (
-        definition
-        and definition.is_fusable
-        and len(definition.inputs) == len(value.args[1].operands)
-    )
+    definition = kernel.definition
+    is_usual = is_fusable(definition) and len(definition.inputs) == len(value.args[1].operands)
     return definition if is_usual else None
 
 
 def sizes_at(call: Call, definition: Definition) -> Sizes:
     """The sizes of a definition, in terms of those of a call to its kernel."""
-    patterns = [size(x) for tensor in definition.inputs + definition.outputs for x in tensor.shape]
+    tensors = *definition.inputs, *definition.outputs
+    patterns = [size(x) for tensor in tensors for x in tensor.shape]
     actual = call.args[1].struct_info.sizes + call.sinfo_args[0].sizes
     given = dict(zip(definition.scalars, scalars_of(call), strict=True))
     unknown = {var for pattern in patterns for var in pattern.free_vars}

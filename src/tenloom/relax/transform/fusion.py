@@ -8,7 +8,10 @@ from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
 from tenloom.relax.expr import Call, Expr, ShapeExpr, Tuple, TupleGetItem, Var
 from tenloom.relax.function import Function, sizes_in
-from tenloom.relax.kernels.definitions import Definition
+from tenloom.relax.kernels.definitions import (
+    applied,
+    kernel_definition,
+)
 from tenloom.relax.kernels.members import Functions
 from tenloom.relax.op.base import as_placeholder
 from tenloom.relax.op.calls import kernel_name
@@ -23,6 +26,7 @@ from tenloom.relax.transform.base import (
     without_orphans,
 )
 from tenloom.relax.transform.grouping import fused_calls
+from tenloom.tensor.definition import Definition
 from tenloom.tensor.tensor import Tensor
 
 _LONGEST_NAME = 60
@@ -73,6 +77,7 @@ def _outlined(group: list[Var], values: dict[Var, Any], functions: Functions) ->
 
 def fuse_kernels(mod: IRModule) -> IRModule:
     """Replace each `Primitive` function by one kernel that does its work, under the same name."""
+    mod = IRModule(Functions(mod))
     joinable = {name for name, function in graphs(mod).items() if _is_joinable(function, mod)}
     for function in graphs(mod).values():
         for call in (x.value for x in function.bindings if _callee(x.value) in joinable):
@@ -134,6 +139,6 @@ def _joined(call: Call, mod: IRModule) -> tuple[Definition, list[Expr]]:
             definition = plain_definition(value, mod)
             assert definition is not None and isinstance(value, Call)
             operands = list(map(tensor, value.args[1]))
-            made[var] = definition.applied(operands, sizes_at(value, definition))
+            made[var] = applied(definition, operands, sizes_at(value, definition))
     outputs = [x for field in result.operands or [result] for x in made[field]]
-    return Definition.of(list(inputs.values()), outputs), list(inputs)
+    return kernel_definition(list(inputs.values()), outputs), list(inputs)

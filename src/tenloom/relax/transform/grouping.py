@@ -13,11 +13,16 @@ from typing import Any
 from tenloom.auto.grouping import kernel_cuts
 from tenloom.relax.expr import Call, Expr, TupleGetItem, Var
 from tenloom.relax.function import Function, variables
-from tenloom.relax.kernels.definitions import Definition
+from tenloom.relax.kernels.definitions import (
+    applied,
+    divides_positions,
+    is_reshape,
+)
 from tenloom.relax.op.base import as_placeholder
 from tenloom.relax.sizes import are_equal, may_be_negative, product
 from tenloom.relax.transform.base import plain_definition, sizes_at
 from tenloom.target import Target
+from tenloom.tensor.definition import Definition
 from tenloom.tensor.tensor import Tensor
 
 
@@ -71,7 +76,7 @@ def _nodes(function: Function, functions: Mapping[str, Any]) -> list[Node]:
         if definition and not _is_better_viewed(definition):
             assert isinstance(value, Call)
             inputs = [tensors.setdefault(x, as_placeholder(x)) for x in value.args[1]]
-            outputs = definition.applied(inputs, sizes_at(value, definition))
+            outputs = applied(definition, inputs, sizes_at(value, definition))
             tensors[var] = outputs[0]
         sources = [makers[x] for x in variables(value) if x in makers]
         nodes.append(makers.setdefault(var, Node(var, outputs, sources)))
@@ -89,10 +94,10 @@ def _is_better_viewed(definition: Definition) -> bool:
 
     Fused, one that merges axes would divide each index.
     """
-    if not definition.is_reshape:
+    if not is_reshape(definition):
         return False
-    counts = (product(tensor.shape) for tensor in definition.inputs + definition.outputs)
-    return definition.divides_positions or not are_equal(*counts)
+    counts = (product(tensor.shape) for tensor in (*definition.inputs, *definition.outputs))
+    return divides_positions(definition) or not are_equal(*counts)
 
 
 def _hides_a_shape(node: Node, exits: list[Node]) -> bool:

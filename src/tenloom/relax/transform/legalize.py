@@ -13,7 +13,9 @@ from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.expr import Call, Expr, Tuple, as_value
 from tenloom.relax.expr_functor import PyExprMutator
 from tenloom.relax.function import Function
-from tenloom.relax.kernels.definitions import Definition
+from tenloom.relax.kernels.definitions import (
+    kernel_definition,
+)
 from tenloom.relax.kernels.members import Functions
 from tenloom.relax.op.base import TensorOp
 from tenloom.relax.rewriting import rewritten
@@ -50,7 +52,7 @@ def kernel_call(call: Call, functions: Functions, earlier: dict[object, Call]) -
     key = call_key(call, lambda operand: operand.struct_info)
     if key not in earlier:
         is_tuple = not isinstance(result, Tensor)
-        definition = Definition.of(inputs, result if is_tuple else [result])
+        definition = kernel_definition(inputs, result if is_tuple else [result])
         earlier[key] = functions.call(definition, args, call.op.name.rpartition(".")[2], is_tuple)
     callee, _, *scalars = earlier[key].args
     return earlier[key].rebuilt([callee, Tuple(args), *scalars], {})

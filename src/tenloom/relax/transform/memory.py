@@ -8,6 +8,9 @@ from typing import Any
 from tenloom.ir.callees import Op
 from tenloom.relax.expr import Call, Expr, TupleGetItem, Var
 from tenloom.relax.function import Function, variables
+from tenloom.relax.kernels.definitions import (
+    is_reshape,
+)
 from tenloom.relax.op.calls import CALL_TIR, MATCH_CAST
 from tenloom.relax.op.shapes import reshape
 from tenloom.relax.rewriting import GraphBody, rewritten
@@ -25,7 +28,7 @@ def restore_reshapes(function: Function, functions: Mapping[str, Any]) -> Functi
 
     def change(call: Call, body: GraphBody) -> Expr:
         definition = plain_definition(call, functions)
-        if definition and definition.is_reshape and isinstance(call.struct_info, TensorStructInfo):
+        if definition and is_reshape(definition) and isinstance(call.struct_info, TensorStructInfo):
             return reshape(call.args[1][0], call.struct_info.shape)
         return call
 

@@ -1,0 +1,1 @@
+"""The one way from definitions to machine code, which `jit` and `relax.build` share."""

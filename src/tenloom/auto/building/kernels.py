@@ -1,0 +1,177 @@
+"""Building many kernels at once: from the disk cache if they are there, or else on every core."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from tenloom.auto.building.packing import Packing
+from tenloom.auto.building.scheduling import scheduled_function
+from tenloom.auto.tuning.log import LogName, best_schedule
+from tenloom.auto.tuning.task import TuningTask
+from tenloom.driver.build import compile_flat, flat_function
+from tenloom.driver.cache import CacheEntry
+from tenloom.driver.shipping.archive import Record, pack, unpack
+from tenloom.driver.shipping.records import kernel_record, restore
+from tenloom.errors import TenloomError
+from tenloom.ir.function import Function
+from tenloom.ir.saving.files import load_json, save_json
+from tenloom.ir.transform import lowering_settings
+from tenloom.lowering.defined_function import DefinedFunction, hash_of
+from tenloom.runtime.module import Module, Program
+from tenloom.runtime.support.threads import num_threads
+from tenloom.target import Target
+from tenloom.target.processor import host_processor
+from tenloom.tensor.definition import Definition
+
+_KERNEL_SECONDS, _REDUCTION_SECONDS = 0.04, 0.12  # A guess at how long a kernel takes to build.
+_SPAWN_SECONDS = 1  # A shorter build is not worth starting fresh workers for.
+_QUIET_SECONDS = 3  # A shorter build shows no progress bar.
+
+
+class BuiltKernel(NamedTuple):
+    """`packings` say how to lay out the constant inputs that have one, by their places."""
+
+    module: Module
+    packings: Mapping[int, Packing]
+
+
+def build_kernels(
+    functions: Sequence[Function], target: Target, log: LogName = None
+) -> list[BuiltKernel]:
+    """The kernel of each function. Those that differ only in their names share the first's."""
+    structures = [hash_of(function).structure for function in functions]
+    jobs: dict[str, _Job] = {}
+    for structure, function in zip(structures, functions, strict=True):
+        jobs[structure] = jobs.get(structure) or _Job(function, target, log)
+    # No key describes a user's own passes, and code for another machine cannot be loaded.
+    is_foreign = target.kind.base == "llvm" and not host_processor().can_run(target.processor)
+    is_storable = not (lowering_settings() or is_foreign)
+    missing = [job for job in jobs.values() if not (is_storable and job.load(job.entry.read()))]
+    _show_progress(_finished(missing, is_storable), len(missing))
+    return [jobs[structure].kernel for structure in structures]
+
+
+class _Job:
+    """One kernel to build. It has its `kernel` once it is loaded or built."""
+
+    kernel: BuiltKernel
+
+    def __init__(self, function: Function, target: Target, log: LogName) -> None:
+        self.function, self.target, self.tuned, steps = function, target, None, None
+        self.seconds = _KERNEL_SECONDS
+        if isinstance(function, DefinedFunction):
+            outputs = list(function.definition.outputs)
+            self.seconds += _REDUCTION_SECONDS * sum(
+                bool(op.reduce_axis) for op in function.definition.stages
+            )
+            self.tuned = best_schedule(outputs, target, log)
+            steps = self.tuned and TuningTask(outputs).fingerprint_of(self.tuned)
+        # Where a definition is written changes only its messages, which `load` puts right.
+        structure, names, lines = hash_of(function)
+        numbers = {line: n for n, line in enumerate(dict.fromkeys(lines))}
+        self.lines = list(numbers)
+        self.entry = CacheEntry([structure, names, [numbers[x] for x in lines], steps], target)
+
+    def load(self, record: Record | None) -> bool:
+        """Take the kernel from a record, unless that is missing or damaged."""
+        if record is None:
+            return False
+        moves = dict(zip(record.fields["lines"], self.lines, strict=True))
+        packings = {
+            n: Packing(tuple(map(tuple, steps)), tuple(order))
+            for n, (steps, order) in record.fields["packings"]
+        }
+        with suppress(TenloomError):
+            self.kernel = BuiltKernel(restore(_relocated(record.parts[0], moves)), packings)
+            return True
+        return False
+
+    def build(self) -> None:
+        loops, packings = scheduled_function(self.function, self.target, self.tuned)
+        module = compile_flat(flat_function(loops, self.target), self.target)
+        self.kernel = BuiltKernel(module, packings)
+
+    def record(self, stored: Record, packings: Mapping[int, Packing]) -> Record:
+        fields = {"lines": self.lines, "packings": list(packings.items())}
+        return Record("built", fields=fields, parts=[stored])
+
+    def archive(self) -> bytes:
+        """A worker's task. A record holds code only for LLVM, so no other back end runs here."""
+        if self.target.kind.base == "llvm":
+            self.build()
+            return pack(self.record(self.kernel.module.to_record(), self.kernel.packings))
+        loops, packings = scheduled_function(self.function, self.target, self.tuned)
+        program = Program(flat_function(loops, self.target), self.target.built_in)
+        return pack(self.record(kernel_record(program), packings))
+
+    def __getstate__(self) -> tuple[str, Target]:
+        """For a fresh worker. A pickled function would be only its loops."""
+        function, parts = self.function, None
+        if isinstance(function, DefinedFunction):
+            parts = [*function.definition.args], [*function.definition.outputs]
+        source = (parts, function.name, dict(function.attrs)) if parts else function
+        return save_json([source, self.tuned, self.lines]), self.target
+
+    def __setstate__(self, state: tuple[str, Target]) -> None:
+        (source, self.tuned, self.lines), self.target = load_json(state[0]), state[1]
+        if isinstance(source, tuple):
+            source = DefinedFunction(Definition(*source[0]), name=source[1], attrs=source[2])
+        self.function = source
+
+
+def _finished(jobs: list[_Job], is_storable: bool) -> Iterator[_Job]:
+    """Build the jobs, and give each as it ends. Those that no worker finishes are built here."""
+    left = dict.fromkeys(jobs)
+    for job in _from_workers(jobs) if is_storable and len(jobs) > 1 else ():
+        del left[job]
+        yield job
+    for job in left:
+        job.build()
+        if is_storable and job.entry.limit:
+            job.entry.write(job.record(job.kernel.module.to_record(), job.kernel.packings))
+        yield job
+
+
+def _from_workers(jobs: list[_Job]) -> Iterator[_Job]:
+    from tenloom.auto.building.workers import can_fork, in_workers
+
+    if num_threads() == 1 or not (can_fork() or sum(x.seconds for x in jobs) > _SPAWN_SECONDS):
+        return
+    jobs = sorted(jobs, key=lambda job: -job.seconds)
+    count = min(len(jobs), num_threads())
+    with closing(in_workers([job.archive for job in jobs], count)) as archives:
+        for position, archive in archives:
+            job, (record,) = jobs[position], unpack(archive, "a worker's kernel")
+            if job.load(record):
+                job.entry.write(record)
+                yield job
+
+
+def _show_progress(finished: Iterator[_Job], total: int) -> None:
+    """Wait for all, with a bar once that has taken long."""
+    began = time.monotonic()
+    for done, _ in enumerate(finished, 1):
+        if done < total and time.monotonic() - began > _QUIET_SECONDS:
+            from tqdm import tqdm
+
+            for _ in tqdm(finished, "Building", total, leave=False, unit="kernel", initial=done):
+                pass
+
+
+def _relocated(record: Record, moves: Mapping[str, str]) -> Record:
+    """A stored kernel whose messages cite the lines that its definition has moved to."""
+    cited = {f"({old})": f"({new})" for old, new in moves.items() if old != new}
+    if not cited:
+        return record
+    document = json.loads(bytes(record.blobs["program"]))
+    citation = re.compile("|".join(map(re.escape, cited)))
+    for node in (x for x in document["nodes"] if x["kind"] == "text"):
+        node["value"] = citation.sub(lambda found: cited[found[0]], node["value"])
+    del document["checksum"]
+    return replace(record, blobs={**record.blobs, "program": json.dumps(document).encode()})
