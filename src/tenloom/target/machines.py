@@ -9,6 +9,8 @@ from pathlib import Path
 
 from tenloom.target.processor import Processor
 
+CACHE_LINE = 64
+
 
 @dataclass(frozen=True)
 class Cpu:

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tenloom.arith import rules
 from tenloom.arith.poly import Poly, poly
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Var
-from tenloom.ir.stmt import Block, For, Prefetch
-from tenloom.ir.visit import substitute
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import LT, ZERO, Expr, Load, Var
+from tenloom.ir.stmt import Block, For, If, Prefetch
+from tenloom.ir.visit import expressions, has_load, loads_in, map_exprs, rewrite, substitute
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.bounds.inference import Bounds
 from tenloom.lowering.bounds.region import RegionFinder
 from tenloom.lowering.emit.storage import Storage
-from tenloom.passes.memory.lookahead import CACHE_LINE, made_safe
+from tenloom.passes.safety.check_ranges import unchecked
 from tenloom.schedule.directives import Lookahead
 from tenloom.schedule.loops import surviving
 from tenloom.schedule.stage import Stage
+from tenloom.target.machines import CACHE_LINE
 from tenloom.tensor.tensor import PlaceholderOp
 
 
@@ -55,4 +57,24 @@ def _hints(request: Lookahead, frame: Frame, bounds: Bounds, storage: Storage) -
         body = (
             For(var, ZERO, rules.ceildiv(poly(span.extent), Poly(step), frame.facts).expr, body),
         )
-    return made_safe(body, interface.params)
+    return _made_safe(body, interface.params)
+
+
+def _made_safe(hints: Block, params: Iterable[Buffer | Var]) -> Block:
+    """Prefetches, with the loads that find their addresses kept in range, since they run ahead.
+
+    Scratch may not be written that far yet, so hints that would load from it are dropped.
+    """
+    sources = dict.fromkeys(load.buffer for load in loads_in(*expressions(hints)))
+    if not set(sources) <= set(params):
+        return ()
+    clamped = map_exprs(hints, lambda expr: rewrite(unchecked(expr), _clamped, enter=has_load))
+    has_elements = ops.all_of(*(LT(ZERO, extent) for source in sources for extent in source.shape))
+    return (If(has_elements, clamped),)
+
+
+def _clamped(node: Expr) -> Expr:
+    if not isinstance(node, Load):
+        return node
+    ends = zip(node.indices, node.buffer.shape, strict=True)
+    return Load(node.buffer, tuple(ops.maximum(ops.minimum(i, n - 1), 0) for i, n in ends))

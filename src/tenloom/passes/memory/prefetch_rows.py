@@ -29,9 +29,8 @@ from tenloom.ir.stmt import (
     Store,
 )
 from tenloom.ir.visit import loaded_buffers, loads_in, statements, substitute
-from tenloom.passes.memory.lookahead import CACHE_LINE
 from tenloom.target import Target, defaults
-from tenloom.target.machines import Cpu
+from tenloom.target.machines import CACHE_LINE, Cpu
 
 _FEWEST_AHEAD, _MOST_AHEAD = 8, 64  # Rows.
 _MAX_LINES = 16  # Of one row. By then the hardware has seen the pattern.
