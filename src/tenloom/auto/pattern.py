@@ -82,6 +82,7 @@ class Pattern:
         renamed: dict[Var, Expr] = {axis.var: var for axis, var in self.vars.items()}
         self.formula = formula.map(lambda expr: substitute(expr, renamed))
         self._facts = Facts()
+        self._strides: dict[tuple[Read, IterVar], int | None] = {}
         starts = [ZERO] * len(self.op.axis) + [span.min for span in self.formula.ranges]
         for (axis, var), start in zip(self.vars.items(), starts, strict=True):
             stop = ops.add(start, substitute(self.ends[axis], renamed))
@@ -189,6 +190,11 @@ class Pattern:
 
     def stride(self, read: Read, axis: IterVar) -> int | None:
         """How many elements a step of `axis` moves a read, within a period. None if that varies."""
+        if (read, axis) not in self._strides:  # Weighing each register tile asks again.
+            self._strides[read, axis] = self._stride(read, axis)
+        return self._strides[read, axis]
+
+    def _stride(self, read: Read, axis: IterVar) -> int | None:
         var, total = self.vars[axis], 0
 
         def within_period(node: Expr) -> Expr:

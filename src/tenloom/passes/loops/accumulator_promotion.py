@@ -42,6 +42,9 @@ def promote_accumulators(function: Function, target: Target) -> Function:
         return map_statements(stmts, facts, statement)
 
     def statement(stmt: Stmt, facts: Facts) -> Block:
+        loops = (x for x in statements((stmt,)) if isinstance(x, For))
+        if not any(x.options.strip_width or any(map(has_load, x.exprs)) for x in loops):
+            return (stmt,)
         match stmt:
             case For(kind=LoopKind.SERIAL, body=(*_, For(kind=LoopKind.VECTORIZED) as row)):
                 most, width = facts.most(poly(row.stop) - poly(row.start)), row.options.strip_width
