@@ -1,221 +1,123 @@
 """Operators on whole tensors, under the names of TVM's `topi`."""
 
-from tenloom.topi import image, nn, tag, testing, utils
-from tenloom.topi.contraction import einsum, matmul, tensordot
-from tenloom.topi.elementwise import absolute as abs
-from tenloom.topi.elementwise import (
-    acos,
-    acosh,
-    add,
-    arange,
-    asin,
-    asinh,
-    atan,
-    atanh,
-    bitwise_and,
-    bitwise_not,
-    bitwise_or,
-    bitwise_xor,
-    broadcast_to,
-    cast,
-    ceil,
-    clip,
-    cos,
-    cosh,
-    divide,
-    elemwise_sum,
-    equal,
-    erf,
-    exp,
-    floor,
-    floor_divide,
-    floor_mod,
-    full,
-    full_like,
-    greater,
-    greater_equal,
-    identity,
-    isfinite,
-    isinf,
-    isnan,
-    left_shift,
-    less,
-    less_equal,
-    log,
-    log2,
-    log10,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    mod,
-    multiply,
-    negative,
-    not_equal,
-    power,
-    reinterpret,
-    right_shift,
-    rsqrt,
-    sigmoid,
-    sign,
-    sin,
-    sinh,
-    sqrt,
-    subtract,
-    tan,
-    tanh,
-    trunc,
-    where,
-)
-from tenloom.topi.elementwise import round_ as round
-from tenloom.topi.indexing import gather, gather_nd, one_hot, sequence_mask, take
-from tenloom.topi.reduction import all_ as all
-from tenloom.topi.reduction import any_ as any
-from tenloom.topi.reduction import (
-    argmax,
-    argmin,
-    collapse_sum,
-    prod,
-    segment_max,
-    segment_mean,
-    segment_min,
-    segment_sum,
-)
-from tenloom.topi.reduction import max_ as max
-from tenloom.topi.reduction import min_ as min
-from tenloom.topi.reduction import sum_ as sum
-from tenloom.topi.scans import cumprod, cumsum
-from tenloom.topi.scattering import scatter_elements, scatter_nd
-from tenloom.topi.sorting import argsort, sort, topk
-from tenloom.topi.transform import (
-    concatenate,
-    expand_dims,
-    flip,
-    layout_transform,
-    repeat,
-    reshape,
-    split,
-    squeeze,
-    stack,
-    strided_slice,
-    tile,
-    transpose,
-    trilu,
-)
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-__all__ = [
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "all",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "asin",
-    "asinh",
-    "atan",
-    "atanh",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_xor",
-    "broadcast_to",
-    "cast",
-    "ceil",
-    "clip",
-    "collapse_sum",
-    "concatenate",
-    "cos",
-    "cosh",
-    "cumprod",
-    "cumsum",
-    "divide",
-    "einsum",
-    "elemwise_sum",
-    "equal",
-    "erf",
-    "exp",
-    "expand_dims",
-    "flip",
-    "floor",
-    "floor_divide",
-    "floor_mod",
-    "full",
-    "full_like",
-    "gather",
-    "gather_nd",
-    "greater",
-    "greater_equal",
-    "identity",
-    "image",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "layout_transform",
-    "left_shift",
-    "less",
-    "less_equal",
-    "log",
-    "log2",
-    "log10",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "matmul",
-    "max",
-    "maximum",
-    "min",
-    "minimum",
-    "mod",
-    "multiply",
-    "negative",
-    "nn",
-    "not_equal",
-    "one_hot",
-    "power",
-    "prod",
-    "reinterpret",
-    "repeat",
-    "reshape",
-    "right_shift",
-    "round",
-    "rsqrt",
-    "scatter_elements",
-    "scatter_nd",
-    "segment_max",
-    "segment_mean",
-    "segment_min",
-    "segment_sum",
-    "sequence_mask",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "sort",
-    "split",
-    "sqrt",
-    "squeeze",
-    "stack",
-    "strided_slice",
-    "subtract",
-    "sum",
-    "tag",
-    "take",
-    "tan",
-    "tanh",
-    "tensordot",
-    "testing",
-    "tile",
-    "topk",
-    "transpose",
-    "trilu",
-    "trunc",
-    "utils",
-    "where",
-]
+from tenloom.topi import elementwise as _elementwise
+from tenloom.topi import image as image
+from tenloom.topi import nn as nn
+from tenloom.topi import reduction as _reduction
+from tenloom.topi import tag as tag
+from tenloom.topi import testing as testing
+from tenloom.topi import utils as utils
+from tenloom.topi.contraction import einsum as einsum
+from tenloom.topi.contraction import matmul as matmul
+from tenloom.topi.contraction import tensordot as tensordot
+from tenloom.topi.elementwise import acos as acos
+from tenloom.topi.elementwise import acosh as acosh
+from tenloom.topi.elementwise import add as add
+from tenloom.topi.elementwise import arange as arange
+from tenloom.topi.elementwise import asin as asin
+from tenloom.topi.elementwise import asinh as asinh
+from tenloom.topi.elementwise import atan as atan
+from tenloom.topi.elementwise import atanh as atanh
+from tenloom.topi.elementwise import bitwise_and as bitwise_and
+from tenloom.topi.elementwise import bitwise_not as bitwise_not
+from tenloom.topi.elementwise import bitwise_or as bitwise_or
+from tenloom.topi.elementwise import bitwise_xor as bitwise_xor
+from tenloom.topi.elementwise import broadcast_to as broadcast_to
+from tenloom.topi.elementwise import cast as cast
+from tenloom.topi.elementwise import ceil as ceil
+from tenloom.topi.elementwise import clip as clip
+from tenloom.topi.elementwise import cos as cos
+from tenloom.topi.elementwise import cosh as cosh
+from tenloom.topi.elementwise import divide as divide
+from tenloom.topi.elementwise import elemwise_sum as elemwise_sum
+from tenloom.topi.elementwise import equal as equal
+from tenloom.topi.elementwise import erf as erf
+from tenloom.topi.elementwise import exp as exp
+from tenloom.topi.elementwise import floor as floor
+from tenloom.topi.elementwise import floor_divide as floor_divide
+from tenloom.topi.elementwise import floor_mod as floor_mod
+from tenloom.topi.elementwise import full as full
+from tenloom.topi.elementwise import full_like as full_like
+from tenloom.topi.elementwise import greater as greater
+from tenloom.topi.elementwise import greater_equal as greater_equal
+from tenloom.topi.elementwise import identity as identity
+from tenloom.topi.elementwise import isfinite as isfinite
+from tenloom.topi.elementwise import isinf as isinf
+from tenloom.topi.elementwise import isnan as isnan
+from tenloom.topi.elementwise import left_shift as left_shift
+from tenloom.topi.elementwise import less as less
+from tenloom.topi.elementwise import less_equal as less_equal
+from tenloom.topi.elementwise import log as log
+from tenloom.topi.elementwise import log2 as log2
+from tenloom.topi.elementwise import log10 as log10
+from tenloom.topi.elementwise import logical_and as logical_and
+from tenloom.topi.elementwise import logical_not as logical_not
+from tenloom.topi.elementwise import logical_or as logical_or
+from tenloom.topi.elementwise import logical_xor as logical_xor
+from tenloom.topi.elementwise import maximum as maximum
+from tenloom.topi.elementwise import minimum as minimum
+from tenloom.topi.elementwise import mod as mod
+from tenloom.topi.elementwise import multiply as multiply
+from tenloom.topi.elementwise import negative as negative
+from tenloom.topi.elementwise import not_equal as not_equal
+from tenloom.topi.elementwise import power as power
+from tenloom.topi.elementwise import reinterpret as reinterpret
+from tenloom.topi.elementwise import right_shift as right_shift
+from tenloom.topi.elementwise import rsqrt as rsqrt
+from tenloom.topi.elementwise import sigmoid as sigmoid
+from tenloom.topi.elementwise import sign as sign
+from tenloom.topi.elementwise import sin as sin
+from tenloom.topi.elementwise import sinh as sinh
+from tenloom.topi.elementwise import sqrt as sqrt
+from tenloom.topi.elementwise import subtract as subtract
+from tenloom.topi.elementwise import tan as tan
+from tenloom.topi.elementwise import tanh as tanh
+from tenloom.topi.elementwise import trunc as trunc
+from tenloom.topi.elementwise import where as where
+from tenloom.topi.indexing import gather as gather
+from tenloom.topi.indexing import gather_nd as gather_nd
+from tenloom.topi.indexing import one_hot as one_hot
+from tenloom.topi.indexing import sequence_mask as sequence_mask
+from tenloom.topi.indexing import take as take
+from tenloom.topi.reduction import argmax as argmax
+from tenloom.topi.reduction import argmin as argmin
+from tenloom.topi.reduction import collapse_sum as collapse_sum
+from tenloom.topi.reduction import prod as prod
+from tenloom.topi.reduction import segment_max as segment_max
+from tenloom.topi.reduction import segment_mean as segment_mean
+from tenloom.topi.reduction import segment_min as segment_min
+from tenloom.topi.reduction import segment_sum as segment_sum
+from tenloom.topi.scans import cumprod as cumprod
+from tenloom.topi.scans import cumsum as cumsum
+from tenloom.topi.scattering import scatter_elements as scatter_elements
+from tenloom.topi.scattering import scatter_nd as scatter_nd
+from tenloom.topi.sorting import argsort as argsort
+from tenloom.topi.sorting import sort as sort
+from tenloom.topi.sorting import topk as topk
+from tenloom.topi.transform import concatenate as concatenate
+from tenloom.topi.transform import expand_dims as expand_dims
+from tenloom.topi.transform import flip as flip
+from tenloom.topi.transform import layout_transform as layout_transform
+from tenloom.topi.transform import repeat as repeat
+from tenloom.topi.transform import reshape as reshape
+from tenloom.topi.transform import split as split
+from tenloom.topi.transform import squeeze as squeeze
+from tenloom.topi.transform import stack as stack
+from tenloom.topi.transform import strided_slice as strided_slice
+from tenloom.topi.transform import tile as tile
+from tenloom.topi.transform import transpose as transpose
+from tenloom.topi.transform import trilu as trilu
+
+abs = _elementwise.absolute
+all = _reduction.all_
+any = _reduction.any_
+max = _reduction.max_
+min = _reduction.min_
+round = _elementwise.round_
+sum = _reduction.sum_
+
+if not _TYPE_CHECKING:  # A type checker reads the exports from the imports.
+    __all__ = [name for name, value in globals().items() if callable(value) and name[0] != "_"]
+    __all__ += ["image", "nn", "tag", "testing", "utils"]
