@@ -25,7 +25,7 @@ def on_tiles(declared, body, target="interp"):
     real, t = Buffer("X", FLOAT32, indices(6, 10)), Var("t")
     frame = Frame(Facts()).looping(t, *indices(0, 3))
     view = View(real, indices(t * 2, 4), indices(2, 4), indices(2, 4), indices(10, 1), True)
-    block = frame.around(instantiate(body.block, {declared: view}, frame, {}, "the test"))
+    block = frame.around(instantiate(body, {declared: view}, frame, {}, "the test"))
     function = Function("f", (real,), block, level=Level.WRITTEN)
     *_, (_, function) = run_passes(function, normalization(is_text=False), Level.LOOPS)
     return tl.build(function, target=target)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import tenloom
@@ -11,13 +11,12 @@ from tenloom.compat.keywords import also_taking
 from tenloom.compat.tir.intrinsic_lowering import has_rules, with_rules_applied
 from tenloom.driver.binds import unbound_arguments
 from tenloom.errors import ArgumentError, diagnosis
-from tenloom.ir.containers import nested
+from tenloom.ir.containers import StmtSeq, nested
 from tenloom.ir.function import Function, IRModule
 from tenloom.lowering.pipeline import loop_function
 from tenloom.runtime import Module, ModuleGroup
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
-from tenloom.tensor.builder import Body
 from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor
 
 __all__ = [
@@ -116,24 +115,26 @@ def _build_by_rules(
     return tenloom.build(list(map(apply, modules)), target=machine, checks=checks)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Loops(Body):
+class Loops(StmtSeq):
     """What `ScheduleOps` gives."""
 
-    schedule: Schedule
-    binds: Any = None
+    def __new__(cls, body: Any, schedule: Schedule, binds: Any = None) -> Loops:
+        return super().__new__(cls, body)
+
+    def __init__(self, body: Any, schedule: Schedule, binds: Any = None) -> None:
+        self.schedule, self.binds = schedule, binds
 
 
 def ScheduleOps(
     sch: Schedule, bounds: object = None, debug_keep_trivial_loop: bool = False
-) -> Body:
+) -> StmtSeq:
     """The loops of a schedule, before they are optimized. Bounds are inferred anew."""
     inputs = [stage.op for stage in sch.stages if isinstance(stage.op, PlaceholderOp)]
     tensors = [tensor for op in dict.fromkeys([*inputs, *sch.outputs]) for tensor in op.outputs]
     return Loops(schedule_to_module(sch, tensors)["main"].body, sch)
 
 
-def SchedulePostProcToPrimFunc(args: Any, body: Body, binds: Any = None) -> Any:
+def SchedulePostProcToPrimFunc(args: Any, body: StmtSeq, binds: Any = None) -> Any:
     """The function of `args` whose body `ScheduleOps` gave."""
     if not isinstance(body, Loops):
         advice = "Pass it unchanged, and change the function with with_body."

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tenloom.ir import ops
+from tenloom.ir.containers import StmtSeq
 from tenloom.target import Target
 from tenloom.tensor import builder
 from tenloom.tensor.axis import reduce_axis, var
-from tenloom.tensor.builder import Body
 from tenloom.tensor.compute import compute
 from tenloom.tensor.declared import DeclaredBuffer, decl_buffer
 from tenloom.tensor.intrinsic import RECIPE, TensorIntrin, decl_tensor_intrin
@@ -38,14 +38,14 @@ def float32_gemm(target: str | Target = "llvm") -> TensorIntrin:
 
     def implement(
         ins: Sequence[DeclaredBuffer], outs: Sequence[DeclaredBuffer]
-    ) -> tuple[Body, None, Body]:
+    ) -> tuple[StmtSeq, None, StmtSeq]:
         (a, b), (c,) = ins, outs
         return _kernel(a, b, c, adds=False), None, _kernel(a, b, c, adds=True)
 
     return decl_tensor_intrin(C.op, implement, "float32_gemm", binds, partial_tiles=True)
 
 
-def _kernel(a: DeclaredBuffer, b: DeclaredBuffer, c: DeclaredBuffer, adds: bool) -> Body:
+def _kernel(a: DeclaredBuffer, b: DeclaredBuffer, c: DeclaredBuffer, adds: bool) -> StmtSeq:
     (rows, columns), depth = c.valid_shape, a.valid_shape[1]
     ib = builder.create()
     totals = ib.allocate("float32", c.shape, "totals", "local")

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.intrinsics.dots import GROUP, Dot, best_dot
 from tenloom.ir import ops
+from tenloom.ir.containers import StmtSeq
 from tenloom.ir.expr import Expr
 from tenloom.ir.numerics.math import reinterpret
 from tenloom.target import Target
 from tenloom.tensor import builder
 from tenloom.tensor.axis import reduce_axis, var
-from tenloom.tensor.builder import Body
 from tenloom.tensor.calls import broadcast
 from tenloom.tensor.compute import compute
 from tenloom.tensor.declared import DeclaredBuffer, decl_buffer
@@ -53,7 +53,7 @@ def int8_gemm(target: str | Target = "llvm", dtype: str = "int8") -> TensorIntri
 
     def implement(
         ins: Sequence[DeclaredBuffer], outs: Sequence[DeclaredBuffer]
-    ) -> tuple[Body, None, Body]:
+    ) -> tuple[StmtSeq, None, StmtSeq]:
         (a, b), (c,) = ins, outs
         return _Kernel(dot, a, b, c).code(adds=False), None, _Kernel(dot, a, b, c).code(adds=True)
 
@@ -74,7 +74,7 @@ class _Kernel:
         self.zero = ops.const(0, f"int32x{dot.columns * dot.sums}")
         self.ib = builder.create()
 
-    def code(self, adds: bool) -> Body:
+    def code(self, adds: bool) -> StmtSeq:
         dot, ib = self.dot, self.ib
         starts = self._corrections() if dot.is_offset else None
         with ib.for_range(0, ops.ceildiv(self.rows, dot.rows), "strip") as strip:

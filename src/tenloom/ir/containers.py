@@ -45,7 +45,7 @@ class String(str):
 
 
 class StmtSeq(tuple[Stmt, ...]):
-    """A block as a user's pass sees it: a tuple that also has the attributes of its `head`.
+    """A block as a user's program sees it: a tuple that also has the attributes of its `head`.
 
     So `loop.body.value` reads a loop's only store, and `body.body` what follows an allocation.
     """
@@ -69,6 +69,11 @@ class StmtSeq(tuple[Stmt, ...]):
         if name.startswith("__") or self.head is None:
             raise AttributeError(f"a sequence of statements has no attribute {name!r}")
         return getattr(self.head, name)
+
+    def __repr__(self) -> str:
+        from tenloom.ir.text.printer import format_block
+
+        return format_block(self)
 
 
 def nested(block: Block) -> StmtSeq:

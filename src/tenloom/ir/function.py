@@ -117,7 +117,7 @@ class Function(BaseFunc):
 
     def with_body(self, new_body: Any) -> Function:
         """A copy with another body: a block, one statement, or what a builder made."""
-        block = (new_body,) if isinstance(new_body, Stmt) else getattr(new_body, "block", new_body)
+        block = (new_body,) if isinstance(new_body, Stmt) else new_body
         if not isinstance(block, tuple) or not all(isinstance(stmt, Stmt) for stmt in block):
             raise ArgumentError(diagnosis(f"a body is made of statements, but got {new_body!r}"))
         return replace(self, body=rewrite_statements(block, _in_indices), level=Level.WRITTEN)

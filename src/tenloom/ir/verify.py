@@ -173,7 +173,7 @@ class _Verifier:
                     self._access(buffer, ())
                 self._block(step)
             case Barrier():
-                self._meeting("a barrier")
+                self._require_convergent("a barrier")
 
     def _named(self, block: NamedBlock) -> None:
         for axis in block.axes:
@@ -215,11 +215,11 @@ class _Verifier:
             raise self._fault(f"'{buffer.name}' is a thread's own, but has no constant size")
 
     def _shuffle(self, shuffle: Shuffle) -> None:
-        self._meeting("a shuffle")
+        self._require_convergent("a shuffle")
         if shuffle.distance < 1:
             raise self._fault("a shuffle needs a positive distance")
 
-    def _meeting(self, what: str) -> None:
+    def _require_convergent(self, what: str) -> None:
         if any(isinstance(stmt, s.For) and is_hardware(stmt.thread) for stmt in self._around):
             return  # Launches are yet to be made.
         if not self._in_kernel():

@@ -63,7 +63,7 @@ def entry(name: str, run: Any, when: bool = True, **options: Any) -> LoweringPas
 Passes = list[LoweringPass | None]
 
 
-def normalization(is_text: bool) -> Passes:
+def normalization(is_text: bool, has_typed_sizes: bool = False) -> Passes:
     """Hand-written loops become what a schedule's would be.
 
     All of a function from text is hand-written. In any other, only the opaque blocks are.
@@ -75,7 +75,7 @@ def normalization(is_text: bool) -> Passes:
         entry("reduce across threads", reduce_across_threads, when=is_text),
         entry("mark accesses", mark_accesses, when=is_text),
         entry("expand blocks", expand_blocks, when=is_text),
-        entry("use index sizes", use_index_sizes, when=is_text),
+        entry("use index sizes", use_index_sizes, when=is_text or has_typed_sizes),
         entry("canonicalize", canonicalize, when=is_text),
         entry("sink scratch", hand_written, run_on=sink_scratch),
         entry("refuse races", hand_written, run_on=refuse_races),

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tenloom.analysis.context import entry_facts
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import Expr, Var
+from tenloom.ir.expr import Var
 from tenloom.ir.function import Function, Level
-from tenloom.ir.index import as_index
-from tenloom.ir.visit import ordered, substitute
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.emit.binding import View, instantiate
 from tenloom.lowering.pipeline import normalization, run_passes
-from tenloom.passes.normalize.canonicalize import size_checks
 from tenloom.tensor.builder import BufferVar, as_block
 from tenloom.tensor.declared import DeclaredBuffer
 
@@ -42,18 +40,12 @@ def prim_func(
     if len(set(given)) < len(given):
         raise DefinitionError(diagnosis("a parameter of the PrimFunc is listed twice"))
     declared = [x for x in given if isinstance(x, DeclaredBuffer)]
-    sizes = ordered({var for x in declared for extent in x.shape for var in extent.free_vars})
-    known: dict[Var, Expr] = {var: Var(var.name) for var in sizes}
-    known |= {x: x for x in given if isinstance(x, Var)}
-    real = {
-        x: Buffer(x.name, x.dtype, tuple(substitute(as_index(n), known) for n in x.shape))
-        for x in declared
-    }
-    own = tuple(x if isinstance(x, Var) else real[x] for x in given)
+    real = {x: Buffer(x.name, x.dtype, x.storage.shape) for x in declared}
     views = {x: View.whole(buffer, is_output=True) for x, buffer in real.items()}
+    own = tuple(x if isinstance(x, Var) else real[x] for x in given)
+    function = Function("main", own, (), level=Level.WRITTEN).with_attr(attrs or {})
+    known = {x: x for x in (*own, *function.sizes) if isinstance(x, Var)}
     block = as_block(body, "the body of a PrimFunc")
-    site = Frame(entry_facts(own))
-    block = instantiate(block, views, site, known, "the PrimFunc")
-    block = size_checks(known, known, site.facts) + block
-    function = Function("main", own, block, level=Level.WRITTEN).with_attr(attrs or {})
-    return run_passes(function, normalization(is_text=False), Level.LOOPS)[-1].function
+    block = instantiate(block, views, Frame(entry_facts(own)), known, "the PrimFunc")
+    passes = normalization(is_text=False, has_typed_sizes=True)
+    return run_passes(replace(function, body=block), passes, Level.LOOPS)[-1].function

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.containers import StmtSeq
-from tenloom.ir.dtype import BOOL, DType, as_dtype
+from tenloom.ir.dtype import BOOL, as_dtype
 from tenloom.ir.expr import ZERO, Expr, IntImm, Var
 from tenloom.ir.function import Function, IRModule
 from tenloom.ir.index import as_index
@@ -39,34 +39,9 @@ _IDLE_ATTRIBUTES = (
 )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Body:
-    """The statements that a builder made."""
-
-    block: Block
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(StmtSeq(self.block), name)
-
-    def __getitem__(self, position: int) -> Stmt:
-        return self.block[position]
-
-    def __len__(self) -> int:
-        return len(self.block)
-
-    def __repr__(self) -> str:
-        from tenloom.ir.text.printer import format_block
-
-        return format_block(self.block)
-
-
 def as_block(value: object, role: str) -> Block:
     """What a user gives where statements are wanted: a builder's, one statement, or a call."""
     match value:
-        case Body(block):
-            return block
         case Function(body=block):
             return block
         case IRModule() if len(value) == 1:  # TVM once lowered to a statement.
@@ -74,7 +49,7 @@ def as_block(value: object, role: str) -> Block:
         case Stmt():
             return (value,)
         case tuple() if all(isinstance(part, Stmt) for part in value):
-            return value
+            return tuple(value)
         case IntImm() | int():
             return ()
         case Expr():
@@ -92,9 +67,9 @@ def evaluate(value: Any) -> Stmt:
     return Evaluate(ops.convert(value))
 
 
-def stmt_seq(*args: Any) -> Body:
+def stmt_seq(*args: Any) -> StmtSeq:
     """The statements or calls, one after another."""
-    return Body(tuple(stmt for arg in args for stmt in as_block(arg, "each part of stmt_seq")))
+    return StmtSeq(stmt for arg in args for stmt in as_block(arg, "each part of stmt_seq"))
 
 
 class BufferVar:
@@ -102,16 +77,10 @@ class BufferVar:
 
     def __init__(self, builder: IRBuilder, buffer: DeclaredBuffer) -> None:
         self._builder, self._buffer = builder, buffer
-
-    @property
-    def dtype(self) -> DType:
-        return self._buffer.dtype
+        self.dtype, self.as_argument = buffer.dtype, buffer.as_argument
 
     def asobject(self) -> DeclaredBuffer:
         return self._buffer
-
-    def as_argument(self) -> Expr:
-        return self._buffer.as_argument()
 
     def __getitem__(self, index: Any) -> Expr:
         return self._buffer.vload(index)
@@ -129,7 +98,7 @@ class _Opening(Stmt):
     loop: For
 
 
-def _closed(block: Sequence[Stmt]) -> Block:
+def _closed(block: Sequence[Stmt]) -> StmtSeq:
     rest: list[Stmt] = []
     for stmt in reversed(block):
         if isinstance(stmt, _Opening):
@@ -150,13 +119,13 @@ class IRBuilder:
         """Add a statement, or a call."""
         self._blocks[-1] += as_block(stmt, "what is emitted")
 
-    def get(self) -> Body:
+    def get(self) -> StmtSeq:
         """All that was added."""
         if len(self._blocks) > 1:
             raise DefinitionError(
                 diagnosis("ib.get() is called inside a loop or a branch", "Leave the 'with' first.")
             )
-        return Body(_closed(self._blocks[0]))
+        return _closed(self._blocks[0])
 
     def for_range(
         self, begin: Any, end: Any, name: str = "i", dtype: object = None, kind: str = "serial"

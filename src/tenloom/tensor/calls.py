@@ -54,11 +54,6 @@ def call_extern(dtype: object, func_name: str, *args: Any) -> Expr:
     return foreign_call(Language.C, dtype, func_name, *args)
 
 
-def call_pure_extern(dtype: object, func_name: str, *args: Any) -> Expr:
-    """`call_extern`, for a function that has no effect."""
-    return foreign_call(Language.C, dtype, func_name, *args)
-
-
 def call_packed(func_name: str, *args: Any) -> Expr:
     """Call the Python function registered as `func_name`. It may take buffers and strings."""
     return foreign_call(Language.PYTHON, INT32, func_name, *args)
@@ -85,9 +80,7 @@ def call_llvm_intrin(dtype: object, name: str, *args: Any) -> Expr:
     return foreign_call(Language.LLVM, dtype, name, *args)
 
 
-def call_llvm_pure_intrin(dtype: object, name: str, *args: Any) -> Expr:
-    """`call_llvm_intrin`, for an intrinsic that touches no memory."""
-    return call_llvm_intrin(dtype, name, *args)
+call_pure_extern, call_llvm_pure_intrin = call_extern, call_llvm_intrin
 
 
 def is_built_in(func_name: str) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir.containers import StmtSeq
 from tenloom.ir.expr import ZERO, Var
 from tenloom.ir.stmt import Block
 from tenloom.tensor.axis import AxisVar
@@ -80,7 +81,8 @@ def decl_tensor_intrin(
     count = len(op.input_tensors)
     args = [list(buffers[:count]), list(buffers[count:]), list(scalars)]
     code = fcompute(*args[: _arity(fcompute, name)])
-    parts = list(code) if isinstance(code, tuple | list) else [code]
+    has_parts = isinstance(code, tuple | list) and not isinstance(code, StmtSeq)
+    parts = list(code) if has_parts else [code]
     if len(parts) not in (1, 3):
         raise _malformed(name, "Its function must return the body, or (body, reset, update).")
     body, reset, update = (

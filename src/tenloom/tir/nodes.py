@@ -13,7 +13,7 @@ from tenloom.ir.containers import StmtSeq
 from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import substitute
-from tenloom.tensor.builder import Body, as_block, as_test, stmt_seq
+from tenloom.tensor.builder import as_block, as_test, stmt_seq
 from tenloom.tensor.declared import DeclaredBuffer
 
 # In the order of TVM's numbers for them.
@@ -31,7 +31,7 @@ class _NodeClass(type):
         return cls.build(*args, **keywords)
 
     def __instancecheck__(cls, node: object) -> bool:
-        head = node.head if isinstance(node, Body | StmtSeq) else None
+        head = node.head if isinstance(node, StmtSeq) else None
         return isinstance(node if head is None else head, cls.kinds)
 
 
@@ -107,16 +107,16 @@ def if_then_else(condition: Any, then_case: Any, else_case: Any = None) -> s.If:
     return s.If(as_test(condition), _inner(then_case), otherwise)
 
 
-def let_stmt(var: Var, value: Any, body: Any) -> Body:
+def let_stmt(var: Var, value: Any, body: Any) -> StmtSeq:
     """`body`, after `value` is evaluated and named `var`."""
     return stmt_seq(s.Let(var, ops.astype(value, var.dtype)), body)
 
 
-def assert_stmt(condition: Any, message: Any, body: Any) -> Body:
+def assert_stmt(condition: Any, message: Any, body: Any) -> StmtSeq:
     """`body`, unless `condition` fails: that stops the call with a `BoundsError`."""
     return stmt_seq(s.Check(as_test(condition), (str(message),)), body)
 
 
-def sequence(seq: Sequence[Any]) -> Body:
+def sequence(seq: Sequence[Any]) -> StmtSeq:
     """The statements, one after another."""
     return stmt_seq(*seq)

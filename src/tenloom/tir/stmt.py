@@ -3,14 +3,13 @@
 from tenloom.ir import stmt as _s
 from tenloom.ir.function import Function as _Function
 from tenloom.lowering.prim_func import prim_func as _prim_func
-from tenloom.tensor.builder import Body as _Body
 from tenloom.tensor.builder import evaluate as _evaluate
 from tenloom.tir import nodes as _nodes
 from tenloom.tir.nodes import node_class as _class
 
 ForKind = _s.LoopKind
-Stmt = _class("Stmt", None, _s.Stmt, _Body, tuple)
-SeqStmt = _class("SeqStmt", _nodes.sequence, _Body, tuple)
+Stmt = _class("Stmt", None, _s.Stmt, tuple)
+SeqStmt = _class("SeqStmt", _nodes.sequence, tuple)
 For = _class("For", _nodes.loop, _s.For)
 While = _class("While", _nodes.while_loop, _s.While)
 IfThenElse = _class("IfThenElse", _nodes.if_then_else, _s.If)

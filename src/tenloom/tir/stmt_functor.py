@@ -16,7 +16,7 @@ from tenloom.ir.expr import Expr, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
 from tenloom.ir.stmt import Block, Stmt
-from tenloom.tensor.builder import Body, as_block
+from tenloom.tensor.builder import as_block
 
 __all__ = ["ir_transform", "post_order_visit", "pre_order_visit", "substitute"]
 
@@ -76,9 +76,7 @@ def ir_transform(
 
 
 def _like(given: Any, block: Block) -> Any:
-    if isinstance(given, tuple):
-        return block
-    return block[0] if len(block) == 1 else Body(block)
+    return block[0] if len(block) == 1 and not isinstance(given, tuple) else StmtSeq(block)
 
 
 class _Rewriter:

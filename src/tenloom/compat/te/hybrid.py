@@ -152,7 +152,7 @@ class _Reader:
         if not all(isinstance(array, _Array) for array in arrays):
             raise self._fault(last, "it must end by returning what output_tensor made")
         code, buffers = self._builder.get(), [array.asobject() for array in arrays]
-        inputs, shapes = tensors_in(expressions(code.block)), [x.shape for x in buffers]
+        inputs, shapes = tensors_in(expressions(code)), [x.shape for x in buffers]
         return te.extern(shapes, inputs, lambda *_: code, self._tree.name, out_buffers=buffers)
 
     def _allocate(self, shape: Any, dtype: str = "float32", scope: str = "global") -> _Array:

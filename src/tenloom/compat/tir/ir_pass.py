@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from tenloom import tir
@@ -14,7 +13,7 @@ __all__ = ["MakeAPI", "StorageFlatten"]
 
 def StorageFlatten(stmt: Any, extern_buffer: Any, cache_line_size: int, *more: object) -> Any:
     """What `ScheduleOps` gave, for `MakeAPI` to call with these buffers for its tensors."""
-    return replace(stmt, binds=extern_buffer) if isinstance(stmt, Loops) else stmt
+    return Loops(stmt, stmt.schedule, extern_buffer) if isinstance(stmt, Loops) else stmt
 
 
 def MakeAPI(body: Any, name: str, api_args: Any, num_unpacked: int, is_restricted: bool) -> Any:

@@ -1,4 +1,4 @@
-"""Barriers between the threads that write shared memory and those that read it."""
+"""Barrier insertion, between the threads that write shared memory and those that read it."""
 
 from __future__ import annotations
 
@@ -40,18 +40,18 @@ def place_barriers(function: Function) -> Function:
     return replace(function, body=rewrite_statements(function.body, placed))
 
 
-def _has_meeting(stmt: Stmt) -> bool:
+def _synchronizes(stmt: Stmt) -> bool:
     return any(isinstance(inner, Barrier | Combine) for inner in statements((stmt,)))
 
 
 def _out_of_lanes(stmt: Stmt) -> Block:
-    if isinstance(stmt, For) and stmt.kind is LoopKind.VECTORIZED and _has_meeting(stmt):
+    if isinstance(stmt, For) and stmt.kind is LoopKind.VECTORIZED and _synchronizes(stmt):
         return (replace(stmt, kind=LoopKind.SERIAL),)
     return (stmt,)
 
 
 @dataclass(frozen=True, eq=False)
-class _Touch:
+class _Access:
     """An access to shared memory. Its indices are None if they say nothing about where."""
 
     buffer: Buffer
@@ -59,23 +59,23 @@ class _Touch:
     writes: bool
     stale: Vars = frozenset()  # The loops that have since moved on.
 
-    def after(self, loop: Vars) -> _Touch:
+    def after(self, loop: Vars) -> _Access:
         return replace(self, stale=self.stale | loop)
 
-    def is_like(self, other: _Touch) -> bool:
+    def is_like(self, other: _Access) -> bool:
         if self.indices is None or other.indices is None:
             return False
         return list(map(id, self.indices)) == list(map(id, other.indices))
 
 
-def _own_touches(stmt: Stmt) -> list[_Touch]:
-    found = [_Touch(stmt.buffer, stmt.indices, True)] if isinstance(stmt, Store) else []
+def _shared_accesses(stmt: Stmt) -> list[_Access]:
+    found = [_Access(stmt.buffer, stmt.indices, True)] if isinstance(stmt, Store) else []
     for node in walk(*stmt.exprs, enter=has_load):
         if isinstance(node, Load):
-            found.append(_Touch(node.buffer, node.indices, False))
+            found.append(_Access(node.buffer, node.indices, False))
         elif isinstance(node, Address):
-            found.append(_Touch(node.buffer, None, Access.WRITE in node.access))
-    return [touch for touch in found if is_shared(touch.buffer)]
+            found.append(_Access(node.buffer, None, Access.WRITE in node.access))
+    return [x for x in found if is_shared(x.buffer)]
 
 
 class _Placer:
@@ -89,30 +89,32 @@ class _Placer:
         self.names = frozenset(stmt.var for stmt in inside if isinstance(stmt, For | Let))
         self.has_own_barriers = any(isinstance(stmt, Barrier) for stmt in inside)
 
-    def block(self, block: Block, pending: list[_Touch], fixed: Vars) -> tuple[Block, list[_Touch]]:
+    def block(
+        self, block: Block, pending: list[_Access], fixed: Vars
+    ) -> tuple[Block, list[_Access]]:
         """`block` with barriers, and what is touched after the last. `fixed` loops enclose it."""
         done: list[Stmt] = []
         for stmt in block:
-            touches = [touch for inner in statements((stmt,)) for touch in _own_touches(inner)]
+            accesses = [x for inner in statements((stmt,)) for x in _shared_accesses(inner)]
             if isinstance(stmt, Barrier):
                 pending = []
-            elif any(self._clash(a, b, fixed, self.threads) for a in pending for b in touches):
+            elif any(self._conflict(a, b, fixed, self.threads) for a in pending for b in accesses):
                 done.append(Barrier())
                 pending = []
             if not stmt.blocks or isinstance(stmt, Combine):
-                pending = pending + touches
+                pending = pending + accesses
             elif mentions(stmt.exprs, self.varying):
-                self._require_no_meeting(stmt, fixed)
-                pending = pending + touches
-            elif touches or _has_meeting(stmt):
+                self._require_no_barrier(stmt, fixed)
+                pending = pending + accesses
+            elif accesses or _synchronizes(stmt):
                 stmt, pending = self._compound(stmt, pending, fixed)
             done.append(stmt)
         return tuple(done), pending
 
     def _compound(
-        self, stmt: Stmt, pending: list[_Touch], fixed: Vars
-    ) -> tuple[Stmt, list[_Touch]]:
-        head = _own_touches(stmt)
+        self, stmt: Stmt, pending: list[_Access], fixed: Vars
+    ) -> tuple[Stmt, list[_Access]]:
+        head = _shared_accesses(stmt)
         if isinstance(stmt, If):
             (then, first), (otherwise, second) = (
                 self.block(b, pending + head, fixed) for b in stmt.blocks
@@ -122,11 +124,11 @@ class _Placer:
         again = (If(stmt.condition, ()),) if isinstance(stmt, While) else ()
         body, left = self.block(stmt.blocks[0] + again, head, fixed | own)
         if left:  # What one iteration leaves unfinished meets the start of the next.
-            body, left = self.block(body, [touch.after(own) for touch in left], fixed | own)
+            body, left = self.block(body, [x.after(own) for x in left], fixed | own)
         body = body[: len(body) - len(again)]
         return stmt.map_blocks(lambda _: body), pending + head + [x.after(own) for x in left]
 
-    def _clash(self, a: _Touch, b: _Touch, fixed: Vars, threads: Vars) -> bool:
+    def _conflict(self, a: _Access, b: _Access, fixed: Vars, threads: Vars) -> bool:
         """Whether two of the `threads` may meet on one element, through `a` and then `b`."""
         if a.buffer is not b.buffer or not (a.writes or b.writes) or not threads:
             return False
@@ -154,12 +156,12 @@ class _Placer:
         counts = {var: poly(self.extents[var]) for var in threads & index.free_vars}
         return frozenset(counts if is_injective(index, counts) else ())
 
-    def _require_no_meeting(self, stmt: Stmt, fixed: Vars) -> None:
+    def _require_no_barrier(self, stmt: Stmt, fixed: Vars) -> None:
         # Whoever writes barriers by hand is trusted to have written those that are needed here.
         passed = (
             None if self.has_own_barriers else self._passed_on((stmt,), [], fixed, self.threads)
         )
-        if passed is None and not _has_meeting(stmt):
+        if passed is None and not _synchronizes(stmt):
             return
         purpose = f" for '{passed.name}'" if passed else ""
         if isinstance(stmt, For):
@@ -175,17 +177,17 @@ class _Placer:
         )
 
     def _passed_on(
-        self, block: Block, writes: list[tuple[_Touch, Vars]], fixed: Vars, threads: Vars
+        self, block: Block, writes: list[tuple[_Access, Vars]], fixed: Vars, threads: Vars
     ) -> Buffer | None:
         """A buffer that one of the `threads` writes, and another reads in a later statement."""
         for stmt in block:
-            touches = _own_touches(stmt)
-            for read in (touch for touch in touches if not touch.writes):
+            accesses = _shared_accesses(stmt)
+            for read in (x for x in accesses if not x.writes):
                 for write, writers in writes:
                     others = threads if writers == threads else self.threads
-                    if not write.is_like(read) and self._clash(write, read, fixed, others):
+                    if not write.is_like(read) and self._conflict(write, read, fixed, others):
                         return read.buffer
-            writes += [(touch, threads) for touch in touches if touch.writes]
+            writes += [(x, threads) for x in accesses if x.writes]
             for inner in stmt.blocks:
                 is_guarded = isinstance(stmt, If) and inner is stmt.then
                 running = threads - _firsts(stmt.exprs[0]) if is_guarded else threads

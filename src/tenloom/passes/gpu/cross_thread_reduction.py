@@ -1,4 +1,4 @@
-"""Reductions across the threads of a block."""
+"""Cross-thread reduction, by warp shuffles or by a tree in shared memory."""
 
 from __future__ import annotations
 
@@ -29,16 +29,18 @@ def expand_combines(function: Function, warp_size: int) -> Function:
     def kernel(stmt: Stmt) -> Block:
         if not isinstance(stmt, Launch):
             return (stmt,)
-        team = _Team(stmt, warp_size)
+        threads = _ThreadBlock(stmt, warp_size)
         body = rewrite_statements(
-            stmt.body, lambda x: team.combined(x) if isinstance(x, Combine) else (x,)
+            stmt.body, lambda x: threads.combined(x) if isinstance(x, Combine) else (x,)
         )
-        return *team.checks.values(), replace(stmt, body=(*map(Allocate, team.scratch), *body))
+        return *threads.checks.values(), replace(
+            stmt, body=(*map(Allocate, threads.scratch), *body)
+        )
 
     return replace(function, body=rewrite_statements(function.body, kernel))
 
 
-class _Team:
+class _ThreadBlock:
     """The threads of one block, numbered with x fastest."""
 
     def __init__(self, launch: Launch, warp_size: int) -> None:

@@ -1,4 +1,4 @@
-"""Index width on a GPU, where 64-bit arithmetic takes two or more instructions."""
+"""Index narrowing: on a GPU, 64-bit arithmetic takes two or more instructions."""
 
 from __future__ import annotations
 
@@ -16,7 +16,11 @@ from tenloom.ir.visit import statements, walk
 
 
 def narrow_indices(function: Function) -> Function:
-    """Mark each kernel in which every index, and every step toward one, provably fits 32 bits."""
+    """Mark each kernel in which every index, and every step toward one, provably fits 32 bits.
+
+    with T.kernel():                    with T.kernel(index_bits=32):
+        B[256 * b + t] = 0      ->          B[256 * b + t] = 0          # If b < 2**23.
+    """
     has_kernels = any(isinstance(stmt, Launch) for stmt in statements(function.body))
     return map_body(function, _host) if has_kernels else function
 

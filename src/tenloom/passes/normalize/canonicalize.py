@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from tenloom.analysis.context import entry_facts, with_ends_read_first
@@ -72,18 +71,13 @@ def use_index_sizes(function: Function) -> Function:
         return (stmt.map_exprs(lambda expr: substitute(expr, sizes)),)
 
     body = map_accesses(rewrite_statements(function.body, moved), lambda x, at: (buffers[x], at))
-    checks = size_checks((*function.params, *function.sizes), sizes, facts)
-    return replace(function, params=params, body=(*checks, *body))
-
-
-def size_checks(given: Iterable[object], sizes: Mapping[Var, Expr], facts: Facts) -> Block:
-    """That no `SizeVar` among `given` is negative. `sizes` has what stands for each in the body."""
-    values = {x: as_index(sizes.get(x, x)) for x in given if isinstance(x, SizeVar)}
-    return tuple(
+    given = (x for x in (*function.params, *function.sizes) if isinstance(x, SizeVar))
+    checks = [
         Check(LE(ZERO, size), (f"the size '{var}' must be at least 0, but '{var}' is ", size))
-        for var, size in values.items()
-        if not facts.proves(poly(size))
-    )
+        for var in given
+        if not facts.proves(poly(size := as_index(sizes.get(var, var))))
+    ]
+    return replace(function, params=params, body=(*checks, *body))
 
 
 def _reopened(stmt: Stmt) -> Block:

@@ -43,7 +43,7 @@ def expand_blocks(function: Function) -> Function:
 
 
 class ReductionInits:
-    """Tells a nest that begins its reduction from one that carries on where another left off."""
+    """Reduction-init analysis: whether a nest begins its reduction, or continues another's."""
 
     def __init__(self, function: Function) -> None:
         self._changing: set[object] = set(written_buffers(function.body))

@@ -19,6 +19,8 @@ from tenloom.tensor.calls import one_lane
 def mark_accesses(function: Function) -> Function:
     """Wrap each index in an `InRange` that names the statement's line.
 
+    B[i] = A[i + 1]    ->    B[i] = in_range(i, n, in_range(i + 1, m, A[i + 1]))
+
     A masked or gathered vector is marked lane by lane, in a loop ahead of its statement.
     """
 
