@@ -82,3 +82,37 @@ def test_a_function_is_made_of_statements_and_its_accesses_are_checked():
     for bad, message in (4, "index 4 is out of range"), (0, "no step"):
         with refused(tl.BoundsError, message):
             kernel(x, bad)
+
+
+def copying():
+    X = te.placeholder((8,), name="X")
+    Y = te.compute((8,), lambda i: X[i], name="Y")
+    return te.create_schedule(Y.op), [X, Y]
+
+
+@pytest.mark.parametrize("phase", [0, 1, 2])
+def test_a_pass_may_add_scratch_from_the_builder(phase):
+    def with_a_first_element(function):
+        ib = tir.ir_builder.create()
+        scratch = ib.allocate("float32", 4)
+        scratch[1] = 7.0
+        ib.emit(function.body)
+        ib.emit(tir.BufferStore(function.params[1], scratch[1], [0]))
+        return function.with_body(ib.get())
+
+    with adding(phase, tir.transform.Apply(with_a_first_element)):
+        tl.build(*copying())(a[0, :8], y := np.empty(8, "float32"))
+    assert y.tolist() == [7, *range(1, 8)]
+
+
+@pytest.mark.parametrize("phase", [1, 2])
+def test_a_thread_loop_that_comes_too_late_is_refused(phase):
+    def bound(function):
+        loop, thread = function.body[0], te.thread_axis("threadIdx.x")
+        return function.with_body(tir.For(loop.loop_var, 0, 8, 0, loop.body, thread))
+
+    with (
+        adding(phase, tir.transform.Apply(bound)),
+        pytest.raises(tl.DefinitionError, match="phase 0"),
+    ):
+        tl.lower(*copying())
