@@ -47,3 +47,9 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, capsys
 def test_the_readme_links_to_every_page():
     linked = re.findall(r"\]\(docs/([\w-]+\.md)", README.read_text(encoding="utf-8"))
     assert set(linked) == {page.name for page in MANUAL}
+
+
+def test_the_files_that_the_architecture_names_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    named = re.findall(r"`((?:\w+/)+\w+\.(?:py|ll))`", page)
+    assert named and [x for x in named if not (ROOT / "src" / "tenloom" / x).exists()] == []
