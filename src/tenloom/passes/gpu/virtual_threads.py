@@ -11,7 +11,6 @@ from tenloom.ir.function import Function
 from tenloom.ir.gpu import Combine
 from tenloom.ir.stmt import Allocate, Block, For, Let, LoopKind, Stmt, Thread
 from tenloom.ir.visit import expressions, rewrite_statements, statements
-from tenloom.passes.memory.accesses import with_lifetimes_of
 from tenloom.passes.memory.replicas import in_replica, replicated
 
 
@@ -36,9 +35,7 @@ def _statement(stmt: Stmt) -> Block:
     scratch = [x.buffer for x in statements(stmt.body) if isinstance(x, Allocate)]
     varying = dependents(stmt.body, {stmt.var}, set(scratch))
     copies = {x: replicated(x, stmt.stop) for x in scratch if x in varying}
-    body = rewrite_statements(
-        in_replica(stmt.body, copies, stmt.var), lambda x: with_lifetimes_of((x,), copies)
-    )
+    body = in_replica(stmt.body, copies, stmt.var)
     return _sunk(body, plain, varying.union(copies.values()))
 
 

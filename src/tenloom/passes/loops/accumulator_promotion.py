@@ -22,7 +22,7 @@ from tenloom.ir.visit import (
     statements,
     substitute_block,
 )
-from tenloom.passes.memory.accesses import Indices, map_accesses
+from tenloom.passes.memory.accesses import Indices, with_buffers
 from tenloom.target import Target, defaults
 
 
@@ -100,7 +100,7 @@ def _in_strips(loop: For, row: For, totals: dict[Buffer, Indices], width: int, f
         is_new = at_least_zero(poly(first) + poly(lane) - poly(strip) * width)
         return Store(total, place, Select(is_new, Load(held[total], (lane,)), Load(total, place)))
 
-    update = map_accesses(row.body, lambda x, at: (held[x], (lane,)) if x in held else (x, at))
+    update = with_buffers(row.body, held, lambda *_: (lane,))
     count = rules.minimum([Poly(at_once), terms - poly(batch) * at_once], facts)
     body: Block = (
         # The last strip moves back over the one before, so that it needs no mask.

@@ -16,7 +16,7 @@ from tenloom.ir.dtype import BOOL, INDEX, as_dtype
 from tenloom.ir.expr import FALSE, ONE, TRUE, ZERO, Broadcast, Expr, Load, Ramp, Var
 from tenloom.ir.stmt import Allocate, Block, Check, For, Free, If, Let, Stmt, Store
 from tenloom.ir.visit import Descent, certain_loads, descend, expressions, statements
-from tenloom.passes.memory.accesses import Indices, map_accesses, spliceable, with_lifetimes_of
+from tenloom.passes.memory.accesses import Indices, spliceable, with_buffers
 
 _MAX_MASKS = 256  # For one value. They can double with each choice that it is under.
 
@@ -71,13 +71,10 @@ class _Lanes:
             for old in (stmt.buffer for stmt in block if isinstance(stmt, Allocate))
         }
 
-        def change(buffer: Buffer, indices: Indices) -> tuple[Buffer, Indices]:
-            if buffer not in wide:
-                return buffer, indices
-            offset = poly(buffer.offset(indices)) * self.width + poly(self.lane) - self.first
-            return wide[buffer], (offset.expr,)
+        def interleaved(old: Buffer, indices: Indices) -> Indices:
+            return ((poly(old.offset(indices)) * self.width + poly(self.lane) - self.first).expr,)
 
-        return with_lifetimes_of(map_accesses(block, change), wide) if wide else block
+        return with_buffers(block, wide, interleaved)
 
     def _statement(self, stmt: Stmt, active: _Active) -> Block:
         def value(expr: Expr) -> Expr:

@@ -50,14 +50,22 @@ def map_accesses(block: Block, change: AccessMap) -> Block:
     return rewrite_statements(block, in_stmt)
 
 
-def with_lifetimes_of(block: Block, buffers: Mapping[Buffer, Buffer]) -> Block:
-    """`block` allocating and freeing other buffers, at its top level."""
-    return tuple(
-        type(stmt)(buffers.get(stmt.buffer, stmt.buffer))
-        if isinstance(stmt, Allocate | Free)
-        else stmt
-        for stmt in block
-    )
+def with_buffers(
+    block: Block,
+    buffers: Mapping[Buffer, Buffer],
+    moved: Callable[[Buffer, Indices], Indices] = lambda old, indices: indices,
+) -> Block:
+    """`block` allocating, using and freeing other `buffers`, in which elements may have `moved`."""
+
+    def access(old: Buffer, indices: Indices) -> tuple[Buffer, Indices]:
+        return (buffers[old], moved(old, indices)) if old in buffers else (old, indices)
+
+    def lifetime(stmt: Stmt) -> Block:
+        if isinstance(stmt, Allocate | Free) and stmt.buffer in buffers:
+            return (type(stmt)(buffers[stmt.buffer]),)
+        return (stmt,)
+
+    return rewrite_statements(map_accesses(block, access), lifetime) if buffers else block
 
 
 def spliceable(block: Block, keep: Callable[[Buffer], bool] = lambda buffer: False) -> Block:
@@ -69,9 +77,7 @@ def spliceable(block: Block, keep: Callable[[Buffer], bool] = lambda buffer: Fal
     if names:
         block = substitute_block(block, names)
         block = tuple(Let(names[s.var], s.value) if isinstance(s, Let) else s for s in block)
-    if buffers:
-        block = map_accesses(block, lambda buffer, indices: (buffers.get(buffer, buffer), indices))
-    return with_lifetimes_of(block, buffers)
+    return with_buffers(block, buffers)
 
 
 def used_from_outside(block: Block) -> tuple[list[Buffer], list[Var]]:

@@ -10,8 +10,8 @@ from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.foreign import Address
 from tenloom.ir.function import Function
-from tenloom.ir.visit import expressions, has_load, rewrite_statements, walk
-from tenloom.passes.memory.accesses import Indices, map_accesses, with_lifetimes_of
+from tenloom.ir.visit import expressions, has_load, walk
+from tenloom.passes.memory.accesses import Indices, with_buffers
 from tenloom.schedule.layout import Layout
 
 
@@ -37,19 +37,14 @@ def transform_layouts(function: Function, layouts: Mapping[Buffer, Relayout]) ->
         why = "A te.extern or an intrinsic addresses it. Give that a copy, with cache_read."
         return ScheduleError(diagnosis(what, why, line=layouts[buffer].layout.line))
 
-    def moved(buffer: Buffer, indices: Indices) -> tuple[Buffer, Indices]:
-        if (new := layouts.get(buffer)) is None:
-            return buffer, indices
+    def moved(buffer: Buffer, indices: Indices) -> Indices:
         if len(indices) != len(buffer.shape) or any(x.dtype.lanes > 1 for x in indices):
             raise refusal(buffer)
-        return new.buffer, new.layout.indices(new.extents, indices)
+        return layouts[buffer].layout.indices(layouts[buffer].extents, indices)
 
     for node in walk(*expressions(function.body), enter=has_load):
         if isinstance(node, Address) and node.buffer in layouts:
             raise refusal(node.buffer)
     buffers = {old: new.buffer for old, new in layouts.items()}
-    body = rewrite_statements(
-        map_accesses(function.body, moved), lambda stmt: with_lifetimes_of((stmt,), buffers)
-    )
     params = tuple(buffers.get(x, x) if isinstance(x, Buffer) else x for x in function.params)
-    return replace(function, params=params, body=body)
+    return replace(function, params=params, body=with_buffers(function.body, buffers, moved))

@@ -12,8 +12,8 @@ from tenloom.ir.expr import Load
 from tenloom.ir.foreign import Address
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import NEVER, Allocate, For, LoopKind, LoopOptions, Store
-from tenloom.ir.visit import expressions, has_load, rewrite_statements, statements, walk
-from tenloom.passes.memory.accesses import map_accesses, with_lifetimes_of
+from tenloom.ir.visit import expressions, has_load, statements, walk
+from tenloom.passes.memory.accesses import with_buffers
 from tenloom.target import Target, defaults
 
 
@@ -29,12 +29,7 @@ def pad_tiles(function: Function, target: Target) -> Function:
         for buffer, options in _stored_by_rows(function).items()
         if (new := _padded(buffer, options, target)) is not None
     }
-    if not wider:
-        return function
-    body = map_accesses(function.body, lambda buffer, at: (wider.get(buffer, buffer), at))
-    return replace(
-        function, body=rewrite_statements(body, lambda x: with_lifetimes_of((x,), wider))
-    )
+    return replace(function, body=with_buffers(function.body, wider)) if wider else function
 
 
 def _stored_by_rows(function: Function) -> dict[Buffer, LoopOptions]:

@@ -9,7 +9,7 @@ from tenloom.arith.poly import poly
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Broadcast, Expr
 from tenloom.ir.stmt import Block
-from tenloom.passes.memory.accesses import Indices, map_accesses
+from tenloom.passes.memory.accesses import Indices, with_buffers
 
 
 def replicated(buffer: Buffer, count: Expr) -> Buffer:
@@ -20,13 +20,11 @@ def replicated(buffer: Buffer, count: Expr) -> Buffer:
 def in_replica(block: Block, replicas: Mapping[Buffer, Buffer], number: Expr) -> Block:
     """`block` using, in place of each buffer, that copy of it among its `replicas`."""
 
-    def change(buffer: Buffer, indices: Indices) -> tuple[Buffer, Indices]:
-        if buffer not in replicas:
-            return buffer, indices
+    def moved(buffer: Buffer, indices: Indices) -> Indices:
         lanes = max((index.dtype.lanes for index in indices), default=1)
         if len(indices) == len(buffer.shape) and lanes == 1:
-            return replicas[buffer], (number, *indices)
+            return number, *indices
         start = (poly(number) * poly(buffer.size)).expr  # A lone index is a flat offset.
-        return replicas[buffer], (indices[0] + (Broadcast(start, lanes) if lanes > 1 else start),)
+        return (indices[0] + (Broadcast(start, lanes) if lanes > 1 else start),)
 
-    return map_accesses(block, change)
+    return with_buffers(block, replicas, moved)
