@@ -101,5 +101,9 @@ def map_statements(block: Block, facts: Facts, change: Callable[[Stmt, Facts], B
     return tuple(changed)
 
 
+def by_statement(change: Callable[[Stmt, Facts], Block]) -> BlockMap:
+    return lambda block, facts: map_statements(block, facts, change)
+
+
 def has_loop(stmt: Stmt, kind: LoopKind) -> bool:
     return any(isinstance(x, For) and x.kind is kind for x in statements((stmt,)))

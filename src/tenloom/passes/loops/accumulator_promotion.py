@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tenloom.analysis.context import calls_out, map_body, map_inside, map_statements
+from tenloom.analysis.context import by_statement, calls_out, map_body, map_inside
 from tenloom.arith import rules
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
@@ -38,9 +38,6 @@ def promote_accumulators(function: Function, target: Target) -> Function:
     A row narrower than one strip keeps the loop as it is.
     """
 
-    def block(stmts: Block, facts: Facts) -> Block:
-        return map_statements(stmts, facts, statement)
-
     def statement(stmt: Stmt, facts: Facts) -> Block:
         loops = (x for x in statements((stmt,)) if isinstance(x, For))
         if not any(x.options.strip_width or any(map(has_load, x.exprs)) for x in loops):
@@ -54,9 +51,9 @@ def promote_accumulators(function: Function, target: Target) -> Function:
                     width = defaults.strip_width(most, lanes, any(map(has_load, stmt.exprs)))
                 if 0 < width < most and (totals := _totals(stmt, row)):
                     return (_in_strips(stmt, row, totals, width, facts),)
-        return (map_inside(stmt, facts, block),)
+        return (map_inside(stmt, facts, by_statement(statement)),)
 
-    return map_body(function, block)
+    return map_body(function, by_statement(statement))
 
 
 def _totals(loop: For, row: For) -> dict[Buffer, Indices]:

@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 
 from tenloom.analysis.context import (
+    by_statement,
     has_loop,
     inside_loop,
     is_stable,
@@ -36,11 +37,7 @@ def unroll(function: Function) -> Function:
 
     Offsets become constants either way, which is what keeps a small buffer in registers.
     """
-    return map_body(function, _block)
-
-
-def _block(block: Block, facts: Facts) -> Block:
-    return map_statements(block, facts, _statement)
+    return map_body(function, by_statement(_statement))
 
 
 def _statement(stmt: Stmt, facts: Facts) -> Block:
@@ -53,9 +50,9 @@ def _statement(stmt: Stmt, facts: Facts) -> Block:
             copies = (
                 If(LT(x, stmt.stop), substitute_block(stmt.body, {stmt.var: x})) for x in values
             )
-            return _block(simplify_block(tuple(copies), facts), facts)
+            return map_statements(simplify_block(tuple(copies), facts), facts, _statement)
         stmt = replace(stmt, kind=LoopKind.SERIAL)
-    return (map_inside(stmt, facts, _block),)
+    return (map_inside(stmt, facts, by_statement(_statement)),)
 
 
 def _copies(loop: For, facts: Facts) -> int | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tenloom.analysis.context import has_loop, is_stable, map_body, map_inside, map_statements
+from tenloom.analysis.context import by_statement, has_loop, is_stable, map_body, map_inside
 from tenloom.arith import rules
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
@@ -44,12 +44,9 @@ def vectorize(function: Function, target: Target) -> Function:
     A loop that cannot run in lanes, such as one that calls outside code, stays a plain loop.
     """
 
-    def block(stmts: Block, facts: Facts) -> Block:
-        return map_statements(stmts, facts, statement)
-
     def statement(stmt: Stmt, facts: Facts) -> Block:
         if any(has_loop(inner, LoopKind.VECTORIZED) for body in stmt.blocks for inner in body):
-            stmt = map_inside(stmt, facts, block)
+            stmt = map_inside(stmt, facts, by_statement(statement))
         if not isinstance(stmt, For) or stmt.kind is not LoopKind.VECTORIZED:
             return (stmt,)
         try:
@@ -57,7 +54,7 @@ def vectorize(function: Function, target: Target) -> Function:
         except NotVectorizable:
             return (replace(stmt, kind=LoopKind.SERIAL),)
 
-    return map_body(function, block)
+    return map_body(function, by_statement(statement))
 
 
 def _width(loop: For, facts: Facts, vector_bytes: int) -> int:

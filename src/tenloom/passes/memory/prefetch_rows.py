@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tenloom.analysis.context import calls_out, inside_loop, map_body, map_inside, map_statements
+from tenloom.analysis.context import by_statement, calls_out, inside_loop, map_body, map_inside
 from tenloom.arith import rules
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
@@ -60,14 +60,11 @@ def prefetch_rows(function: Function, target: Target) -> Function:
     inputs = set(function.buffers) - set(function.outputs)
     by_hand = {stmt.buffer for stmt in statements(function.body) if isinstance(stmt, Prefetch)}
 
-    def block(stmts: Block, facts: Facts) -> Block:
-        return map_statements(stmts, facts, statement)
-
     def statement(stmt: Stmt, facts: Facts) -> Block:
         is_vector = isinstance(stmt, For) and stmt.kind is LoopKind.VECTORIZED
         if is_vector or isinstance(stmt, Launch) or not any(map(_gathers, statements((stmt,)))):
             return (stmt,)
-        stmt = map_inside(stmt, facts, block)
+        stmt = map_inside(stmt, facts, by_statement(statement))
         if not isinstance(stmt, For):
             return (stmt,)
         inside = inside_loop(stmt, facts)
@@ -76,7 +73,7 @@ def prefetch_rows(function: Function, target: Target) -> Function:
         hints = [hint for row in wanted for hint in _hints(row, stmt.var, inside, target.machine)]
         return (replace(stmt, body=(*hints, *stmt.body)),)
 
-    return map_body(function, block)
+    return map_body(function, by_statement(statement))
 
 
 def _gathers(stmt: Stmt) -> list[Load]:
