@@ -46,6 +46,14 @@ def set_loops(stage: Stage, positions: Sequence[int], loops: Sequence[IterVar]) 
     stage.leaf_iter_vars = [*old[: min(positions)], *loops, *old[max(positions) + 1 :]]
 
 
+def joined(stage: Stage, axes: Sequence[IterVar]) -> IterVar:
+    """One loop for the axes, and for any of one step that lie between them."""
+    leaves = stage.leaf_iter_vars
+    places = [n for n, leaf in enumerate(leaves) if leaf in set(axes)]
+    spanned = leaves[places[0] : places[-1] + 1] if places else []
+    return axes[0] if len(axes) == 1 else stage.fuse(*spanned)
+
+
 def surviving(stage: Stage, axis: IterVar) -> IterVar | None:
     """The innermost loop that stands for `axis`, which may since have been split or fused."""
     heirs = descendants(stage.relations, axis)

@@ -37,13 +37,6 @@ class InnerLoops:
             helper.compute_at(self.stage, loop)
 
 
-def joined(stage: Stage, axes: Sequence[IterVar]) -> IterVar:
-    """One loop for the axes, and for any of one step that lie between them."""
-    leaves = stage.leaf_iter_vars
-    places = [n for n, leaf in enumerate(leaves) if leaf in set(axes)]
-    return axes[0] if len(axes) == 1 else stage.fuse(*leaves[places[0] : places[-1] + 1])
-
-
 def put_last(stage: Stage, loops: Sequence[IterVar]) -> None:
     """Make these the innermost loops, in this order."""
     order = [leaf for leaf in stage.leaf_iter_vars if leaf not in set(loops)] + list(loops)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from tenloom.auto.cpu.inner_loops import InnerLoops, Stride, joined, put_last, vector_runs
+from tenloom.auto.cpu.inner_loops import InnerLoops, Stride, put_last, vector_runs
 from tenloom.auto.pattern import Pattern
 from tenloom.codegen.llvm.memory.accesses import MAX_SHUFFLED_STRIDE
+from tenloom.schedule.loops import joined
 from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar
 

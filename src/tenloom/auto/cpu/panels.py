@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from tenloom.auto.cpu.inner_loops import joined, put_last
+from tenloom.auto.cpu.inner_loops import put_last
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern, Run
 from tenloom.ir.expr import Expr, Read
+from tenloom.schedule.loops import joined
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.tensor import tensor_of
 

@@ -7,7 +7,7 @@ from collections.abc import Set
 from functools import reduce
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu.inner_loops import ceil_div, evened, joined, put_last
+from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
 from tenloom.auto.cpu.maps import map_body
 from tenloom.auto.cpu.options import choose_tile_options
 from tenloom.auto.cpu.panels import in_panels, lay_out_in_panels
@@ -25,6 +25,7 @@ from tenloom.auto.reordering import commutes
 from tenloom.auto.summation import TILE_BLOCK, block_if_long
 from tenloom.ir import ops
 from tenloom.ir.expr import EQ, ZERO, Mul
+from tenloom.schedule.loops import joined
 from tenloom.schedule.stage import Stage
 from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar

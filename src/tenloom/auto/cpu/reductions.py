@@ -5,18 +5,11 @@ from __future__ import annotations
 import math
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu.inner_loops import (
-    InnerLoops,
-    Stride,
-    ceil_div,
-    evened,
-    joined,
-    put_last,
-    vector_runs,
-)
+from tenloom.auto.cpu.inner_loops import InnerLoops, Stride, ceil_div, evened, put_last, vector_runs
 from tenloom.auto.cpu.options import choose_strips, choose_tile_options
 from tenloom.auto.pattern import Pattern, Run, cost
 from tenloom.auto.reordering import commutes
+from tenloom.schedule.loops import joined
 from tenloom.schedule.stage import Stage
 from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar

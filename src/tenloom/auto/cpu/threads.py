@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu.inner_loops import joined
 from tenloom.auto.pattern import Pattern
+from tenloom.schedule.loops import joined
 from tenloom.schedule.stage import Stage
 from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar

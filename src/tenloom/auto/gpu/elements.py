@@ -3,15 +3,9 @@
 from __future__ import annotations
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.gpu.launch import (
-    MAX_WINDOW,
-    bind_blocks,
-    block_size,
-    fused,
-    local_totals,
-    power_above,
-)
+from tenloom.auto.gpu.launch import MAX_WINDOW, bind_blocks, block_size, local_totals, power_above
 from tenloom.auto.pattern import Pattern
+from tenloom.schedule.loops import joined
 from tenloom.schedule.threads import thread_axis
 from tenloom.target import Target
 from tenloom.target.machines import GPU
@@ -25,7 +19,7 @@ def thread_for_each(pattern: Pattern, host: Pattern, target: Target, choices: Ch
     if all(map(host.is_constant, host.op.axis)):
         threads = min(threads, power_above(host.volume(host.op.axis)))
     totals = local_totals(pattern, host) if terms else None
-    block, thread = stage.split(fused(stage, stage.op.axis), threads)
+    block, thread = stage.split(joined(stage, stage.op.axis), threads)
     bind_blocks(stage, [block])
     stage.bind(thread, thread_axis("threadIdx.x"))
     if totals is not None:

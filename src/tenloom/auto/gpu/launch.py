@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.pattern import Pattern
+from tenloom.schedule.loops import joined
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import thread_axis
 from tenloom.target import Target
@@ -29,13 +30,9 @@ def power_below(count: int) -> int:
     return 1 << max(1, count).bit_length() - 1
 
 
-def fused(stage: Stage, loops: Sequence[IterVar]) -> IterVar:
-    return loops[0] if len(loops) == 1 else stage.fuse(*loops)
-
-
 def bind_blocks(stage: Stage, loops: Sequence[IterVar]) -> None:
     """Only the first axis of a grid can be longer than 65,535."""
-    stage.bind(fused(stage, loops), thread_axis("blockIdx.x"))
+    stage.bind(joined(stage, loops), thread_axis("blockIdx.x"))
 
 
 def local_totals(pattern: Pattern, host: Pattern) -> Stage:

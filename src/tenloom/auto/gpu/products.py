@@ -9,16 +9,11 @@ from collections.abc import Callable, Mapping
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import hosted
 from tenloom.auto.dataflow import Dataflow
-from tenloom.auto.gpu.launch import (
-    bind_blocks,
-    block_size,
-    fused,
-    local_totals,
-    power_below,
-)
+from tenloom.auto.gpu.launch import bind_blocks, block_size, local_totals, power_below
 from tenloom.auto.pattern import Pattern, cost
 from tenloom.auto.summation import TILE_BLOCK, block_if_long
 from tenloom.ir.expr import Read
+from tenloom.schedule.loops import joined
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import ThreadAxis, thread_axis
 from tenloom.target import Target
@@ -130,7 +125,7 @@ class Product:
         return real[self.axes[-1]]
 
     def _fetch_together(self, copy: Stage, team: Mapping[IterVar, ThreadAxis]) -> None:
-        rest = fused(copy, copy.op.axis)
+        rest = joined(copy, copy.op.axis)
         for axis, thread in team.items():
             rest, loop = copy.split(rest, self.threads[axis])
             copy.bind(loop, thread)

@@ -7,15 +7,10 @@ from collections.abc import Mapping
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import contractions
 from tenloom.auto.dataflow import Dataflow
-from tenloom.auto.gpu.launch import (
-    bind_blocks,
-    block_size,
-    fused,
-    power_above,
-    power_below,
-)
+from tenloom.auto.gpu.launch import bind_blocks, block_size, power_above, power_below
 from tenloom.auto.pattern import Pattern, Run
 from tenloom.auto.reordering import commutes
+from tenloom.schedule.loops import joined
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import ThreadAxis, thread_axis
 from tenloom.target import Target
@@ -137,7 +132,7 @@ class Rows:
             member.set_scope("local")
             member.compute_at(stage, inside)
         for pattern in shared:
-            loop = fused(pattern.stage, _spanned(pattern, self._lanes[pattern.stage]))
+            loop = joined(pattern.stage, self._lanes[pattern.stage])
             pattern.stage.bind(pattern.stage.split(loop, width)[1], lane)
         return True
 
@@ -148,18 +143,12 @@ class Rows:
         rows = [axis for axis in leader.op.axis if axis not in set(columns)]
         if columns and rows:
             stage.reorder(*rows, *columns)
-        block, row = stage.split(fused(stage, rows), height)
+        block, row = stage.split(joined(stage, rows), height)
         bind_blocks(stage, [block])
         stage.bind(row, thread_axis("threadIdx.y"))
         if not columns:
             return row
-        rounds, thread = stage.split(fused(stage, columns), width)
+        rounds, thread = stage.split(joined(stage, columns), width)
         stage.reorder(thread, rounds)
         stage.bind(thread, lane)
         return thread
-
-
-def _spanned(pattern: Pattern, run: Run) -> list[IterVar]:
-    """The axes of a run, with any of one step that lie between them."""
-    places = {axis: n for n, axis in enumerate(pattern.op.reduce_axis)}
-    return list(pattern.op.reduce_axis[places[run[0]] : places[run[-1]] + 1])
