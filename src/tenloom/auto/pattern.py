@@ -74,19 +74,17 @@ class Pattern:
     def __init__(self, stage: Stage, tile: Mapping[IterVar, int] | None = None) -> None:
         assert isinstance(stage.op, ComputeOp)
         self.stage, self.op, self.tile = stage, stage.op, dict(tile or {})
-        formula = self.op.formula
-        ends = [*self.op.shape, *(span.extent for span in formula.ranges)]
-        self.ends = dict(zip(self.op.root_axes, map(as_index, ends), strict=True))
+        spans = dict(zip(self.op.root_axes, self.op.root_ranges, strict=True))
+        self.ends = {axis: as_index(span.extent) for axis, span in spans.items()}
         self.extents = {axis: estimate(end) for axis, end in self.ends.items()} | self.tile
         self.vars = {axis: Var(axis.name) for axis in self.op.root_axes}
         renamed: dict[Var, Expr] = {axis.var: var for axis, var in self.vars.items()}
-        self.formula = formula.map(lambda expr: substitute(expr, renamed))
+        self.formula = self.op.formula.map(lambda expr: substitute(expr, renamed))
         self._facts = Facts()
         self._strides: dict[tuple[Read, IterVar], int | None] = {}
-        starts = [ZERO] * len(self.op.axis) + [span.min for span in self.formula.ranges]
-        for (axis, var), start in zip(self.vars.items(), starts, strict=True):
-            stop = ops.add(start, substitute(self.ends[axis], renamed))
-            self._facts = self._facts.in_loop(var, start, stop)
+        for axis, span in spans.items():
+            start, extent = (substitute(end, renamed) for end in span)
+            self._facts = self._facts.in_loop(self.vars[axis], start, ops.add(start, extent))
         self.written = self.reads = reads_in(*self.formula.exprs)
         self.absorb_inlined()
 

@@ -14,7 +14,7 @@ from tenloom.ir.expr import Add, Sub
 from tenloom.lowering.emit.carries import carry_path
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
-from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.compute import ComputeOp, is_map
 from tenloom.tensor.reduction import rounded_types
 from tenloom.tensor.scan import ScanOp
 from tenloom.tensor.tensor import Tensor
@@ -44,13 +44,7 @@ def keep_sums_exact(schedule: Schedule) -> None:
 
 
 def _needs_wide_carry(stage: Stage, state: Tensor) -> bool:
-    op = stage.op
-    if (
-        stage.carry_widened_at
-        or not isinstance(op, ComputeOp)
-        or op.num_outputs > 1
-        or op.formula.combiner
-    ):
+    if stage.carry_widened_at or not is_map(stage.op):
         return False
     pattern = Pattern(stage)
     path = carry_path(pattern.formula.values[0], state, [*pattern.vars.values()])

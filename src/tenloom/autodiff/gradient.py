@@ -133,9 +133,8 @@ def _uses_by(
             )
     plain = Shares([(formula.values[n], flow) for n, flow in flows.items()], [])
     terms, starts = shares(op, flows) if step else plain
-    spans = [*(Interval(ZERO, as_index(extent)) for extent in op.shape), *formula.ranges]
     for seeds, axes in (terms, op.root_axes), (starts, op.axis):
-        loops: dict[Var, Interval] = {x.var: span for x, span in zip(axes, spans, strict=False)}
+        loops = dict[Var, Interval](zip((x.var for x in axes), op.root_ranges, strict=False))
         wanted = pulled_back(seeds, lambda x: isinstance(x, Read) and tensor_of(x) in moving, op)
         for read, flow in wanted:
             assert isinstance(read, Read)

@@ -105,13 +105,12 @@ def _varies(expr: Expr) -> bool:
 
 def _cap(op: ComputeOp, root: IterVar, stage: Stage, factored: IterVar) -> Poly:
     """A bound on a ragged extent, from the axes that it uses or the tensors that it indexes."""
-    facts = Facts()
-    spans = [x.dom.map(as_index) for x in op.axis if x.dom] + list(op.formula.ranges)
-    for axis, span in zip(op.root_axes, spans, strict=True):
+    facts, spans = Facts(), dict(zip(op.root_axes, op.root_ranges, strict=True))
+    for axis, span in spans.items():
         position = index_of(axis) - poly(span.min)
         facts = facts.assuming(at_least_zero(position))
         facts = facts.assuming(at_least_zero(poly(span.extent) - 1 - position))
-    extent = poly(spans[[x.var for x in op.root_axes].index(root.var)].extent)
+    extent = poly(spans[root].extent)
     caps = Relaxation(_varies, Facts()).highs(extent, facts)
     # Every term reads these, so there are no more terms than the tensor has positions.
     exprs = *op.formula.values, *(end for span in op.formula.ranges for end in span)

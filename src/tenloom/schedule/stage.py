@@ -27,7 +27,7 @@ from tenloom.schedule.options import Request, as_size_condition, request
 from tenloom.schedule.relations import Fuse, Relation, Singleton, Split
 from tenloom.schedule.threads import ThreadAxis, as_predicate, require_bindable, require_unbound
 from tenloom.tensor.axis import AxisKind, IterVar, as_size
-from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.compute import ComputeOp, is_map
 from tenloom.tensor.imports import PRAGMAS, imported
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.tensor import Operation, Tensor, as_tensors
@@ -319,11 +319,7 @@ class Stage(Inspectable):
     @primitive
     def widen_carry(self) -> None:
         """In a scan's update that adds to its own last row, keep the running totals in float64."""
-        if (
-            not isinstance(self.op, ComputeOp)
-            or self.op.num_outputs > 1
-            or self.op.formula.combiner
-        ):
+        if not is_map(self.op):
             what = f"cannot widen the carry of stage '{self.name}'"
             raise ScheduleError(
                 diagnosis(what, "Use a scan's update, of one value and no reduction.")

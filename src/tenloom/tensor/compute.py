@@ -13,7 +13,7 @@ from tenloom.arith.facts import Facts
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.containers import Array
-from tenloom.ir.expr import TRUE, Cast, Expr, IntImm, Var
+from tenloom.ir.expr import TRUE, ZERO, Cast, Expr, IntImm, Var
 from tenloom.ir.index import as_index, widen_comparisons
 from tenloom.ir.operand import follows_tvm, tracing
 from tenloom.ir.ranges import Interval
@@ -59,6 +59,13 @@ class Formula:
             change(self.domain),
         )
 
+    def bodies(self, axes: tuple[IterVar, ...]) -> tuple[Expr, ...]:
+        """An expression for each output, where a reduction runs over `axes`."""
+        if self.combiner is None:
+            return self.values
+        fields = self.combiner, self.values, axes, self.where, self.init
+        return tuple(Reduce(*fields, index) for index in range(len(self.values)))
+
     @cached_property
     def accumulated(self) -> Formula:
         """This formula in the types that it accumulates in: float32 for 16-bit floats."""
@@ -90,12 +97,12 @@ class ComputeOp(Operation):
 
     @property
     def body(self) -> tuple[Expr, ...]:
-        """An expression for each output."""
-        f = self.formula
-        if f.combiner is None:
-            return f.values
-        fields = f.combiner, f.values, self.reduce_axis, f.where, f.init
-        return tuple(Reduce(*fields, index) for index in range(self.num_outputs))
+        return self.formula.bodies(self.reduce_axis)
+
+    @property
+    def root_ranges(self) -> list[Interval]:
+        """The range of each of `root_axes`, in indices."""
+        return [*(Interval(ZERO, as_index(extent)) for extent in self.shape), *self.formula.ranges]
 
     @cached_property
     def input_tensors(self) -> tuple[Tensor, ...]:
@@ -117,6 +124,11 @@ class ComputeOp(Operation):
     def reading(self, replacements: Mapping[Tensor, Tensor]) -> Operation:
         formula = self.formula.map(lambda expr: redirected(expr, replacements))
         return self.with_formula(formula, self.reduce_axis)
+
+
+def is_map(op: Operation) -> bool:
+    """Whether it is a `te.compute` of one value and no reduction."""
+    return isinstance(op, ComputeOp) and op.num_outputs == 1 and not op.formula.combiner
 
 
 def spatial_axis(name: str, extent: Expr) -> IterVar:
@@ -214,8 +226,7 @@ def _formula(bodies: list[Expr], name: str) -> tuple[Formula, tuple[IterVar, ...
         ranges = tuple(axis.dom.map(as_index) for axis in first.axis if axis.dom)
         formula = Formula(first.source, first.combiner, ranges, first.condition, first.init)
         axes = first.axis
-        fields = first.combiner, first.source, axes, first.condition, first.init
-        if bodies != [Reduce(*fields, index) for index in range(len(first.source))]:
+        if tuple(bodies) != formula.bodies(axes):
             raise DefinitionError(
                 diagnosis(
                     f"the outputs of '{name}' are not the values of one reduction, in order",

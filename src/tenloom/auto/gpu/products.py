@@ -19,6 +19,7 @@ from tenloom.schedule.threads import ThreadAxis, thread_axis
 from tenloom.target import Target
 from tenloom.target.machines import GPU
 from tenloom.tensor.axis import IterVar
+from tenloom.tensor.compute import is_map
 from tenloom.tensor.tensor import tensor_of
 
 Tile = dict[IterVar, int]  # An axis that is not listed has one step.
@@ -94,9 +95,8 @@ class Product:
     def _is_made_while_fetched(self, source: Stage, flow: Dataflow) -> bool:
         if source not in flow.patterns or source in flow.whole or source in flow.taken:
             return False
-        formula = flow.patterns[source].formula
-        is_cheap = not formula.combiner and cost(*formula.values) <= GPU.fetch_cost
-        return is_cheap and len(formula.values) == len(flow.readers[source]) == 1
+        is_cheap = cost(*flow.patterns[source].formula.values) <= GPU.fetch_cost
+        return is_cheap and is_map(source.op) and len(flow.readers[source]) == 1
 
     def _bind_host(self, team: Mapping[IterVar, ThreadAxis]) -> IterVar:
         """The result is the innermost loop over threads."""

@@ -23,7 +23,6 @@ from tenloom.ir.visit import rewrite, substitute
 from tenloom.schedule.schedule import Schedule
 from tenloom.tensor.axis import IterVar, as_shape, same_size
 from tenloom.tensor.intrinsic import TensorIntrin
-from tenloom.tensor.reduction import Reduce
 from tenloom.tensor.tensor import Operation, Tensor, TensorSlice, tensor_of
 
 __all__ = ["compute", "create_schedule"]
@@ -71,10 +70,7 @@ class _Call:
             return tensor(*map(ops.add, starts, steps))
 
         new = formula.map(lambda x: rewrite(substitute(x, values), redirected))
-        if new.combiner is None:
-            return list(new.values)
-        fields = new.combiner, new.values, (*self.reduce_axis, *inner), new.where, new.init
-        return [Reduce(*fields, index) for index in range(len(new.values))]
+        return list(new.bodies((*self.reduce_axis, *inner)))
 
     def _origin(self, own: Tensor, part: Any, values: dict[Var, Expr]) -> tuple[Tensor, list[Expr]]:
         if not isinstance(part, TensorSlice | Read):

@@ -22,7 +22,6 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import ONE, Expr, Read, Var
-from tenloom.ir.index import as_index
 from tenloom.ir.numerics.functions import MULTIPLY_ADD, ROUNDED_PRODUCT
 from tenloom.ir.visit import has_load, rebuilt, rewrite, substitute, walk
 from tenloom.schedule.schedule import Schedule
@@ -146,7 +145,7 @@ def _takes_terms_once(formula: Formula) -> bool:
 def _reads_each_element_once(op: ComputeOp, read: Read) -> bool:
     if {x.var for x in op.root_axes} <= {x.value for x in read.indices if isinstance(x, e.Cast)}:
         return True
-    extents = [*map(as_index, op.shape), *(span.extent for span in op.formula.ranges)]
+    extents = [span.extent for span in op.root_ranges]
     variables: dict[Var, Var] = {axis.var: Var(axis.name) for axis in op.root_axes}
     counts = {v: poly(n) for v, n in zip(variables.values(), extents, strict=True) if n is not ONE}
     told: set[Var] = set()
