@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import dis
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
+
+from tenloom.frontend.jit.values import identifiers
 
 
 class Via(Enum):
@@ -75,14 +77,14 @@ def accesses(code: CodeType) -> Accesses:
     steps = [x for x in dis.get_instructions(code) if x.opname not in _IGNORED]
     # An augmented assignment starts where its target does.
     targets = {_start(x) for x in steps if x.opname == "BINARY_OP" and x.argrepr.endswith("=")}
-    found = Accesses(strings=[*_identifiers(code.co_consts)])
+    found = Accesses(strings=[*identifiers(code.co_consts)])
     found.looks_up = any(
         x.opname == "CONTAINS_OP" or x.argval in ("get", "KeyError") for x in steps
     )
     found.makes_integer_table = any(_is_integer_table(steps, n) for n in range(len(steps)))
     for text in code.co_consts if "format" in code.co_names else ():
         for replacement in re.findall(r"\{[^{}:!]*", text) if isinstance(text, str) else ():
-            found.optional += _identifiers(re.findall(r"\.(\w+)", replacement))  # "{0.name}"
+            found.optional += identifiers(tuple(re.findall(r"\.(\w+)", replacement)))  # "{0.name}"
     for n, step in enumerate(steps):
         if step.opname == "MATCH_CLASS":
             found.tests_types = found.takes_strings = True
@@ -160,7 +162,7 @@ def _note_lookup(found: Accesses, steps: Sequence[dis.Instruction]) -> None:
                 arguments[1] if step.opname == "CALL" and step.arg == len(arguments) > 1 else step
             )
             if name.opname == "LOAD_CONST":
-                found.optional += _identifiers([name.argval])
+                found.optional += identifiers(name.argval)
                 return
             if name.opname.startswith("LOAD_"):
                 found.takes_strings = True
@@ -177,11 +179,3 @@ def _start(step: dis.Instruction) -> tuple[int, int] | None:
     return (
         None if where is None or where.col_offset is None else (where.lineno or 0, where.col_offset)
     )
-
-
-def _identifiers(constants: Sequence[Any]) -> Iterator[str]:
-    for constant in constants:
-        if isinstance(constant, tuple | frozenset):
-            yield from _identifiers([*constant])
-        elif isinstance(constant, str) and constant.isidentifier():
-            yield constant

@@ -56,7 +56,7 @@ def is_atom(value: Any) -> bool:
 
 
 def identifiers(atom: Any) -> Iterator[str]:
-    if type(atom) is tuple:
+    if type(atom) in (tuple, frozenset):
         yield from (name for x in atom for name in identifiers(x))
     elif type(atom) is str and atom.isidentifier():
         yield atom

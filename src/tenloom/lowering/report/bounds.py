@@ -9,12 +9,10 @@ from itertools import accumulate
 from typing import Any
 
 from tenloom.errors import ArgumentError, ScheduleError, diagnosis
-from tenloom.ir.expr import Expr
 from tenloom.ir.ranges import Interval
 from tenloom.lowering.bounds.inference import Bounds
 from tenloom.lowering.emit.storage import Storage
 from tenloom.lowering.interface import Interface
-from tenloom.lowering.report.causes import Widening
 from tenloom.lowering.report.findings import Examiner, Findings
 from tenloom.lowering.report.pictures import TONES, Graph, escaped
 from tenloom.lowering.report.wording import Wording
@@ -64,33 +62,23 @@ def explain_bounds(s: Schedule, args: Sequence[Any] | None = None) -> BoundsRepo
     return BoundsReport(_inferred(s, args))
 
 
-class StageReport:
+class StageReport(Findings):
     """One stage's part of a report. Its ranges are in the loops around the stage.
 
     `requests` has what each reader asks for, by name, and `union` the box around those. `region` is
     the box that the loops cover, `loops` each axis's range, and `storage` the buffer's shape.
     """
 
-    def __init__(self, found: Findings) -> None:
-        self._found, self.name = found, found.name
-        self.requests: dict[str, tuple[Interval, ...]] = found.requests
-        self.union: tuple[Interval, ...] = found.union
-        self.widenings: list[Widening] = found.widenings
-        self.region: tuple[Interval, ...] = found.region
-        self.loops: dict[str, Interval] = found.loops
-        self.storage: tuple[Expr, ...] | None = found.storage
-
     def __repr__(self) -> str:
-        found = self._found
-        lines = [f"{found.name}: {found.type}, {found.place}"]
-        for label, row in found.rows.items():
+        lines = [f"{self.name}: {self.type}, {self.place}"]
+        for label, row in self.rows.items():
             parts = [part for line in row for part in _wrapped(line)]
             lines += [f"  {'' if n else label:{_LABEL - 2}}{x}" for n, x in enumerate(parts)]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        found, rows = self._found, []
-        for label, lines in found.rows.items():
+        rows = []
+        for label, lines in self.rows.items():
             text = "\n".join(part for line in lines for part in _wrapped(line))
             tint = f"background:{TONES['warm']}24;border-radius:4px" if label == "widened" else ""
             rows.append(
@@ -99,12 +87,12 @@ class StageReport:
                 f'<div style="white-space:pre-wrap;overflow-wrap:anywhere">'
                 f"{escaped(text)}</div></div>"
             )
-        tree = found.axis_tree
-        picture = tree.svg(f"The axes of {found.name}") if tree.nodes else ""
+        tree = self.axis_tree
+        picture = tree.svg(f"The axes of {self.name}") if tree.nodes else ""
         return (
             f'<details open style="{_CODE};border:{_RULE};border-radius:8px;margin:8px 0;'
-            f'padding:6px 10px"><summary style="cursor:pointer"><b>{escaped(found.name)}</b>: '
-            f"{escaped(found.type)}, {escaped(found.place)}</summary>"
+            f'padding:6px 10px"><summary style="cursor:pointer"><b>{escaped(self.name)}</b>: '
+            f"{escaped(self.type)}, {escaped(self.place)}</summary>"
             '<div style="display:flex;flex-wrap:wrap;gap:8px 32px;margin-top:4px">'
             f'<div style="flex:0 1 auto;min-width:min(60ch,100%)">{"".join(rows)}</div>'
             f'<div style="overflow-x:auto">{picture}</div></div></details>'
@@ -121,7 +109,7 @@ class BoundsReport(Mapping[Stage, StageReport]):
         self._stages: dict[Stage, StageReport] = {}
         for stage in stages:
             found = Examiner(stage, bounds, storage, say, guests[stage]).findings()
-            self._stages[stage] = StageReport(found)
+            self._stages[stage] = StageReport(**vars(found))
             if stage.attachment:
                 guests[stage.attachment.host].append(stage)
             tone = "warm" if found.widenings else "cool" if stage in bounds.plans else "plain"

@@ -57,9 +57,9 @@ def union_widenings(
     """What may make `union` more than the accesses read. With none, it is exact."""
     facts = finder.site.facts
     reads = [_Read(patch, finder, show) for patch in _patches(accesses)]
-    boxes = [_box(read.spans, shape, facts) for read in reads]
+    boxes = [corners(read.spans, shape, facts) for read in reads]
     faults = [list(read.widenings()) for read in reads]
-    whole = _box(union, shape, facts)
+    whole = corners(union, shape, facts)
     full = [box for box, found in zip(boxes, faults, strict=True) if not found]
     if full and (len(boxes) == 1 or _fill(full, whole, facts)):
         return []
@@ -93,7 +93,7 @@ def _patches(accesses: Sequence[Access]) -> list[_Patch]:
     return patches
 
 
-def _box(spans: Sequence[Span], shape: Sequence[Expr], facts: Facts) -> Box:
+def corners(spans: Sequence[Span], shape: Sequence[Expr], facts: Facts) -> Box:
     clipped = [span.clipped(extent, facts) for span, extent in zip(spans, shape, strict=True)]
     return tuple((rules.maximum(x.lows, facts), rules.minimum(x.highs, facts)) for x in clipped)
 

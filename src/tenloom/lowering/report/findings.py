@@ -17,7 +17,7 @@ from tenloom.ir.visit import substitute
 from tenloom.lowering.bounds.inference import Bounds, StagePlan
 from tenloom.lowering.bounds.region import Access, Region, Span
 from tenloom.lowering.emit.storage import Storage
-from tenloom.lowering.report.causes import Widening, union_widenings
+from tenloom.lowering.report.causes import Widening, corners, union_widenings
 from tenloom.lowering.report.census import census
 from tenloom.lowering.report.pictures import Graph
 from tenloom.lowering.report.wording import Wording, leaf_loops
@@ -35,7 +35,7 @@ _MAX_READS = 3  # Listed for one reader.
 _MAX_WIDENINGS = 8  # Listed for one stage.
 
 
-@dataclass
+@dataclass(eq=False)
 class Findings:
     """`rows` are labelled groups of lines, in the order of the algorithm's steps."""
 
@@ -122,9 +122,7 @@ class Examiner:
         return [x.clipped(n, facts).exact(facts) for x, n in zip(spans, self.shape, strict=True)]
 
     def _bounds_text(self, spans: Sequence[Span]) -> str:
-        facts = self.site.facts
-        clipped = [span.clipped(n, facts) for span, n in zip(spans, self.shape, strict=True)]
-        ends = [(rules.maximum(x.lows, facts), rules.minimum(x.highs, facts)) for x in clipped]
+        ends = corners(spans, self.shape, self.site.facts)
         return self.say.box(Interval(low.expr, (high - low + 1).expr) for low, high in ends)
 
     def _requests(self) -> tuple[Span, ...]:
