@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tenloom.ir.expr import Expr
@@ -135,40 +136,26 @@ def conv2d(
     return conv(input, filter, strides, padding, dilation, 1, data_layout, kernel_layout, out_dtype)
 
 
-def conv2d_nchw(
-    Input: Tensor,
-    Filter: Tensor,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    out_dtype: object = None,
-) -> Any:
-    """`conv2d` of NCHW with OIHW."""
-    return conv2d(Input, Filter, stride, padding, dilation, "NCHW", "OIHW", out_dtype)
+def _in_layouts(data_layout: str, kernel_layout: str) -> Callable[..., Any]:
+    def convolve(
+        Input: Tensor,
+        Filter: Tensor,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        out_dtype: object = None,
+    ) -> Any:
+        layouts = data_layout, kernel_layout
+        return conv2d(Input, Filter, stride, padding, dilation, *layouts, out_dtype)
+
+    convolve.__name__ = convolve.__qualname__ = f"conv2d_{data_layout.lower()}"
+    convolve.__doc__ = f"`conv2d` of {data_layout} with {kernel_layout}."
+    return convolve
 
 
-def conv2d_nhwc(
-    Input: Tensor,
-    Filter: Tensor,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    out_dtype: object = None,
-) -> Any:
-    """`conv2d` of NHWC with HWIO."""
-    return conv2d(Input, Filter, stride, padding, dilation, "NHWC", "HWIO", out_dtype)
-
-
-def conv2d_hwcn(
-    Input: Tensor,
-    Filter: Tensor,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    out_dtype: object = None,
-) -> Any:
-    """`conv2d` of HWCN with HWIO."""
-    return conv2d(Input, Filter, stride, padding, dilation, "HWCN", "HWIO", out_dtype)
+conv2d_nchw = _in_layouts("NCHW", "OIHW")
+conv2d_nhwc = _in_layouts("NHWC", "HWIO")
+conv2d_hwcn = _in_layouts("HWCN", "HWIO")
 
 
 def conv3d_ncdhw(
