@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 from tenloom.arith.facts import Facts
@@ -39,6 +39,11 @@ def estimate(extent: Expr) -> int:
     index = as_index(extent)
     if index.has_load or axis_vars([index]):
         return ASSUMED_RAGGED_LENGTH
+    return _guess(index)
+
+
+@lru_cache(maxsize=1024)  # Each candidate tile asks again.
+def _guess(index: Expr) -> int:
     guesses: dict[Var, Expr] = dict.fromkeys(index.free_vars, IntImm(INDEX, ASSUMED_SIZE))
     value = simplify(substitute(index, guesses), Facts())
     return max(1, value.value) if isinstance(value, IntImm) else ASSUMED_SIZE

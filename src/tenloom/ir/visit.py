@@ -37,16 +37,18 @@ def ordered(variables: Iterable[Var]) -> list[Var]:
 def walk(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
     """Each distinct node once, operands first. A node that `enter` rejects is skipped whole."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(roots)]
+    stack: list[Any] = [*roots[::-1]]  # A None lies on each node whose operands are above it.
     while stack:
-        node, finished = stack.pop()
-        if finished:
-            yield node
+        node = stack.pop()
+        if node is None:
+            yield stack.pop()
         elif node not in seen:
             seen.add(node)
             if enter is None or enter(node):
-                stack.append((node, True))
-                stack.extend([(operand, False) for operand in reversed(node.operands)])
+                if node.operands:
+                    stack += node, None, *node.operands[::-1]
+                else:
+                    yield node
 
 
 def has_load(expr: Expr) -> bool:
@@ -83,7 +85,8 @@ def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
     type the variable was converted to, so it never wraps on the way.
     """
     done: dict[Expr, Expr] = {}
-    for node in walk(expr, enter=lambda node: any(var in values for var in node.free_vars)):
+    lacks = values.keys().isdisjoint
+    for node in walk(expr, enter=lambda node: not lacks(node.free_vars)):
         if isinstance(node, Var):
             done[node] = ops.astype(values[node], node.dtype)
         elif isinstance(node, Cast) and isinstance(node.value, Var):
