@@ -143,7 +143,14 @@ def _is_tile(loop: For, facts: Facts) -> bool:
     """Whether a serial loop and all inside it are short enough for the back end to unroll."""
     inner = [stmt for stmt in statements(loop.body) if isinstance(stmt, For)]
     is_short = _length(loop, facts) <= (_MAX_SHORT if inner else _MAX_TILE)
-    return is_short and all(_length(stmt, facts) <= _MAX_TILE for stmt in inner)
+    is_short = is_short and all(_length(stmt, facts) <= _MAX_TILE for stmt in inner)
+    return is_short and _steps(loop, facts) <= _MAX_SHORT * _MAX_TILE
+
+
+def _steps(loop: For, facts: Facts) -> float:
+    """How often its busiest statement runs. A vector is one step."""
+    inner = [_steps(stmt, facts) for stmt in statements(loop.body) if isinstance(stmt, For)]
+    return (1 if loop.kind is LoopKind.VECTORIZED else _length(loop, facts)) * max([1, *inner])
 
 
 def _ends(loop: For) -> tuple[list[Poly], list[Poly]]:
