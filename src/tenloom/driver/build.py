@@ -101,6 +101,14 @@ def flat_function(function: Function, target: Target, checks: bool = True) -> Fu
     function = _lowered(function, target, checks)
     require_arguments(function)
     require_within_limits(function, target)
+    has_threads = target.is_gpu or target.kind.base == "interp"
+    if not has_threads and any(isinstance(stmt, Launch) for stmt in statements(function.body)):
+        raise TargetError(
+            diagnosis(
+                f"'{function.name}' binds loops to GPU threads, which target '{target}' lacks",
+                "Build it for 'cuda', 'opencl' or 'interp', or use parallel in place of bind.",
+            )
+        )
     return function
 
 
@@ -121,13 +129,6 @@ def _back_end_module(function: Function, target: Target) -> Module:
         from tenloom.driver.gpu import compile_gpu
 
         return compile_gpu(function, target)
-    if any(isinstance(stmt, Launch) for stmt in statements(function.body)):
-        raise TargetError(
-            diagnosis(
-                f"'{function.name}' binds loops to GPU threads, which target '{target}' lacks",
-                "Build it for 'cuda', 'opencl' or 'interp', or use parallel in place of bind.",
-            )
-        )
     if target.kind.base == "c":
         from tenloom.driver.c_kernel import compile_c
 

@@ -21,6 +21,13 @@ from tenloom.target.processor import Processor, host_processor
 
 def compile_function(function: Function, target: Target) -> Module:
     """Compile for a target of kind `llvm`, and load the code if this machine can run it."""
+    signature = Signature(function)
+    code, compiled = native_code(signature, target)
+    return NativeModule(signature, code, _sources(lambda: compiled))
+
+
+def native_code(signature: Signature, target: Target) -> tuple[NativeCode, Compiled]:
+    function = signature.function
     in_c = defined_only_in_c(function)
     if in_c and (names := [x.name for x in foreign_calls(function) if x.name in in_c]):
         raise TargetError(
@@ -30,10 +37,9 @@ def compile_function(function: Function, target: Target) -> Module:
                 "'clang -S -emit-llvm' and import that with pragma 'import_llvm'.",
             )
         )
-    signature = Signature(function)
     source, compiled = _compile(signature, target)
     code = NativeCode(target.processor, compiled.object_code, source.checks, source.python_calls)
-    return NativeModule(signature, code, _sources(lambda: compiled))
+    return code, compiled
 
 
 def reload_function(function: Function, code: NativeCode) -> Module:

@@ -16,6 +16,7 @@ from tenloom.auto.tuning.log import LogName, best_schedule
 from tenloom.auto.tuning.task import TuningTask
 from tenloom.driver.build import compile_flat, flat_function
 from tenloom.driver.cache import CacheEntry
+from tenloom.driver.kernel import native_code
 from tenloom.driver.shipping.archive import Record, pack, unpack
 from tenloom.driver.shipping.records import kernel_record, restore
 from tenloom.errors import TenloomError
@@ -24,6 +25,7 @@ from tenloom.ir.saving.files import load_json, save_json
 from tenloom.ir.transform import lowering_settings
 from tenloom.lowering.defined_function import DefinedFunction, hash_of
 from tenloom.runtime.module import Module, Program
+from tenloom.runtime.signature import Signature
 from tenloom.runtime.support.threads import num_threads
 from tenloom.target import Target
 from tenloom.target.processor import host_processor
@@ -102,13 +104,12 @@ class _Job:
         return Record("built", fields=fields, parts=[stored])
 
     def archive(self) -> bytes:
-        """A worker's task. A record holds code only for LLVM, so no other back end runs here."""
-        if self.target.kind.base == "llvm":
-            self.build()
-            return pack(self.record(self.kernel.module.to_record(), self.kernel.packings))
+        """A worker's task, which loads nothing. A record holds code only for LLVM."""
         loops, packings = scheduled_function(self.function, self.target, self.tuned)
-        program = Program(flat_function(loops, self.target), self.target.built_in)
-        return pack(self.record(kernel_record(program), packings))
+        program, code = Program(flat_function(loops, self.target), self.target.built_in), None
+        if self.target.kind.base == "llvm":
+            code, _ = native_code(Signature(program.function), self.target)
+        return pack(self.record(kernel_record(program, code), packings))
 
     def __getstate__(self) -> tuple[str, Target]:
         """For a fresh worker. A pickled function would be only its loops."""

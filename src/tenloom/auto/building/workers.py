@@ -101,8 +101,10 @@ def serve(descriptor: int, inherited: Sequence[Task] = ()) -> NoReturn:
     """A worker's main loop, which is sent tasks or their positions. It ends with its parent."""
     parent = Connection(descriptor)
     gc.freeze()  # A collection would copy a forked worker's pages, and finalize inherited garbage.
+    gc.disable()  # It is enough to collect between tasks.
     while True:
         task, result = parent.recv(), b""
         with suppress(Exception), warnings.catch_warnings(record=True, action="always") as seen:
             result = (inherited[task] if inherited else task)()
         parent.send_bytes(b"" if seen else result)
+        gc.collect()
