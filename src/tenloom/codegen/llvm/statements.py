@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
+from itertools import islice
 
 from tenloom.codegen.common import byte_count, shown_values, stack_buffers
 from tenloom.codegen.llvm import hardware, workload
@@ -23,7 +24,7 @@ from tenloom.codegen.llvm.values import I32, I64, VOID, Value, constant
 from tenloom.errors import InternalError
 from tenloom.ir import stmt as s
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.dtype import INT64
+from tenloom.ir.dtype import INDEX, INT64
 from tenloom.ir.expr import Expr
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier, Shuffle
@@ -59,7 +60,7 @@ class Statements:
         # Inside a loop: the heap memory that was requested before the outermost one.
         self._requested: dict[Buffer, scratch.HeapBlock] | None = None
         self._streamed: Sequence[s.Store] = ()
-        self._loaded: dict[Expr, Value] = {}  # Ahead of time, for a run of stores.
+        self._loaded: dict[Expr, Value] = {}  # What a run of stores shares.
 
     def block(self, block: s.Block) -> None:
         live: list[Buffer] = []
@@ -99,10 +100,15 @@ class Statements:
         evaluation = self._evaluation(stmt.exprs)
         match stmt:
             case s.Store(buffer, indices, value, mask):
-                evaluation.known |= self._loaded
+                evaluation.known, shared = self._loaded, len(self._loaded)
                 stored = evaluation.value(value)
                 write = streaming.stream if stmt in self._streamed else memory.store
                 write(code, evaluation.place(buffer, indices, mask), stored)
+                # The next store may reuse the index arithmetic, which no store can change.
+                self._loaded = known = evaluation.known
+                for node in list(islice(reversed(known), len(known) - shared)):
+                    if node.has_load or node.dtype != INDEX:
+                        del known[node]
             case s.For():
                 start, stop = evaluation.value(stmt.start), evaluation.value(stmt.stop)
                 with code.when(code.compare("slt", start, stop)):
