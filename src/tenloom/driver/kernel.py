@@ -13,6 +13,7 @@ from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.foreign import Language
 from tenloom.ir.function import Function
 from tenloom.runtime import Module
+from tenloom.runtime.module import Program
 from tenloom.runtime.native import NativeCode, NativeModule
 from tenloom.runtime.signature import Signature
 from tenloom.target import Target
@@ -42,14 +43,15 @@ def native_code(signature: Signature, target: Target) -> tuple[NativeCode, Compi
     return code, compiled
 
 
-def reload_function(function: Function, code: NativeCode) -> Module:
+def reload_function(function: Function, code: NativeCode, program: Program) -> Module:
     """Load code that was compiled earlier. Its text is made again if someone asks for it."""
     calls = {x.name for x in foreign_calls(function) if x.language is Language.C}
     for name in sorted(calls - defined_in_llvm(function)):
         require_symbol(name, Target("llvm"))
-    signature = Signature(function)
-    compiled = cache(lambda: _compile(signature, target_for(code.processor))[1])
-    return NativeModule(signature, code, _sources(compiled))
+    compiled = cache(lambda: _compile(Signature(program.function), target_for(code.processor))[1])
+    module = NativeModule(Signature(function), code, _sources(compiled))
+    module.program = program
+    return module
 
 
 def target_for(processor: Processor) -> Target:

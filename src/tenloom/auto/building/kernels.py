@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
 
+from tenloom.auto.building.entries import BuiltKernel, entry_of, kernel_in
 from tenloom.auto.building.packing import Packing
 from tenloom.auto.building.scheduling import scheduled_function
 from tenloom.auto.tuning.log import LogName, best_schedule
@@ -18,13 +16,14 @@ from tenloom.driver.build import compile_flat, flat_function
 from tenloom.driver.cache import CacheEntry
 from tenloom.driver.kernel import native_code
 from tenloom.driver.shipping.archive import Record, pack, unpack
-from tenloom.driver.shipping.records import kernel_record, restore
+from tenloom.driver.shipping.records import deferred_record
 from tenloom.errors import TenloomError
 from tenloom.ir.function import Function
 from tenloom.ir.saving.files import load_json, save_json
 from tenloom.ir.transform import lowering_settings
 from tenloom.lowering.defined_function import DefinedFunction, hash_of
-from tenloom.runtime.module import Module, Program
+from tenloom.runtime.module import Program
+from tenloom.runtime.native import NativeCode, NativeModule
 from tenloom.runtime.signature import Signature
 from tenloom.runtime.support.threads import num_threads
 from tenloom.target import Target
@@ -34,13 +33,6 @@ from tenloom.tensor.definition import Definition
 _KERNEL_SECONDS, _REDUCTION_SECONDS = 0.04, 0.12  # A guess at how long a kernel takes to build.
 _SPAWN_SECONDS = 1  # A shorter build is not worth starting fresh workers for.
 _QUIET_SECONDS = 3  # A shorter build shows no progress bar.
-
-
-class BuiltKernel(NamedTuple):
-    """`packings` say how to lay out the constant inputs that have one, by their places."""
-
-    module: Module
-    packings: Mapping[int, Packing]
 
 
 def build_kernels(
@@ -62,7 +54,7 @@ def build_kernels(
 class _Job:
     """One kernel to build. It has its `kernel` once it is loaded or built."""
 
-    kernel: BuiltKernel
+    kernel: Any = None
 
     def __init__(self, function: Function, target: Target, log: LogName) -> None:
         self.function, self.target, self.tuned, steps = function, target, None, None
@@ -82,34 +74,31 @@ class _Job:
 
     def load(self, record: Record | None) -> bool:
         """Take the kernel from a record, unless that is missing or damaged."""
-        if record is None:
-            return False
-        moves = dict(zip(record.fields["lines"], self.lines, strict=True))
-        packings = {
-            n: Packing(tuple(map(tuple, steps)), tuple(order))
-            for n, (steps, order) in record.fields["packings"]
-        }
         with suppress(TenloomError):
-            self.kernel = BuiltKernel(restore(_relocated(record.parts[0], moves)), packings)
-            return True
-        return False
+            self.kernel = record and kernel_in(record, self.lines)
+        return self.kernel is not None
 
-    def build(self) -> None:
-        loops, packings = scheduled_function(self.function, self.target, self.tuned)
-        module = compile_flat(flat_function(loops, self.target), self.target)
-        self.kernel = BuiltKernel(module, packings)
-
-    def record(self, stored: Record, packings: Mapping[int, Packing]) -> Record:
-        fields = {"lines": self.lines, "packings": list(packings.items())}
-        return Record("built", fields=fields, parts=[stored])
+    def build(self, is_storable: bool) -> None:
+        function, packings = self._lowered()
+        self.kernel = BuiltKernel(module := compile_flat(function, self.target), packings)
+        if is_storable and self.entry.limit:
+            code = module.code if isinstance(module, NativeModule) else None
+            self.entry.write(self._record(function, code, packings))
 
     def archive(self) -> bytes:
         """A worker's task, which loads nothing. A record holds code only for LLVM."""
+        function, packings = self._lowered()
+        is_native = self.target.kind.base == "llvm"
+        code = native_code(Signature(function), self.target)[0] if is_native else None
+        return pack(self._record(function, code, packings))
+
+    def _lowered(self) -> tuple[Function, Mapping[int, Packing]]:
         loops, packings = scheduled_function(self.function, self.target, self.tuned)
-        program, code = Program(flat_function(loops, self.target), self.target.built_in), None
-        if self.target.kind.base == "llvm":
-            code, _ = native_code(Signature(program.function), self.target)
-        return pack(self.record(kernel_record(program, code), packings))
+        return flat_function(loops, self.target), packings
+
+    def _record(self, function: Function, code: NativeCode | None, packings: Any) -> Record:
+        kernel = deferred_record(Program(function, self.target.built_in), code)
+        return entry_of(kernel, packings, self.lines)
 
     def __getstate__(self) -> tuple[str, Target]:
         """For a fresh worker. A pickled function would be only its loops."""
@@ -133,9 +122,7 @@ def _finished(jobs: list[_Job], is_storable: bool) -> Iterator[_Job]:
         del left[job]
         yield job
     for job in left:
-        job.build()
-        if is_storable and job.entry.limit:
-            job.entry.write(job.record(job.kernel.module.to_record(), job.kernel.packings))
+        job.build(is_storable)
         yield job
 
 
@@ -163,16 +150,3 @@ def _show_progress(finished: Iterator[_Job], total: int) -> None:
 
             for _ in tqdm(finished, "Building", total, leave=False, unit="kernel", initial=done):
                 pass
-
-
-def _relocated(record: Record, moves: Mapping[str, str]) -> Record:
-    """A stored kernel whose messages cite the lines that its definition has moved to."""
-    cited = {f"({old})": f"({new})" for old, new in moves.items() if old != new}
-    if not cited:
-        return record
-    document = json.loads(bytes(record.blobs["program"]))
-    citation = re.compile("|".join(map(re.escape, cited)))
-    for node in (x for x in document["nodes"] if x["kind"] == "text"):
-        node["value"] = citation.sub(lambda found: cited[found[0]], node["value"])
-    del document["checksum"]
-    return replace(record, blobs={**record.blobs, "program": json.dumps(document).encode()})

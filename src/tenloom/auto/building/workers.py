@@ -24,6 +24,8 @@ from tenloom.errors import TenloomError
 
 Task = Callable[[], bytes]
 
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000  # The compiler makes many objects, and few cycles.
+
 
 def can_fork() -> bool:
     """Another Python thread may hold a lock, or be in OpenBLAS, which a fork then hangs.
@@ -101,10 +103,9 @@ def serve(descriptor: int, inherited: Sequence[Task] = ()) -> NoReturn:
     """A worker's main loop, which is sent tasks or their positions. It ends with its parent."""
     parent = Connection(descriptor)
     gc.freeze()  # A collection would copy a forked worker's pages, and finalize inherited garbage.
-    gc.disable()  # It is enough to collect between tasks.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     while True:
         task, result = parent.recv(), b""
         with suppress(Exception), warnings.catch_warnings(record=True, action="always") as seen:
             result = (inherited[task] if inherited else task)()
         parent.send_bytes(b"" if seen else result)
-        gc.collect()

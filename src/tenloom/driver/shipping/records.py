@@ -12,14 +12,19 @@ To give a new kind of built thing `export_library`, `load_module` and pickling:
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+from tenloom.codegen.common import foreign_calls
 from tenloom.driver.build import compile_flat
 from tenloom.driver.kernel import reload_function
 from tenloom.driver.shipping.archive import Record, damaged, pack, too_new, unpack
 from tenloom.errors import ArgumentError, TenloomError, diagnosis
+from tenloom.ir.expr import ZERO, Load
 from tenloom.ir.registry import Registry
 from tenloom.ir.saving.files import load_json, save_json
+from tenloom.ir.stmt import Store
 from tenloom.runtime.module import Module, ModuleGroup, Program
 from tenloom.runtime.native import ABI, NativeCode, NativeModule, require_runnable
 from tenloom.target import Target
@@ -93,6 +98,26 @@ def kernel_record(program: Program, code: NativeCode | None = None) -> Record:
     return Record("kernel", 1, fields, {"program": save_json(saved).encode(), **blobs})
 
 
+def deferred_record(program: Program, code: NativeCode | None) -> Record:
+    """For the cache: a kernel whose function is read only if someone asks for more than a call.
+
+    A stub that writes the same outputs takes the function's place.
+    """
+    function = program.function
+    if code is None or foreign_calls(function):
+        return kernel_record(program, code)
+    writes = tuple(Store(x, (ZERO,), Load(x, (ZERO,))) for x in function.outputs)
+    record = kernel_record(Program(replace(function, body=writes), program.target), code)
+    return replace(record, blobs={**record.blobs, "function": save_json(function).encode()})
+
+
+class _DeferredProgram(Program):
+    def __init__(self, saved: bytes, target: str) -> None:
+        vars(self).update(saved=saved, target=target)
+
+    function: Any = cached_property(lambda self: load_json(self.saved))
+
+
 def read_group(record: Record) -> Module:
     return ModuleGroup([restore(part) for part in record.parts])
 
@@ -111,9 +136,9 @@ def read_kernel(record: Record) -> Module:
         return compile_flat(program.function, Target("llvm"))
     object_code = bytes(record.blobs["object"])
     code = NativeCode(processor, object_code, saved["checks"], saved["python_calls"])
-    module = reload_function(program.function, code)
-    module.program = program
-    return module
+    if "function" in record.blobs:
+        program = _DeferredProgram(bytes(record.blobs["function"]), program.target)
+    return reload_function(saved["function"], code, program)
 
 
 READERS.update(kernel=(1, read_kernel), group=(1, read_group))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tenloom.auto.building.kernels import BuiltKernel
+from tenloom.auto.building.entries import BuiltKernel
 from tenloom.auto.building.packing import Packing
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
