@@ -61,6 +61,16 @@ def test_narrow_products_of_many_rows_share_a_kernel_on_a_cpu_alone():
         assert len(calls(relax.get_pipeline()(Mlp))) == 3
 
 
+def test_a_convolution_takes_its_epilogue_though_a_pool_could_inline_it():
+    @R.function
+    def main(x: R.Tensor(("n", 8, 32, 32), "float32"), w: R.Tensor((8, 8, 3, 3), "float32")):
+        y = R.nn.max_pool2d(R.nn.relu(R.nn.conv2d(x, w, padding=1) + 1), pool_size=2, strides=2)
+        return R.nn.conv2d(y, w, padding=1)
+
+    fused = relax.get_pipeline()(tl.IRModule({"main": main}))
+    assert calls(fused)[0] == "fused_conv2d_add_relu"
+
+
 def test_the_context_limits_and_disables_fusion():
     with tl.transform.PassContext(config={"relax.FuseOps.max_depth": 2}):
         assert len(calls(relax.get_pipeline()(Mlp))) in range(4, 8)

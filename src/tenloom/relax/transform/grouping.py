@@ -17,6 +17,7 @@ from tenloom.relax.kernels.definitions import (
     applied,
     divides_positions,
     is_reshape,
+    rearranges,
 )
 from tenloom.relax.op.base import as_placeholder
 from tenloom.relax.sizes import are_equal, may_be_negative, product
@@ -35,6 +36,7 @@ class Node:
     sources: list[Node]
     readers: list[Node] = field(default_factory=list)
     escapes: bool = False
+    does_arithmetic: bool = False
 
 
 def fused_calls(function: Function, functions: Mapping[str, Any], most: int) -> list[list[Var]]:
@@ -42,6 +44,12 @@ def fused_calls(function: Function, functions: Mapping[str, Any], most: int) -> 
     nodes = _nodes(function, functions)
     needed = [x for node in nodes if node.escapes or not node.readers for x in node.outputs]
     ends, repeatable = kernel_cuts(needed, Target.current()) if needed else (set(), set())
+    for node in (x for x in nodes if x.does_arithmetic and repeatable.issuperset(x.outputs)):
+        # A cheap map could be inlined in its reader, but costs less before its operand is stored.
+        for source in (x for x in node.sources if not (x.escapes or ends.isdisjoint(x.outputs))):
+            if set(source.readers) == {node} and source.var.struct_info == node.var.struct_info:
+                ends = ends.difference(source.outputs).union(node.outputs)
+                break
     kernels: dict[Node, list[Node]] = {}
     exits: dict[Node, list[Node]] = {}
     for node in reversed(nodes):
@@ -80,6 +88,7 @@ def _nodes(function: Function, functions: Mapping[str, Any]) -> list[Node]:
             tensors[var] = outputs[0]
         sources = [makers[x] for x in variables(value) if x in makers]
         nodes.append(makers.setdefault(var, Node(var, outputs, sources)))
+        nodes[-1].does_arithmetic = bool(outputs and definition and not rearranges(definition))
         for source in sources:
             source.readers.append(nodes[-1])
             source.escapes |= not outputs
