@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import warnings
 
 import numpy as np
@@ -182,6 +183,14 @@ def test_fresh_workers_build_every_kernel(target, fresh_workers, built_here):
     assert built_here == ["multiply"]
 
 
+def test_a_cached_kernel_still_gives_its_source_and_is_stored_whole(built_here):
+    module = graph(lambda _, x: (R.sum(x), R.max(x, axis=1)), ("n", 3))
+    cold, warm = relax.build(module), relax.build(module)
+    assert len(built_here) == 2 and warm.get_source("asm") == cold.get_source("asm")
+    assert pickle.dumps(warm) == pickle.dumps(cold)
+    assert main(warm)(whole((5, 3)))[0].numpy() == whole((5, 3)).sum()
+
+
 def test_what_a_worker_cannot_build_is_refused_in_the_users_process(fresh_workers):
     def beyond(a):
         return te.compute(a.shape, lambda i: a[i + 9], "beyond")
@@ -203,7 +212,8 @@ import threading, numpy as np, tenloom as tl
 from tenloom import relax
 from tenloom.auto.building import kernels
 from tenloom.script import relax as R
-kernels._SPAWN_SECONDS, forks, done = 0, [], threading.Event()
+kernels._FORK_SECONDS = kernels._SPAWN_SECONDS = 0
+forks, done = [], threading.Event()
 os.register_at_fork(before=lambda: forks.append(1))
 
 def check(n):

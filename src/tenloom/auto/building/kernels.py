@@ -30,8 +30,9 @@ from tenloom.target import Target
 from tenloom.target.processor import host_processor
 from tenloom.tensor.definition import Definition
 
-_KERNEL_SECONDS, _REDUCTION_SECONDS = 0.04, 0.12  # A guess at how long a kernel takes to build.
-_SPAWN_SECONDS = 1  # A shorter build is not worth starting fresh workers for.
+_KERNEL_SECONDS, _REDUCTION_SECONDS = 0.03, 0.12  # A guess at how long a kernel takes to build.
+_LOWERING_SHARE = 0.4  # Of that time. For any target but LLVM, a worker does no more.
+_FORK_SECONDS, _SPAWN_SECONDS = 0.1, 0.5  # What workers cost, in a process that has PyTorch.
 _QUIET_SECONDS = 3  # A shorter build shows no progress bar.
 
 
@@ -43,9 +44,9 @@ def build_kernels(
     jobs: dict[str, _Job] = {}
     for structure, function in zip(structures, functions, strict=True):
         jobs[structure] = jobs.get(structure) or _Job(function, target, log)
-    # No key describes a user's own passes, and code for another machine cannot be loaded.
+    # No key describes a user's own passes or copies, and code for another machine cannot be loaded.
     is_foreign = target.kind.base == "llvm" and not host_processor().can_run(target.processor)
-    is_storable = not (lowering_settings() or is_foreign)
+    is_storable = not (lowering_settings() or target.kind.copy or is_foreign)
     missing = [job for job in jobs.values() if not (is_storable and job.load(job.entry.read()))]
     _show_progress(_finished(missing, is_storable), len(missing))
     return [jobs[structure].kernel for structure in structures]
@@ -60,10 +61,8 @@ class _Job:
         self.function, self.target, self.tuned, steps = function, target, None, None
         self.seconds = _KERNEL_SECONDS
         if isinstance(function, DefinedFunction):
-            outputs = list(function.definition.outputs)
-            self.seconds += _REDUCTION_SECONDS * sum(
-                bool(op.reduce_axis) for op in function.definition.stages
-            )
+            outputs, stages = list(function.definition.outputs), function.definition.stages
+            self.seconds += _REDUCTION_SECONDS * sum(bool(op.reduce_axis) for op in stages)
             self.tuned = best_schedule(outputs, target, log)
             steps = self.tuned and TuningTask(outputs).fingerprint_of(self.tuned)
         # Where a definition is written changes only its messages, which `load` puts right.
@@ -129,9 +128,11 @@ def _finished(jobs: list[_Job], is_storable: bool) -> Iterator[_Job]:
 def _from_workers(jobs: list[_Job]) -> Iterator[_Job]:
     from tenloom.auto.building.workers import can_fork, in_workers
 
-    if num_threads() == 1 or not (can_fork() or sum(x.seconds for x in jobs) > _SPAWN_SECONDS):
-        return
     jobs = sorted(jobs, key=lambda job: -job.seconds)
+    share = 1 if jobs[0].target.kind.base == "llvm" else _LOWERING_SHARE
+    gain = share * sum(job.seconds for job in jobs[1:])
+    if num_threads() == 1 or gain <= (_FORK_SECONDS if can_fork() else _SPAWN_SECONDS):
+        return
     count = min(len(jobs), num_threads())
     with closing(in_workers([job.archive for job in jobs], count)) as archives:
         for position, archive in archives:
