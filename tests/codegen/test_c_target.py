@@ -9,7 +9,7 @@ import pytest
 from helpers.arrays import stale, whole
 from helpers.programs import buffer, index, load, loop, ramp, store
 
-from tenloom.driver.c_kernel import compile_c
+from tenloom.driver.c_kernel import CModule
 from tenloom.errors import ArgumentError, BoundsError, TargetError
 from tenloom.interp import Interpreter
 from tenloom.ir import expr as e
@@ -29,14 +29,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def build(params, *body, name="f", **imports):
-    return compile_c(Function(name, tuple(params), body, **imports), Target("c"))
+    return CModule(Function(name, tuple(params), body, **imports), Target("c"))
 
 
 def both(params, body, *args):
     """The arguments after running the C, and after interpreting."""
     function = Function("f", tuple(params), tuple(body))
     results = []
-    for module in compile_c(function, Target("c")), Interpreter(function):
+    for module in CModule(function, Target("c")), Interpreter(function):
         results.append([x.copy() if isinstance(x, np.ndarray) else x for x in args])
         module(*results[-1])
     return results

@@ -20,7 +20,7 @@ from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import ordered, substitute, walk
 from tenloom.tensor.axis import AxisVar, same_size
 from tenloom.tensor.compute import ComputeOp
-from tenloom.tensor.graph import producers_first
+from tenloom.tensor.graph import operations
 from tenloom.tensor.tensor import Operation, Shape, Tensor, as_tensors, tensor_of, tensors_in
 
 _MAX_PERIOD = 256
@@ -45,7 +45,7 @@ def gradient(output: Tensor, inputs: Any, head: Tensor | None = None) -> list[Te
     for tensor in output, *wanted:
         _check_floats(tensor)
     prefix: dict[Var, Expr] = {AxisVar(f"h{n}"): x for n, x in enumerate(_prefix(output, head))}
-    order = producers_first([output.op], lambda op: [x.op for x in op.input_tensors])
+    order = operations([output.op])
     moving = set(wanted)
     for op in order:
         if not moving.isdisjoint(op.input_tensors):

@@ -130,9 +130,9 @@ def _back_end_module(function: Function, target: Target) -> Module:
 
         return compile_gpu(function, target)
     if target.kind.base == "c":
-        from tenloom.driver.c_kernel import compile_c
+        from tenloom.driver.c_kernel import CModule
 
-        return compile_c(function, target)
+        return CModule(function, target)
     from tenloom.driver.kernel import compile_function
 
     return compile_function(function, target)

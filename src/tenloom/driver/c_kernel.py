@@ -31,13 +31,8 @@ _FLAGS = ("-std=c11", "-fPIC", "-shared", "-fvisibility=protected", "-fno-strict
 _MOST_NODES_TO_OPTIMIZE = 2000
 
 
-def compile_c(function: Function, target: Target) -> Module:
-    """Write the C for a target of kind `c`. It is compiled when it is first called."""
-    return CModule(function, target)
-
-
 class CModule(Module):
-    """A function as C source."""
+    """A function as C source, for a target of kind `c`. It is compiled when it is first called."""
 
     def __init__(self, function: Function, target: Target) -> None:
         super().__init__(function.name)

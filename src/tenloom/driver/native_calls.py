@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.codegen.common import foreign_calls, with_used_results
-from tenloom.driver.c_kernel import compile_c
+from tenloom.driver.c_kernel import CModule
 from tenloom.driver.kernel import compile_function, defined_only_in_c
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
@@ -34,7 +34,7 @@ def native_calls(function: Function) -> dict[ForeignCall, Callable[..., Any]]:
     in_c = defined_only_in_c(function)
     runners: dict[ForeignCall, Callable[..., Any]] = {}
     for compile_, imports, own in (
-        (compile_c, replace(function, llvm_imports=()), [x for x in calls if x.name in in_c]),
+        (CModule, replace(function, llvm_imports=()), [x for x in calls if x.name in in_c]),
         (compile_function, function, [x for x in calls if x.name not in in_c]),
     ):
         if own:

@@ -22,7 +22,7 @@ from tenloom.lowering.pipeline import loop_function
 from tenloom.lowering.program import require_arguments
 from tenloom.schedule.schedule import create_schedule
 from tenloom.tensor.compute import ComputeOp, Formula
-from tenloom.tensor.definition import operations
+from tenloom.tensor.graph import operations
 from tenloom.tensor.reduction import Combiner
 from tenloom.tensor.tensor import PlaceholderOp, Tensor, tensor_of
 
@@ -41,7 +41,7 @@ def create_prim_func(ops: Sequence[Any], index_dtype_override: str | None = None
         raise ArgumentError(diagnosis(what, "Pass a list, such as [A, B, C]."))
     schedule = create_schedule(outputs)
     check_arguments(ops, schedule)
-    order = operations([op.output(0) for op in outputs])
+    order = operations(outputs)
     computes = [op for op in order if isinstance(op, ComputeOp) and op.formula.domain is TRUE]
     if len(computes) < sum(not isinstance(op, PlaceholderOp) for op in order):
         function = loop_function(schedule, ops, "main")

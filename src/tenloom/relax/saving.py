@@ -12,12 +12,7 @@ from tenloom.ir.saving.kinds import Field, Role, register
 from tenloom.relax import expr as x
 from tenloom.relax.function import Function
 from tenloom.relax.op.versions import in_version_1, version_of
-from tenloom.relax.struct_info import (
-    ShapeStructInfo,
-    StructInfo,
-    TensorStructInfo,
-    TupleStructInfo,
-)
+from tenloom.relax.struct_info import ShapeStructInfo, StructInfo, TensorStructInfo, TupleStructInfo
 
 _INFO, _VALUE, _SIZES = node(StructInfo), node(x.Expr), many(node(tir.Expr))
 _ATTRS = Field("attrs", pairs(TEXT, ANY), lambda owner: dict(sorted(owner.attrs.items())))

@@ -10,10 +10,7 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir import function as loops
 from tenloom.ir.callees import refuse_call
-from tenloom.lowering.defined_function import (
-    DefinedFunction,
-    parameters,
-)
+from tenloom.lowering.defined_function import DefinedFunction, parameters
 from tenloom.relax.expr import Call, Expr, describe
 from tenloom.relax.sizes import Sizes, are_equal, size, size_vars, solved, substituted
 from tenloom.relax.struct_info import StructInfo, TensorStructInfo, paired_sizes

@@ -21,7 +21,7 @@ from tenloom.schedule.schedule import Schedule, create_schedule
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import ThreadAxis, ThreadVar
 from tenloom.tensor.axis import as_size
-from tenloom.tensor.graph import producers_first
+from tenloom.tensor.graph import operations
 from tenloom.tensor.tensor import Operation
 
 
@@ -43,7 +43,7 @@ class _StageAxis:
 
 def defined_ops(schedule: Schedule) -> list[Operation]:
     """The operations that had stages before any primitive was applied."""
-    ops = producers_first(schedule.outputs, lambda op: (t.op for t in op.input_tensors))
+    ops = operations(schedule.outputs)
     return [stage.origin_op for stage in schedule.created[: len(ops)]]
 
 

@@ -13,7 +13,7 @@ from tenloom.schedule.groups import Group
 from tenloom.schedule.history import Step, primitive
 from tenloom.schedule.stage import Stage, add_stage, as_scope, original
 from tenloom.tensor.axis import IterVar
-from tenloom.tensor.graph import position_inputs, producers_first
+from tenloom.tensor.graph import operations, position_inputs, producers_first
 from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor, as_tensors, one_or_all
 
 
@@ -27,7 +27,7 @@ class Schedule(Saved):
         self.groups: list[Group] = []
         self.positive: dict[Expr, str] = {}  # Run-time factors, and what each is the factor of.
         self.stage_map: dict[Operation, Stage] = {}
-        for op in producers_first(outputs, lambda op: (t.op for t in op.input_tensors)):
+        for op in operations(outputs):
             add_stage(self, op)
 
     def __getitem__(self, key: Tensor | Operation | Stage) -> Stage:

@@ -9,7 +9,7 @@ from functools import cached_property
 from tenloom.ir.expr import Var
 from tenloom.ir.saving.hashing import StructuralHash, structural_hash
 from tenloom.tensor import saving  # noqa: F401  (It tells the hash what a tensor holds.)
-from tenloom.tensor.graph import producers_first
+from tenloom.tensor.graph import operations
 from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor
 
 
@@ -31,14 +31,11 @@ class Definition:
 
     @cached_property
     def stages(self) -> list[Operation]:
-        return [op for op in operations(self.outputs) if not isinstance(op, PlaceholderOp)]
+        return [
+            op for op in operations(x.op for x in self.outputs) if not isinstance(op, PlaceholderOp)
+        ]
 
     @cached_property
     def hash(self) -> StructuralHash:
         """The key by which kernels are shared, and kept on disk."""
         return structural_hash(list(self.args))
-
-
-def operations(outputs: Sequence[Tensor]) -> list[Operation]:
-    """All that the outputs are made from, the producers first."""
-    return producers_first([x.op for x in outputs], lambda op: [x.op for x in op.input_tensors])

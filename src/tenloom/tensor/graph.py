@@ -36,3 +36,8 @@ def position_inputs(op: Operation) -> tuple[Tensor, ...]:
     positions = [end for span in op.formula.ranges for end in span]
     positions += [x for x in walk(*op.formula.exprs, enter=has_load) if x.dtype == INDEX]
     return tensors_in(positions)
+
+
+def operations(roots: Iterable[Operation]) -> list[Operation]:
+    """The roots and all that they are made from, the producers first."""
+    return producers_first(roots, lambda op: (tensor.op for tensor in op.input_tensors))

@@ -5,9 +5,7 @@ from typing import Any
 from tenloom.ir.function import Function
 from tenloom.ir.transform import Pass as PrimFuncPass
 from tenloom.ir.transform import each_function, pass_decorator
-from tenloom.lowering.defined_function import (
-    DefinedFunction,
-)
+from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.lowering.size_limits import with_size_limits
 
 __all__ = [

@@ -20,7 +20,7 @@ from tenloom.runtime.dlpack import Array
 from tenloom.runtime.ndarray import array
 from tenloom.runtime.shapes import evaluate
 from tenloom.tensor.compute import ComputeOp
-from tenloom.tensor.graph import position_inputs, producers_first
+from tenloom.tensor.graph import operations, position_inputs
 from tenloom.tensor.tensor import PlaceholderOp, Tensor
 
 Argument = Tensor | Var
@@ -61,7 +61,7 @@ def samples_for(args: Sequence[Argument], inputs: Any, definition: TuningTask) -
         _solve(as_index(extent), length, values)
 
     indexing = (tensor.op for op in definition.ops for tensor in position_inputs(op))
-    sources = set(producers_first(indexing, lambda op: (t.op for t in op.input_tensors)))
+    sources = set(operations(indexing))
     positions = [t for t in tensors if is_input(t) and t.op in sources and t.dtype.is_integer]
     if missing := [tensor.name for tensor in positions if tensor not in arrays]:
         raise ArgumentError(

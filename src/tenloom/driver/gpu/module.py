@@ -73,9 +73,8 @@ class DeviceModule(Module):
         self.object_code = code.object_code  # PTX for 'nvptx', and an ELF object for 'rocm'.
 
     def __call__(self, *args: object) -> None:
-        raise ArgumentError(
-            diagnosis("kernels cannot be called on their own", "Call the module that build gave.")
-        )
+        advice = "Call the module that they belong to: the one that build gave, or its saved file."
+        raise ArgumentError(diagnosis("kernels cannot be called on their own", advice))
 
     def get_source(self, fmt: str = "") -> str:
         return source_in(fmt, self._sources)

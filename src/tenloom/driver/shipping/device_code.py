@@ -2,32 +2,17 @@
 
 from __future__ import annotations
 
-from tenloom.driver.gpu.module import DeviceModule
-from tenloom.errors import ArgumentError, diagnosis
+from tenloom.driver.gpu.module import DeviceCode, DeviceModule
 from tenloom.runtime.gpu.nvrtc import compile_cuda
-from tenloom.runtime.module import Module, source_in
+from tenloom.runtime.module import Module
 
 FORMATS = ("cl", "cu", "ptx")
 _OLDEST_NVIDIA = "compute_75"
 
 
-class SavedDeviceCode(Module):
+def saved_device_code(name: str, fmt: str, text: str) -> Module:
     """The text of a file in one of `FORMATS`."""
-
-    def __init__(self, name: str, fmt: str, text: str) -> None:
-        super().__init__(name)
-        self.format, self._text = fmt, text
-
-    def __call__(self, *args: object) -> None:
-        raise ArgumentError(
-            diagnosis(
-                "kernels cannot be called on their own",
-                "Load the module that they were saved from, and call that.",
-            )
-        )
-
-    def get_source(self, fmt: str = "") -> str:
-        return source_in(fmt, {self.format: lambda: self._text})
+    return DeviceModule(name, DeviceCode({fmt: lambda: text}, fmt))
 
 
 def source_text(module: Module, fmt: str) -> str:
@@ -39,8 +24,7 @@ def source_text(module: Module, fmt: str) -> str:
 
 def is_saved_from(module: object, host: Module) -> bool:
     """Whether `module` holds the same kernels as `host`."""
-    fmt = module.format if isinstance(module, SavedDeviceCode) else ""
-    if not isinstance(module, SavedDeviceCode | DeviceModule):
+    if not isinstance(module, DeviceModule):
         return False
-    wanted = module.get_source().splitlines()
+    fmt, wanted = module.formats[0], module.get_source().splitlines()
     return any(source_text(own, fmt).splitlines() == wanted for own in host.imported_modules)

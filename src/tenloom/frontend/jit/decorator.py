@@ -39,9 +39,7 @@ from tenloom.frontend.jit.marks import Marks
 from tenloom.frontend.jit.tracing import Trace, packed, trace
 from tenloom.ir.operand import Operand
 from tenloom.ir.transform import entered_contexts, lowering_settings
-from tenloom.lowering.defined_function import (
-    DefinedFunction,
-)
+from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.runtime.autograd import record_call
 from tenloom.runtime.devices import device
 from tenloom.runtime.module import Module

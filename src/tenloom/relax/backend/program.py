@@ -14,9 +14,7 @@ from tenloom.ir.foreign import Address
 from tenloom.ir.index import as_index
 from tenloom.ir.stmt import Store
 from tenloom.ir.visit import expressions, statements, substitute, walk
-from tenloom.lowering.defined_function import (
-    DefinedFunction,
-)
+from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.relax.expr import Call, Constant, Expr, ShapeExpr, Tuple, TupleGetItem, describe
 from tenloom.relax.function import Function
 from tenloom.relax.op.calls import CALL_TIR, MATCH_CAST, kernel_name

@@ -15,7 +15,8 @@ from tenloom.ir.visit import substitute, walk
 from tenloom.relax.sizes import Sizes, size_facts, size_vars, substituted
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.compute import ComputeOp, spatial_axis
-from tenloom.tensor.definition import Definition, operations
+from tenloom.tensor.definition import Definition
+from tenloom.tensor.graph import operations
 from tenloom.tensor.tensor import Tensor, reads_in, redirected
 from tenloom.topi import identity, reshape
 
@@ -26,7 +27,7 @@ def kernel_definition(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> De
     for tensor in outputs:
         own.append(identity(tensor) if tensor in (*own, *inputs) else tensor)
     extents = {as_index(extent) for tensor in (*inputs, *own) for extent in tensor.shape}
-    ops = [*(x.op for x in inputs), *operations(own)]
+    ops = operations(x.op for x in (*inputs, *own))
     used = size_vars(var for op in ops for var in op.free_vars)
     scalars = [var for var in used if as_index(var) not in extents]
     return Definition([*inputs, *own, *scalars], own)

@@ -10,20 +10,15 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import function as loops
 from tenloom.ir.callees import GlobalVar
 from tenloom.ir.text.expressions import identifier
-from tenloom.lowering.defined_function import (
-    DefinedFunction,
-    hash_of,
-    with_definition,
-)
+from tenloom.lowering.defined_function import DefinedFunction, hash_of, with_definition
 from tenloom.lowering.size_limits import INDEX_BITS
 from tenloom.relax.expr import Call, Expr, Tuple, describe
-from tenloom.relax.kernels.definitions import (
-    kernel_definition,
-)
+from tenloom.relax.kernels.definitions import kernel_definition
 from tenloom.relax.op.base import as_placeholder, info_of
 from tenloom.relax.op.calls import call_tir
 from tenloom.relax.struct_info import ShapeStructInfo, TupleStructInfo
-from tenloom.tensor.definition import Definition, operations
+from tenloom.tensor.definition import Definition
+from tenloom.tensor.graph import operations
 from tenloom.tensor.scan import ScanOp
 from tenloom.tensor.tensor import PlaceholderOp, Tensor, as_tensors
 
@@ -104,7 +99,7 @@ def te_call(
 
     result = define(*converted(list(args)), **converted(kwargs))
     outputs = as_tensors(result, f"the results of '{name}'")
-    ops = operations(outputs)
+    ops = operations(x.op for x in outputs)
     states = [x for op in ops if isinstance(op, ScanOp) for x in op.state_placeholder]
     for op in ops:
         if isinstance(op, PlaceholderOp) and op.output(0) not in {*tensors.values(), *states}:

@@ -7,14 +7,10 @@ from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.function import IRModule
-from tenloom.lowering.defined_function import (
-    DefinedFunction,
-)
+from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.relax.expr import Call, Constant, Expr, ShapeExpr, Tuple
 from tenloom.relax.function import Function
-from tenloom.relax.kernels.definitions import (
-    is_fusable,
-)
+from tenloom.relax.kernels.definitions import is_fusable
 from tenloom.relax.kernels.members import Functions
 from tenloom.relax.op.calls import is_kernel_call, kernel_name
 from tenloom.relax.signatures import match_kernel, scalars_of

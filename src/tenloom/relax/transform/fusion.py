@@ -8,10 +8,7 @@ from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
 from tenloom.relax.expr import Call, Expr, ShapeExpr, Tuple, TupleGetItem, Var
 from tenloom.relax.function import Function, sizes_in
-from tenloom.relax.kernels.definitions import (
-    applied,
-    kernel_definition,
-)
+from tenloom.relax.kernels.definitions import applied, kernel_definition
 from tenloom.relax.kernels.members import Functions
 from tenloom.relax.op.base import as_placeholder
 from tenloom.relax.op.calls import kernel_name

@@ -13,12 +13,7 @@ from typing import Any
 from tenloom.auto.grouping import kernel_cuts
 from tenloom.relax.expr import Call, Expr, TupleGetItem, Var
 from tenloom.relax.function import Function, variables
-from tenloom.relax.kernels.definitions import (
-    applied,
-    divides_positions,
-    is_reshape,
-    rearranges,
-)
+from tenloom.relax.kernels.definitions import applied, divides_positions, is_reshape, rearranges
 from tenloom.relax.op.base import as_placeholder
 from tenloom.relax.sizes import are_equal, may_be_negative, product
 from tenloom.relax.transform.base import plain_definition, sizes_at

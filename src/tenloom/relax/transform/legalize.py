@@ -13,9 +13,7 @@ from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.expr import Call, Expr, Tuple, as_value
 from tenloom.relax.expr_functor import PyExprMutator
 from tenloom.relax.function import Function
-from tenloom.relax.kernels.definitions import (
-    kernel_definition,
-)
+from tenloom.relax.kernels.definitions import kernel_definition
 from tenloom.relax.kernels.members import Functions
 from tenloom.relax.op.base import TensorOp
 from tenloom.relax.rewriting import rewritten

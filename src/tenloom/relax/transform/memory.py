@@ -8,9 +8,7 @@ from typing import Any
 from tenloom.ir.callees import Op
 from tenloom.relax.expr import Call, Expr, TupleGetItem, Var
 from tenloom.relax.function import Function, variables
-from tenloom.relax.kernels.definitions import (
-    is_reshape,
-)
+from tenloom.relax.kernels.definitions import is_reshape
 from tenloom.relax.op.calls import CALL_TIR, MATCH_CAST
 from tenloom.relax.op.shapes import reshape
 from tenloom.relax.rewriting import GraphBody, rewritten
