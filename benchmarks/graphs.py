@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import subprocess
 import sys
-import time
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -21,23 +23,47 @@ import transformer
 LENGTHS = 17, 128, 384
 BATCHES = 1, 8, 64
 
+BUILD = """
+import time
+import convnet, transformer
+from tenloom import relax
+module, params = {network}
+start = time.perf_counter()
+relax.build(module, "llvm", params)
+print(time.perf_counter() - start)
+"""
+
+
+def build_seconds(network: str) -> list[str]:
+    """A cold build and then a warm one, each in a new process. Each is the best of three."""
+    command, runs = [sys.executable, "-c", BUILD.format(network=network)], []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as cache:
+            path = os.pathsep.join(map(os.path.abspath, sys.path))
+            environment = os.environ | {"TENLOOM_CACHE_DIR": cache, "PYTHONPATH": path}
+            runs.append(
+                [float(subprocess.check_output(command, env=environment)) for _ in range(2)]
+            )
+    return [f"{seconds:.2f}" for seconds in np.min(runs, axis=0)]
+
 
 def measure(
     name: str,
-    build: Callable[[], relax.Executable],
+    network: str,
     eager: Callable[[torch.Tensor], torch.Tensor],
     shapes: Mapping[str, tuple[int, ...]],
 ) -> Iterator[list[str]]:
-    start = time.perf_counter()
-    graph = relax.VirtualMachine(build(), tl.cpu())["main"]
-    seconds = time.perf_counter() - start
+    """`network` is the code that gives a module and its parameters."""
+    module, params = eval(network)
+    graph = relax.VirtualMachine(relax.build(module, "llvm", params), tl.cpu())["main"]
+    seconds = build_seconds(network)
     for label, shape in shapes.items():
         x = np.random.default_rng(0).standard_normal(shape, dtype="float32")
         tensor = torch.from_numpy(x)
         with torch.inference_mode():
             error = np.abs(graph(x).numpy() - eager(tensor).numpy()).max()
             assert error < 1e-4, f"{name} differs from PyTorch by {error}"
-            row = [f"{name}, {label}", f"{seconds:.1f}", f"{error:.0e}"]
+            row = [f"{name}, {label}", *seconds, f"{error:.0e}"]
             for count in THREADS:
                 with threads(count):
                     torch.set_num_threads(count)
@@ -47,7 +73,7 @@ def measure(
 
 
 def report() -> str:
-    header = ["Network", "Build, s", "Largest error"]
+    header = ["Network", "Cold build, s", "Warm build, s", "Largest error"]
     for count in THREADS:
         header += f"{count} thread{'s' * (count > 1)}, ms", "over PyTorch"
     weights = transformer.random_weights()
@@ -55,7 +81,7 @@ def report() -> str:
     rows = [
         *measure(
             "Encoder layer",
-            lambda: relax.build(transformer.encoder_layer(weights), "llvm"),
+            "transformer.encoder_layer(transformer.random_weights()), None",
             lambda x: layer(x[None])[0],
             {f"length {n}": (n, transformer.WIDTH) for n in LENGTHS},
         )
@@ -63,7 +89,7 @@ def report() -> str:
     weights = convnet.random_weights()
     rows += measure(
         "Convolutional network",
-        lambda: relax.build(convnet.ConvNet, "llvm", params=weights),
+        "convnet.ConvNet, convnet.random_weights()",
         convnet.torch_network(weights),
         {f"batch {n}": (n, 3, 32, 32) for n in BATCHES},
     )
