@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tenloom.ir.buffer import Buffer
@@ -47,15 +47,8 @@ class Launch(Stmt):
     def exprs(self) -> tuple[Expr, ...]:
         return tuple(axis.extent for axis in self.axes)
 
-    @property
-    def blocks(self) -> tuple[Block, ...]:
-        return (self.body,)
-
     def map_exprs(self, change: ExprMap) -> Stmt:
         return replace(self, axes=tuple(replace(x, extent=change(x.extent)) for x in self.axes))
-
-    def map_blocks(self, change: Callable[[Block], Block]) -> Stmt:
-        return replace(self, body=change(self.body))
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -93,10 +86,3 @@ class Combine(Stmt):
     others: tuple[Buffer, ...]
     threads: tuple[Thread, ...]
     step: Block
-
-    @property
-    def blocks(self) -> tuple[Block, ...]:
-        return (self.step,)
-
-    def map_blocks(self, change: Callable[[Block], Block]) -> Stmt:
-        return replace(self, step=change(self.step))

@@ -7,6 +7,8 @@ lives to the end of their block. Sibling blocks may bind the same variable or bu
 from __future__ import annotations
 
 import enum
+import inspect
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -21,7 +23,20 @@ ExprMap = Callable[[Expr], Expr]
 
 
 class Stmt:
+    """Its fields of type `Expr` are its `exprs`, and those of type `Block` its `blocks`.
+
+    A statement that holds them in any other way defines the property and its `map_` method.
+    """
+
     __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        fields = inspect.get_annotations(cls)
+        for kind, parts in ("Expr", "exprs"), ("Block", "blocks"):
+            names = [name for name, annotation in fields.items() if annotation == kind]
+            if names and parts not in vars(cls):
+                setattr(cls, parts, property(_getter(names)))
+                setattr(cls, f"map_{parts}", _mapper(list(fields), names))
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
@@ -42,6 +57,24 @@ class Stmt:
         from tenloom.ir.text.printer import format_block
 
         return format_block((self,))
+
+
+def _getter(names: list[str]) -> Callable[[Stmt], tuple[Any, ...]]:
+    get = operator.attrgetter(*names)
+    return get if len(names) > 1 else lambda stmt: (get(stmt),)
+
+
+def _mapper(fields: list[str], names: list[str]) -> Callable[..., Stmt]:
+    """The method that makes a statement again, with the fields in `names` changed."""
+    values_of, positions = _getter(fields), [*map(fields.index, names)]
+
+    def mapped(stmt: Stmt, change: Callable[[Any], Any]) -> Stmt:
+        values = list(values_of(stmt))
+        for position in positions:
+            values[position] = change(values[position])
+        return type(stmt)(*values)
+
+    return mapped
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -163,20 +196,6 @@ class For(Stmt):
     min = property(lambda self: self.start)
     extent = property(lambda self: self.stop - self.start)
 
-    @property
-    def exprs(self) -> tuple[Expr, ...]:
-        return self.start, self.stop
-
-    @property
-    def blocks(self) -> tuple[Block, ...]:
-        return (self.body,)
-
-    def map_exprs(self, change: ExprMap) -> Stmt:
-        return replace(self, start=change(self.start), stop=change(self.stop))
-
-    def map_blocks(self, change: Callable[[Block], Block]) -> Stmt:
-        return replace(self, body=change(self.body))
-
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class While(Stmt):
@@ -184,20 +203,6 @@ class While(Stmt):
 
     condition: Expr
     body: Block
-
-    @property
-    def exprs(self) -> tuple[Expr, ...]:
-        return (self.condition,)
-
-    @property
-    def blocks(self) -> tuple[Block, ...]:
-        return (self.body,)
-
-    def map_exprs(self, change: ExprMap) -> Stmt:
-        return While(change(self.condition), self.body)
-
-    def map_blocks(self, change: Callable[[Block], Block]) -> Stmt:
-        return While(self.condition, change(self.body))
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -211,20 +216,6 @@ class If(Stmt):
     then_case = property(lambda self: self.then)
     else_case = property(lambda self: self.otherwise or None)
 
-    @property
-    def exprs(self) -> tuple[Expr, ...]:
-        return (self.condition,)
-
-    @property
-    def blocks(self) -> tuple[Block, ...]:
-        return self.then, self.otherwise
-
-    def map_exprs(self, change: ExprMap) -> Stmt:
-        return If(change(self.condition), self.then, self.otherwise)
-
-    def map_blocks(self, change: Callable[[Block], Block]) -> Stmt:
-        return If(self.condition, change(self.then), change(self.otherwise))
-
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Let(Stmt):
@@ -233,26 +224,12 @@ class Let(Stmt):
     var: Var
     value: Expr
 
-    @property
-    def exprs(self) -> tuple[Expr, ...]:
-        return (self.value,)
-
-    def map_exprs(self, change: ExprMap) -> Stmt:
-        return Let(self.var, change(self.value))
-
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Evaluate(Stmt):
     """Evaluate `value` for the sake of the foreign calls in it."""
 
     value: Expr
-
-    @property
-    def exprs(self) -> tuple[Expr, ...]:
-        return (self.value,)
-
-    def map_exprs(self, change: ExprMap) -> Stmt:
-        return Evaluate(change(self.value))
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -275,13 +252,6 @@ class Place(Stmt):
 
     buffer: Buffer
     pointer: Expr
-
-    @property
-    def exprs(self) -> tuple[Expr, ...]:
-        return (self.pointer,)
-
-    def map_exprs(self, change: ExprMap) -> Stmt:
-        return Place(self.buffer, change(self.pointer))
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)

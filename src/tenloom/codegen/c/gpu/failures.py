@@ -14,6 +14,7 @@ from tenloom.ir import expr as e
 from tenloom.ir import stmt as s
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.gpu import Barrier, Shuffle
+from tenloom.ir.stmt import Block
 from tenloom.ir.visit import statements
 
 
@@ -21,11 +22,7 @@ from tenloom.ir.visit import statements
 class Guarded(s.Stmt):
     """Statements that a thread skips once it has failed. A failed check leaves only them."""
 
-    body: s.Block
-
-    @property
-    def blocks(self) -> tuple[s.Block, ...]:
-        return (self.body,)
+    body: Block
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -35,7 +32,7 @@ class Leave(s.Stmt):
     together: bool
 
 
-def guard_failures(body: s.Block, failed: Var) -> s.Block:
+def guard_failures(body: Block, failed: Var) -> Block:
     """`body`, in which a check outside every `Guarded` may simply return."""
     end = max((n + 1 for n, stmt in enumerate(body) if _meets(stmt)), default=0)
     if not _checks(body[:end]):
@@ -44,7 +41,7 @@ def guard_failures(body: s.Block, failed: Var) -> s.Block:
     return (*_guard(body[:end], failed, False, frozenset()), *leave, *body[end:])
 
 
-def _guard(block: s.Block, failed: Var, may_have_failed: bool, unsure: frozenset[Var]) -> s.Block:
+def _guard(block: Block, failed: Var, may_have_failed: bool, unsure: frozenset[Var]) -> Block:
     """`unsure` are the variables that have no true value in a thread that has failed."""
     result: list[s.Stmt] = []
     for stmt in block:
@@ -93,5 +90,5 @@ def _meets(stmt: s.Stmt) -> bool:
     )
 
 
-def _checks(block: s.Block) -> bool:
+def _checks(block: Block) -> bool:
     return any(isinstance(stmt, s.Check) for stmt in statements(block))
