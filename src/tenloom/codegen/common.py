@@ -10,7 +10,7 @@ from functools import reduce
 
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.dtype import INDEX, DType
+from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, IntImm, Mul
 from tenloom.ir.foreign import Address, ForeignCall, Language
 from tenloom.ir.function import Function
@@ -31,11 +31,6 @@ class KernelSource:
     symbol: str
     checks: tuple[Check, ...]
     python_calls: tuple[ForeignCall, ...]
-
-
-def is_half(dtype: DType) -> bool:
-    """Whether the type is float16 or bfloat16."""
-    return dtype.is_float and dtype.bits == 16
 
 
 def shown_values(check: Check) -> tuple[Expr, ...]:

@@ -142,6 +142,6 @@ def _slot(param: Buffer | Var, value: object) -> int:
     if isinstance(value, np.ndarray):
         return value.ctypes.data
     assert isinstance(value, int | float)
-    if param.dtype.is_float and param.dtype.bits == 16:
+    if param.dtype.is_half:
         return int(param.dtype.numpy.type(value).view(np.uint16))
     return to_slot(value, param.dtype)

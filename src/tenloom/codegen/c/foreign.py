@@ -8,13 +8,7 @@ from tenloom.codegen.c.dialect import Dialect
 from tenloom.codegen.c.names import OWN_PREFIXES
 from tenloom.codegen.c.standard import KEYWORDS, LIBRARY
 from tenloom.codegen.c.text import code_only, identifiers
-from tenloom.codegen.common import (
-    defined_in_llvm,
-    describe,
-    foreign_calls,
-    is_half,
-    with_used_results,
-)
+from tenloom.codegen.common import defined_in_llvm, describe, foreign_calls, with_used_results
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.foreign import ForeignCall, Language
 from tenloom.ir.function import Function
@@ -110,7 +104,7 @@ def _require_expressible(call: ForeignCall, dialect: Dialect) -> None:
         raise TargetError(diagnosis(what, "Pass scalars or buffers."))
     if call.language is Language.PYTHON:
         return
-    if any(map(is_half, dtypes)):
+    if any(dtype.is_half for dtype in dtypes):
         what = f"the call {describe(call)} passes a 16-bit float, which {target} has no type for"
         raise TargetError(diagnosis(what, "Pass a float32, or the bits as a uint16."))
     if not (name.isascii() and name.isidentifier()) or name in KEYWORDS:

@@ -79,21 +79,20 @@ class Lanes:
             case e.Ramp():
                 steps = ops.astype(lane, node.dtype.element)
                 return fold(e.Add(operands[0], fold(e.Mul(steps, operands[1]))))
-            case e.Load(buffer, indices, mask):
-                at = offset(
-                    buffer, buffer.offset(tuple(operands[: len(indices)])), lane, node.dtype
+            case e.Load(buffer, indices) | Address(buffer, indices):
+                element, rest = (
+                    buffer.offset(tuple(operands[: len(indices)])),
+                    operands[len(indices) :],
                 )
-                value = e.Load(self.memory(buffer), (at,))
-                if mask is None or mask is known:
+                if isinstance(node, Address):
+                    at = offset(buffer, element, ZERO, buffer.dtype)
+                    return Address(
+                        self.memory(buffer), (at,), node.access, node.layout and tuple(rest)
+                    )
+                value = e.Load(self.memory(buffer), (offset(buffer, element, lane, node.dtype),))
+                if node.mask is None or node.mask is known:
                     return value
-                zero = e.FloatImm if value.dtype.is_float else IntImm
-                return e.Select(operands[-1], value, zero(value.dtype, 0))
-            case Address(buffer, indices, access, layout):
-                at = offset(
-                    buffer, buffer.offset(tuple(operands[: len(indices)])), ZERO, buffer.dtype
-                )
-                layout = layout and tuple(operands[len(indices) :])
-                return Address(self.memory(buffer), (at,), access, layout)
+                return e.Select(rest[0], value, ops.const(0, value.dtype))
         return rebuilt(node, operands)
 
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from tenloom.codegen.c.dialect import Dialect
 from tenloom.codegen.c.helpers import helper
 from tenloom.codegen.c.text import Code, Level, call, prefixed
-from tenloom.codegen.common import is_half
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e
+from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, FLOAT64, HANDLE, INDEX, UINT64, DType
 from tenloom.ir.expr import Expr, FloatImm, IntImm
 from tenloom.ir.numerics.functions import MULTIPLY_ADD, ROUNDED_PRODUCT
@@ -39,9 +39,7 @@ class Operations:
             case FloatImm(dtype, number):
                 return _float(dtype, number)
             case e.Cast(dtype, source) if dtype.is_bool and not source.dtype.is_bool:
-                zero = (
-                    FloatImm(source.dtype, 0) if source.dtype.is_float else IntImm(source.dtype, 0)
-                )
+                zero = ops.const(0, source.dtype)
                 return self._compare(e.NE(source, zero), operands[0], self.apply(zero, []))
             case e.Cast(dtype, source):
                 return self.convert(operands[0], source.dtype, dtype)
@@ -77,11 +75,11 @@ class Operations:
             return self.convert(prefixed("(uint64_t)(uintptr_t)", value), UINT64, result)
         if result == HANDLE:
             return prefixed("(void *)(uintptr_t)", self.convert(value, source, UINT64))
-        if is_half(source):
+        if source.is_half:
             return self.convert(helper("from", (source,), value), FLOAT32, result)
-        if is_half(result) and source.is_integer and source.bits == 64:
+        if result.is_half and source.is_integer and source.bits == 64:
             value = helper("sticky", (source,), value)
-        if is_half(result):
+        if result.is_half:
             # A GPU may have no doubles, and a float holds any 16 bits.
             is_float = source == FLOAT32 or source.bits <= 16
             return _rounded(value, FLOAT32 if is_float else FLOAT64, result)
@@ -105,7 +103,7 @@ class Operations:
         return Code(f" {node.symbol} ".join(texts), Level.COMPARISON)
 
     def _float_arithmetic(self, node: e.Binary, a: Code, b: Code) -> Code:
-        dtype = FLOAT32 if is_half(node.dtype) else node.dtype
+        dtype = FLOAT32 if node.dtype.is_half else node.dtype
         if isinstance(node, e.Min | e.Max):
             return helper(node.symbol, (dtype,), a, b)
         if isinstance(node, e.Mod):
@@ -145,9 +143,9 @@ class Operations:
             return helper(name, (dtype, node.args[0].dtype), *args)
         if name in _PINNED:
             return helper(_PINNED[name], (dtype,), *args)
-        if dtype.is_integer or (is_half(dtype) and name == "nextafter"):
+        if dtype.is_integer or (dtype.is_half and name == "nextafter"):
             return helper(name, (dtype,), *args)
-        working = self._dialect.half_functions_type if is_half(dtype) else dtype
+        working = self._dialect.half_functions_type if dtype.is_half else dtype
         args = _widened(node, args)
         if name in _MISSING_FROM_C:
             return _rounded(helper(name, (working,), *args), working, dtype)
@@ -167,7 +165,7 @@ def _bitwise(symbol: str, a: Code, b: Code) -> Code:
 
 def _widened(node: Expr, operands: Sequence[Code]) -> Sequence[Code]:
     """The operands, with 16-bit floats as floats."""
-    if not is_half(node.operands[0].dtype):
+    if not node.operands[0].dtype.is_half:
         return operands
     return [
         _float(FLOAT32, x.value) if isinstance(x, FloatImm) else helper("from", (x.dtype,), code)
@@ -176,7 +174,7 @@ def _widened(node: Expr, operands: Sequence[Code]) -> Sequence[Code]:
 
 
 def _rounded(value: Code, working: DType, dtype: DType) -> Code:
-    if not is_half(dtype):
+    if not dtype.is_half:
         return value
     return helper("round" if working == FLOAT32 else "to", (dtype,), value)
 
@@ -193,7 +191,7 @@ def _integer(dtype: DType, value: int) -> Code:
 
 
 def _float(dtype: DType, value: float) -> Code:
-    if is_half(dtype):
+    if dtype.is_half:
         return _rounded(_float(FLOAT32, value), FLOAT32, dtype)
     size = abs(value)
     if math.isfinite(size):

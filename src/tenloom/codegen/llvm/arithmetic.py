@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from tenloom.codegen.common import is_half
 from tenloom.codegen.llvm.builder import Builder
 from tenloom.codegen.llvm.conversions import narrow, reinterpret, widen
 from tenloom.codegen.llvm.math.functions import has_fma, math_function
@@ -62,13 +61,13 @@ def builtin(code: Builder, node: e.Call, args: list[Value]) -> Value:
             return code.intrinsic("ctpop", args[0])
         case "clz":
             return code.intrinsic("ctlz", args[0], NO)
-        case "abs" if is_half(dtype):
+        case "abs" if dtype.is_half:
             return code.op("and", args[0], 0x7FFF)
         case "abs" if dtype.is_float:
             return code.intrinsic("fabs", args[0])
         case "abs":
             return code.intrinsic("abs", args[0], NO)
-        case "nextafter" if is_half(dtype):
+        case "nextafter" if dtype.is_half:
             return _next_half(code, dtype, *args)
         case name:
             return narrow(code, _math(code, name, *(widen(code, x, dtype) for x in args)), dtype)

@@ -6,7 +6,6 @@ a process need not have. So are all of bfloat16's, because the instructions flus
 
 from __future__ import annotations
 
-from tenloom.codegen.common import is_half
 from tenloom.codegen.llvm.builder import Builder
 from tenloom.codegen.llvm.values import NO, Value, memory_type, register_type
 from tenloom.ir.dtype import FLOAT32, FLOAT64, HANDLE, UINT64, DType
@@ -23,9 +22,9 @@ def convert(code: Builder, value: Value, source: DType, result: DType) -> Value:
         return convert(code, code.cast("ptrtoint", value, "i64"), UINT64, result)
     if result == HANDLE:
         return code.cast("inttoptr", convert(code, value, source, UINT64), "ptr")
-    if is_half(source):
+    if source.is_half:
         return convert(code, widen(code, value, source), FLOAT32, result)
-    if is_half(result):
+    if result.is_half:
         return narrow(code, _before_narrowing(code, value, source, result), result)
     if result.is_bool:
         return code.compare("une" if source.is_float else "ne", value, 0)
@@ -61,7 +60,7 @@ def from_memory(code: Builder, value: Value, dtype: DType) -> Value:
 
 def widen(code: Builder, value: Value, dtype: DType) -> Value:
     """A 16-bit float as the float32 that equals it. Any other value stays as it is."""
-    if not is_half(dtype):
+    if not dtype.is_half:
         return value
     if dtype.element == "float16" and _converts_float16(code):
         return code.cast("fpext", code.cast("bitcast", value, "half"), "float")
@@ -72,7 +71,7 @@ def widen(code: Builder, value: Value, dtype: DType) -> Value:
 
 def narrow(code: Builder, value: Value, dtype: DType) -> Value:
     """The way back from `widen`, rounding to nearest even."""
-    if not is_half(dtype):
+    if not dtype.is_half:
         return value
     if dtype.element == "float16" and _converts_float16(code):
         return code.cast("bitcast", code.cast("fptrunc", value, "half"), "i16")

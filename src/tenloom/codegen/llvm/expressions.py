@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
 
-from tenloom.codegen.common import is_half, passed
+from tenloom.codegen.common import passed
 from tenloom.codegen.llvm import arithmetic
 from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.foreign import ForeignCalls
@@ -207,7 +207,7 @@ class Evaluation:
 
 def _fuses(node: e.Binary) -> bool:
     has_product = isinstance(node.a, e.Mul) or isinstance(node.b, e.Mul)
-    return has_product and node.dtype.is_float and not is_half(node.dtype)
+    return has_product and node.dtype.is_float and not node.dtype.is_half
 
 
 def _is_index_arithmetic(node: e.Binary) -> bool:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from tenloom.codegen import kernels
-from tenloom.codegen.common import constant_elements, is_half
+from tenloom.codegen.common import constant_elements
 from tenloom.codegen.kernels import SHARED_ALIGNMENT, GpuSource
 from tenloom.codegen.llvm import hardware
 from tenloom.codegen.llvm.builder import Module
@@ -91,7 +91,7 @@ def _bind_buffer(frame: StackFrame, buffer: Buffer, kernel: kernels.Kernel, alig
 def _bind_scalar(frame: StackFrame, var: Var, kernel: kernels.Kernel) -> str:
     passed = kernel.passed_as(var)
     value = frame.code.fresh(register_type(passed), var.name)
-    is_bits = is_half(var.dtype)
+    is_bits = var.dtype.is_half
     frame.variables[var] = value if is_bits else convert(frame.code, value, passed, var.dtype)
     return str(value)
 

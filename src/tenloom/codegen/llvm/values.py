@@ -10,7 +10,6 @@ from functools import cache
 
 import numpy as np
 
-from tenloom.codegen.common import is_half
 from tenloom.ir.dtype import DType
 
 _ELEMENTS = {"float32": "float", "float64": "double", "handle": "ptr"}
@@ -75,7 +74,7 @@ def constant(kind: Type, number: float) -> Value:
 
 def literal(dtype: DType, number: float) -> Value:
     """A scalar constant of the program."""
-    if is_half(dtype):
+    if dtype.is_half:
         number = int(np.array(number, dtype.numpy).view(np.uint16))
     return constant(register_type(dtype), number)
 

@@ -16,6 +16,7 @@ import numbers
 import operator
 from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -188,6 +189,7 @@ def in_doubles(build: Builder, *operands: Value) -> Expr:
 def weakly_typed(build: Builder) -> Builder:
     """`build`, an operation on two numbers, with no weak operand rounded before its time."""
 
+    @wraps(build)
     def built(a: Value, b: Value) -> Expr:
         x = a.as_expr() if isinstance(a, Operand) else a
         y = b.as_expr() if isinstance(b, Operand) else b
@@ -200,11 +202,6 @@ def weakly_typed(build: Builder) -> Builder:
                 return astype(result, half.dtype) if result.dtype.is_float else result
         return build(x, y)
 
-    built.__name__, built.__qualname__, built.__doc__ = (
-        build.__name__,
-        build.__name__,
-        build.__doc__,
-    )
     return built
 
 

@@ -10,10 +10,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, FLOAT64, INT64
-from tenloom.ir.expr import FloatImm, Var
+from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
 from tenloom.runtime import autograd, dlpack
 from tenloom.runtime.ndarray import NDArray, TensorView
@@ -84,9 +83,7 @@ def _describe(param: Buffer | Var, function: Function) -> tuple[int, int, int, i
     if dtype.is_float:
         if dtype.bits < 32:
             return _FLOAT, 0, 0, 0, 0  # Python does the rounding.
-        greatest = ops.max_value(dtype)
-        assert isinstance(greatest, FloatImm)
-        return _FLOAT, numpy_type, id(float), 0, to_slot(greatest.value, FLOAT64)
+        return _FLOAT, numpy_type, id(float), 0, to_slot(dtype.greatest_finite, FLOAT64)
     least, most = scalar_limits(param)
     # NumPy's bool cannot be converted as an integer.
     numpy_type = id(bool) if dtype == BOOL else numpy_type

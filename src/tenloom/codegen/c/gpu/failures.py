@@ -11,6 +11,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tenloom.ir import expr as e
+from tenloom.ir import ops
 from tenloom.ir import stmt as s
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.gpu import Barrier, Shuffle
@@ -76,11 +77,7 @@ def _differs(stmt: s.Stmt, unsure: frozenset[Var]) -> bool:
 def _unless(failed: Var, value: Expr) -> Expr:
     if isinstance(value, Shuffle):
         return Shuffle(_unless(failed, value.value), value.distance)
-    if not value.has_load:
-        return value
-    dtype = value.dtype
-    zero = (e.FloatImm if dtype.is_float else e.IntImm)(dtype.element, 0)
-    return e.Select(failed, e.Broadcast(zero, dtype.lanes) if dtype.lanes > 1 else zero, value)
+    return e.Select(failed, ops.const(0, value.dtype), value) if value.has_load else value
 
 
 def _meets(stmt: s.Stmt) -> bool:
