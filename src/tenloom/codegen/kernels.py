@@ -18,12 +18,20 @@ from tenloom.errors import TargetError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, INT32, INT64, DType, as_dtype
-from tenloom.ir.expr import ZERO, Expr, IntImm, Load, Var
-from tenloom.ir.foreign import Address, ForeignCall, Language
+from tenloom.ir.expr import ZERO, Expr, IntImm, Var
+from tenloom.ir.foreign import ForeignCall, Language
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Launch, is_shared
-from tenloom.ir.stmt import Allocate, Block, Check, For, Free, If, Let, Stmt, Store
-from tenloom.ir.visit import expressions, has_load, ordered, statements, walk, written_buffers
+from tenloom.ir.stmt import Allocate, Block, Check, For, Free, If, Let
+from tenloom.ir.visit import (
+    accesses,
+    expressions,
+    has_load,
+    ordered,
+    statements,
+    walk,
+    written_buffers,
+)
 
 SHARED_ALIGNMENT = 16  # That of the widest access.
 _MOST_STATIC_BYTES = 48 * 1024  # CUDA gives more only as dynamic memory.
@@ -95,7 +103,7 @@ def _launches(block: Block, function: Function) -> Iterator[Launch]:
     for stmt in block:
         is_for_host = isinstance(stmt, Launch | Allocate | Free | Let | Check | For | If)
         if not is_for_host or any(map(has_load, stmt.exprs)):
-            used = [f"'{buffer.name}'" for buffer in _used_buffers((stmt,))]
+            used = [f"'{access.buffer.name}'" for access in accesses((stmt,))]
             raise TargetError(
                 diagnosis(
                     f"'{function.name}' {f'uses {used[0]}' if used else 'does work'} "
@@ -120,31 +128,18 @@ def _kernel(symbol: str, launch: Launch, function: Function) -> Kernel:
     shared = _shared_memory([buffer for buffer in scratch if is_shared(buffer)])
     local_bytes = sum(_local_bytes(buffer) for buffer in scratch if not is_shared(buffer))
 
-    used = _used_buffers(launch.body)
+    touches = accesses(launch.body)
+    used = dict.fromkeys(access.buffer for access in touches)
     buffers = [buffer for buffer in dict.fromkeys([*function.buffers, *used]) if buffer in used]
     own = {axis.var for axis in launch.axes} | {x.var for x in inside if isinstance(x, Let | For)}
-    exprs += [*shared.dynamic.values(), *_strides(inside, exprs)]
+    exprs += shared.dynamic.values()
+    # The accesses with several indices need these, to work out their offsets.
+    exprs += [step for x in touches if len(x.indices) > 1 for step in x.buffer.element_strides]
     scalars = ordered({var for expr in exprs for var in expr.free_vars} - own)
     params: tuple[Buffer | Var, ...] = (*(x for x in buffers if x not in scratch), *scalars)
     checks = tuple(dict.fromkeys(stmt for stmt in inside if isinstance(stmt, Check)))
     written = frozenset(written_buffers(launch.body))
     return Kernel(symbol, launch, params, written, shared, local_bytes, checks)
-
-
-def _used_buffers(block: Block) -> dict[Buffer, None]:
-    nodes = walk(*expressions(block), enter=has_load)
-    accesses = [*statements(block), *nodes]
-    return dict.fromkeys(x.buffer for x in accesses if isinstance(x, Store | Load | Address))
-
-
-def _strides(inside: list[Stmt], exprs: list[Expr]) -> list[Expr]:
-    """What the accesses with several indices need, to work out their offsets."""
-    return [
-        stride
-        for access in [*inside, *walk(*exprs, enter=has_load)]
-        if isinstance(access, Store | Load | Address) and len(access.indices) > 1
-        for stride in access.buffer.element_strides
-    ]
 
 
 def _local_bytes(buffer: Buffer) -> int:

@@ -23,7 +23,7 @@ from tenloom.ir.dtype import BOOL, INDEX
 from tenloom.ir.expr import Expr, IntImm, Var
 from tenloom.ir.foreign import Address, ForeignCall
 from tenloom.ir.gpu import Barrier, Launch, Shuffle, is_shared
-from tenloom.ir.visit import Descent, descend, walk
+from tenloom.ir.visit import Descent, choice, descend, walk
 from tenloom.runtime.slots import failure_text
 
 # Python compiles at most 20 nested loops and 200 nested brackets.
@@ -187,7 +187,7 @@ class Translator:
         resets = []
         for node in nodes:
             operands = [codes[x] for x in node.operands]
-            if _is_choice(node) and any(x.needs for x in operands[1:]):
+            if choice(node) and any(x.needs for x in operands[1:]):
                 codes[node] = self._step(self._combine(node, list(map(self._step, operands))), node)
                 continue
             code = self._combine(node, operands)
@@ -221,10 +221,12 @@ class Translator:
         fail = f"{self._object(partial(gpu.too_wide, index))}(checked)"
         return f"(checked if {-NARROW_LIMIT} <= {value} < {NARROW_LIMIT} else {fail})"
 
-    def _step(self, code: _Code, choice: Expr | None = None) -> _Code:
+    def _step(self, code: _Code, chooser: Expr | None = None) -> _Code:
         """`code` moved to a step of its own."""
         name = self._object(None)
-        step = _Step(name, compile(f"{name} = {code.text}", "<interp>", "exec"), code.needs, choice)
+        step = _Step(
+            name, compile(f"{name} = {code.text}", "<interp>", "exec"), code.needs, chooser
+        )
         return _Code(name, needs=(step,))
 
     def _formula(self, node: Expr) -> str:
@@ -252,18 +254,13 @@ class Translator:
                 return f"{self._object(partial(foreign.result, node))}({self._call(node, gaps)})"
             case e.InRange(place=place):
                 return f"({self._object(partial(_check_range, place))}({{0}}, {{1}}) or {{2}})"
-            case e.Select() if _is_choice(node):
+            case e.Select() if choice(node):
                 return "({1} if {0} else {2})"
             case e.Not() if node.dtype == BOOL:
                 return "(not {0})"
             case e.Binary() if _python_agrees(node):
                 return f"({{0}} {node.symbol} {{1}})"
         return f"{self._object(operation(node))}({', '.join(gaps)})"
-
-
-def _is_choice(node: Expr) -> bool:
-    """Whether the first operand of `node` decides which others are evaluated."""
-    return isinstance(node, e.Select | e.Logical) and node.operands[0].dtype == BOOL
 
 
 def _python_agrees(node: e.Binary) -> bool:

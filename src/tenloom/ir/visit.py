@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import Cast, Expr, InRange, Load, Logical, Select, Var
+from tenloom.ir.expr import FALSE, TRUE, And, Cast, Expr, InRange, Load, Logical, Select, Var
 from tenloom.ir.foreign import Access, Address
 from tenloom.ir.stmt import Block, ExprMap, Stmt, Store
 
@@ -53,6 +53,15 @@ def walk(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> Iterator[
 
 def has_load(expr: Expr) -> bool:
     return expr.has_load
+
+
+def choice(node: Expr) -> tuple[Expr, Expr, Expr] | None:
+    """The condition and the branches, if `node` evaluates only one branch."""
+    if not isinstance(node, (Select, Logical)) or node.operands[0].dtype.lanes > 1:
+        return None
+    if isinstance(node, Select):
+        return node.condition, node.true_value, node.false_value
+    return (node.a, node.b, FALSE) if isinstance(node, And) else (node.a, TRUE, node.b)
 
 
 def bare(node: Expr) -> Expr:
@@ -146,10 +155,14 @@ def loaded_buffers(*exprs: Expr) -> set[Buffer]:
     }
 
 
+def accesses(block: Block) -> list[Store | Load | Address]:
+    """Every store, and then each distinct load and address."""
+    inside = list(statements(block))
+    nodes = walk(*(expr for stmt in inside for expr in stmt.exprs), enter=has_load)
+    return [x for x in (*inside, *nodes) if isinstance(x, (Store, Load, Address))]
+
+
 def written_buffers(block: Block) -> set[Buffer]:
     """The buffers that the block stores to, or lets outside code write."""
-    return {stmt.buffer for stmt in statements(block) if isinstance(stmt, Store)} | {
-        node.buffer
-        for node in walk(*expressions(block), enter=has_load)
-        if isinstance(node, Address) and Access.WRITE in node.access
-    }
+    writes = (x for x in accesses(block) if not isinstance(x, Load))
+    return {x.buffer for x in writes if isinstance(x, Store) or Access.WRITE in x.access}

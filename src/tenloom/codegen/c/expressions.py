@@ -17,9 +17,9 @@ from tenloom.codegen.c.text import Code, Level, braced, call, indented, prefixed
 from tenloom.codegen.common import passed
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import BOOL, FLOAT64, HANDLE, INT32, INT64, DType
-from tenloom.ir.expr import FALSE, TRUE, Expr, Var
+from tenloom.ir.expr import Expr, Var
 from tenloom.ir.foreign import Address, ForeignCall, Language
-from tenloom.ir.visit import Descent, descend, has_load, walk
+from tenloom.ir.visit import Descent, choice, descend, has_load, walk
 
 # In characters: an expression worth naming if it is used twice, and one worth naming anyway.
 _LONG, _TOO_LONG = 40, 120
@@ -42,18 +42,6 @@ def perform(frame: FunctionState, root: ForeignCall) -> list[str]:
     except _TangledError:
         lines, (value,) = _Jumping(frame, [root], is_used=False).run()
     return [*lines, f"{value};"] if root.language is Language.C else lines
-
-
-def choice(node: Expr) -> tuple[Expr, Expr, Expr] | None:
-    """The condition and the branches, if `node` evaluates only one branch."""
-    match node:
-        case e.Select(condition, a, b) if condition.dtype == BOOL:
-            return condition, a, b
-        case e.And(a, b) if node.dtype == BOOL:
-            return a, b, FALSE
-        case e.Or(a, b) if node.dtype == BOOL:
-            return a, TRUE, b
-    return None
 
 
 class _TangledError(Exception):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from tenloom.codegen.c import lanes
-from tenloom.codegen.c.expressions import choice, evaluate, perform
+from tenloom.codegen.c.expressions import evaluate, perform
 from tenloom.codegen.c.frame import FunctionState
 from tenloom.codegen.c.helpers import helper
 from tenloom.codegen.c.text import Code, Level, braced, comment, indented, prefixed
@@ -20,6 +20,7 @@ from tenloom.ir.dtype import FLOAT64, INDEX, INT64
 from tenloom.ir.expr import ZERO, Expr, IntImm, Var
 from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.function import Function
+from tenloom.ir.visit import choice
 
 
 class Statements:

@@ -20,7 +20,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr
 from tenloom.ir.foreign import Address, ForeignCall
-from tenloom.ir.visit import Descent, descend, walk
+from tenloom.ir.visit import Descent, choice, descend, walk
 
 # LLVM's passes take quadratic time on one expression: seconds at this size, and soon minutes.
 _MAX_OPTIMIZED_NODES = 5000
@@ -87,8 +87,8 @@ class Evaluation:
             case e.And(e.LE(_, index), e.LT(_, size)) if _is_range_test(node):
                 value, limit = yield from self._visit_all([index, size])
                 return code.compare("ult", value, code.intrinsic("smax", limit, 0))
-            case e.Select() | e.Logical() if is_lazy(node):
-                return (yield from self._choose(node))
+            case e.Select() | e.Logical() if is_lazy(node) and (parts := choice(node)):
+                return (yield from self._choose(*parts))
             case Address(buffer, indices):
                 return (yield from self._address(buffer, indices))
             case ForeignCall():
@@ -157,11 +157,8 @@ class Evaluation:
         a, b = (steps, rooms) if ramp_first else (rooms, steps)
         return arithmetic.compare_integers(code, node, a, b)
 
-    def _choose(self, node: e.Select | e.Logical) -> Descent[Value]:
+    def _choose(self, test: Expr, *arms: Expr) -> Descent[Value]:
         code = self._code
-        test, *arms = node.operands
-        if isinstance(node, e.Logical):
-            arms = [node.b, e.FALSE] if isinstance(node, e.And) else [e.TRUE, node.b]
         condition = yield self._visit(test)
         yield from self._visit_in_order(self._choices_in(arms[0]) & self._choices_in(arms[1]))
         labels, after = (code.label("yes"), code.label("no")), code.label("chosen")
@@ -233,7 +230,5 @@ def _is_range_test(node: e.And) -> bool:
 
 def is_lazy(node: Expr) -> bool:
     """Whether the node must branch, because its condition may be what makes a load safe."""
-    if not isinstance(node, e.Select | e.Logical):
-        return False
-    test, *arms = node.operands
-    return test.dtype.lanes == 1 and any(arm.has_load for arm in arms)
+    parts = choice(node)
+    return parts is not None and any(arm.has_load for arm in parts[1:])

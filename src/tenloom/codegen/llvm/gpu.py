@@ -27,7 +27,7 @@ from tenloom.ir.expr import ONE, IntImm, Load, Ramp, Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier, is_shared
 from tenloom.ir.stmt import Allocate, Block, Free, Prefetch, Store
-from tenloom.ir.visit import expressions, has_load, rewrite_statements, statements, walk
+from tenloom.ir.visit import accesses, rewrite_statements, statements
 from tenloom.target import Target
 
 _DYNAMIC = Value(SHARED, "@tl_dynamic_shared")
@@ -134,7 +134,7 @@ def _bytes(buffer: Buffer) -> int:
 def _alignments(body: Block) -> dict[Buffer, int]:
     """The widest dense access to each buffer. LLVM keeps one whole if it is provably aligned."""
     widest: dict[Buffer, int] = {}
-    for access in [*statements(body), *walk(*expressions(body), enter=has_load)]:
+    for access in accesses(body):
         if isinstance(access, Load | Store):
             dtype, offset = access.buffer.dtype, access.buffer.offset(access.indices)
             lanes = offset.lanes if isinstance(offset, Ramp) and offset.stride is ONE else 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tenloom.codegen.c.expressions import choice, evaluate
+from tenloom.codegen.c.expressions import evaluate
 from tenloom.codegen.c.frame import FunctionState
 from tenloom.codegen.c.gpu.dialects import GpuDialect
 from tenloom.codegen.c.gpu.failures import Guarded, Leave
@@ -20,7 +20,7 @@ from tenloom.ir.dtype import BOOL, INDEX, INT32
 from tenloom.ir.expr import Expr, IntImm, Load, Select, Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier, Shuffle, is_shared
-from tenloom.ir.visit import has_load, rewrite
+from tenloom.ir.visit import choice, has_load, rewrite
 
 
 class GpuStatements(Statements):

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tenloom.codegen.c.expressions import choice
 from tenloom.codegen.c.lanes import offset
 from tenloom.ir import expr as e
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, DType
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Var
 from tenloom.ir.stmt import Block, Let, Store
-from tenloom.ir.visit import statements, walk
+from tenloom.ir.visit import choice, statements, walk
 
 _WIDEST = 16  # Bytes, and so the most lanes too.
 

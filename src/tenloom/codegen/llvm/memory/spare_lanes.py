@@ -10,7 +10,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Expr, IntImm, Ramp, Var
 from tenloom.ir.foreign import Address
 from tenloom.ir.stmt import Allocate, Block, For, Let, Store
-from tenloom.ir.visit import expressions, has_load, statements, walk
+from tenloom.ir.visit import accesses, statements
 
 
 def buffers_with_spare_lanes(body: Block, candidates: set[Buffer]) -> set[Buffer]:
@@ -33,8 +33,7 @@ def buffers_with_spare_lanes(body: Block, candidates: set[Buffer]) -> set[Buffer
                 if not _claim(stmt, writers[buffer]):
                     spoiled.add(buffer)
     if masked - spoiled:
-        nodes = walk(*expressions(body), enter=has_load)
-        spoiled.update(node.buffer for node in nodes if isinstance(node, Address))
+        spoiled.update(x.buffer for x in accesses(body) if isinstance(x, Address))
     return masked - spoiled
 
 

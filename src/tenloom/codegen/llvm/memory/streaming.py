@@ -14,11 +14,10 @@ from tenloom.codegen.llvm.builder import Builder
 from tenloom.codegen.llvm.memory.accesses import Place, address
 from tenloom.codegen.llvm.values import Value
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import IntImm, Load, Ramp
-from tenloom.ir.foreign import Address
+from tenloom.ir.expr import IntImm, Ramp
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import NEVER, For, Let, Store
-from tenloom.ir.visit import expressions, has_load, statements, walk
+from tenloom.ir.visit import expressions, loaded_buffers, statements
 from tenloom.target import Target
 from tenloom.target.machines import Cpu
 
@@ -28,8 +27,7 @@ _ALIGNMENT = 16  # The least that the instructions take, and what `malloc` gives
 
 def streamed_buffers(function: Function, target: Target) -> set[Buffer]:
     """The arguments that are never read."""
-    nodes = walk(*expressions(function.body), enter=has_load)
-    read = {node.buffer for node in nodes if isinstance(node, Load | Address)}
+    read = loaded_buffers(*expressions(function.body))
     return set() if target.is_gpu else set(function.buffers) - read
 
 
