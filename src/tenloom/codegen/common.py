@@ -102,10 +102,14 @@ def byte_count(buffer: Buffer) -> Expr:
 
 def stack_bytes(buffer: Buffer) -> int | None:
     """What the buffer would take of a frame, if it is fit for one."""
+    size = constant_bytes(buffer, ALIGNMENT)
+    return size if 0 < size <= _STACK_BYTES_EACH else None
+
+
+def constant_bytes(buffer: Buffer, unit: int = 1) -> int:
+    """Its size in whole units, of which it takes at least one. It is 0 if not constant."""
     elements = constant_elements(buffer)
-    if elements is None or elements * buffer.dtype.itemsize > _STACK_BYTES_EACH:
-        return None
-    return -(-max(elements * buffer.dtype.itemsize, 1) // ALIGNMENT) * ALIGNMENT
+    return 0 if elements is None else -(-max(elements * buffer.dtype.itemsize, 1) // unit) * unit
 
 
 def constant_elements(buffer: Buffer) -> int | None:

@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from tenloom.codegen.common import byte_count, constant_elements
+from tenloom.codegen.common import byte_count, constant_bytes, constant_elements
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
@@ -99,6 +99,13 @@ def split_kernels(function: Function) -> tuple[Kernel, ...]:
     )
 
 
+def require_within_warp(distance: int, width: int, target: object) -> None:
+    if distance >= width:
+        what = f"a reduction shuffles across more than the {width} threads of a warp"
+        remedy = f"Lower and build it for target '{target}' with -thread_warp_size={width}."
+        raise TargetError(diagnosis(what, remedy))
+
+
 def _launches(block: Block, function: Function) -> Iterator[Launch]:
     for stmt in block:
         is_for_host = isinstance(stmt, Launch | Allocate | Free | Let | Check | For | If)
@@ -155,11 +162,8 @@ def _local_bytes(buffer: Buffer) -> int:
 
 
 def _shared_memory(buffers: list[Buffer]) -> SharedMemory:
-    static = {
-        buffer: -(-max(elements * buffer.dtype.itemsize, 1) // SHARED_ALIGNMENT) * SHARED_ALIGNMENT
-        for buffer in buffers
-        if (elements := constant_elements(buffer)) is not None and buffer.scope != "shared.dyn"
-    }
+    sizes = {x: constant_bytes(x, SHARED_ALIGNMENT) for x in buffers if x.scope != "shared.dyn"}
+    static = {buffer: size for buffer, size in sizes.items() if size}
     if sum(static.values()) > _MOST_STATIC_BYTES:
         static = {}
     offsets: dict[Buffer, Expr] = {}

@@ -27,21 +27,17 @@ _LONG, _TOO_LONG = 40, 120
 _MAX_NESTING = 24
 
 
-def evaluate(frame: FunctionState, roots: Sequence[Expr]) -> tuple[list[str], list[Code]]:
-    """Statements to run, and the values of the roots after them. Use each value exactly once."""
-    try:
-        return _Evaluation(frame, roots, is_used=True).run()
-    except _TangledError:
-        return _Jumping(frame, roots, is_used=True).run()
+def evaluate(
+    frame: FunctionState, roots: Sequence[Expr], is_used: bool = True
+) -> tuple[list[str], list[Code]]:
+    """Statements to run, and the values of the roots after them. Use each value exactly once.
 
-
-def perform(frame: FunctionState, root: ForeignCall) -> list[str]:
-    """Statements that make a call and ignore its result."""
+    Unless it `is_used`, the one root is a call whose result is ignored.
+    """
     try:
-        lines, (value,) = _Evaluation(frame, [root], is_used=False).run()
+        return _Evaluation(frame, roots, is_used).run()
     except _TangledError:
-        lines, (value,) = _Jumping(frame, [root], is_used=False).run()
-    return [*lines, f"{value};"] if root.language is Language.C else lines
+        return _Jumping(frame, roots, is_used).run()
 
 
 class _TangledError(Exception):
@@ -105,10 +101,8 @@ class _Evaluation:
         self.lines.append(f"{self.frame.dialect.variable(dtype, name)} = {code};")
         return Code(name)
 
-    def slots(self, count: int) -> str:
-        name = self.frame.names.fresh("slots")
-        self.lines.append(f"int64_t {name}[{count}] = {{0}};")
-        return name
+    def declare(self, line: str) -> None:
+        self.lines.append(line)
 
     def branch(self, node: Expr, test: Code, branches: Sequence[Expr]) -> Descent[Code]:
         if self.nesting > _MAX_NESTING:
@@ -176,7 +170,8 @@ class _Evaluation:
     def _call_python(self, node: ForeignCall, args: Sequence[Code]) -> Code:
         """Slot 0 receives the result. Integers are extended, and floats are doubles' bits."""
         frame, convert = self.frame, self.frame.operations.convert
-        slots = self.slots(len(args) + 1)
+        slots = frame.names.fresh("slots")
+        self.declare(f"int64_t {slots}[{len(args) + 1}] = {{0}};")
         for slot, (arg, code) in enumerate(zip(passed(node), args, strict=True), 1):
             if arg.dtype.is_float:
                 code = helper("reinterpret", (INT64, FLOAT64), convert(code, arg.dtype, FLOAT64))
@@ -238,7 +233,7 @@ class _Jumping(_Evaluation):
         if node not in self._routines:
             outer, self.lines = self.lines, []
             code = self.named(node.dtype, (yield self.computed(node)))
-            label, caller = self.frame.names.fresh("compute"), self._declare(INT32, "caller")
+            label, caller = self.frame.names.fresh("compute"), self._temporary(INT32, "caller")
             self._routines[node] = _Routine(code, label, caller, self.lines)
             self.lines = outer
         routine, back = self._routines[node], self.frame.names.fresh("back")
@@ -250,18 +245,20 @@ class _Jumping(_Evaluation):
     def named(self, dtype: DType, code: Code) -> Code:
         if code.text.isidentifier():
             return code
-        name = self._declare(dtype, "t")
+        name = self._temporary(dtype, "t")
         self.lines.append(f"{name} = {code};")
         return Code(name)
 
-    def slots(self, count: int) -> str:
-        name = self.frame.names.fresh("slots")
-        self._declarations.append(f"int64_t {name}[{count}] = {{0}};")
-        return name
+    def declare(self, line: str) -> None:
+        self._declarations.append(line)
 
     def branch(self, node: Expr, test: Code, branches: Sequence[Expr]) -> Descent[Code]:
         fresh = self.frame.names.fresh
-        name, otherwise, after = self._declare(node.dtype, "t"), fresh("otherwise"), fresh("after")
+        name, otherwise, after = (
+            self._temporary(node.dtype, "t"),
+            fresh("otherwise"),
+            fresh("after"),
+        )
         self.lines.append(f"if ({prefixed('!', test)}) goto {otherwise};")
         self.nesting += 1
         value = yield self.value(branches[0])
@@ -271,9 +268,9 @@ class _Jumping(_Evaluation):
         self.nesting -= 1
         return Code(name)
 
-    def _declare(self, dtype: DType, stem: str) -> str:
+    def _temporary(self, dtype: DType, stem: str) -> str:
         name = self.frame.names.fresh(stem)
-        self._declarations.append(f"{self.frame.dialect.variable(dtype, name)} = 0;")
+        self.declare(f"{self.frame.dialect.variable(dtype, name)} = 0;")
         return name
 
 

@@ -30,6 +30,13 @@ class FunctionState:
         """The number by which the runtime knows the scalar form of a call to Python."""
         return self._sites[call]
 
+    def declared(self, var: Var) -> str:
+        """Name a variable, and give its declaration. A vector is an array of its lanes."""
+        if var.dtype.lanes == 1:
+            return self.dialect.variable(var.dtype, self.names.bind(var))
+        name = self.names.bind(self.lanes.memory(var))
+        return self.dialect.variable(var.dtype, f"{name}[{var.dtype.lanes}]")
+
     def release(self, buffer: Buffer) -> str:
         return f"free({self.names.read(self.lanes.memory(buffer))});"
 

@@ -14,6 +14,13 @@ KEYWORDS = _names("""
     void volatile while
 """)
 
+CPP_KEYWORDS = _names("""
+    and and_eq bitand bitor catch class compl concept consteval constinit const_cast co_await
+    co_return co_yield decltype delete dynamic_cast explicit export friend mutable namespace new
+    noexcept not not_eq operator or or_eq private protected public reinterpret_cast requires
+    static_cast template this throw try typeid typename using virtual xor xor_eq
+""")
+
 # Those that no pattern gives away. They may come from a header that imported code includes.
 MACROS = _names("""
     BUFSIZ EDOM EOF ERANGE INFINITY NAN NULL complex errno linux math_errhandling noreturn stderr

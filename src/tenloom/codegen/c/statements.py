@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import reduce
 
 from tenloom.codegen.c import lanes
-from tenloom.codegen.c.expressions import evaluate, perform
+from tenloom.codegen.c.expressions import evaluate
 from tenloom.codegen.c.frame import FunctionState
 from tenloom.codegen.c.helpers import helper
 from tenloom.codegen.c.text import Code, Level, braced, comment, indented, prefixed
-from tenloom.codegen.common import byte_count, shown_values, stack_buffers
+from tenloom.codegen.common import byte_count, constant_elements, shown_values, stack_buffers
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e
 from tenloom.ir import ops
@@ -18,7 +18,7 @@ from tenloom.ir import stmt as s
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import FLOAT64, INDEX, INT64
 from tenloom.ir.expr import ZERO, Expr, IntImm, Var
-from tenloom.ir.foreign import ForeignCall
+from tenloom.ir.foreign import ForeignCall, Language
 from tenloom.ir.function import Function
 from tenloom.ir.visit import choice
 
@@ -61,9 +61,8 @@ class Statements:
             case s.Let(var, value):
                 return self._let(var, value)
             case s.Evaluate(ForeignCall() as call):
-                scalar = self._frame.lanes.of(call)
-                assert isinstance(scalar, ForeignCall)
-                return perform(self._frame, scalar)
+                lines, (made,) = evaluate(self._frame, [self._frame.lanes.of(call)], is_used=False)
+                return [*lines, f"{made};"] if call.language is Language.C else lines
             case s.Evaluate(value):
                 return self._let(Var("ignored", value.dtype), value)
             case s.Allocate(buffer):
@@ -90,9 +89,8 @@ class Statements:
         frame, count = self._frame, var.dtype.lanes
         if count == 1:
             lines, (code,) = self._evaluate(value)
-            return [*lines, f"{frame.dialect.variable(var.dtype, self._names.bind(var))} = {code};"]
-        name = self._names.bind(frame.lanes.memory(var))
-        array = frame.dialect.variable(var.dtype, f"{name}[{count}]")
+            return [*lines, f"{frame.declared(var)} = {code};"]
+        array, name = frame.declared(var), self._names.written(frame.lanes.memory(var))
         if lanes.needs_unrolling(value):
             # The calls go first: a lane skips the side of a choice that a vector evaluates.
             calls = [frame.lanes.of(call) for call in _certain_calls(value)]
@@ -147,7 +145,7 @@ class Statements:
         lines, (start, stop) = self._evaluate(loop.start, loop.stop)
         if loop.stop.has_load and not stop.text.isidentifier():
             end = Var(f"{loop.var.name} stop")
-            lines.append(f"{self._frame.dialect.variable(INDEX, self._names.bind(end))} = {stop};")
+            lines.append(f"{self._frame.declared(end)} = {stop};")
             stop = Code(self._names.read(end))
         is_parallel = loop.kind is s.LoopKind.PARALLEL and not self._in_parallel
         exits = self._frame.exits
@@ -162,17 +160,20 @@ class Statements:
         return lines + nest
 
     def _loop_head(self, var: Var, start: Code, stop: Code) -> str:
-        declaration = self._frame.dialect.variable(INDEX, self._names.bind(var))
-        name = self._names.read(var)
+        declaration, name = self._frame.declared(var), self._names.read(var)
         return f"for ({declaration} = {start}; {name} < {stop.within(Level.SUM)}; ++{name})"
+
+    def array(self, buffer: Buffer) -> str:
+        """The declaration of a buffer of constant size."""
+        memory, elements = self._frame.lanes.memory(buffer), constant_elements(buffer)
+        assert elements is not None
+        length = max(elements * buffer.dtype.lanes, 1)
+        return self._frame.dialect.array(memory, self._names.bind(memory), length)
 
     def _allocate(self, buffer: Buffer) -> list[str]:
         frame, memory = self._frame, self._frame.lanes.memory(buffer)
         if buffer in self._on_stack:
-            size = buffer.size
-            assert isinstance(size, IntImm)
-            length = max(size.value * buffer.dtype.lanes, 1)
-            return [f"{frame.dialect.array(memory, self._names.bind(memory), length)};"]
+            return [f"{self.array(buffer)};"]
         lines, (count,) = self._evaluate(_in_doubles(byte_count(buffer)))
         name = self._names.bind(memory)
         request = helper("allocate", (), count, self._names.read(frame.failure))

@@ -10,7 +10,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from tenloom.codegen import kernels
-from tenloom.codegen.common import constant_elements
+from tenloom.codegen.common import constant_bytes, constant_elements
 from tenloom.codegen.kernels import SHARED_ALIGNMENT, GpuSource
 from tenloom.codegen.llvm import hardware
 from tenloom.codegen.llvm.builder import Module
@@ -99,7 +99,7 @@ def _bind_scalar(frame: StackFrame, var: Var, kernel: kernels.Kernel) -> str:
 def _place_shared(frame: StackFrame, kernel: kernels.Kernel, common: Kernel) -> None:
     code, module, aligned = frame.code, common.module, f"align {SHARED_ALIGNMENT}"
     for buffer in kernel.shared.static:
-        memory, size = Value(SHARED, f"@{module.fresh_name('shared')}"), _bytes(buffer)
+        memory, size = Value(SHARED, f"@{module.fresh_name('shared')}"), constant_bytes(buffer)
         module.include(
             f"{memory.ref} = internal addrspace(3) global [{size} x i8] undef, {aligned}"
         )
@@ -115,20 +115,17 @@ def _place_local(frame: StackFrame, kernel: kernels.Kernel) -> None:
     local = dict.fromkeys(buffer for buffer in scratch if not is_shared(buffer))
     most = hardware.most_local_bytes(frame.code.target)
     if kernel.local_bytes > most:
+        largest = max(local, key=constant_bytes)
         raise TargetError(
             diagnosis(
                 f"a thread needs {kernel.local_bytes} bytes of its own, most of them for"
-                f" '{max(local, key=_bytes).name}', but target '{frame.code.target}' allows {most}",
+                f" '{largest.name}', but target '{frame.code.target}' allows {most}",
                 "Cache smaller tiles, or compute them at an inner loop.",
             )
         )
     for buffer in local:
-        pointer = frame.code.alloca(_bytes(buffer), SHARED_ALIGNMENT, buffer.name)
+        pointer = frame.code.alloca(constant_bytes(buffer), SHARED_ALIGNMENT, buffer.name)
         frame.buffers[buffer] = Memory(pointer, constant_elements(buffer) or 0)
-
-
-def _bytes(buffer: Buffer) -> int:
-    return max((constant_elements(buffer) or 0) * buffer.dtype.itemsize, 1)
 
 
 def _alignments(body: Block) -> dict[Buffer, int]:

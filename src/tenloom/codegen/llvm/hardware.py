@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from tenloom.codegen.kernels import require_within_warp
 from tenloom.codegen.llvm.builder import Builder
 from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.values import I32, VOID, Type, Value, constant
-from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.dtype import HANDLE, INT32, UINT64, DType
 from tenloom.ir.stmt import Thread
 from tenloom.target import Target
@@ -56,14 +56,7 @@ def barrier(code: Builder, may_leave: bool) -> None:
 
 def shuffle(code: Builder, value: Value, dtype: DType, distance: int) -> Value:
     """What `Shuffle` means. The hardware moves one 32-bit word at a time."""
-    width = code.target.processor.warp_size
-    if distance >= width:
-        raise TargetError(
-            diagnosis(
-                f"a reduction shuffles across more than the {width} threads of a warp",
-                f"Lower and build it for target '{code.target}' with -thread_warp_size={width}.",
-            )
-        )
+    require_within_warp(distance, code.target.processor.warp_size, code.target)
     if dtype.lanes > 1:
         result = value
         for lane in range(dtype.lanes):

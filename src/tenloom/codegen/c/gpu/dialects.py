@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from tenloom.codegen.c.dialect import Dialect
+from tenloom.codegen.c.standard import CPP_KEYWORDS
 from tenloom.codegen.c.text import Code, Level, braced, call, prefixed
-from tenloom.codegen.kernels import SHARED_ALIGNMENT, Kernel
+from tenloom.codegen.kernels import SHARED_ALIGNMENT, Kernel, require_within_warp
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import FLOAT32, INDEX, INT32, INT64, DType, as_dtype
@@ -23,13 +24,7 @@ _OPENCL_WORDS = """
     imaginary vec_step barrier get_group_id get_local_id atomic_cmpxchg atomic_or popcount clz
     MAXFLOAT
 """
-_CUDA_WORDS = """
-    and and_eq bitand bitor catch class compl concept consteval constinit const_cast co_await
-    co_return co_yield decltype delete dynamic_cast explicit export friend mutable namespace new
-    noexcept not not_eq operator or or_eq private protected public reinterpret_cast requires
-    static_cast template this throw try typeid typename using virtual xor xor_eq
-    threadIdx blockIdx blockDim gridDim warpSize atomicCAS
-"""
+_CUDA_WORDS = "threadIdx blockIdx blockDim gridDim warpSize atomicCAS"
 
 
 class GpuDialect(Dialect, ABC):
@@ -212,7 +207,7 @@ class Cuda(GpuDialect):
         **{"INFINITY": "__int_as_float(0x7f800000)", "NAN": "__int_as_float(0x7fc00000)"},
         "NULL": "nullptr",
     }
-    reserved = frozenset(_CUDA_WORDS.split())
+    reserved = CPP_KEYWORDS.union(_CUDA_WORDS.split())
     helper_qualifiers = "static __device__ __forceinline__"
     helper_templates: Mapping[str, str] = {
         "product float32": "$T $name($T a, $T b) { return __fmul_rn(a, b); }",
@@ -254,13 +249,7 @@ class Cuda(GpuDialect):
         return call(f"tl_copy{dtype.itemsize}", target, source)
 
     def shuffle(self, value: Code, dtype: DType, distance: int) -> Code:
-        if distance >= _WARP:
-            raise TargetError(
-                diagnosis(
-                    f"a reduction shuffles across more than the {_WARP} threads of a warp",
-                    f"Lower and build it for target 'cuda' with -thread_warp_size={_WARP}.",
-                )
-            )
+        require_within_warp(distance, _WARP, self.name)
         carrier = INT32 if dtype.bits < 32 else INT64 if dtype == "handle" else dtype
         # The cast picks the overload. A float has its type already, but a small constant has not.
         sent = value if carrier.is_float else prefixed(f"({self.type_name(carrier)})", value)

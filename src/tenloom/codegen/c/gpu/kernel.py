@@ -14,7 +14,7 @@ from tenloom.codegen.c.gpu.statements import GpuStatements
 from tenloom.codegen.c.text import function_head, identifiers, indented
 from tenloom.codegen.kernels import GpuSource, Kernel
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.dtype import BOOL, INDEX, INT64
+from tenloom.ir.dtype import BOOL, INT64
 from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier
@@ -96,10 +96,9 @@ def _state(body: Block, writer: GpuStatements) -> list[str]:
 
 
 def _ids(kernel: Kernel, writer: GpuStatements) -> list[str]:
-    dialect, bind = writer.dialect, writer.frame.names.bind
     used = {var for expr in expressions(kernel.launch.body) for var in expr.free_vars}
     return [
-        f"const {dialect.variable(INDEX, bind(axis.var))} = {dialect.hardware_id(axis.thread)};"
+        f"const {writer.frame.declared(axis.var)} = {writer.dialect.hardware_id(axis.thread)};"
         for axis in kernel.launch.axes
         if axis.var in used
     ]

@@ -11,7 +11,6 @@ from tenloom.codegen.c.gpu.failures import Guarded, Leave
 from tenloom.codegen.c.gpu.vectors import Vectors, WideAccess
 from tenloom.codegen.c.statements import Statements
 from tenloom.codegen.c.text import braced
-from tenloom.codegen.common import constant_elements
 from tenloom.codegen.kernels import Kernel
 from tenloom.ir import ops
 from tenloom.ir import stmt as s
@@ -62,13 +61,6 @@ class GpuStatements(Statements):
                 return self._store_vector(stmt)
         return super().statement(stmt)
 
-    def array(self, buffer: Buffer) -> str:
-        """The declaration of a buffer of constant size."""
-        memory, elements = self.frame.lanes.memory(buffer), constant_elements(buffer)
-        assert elements is not None
-        length = max(elements * buffer.dtype.lanes, 1)
-        return self.dialect.array(memory, self.frame.names.bind(memory), length)
-
     def _guarded(self, body: s.Block) -> list[str]:
         frame, exits = self.frame, self.frame.exits
         failed, resume = frame.names.read(self.failed), frame.names.fresh("resume")
@@ -82,12 +74,8 @@ class GpuStatements(Statements):
         lanes = [frame.lanes.of(value, IntImm(INDEX, lane)) for lane in range(count)]
         lines, codes = evaluate(frame, lanes)
         received = [str(self.dialect.shuffle(x, var.dtype.element, distance)) for x in codes]
-        if count > 1:
-            return [*lines, f"{self._declare_lanes(var)} = {{{', '.join(received)}}};"]
-        return [
-            *lines,
-            f"{self.dialect.variable(var.dtype, frame.names.bind(var))} = {received[0]};",
-        ]
+        initializer = f"{{{', '.join(received)}}}" if count > 1 else received[0]
+        return [*lines, f"{frame.declared(var)} = {initializer};"]
 
     def _store_vector(self, store: s.Store) -> list[str]:
         value = store.value
@@ -113,12 +101,8 @@ class GpuStatements(Statements):
         loaded: dict[Expr, Expr] = {}
         for load, wide in self._vectors.wide_loads(expr).items():
             var = loaded[load] = Var(f"{wide.buffer.name} lanes", load.dtype)
-            lines += [f"{self._declare_lanes(var)};", *self._copy(wide, var, is_store=False)]
+            lines += [f"{self.frame.declared(var)};", *self._copy(wide, var, is_store=False)]
         return lines, rewrite(expr, lambda node: loaded.get(node, node), enter=has_load)
-
-    def _declare_lanes(self, var: Var) -> str:
-        name = self.frame.names.bind(self.frame.lanes.memory(var))
-        return self.dialect.variable(var.dtype, f"{name}[{var.dtype.lanes}]")
 
     def _copy(self, wide: WideAccess, var: Var, is_store: bool) -> list[str]:
         frame, dialect = self.frame, self.dialect
