@@ -13,8 +13,6 @@ from tenloom.codegen.llvm import compile_ir
 from tenloom.codegen.llvm.entry import emit_entry
 from tenloom.driver.c_compiler import run_compiler
 from tenloom.errors import TargetError, diagnosis
-from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
 from tenloom.ir.visit import expressions, walk
 from tenloom.runtime import Module
@@ -57,7 +55,7 @@ class CModule(Module):
             ctypes.c_void_p.in_dll(library, CALL_PYTHON).value = callbacks.CALL_PYTHON
         address = ctypes.cast(library[source.symbol], ctypes.c_void_p).value
         assert address is not None
-        text = _forwarder(signature.function, address) + emit_entry(signature, "forward")
+        text = emit_entry(signature, address, self._target)
         object_code = compile_ir(text, self._target).object_code
         code = NativeCode(self._target.processor, object_code, source.checks, source.python_calls)
         return NativeModule(signature, code, {"c": self.get_source})
@@ -94,27 +92,3 @@ def _load_error(name: str, message: str) -> TargetError:
             )
         )
     return TargetError(diagnosis(f"cannot load the compiled '{name}'", message))
-
-
-def _forwarder(function: Function, address: int) -> str:
-    """LLVM IR for `@forward`, which passes its arguments to the C function at `address`."""
-    types = [*map(_passed_as, (*function.params, *function.sizes)), ("ptr", "")]
-    params = ", ".join(f"{kind} %p{n}" for n, (kind, _) in enumerate(types))
-    args = ", ".join(f"{kind} {extension} %p{n}" for n, (kind, extension) in enumerate(types))
-    return (
-        f"define internal i32 @forward({params}) {{\n"
-        f"  %status = call i32 inttoptr (i64 {address} to ptr)({args})\n"
-        "  ret i32 %status\n"
-        "}\n"
-    )
-
-
-def _passed_as(param: Buffer | Var) -> tuple[str, str]:
-    """A parameter's LLVM type, and how a C caller widens it."""
-    dtype = param.dtype
-    if isinstance(param, Buffer) or dtype == "handle":
-        return "ptr", ""
-    if dtype.is_float and dtype.bits > 16:
-        return "float" if dtype.bits == 32 else "double", ""
-    extension = "" if dtype.bits >= 32 else "signext" if dtype.is_signed else "zeroext"
-    return f"i{8 * dtype.itemsize}", extension

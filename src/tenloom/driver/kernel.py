@@ -64,7 +64,7 @@ def target_for(processor: Processor) -> Target:
 
 def _compile(signature: Signature, target: Target) -> tuple[KernelSource, Compiled]:
     source = emit_kernel(signature.function, target)
-    return source, compile_ir(source.text + emit_entry(signature, source.symbol), target)
+    return source, compile_ir(source.text + emit_entry(signature, source.symbol, target), target)
 
 
 def _sources(compiled: Callable[[], Compiled]) -> dict[str, Callable[[], str]]:

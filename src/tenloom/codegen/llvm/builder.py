@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from tenloom.codegen.llvm.values import I64, VOID, Type, Value, constant, identifier, sequence
+from tenloom.codegen.llvm.values import I1, I64, VOID, Type, Value, constant, identifier, sequence
 from tenloom.target import Target
 
 Operand = Value | float  # A number takes the type of the value beside it.
@@ -149,6 +149,12 @@ class Builder:
     def intrinsic(self, name: str, a: Value, *others: Operand) -> Value:
         """An intrinsic whose result has the type of its first argument."""
         return self.call(a.type, f"@llvm.{name}", a, *(_beside(a, other) for other in others))
+
+    def checked(self, opcode: str, a: Value, b: Value) -> tuple[Value, Value]:
+        """The signed "add", "sub" or "mul" of two i64, and whether it overflowed."""
+        pair = self.fresh(Type("{i64, i1}"), "checked")
+        self.write(f"{pair.ref} = call {pair.type} @llvm.s{opcode}.with.overflow({a}, {b})")
+        return self.emit(I64, f"extractvalue {pair}, 0"), self.emit(I1, f"extractvalue {pair}, 1")
 
     def element_pointer(
         self, pointer: Value, element: Type, offset: Value | int, inbounds: bool = True

@@ -23,6 +23,7 @@ from tenloom.codegen.llvm.values import (
     Type,
     Value,
     constant,
+    extension,
     global_name,
     register_type,
 )
@@ -140,7 +141,7 @@ class ForeignCalls:
         native = _to_native(code, args, dtypes)
         types = ", ".join(str(arg.type) for arg in native)
         self._declarations.setdefault(symbol, f"declare {kind} {symbol}({types})")
-        spelled = [f"{x.type}{_extension(t)} {x.ref}" for x, t in zip(native, dtypes, strict=True)]
+        spelled = [f"{x.type}{extension(t)} {x.ref}" for x, t in zip(native, dtypes, strict=True)]
         value = code.call(kind, symbol, *spelled, attributes=attributes)
         return code.bitcast(value, register_type(result)) if result else value
 
@@ -173,13 +174,6 @@ def _native_type(dtype: DType) -> Type:
 
 def _to_native(code: Builder, args: Sequence[Value], dtypes: Sequence[DType]) -> list[Value]:
     return [code.bitcast(arg, _native_type(dtype)) for arg, dtype in zip(args, dtypes, strict=True)]
-
-
-def _extension(dtype: DType) -> str:
-    """C callers widen small integers, and some callees rely on it."""
-    if dtype.is_float or dtype.lanes > 1 or dtype.bits >= 32:
-        return ""
-    return " signext" if dtype.is_signed else " zeroext"
 
 
 def _slot_dtype(dtype: DType) -> DType:

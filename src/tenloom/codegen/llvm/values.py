@@ -60,6 +60,13 @@ def memory_type(dtype: DType) -> Type:
     return Type("i8", dtype.lanes) if dtype.is_bool else register_type(dtype)
 
 
+def extension(dtype: DType) -> str:
+    """C callers widen small integers, and some callees rely on it."""
+    if dtype.is_float or dtype.lanes > 1 or dtype.bits >= 32:
+        return ""
+    return " signext" if dtype.is_signed else " zeroext"
+
+
 def constant(kind: Type, number: float) -> Value:
     """`number` in every lane."""
     if kind.is_float:

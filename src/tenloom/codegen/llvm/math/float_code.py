@@ -1,9 +1,10 @@
 """Writes the straight-line body of a floating-point function, at any number of lanes."""
 
-import struct
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+
+from tenloom.codegen.llvm.values import Type, constant
 
 # The name of an LLVM value, or a constant that every lane shares.
 Operand = str | float
@@ -24,8 +25,8 @@ class FloatCode:
         self.can_scale = avx512 and lanes * self.width == 512
         self._lanes = lanes
         self._fused = fused
-        self._float = self._vector(element)
-        self._integer = self._vector(f"i{self.width}")
+        self._float = Type(element, lanes)
+        self._integer = Type(f"i{self.width}", lanes)
         self._lines: list[str] = []
         self._declarations: list[str] = []
 
@@ -33,7 +34,7 @@ class FloatCode:
         self, symbol: str, parameters: Sequence[str], result: str, element: str = ""
     ) -> tuple[str, ...]:
         """What the function needs, then its definition. It may take and give another `element`."""
-        kind = self._vector(element or self.element)
+        kind = Type(element or self.element, self._lanes)
         signature = f"{kind} @{symbol}({', '.join(f'{kind} {name}' for name in parameters)})"
         body = "\n  ".join([*self._lines, f"ret {kind} {result}"])
         definition = f"define internal {signature} alwaysinline nounwind {{\n  {body}\n}}"
@@ -70,7 +71,7 @@ class FloatCode:
 
     def select(self, condition: str, if_true: Operand, if_false: Operand) -> str:
         choices = self._arguments((if_true, if_false))
-        return self._emit(f"select {self._vector('i1')} {condition}, {choices}")
+        return self._emit(f"select {Type('i1', self._lanes)} {condition}, {choices}")
 
     def at_least(self, x: str, low: float) -> str:
         """The greater of the two. NaN stays NaN."""
@@ -87,14 +88,14 @@ class FloatCode:
         return self._emit(f"bitcast {self._integer} {bits} to {self._float}")
 
     def from_float32(self, x: str) -> str:
-        return self._emit(f"fpext {self._vector('float')} {x} to {self._float}")
+        return self._emit(f"fpext {Type('float', self._lanes)} {x} to {self._float}")
 
     def to_float32(self, x: str) -> str:
-        return self._emit(f"fptrunc {self._float} {x} to {self._vector('float')}")
+        return self._emit(f"fptrunc {self._float} {x} to {Type('float', self._lanes)}")
 
     def integer(self, opcode: str, a: str, b: str | int) -> str:
         """An instruction on integers as wide as the floats."""
-        right = b if isinstance(b, str) else self._splat(f"i{self.width}", str(b))
+        right = b if isinstance(b, str) else constant(self._integer, b).ref
         return self._emit(f"{opcode} {self._integer} {a}, {right}")
 
     def intrinsic(self, name: str, *operands: Operand) -> str:
@@ -149,12 +150,5 @@ class FloatCode:
     def _value(self, operand: Operand) -> str:
         if isinstance(operand, str):
             return operand
-        # LLVM spells a float as the bits of the double that equals it.
-        rounded = np.float32(operand) if self.element == "float" else operand
-        return self._splat(self.element, f"0x{struct.pack('>d', rounded).hex().upper()}")
-
-    def _splat(self, element: str, constant: str) -> str:
-        return constant if self._lanes == 1 else f"splat ({element} {constant})"
-
-    def _vector(self, element: str) -> str:
-        return element if self._lanes == 1 else f"<{self._lanes} x {element}>"
+        rounded = float(np.float32(operand)) if self.element == "float" else operand
+        return constant(self._float, rounded).ref

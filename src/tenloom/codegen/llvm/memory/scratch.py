@@ -9,7 +9,7 @@ from tenloom.codegen.llvm.arithmetic import INTEGER_OPCODES
 from tenloom.codegen.llvm.expressions import Evaluation
 from tenloom.codegen.llvm.frame import StackFrame
 from tenloom.codegen.llvm.memory.accesses import PADDING, Memory
-from tenloom.codegen.llvm.values import I1, I64, NO, PTR, VOID, Value
+from tenloom.codegen.llvm.values import NO, PTR, VOID, Value
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr
@@ -66,10 +66,7 @@ def request_from_heap(frame: StackFrame, evaluation: Evaluation, size: Expr) -> 
     for node in walk(size):
         if type(node) in INTEGER_OPCODES and node.dtype == INDEX:
             a, b = map(evaluation.value, node.operands)
-            pair, callee = code.label("checked"), f"s{INTEGER_OPCODES[type(node)]}.with.overflow"
-            code.write(f"%{pair} = call {{i64, i1}} @llvm.{callee}({a}, {b})")
-            evaluation.known[node] = code.emit(I64, f"extractvalue {{i64, i1}} %{pair}, 0")
-            flag = code.emit(I1, f"extractvalue {{i64, i1}} %{pair}, 1")
+            evaluation.known[node], flag = code.checked(INTEGER_OPCODES[type(node)], a, b)
             overflowed = code.op("or", flag, overflowed)
     count = code.select(overflowed, _TOO_MANY_BYTES, evaluation.value(size))
     code.module.include(*_ALLOCATE)
