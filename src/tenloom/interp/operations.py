@@ -16,31 +16,10 @@ import numpy as np
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import INDEX, DType
 from tenloom.ir.expr import Expr
-from tenloom.ir.numerics.fold import COMPARISONS, INTEGER_RESULTS
+from tenloom.ir.numerics.fold import ELEMENTWISE, INTEGER_RESULTS
 
 Operation = Callable[..., Any]
 
-_ELEMENTWISE: dict[type[Expr], Operation] = {
-    **COMPARISONS,
-    e.Add: operator.add,
-    e.Sub: operator.sub,
-    e.Mul: operator.mul,
-    e.Div: operator.truediv,
-    e.Mod: np.fmod,
-    e.FloorDiv: np.floor_divide,
-    e.FloorMod: np.mod,
-    e.Min: np.minimum,
-    e.Max: np.maximum,
-    e.BitAnd: np.bitwise_and,
-    e.BitOr: np.bitwise_or,
-    e.BitXor: np.bitwise_xor,
-    e.ShiftLeft: np.left_shift,
-    e.ShiftRight: np.right_shift,
-    e.And: np.logical_and,
-    e.Or: np.logical_or,
-    e.Not: np.logical_not,
-    e.Select: np.where,
-}
 # The float functions that NumPy lacks, or names otherwise.
 _FLOAT_FUNCTIONS: dict[str, Operation] = {
     "exp10": lambda x: np.power(10.0, x),
@@ -66,8 +45,8 @@ def operation(node: Expr) -> Operation:
         case e.Binary() if dtype.is_integer and dtype.lanes == 1:
             exact, wrap = INTEGER_RESULTS[type(node)], _wrapper(dtype)
             return lambda a, b: wrap(exact(a, b))
-        case e.Div() if dtype.is_integer:
-            return lambda a, b: (a - np.fmod(a, b)) // b
+        case e.Div() if dtype.is_float:
+            return operator.truediv
         case e.Cast(_, value) if dtype.lanes == 1 and not (dtype.is_float or value.dtype.is_float):
             wrap = _wrapper(dtype)
             return bool if dtype.is_bool else lambda x: wrap(int(x))
@@ -85,7 +64,7 @@ def operation(node: Expr) -> Operation:
             return _through_arrays(node, lambda base, stride: base + stride * steps)
         case e.Call(_, name):
             return _through_arrays(node, _function(name, dtype))
-    return _ELEMENTWISE[type(node)]
+    return ELEMENTWISE[type(node)]
 
 
 def _wrapper(dtype: DType) -> Callable[[int], int]:

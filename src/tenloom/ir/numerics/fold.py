@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import BOOL, INT32, INT64, DType
@@ -37,6 +40,29 @@ COMPARISONS: dict[type[Expr], Callable[[float, float], bool]] = {
     e.LT: operator.lt,
     e.LE: operator.le,
 }
+# On NumPy's arrays. `Div` is that of integers.
+ELEMENTWISE: dict[type[Expr], Callable[..., Any]] = {
+    **COMPARISONS,
+    e.Add: np.add,
+    e.Sub: np.subtract,
+    e.Mul: np.multiply,
+    e.Div: lambda a, b: (a - np.fmod(a, b)) // b,
+    e.Mod: np.fmod,
+    e.FloorDiv: np.floor_divide,
+    e.FloorMod: np.mod,
+    e.Min: np.minimum,
+    e.Max: np.maximum,
+    e.BitAnd: np.bitwise_and,
+    e.BitOr: np.bitwise_or,
+    e.BitXor: np.bitwise_xor,
+    e.ShiftLeft: np.left_shift,
+    e.ShiftRight: np.right_shift,
+    e.And: np.logical_and,
+    e.Or: np.logical_or,
+    e.Not: np.logical_not,
+    e.Select: np.where,
+}
+
 # A double holds these results closely enough that rounding again to a narrower type is exact.
 _FLOAT_RESULTS: dict[type[Expr], Callable[[float, float], float]] = {
     e.Add: operator.add,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import BOOL, INDEX
 from tenloom.ir.expr import Expr, IntImm, Var
+from tenloom.ir.numerics.fold import ELEMENTWISE
 from tenloom.ir.visit import walk
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.bounds.inference import StagePlan
@@ -19,12 +20,6 @@ from tenloom.lowering.bounds.region import Access
 
 MAX_POINTS = 500_000  # Iterations, over all the loop nests that one stage's count runs through.
 
-_OPERATIONS: dict[type[Expr], Callable[..., Any]] = {
-    **{e.Add: np.add, e.Sub: np.subtract, e.Mul: np.multiply, e.Min: np.minimum},
-    **{e.Max: np.maximum, e.FloorDiv: np.floor_divide, e.FloorMod: np.mod, e.Mod: np.fmod},
-    **{e.EQ: np.equal, e.NE: np.not_equal, e.LT: np.less, e.LE: np.less_equal},
-    **{e.And: np.logical_and, e.Or: np.logical_or, e.Not: np.logical_not},
-}
 _VISIT = Var("visit")  # Numbers the times that the stage is reached.
 
 Points = dict[Expr, Any]  # For each variable, its value in every iteration.
@@ -124,10 +119,8 @@ def _values(expr: Expr, points: Points) -> Any:
         operands = [done[x] for x in node.operands]
         if isinstance(node, IntImm) and node.dtype in (INDEX, BOOL):
             done[node] = node.dtype.numpy.type(node.value)
-        elif isinstance(node, e.Select):
-            done[node] = np.where(*operands)
-        elif type(node) in _OPERATIONS:
-            done[node] = _OPERATIONS[type(node)](*operands)
+        elif type(node) in ELEMENTWISE and not isinstance(node, e.Div | e.Bitwise):
+            done[node] = ELEMENTWISE[type(node)](*operands)
         else:
             raise _Uncountable
     return np.broadcast_to(done[expr], points[_VISIT].shape)

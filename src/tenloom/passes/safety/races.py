@@ -23,6 +23,7 @@ from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier, Combine, is_hardware, is_shared
+from tenloom.ir.numerics.fold import ELEMENTWISE
 from tenloom.ir.ops import all_of, conjuncts, logical_not
 from tenloom.ir.stmt import Allocate, Block, Check, For, If, Let, LoopKind, Stmt, Store, Thread
 from tenloom.ir.visit import (
@@ -44,15 +45,7 @@ _DISTANCES = 3
 _SIZE = 4096  # What every size is taken to be.
 _SCALARS = range(37, 1 << 20, 4)  # A second try, for the parameters that are in no shape.
 _MIX = 0x5851F42D4C957F2D
-_UFUNCS: dict[type[Expr], Any] = {
-    **{e.Add: np.add, e.Sub: np.subtract, e.Mul: np.multiply, e.Min: np.minimum, e.Max: np.maximum},
-    **{e.FloorDiv: np.floor_divide, e.FloorMod: np.remainder, e.Mod: np.fmod, e.Select: np.where},
-    **{e.BitAnd: np.bitwise_and, e.BitOr: np.bitwise_or, e.BitXor: np.bitwise_xor},
-    **{e.EQ: np.equal, e.NE: np.not_equal, e.LT: np.less, e.LE: np.less_equal},
-    **{e.And: np.logical_and, e.Or: np.logical_or, e.Not: np.logical_not},
-    **{e.ShiftLeft: np.left_shift, e.ShiftRight: np.right_shift, e.Cast: np.int64},
-    e.Div: lambda a, b: (a - np.fmod(a, b)) // b,
-}
+_UFUNCS: dict[type[Expr], Any] = {**ELEMENTWISE, e.Cast: np.int64}
 AT_ONCE = {LoopKind.PARALLEL: "in parallel", LoopKind.VECTORIZED: "as a vector"}
 
 
