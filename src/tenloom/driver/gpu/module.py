@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -26,51 +25,45 @@ from tenloom.target import Target
 from tenloom.target.kinds import ROCM
 
 _PLANS_KEPT = 64
-
-
-@dataclass(frozen=True)
-class DeviceCode:
-    """The kernels' text in each format, the usual one first. A driver is given `loaded_format`.
-
-    `alignments` are the boundaries, in bytes, on which vector accesses need arrays to start.
-    """
-
-    sources: Mapping[str, Callable[[], str]]
-    loaded_format: str
-    alignments: Mapping[Buffer, int] = field(default_factory=dict)
-    object_code: bytes | None = None
+_DIALECTS = {"opencl": ("cl", emit_opencl), "cuda": ("cu", emit_cuda)}
 
 
 def compile_gpu(function: Function, target: Target) -> Module:
     """Generate the kernels. No driver is needed until the module is called."""
-    kernels = split_kernels(function)
-    return GpuModule(function, target, kernels, _generate(function, target, kernels))
+    return GpuModule(function, target)
 
 
-def _generate(function: Function, target: Target, kernels: Sequence[Kernel]) -> DeviceCode:
-    match target.kind.base:
-        case "opencl":
-            opencl = emit_opencl(function, kernels)
-            return DeviceCode({"cl": lambda: opencl.text}, "cl")
-        case "cuda":
-            cuda = emit_cuda(function, kernels)
-            return DeviceCode({"cu": lambda: cuda.text}, "cu", cuda.alignments)
+def _generate(function: Function, target: Target, kernels: Sequence[Kernel]) -> DeviceModule:
+    if target.kind.base in _DIALECTS:
+        fmt, emit = _DIALECTS[target.kind.base]
+        source = emit(function, kernels)
+        return DeviceModule(function.name, {fmt: lambda: source.text}, source.alignments)
     source = emit_gpu(function, kernels, target)
     compiled = compile_ir(source.text, target)
     formats = {"ll": lambda: compiled.optimized_ir, "asm": lambda: compiled.assembly}
     if target.kind.base == "nvptx":
         formats["ptx"] = formats["asm"] = compiled.object_code.decode
-    return DeviceCode(formats, "asm", source.alignments, compiled.object_code)
+    return DeviceModule(function.name, formats, source.alignments, compiled.object_code)
 
 
 class DeviceModule(Module):
-    """The kernels alone, which TVM keeps among a module's `imported_modules`."""
+    """The kernels alone, which TVM keeps among a module's `imported_modules`.
 
-    def __init__(self, name: str, code: DeviceCode) -> None:
+    `sources` has their text in each format, the usual one first. `alignments` are the boundaries,
+    in bytes, on which vector accesses need arrays to start.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        sources: Mapping[str, Callable[[], str]],
+        alignments: Mapping[Buffer, int],
+        object_code: bytes | None = None,
+    ) -> None:
         super().__init__(name)
-        self._sources = code.sources
-        self.formats = tuple(code.sources)
-        self.object_code = code.object_code  # PTX for 'nvptx', and an ELF object for 'rocm'.
+        self._sources, self.formats = sources, tuple(sources)
+        self.alignments = alignments
+        self.object_code = object_code  # PTX for 'nvptx', and an ELF object for 'rocm'.
 
     def __call__(self, *args: object) -> None:
         advice = "Call the module that they belong to: the one that build gave, or its saved file."
@@ -83,12 +76,11 @@ class DeviceModule(Module):
 class GpuModule(Module):
     """A call queues its kernels on its arrays' device, and waits only for those with checks."""
 
-    def __init__(
-        self, function: Function, target: Target, kernels: Sequence[Kernel], code: DeviceCode
-    ) -> None:
-        super().__init__(function.name, [DeviceModule(function.name, code)])
+    def __init__(self, function: Function, target: Target) -> None:
+        self._function, self._target, self._kernels = function, target, split_kernels(function)
+        self._code = _generate(function, target, self._kernels)
+        super().__init__(function.name, [self._code])
         self.device_type = device(target).device_type
-        self._function, self._target, self._kernels, self._code = function, target, kernels, code
         self._signature = Signature(function)
         self._loaded: dict[Device, dict[Kernel, LoadedKernel]] = {}
         self._plans: dict[tuple[object, ...], tuple[Device, LaunchPlan]] = {}
@@ -132,7 +124,7 @@ class GpuModule(Module):
     def _load(self, driver: Driver) -> dict[Kernel, LoadedKernel]:
         if not self._kernels:
             return {}
-        source = self.get_source(self._code.loaded_format)
+        source = self.get_source("asm" if "asm" in self._code.formats else "")
         loaded = driver.load(self._target, source, [kernel.symbol for kernel in self._kernels])
         return dict(zip(self._kernels, loaded, strict=True))
 

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from tenloom.driver.gpu.module import DeviceCode, DeviceModule
+from tenloom.driver.gpu.module import DeviceModule
 from tenloom.runtime.gpu.nvrtc import compile_cuda
 from tenloom.runtime.module import Module
 
 FORMATS = ("cl", "cu", "ptx")
 _OLDEST_NVIDIA = "compute_75"
-
-
-def saved_device_code(name: str, fmt: str, text: str) -> Module:
-    """The text of a file in one of `FORMATS`."""
-    return DeviceModule(name, DeviceCode({fmt: lambda: text}, fmt))
 
 
 def source_text(module: Module, fmt: str) -> str:

@@ -102,7 +102,7 @@ def load_module(file_name: FileName, fmt: str) -> Any:
     fmt, what = fmt or path.suffix.removeprefix("."), f"'{path}'"
     is_text = b"\0" not in data  # Every archive has a zero in its version.
     if is_text and fmt in device_code.FORMATS:
-        return device_code.saved_device_code(path.stem, fmt, data.decode("utf-8-sig", "replace"))
+        return DeviceModule(path.stem, {fmt: lambda: data.decode("utf-8-sig", "replace")}, {})
     return loads(_archive_in_text(data, what) if is_text and _TRAILER in data else data, what)
 
 
