@@ -9,6 +9,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from tenloom.errors import TargetError, diagnosis
@@ -169,19 +170,22 @@ def _with_vendor(triple: str) -> str:
     return re.sub(r"^(\w+)-(?=linux|darwin|macos|windows)", r"\1-unknown-", triple)
 
 
-def _probe(triple: str, cpu: str, features: str) -> Any:
-    from tenloom.target import probe
+def run_apart(script: Path, request: object) -> tuple[dict[str, Any], int, str]:
+    """Give JSON to a script in a process of its own, which LLVM is free to end.
 
-    answer = subprocess.run(
-        [sys.executable, "-P", probe.__file__],
-        input=json.dumps([triple, cpu, features]),
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    if not answer.stdout:
-        raise TargetError(diagnosis(f"could not ask LLVM about CPU {cpu!r}", answer.stderr.strip()))
-    return json.loads(answer.stdout.splitlines()[-1])
+    The result is the last line of JSON that it printed, its exit status and its complaints.
+    """
+    command, text = [sys.executable, "-P", str(script)], json.dumps(request)
+    answer = subprocess.run(command, input=text, capture_output=True, text=True, errors="replace")
+    report = json.loads((answer.stdout or "{}").splitlines()[-1])
+    return report, answer.returncode, answer.stderr.strip()
+
+
+def _probe(triple: str, cpu: str, features: str) -> Any:
+    report, _, complaints = run_apart(Path(__file__).with_name("probe.py"), [triple, cpu, features])
+    if not report:
+        raise TargetError(diagnosis(f"could not ask LLVM about CPU {cpu!r}", complaints))
+    return report
 
 
 def _require_known(what: str, name: str, known: list[str], architecture: str) -> None:

@@ -7,10 +7,7 @@ code is first compiled by `trial`, in a child process, once for each target.
 from __future__ import annotations
 
 import ctypes
-import json
 import re
-import subprocess
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -20,6 +17,7 @@ from typing import Any
 from tenloom.codegen.llvm.values import VOID, Type, Value, global_name
 from tenloom.errors import TargetError, diagnosis
 from tenloom.target import Target
+from tenloom.target.processor import run_apart
 
 _CHOOSE_CPU = "If the CPU lacks the instruction, name one that has it with -mcpu or -mattr."
 
@@ -152,16 +150,9 @@ def require_intrinsic(
 @lru_cache(maxsize=256)
 def _trial(texts: tuple[str, ...], entries: tuple[str, ...], target: Target) -> Mapping[str, Any]:
     """What `trial` reports, and an "error" if it did not live to the end."""
-    answer = subprocess.run(
-        [sys.executable, "-P", Path(__file__).with_name("trial.py")],
-        input=json.dumps([[target.triple, target.cpu, target.features], texts, entries]),
-        capture_output=True,
-        text=True,
-        errors="replace",
-        check=False,
-    )
-    report: dict[str, Any] = json.loads((answer.stdout or "{}").splitlines()[-1])
-    if answer.returncode:
-        last_words = answer.stderr.strip() or f"LLVM stopped with status {answer.returncode}."
+    request = [[target.triple, target.cpu, target.features], texts, entries]
+    report, status, complaints = run_apart(Path(__file__).with_name("trial.py"), request)
+    if status:
+        last_words = complaints or f"LLVM stopped with status {status}."
         report["error"] = last_words.splitlines()[0] if report else last_words
     return report
