@@ -1,5 +1,5 @@
 ; What `standalone.ll` leaves to Linux: PTHREAD_ONCE_INIT, and a count of the usable CPUs.
-; The count is that of `runtime/cpus.py`: the affinity mask, cut down to the cgroups' quotas.
+; The count is that of `runtime/support/cpus.py`: the affinity mask, cut down to cgroups' quotas.
 
 @once = internal global i64 0
 
