@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.errors import ArgumentError, TenloomError, diagnosis
-from tenloom.ir.expr import Var
+from tenloom.ir.expr import Expr, Var
 from tenloom.ir.saving import nodes  # noqa: F401  (It fills the table.)
 from tenloom.ir.saving.forms import COUNT, Malformed, excerpt, require
 from tenloom.ir.saving.kinds import KINDS, kind_of, reachable
@@ -123,7 +123,8 @@ class _Writer:
         for field in kind.fields:
             part, numbers = field.of(value), deque[int]()
             for child in field.form.children(part):
-                numbers.append((yield self.number(child)))
+                known = isinstance(child, Expr) and self._numbers.get(id(child))
+                numbers.append(known[0] if known else (yield self.number(child)))
             record[field.name] = field.form.write(part, lambda _: numbers.popleft())
             if record[field.name] == field.usual:
                 del record[field.name]

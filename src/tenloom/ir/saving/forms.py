@@ -33,17 +33,12 @@ class Form:
     `refer` turns another node into its number. `follow` does the reverse, for a node of some types.
     """
 
-    write: Callable[[Any, Callable[[Any], int]], Any]
+    write: Callable[[Any, Callable[[Any], Any]], Any]
     read: Callable[[Any, Callable[[Any, tuple[type, ...]], Any]], Any]
 
     def children(self, value: Any) -> list[Any]:
         found: list[Any] = []
-
-        def refer(child: Any) -> int:
-            found.append(child)
-            return 0
-
-        self.write(value, refer)
+        self.write(value, found.append)
         return found
 
 

@@ -67,7 +67,7 @@ class Hasher:
             if field.name == "lines":
                 self.lines += part
             elif field.role is Role.LABEL:
-                self.names.append(field.form.write(part, str))  # type: ignore[arg-type]
+                self.names.append(field.form.write(part, str))
             else:
                 digests = deque[Any]()
                 for child in field.form.children(part):
