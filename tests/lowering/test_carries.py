@@ -66,3 +66,10 @@ def test_only_a_scans_update_has_a_carry():
     s[Y].widen_carry()
     with refused(ScheduleError, "not the update of a scan"):
         tl.lower(s, [X, Y])
+
+
+def test_a_16_bit_running_sum_keeps_rising_under_the_plain_schedule():
+    X = te.placeholder((5000,), "float16", name="X")
+    Sums, sums = scanned(X, adding), np.empty(5000, "float16")
+    tl.build(te.create_schedule(Sums.op), [X, Sums])(np.ones(5000, "float16"), sums)
+    assert (sums == np.arange(1, 5001).astype("float16")).all()

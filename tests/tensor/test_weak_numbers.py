@@ -6,7 +6,7 @@ from helpers.both_targets import check, refused
 from numpy.testing import assert_allclose
 
 import tenloom as tl
-from tenloom import DefinitionError, te
+from tenloom import DefinitionError, relax, te, topi
 from tenloom.script import from_source
 
 either_shape = pytest.mark.parametrize("symbolic", [None, True])
@@ -45,6 +45,50 @@ def test_integer_arithmetic_on_sizes_and_axes_is_pythons(dtype, formula, symboli
     x = np.ones(n, dtype)
     expected = formula(np.ones(n, "int64" if "int" in dtype else "float64"), np.arange(n), n)
     assert_allclose(tl.jit(each(formula), symbolic=symbolic)(x), expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda X, n: X * (n * n), lambda X, n: topi.where(X > 0, n * n, 0)]
+)
+def test_sizes_that_do_not_fit_the_int32_that_they_meet_are_refused(function):
+    for symbolic, error in (None, DefinitionError), (True, tl.BoundsError):
+        f = tl.jit(lambda X: function(X, X.shape[0]), symbolic=symbolic)
+        assert (f(np.ones(300, "int32")) == 90_000).all()
+        with refused(error, "int32", "4900000000"):
+            f(np.ones(70_000, "int32"))
+
+
+def test_a_symbolic_output_shape_is_worked_out_in_64_bits():
+    f = tl.jit(lambda X: te.compute(X.shape[0] * 44100 // 48000, lambda i: X[i]), symbolic=True)
+    assert f(np.ones(70_000, "float32")).shape == (64_312,)
+
+
+@pytest.mark.parametrize("value", [7, 200, 300, -200])
+@pytest.mark.parametrize(
+    "dtype, function",
+    [
+        ("uint32", lambda X, v: X + v),
+        ("uint8", lambda X, v: topi.clip(X, v, None)),
+        ("uint8", lambda X, v: topi.clip(X, 0, v)),
+        ("uint8", lambda X, v: topi.nn.pad(X, [1], [0], v)),
+        ("uint8", lambda X, v: topi.where(X > 0, X, v)),
+    ],
+)
+def test_marking_an_integer_changes_neither_a_value_nor_a_type(dtype, function, value):
+    x = np.array([0, 100], dtype)
+    found = tl.jit(function, symbolic="v")(x, value)
+    np.testing.assert_array_equal(found, tl.jit(function)(x, value), strict=True)
+
+
+def test_a_graph_refuses_a_size_that_its_tensors_type_cannot_hold():
+    x = relax.Var("x", relax.TensorStructInfo(("n",), "uint8"))
+    builder = relax.BlockBuilder()
+    with builder.function("main", [x]):
+        builder.emit_func_output(builder.emit(relax.op.less(x, x.struct_info.shape[0])))
+    main = relax.VirtualMachine(relax.build(builder.get()), tl.cpu())["main"]
+    assert main(np.full(255, 100, "uint8")).numpy().all()
+    with refused(tl.BoundsError, "300", "uint8"):
+        main(np.full(300, 100, "uint8"))
 
 
 def test_python_gets_all_the_digits_of_a_number_made_of_constants():
@@ -137,9 +181,22 @@ def test_an_unsigned_hash_of_an_axis_stays_unsigned():
         lambda X, K, i: X[i] if (i, K[i]) == (0, 0) else 0.0,
         lambda X, K, i: X[i] if K == 0 else 0.0,
         lambda X, K, i: X[i] if K else 0.0,
+        lambda X, K, i: X[i] if K[i] in np.array([0, 1]) else 0.0,
         lambda X, K, i: X[i] if te.reduce_axis((0, 2)) else 0.0,
     ],
-    ids=["conditional", "not", "and", "or", "in", "nan", "tuple", "tensor", "whole", "axis"],
+    ids=[
+        "conditional",
+        "not",
+        "and",
+        "or",
+        "in",
+        "nan",
+        "tuple",
+        "tensor",
+        "whole",
+        "array",
+        "axis",
+    ],
 )
 def test_python_logic_on_an_undecided_equality_is_refused(body):
     X, K = te.placeholder((6,), name="X"), te.placeholder((6,), "int32", name="K")

@@ -4,6 +4,7 @@ from helpers.operators import check, random
 
 import tenloom as tl
 from tenloom import te, topi
+from tenloom.topi.reduction import mean
 
 
 @pytest.mark.parametrize(
@@ -106,3 +107,15 @@ def test_a_mean_of_integers_is_right_where_their_sum_would_wrap(dtype):
     x = np.full(4, np.iinfo(dtype).max, dtype)
     check(topi.segment_mean, x[:1], x, np.int32([0, 4]), tolerance=0)
     check(lambda a: topi.nn.pool1d(a, 4, 1, 1, 0, "avg"), x[None, None, :1], x[None, None])
+
+
+def test_a_float_mean_of_timestamps_does_not_wrap():
+    x = np.full(10, 1_700_000_000_000_000_000)
+    check(lambda a: mean(a, dtype="float64"), np.float64(1.7e18), x)
+
+
+def test_a_long_product_of_unsigned_bytes_does_not_wrap():
+    x = np.full((60_000, 2), 200, "uint8")
+    check(
+        lambda a: topi.matmul(topi.transpose(a), a), np.full((2, 2), 2_400_000_000), x, tolerance=0
+    )

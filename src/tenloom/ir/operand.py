@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tenloom.errors import DefinitionError, diagnosis, is_ours
 
 if TYPE_CHECKING:
@@ -103,12 +105,19 @@ class Operand:
         return True
 
     def __eq__(self, other: object) -> Any:
-        return Equality(self, other, True) if _is_value(other) else NotImplemented
+        return Equality(self, other, True) if _is_value(other) else _unrelated(self, other)
 
     def __ne__(self, other: object) -> Any:
-        return Equality(self, other, False) if _is_value(other) else NotImplemented
+        return Equality(self, other, False) if _is_value(other) else _unrelated(self, other)
 
     __hash__ = object.__hash__
+
+
+def _unrelated(symbol: Operand, other: object) -> Any:
+    """Python then calls them unequal, which would be wrong of `x in array`."""
+    if isinstance(other, np.ndarray) and _asks_for_a_value(sys._getframe(2)):
+        raise _undecided(f"{getattr(symbol, 'name', symbol)} == an array")
+    return NotImplemented
 
 
 def _is_value(other: object) -> bool:

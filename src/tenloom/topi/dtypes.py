@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, FLOAT64, INDEX, INT32, INT64, DType, as_dtype
 from tenloom.ir.expr import Expr
+from tenloom.ir.index import as_index
 from tenloom.ir.numerics import math
 from tenloom.ir.numerics.promotion import common_type, is_weak
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.compute import broadcast
+from tenloom.tensor.integers import checked
 from tenloom.tensor.reduction import Reducer
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.shapes import as_number
@@ -37,9 +39,23 @@ def holding(dtype: DType, *values: Any) -> DType:
             dtype = next((x for x in (dtype, *wider) if _holds(x, value)), FLOAT64)
             continue
         own = value.dtype if isinstance(value, Tensor) else ops.convert(value).dtype
-        if isinstance(value, Tensor) or not (dtype.is_float and is_weak(value)):
+        is_left_to_fill = not isinstance(value, Tensor) and is_weak(value)
+        if not is_left_to_fill or (own.is_float and not dtype.is_float) or dtype.is_bool:
             dtype = common_type(dtype, INT64 if own == INDEX else own)
     return dtype
+
+
+def fill(value: Any, dtype: DType) -> Expr:
+    """`value` in the type that is `holding` it. A symbolic integer's fit is checked at the call."""
+    may_not_fit = dtype == "float16" or dtype.is_unsigned or (dtype.is_signed and dtype.bits < 64)
+    if may_not_fit and is_symbolic_integer(value):
+        return checked(ops.astype(as_index(value), INT64), dtype, repr(value))
+    return ops.astype(value, dtype)
+
+
+def is_symbolic_integer(value: Any) -> bool:
+    is_integer = isinstance(value, Expr) and value.dtype.is_integer
+    return is_integer and bool(value.free_vars) and not value.has_load
 
 
 def _holds(dtype: DType, value: float) -> bool:
@@ -71,11 +87,15 @@ def total_type(dtype: DType) -> DType:
 
 
 def product_type(*factors: Tensor) -> DType:
-    """The type of a sum of products. Two bytes give int32, as dot-product instructions do."""
+    """The type of a sum of products. Two bytes give int32, as dot-product instructions do.
+
+    Those take a signed byte. Two unsigned ones, whose terms never cancel, could soon overflow it.
+    """
     dtype, bits = promoted(*factors), [x.dtype.bits for x in factors]
     if dtype.is_float or max(bits) >= 32:
         return dtype
-    return (INT32 if len(bits) == 2 and max(bits) <= 8 else INT64).with_lanes(dtype.lanes)
+    is_dot = len(bits) == 2 and max(bits) <= 8 and not all(x.dtype == "uint8" for x in factors)
+    return (INT32 if is_dot else INT64).with_lanes(dtype.lanes)
 
 
 class Accumulation(NamedTuple):

@@ -16,7 +16,14 @@ from tenloom.tensor.axis import as_shape, same_size
 from tenloom.tensor.compute import broadcast, compute, stretched
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
-from tenloom.topi.dtypes import holding, saturated, total_type, working_type
+from tenloom.topi.dtypes import (
+    fill,
+    holding,
+    is_symbolic_integer,
+    saturated,
+    total_type,
+    working_type,
+)
 from tenloom.topi.shapes import as_list, as_number, check_tensors, described, refuse, tidy
 
 
@@ -105,10 +112,17 @@ def clip(x: Any, a_min: Any, a_max: Any) -> Any:
     def clipped(value: Any, low: Any, high: Any) -> Expr:
         dtype = ops.convert(value).dtype
         dtype = holding(dtype, *(x for x, n in ((low, 0), (high, 1)) if _binds(x, dtype, n)))
-        low, high = saturated(low, dtype), saturated(high, dtype)
+        low, high = (_limit(x, dtype, side) for side, x in enumerate((low, high)))
         return ops.maximum(ops.minimum(ops.astype(value, dtype), high), low)
 
     return broadcast(clipped, [x, a_min, a_max], "T_clip")
+
+
+def _limit(limit: Any, dtype: DType, side: int) -> Expr:
+    """A limit that no element passes may be anything. One that replaces them all must fit."""
+    if not (dtype.is_integer and dtype.bits < 64 and is_symbolic_integer(limit)):
+        return saturated(limit, dtype)
+    return fill((ops.minimum if side else ops.maximum)(as_index(limit), dtype.limits[side]), dtype)
 
 
 def _binds(limit: Any, dtype: DType, side: int) -> bool:
@@ -126,7 +140,7 @@ def where(condition: Any, x: Any, y: Any) -> Any:
             dtype = holding(tensor.dtype, other)
 
             def chosen(test: Any, a: Any, b: Any, dtype: DType = dtype) -> Expr:
-                return ops.select(test, ops.astype(a, dtype), ops.astype(b, dtype))
+                return ops.select(test, fill(a, dtype), fill(b, dtype))
 
             return broadcast(chosen, [condition, x, y], "T_where")
     return broadcast(ops.select, [condition, x, y], "T_where")
@@ -159,7 +173,7 @@ def broadcast_to(data: Tensor, shape: Any) -> Any:
 
 def full(shape: Any, dtype: object, fill_value: Any) -> Any:
     """A tensor with one value everywhere."""
-    return compute(shape, lambda *_: ops.astype(fill_value, dtype), "T_full", tag.ELEMWISE)
+    return compute(shape, lambda *_: fill(fill_value, as_dtype(dtype)), "T_full", tag.ELEMWISE)
 
 
 def full_like(x: Tensor, fill_value: Any) -> Any:
@@ -180,7 +194,8 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: object = "float32
     wide = exact if isinstance(start, float) or isinstance(step, float) else "int64"
 
     def element(i: Expr) -> Expr:
-        return (ops.astype(start, wide) + ops.astype(step, wide) * i.astype(wide)).astype(dtype)
+        value = ops.astype(start, wide) + ops.astype(step, wide) * i.astype(wide)
+        return fill(value, kind) if is_symbolic_integer(start) else value.astype(dtype)
 
     return compute((count,), element, "T_arange", tag.INJECTIVE)
 

@@ -14,7 +14,7 @@ from tenloom.ir.index import as_index
 from tenloom.tensor.compute import compute
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
-from tenloom.topi.dtypes import holding
+from tenloom.topi.dtypes import fill, holding
 from tenloom.topi.shapes import (
     as_axis,
     as_int,
@@ -139,6 +139,6 @@ def sequence_mask(data: Tensor, valid_length: Tensor, mask_value: Any = 0, axis:
 
     def body(*i: Expr) -> Expr:
         is_valid = i[axis] < valid_length(i[1 - axis])
-        return ops.select(is_valid, data(*i).astype(dtype), ops.astype(mask_value, dtype))
+        return ops.select(is_valid, data(*i).astype(dtype), fill(mask_value, dtype))
 
     return compute(data.shape, body, "T_sequence_mask", tag.INJECTIVE)

@@ -109,7 +109,11 @@ def any_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
 
 def mean(data: Tensor, axis: Any = None, keepdims: bool = False, dtype: object = None) -> Any:
     """The sum over the count. Integers give float32, or in a `dtype` of theirs round toward 0."""
-    total = reduced(data, axis, keepdims, sum_for_mean)
+    # Where the mean is a float, 64-bit integers add up as floats, which cannot wrap.
+    is_wide = (
+        data.dtype.is_integer and data.dtype.bits == 64 and as_dtype(dtype or FLOAT32).is_float
+    )
+    total = reduced(converted(data, "float64") if is_wide else data, axis, keepdims, sum_for_mean)
     count = volume(data.shape[n] for n in as_axes(axis, data))
     result = as_dtype(dtype or (data.dtype if data.dtype.is_float else FLOAT32))
     return broadcast(lambda x: average(x, count, result), [total], f"{data.name}_mean")

@@ -37,6 +37,7 @@ from tenloom.frontend.jit.forms import Call, Fixed, Path
 from tenloom.frontend.jit.guards import Guard, Guards, Unguarded
 from tenloom.frontend.jit.marks import Marks
 from tenloom.frontend.jit.tracing import Trace, packed, trace
+from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
 from tenloom.ir.transform import entered_contexts, lowering_settings
 from tenloom.lowering.defined_function import DefinedFunction
@@ -324,7 +325,7 @@ def _oldest(cache: dict[Hashable, Any]) -> Hashable:
 
 
 def _shape(output: Tensor, sizes: dict[Any, Any]) -> tuple[int, ...]:
-    return tuple(max(evaluate(extent, sizes), 0) for extent in output.shape)
+    return tuple(max(evaluate(as_index(extent), sizes), 0) for extent in output.shape)
 
 
 def _float_keys(args: Sequence[Any]) -> Hashable:

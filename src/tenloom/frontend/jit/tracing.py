@@ -60,7 +60,7 @@ class Trace:
         nodes = [x for x in reachable([self.outputs], {}) if isinstance(x, Expr) and not x.has_load]
         roots = [x for x in nodes if x.free_vars and x.free_vars <= scalars]
         kinds = IntImm, Cast, *INTEGER_RESULTS
-        return [x for x in walk(*roots) if type(x) in kinds and x.dtype.is_signed]
+        return [x for x in walk(*roots) if type(x) in kinds and x.dtype.is_integer]
 
 
 def trace(function: Callable[..., Any], name: str, call: Call) -> Trace | None:

@@ -15,8 +15,8 @@ from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.dtype import FLOAT64
-from tenloom.ir.expr import ONE, Expr, Load, Read
+from tenloom.ir.dtype import FLOAT32, FLOAT64
+from tenloom.ir.expr import ONE, TRUE, Expr, Load, Read
 from tenloom.ir.numerics.functions import MULTIPLY_ADD
 from tenloom.ir.stmt import Block, Store
 from tenloom.ir.visit import has_load, substitute, walk
@@ -61,24 +61,38 @@ def _carriers(node: Expr) -> tuple[Expr, ...]:
 
 
 def carried_update(stage: Stage, bounds: Bounds, storage: Storage, result: Load) -> Block:
-    """The statements for one element of a scan's update. The scan allocates the carry."""
+    """The statements for one element of a scan's update, if it has a carry. The scan allocates it.
+
+    Unasked, 16-bit floats get one of float32 wherever they can, as their sums do.
+    """
+
+    def without(why: str) -> Block:
+        if stage.carry_widened_at is None:
+            return ()
+        what = f"cannot widen the carry of stage '{stage.name}'"
+        raise ScheduleError(diagnosis(what, why, line=stage.carry_widened_at))
+
+    if not (stage.carry_widened_at or (result.dtype.is_half and stage.op.num_outputs == 1)):
+        return ()
     plan, scan = bounds.plans[stage], bounds.definitions.enclosing.get(stage)
     output = stage.origin_op.output(0)
     if scan is None or not isinstance(scan.op, ScanOp) or output not in set(scan.op.update):
-        raise _refusal(stage, "It is not the update of a scan.")
+        return without("It is not the update of a scan.")
     readers = {access.reader for access in bounds.accesses[stage]}
     if stage.attachment or readers - {scan} or plan.region.box[0].extent is not ONE:
-        raise _refusal(stage, "It must be computed once in each step, for the scan alone.")
+        return without("It must be computed once in each step, for the scan alone.")
     state = next(
         x for x, y in zip(scan.op.state_placeholder, scan.op.update, strict=True) if y is output
     )
     definition = bounds.definitions[stage]
     value, (step, *place) = definition.formula.values[0], definition.variables.values()
     if plan.formula.combiner or not (path := carry_path(value, state, [step, *place])):
-        raise _refusal(stage, f"It does not add to the same element of '{state.name}', a row back.")
+        return without(f"It does not add to the same element of '{state.name}', a row back.")
+    if plan.nest.stores is not TRUE:
+        return without("Its store predicate may skip a step.")
 
     rows = storage.windows[state].buffer
-    dtype = FLOAT64.with_lanes(value.dtype.lanes)
+    dtype = (FLOAT64 if stage.carry_widened_at else FLOAT32).with_lanes(value.dtype.lanes)
     carry = Load(Buffer(f"{scan.name}.carry", dtype, rows.shape[1:], rows.scope), tuple(place))
     storage.allocations[scan].append(carry.buffer)
     is_first = ops.equal(step, bounds.interface.index(scan.op.steps.min))
@@ -107,8 +121,3 @@ def carried_update(stage: Stage, bounds: Bounds, storage: Storage, result: Load)
         Store(kept.buffer, kept.indices, simplify(total, plan.nest.core.facts)),
         Store(result.buffer, result.indices, ops.astype(kept, result.dtype)),
     )
-
-
-def _refusal(stage: Stage, why: str) -> ScheduleError:
-    what = f"cannot widen the carry of stage '{stage.name}'"
-    return ScheduleError(diagnosis(what, why, line=stage.carry_widened_at))

@@ -71,8 +71,8 @@ def program_body(bounds: Bounds, directives: Directives) -> Block:
             site = plan.nest.site
             worker = site.guarded(ops.all_of(*bounds.team.working(stage, site)))
             loops = worker.around(extern_body(stage, stage.op, bounds, storage))
-        elif stage.carry_widened_at:
-            loops = writer.carried(bounds)
+        elif isinstance(stage.op, ComputeOp) and (carried := writer.carried(bounds)):
+            loops = carried
         elif crossing(stage):
             loops = writer.across_threads()
         else:
@@ -128,7 +128,7 @@ class _StageWriter:
 
     def carried(self, bounds: Bounds) -> Block:
         body = carried_update(self.stage, bounds, self.storage, self._results()[0])
-        return self._nested(self.nest.site, self.nest.core, body)
+        return body and self._nested(self.nest.site, self.nest.core, body)
 
     def tensorized(self, tensorizer: Tensorizer) -> Block:
         nest, tile, formula = self.nest, tensorizer.tile, self.plan.formula

@@ -11,7 +11,7 @@ from tenloom.ir.index import as_index
 from tenloom.tensor.compute import compute
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
-from tenloom.topi.dtypes import holding
+from tenloom.topi.dtypes import fill, holding
 from tenloom.topi.shapes import check_choice, check_tensors, one_each, steps, tidy
 from tenloom.topi.transform import rearranged
 
@@ -43,7 +43,7 @@ def pad(
             inside += [index >= low] if low != 0 else []
             inside += [index < extent + low] if high != 0 else []
         element = data(*(index - low for index, low in zip(indices, before, strict=True)))
-        return ops.select(ops.all_of(*inside), element.astype(dtype), ops.astype(pad_value, dtype))
+        return ops.select(ops.all_of(*inside), element.astype(dtype), fill(pad_value, dtype))
 
     shape = [tidy(as_index(extent) + low + high) for low, extent, high in axes]
     return compute(shape, body, name, f"{tag.INJECTIVE},pad", attrs)
@@ -93,7 +93,7 @@ def dilate(
         pairs = list(zip(indices, gaps, strict=True))
         on_grid = ops.all_of(*(ops.equal(index % gap, 0) for index, gap in pairs if gap > 1))
         element = data(*(index // gap for index, gap in pairs))
-        return ops.select(on_grid, element.astype(dtype), ops.astype(dilation_value, dtype))
+        return ops.select(on_grid, element.astype(dtype), fill(dilation_value, dtype))
 
     spans = [(as_index(x) - 1) * gap + 1 for x, gap in zip(data.shape, gaps, strict=True)]
     shape = [tidy(ops.maximum(span, 0), *data.shape) for span in spans]
