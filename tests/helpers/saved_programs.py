@@ -144,3 +144,18 @@ def everything():
         "expressions": expressions(),
         "plain": [None, True, 2**70, -0.5, "text"],
     }
+
+
+def new_in_version_2():
+    """A schedule with the primitives that version 1 lacks, and what it lowers to."""
+    n = te.var("n")
+    X, k = te.placeholder((n, 40), name="X"), te.reduce_axis((0, n), name="k")
+    Y = te.compute((40,), lambda j: te.sum(X[k, j] * (k * 0.5 + 1), axis=k), name="Y")
+    s = te.create_schedule(Y.op)
+    blocks, lanes = s[Y].split(Y.op.axis[0], factor=8)
+    s[Y].reorder(k, lanes)
+    s[Y].vectorize(lanes)
+    s[Y].parallel(blocks, min_work=1000)
+    s[Y].sum_in_blocks(4)
+    s[Y].specialize(n < 3)
+    return {"schedule": (s, [X, Y]), "lowered": tl.lower(s, [X, Y])}

@@ -89,6 +89,15 @@ def test_placed_scratch_and_imported_code_of_version_1_still_load():
     assert "void twice(" in tl.build(*loaded["calling C"], "c").get_source()
 
 
+def test_a_version_2_file_still_means_what_it_meant():
+    loaded = load_json(VERSION_1.with_name("saved_version_2.json").read_bytes())
+    x = np.arange(400, dtype="float32").reshape(10, 40)
+    for kernel in tl.build(*loaded["schedule"]), tl.build(loaded["lowered"], target="interp"):
+        kernel(x, sums := np.empty(40, "float32"))
+        assert (sums == (np.arange(10) * 0.5 + 1) @ x).all()
+    assert structural_equal(loaded["schedule"], programs.new_in_version_2()["schedule"], True)
+
+
 def test_the_docs_list_every_kind_with_its_fields():
     importlib.import_module("tenloom.relax")  # It registers the kinds of graphs.
     documented = {}
