@@ -54,7 +54,7 @@ _lock = threading.RLock()
 
 class _Thread(threading.local):
     def __init__(self):
-        self.contexts, self.loading = [], None
+        self.contexts, self.loading, self.has_just_waited = [], None, False
 
 
 thread = _Thread()
@@ -116,6 +116,8 @@ def entry(*types):
                 except Exception:
                     misuses.append(traceback.format_exc())
                     status = "INVALID_VALUE"
+                if not function.__name__.endswith("Current"):
+                    thread.has_just_waited = function.__name__ == "cuCtxSynchronize"
             return int(getattr(CUresult, f"CUDA_ERROR_{status}")) if status else 0
 
         _entries[function.__name__.encode()] = ctypes.CFUNCTYPE(c_int, *types)(guarded)
@@ -196,7 +198,9 @@ def cuMemAlloc(out, size):
 
 
 def _require_idle():
-    assert not any(x.queue for (device, _), x in _streams.items() if device == _current())
+    """Or just waited for: another thread may have queued work of its own since then."""
+    is_busy = any(x.queue for (device, _), x in _streams.items() if device == _current())
+    assert not is_busy or thread.has_just_waited
 
 
 @entry(c_uint64)

@@ -67,8 +67,14 @@ def weights(rng, x, shape, terms):
     """Some weights, and the type of their product with `x`. They may be floats where it is not."""
     is_mixed = not x.is_float and rng.random() < 0.4
     dtype = "float32" if is_mixed else x.dtype
-    widened = {1: "int32", 8: "int32", 16: "int64"}.get(as_dtype(dtype).bits, dtype)
-    return drawn(rng, shape, dtype, 1 / terms), dtype if dtype in FLOATS else widened
+    return drawn(rng, shape, dtype, 1 / terms), product_type(dtype)
+
+
+def product_type(dtype):
+    narrow = {"bool": "int32", "int8": "int32"} | dict.fromkeys(
+        ["uint8", "int16", "uint16"], "int64"
+    )
+    return narrow.get(dtype, dtype)
 
 
 def as_image(operator, space=topi):
@@ -158,11 +164,7 @@ def gram_matrix(rng, x):
     """A product whose sum is as long as the matrix, and may be symbolic."""
     if x.shape[0] > 64:
         return None
-    dtype = (
-        x.dtype
-        if x.is_float
-        else {1: "int32", 8: "int32", 16: "int64"}.get(as_dtype(x.dtype).bits, x.dtype)
-    )
+    dtype = product_type(x.dtype)
     ours = lambda a: topi.matmul(a, a, transp_b=True), lambda a: a @ R.permute_dims(a)
     return Step(*ours, lambda a: a @ a.T, dtype, symbolic=(x.symbolic[0],) * 2)
 

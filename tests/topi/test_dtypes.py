@@ -129,7 +129,7 @@ def test_the_sum_of_a_uint8_image_does_not_wrap():
 BYTES, FRACTIONS = np.uint8([[200, 3], [100, 255]]), np.float32([[0.5, -1.25], [300, 2]])
 WIDE = BYTES.astype("int64")
 PROMOTED = {
-    "bytes": (lambda b, f: topi.matmul(b, b), lambda b, f: b @ b, np.int32(WIDE @ WIDE)),
+    "bytes": (lambda b, f: topi.matmul(b, b), lambda b, f: b @ b, WIDE @ WIDE),
     "shorts": (
         lambda b, f: nn.dense(*[b.astype("int16")] * 2),
         lambda b, f: R.linear(*[b.astype("int16")] * 2),
