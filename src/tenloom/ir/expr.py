@@ -10,11 +10,7 @@ An operation on vectors works lane by lane.
 
 from __future__ import annotations
 
-import inspect
 import itertools
-import os
-import threading
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -22,39 +18,20 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir.callees import Op
 from tenloom.ir.dtype import BOOL, INDEX, DType, as_dtype
+from tenloom.ir.interning import Interning
 from tenloom.ir.operand import Operand
 from tenloom.ir.saving.pickling import Saved
 
 if TYPE_CHECKING:
     from tenloom.ir.buffer import Buffer
 
-_interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
-_interning = threading.RLock()
-# The thread that holds it may not exist in the child.
-os.register_at_fork(after_in_child=lambda: globals().update(_interning=threading.RLock()))
 _serials = itertools.count(1)
 _set = object.__setattr__
 _BITWISE = {"&": "bitwise_and", "|": "bitwise_or", "^": "bitwise_xor"}
 _BITWISE |= {"<<": "shift_left", ">>": "shift_right"}
 
 
-class _Interning(type):
-    def __call__(cls, *fields: Any, **named: Any) -> Any:
-        if named:  # Only a user's program gives fields by name.
-            named.pop("span", None)
-            fields = inspect.signature(cls.__init__).bind(None, *fields, **named).args[1:]  # type: ignore[misc]
-        key = cls._identity(fields)  # type: ignore[attr-defined]
-        if key is None:
-            return super().__call__(*fields)
-        node = _interned.get(key)
-        if node is None:
-            node = super().__call__(*fields)
-            with _interning:
-                node = _interned.setdefault(key, node)
-        return node
-
-
-class Expr(Operand, Saved, metaclass=_Interning):
+class Expr(Operand, Saved, metaclass=Interning):
     """A value."""
 
     __slots__ = ("__weakref__", "dtype", "free_vars", "has_load", "normal_form", "operands", "rank")
