@@ -6,11 +6,12 @@ import inspect
 import os
 import threading
 import weakref
-from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
-from functools import partial
+from types import MethodType
 from typing import Any
 
 _table: dict[tuple[Any, ...], weakref.ref[Any]] = {}
+# Nodes made again between the death of their twin and the removal of its entry.
+_revived: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 _lock = threading.RLock()
 # The thread that holds it may not exist in the child.
 os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.RLock()))
@@ -30,12 +31,13 @@ class Interning(type):
         if entry is not None and (node := entry()) is not None:
             return node
         made = super().__call__(*fields)
-        # Python drops a KeyboardInterrupt that is raised in a weak reference's callback, and
-        # nodes die all the time. So unlike a WeakValueDictionary's, this one runs no bytecode.
-        forget = partial(next, map(_remove_dead_weakref, (_table,), (key,)))
-        fresh = weakref.ref(made, forget)
         with _lock:
-            if (node := _table.setdefault(key, fresh)()) is not None:
+            entry = _table.get(key)
+            if entry is not None and (node := entry()) is not None:
                 return node
-            _table[key] = fresh
+            if entry is not None or (_revived and key in _revived):
+                return _revived.setdefault(key, made)
+            # Python drops a KeyboardInterrupt that is raised in a weak reference's callback, and
+            # nodes die all the time. So unlike a WeakValueDictionary's, this one runs no bytecode.
+            _table[key] = weakref.ref(made, MethodType(_table.pop, key))
         return made
