@@ -20,6 +20,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import NoReturn
 
+from tenloom.auto.spawning import worker_command
 from tenloom.errors import TenloomError
 
 Task = Callable[[], bytes]
@@ -92,8 +93,7 @@ def _fork(tasks: Sequence[Task], parent: Connection, others: Sequence[Connection
 
 def _spawn(parent: Connection) -> int:
     """It takes the connection for its standard input, and prints nothing."""
-    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve(0)"]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))}
+    command, environment = worker_command(__name__, 0)
     silence = [(os.POSIX_SPAWN_OPEN, n, os.devnull, os.O_WRONLY, 0) for n in (1, 2)]
     files = [(os.POSIX_SPAWN_DUP2, parent.fileno(), 0), *silence]
     return os.posix_spawn(sys.executable, command, environment, file_actions=files)

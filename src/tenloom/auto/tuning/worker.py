@@ -16,6 +16,7 @@ import threading
 import time
 from contextlib import suppress
 
+from tenloom.auto.spawning import worker_command
 from tenloom.auto.tuning.trial import Bench, Outcome, Problem, Trial
 from tenloom.auto.tuning.turns import machine_turn
 from tenloom.errors import TenloomError
@@ -70,12 +71,13 @@ class _Worker:
             self.process.stdout.read(len(_READY))
 
     def _started(self) -> subprocess.Popen[bytes]:
+        command, environment = worker_command(__name__)
         return subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+            command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
+            env=environment,
             process_group=0,  # Ctrl-C is for the search, which would take it for a crash.
         )
 
