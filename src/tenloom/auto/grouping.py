@@ -199,10 +199,8 @@ def groups_of(flow: Dataflow, products: Mapping[Stage, Pattern]) -> list[FusionG
     for stage, pattern in flow.patterns.items():
         if stage in flow.taken or stage in group_of:
             continue
-        homes, product = (
-            {group_of.get(reader) for reader in flow.readers[stage]},
-            products.get(stage),
-        )
+        homes = {group_of.get(reader) for reader in flow.readers[stage]}
+        product = products.get(stage)
         home = homes.pop() if len(homes) == 1 and stage not in flow.whole else None
         if home is None or not home.admit(pattern, list(flow.readers[stage].values()), product):
             shared = list(_outer_axes(product, pattern)) if product else pattern.spatial
@@ -249,7 +247,5 @@ def kernel_cuts(
             and not contracting.isdisjoint(flow.readers[group.leader.stage])
         )
     ]
-    inlined = [stage for stage in schedule.stages if stage.is_inlined]
-    return {x for stage in ends for x in stage.op.outputs}, {
-        x for stage in inlined for x in stage.op.outputs
-    }
+    inlined = {x for stage in schedule.stages if stage.is_inlined for x in stage.op.outputs}
+    return {x for stage in ends for x in stage.op.outputs}, inlined

@@ -36,9 +36,8 @@ from tenloom.frontend.jit.values import MISSING, is_atom
 
 Guard = Callable[[Sequence[Any]], bool]
 
-_MOST_COST = (
-    16384  # In comparisons of two items, each some 20 ns. A small trace takes about as long.
-)
+# In comparisons of two items, each some 20 ns. A small trace takes about as long.
+_MOST_COST = 16384
 _COST_OF_A_LINE, _BYTES_IN_A_COST = 4, 256
 _ANY_USE: frozenset[Use] = frozenset([None])
 _MEMOIZED: type = type(cache(len))
@@ -266,9 +265,8 @@ class _Writer:
             if self._is_new(node, access):
                 (edge,) = node.edges[access]
                 if edge.value is MISSING and type(node.value) is defaultdict:
-                    edge = Edge(
-                        edge.source, node.value.get(access.key, MISSING)
-                    )  # Reading made it.
+                    # Reading made it.
+                    edge = Edge(edge.source, node.value.get(access.key, MISSING))
                 self._follow([edge], name, self._snapshot.uses[access])
         if reads - {_LENGTH, *entries} and self._is_new(node, "contents"):
             if (items := node.contents) is None:
@@ -286,9 +284,9 @@ class _Writer:
         self._waiting += [(Edge(source and source.format(owner), x), uses) for source, x in edges]
 
     def _is_new(self, node: Node, aspect: object) -> bool:
-        count = len(self._done)
-        self._done.add((id(node), aspect))
-        return len(self._done) > count
+        is_new = (key := (id(node), aspect)) not in self._done
+        self._done.add(key)
+        return is_new
 
     def _constant(self, value: Any) -> str:
         self.constants[name := f"c{len(self.constants)}"] = value
