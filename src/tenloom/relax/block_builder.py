@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +22,7 @@ from tenloom.relax.expr import (
     Var,
     VarBinding,
     as_value,
+    in_layers,
 )
 from tenloom.relax.function import Function, out_of_scope, variables
 from tenloom.relax.kernels.members import Functions, te_call
@@ -114,6 +115,10 @@ class BlockBuilder:
         finally:
             draft.close_block()
             draft.in_dataflow = False
+
+    def layer(self, name: str) -> AbstractContextManager[None]:
+        """A block whose calls belong to the layer of this `name`, in messages and profiles."""
+        return in_layers([name] if name else [])
 
     def emit(self, expr: Any, name_hint: str = "") -> Var:
         """Bind a variable to `expr`."""

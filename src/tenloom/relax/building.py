@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tenloom.auto.building.kernels import build_kernels
+from tenloom.auto.building.packing import Packing
 from tenloom.auto.tuning.log import LogName
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.function import IRModule
@@ -13,6 +14,7 @@ from tenloom.ir.transform import Pass, Sequential
 from tenloom.relax import transform
 from tenloom.relax.backend.executable import Executable
 from tenloom.relax.backend.program import Constants, called_kernels, program_of
+from tenloom.relax.expr import Constant
 from tenloom.relax.function import Function
 from tenloom.relax.kernels.members import named
 from tenloom.relax.transform.base import by_name, graphs, reachable, with_graphs
@@ -41,12 +43,13 @@ def build(
     exec_mode: str = "bytecode",
     *,
     log: LogName = None,
+    sizes: Mapping[str, int] | None = None,
 ) -> Executable:
     """Compile the public graphs of a module, through whichever passes it has not had yet.
 
     `params` gives constants for the parameters that it names. A `pipeline` that is a pass runs
     first. `exec_mode` is TVM's, and changes nothing. `log` is where `tune` wrote, if that was not
-    the usual place.
+    the usual place. `sizes` has typical values of symbolic sizes, by name, to plan for.
     """
     machine = Target((Target.current() or "llvm") if target is None else target)
     if isinstance(mod, Function):
@@ -69,10 +72,15 @@ def build(
     constants: Constants = {}
     programs = [program_of(name, mod, built, constants) for name in entries]
     modules = {name: kernel.module for name, kernel in built.items()}
-    arrays = [
-        x.data if y is None else ndarray.array(y.applied(x.data.memory)) for x, y in constants
-    ]
+    arrays = [_kept(constant, packing) for constant, packing in constants]
     return Executable(programs, modules, arrays, machine.built_in)
+
+
+def _kept(constant: Constant, packing: Packing | None) -> ndarray.NDArray:
+    """The array that a built graph holds, which nobody else can change."""
+    if packing:
+        return ndarray.array(packing.applied(constant.data.memory))
+    return ndarray.array(constant.data) if constant.is_borrowed else constant.data
 
 
 def _with_params(mod: IRModule, entries: list[str], params: Mapping[Any, Any]) -> IRModule:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import base64
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -100,7 +102,10 @@ class DataflowVar(Var):
 
 
 class Constant(Expr):
-    """A tensor whose values are known. Make one with `const`."""
+    """A tensor whose values are known. Make one with `const`. Messages call it by its `name`."""
+
+    name = "constant"
+    is_borrowed = False
 
     def __init__(self, data: NDArray) -> None:
         self.data = ndarray.array(data)
@@ -108,10 +113,21 @@ class Constant(Expr):
         self.struct_info = TensorStructInfo(self.data.shape, self.data.dtype)
 
     @staticmethod
-    def empty(info: Any) -> Constant:
+    def empty(info: Any, name: str = "constant") -> Constant:
         """One whose values are still to be written."""
         constant = Constant.__new__(Constant)
         constant.data, constant.struct_info = ndarray.empty(info.shape, info.dtype), info
+        constant.name = name
+        return constant
+
+    @staticmethod
+    def borrowed(array: Any, name: str = "constant") -> Constant:
+        """One that reads a NumPy array where it lies, until `build` copies what it keeps."""
+        constant, view = Constant.__new__(Constant), np.asarray(array).view()
+        view.flags.writeable = False
+        constant.struct_info = TensorStructInfo(view.shape, view.dtype)
+        constant.data = NDArray(view, constant.struct_info.dtype)
+        constant.name, constant.is_borrowed = name, True
         return constant
 
 
@@ -236,10 +252,24 @@ def map_sizes(attribute: Any, change: Callable[[tir.Expr], Any]) -> Any:
     return change(attribute) if isinstance(attribute, tir.Expr) else attribute
 
 
+_layers: ContextVar[tuple[str, ...]] = ContextVar("the layers being built", default=())
+
+
+@contextmanager
+def in_layers(names: Iterable[str]) -> Iterator[None]:
+    """Within this, each new call comes from the layers of these `names`, if there are any."""
+    token = _layers.set(tuple(dict.fromkeys(names)) or _layers.get())
+    try:
+        yield
+    finally:
+        _layers.reset(token)
+
+
 class Call(Expr):
     """An operator, or a function of the module, applied to `args`. No call has side effects.
 
     With a `struct_info`, the call is one that has been checked before, and nothing is inferred.
+    `layers` names the parts of the user's model that it came from, for messages and profiles.
     """
 
     def __init__(
@@ -253,6 +283,7 @@ class Call(Expr):
         if not isinstance(op, GlobalVar) and not getattr(op, "infer", None):
             raise DefinitionError(diagnosis(f"{op!r} is neither an operator nor a GlobalVar"))
         self.op: Any = op
+        self.layers = _layers.get()
         convert = as_operand if op.name == "relax.call_tir" else as_value
         self.args = self.operands = tuple(map(convert, items_of(args, "a call's arguments")))
         attrs = attrs or {}
@@ -270,6 +301,11 @@ class Call(Expr):
         return result_of(self.op.name, self.op.function, self.args)
 
     def rebuilt(self, operands: Sequence[Expr], sizes: Sizes) -> Expr:
+        call = self._on(operands, sizes)
+        call.layers = self.layers or call.layers
+        return call
+
+    def _on(self, operands: Sequence[Expr], sizes: Sizes) -> Call:
         pairs = zip(operands, self.operands, strict=True)
         if not sizes and all(new.struct_info == old.struct_info for new, old in pairs):
             return Call(self.op, operands, self.attrs, self.sinfo_args, self.struct_info)

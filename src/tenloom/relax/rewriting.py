@@ -22,6 +22,7 @@ from tenloom.relax.expr import (
     Var,
     VarBinding,
     as_value,
+    in_layers,
 )
 from tenloom.relax.function import Function, variables
 from tenloom.relax.op.calls import is_check
@@ -111,9 +112,10 @@ class GraphBody:
         values: dict[Var, Expr] = dict(zip(function.params, args, strict=True))
         for binding in function.bindings:
             self._name, value = binding.var.name_hint, mapped(binding.value, values, sizes)
-            values[binding.var] = self.bind(
-                change(value, self) if isinstance(value, Call) else value
-            )
+            if isinstance(value, Call):
+                with in_layers(value.layers):
+                    value = change(value, self)
+            values[binding.var] = self.bind(value)
         return mapped(function.body.body, values, sizes)
 
     def function(

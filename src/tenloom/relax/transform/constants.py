@@ -55,7 +55,8 @@ class _Evaluator:
         self._waiting: deque[_Folded] = deque()
 
     def result(self, call: Call, functions: Mapping[str, Any]) -> Expr:
-        outputs = list(map(Constant.empty, call.struct_info.leaves))
+        name = next((x.name for x in call.args[1] if x.name != Constant.name), Constant.name)
+        outputs = [Constant.empty(info, name) for info in call.struct_info.leaves]
         definition = plain_definition(call, functions)
         move = _move(call, definition) if definition and rearranges(definition) else None
         self._waiting.append(_Folded(call, functions[kernel_name(call)], move, outputs))
@@ -73,6 +74,7 @@ class _Evaluator:
                 for result, view in zip(results, move(inputs), strict=True):
                     result[...] = view
             else:
+                inputs = [np.asarray(x, order="C") for x in inputs]
                 next(built).module(*arguments(kernel, inputs + results, map(int, scalars_of(call))))
             for result in results:
                 result.flags.writeable = False

@@ -6,7 +6,7 @@ from typing import Any
 
 from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
-from tenloom.relax.expr import Call, Expr, ShapeExpr, Tuple, TupleGetItem, Var
+from tenloom.relax.expr import Call, Expr, ShapeExpr, Tuple, TupleGetItem, Var, in_layers
 from tenloom.relax.function import Function, sizes_in
 from tenloom.relax.kernels.definitions import applied, kernel_definition
 from tenloom.relax.kernels.members import Functions
@@ -69,7 +69,8 @@ def _outlined(group: list[Var], values: dict[Var, Any], functions: Functions) ->
         params[shape] = Var("sizes", shape.struct_info)
     function = body.function(list(params.values()), inside[group[-1]], {"Primitive": 1}, True)
     name = "_".join(["fused", *map(kernel_name, calls)])[:_LONGEST_NAME]
-    return Call(functions.add(function, name), params)
+    with in_layers(layer for call in calls for layer in call.layers):
+        return Call(functions.add(function, name), params)
 
 
 def fuse_kernels(mod: IRModule) -> IRModule:

@@ -52,8 +52,9 @@ def kernel_call(call: Call, functions: Functions, earlier: dict[object, Call]) -
         is_tuple = not isinstance(result, Tensor)
         definition = kernel_definition(inputs, result if is_tuple else [result])
         earlier[key] = functions.call(definition, args, call.op.name.rpartition(".")[2], is_tuple)
-    callee, _, *scalars = earlier[key].args
-    return earlier[key].rebuilt([callee, Tuple(args), *scalars], {})
+    first = earlier[key]
+    operands = [first.args[0], Tuple(args), *first.args[2:]]
+    return Call(first.op, operands, first.attrs, first.sinfo_args, first.struct_info)
 
 
 def _with_rules(mod: IRModule, rules: Mapping[str, Rule]) -> IRModule:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tenloom.ir.callees import Op
-from tenloom.relax.expr import Call, Expr, TupleGetItem, Var
+from tenloom.relax.expr import Call, Expr, TupleGetItem, Var, in_layers
 from tenloom.relax.function import Function, variables
 from tenloom.relax.kernels.definitions import is_reshape
 from tenloom.relax.op.calls import CALL_TIR, MATCH_CAST
@@ -57,9 +57,9 @@ def plan_memory(function: Function) -> Function:
                 capacities[block : block + 1] = [max([needed, *capacities[block : block + 1]])]
                 tenants[block] = output
                 blocks.append(block)
-            call = Call(
-                CALL_TIR, call.args, {"storage": tuple(blocks)}, call.sinfo_args, var.struct_info
-            )
+            with in_layers(call.layers):
+                storage = {"storage": tuple(blocks)}
+                call = Call(CALL_TIR, call.args, storage, call.sinfo_args, var.struct_info)
         body.values[var] = call
     return body.in_place_of(function, function.body.body)
 
