@@ -1,0 +1,1 @@
+"""Importers, which translate a model from ONNX or PyTorch to a module of graphs."""
