@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from tenloom.auto.tuning.tuner import tune
     from tenloom.driver.explain import explain_lowering
     from tenloom.frontend.jit.decorator import jit
+    from tenloom.frontend.model.compiling import compile
+    from tenloom.frontend.model.model import Model, load
     from tenloom.lowering.report.bounds import explain_bounds
 
 __all__ = [
@@ -43,6 +45,7 @@ __all__ = [
     "BoundsError",
     "DefinitionError",
     "IRModule",
+    "Model",
     "ScheduleError",
     "TVMError",
     "TargetError",
@@ -52,6 +55,7 @@ __all__ = [
     "autoschedule",
     "build",
     "compat",
+    "compile",
     "container",
     "contrib",
     "cpu",
@@ -64,6 +68,7 @@ __all__ = [
     "intrinsics",
     "ir",
     "jit",
+    "load",
     "lower",
     "nd",
     "opencl",
@@ -92,15 +97,19 @@ def _shipping() -> Shipping:
 Storable.shipping = staticmethod(_shipping)
 runtime.registry.libraries.append(lambda: import_module("tenloom.compat.packed").REGISTERED)
 ir.registry.deferred.append(lambda: import_module("tenloom.relax"))
+ir.registry.deferred.append(lambda: import_module("tenloom.frontend.model.model"))
 
 
 def __getattr__(name: str) -> Any:
     """What most programs never use is imported when one first does."""
     homes = {
+        "Model": "frontend.model.model",
         "autoschedule": "auto.scheduler",
+        "compile": "frontend.model.compiling",
         "explain_bounds": "lowering.report.bounds",
         "explain_lowering": "driver.explain",
         "jit": "frontend.jit.decorator",
+        "load": "frontend.model.model",
         "tune": "auto.tuning.tuner",
     }
     if name in homes:

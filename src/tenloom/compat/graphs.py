@@ -9,10 +9,13 @@ from types import ModuleType
 from typing import Any
 
 from tenloom import relax, script
+from tenloom.driver.build import build
+from tenloom.ir.function import IRModule
 from tenloom.relax import op
 from tenloom.relax.expr import Call, Expr
 from tenloom.relax.op.base import TensorOp, dialect
 from tenloom.relax.op.versions import first_type, in_version_1, version_of
+from tenloom.relax.transform.base import graphs
 from tenloom.script.definitions import Decorator
 from tenloom.script.relax_reader import GraphReader
 
@@ -100,3 +103,10 @@ class _Reader(GraphReader):
 
 function = Decorator(_Reader)
 from_source = as_in_tvm(script.from_source)
+
+
+def compile(mod: Any, target: Any = None, *, relax_pipeline: Any = "default") -> Any:
+    """TVM's is a `build` for graphs or for kernels, and is not `tl.compile`."""
+    if isinstance(mod, relax.Function) or (isinstance(mod, IRModule) and graphs(mod)):
+        return relax.build(mod, target, pipeline=relax_pipeline)
+    return build(mod, target=target)

@@ -108,6 +108,7 @@ GATHERED: dict[str, tuple[str, ...]] = {
 
 RENAMED = {
     "tvm.__version__": f"{_LOWERING}:VERSION",
+    "tvm.compile": f"{_RELAX}:compile",
     "tvm.lower": f"{_LOWERING}:lower",
     **{f"tvm.{x}.IterVar": f"{_OLD}:IterVar" for x in ("te", "te.schedule", "tir")},
     "tvm.tir.Call": f"{_RULES}:AnyCall",

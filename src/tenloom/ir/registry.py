@@ -16,7 +16,7 @@ class Registry(dict[str, T]):
 
     def find(self, name: str) -> T | None:
         """As `get`, but a name is missing only once every package has added its entries."""
-        if name not in self:
-            for load in deferred:
+        for load in deferred:
+            if name not in self:
                 load()
         return self.get(name)

@@ -1,0 +1,123 @@
+"""Between the caller's values and the graph's: NumPy arrays on the host, or arrays on a GPU."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.frontend.model.interface import Slot
+from tenloom.ir.dtype import as_dtype
+from tenloom.relax.frontend.imported import Passing
+from tenloom.runtime import ndarray
+from tenloom.runtime.autograd import is_torch
+from tenloom.runtime.ndarray import DeviceArray, NDArray
+
+
+def argument(slot: Slot, value: Any) -> Any:
+    """An input as its graph takes it, still where it lies: an array, or a tuple of sizes."""
+    if slot.dtype is None:
+        return _sizes(slot, value)
+    label = f"input '{slot.name}'"
+    array: Any = value if type(value) is np.ndarray else _view(value, label)
+    if array is None:
+        return _numbers(slot, value)
+    given = array.dtype.numpy if isinstance(array, DeviceArray) else array.dtype
+    wanted = as_dtype(slot.dtype).numpy
+    if given == wanted:
+        return array
+    if given == wanted.newbyteorder():
+        return array.astype(wanted)
+    what = f"{label} must have dtype {wanted}, but got {given}"
+    raise ArgumentError(diagnosis(what, f"The model takes {slot}."))
+
+
+def _view(value: Any, label: str) -> Any:
+    if is_torch(type(value)):
+        try:
+            return value.numpy()
+        except (RuntimeError, TypeError):  # It requires grad, is a bfloat16, or is on a GPU.
+            value = value.detach().resolve_neg()
+            value = value.contiguous() if value.is_cuda else value
+    return ndarray.device_view(value, label) or ndarray.host_view(value, label)
+
+
+def _numbers(slot: Slot, value: Any) -> Any:
+    """Python's numbers, and lists of them, take the input's type if that changes no integer."""
+    wanted = as_dtype(slot.dtype)
+    ndarray.refuse_masked(value, f"input '{slot.name}'")
+    try:
+        given = np.asarray(value)
+    except ValueError:  # Its rows differ in length.
+        given = np.asarray(None)
+    if given.dtype.kind in ("biuf" if wanted.is_float else "biu") or not given.size:
+        converted = given.astype(wanted.numpy)
+        if wanted.is_float or np.array_equal(converted, given):
+            return converted
+    got = repr(value) if isinstance(value, int | float | None) else f"a {type(value).__name__}"
+    what = f"input '{slot.name}' must be an array of {wanted}, or numbers that fit, but got {got}"
+    raise ArgumentError(diagnosis(what, f"The model takes {slot}."))
+
+
+def _sizes(slot: Slot, value: Any) -> tuple[int, ...]:
+    is_one = slot.passing == Passing.SIZE
+    try:
+        sizes = tuple(map(operator.index, [value] if is_one else value))
+        if min(sizes, default=0) >= 0:
+            return sizes
+    except TypeError:
+        pass
+    wanted = "an integer that is" if is_one else "a tuple of integers that are"
+    what = f"input '{slot.name}' must be {wanted} not negative, but got {value!r}"
+    raise ArgumentError(diagnosis(what))
+
+
+def on_host(array: Any) -> Any:
+    return array.numpy() if isinstance(array, NDArray) else array
+
+
+def result_maker(values: Sequence[Any], arguments: Sequence[Any]) -> Callable[[Any], Any]:
+    """What gives a result the kind of the caller's `values`, and puts it where those lie."""
+    is_remote = DeviceArray in map(type, arguments)
+    if any(is_torch(type(x)) for x in values):
+        is_cuda = is_remote and any(getattr(x, "is_cuda", False) for x in values)
+        return sys.modules["torch"].from_dlpack if is_cuda else as_tensor  # type: ignore[no-any-return]
+    if is_remote:
+        return lambda array: array
+    return _as_nd if any(isinstance(x, NDArray) for x in values) else on_host
+
+
+def as_tensor(array: Any) -> Any:
+    """A PyTorch tensor in the memory of a NumPy array."""
+    torch, array = sys.modules["torch"], on_host(array)
+    if array.dtype.kind == "V":  # PyTorch does not know NumPy's bfloat16.
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _as_nd(array: Any) -> NDArray:
+    return NDArray(memory := on_host(array), as_dtype(memory.dtype))
+
+
+def require_writable(slot: Slot, array: Any, arguments: Sequence[Any]) -> None:
+    """The graph reads every input before it writes any, which two views of one would show."""
+    if not isinstance(array, np.ndarray):
+        return
+    others = [x for x in arguments if isinstance(x, np.ndarray) and np.shares_memory(x, array)]
+    if not array.flags.writeable or ndarray.repeats_elements(array) or len(others) > 1:
+        what = f"the model writes to input '{slot.name}', which is read-only or shares its memory"
+        raise ArgumentError(diagnosis(what, "Pass a copy."))
+
+
+def write_back(value: Any, new: Any) -> None:
+    """Give a caller's array the values that the model wrote to it."""
+    if is_torch(type(value)):
+        value.detach().copy_(as_tensor(new))
+    elif isinstance(value, np.ndarray):
+        value[...] = on_host(new)
+    elif hasattr(value, "__dlpack__"):
+        ndarray.from_dlpack(value).copyfrom(new)

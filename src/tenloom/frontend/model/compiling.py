@@ -1,0 +1,162 @@
+"""`tl.compile`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.frontend.model.interface import Interface, input_slots, output_slots
+from tenloom.frontend.model.model import Model, bound_arguments
+from tenloom.frontend.model.sources import Examples, Source, graph_source, marked_axes, onnx_source
+from tenloom.frontend.model.versions import Version, Versions
+from tenloom.ir.buffer import Buffer
+from tenloom.ir.dtype import BOOL
+from tenloom.ir.expr import SizeVar
+from tenloom.ir.function import Function, IRModule
+from tenloom.ir.index import as_index
+from tenloom.ir.visit import substitute
+from tenloom.relax import function as graphs
+from tenloom.relax.building import build
+from tenloom.relax.frontend.imported import Imported, Known, NeedsInput, Passing
+from tenloom.runtime.signature import Signature
+from tenloom.target import Target
+
+_SOURCES = (
+    "Give the path of an .onnx or .pt2 file, a ModelProto, a torch.nn.Module, an ExportedProgram "
+    "or an IRModule."
+)
+
+
+def compile(
+    source: Any,
+    inputs: Any = None,
+    *,
+    target: str | Target = "llvm",
+    symbolic: Any = None,
+    precision: str | None = None,
+    padding: str | None = None,
+) -> Model:
+    """Compile a whole model, into something to call, to profile and to save.
+
+    `source` is the path of an `.onnx` or `.pt2` file, an `onnx.ModelProto`, a `torch.nn.Module`, an
+    `ExportedProgram` or an `IRModule`. `inputs` is a tuple or a dict of example inputs, which a
+    module needs, and whose sizes are those to plan for. `symbolic` is as for `jit`. `precision` and
+    `padding` must be None.
+    """
+    for option, value in ("precision", precision), ("padding", padding):
+        if value is not None:
+            what = f"tl.compile does not support {option}={value!r}"
+            raise ArgumentError(diagnosis(what, "Leave it out, to run the model as it is."))
+    machine, examples = Target(target), _examples(inputs)
+    opened = _source(source, examples, symbolic)
+    interface = opened.interface
+    _require_symbolic(interface, symbolic)
+    builder = partial(_version, opened, machine)
+    arguments = examples and bound_arguments(interface.inputs, interface.bind(*examples))
+    with suppress(NeedsInput):
+        imported, _ = translation = opened.translate(Known())
+        version = _built(*translation, machine, arguments)
+        # The source is let go, so that only one copy of the weights stays.
+        interface = replace(interface, inputs=input_slots(imported))
+        versions = Versions(interface.inputs, None, [(((), ()), version)])
+        return Model(interface, versions, machine.built_in)
+    versions = Versions(interface.inputs, builder)
+    if arguments is not None:
+        versions.find(arguments)
+    return Model(interface, versions, machine.built_in)
+
+
+def _examples(inputs: Any) -> Examples | None:
+    if inputs is None:
+        return None
+    if isinstance(inputs, Mapping):
+        return Examples((), dict(inputs))
+    if isinstance(inputs, tuple | list):
+        return Examples(tuple(inputs), {})
+    if hasattr(inputs, "__dlpack__"):
+        return Examples((inputs,), {})
+    what = f"inputs must be a tuple or a dict of example inputs, but got a {type(inputs).__name__}"
+    raise ArgumentError(diagnosis(what, "Give options by name, as in target='llvm'."))
+
+
+def _source(source: Any, examples: Examples | None, symbolic: Any) -> Source:
+    if isinstance(source, graphs.Function):
+        source = IRModule({"main": source})
+    if isinstance(source, IRModule):
+        return graph_source(source)
+    if isinstance(source, str | os.PathLike):
+        return _file_source(Path(source), examples, symbolic)
+    if (onnx := sys.modules.get("onnx")) and isinstance(source, onnx.ModelProto):
+        return onnx_source(source, examples, symbolic)
+    torch = sys.modules.get("torch")
+    if not torch or not isinstance(source, torch.nn.Module | torch.export.ExportedProgram):
+        raise ArgumentError(diagnosis(f"cannot compile a {type(source).__name__}", _SOURCES))
+    from tenloom.frontend.model import pytorch
+
+    if isinstance(source, torch.nn.Module):
+        return pytorch.module_source(source, examples, symbolic)
+    return pytorch.program_source(source, symbolic, "program")
+
+
+def _file_source(path: Path, examples: Examples | None, symbolic: Any) -> Source:
+    package = {".onnx": "onnx", ".pt2": "torch"}.get(path.suffix.lower())
+    if package is None:
+        advice = "Open it with tl.load." if path.suffix == ".tenloom" else _SOURCES
+        what = f"cannot compile '{path}', which is not named as an .onnx or a .pt2 file is"
+        raise ArgumentError(diagnosis(what, advice))
+    if find_spec(package) is None:
+        what = f"reading '{path}' needs the package {package}, which is not installed"
+        raise ArgumentError(diagnosis(what, f"Run: pip install 'tenloom[{package}]'"))
+    if package == "onnx":
+        return onnx_source(path, examples, symbolic)
+    from tenloom.frontend.model import pytorch
+
+    return pytorch.program_source(pytorch.read_program(path), symbolic, path.stem)
+
+
+def _require_symbolic(interface: Interface, symbolic: Any) -> None:
+    for slot, axis in marked_axes(interface, symbolic):
+        if slot.shape and isinstance(length := slot.shape[axis], int):
+            what = f"symbolic marks axis {axis} of '{slot.name}', which the model fixes at {length}"
+            advice = "Leave it unmarked, or find what in the model depends on that length."
+            raise ArgumentError(diagnosis(what, advice))
+
+
+def _version(source: Source, target: Target, known: Known, arguments: Sequence[Any]) -> Version:
+    return _built(*source.translate(known), target, arguments)
+
+
+def _built(
+    imported: Imported, result: Any, target: Target, arguments: Sequence[Any] | None
+) -> Version:
+    sizes = None if arguments is None else _typical_sizes(imported, arguments)
+    built = build(imported.mod, target, sizes=sizes)
+    outputs, written = output_slots(imported), tuple(imported.written)
+    return Version(built, outputs, result, written, imported.has_seed)
+
+
+def _typical_sizes(imported: Imported, arguments: Sequence[Any]) -> dict[str, int]:
+    """The sizes in a call with `arguments`. Shapes that do not fit are refused before the build."""
+    main = imported.mod["main"]
+    variables = {var: SizeVar(var.name) for var in main.sizes}
+    ports = [x for x in imported.inputs if x.passing != Passing.FIXED]
+    buffers = [
+        Buffer(x.name, BOOL, tuple(substitute(as_index(y), variables) for y in p.struct_info.shape))
+        for x, p in zip(ports, main.params, strict=False)
+    ]
+    signature = Signature(
+        Function("main", tuple(buffers), ()), [f"input '{x.name}'" for x in ports]
+    )
+    shapes = [getattr(x, "shape", x) for x in arguments if x is not None]
+    sizes = signature.sizes_for([(np.dtype(bool), shape) for shape in shapes])
+    return {var.name: int(value) for var, value in sizes.items()}

@@ -1,0 +1,161 @@
+"""The model object, and its stored form."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tenloom.driver.shipping.archive import Record
+from tenloom.driver.shipping.records import READERS, restore
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.frontend.model import arrays, trees
+from tenloom.frontend.model.interface import Interface, Slot, slots_from_json
+from tenloom.frontend.model.versions import Need, Version, Versions
+from tenloom.relax.frontend.imported import Passing
+from tenloom.runtime import autograd, devices, ndarray
+from tenloom.runtime.devices import Device
+from tenloom.runtime.module import FileName, Storable, load_module
+from tenloom.runtime.ndarray import DeviceArray
+from tenloom.target.kinds import CPU
+
+_SEEDS = 2**63 - 1
+
+
+class Model(Storable):
+    """What `tl.compile` and `tl.load` give. Any number of threads may call one at once."""
+
+    def __init__(self, interface: Interface, versions: Versions, target: str) -> None:
+        self._interface, self._versions, self.target = interface, versions, target
+        self._device = devices.device(target)
+
+    @property
+    def inputs(self) -> Sequence[Slot]:
+        """The `name`, `dtype` and `shape` of each input. A symbolic extent is its name."""
+        return tuple(self._interface.inputs)
+
+    @property
+    def outputs(self) -> Sequence[Slot]:
+        """As `inputs`, for the latest build. There are none before the first."""
+        return next((tuple(x.outputs) for x in reversed(self._versions.kept.values())), ())
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        """Run the model. Its results are new arrays, of the kind that it was given."""
+        values = self._interface.bind(args, named)
+        arguments = self._arguments(values)
+        version = self._versions.find(arguments)
+        for position in version.written:
+            arrays.require_writable(self.inputs[position], arguments[position], arguments)
+        device, operands = self._operands(version, values, arguments)
+        results = version.graph(device)(*operands)
+        results = iter([x.memory if type(x) is ndarray.NDArray else x for x in results])
+        make = arrays.result_maker(values, arguments)
+        outputs = [_output(slot, results, make) for slot in version.outputs]
+        for position, new in zip(version.written, results, strict=True):
+            arrays.write_back(values[position], new)
+        if any(getattr(x, "requires_grad", False) for x in values):
+            tensors = [x for x in outputs if autograd.is_torch(type(x))]
+            autograd.record_call(self._interface.name, values, tensors)
+        return trees.unflatten(version.result, outputs)
+
+    def _arguments(self, values: Sequence[Any]) -> list[Any]:
+        return bound_arguments(self._interface.inputs, values)
+
+    def _operands(
+        self, version: Version, values: Sequence[Any], arguments: Sequence[Any]
+    ) -> tuple[Device, list[Any]]:
+        """The device that a call runs on, and what its graph takes, copied there if need be."""
+        operands = [x for x in arguments if x is not None]
+        if version.has_seed:
+            operands.append(_seed(values))
+        if self._device.device_type == CPU:
+            return self._device, operands
+        homes = [x.device for x in operands if isinstance(x, DeviceArray)]
+        device = next((x for x in homes if x.device_type == self._device.device_type), self._device)
+        return device, [ndarray.array(x, device) if type(x) is np.ndarray else x for x in operands]
+
+    def save(self, path: FileName) -> None:
+        """Write one file for `tl.load`, which then needs neither PyTorch nor ONNX."""
+        Storable.shipping().export_library(self, path, None)
+
+    def to_record(self) -> Record:
+        kept = self._versions.kept
+        versions = [
+            {
+                "needs": needs,
+                "key": key,
+                "outputs": x.outputs,
+                "result": trees.to_json(x.result),
+                "written": x.written,
+                "has_seed": x.has_seed,
+            }
+            for (needs, key), x in kept.items()
+        ]
+        fields = {"target": self.target, **self._interface.to_json(), "versions": versions}
+        return Record("model", 1, fields, parts=[x.built.to_record() for x in kept.values()])
+
+    def __copy__(self) -> Model:
+        """A copy shares the code and the weights, which never change."""
+        return Model(self._interface, self._versions, self.target)
+
+    def __deepcopy__(self, memo: object) -> Model:
+        return self.__copy__()
+
+    def __repr__(self) -> str:
+        lines = [f"<Model '{self._interface.name}' for {self.target}"]
+        lines += [f"  input  {x}" for x in self.inputs] + [f"  output {x}" for x in self.outputs]
+        if not self._versions.only:
+            lines.append(f"  built at the call, {len(self._versions.kept)} times so far")
+        return "\n".join(lines) + ">"
+
+
+def bound_arguments(inputs: Sequence[Slot], values: Sequence[Any]) -> list[Any]:
+    """Each value as the graph takes it, or None for one that is fixed."""
+    pairs = zip(inputs, values, strict=True)
+    return [None if x.passing == Passing.FIXED else arrays.argument(x, y) for x, y in pairs]
+
+
+def _output(slot: Slot, results: Any, make: Any) -> Any:
+    match slot.passing:
+        case Passing.TENSOR:
+            return make(next(results))
+        case Passing.NUMBER:
+            return arrays.on_host(next(results)).item()
+        case Passing.SIZE:
+            return next(results)[0]
+        case Passing.SHAPE:
+            return tuple(next(results))
+    return slot.value
+
+
+def _seed(values: Sequence[Any]) -> Any:
+    """From the generator that the caller would seed: PyTorch's for tensors, or else NumPy's."""
+    if any(autograd.is_torch(type(x)) for x in values):
+        return sys.modules["torch"].randint(_SEEDS, (), device="cpu").numpy()
+    return np.asarray(np.random.randint(_SEEDS, dtype=np.int64))
+
+
+def load(path: FileName) -> Model:
+    """The model that `Model.save` wrote. Its weights are mapped, so processes share them."""
+    model = load_module(path)
+    if not isinstance(model, Model):
+        what = f"'{path}' holds no model, but {model!r}"
+        raise ArgumentError(diagnosis(what, "Open it with tl.runtime.load_module."))
+    return model
+
+
+def read_model(record: Record) -> Model:
+    interface = Interface.from_json(record.fields)
+    kept = []
+    for x, part in zip(record.fields["versions"], record.parts, strict=True):
+        needs = tuple(Need(*need) for need in x["needs"])
+        key = tuple((tuple(shape), value) for shape, value in x["key"])
+        outputs, result = slots_from_json(x["outputs"]), trees.from_json(x["result"])
+        version = Version(restore(part), outputs, result, x["written"], x["has_seed"])
+        kept.append(((needs, key), version))
+    return Model(interface, Versions(interface.inputs, None, kept), record.fields["target"])
+
+
+READERS["model"] = 1, read_model

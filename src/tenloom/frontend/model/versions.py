@@ -1,0 +1,149 @@
+"""The builds of a model. Most have one. If an import needs an input's value, each value has one."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tenloom.errors import ArgumentError, diagnosis
+from tenloom.frontend.model.arrays import on_host
+from tenloom.frontend.model.interface import Slot
+from tenloom.frontend.model.trees import Tree
+from tenloom.relax.backend.executable import Executable
+from tenloom.relax.backend.vm import VirtualMachine
+from tenloom.relax.frontend.imported import Known, NeedsInput
+from tenloom.runtime.devices import Device
+
+MOST_VERSIONS = 32  # Each holds its own copy of the weights.
+
+
+@dataclass(frozen=True)
+class Version:
+    """A built graph, and what it gives. `written` and `has_seed` are as in `Imported`."""
+
+    built: Executable
+    outputs: Sequence[Slot]
+    result: Tree
+    written: Sequence[int] = ()
+    has_seed: bool = False
+    _graphs: dict[Device, Any] = field(default_factory=dict)
+
+    def graph(self, device: Device) -> Any:
+        """The graph on a device. Its weights go there at the first call, so a build needs none."""
+        if device not in self._graphs:
+            self._graphs.setdefault(device, VirtualMachine(self.built, device)["main"])
+        return self._graphs[device]
+
+
+class Need(NamedTuple):
+    """That a version is for one shape of an input, and perhaps for one value."""
+
+    position: int
+    is_value: bool
+
+
+Needs = tuple[Need, ...]
+# For each need, the shape and the bytes of the value in hexadecimal.
+Key = tuple[tuple[tuple[int, ...], str], ...]
+
+
+class Versions:
+    """Versions by what they assume of the inputs. With no `build`, no more can be added."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Slot],
+        build: Callable[[Known, Sequence[Any]], Version] | None,
+        kept: Iterable[tuple[tuple[Needs, Key], Version]] = (),
+    ) -> None:
+        self._inputs, self._build = inputs, build
+        self._lock = threading.Lock()
+        self._least_needs: Needs = ()
+        self.kept = dict(kept)  # It is replaced and never changed, so reading takes no lock.
+
+    @property
+    def only(self) -> Version | None:
+        """The version that serves every call, if there is one."""
+        return self.kept.get(((), ()))
+
+    def find(self, arguments: Sequence[Any]) -> Version:
+        """The version for a call, which is built if need be."""
+        if version := self._lookup(arguments):
+            return version
+        with self._lock:
+            return self._lookup(arguments) or self._add(arguments)
+
+    def _lookup(self, arguments: Sequence[Any]) -> Version | None:
+        kept = self.kept
+        for needs in {needs for needs, _ in kept}:
+            if version := kept.get((needs, _key(needs, arguments))):
+                return version
+        return None
+
+    def _add(self, arguments: Sequence[Any]) -> Version:
+        if self._build is None:
+            raise self._missing(arguments)
+        needs = self._least_needs
+        while True:
+            try:
+                version = self._build(self._known(needs, arguments), arguments)
+                break
+            except NeedsInput as need:
+                more = self._with(needs, need)
+                if more == needs:
+                    raise
+                needs, self._least_needs = more, self._least_needs or more
+        latest = [*self.kept.items()][1 - MOST_VERSIONS :]
+        self.kept = dict([*latest, ((needs, _key(needs, arguments)), version)])
+        return version
+
+    def _with(self, needs: Needs, need: NeedsInput) -> Needs:
+        names = [x.name for x in self._inputs]
+        added = [Need(names.index(x), x in need.values) for x in (*need.values, *need.shapes)]
+        return tuple(sorted({*needs, *added}))
+
+    def _known(self, needs: Needs, arguments: Sequence[Any]) -> Known:
+        shapes, values = {}, {}
+        for position, is_value in needs:
+            slot, array = self._inputs[position], arguments[position]
+            _require_declared(slot, array.shape)
+            shapes[slot.name] = array.shape
+            if is_value:
+                values[slot.name] = on_host(array).copy()
+        return Known(shapes, values)
+
+    def _missing(self, arguments: Sequence[Any]) -> ArgumentError:
+        asked = [
+            f"'{self._inputs[n].name}' = {on_host(arguments[n]).tolist()}"
+            if is_value
+            else f"'{self._inputs[n].name}' of shape {arguments[n].shape}"
+            for n, is_value in sorted({need for needs, _ in self.kept for need in needs})
+        ]
+        return ArgumentError(
+            diagnosis(
+                f"this stored model has no version for {' and '.join(asked) or 'any inputs'}",
+                "The model is built anew for each value or shape of some of its inputs.",
+                f"It had {len(self.kept)} of those builds when it was stored.",
+                "Compile it from its source, and call it with these inputs before you store it.",
+            )
+        )
+
+
+def _key(needs: Needs, arguments: Sequence[Any]) -> Any:
+    key: list[Hashable] = []
+    for position, is_value in needs:
+        array = arguments[position]
+        key.append((array.shape, on_host(array).tobytes().hex() if is_value else ""))
+    return tuple(key)
+
+
+def _require_declared(slot: Slot, shape: tuple[int, ...]) -> None:
+    """A known shape takes the declared one's place, so the graph cannot make this check."""
+    if slot.shape is None:
+        return
+    pairs = zip(slot.shape, shape, strict=False)
+    if len(shape) != len(slot.shape) or any(isinstance(x, int) and x != y for x, y in pairs):
+        what = f"input '{slot.name}' cannot have the shape {shape}"
+        raise ArgumentError(diagnosis(what, f"The model takes {slot}."))
