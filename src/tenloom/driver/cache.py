@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tenloom._version import __version__
-from tenloom.driver.shipping.archive import Record, pack, unpack
+from tenloom.driver.shipping.archive import Chunk, Record, pack, unpack
 from tenloom.errors import ArgumentError, TenloomError, diagnosis
 from tenloom.target import Target
 
@@ -108,11 +108,15 @@ def clear_cache() -> int:
     return sum(path.endswith(".kernel") for path in paths)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """A reader sees the old file or the new one, even if this process is killed."""
+def write_atomically(path: Path, *chunks: Chunk) -> None:
+    """A reader sees the old file or the new one, even if this process is killed.
+
+    The old one is replaced and never changed, so whoever has it mapped keeps what it held.
+    """
     draft = path.with_name(f"{uuid.uuid4().hex}.draft")
     try:
-        draft.write_bytes(data)
+        with draft.open("wb") as file:
+            file.writelines(chunks)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -20,7 +20,7 @@ from tenloom.driver.shipping.linking import create_shared
 from tenloom.runtime import load_module, native
 from tenloom.target.processor import host_processor
 
-SAMPLE = Path(__file__).parents[2] / "data" / "kernels_version_1.tenloom"
+DATA = Path(__file__).parents[2] / "data"
 
 
 @pytest.fixture(scope="module")
@@ -165,9 +165,9 @@ def test_a_later_format_asks_for_a_newer_tenloom(kernel, monkeypatch):
     with pytest.raises(tl.TenloomError, match="newer"):
         records.loads(archive.pack(replace(kernel.to_record(), version=2)))
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "VERSION", 2)
+        patch.setattr(archive, "VERSION", 3)
         pickled = pickle.dumps(kernel)
-    with pytest.raises(tl.TenloomError, match="version 2"):
+    with pytest.raises(tl.TenloomError, match="version 3"):
         pickle.loads(pickled)
 
 
@@ -188,9 +188,11 @@ def test_code_for_another_runtime_is_compiled_again(kernel):
     check_gather(records.loads(archive.pack(stale)))
 
 
-def test_the_sample_of_version_1_loads():
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_sample_of_each_version_loads(version):
     """It is gather() for x86-64 Linux, and then for the interpreter."""
-    compiled, interpreted = archive.unpack(SAMPLE.read_bytes(), "the sample")[0].parts
+    sample = DATA / f"kernels_version_{version}.tenloom"
+    compiled, interpreted = archive.unpack(sample.read_bytes(), "the sample")[0].parts
     check_gather(records.restore(interpreted))
     if (host_processor().architecture, host_processor().system) == ("x86_64", "linux"):
         check_gather(records.restore(compiled))

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import mmap
 import os
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tenloom.driver.cache import write_atomically
 from tenloom.driver.gpu.module import DeviceModule
 from tenloom.driver.shipping import device_code
-from tenloom.driver.shipping.archive import damaged
+from tenloom.driver.shipping.archive import Chunk, chunks_of, damaged
 from tenloom.driver.shipping.device_code import is_saved_from
 from tenloom.driver.shipping.header import header
 from tenloom.driver.shipping.linking import create_shared, listed
@@ -33,6 +35,7 @@ __all__ = [
     "save",
 ]
 
+_BYTES_TO_MAP = 1 << 20  # A smaller file is read, since a map keeps a descriptor open.
 _SPELLINGS = {"obj": "o", "s": "asm"}
 # The last line of saved LLVM IR: this, the SHA-256 of the text before it, and an archive in base64.
 _TRAILER = b"\n; tenloom archive "
@@ -55,7 +58,7 @@ def export_library(
         raise ArgumentError(diagnosis(what, "To name a compiler, write cc='gcc'."))
     addons = listed("addons", addons or ())
     if not (fcompile or addons or any(options.values())):
-        return _write(path, dumps(stored))
+        return _write(path, *chunks_of(stored.to_record()))
     with tempfile.TemporaryDirectory(prefix="tenloom-") as folder:
         own = _path(workspace_dir or folder) / "lib0.o"
         _write(own, object_file(stored))
@@ -95,15 +98,25 @@ def _contents(module: Module, fmt: str) -> bytes:
 
 def load_module(file_name: FileName, fmt: str) -> Any:
     path = _path(file_name)
+    data, fmt, what = _read(path), fmt or path.suffix.removeprefix("."), f"'{path}'"
+    if data.find(b"\0") >= 0:  # Every archive has a zero in its version.
+        return loads(data, what)
+    text = bytes(data)
+    if fmt in device_code.FORMATS:
+        return DeviceModule(path.stem, {fmt: lambda: text.decode("utf-8-sig", "replace")}, {})
+    return loads(_archive_in_text(text, what) if _TRAILER in text else text, what)
+
+
+def _read(path: Path) -> bytes | mmap.mmap:
+    """A large file is mapped, so that processes share its weights and none holds a copy."""
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size >= _BYTES_TO_MAP:
+                with suppress(OSError):  # Some file systems cannot.
+                    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return file.read()
     except OSError as error:
         raise ArgumentError(diagnosis(f"cannot read '{path}': {error.strerror}")) from None
-    fmt, what = fmt or path.suffix.removeprefix("."), f"'{path}'"
-    is_text = b"\0" not in data  # Every archive has a zero in its version.
-    if is_text and fmt in device_code.FORMATS:
-        return DeviceModule(path.stem, {fmt: lambda: data.decode("utf-8-sig", "replace")}, {})
-    return loads(_archive_in_text(data, what) if is_text and _TRAILER in data else data, what)
 
 
 def _archive_in_text(data: bytes, what: str) -> bytes:
@@ -123,12 +136,13 @@ def _digest(text: bytes) -> bytes:
     return hashlib.sha256(b" ".join(words)).hexdigest().encode()
 
 
-def _write(path: Path, data: bytes) -> None:
+def _write(path: Path, *chunks: Chunk) -> None:
     try:
         if path.exists() and not path.is_file():
-            path.write_bytes(data)  # A device or a pipe must stay what it is.
+            with path.open("wb") as file:  # A device or a pipe must stay what it is.
+                file.writelines(chunks)
         else:
-            write_atomically(Path(os.path.realpath(path)), data)
+            write_atomically(Path(os.path.realpath(path)), *chunks)
     except OSError as error:
         raise ArgumentError(diagnosis(f"cannot write '{path}': {error.strerror}")) from None
 

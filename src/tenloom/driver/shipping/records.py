@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from mmap import mmap
 from typing import Any
 
 from tenloom.codegen.common import foreign_calls
@@ -39,7 +40,7 @@ def dumps(stored: Any) -> bytes:
     return pack(stored.to_record())
 
 
-def loads(data: bytes, what: str = "this pickle") -> Any:
+def loads(data: bytes | mmap, what: str = "this pickle") -> Any:
     """What `data` holds. Several archives, as in a library of several objects, make a group."""
     records = unpack(data, what)
     if not records:

@@ -14,7 +14,6 @@ from tenloom.ir.dtype import as_dtype
 from tenloom.ir.saving.files import load_json, save_json
 from tenloom.relax.backend.program import KernelCall, Program, Value
 from tenloom.relax.signatures import Demand
-from tenloom.runtime import ndarray
 from tenloom.runtime.module import Module, Storable
 from tenloom.runtime.native import RUN, SOLVE
 from tenloom.runtime.ndarray import NDArray
@@ -71,7 +70,7 @@ class Executable(Storable):
             "kernels": {name: parts.index(kernel) for name, kernel in self.kernels.items()},
             "constants": [[f"{x.dtype}", list(x.shape)] for x in self.constants],
         }
-        blobs = {str(n): x.memory.tobytes() for n, x in enumerate(self.constants)}
+        blobs: dict[str, Any] = {str(n): x.memory for n, x in enumerate(self.constants)}
         blobs["programs"] = save_json(_as_lists(list(self.programs.values()))).encode()
         return Record("graph", 1, fields, blobs, [kernel.to_record() for kernel in parts])
 
@@ -82,7 +81,7 @@ class Executable(Storable):
 def read_graph(record: Record) -> Executable:
     parts = [restore(part) for part in record.parts]
     constants = [
-        ndarray.array(np.frombuffer(record.blobs[str(n)], as_dtype(dtype).numpy).reshape(shape))
+        NDArray(np.ndarray(shape, as_dtype(dtype).numpy, record.blobs[str(n)]), as_dtype(dtype))
         for n, (dtype, shape) in enumerate(record.fields["constants"])
     ]
     programs = [
