@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import pairwise
 
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import simplify
+from tenloom.auto.typical_sizes import estimate
 from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX
@@ -17,15 +18,11 @@ from tenloom.ir.expr import ZERO, Expr, IntImm, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import has_load, rewrite, substitute, walk
 from tenloom.schedule.stage import Stage
-from tenloom.tensor.axis import IterVar, axis_vars
+from tenloom.tensor.axis import IterVar
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
 
 Run = tuple[IterVar, ...]  # Adjacent axes that act as one.
-
-# Where an extent is not known until the call, the rules plan for these.
-ASSUMED_SIZE = 512
-ASSUMED_RAGGED_LENGTH = 32
 
 _MAX_CASES = 8  # Along one axis.
 
@@ -34,23 +31,13 @@ _DIVISION_COST, _FUNCTION_COST, _POSITION_TEST_COST = 8, 16, 4
 _CHEAP_FUNCTIONS = frozenset({"abs", "reinterpret", "floor", "ceil", "trunc", "round", "copysign"})
 
 
-def estimate(extent: Expr) -> int:
-    """The value of an extent, or a guess at it. It is at least 1."""
-    index = as_index(extent)
-    if index.has_load or axis_vars([index]):
-        return ASSUMED_RAGGED_LENGTH
-    return _guess(index)
-
-
-@lru_cache(maxsize=1024)  # Each candidate tile asks again.
-def _guess(index: Expr) -> int:
-    guesses: dict[Var, Expr] = dict.fromkeys(index.free_vars, IntImm(INDEX, ASSUMED_SIZE))
-    value = simplify(substitute(index, guesses), Facts())
-    return max(1, value.value) if isinstance(value, IntImm) else ASSUMED_SIZE
+def _planned(extent: Expr) -> int:
+    """An axis that is typically of one step may have more, so the rules must not pass it over."""
+    return max(estimate(extent), 2 if extent.free_vars else 1)
 
 
 def elements(tensor: Tensor) -> int:
-    return math.prod(map(estimate, tensor.shape))
+    return math.prod(map(_planned, tensor.shape))
 
 
 def cost(*exprs: Expr) -> int:
@@ -81,7 +68,7 @@ class Pattern:
         self.stage, self.op, self.tile = stage, stage.op, dict(tile or {})
         spans = dict(zip(self.op.root_axes, self.op.root_ranges, strict=True))
         self.ends = {axis: as_index(span.extent) for axis, span in spans.items()}
-        self.extents = {axis: estimate(end) for axis, end in self.ends.items()} | self.tile
+        self.extents = {axis: _planned(end) for axis, end in self.ends.items()} | self.tile
         self.vars = {axis: Var(axis.name) for axis in self.op.root_axes}
         renamed: dict[Var, Expr] = {axis.var: var for axis, var in self.vars.items()}
         self.formula = self.op.formula.map(lambda expr: substitute(expr, renamed))
@@ -209,8 +196,8 @@ class Pattern:
             line = poly(rewrite(index.expr, within_period)).linear_in(var)
             if line is None:
                 return None
-            step = estimate(line[0].expr) if line[0].terms else line[0].constant
-            total = total * estimate(extent) + step
+            step = _planned(line[0].expr) if line[0].terms else line[0].constant
+            total = total * _planned(extent) + step
         return total
 
     def overlap(self, reads: Iterable[Read], axis: IterVar) -> float:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from numbers import Integral
 from typing import Any
 
 from tenloom.auto.building.kernels import build_kernels
 from tenloom.auto.building.packing import Packing
 from tenloom.auto.tuning.log import LogName
+from tenloom.auto.typical_sizes import planning_for
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.function import IRModule
 from tenloom.ir.transform import Pass, Sequential
@@ -18,9 +20,11 @@ from tenloom.relax.expr import Constant
 from tenloom.relax.function import Function
 from tenloom.relax.kernels.members import named
 from tenloom.relax.transform.base import by_name, graphs, reachable, with_graphs
-from tenloom.relax.transform.constants import pack_weights
+from tenloom.relax.transform.coalescing import coalesce_axes
+from tenloom.relax.transform.layouts import assign_layouts
 from tenloom.relax.transform.legalize import legalize
 from tenloom.relax.transform.memory import plan_memory
+from tenloom.relax.transform.planning import note_typical_sizes, pack_weights
 from tenloom.relax.transform.tidy import inline_calls
 from tenloom.runtime import ndarray
 from tenloom.target import Target
@@ -65,7 +69,8 @@ def build(
             mod = pipeline(mod)
         elif pipeline is not None:
             get_pipeline(pipeline)
-        mod = _lowered(mod, entries)
+        with planning_for(_typical(mod, by_name(sizes, "sizes"))):
+            mod = _lowered(mod, entries, machine)
     kernels = {name: x for entry in entries for name, x in called_kernels(mod[entry], mod).items()}
     functions = [named(function, name) for name, function in kernels.items()]
     built = dict(zip(kernels, build_kernels(functions, machine, log), strict=True))
@@ -93,12 +98,37 @@ def _with_params(mod: IRModule, entries: list[str], params: Mapping[Any, Any]) -
     return transform.BindParams(entries[0], unused)(mod) if unused else mod
 
 
-def _lowered(mod: IRModule, entries: list[str]) -> IRModule:
+def _typical(mod: IRModule, sizes: Mapping[str, int]) -> dict[Any, int]:
+    own = [var for graph in graphs(mod).values() for var in graph.sizes]
+    for name, value in sizes.items():
+        if not any(var.name == name for var in own):
+            known = ", ".join(dict.fromkeys(repr(var.name) for var in own)) or "none"
+            raise ArgumentError(
+                diagnosis(f"no graph has a size named {name!r}", f"They have {known}.")
+            )
+        if not isinstance(value, Integral) or int(value) < 0:
+            what = f"the size {name!r} must be an integer that is not negative, but is {value!r}"
+            raise ArgumentError(diagnosis(what))
+    return {var: int(sizes[var.name]) for var in own if var.name in sizes}
+
+
+def _lowered(mod: IRModule, entries: list[str], target: Target) -> IRModule:
     """The `PassContext` can disable each pass in the `Sequential`s. The others are needed."""
     mod = inline_calls(transform.FuseTIR()(reachable(mod, entries)), lambda graph: True)
     mod = Sequential([transform.EliminateCommonSubexpr()])(reachable(mod, entries))
-    packing = Pass(lambda mod, _: pack_weights(mod), "PackWeights", 1)
-    steps = [transform.FoldConstant(), transform.FuseOps(), transform.FuseTIR(), packing]
-    mod = Sequential([*steps, transform.RewriteDataflowReshape()])(legalize(mod, {}))
+    steps = [
+        transform.FoldConstant(),
+        *([] if target.is_gpu else [_optional("AssignLayouts", assign_layouts)]),
+        transform.FuseOps(),
+        transform.FuseTIR(),
+        transform.RewriteDataflowReshape(),
+        _optional("CoalesceAxes", coalesce_axes),
+        _optional("PackWeights", pack_weights),
+    ]
+    mod = note_typical_sizes(Sequential(steps)(legalize(mod, {})))
     mod = reachable(inline_calls(mod, lambda graph: True), entries)
     return with_graphs(mod, lambda graph, _: plan_memory(graph))
+
+
+def _optional(name: str, change: Callable[[IRModule], IRModule]) -> Pass:
+    return Pass(lambda mod, _: change(mod), name, 1)

@@ -7,6 +7,7 @@ from itertools import takewhile
 from tenloom.auto.building.packing import CONSTANTS, Packing
 from tenloom.auto.choices import Choices
 from tenloom.auto.scheduler import scheduled
+from tenloom.auto.typical_sizes import TYPICAL_SIZES, planning_for, sizes_of
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.expr import ONE, ZERO, Var
 from tenloom.ir.function import Function, Level
@@ -31,7 +32,9 @@ def scheduled_function(
         return _in_one_thread(function) if target.is_gpu else function, {}
     definition = function.definition
     constants = {definition.inputs[n]: n for n in function.attrs.get(CONSTANTS, ())}
-    schedule = tuned or scheduled(list(definition.outputs), target, Choices(), constants.keys())
+    typical = zip(sizes_of(definition), function.attrs.get(TYPICAL_SIZES, ()), strict=False)
+    with planning_for(dict(typical)):
+        schedule = tuned or scheduled(list(definition.outputs), target, Choices(), constants.keys())
     layouts = {n: schedule[x].layout for x, n in constants.items() if x in schedule}
     attrs = {**function.without_attr(INDEX_BITS).attrs, SCHEDULED: True}
     loops = loop_function(schedule, list(definition.args), function.name)

@@ -1,4 +1,4 @@
-"""Passes that do work on constants once, at build."""
+"""Constant folding. A transpose, a reshape or a slice of a constant is a view of its memory."""
 
 from __future__ import annotations
 
@@ -10,25 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenloom.auto.building.kernels import build_kernels
-from tenloom.auto.building.packing import CONSTANTS
 from tenloom.ir.function import IRModule
 from tenloom.relax.expr import Call, Constant, Expr, Tuple
 from tenloom.relax.function import Function, parts, sizes_in, variables
 from tenloom.relax.kernels.definitions import (
-    applied,
     computes,
     is_reshape,
-    kernel_definition,
     rearranges,
     strided_view,
 )
 from tenloom.relax.kernels.members import Functions
-from tenloom.relax.op.base import TensorOp, as_placeholder
+from tenloom.relax.op.base import TensorOp
 from tenloom.relax.op.calls import kernel_name
 from tenloom.relax.rewriting import GraphBody, rewritten
 from tenloom.relax.signatures import arguments, scalars_of
-from tenloom.relax.struct_info import TupleStructInfo
-from tenloom.relax.transform.base import plain_definition, sizes_at, with_graphs
+from tenloom.relax.transform.base import plain_definition, with_graphs
+from tenloom.relax.transform.kernel_calls import definition_at, is_tuple, signature_of
 from tenloom.relax.transform.legalize import kernel_call
 from tenloom.target import Target
 from tenloom.tensor.definition import Definition
@@ -53,20 +50,33 @@ class _Evaluator:
 
     def __init__(self) -> None:
         self._waiting: deque[_Folded] = deque()
+        self._unwritten: set[Constant] = set()
+        self._moves: dict[object, Move | None] = {}
 
     def result(self, call: Call, functions: Mapping[str, Any]) -> Expr:
-        name = next((x.name for x in call.args[1] if x.name != Constant.name), Constant.name)
-        outputs = [Constant.empty(info, name) for info in call.struct_info.leaves]
-        definition = plain_definition(call, functions)
-        move = _move(call, definition) if definition and rearranges(definition) else None
-        self._waiting.append(_Folded(call, functions[kernel_name(call)], move, outputs))
-        if any(not x.struct_info.ndim for x in outputs):
-            self.finish()  # An operator puts a number's value in its formula.
-        return Tuple(outputs) if isinstance(call.struct_info, TupleStructInfo) else outputs[0]
+        kernel, inputs = functions[kernel_name(call)], list(call.args[1])
+        if (key := (kernel, signature_of(call))) not in self._moves:
+            definition = plain_definition(call, functions)
+            moves = definition and rearranges(definition)
+            self._moves[key] = (
+                _move(definition_at(call, definition)) if definition and moves else None
+            )
+        move = self._moves[key]
+        name = next((x.name for x in inputs if x.name != Constant.name), Constant.name)
+        if move and self._unwritten.isdisjoint(inputs):
+            outputs = [Constant.borrowed(x, name) for x in move([x.data.memory for x in inputs])]
+        else:
+            outputs = [Constant.empty(info, name) for info in call.struct_info.leaves]
+            self._unwritten.update(outputs)
+            self._waiting.append(_Folded(call, kernel, move, outputs))
+            if any(not x.struct_info.ndim for x in outputs):
+                self.finish()  # An operator puts a number's value in its formula.
+        return Tuple(outputs) if is_tuple(call) else outputs[0]
 
     def finish(self) -> None:
         kernels = [x.kernel for x in self._waiting if not x.move]
         built = iter(build_kernels(kernels, Target("llvm")) if kernels else ())
+        self._unwritten.clear()
         while self._waiting:  # Each call's operands may be freed once it has run.
             call, kernel, move, outputs = self._waiting.popleft()
             inputs, results = ([x.data.memory for x in side] for side in (call.args[1], outputs))
@@ -80,10 +90,8 @@ class _Evaluator:
                 result.flags.writeable = False
 
 
-def _move(call: Call, definition: Definition) -> Move | None:
+def _move(definition: Definition) -> Move | None:
     """What gives the results of a call that only moves elements, if NumPy's strides can say how."""
-    inputs = list(map(as_placeholder, call.args[1]))
-    definition = kernel_definition(inputs, applied(definition, inputs, sizes_at(call, definition)))
     reads: dict[Any, Any] = {
         x: read
         for op in computes(definition)
@@ -97,7 +105,7 @@ def _move(call: Call, definition: Definition) -> Move | None:
         return None
 
     def move(given: list[Any]) -> list[Any]:
-        arrays = dict(zip(inputs, given, strict=True))
+        arrays = dict(zip(definition.inputs, given, strict=True))
         for tensor, (offset, strides) in views.items():
             source = np.ravel(arrays[reads[tensor].tensor])
             steps = [stride * source.itemsize for stride in strides]
@@ -138,33 +146,3 @@ def _is_worth_folding(call: Call) -> bool:
         for side in (tensors, [call])
     )
     return made <= max(_MOST_GROWTH * given, _FREE_ELEMENTS)
-
-
-def pack_weights(mod: IRModule) -> IRModule:
-    """Weight packing: let each kernel that reduces over a constant choose its constants' layouts.
-
-    The scheduler makes the choice, and the program then holds each array as it chose.
-
-        R.call_tir(cls.matmul, (x, w))   ->   R.call_tir(cls.matmul_packed, (x, w))
-    """
-
-    def change(function: Function, functions: Functions) -> Function:
-        def packed(call: Call, body: GraphBody) -> Expr:
-            if (definition := plain_definition(call, functions)) is None:
-                return call
-            args = list(call.args[1])
-            constants = [n for n, arg in enumerate(args) if isinstance(arg, Constant)]
-            reduced = {x for op in computes(definition) if op.reduce_axis for x in op.input_tensors}
-            if reduced.isdisjoint(definition.inputs[n] for n in constants):
-                return call
-            sizes = sizes_at(call, definition)
-            if any(own is not given for own, given in sizes.items()):
-                inputs = list(map(as_placeholder, args))
-                definition = kernel_definition(inputs, applied(definition, inputs, sizes))
-            name, is_tuple = kernel_name(call), isinstance(call.struct_info, TupleStructInfo)
-            attrs = {CONSTANTS: constants}
-            return functions.call(definition, args, f"{name}_packed", is_tuple, [name], attrs)
-
-        return rewritten(function, packed)
-
-    return with_graphs(mod, change)

@@ -10,7 +10,7 @@ from tenloom.errors import ArgumentError, DefinitionError, diagnosis
 from tenloom.ir.callees import Op
 from tenloom.ir.function import IRModule
 from tenloom.relax.block_builder import BlockBuilder
-from tenloom.relax.expr import Call, Expr, Tuple, as_value
+from tenloom.relax.expr import Call, Expr, as_value
 from tenloom.relax.expr_functor import PyExprMutator
 from tenloom.relax.function import Function
 from tenloom.relax.kernels.definitions import kernel_definition
@@ -19,6 +19,7 @@ from tenloom.relax.op.base import TensorOp
 from tenloom.relax.rewriting import rewritten
 from tenloom.relax.signatures import require_fit
 from tenloom.relax.transform.base import call_key, with_graphs
+from tenloom.relax.transform.kernel_calls import on_operands
 from tenloom.tensor.tensor import Tensor
 
 Rule = Callable[[BlockBuilder, Call], Expr]
@@ -52,9 +53,7 @@ def kernel_call(call: Call, functions: Functions, earlier: dict[object, Call]) -
         is_tuple = not isinstance(result, Tensor)
         definition = kernel_definition(inputs, result if is_tuple else [result])
         earlier[key] = functions.call(definition, args, call.op.name.rpartition(".")[2], is_tuple)
-    first = earlier[key]
-    operands = [first.args[0], Tuple(args), *first.args[2:]]
-    return Call(first.op, operands, first.attrs, first.sinfo_args, first.struct_info)
+    return on_operands(earlier[key], args)
 
 
 def _with_rules(mod: IRModule, rules: Mapping[str, Rule]) -> IRModule:

@@ -1,0 +1,63 @@
+"""Passes that tell each kernel's scheduler what the graph knows: its weights and its sizes."""
+
+from __future__ import annotations
+
+from tenloom.auto.building.packing import CONSTANTS
+from tenloom.auto.typical_sizes import TYPICAL_SIZES, estimate, is_typical, sizes_of
+from tenloom.ir.function import IRModule
+from tenloom.lowering.defined_function import DefinedFunction
+from tenloom.relax.expr import Call, Constant, Expr
+from tenloom.relax.function import Function
+from tenloom.relax.kernels.definitions import computes
+from tenloom.relax.kernels.members import Functions
+from tenloom.relax.op.calls import is_kernel_call, kernel_name
+from tenloom.relax.rewriting import GraphBody, rewritten
+from tenloom.relax.transform.base import graphs, plain_definition, sizes_at, with_graphs
+from tenloom.relax.transform.kernel_calls import call_like, definition_at, on_operands, signature_of
+
+
+def pack_weights(mod: IRModule) -> IRModule:
+    """Weight packing: let each kernel that reduces over a constant choose its constants' layouts.
+
+    The scheduler makes the choice, and the program then holds each array as it chose.
+
+        R.call_tir(cls.matmul, (x, w))   ->   R.call_tir(cls.matmul_packed, (x, w))
+    """
+
+    def change(function: Function, functions: Functions) -> Function:
+        earlier: dict[object, Call] = {}
+
+        def packed(call: Call, body: GraphBody) -> Expr:
+            if (definition := plain_definition(call, functions)) is None:
+                return call
+            args = list(call.args[1])
+            constants = [n for n, arg in enumerate(args) if isinstance(arg, Constant)]
+            reduced = {x for op in computes(definition) if op.reduce_axis for x in op.input_tensors}
+            if reduced.isdisjoint(definition.inputs[n] for n in constants):
+                return call
+            if (key := (signature_of(call), *constants)) not in earlier:
+                own, attrs = definition_at(call, definition), {CONSTANTS: constants}
+                earlier[key] = call_like(call, own, args, functions, "_packed", attrs)
+            return on_operands(earlier[key], args)
+
+        return rewritten(function, packed)
+
+    return with_graphs(mod, change)
+
+
+def note_typical_sizes(mod: IRModule) -> IRModule:
+    """Give each kernel the values that its sizes have where the graph's are typical.
+
+    One that several calls share is planned for the largest of theirs.
+    """
+    noted: dict[str, list[int]] = {}
+    calls = (x.value for graph in graphs(mod).values() for x in graph.bindings)
+    for call in {signature_of(x): x for x in calls if is_kernel_call(x)}.values():
+        if isinstance(kernel := mod[name := kernel_name(call)], DefinedFunction):
+            given = sizes_at(call, kernel.definition)
+            sizes = [given.get(var, var) for var in sizes_of(kernel.definition)]
+            if any(map(is_typical, sizes)):
+                values = list(map(estimate, sizes))
+                noted[name] = list(map(max, values, noted.get(name, values)))
+    kernels = {name: mod[name].with_attr(TYPICAL_SIZES, x) for name, x in noted.items()}
+    return IRModule({**mod, **kernels})
