@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tenloom.errors import DefinitionError
-from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
 from tenloom.relax.expr import Call, Expr
 from tenloom.relax.function import Function
 from tenloom.relax.op.calls import CALL_TIR, kernel_name
+from tenloom.relax.op.control import linked
 from tenloom.relax.rewriting import rewritten
-from tenloom.relax.signatures import match_graph, match_kernel
+from tenloom.relax.signatures import match_kernel
 
 __all__ = ["post_order_visit", "remove_all_unused", "well_formed"]
 
@@ -41,8 +41,8 @@ def well_formed(obj: IRModule | Function) -> bool:
         for call in (value for value in values if isinstance(value, Call)):
             if call.op is CALL_TIR:
                 match_kernel(call, obj.get(kernel_name(call)))
-            elif isinstance(call.op, GlobalVar):
-                match_graph(call.op.name, obj.get(call.op.name), call.args)
+            elif call.graphs:
+                linked(call, obj)
     except DefinitionError:
         return False
     return True

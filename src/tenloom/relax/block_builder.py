@@ -10,10 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir import expr as tir
 from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
+from tenloom.relax.closures import OpenGraph, closed, generalized
 from tenloom.relax.expr import (
     BindingBlock,
+    Constant,
     DataflowBlock,
     DataflowVar,
     Expr,
@@ -24,9 +27,10 @@ from tenloom.relax.expr import (
     as_value,
     in_layers,
 )
-from tenloom.relax.function import Function, out_of_scope, variables
+from tenloom.relax.function import Function, out_of_scope, sizes_in, variables
 from tenloom.relax.kernels.members import Functions, te_call
 from tenloom.relax.op.calls import match_cast
+from tenloom.relax.op.control import as_predicate, cond, while_loop
 from tenloom.relax.rewriting import normalized
 
 _builders: ContextVar[BlockBuilder | None] = ContextVar("block builder", default=None)
@@ -159,6 +163,51 @@ class BlockBuilder:
     def match_cast(self, value: Any, struct_info: Any, name_hint: str = "") -> Var:
         """Bind `value` with a shape that each call checks, and that may name new sizes."""
         return self.emit(match_cast(value, struct_info), name_hint)
+
+    def cond(self, predicate: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Expr:
+        """Emit a branch. Each side emits through this builder, and returns a value or several.
+
+        They may use any value or size from outside. If the predicate is a constant, only the side
+        that it chooses is called.
+        """
+        predicate = as_predicate(predicate)
+        if isinstance(predicate, Constant):
+            return self.emit((if_true if predicate.data.memory.item() else if_false)())
+        graphs, captured = closed([self._traced(side, []) for side in (if_true, if_false)])
+        names = map(self._functions.add_unique, graphs, ["if_true", "if_false"])
+        return self.emit(cond(predicate, *names, captured))
+
+    def while_loop(self, body: Callable[..., Any], predicate: Any, carried: Sequence[Any]) -> Expr:
+        """Emit a loop. `body(*carried)` emits a trip, and returns `(predicate, *carried, *slices)`.
+
+        It may use any value or size from outside. It is called again, with symbolic sizes, if the
+        shape of a carried value changes. The result is that of `R.while_loop`.
+        """
+        first, names = Tuple(carried), set(self._functions)
+        infos = list(first.struct_info.fields)
+        changing: set[tir.Expr] = set()
+        while True:
+            trip = self._traced(body, [Var("carried", info) for info in infos])
+            if (wider := generalized(infos, trip.result, changing)) == infos:
+                break
+            infos = wider
+            for name in self._functions.keys() - names:
+                del self._functions[name]
+        [graph], captured = closed([trip])
+        name = self._functions.add_unique(graph, "loop_body")
+        return self.emit(while_loop(name, predicate, first, captured))
+
+    def _traced(self, body: Callable[..., Any], params: list[Var]) -> OpenGraph:
+        """What `body` emits, which may use the variables of the functions around it."""
+        outer = self._draft
+        around = [x for draft in self._drafts for x in (*(draft.params or ()), *draft.values)]
+        draft = _Draft(params, named=dict(outer.named), hidden=set(outer.hidden))
+        self._drafts.append(draft)
+        try:
+            (result,) = self.normalize(Tuple([body(*params)])).operands
+        finally:
+            self._drafts.pop()
+        return OpenGraph(params, draft.values, result, set(sizes_in(around)))
 
     def normalize(self, expr: Any) -> Expr:
         """`expr`, with a variable bound to each call inside it."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir.callees import GlobalVar, Op
-from tenloom.relax.sizes import Sizes, substituted
+from tenloom.relax.sizes import Sizes, size_vars, substituted
 from tenloom.relax.struct_info import (
     Shape,
     ShapeStructInfo,
@@ -46,6 +47,7 @@ class Expr:
 
     struct_info: Any
     operands: tuple[Expr, ...] = ()
+    new_sizes: Sequence[tir.Var] = ()
     __array_ufunc__ = None  # Makes a NumPy array on the left defer to the reflected operator.
 
     def rebuilt(self, operands: Sequence[Expr], sizes: Sizes) -> Expr:
@@ -265,8 +267,12 @@ def in_layers(names: Iterable[str]) -> Iterator[None]:
         _layers.reset(token)
 
 
+class ControlOp(Op):
+    """An operator that may take graphs as operands, and whose result may have new sizes."""
+
+
 class Call(Expr):
-    """An operator, or a function of the module, applied to `args`. No call has side effects.
+    """An operator, or a function of the module, applied to `args`. It changes none of them.
 
     With a `struct_info`, the call is one that has been checked before, and nothing is inferred.
     `layers` names the parts of the user's model that it came from, for messages and profiles.
@@ -284,12 +290,34 @@ class Call(Expr):
             raise DefinitionError(diagnosis(f"{op!r} is neither an operator nor a GlobalVar"))
         self.op: Any = op
         self.layers = _layers.get()
-        convert = as_operand if op.name == "relax.call_tir" else as_value
+        takes_functions = op.name == "relax.call_tir" or isinstance(op, ControlOp)
+        convert = as_operand if takes_functions else as_value
         self.args = self.operands = tuple(map(convert, items_of(args, "a call's arguments")))
         attrs = attrs or {}
         self.attrs = Attrs(op.completed(attrs) if isinstance(op, Op) and not struct_info else attrs)
         self.sinfo_args = tuple(map(as_struct_info, items_of(sinfo_args or (), "sinfo_args")))
         self.struct_info = struct_info or self._inferred()
+
+    @property
+    def graphs(self) -> list[GlobalVar]:
+        """The graphs that it calls: its callee, its branches, or the body of its loop."""
+        named = self.args if isinstance(self.op, ControlOp) else [self.op]
+        return [x for x in named if isinstance(x, GlobalVar)]
+
+    @cached_property
+    def new_sizes(self) -> Sequence[tir.Var]:  # type: ignore[override]
+        """The size variables that it defines. Each is a whole extent of its result."""
+        if not isinstance(self.op, ControlOp | GlobalVar):
+            return ()
+        given = size_vars(x for arg in self.args if arg.struct_info for x in arg.struct_info.sizes)
+        return [var for var in size_vars(self.struct_info.sizes) if var not in set(given)]
+
+    @property
+    def own_sizes(self) -> list[tir.Expr]:
+        """The sizes in its result and its attributes."""
+        found: list[tir.Expr] = self.struct_info.sizes
+        map_sizes(tuple(self.attrs.values()), found.append)
+        return found
 
     def _inferred(self) -> Any:
         from tenloom.relax.signatures import result_of
@@ -307,18 +335,19 @@ class Call(Expr):
 
     def _on(self, operands: Sequence[Expr], sizes: Sizes) -> Call:
         pairs = zip(operands, self.operands, strict=True)
-        if not sizes and all(new.struct_info == old.struct_info for new, old in pairs):
+        is_resized = sizes and any(not x.free_vars.isdisjoint(sizes) for x in self.own_sizes)
+        if not is_resized and all(new.struct_info == old.struct_info for new, old in pairs):
             return Call(self.op, operands, self.attrs, self.sinfo_args, self.struct_info)
         attrs = {k: map_sizes(v, lambda x: substituted(x, sizes)) for k, v in self.attrs.items()}
         infos = [info.substituted(sizes) for info in self.sinfo_args]
         # A call that was loaded, or written with a bare name, has no signature to infer from.
-        is_bare = isinstance(self.op, GlobalVar) and self.op.function is None
+        is_bare = any(graph.function is None for graph in self.graphs)
         known = self.struct_info.substituted(sizes) if is_bare else None
         return Call(self.op, operands, attrs, infos, known)
 
 
 def as_operand(value: Any) -> Any:
-    """As `as_value`, but the name of a function stays: `call_tir` takes one."""
+    """As `as_value`, but the name of a function stays: `call_tir` and `cond` take those."""
     return value if isinstance(value, GlobalVar) else as_value(value)
 
 

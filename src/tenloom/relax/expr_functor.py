@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir import expr as tir
 from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
 from tenloom.relax.block_builder import BlockBuilder
@@ -24,7 +25,7 @@ from tenloom.relax.expr import (
     as_value,
 )
 from tenloom.relax.function import Function
-from tenloom.relax.rewriting import on_operands
+from tenloom.relax.rewriting import follow_sizes, mapped, on_operands
 
 __all__ = ["PyExprMutator", "PyExprVisitor", "mutator", "visitor"]
 
@@ -86,21 +87,28 @@ class PyExprMutator(PyExprVisitor):
     def __init__(self, mod: IRModule | None = None) -> None:
         self.builder_ = BlockBuilder(mod)
         self._new_vars: dict[Expr, Expr] = {}
+        self._new_sizes: dict[tir.Var, tir.Expr] = {}
 
     def visit_function_(self, op: Function) -> Function:
+        self._new_sizes = {}
         with self.builder_.drafting(op.params, op.attrs) as made:
             for block in op.body.blocks:
                 is_dataflow = isinstance(block, DataflowBlock)
                 with self.builder_.dataflow() if is_dataflow else nullcontext():
                     for binding in block.bindings:
                         self.visit_var_binding_(binding)
-            self.builder_.emit_func_output(self.visit_expr(op.body.body))
+            self.builder_.emit_func_output(self.visit_expr(self._resized(op.body.body)))
         return made[0]
 
     def visit_var_binding_(self, binding: VarBinding) -> None:
-        var, value = binding.var, self._current(as_value(self.visit_expr(binding.value)))
+        var, value = binding.var, self.visit_expr(self._resized(binding.value))
         emit = self.builder_.emit if isinstance(var, DataflowVar) else self.builder_.emit_output
-        self._new_vars[var] = emit(value, var.name_hint)
+        self._new_vars[var] = emit(self._current(as_value(value)), var.name_hint)
+        follow_sizes(binding.value, self._new_vars[var], self._new_sizes)
+
+    def _resized(self, value: Expr) -> Expr:
+        """A call that was made anew defines other sizes, which those after it must use."""
+        return mapped(value, self._new_vars, self._new_sizes) if self._new_sizes else value
 
     def visit_expr_post_order(self, expr: Expr) -> Any:
         """`expr`, on what visiting its operands gives."""

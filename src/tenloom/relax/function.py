@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import cached_property
 from typing import Any
 
@@ -22,8 +22,8 @@ from tenloom.relax.expr import (
     TupleGetItem,
     Var,
     VarBinding,
-    map_sizes,
 )
+from tenloom.relax.op.calls import MATCH_CAST, is_check
 from tenloom.relax.signatures import require_fit
 from tenloom.relax.sizes import size_vars, solved
 from tenloom.relax.struct_info import as_struct_info, items_of
@@ -32,8 +32,9 @@ from tenloom.relax.struct_info import as_struct_info, items_of
 class Function(BaseFunc):
     """A graph, from `params` to `body.body`. It is checked when it is made, and never changes.
 
-    Every symbolic size in it is solved from the shapes of the parameters. A function that lacks
-    the attribute `global_symbol` is private: only its own module calls it.
+    Every symbolic size in it is solved from the shapes of the parameters, or else is defined by a
+    binding before it is used: `defined_sizes` has those, by the binding's variable. A function that
+    lacks the attribute `global_symbol` is private: only its own module calls it.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Function(BaseFunc):
         self.attrs = plain_attrs(attrs or {})
         self.ret_struct_info = self.body.body.struct_info
         _check_scopes(self)
-        _check_sizes(self)
+        self.defined_sizes = _defined_sizes(self)
         if ret_struct_info is not None:
             require_fit("the result", as_struct_info(ret_struct_info), self.ret_struct_info)
 
@@ -72,6 +73,11 @@ class Function(BaseFunc):
         """The names of the functions that it calls."""
         calls = [x.value for x in self.bindings if isinstance(x.value, Call)]
         return [x.name for call in calls for x in (call.op, *call.args) if isinstance(x, GlobalVar)]
+
+    @cached_property
+    def has_checks(self) -> bool:
+        """Whether a call of it may fail for a reason that its result does not depend on."""
+        return any(is_check(binding.value) for binding in self.bindings)
 
     def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> Function:
         added = {key: value} if isinstance(key, str) else key
@@ -111,10 +117,10 @@ def sizes_in(values: Iterable[Expr]) -> list[tir.Var]:
     """The size variables in some values' struct infos and attributes."""
     found: list[tir.Expr] = []
     for part in (part for value in values for part in parts(value)):
-        if not isinstance(part, Tuple | TupleGetItem | GlobalVar):
-            found += part.struct_info.sizes
         if isinstance(part, Call):
-            map_sizes(tuple(part.attrs.values()), found.append)
+            found += part.own_sizes
+        elif not isinstance(part, Tuple | TupleGetItem | GlobalVar):
+            found += part.struct_info.sizes
     return size_vars(found)
 
 
@@ -156,14 +162,34 @@ def out_of_scope(var: Var, was_bound: bool) -> DefinitionError:
     return DefinitionError(diagnosis(what))
 
 
-def _check_sizes(function: Function) -> None:
-    extents: Sequence[tir.Expr] = [x for p in function.params for x in p.struct_info.sizes]
-    known = solved([(x, tir.Var("given")) for x in extents], set(function.sizes))
-    used = sizes_in([*function.params, *(x.value for x in function.bindings), function.body.body])
-    for var in ordered(set(used) - known.keys()):
+def _defined_sizes(function: Function) -> dict[Var, Set[tir.Var]]:
+    known = _solvable([x for param in function.params for x in param.struct_info.sizes], set())
+    _require_known(function.params, known)
+    defined: dict[Var, Set[tir.Var]] = {}
+    for binding in function.bindings:
+        value, new = binding.value, set(binding.value.new_sizes)
+        if isinstance(value, Call) and value.op is MATCH_CAST:
+            new = _solvable(value.struct_info.sizes, known)
+        if new:
+            defined[binding.var] = new
+            known |= new
+        _require_known([value], known)
+    _require_known([function.body.body], known)
+    return defined
+
+
+def _solvable(extents: list[tir.Expr], known: Set[tir.Var]) -> set[tir.Var]:
+    """The variables, other than the `known` ones, that the values of some extents settle."""
+    unknown = set(size_vars(extents)) - known
+    return set(solved([(x, tir.Var("given")) for x in extents], unknown))
+
+
+def _require_known(values: Iterable[Expr], known: Set[tir.Var]) -> None:
+    for var in ordered(set(sizes_in(values)) - known):
         raise DefinitionError(
             diagnosis(
                 f"cannot solve the size '{var.name}' from the shapes of the parameters",
                 f'Make it an extent of one, or add a parameter that is R.Shape(["{var.name}"]).',
+                "If a call defines it, bind that call to a variable first.",
             )
         )

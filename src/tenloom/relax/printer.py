@@ -13,7 +13,7 @@ from tenloom.ir.callees import GlobalVar
 from tenloom.ir.index import as_index
 from tenloom.ir.text.expressions import format_expr, identifier, quoted
 from tenloom.ir.text.printer import literal
-from tenloom.ir.visit import substitute
+from tenloom.ir.visit import ordered, substitute
 from tenloom.relax.expr import (
     Call,
     Constant,
@@ -27,6 +27,7 @@ from tenloom.relax.expr import (
     encoded,
 )
 from tenloom.relax.function import Function
+from tenloom.relax.op.base import TensorOp
 from tenloom.relax.struct_info import ShapeStructInfo, StructInfo, TupleStructInfo
 
 _MOST_LISTED = 64  # A constant with more elements is printed in Base64.
@@ -47,7 +48,8 @@ def format_shape(shape: Iterable[tir.Expr]) -> str:
 
 def function_lines(function: Function, name: str, functions: Mapping[str, str]) -> list[str]:
     printer = _Printer(functions, is_for_parser=True)
-    sizes = [f"{printer.name(var)} = {_size_type(var)}" for var in function.sizes]
+    declared = ordered({*function.sizes}.union(*function.defined_sizes.values()))
+    sizes = [f"{printer.name(var)} = {_size_type(var)}" for var in declared]
     params = [f"{printer.name(x)}: {printer.info(x.struct_info, True)}" for x in function.params]
     result = printer.info(function.ret_struct_info, True)
     attrs = {k: v for k, v in function.attrs.items() if (k, v) != ("global_symbol", name)}
@@ -69,6 +71,11 @@ def function_lines(function: Function, name: str, functions: Mapping[str, str]) 
         f"def {name}({', '.join(params)}) -> {result}:",
         *(f"    {line}" for line in body),
     ]
+
+
+def _needs_keywords(op: TensorOp) -> bool:
+    """Whether an attribute comes before one of its operands."""
+    return list(op.signature.parameters)[: len(op.operands)] != list(op.operands)
 
 
 def _size_type(var: tir.Var) -> str:
@@ -151,7 +158,7 @@ class _Printer:
             ]
         elif name == "match_cast":
             args.append(self.info(call.sinfo_args[0]))
-        elif list(call.op.signature.parameters)[: len(args)] != list(call.op.operands):
+        elif isinstance(call.op, TensorOp) and _needs_keywords(call.op):
             args = [f"{key}={text}" for key, text in zip(call.op.operands, args, strict=True)]
         args += [f"{key}={self.attribute(item)}" for key, item in call.attrs.items()]
         return f"R.{name}({_joined(args)})"

@@ -5,10 +5,11 @@ In normal form each call and each choice of a field is the value of a binding of
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
+from tenloom.ir import expr as tir
 from tenloom.ir.visit import Descent, descend
 from tenloom.relax.expr import (
     BindingBlock,
@@ -24,9 +25,9 @@ from tenloom.relax.expr import (
     as_value,
     in_layers,
 )
-from tenloom.relax.function import Function, variables
-from tenloom.relax.op.calls import is_check
-from tenloom.relax.sizes import Sizes
+from tenloom.relax.function import Function, sizes_in, variables
+from tenloom.relax.op.calls import MATCH_CAST, is_check
+from tenloom.relax.sizes import Sizes, solved
 from tenloom.relax.struct_info import items_of
 
 
@@ -89,12 +90,24 @@ def mapped(value: Expr, values: Mapping[Any, Expr], sizes: Sizes) -> Expr:
     return value.rebuilt(operands, sizes) if sizes else on_operands(value, operands)
 
 
+def follow_sizes(old: Expr, new: Expr, sizes: dict[tir.Var, tir.Expr]) -> None:
+    """Note in `sizes` what stands for each that `old` defines, now that `new` takes its place."""
+    if old.new_sizes:
+        places = dict(zip(old.struct_info.sizes, new.struct_info.sizes, strict=True))
+        for var in old.new_sizes:
+            sizes.pop(var, None)
+            if places[var] is not var:
+                sizes[var] = places[var]
+
+
 class GraphBody:
     """The bindings of a function that is being made. It binds only calls, and their fields."""
 
     def __init__(self) -> None:
         self.values: dict[Var, Expr] = {}
         self._name = "lv"
+        self._sizes: set[tir.Var] = set()  # Those of the parameters, and those defined so far.
+        self._depth = 0  # How many functions are being copied, one within another.
 
     def bind(self, value: Expr) -> Expr:
         """An operand that stands for `value`. It takes the name of the binding being copied."""
@@ -105,27 +118,46 @@ class GraphBody:
             return value
         var = DataflowVar(self._name, value.struct_info)
         self.values[var] = value
+        self._sizes.update(value.new_sizes)
         return var
 
     def copy(self, function: Function, args: Sequence[Expr], sizes: Sizes, change: Change) -> Expr:
-        """Add the bindings of `function`, as `change` gives them, and return its result."""
+        """Add the bindings of `function`, as `change` gives them, and return its result.
+
+        No size is then defined twice, and none by a `match_cast`.
+        """
         values: dict[Var, Expr] = dict(zip(function.params, args, strict=True))
+        sizes = dict(sizes)
+        self._sizes.update(sizes_in(args))
+        self._depth += 1
         for binding in function.bindings:
+            if defined := function.defined_sizes.get(binding.var):
+                sizes.update(self._stand_ins(binding.value, defined, values, sizes))
             self._name, value = binding.var.name_hint, mapped(binding.value, values, sizes)
             if isinstance(value, Call):
                 with in_layers(value.layers):
                     value = change(value, self)
             values[binding.var] = self.bind(value)
+            follow_sizes(binding.value, values[binding.var], sizes)
+        self._depth -= 1
         return mapped(function.body.body, values, sizes)
+
+    def _stand_ins(
+        self, call: Any, defined: Set[tir.Var], values: Mapping[Var, Expr], sizes: Sizes
+    ) -> Sizes:
+        """What takes the place of the sizes that a call defines, before it is copied."""
+        if call.op is MATCH_CAST:
+            actual = mapped(call.args[0], values, sizes).struct_info.sizes
+            return solved(zip(call.struct_info.sizes, actual, strict=True), defined, sizes)
+        taken = [var for var in call.new_sizes if self._depth > 1 or var in self._sizes]
+        return {var: tir.Var(var.name, var.dtype) for var in taken}
 
     def function(
         self, params: Sequence[Var], result: Expr, attrs: Mapping[str, Any], is_dataflow: bool
     ) -> Function:
         """A function of one block, with the checks and the bindings that the result needs."""
         outputs = set(variables(result))
-        needed = outputs | {var for var, value in self.values.items() if is_check(value)}
-        for var, value in reversed(self.values.items()):
-            needed.update(variables(value) if var in needed else ())
+        needed = self._needed(result)
         names: dict[Var, Var] = {}
         bindings = []
         for var, value in self.values.items():
@@ -135,6 +167,21 @@ class GraphBody:
                 bindings.append(VarBinding(names[var], mapped(value, names, {})))
         block = (DataflowBlock if is_dataflow else BindingBlock)(bindings)
         return Function(params, SeqExpr([block], mapped(result, names, {})), attrs=attrs)
+
+    def _needed(self, result: Expr) -> set[Var]:
+        """The checks, and the bindings whose values or sizes those or the result use."""
+        definers = {size: var for var, value in self.values.items() for size in value.new_sizes}
+
+        def used(value: Expr) -> Iterable[Var]:
+            yield from variables(value)
+            yield from (
+                definers[x] for x in (sizes_in([value]) if definers else ()) if x in definers
+            )
+
+        needed = {*used(result), *(var for var, value in self.values.items() if is_check(value))}
+        for var, value in reversed(self.values.items()):
+            needed.update(used(value) if var in needed else ())
+        return needed
 
     def in_place_of(self, old: Function, result: Expr, params: Any = None) -> Function:
         is_dataflow = any(isinstance(block, DataflowBlock) for block in old.body.blocks)

@@ -11,6 +11,7 @@ from tenloom.ir.saving.forms import ANY, COUNT, DTYPE, TEXT, many, node, optiona
 from tenloom.ir.saving.kinds import Field, Role, register
 from tenloom.relax import expr as x
 from tenloom.relax.function import Function
+from tenloom.relax.op.control import restored
 from tenloom.relax.op.versions import in_version_1, version_of
 from tenloom.relax.struct_info import ShapeStructInfo, StructInfo, TensorStructInfo, TupleStructInfo
 
@@ -35,6 +36,8 @@ def _call(
         return x.Call(callee, args, attrs, struct_info=result)
     operator = Op.get((op or "").partition(":")[0])
     require(op in (operator.name, _versioned(operator)), f"this tenloom has no {op}")
+    if isinstance(operator, x.ControlOp):
+        return restored(operator, args, result)
     call = x.Call(operator, args, attrs, infos)
     return call if op == _versioned(operator) else in_version_1(call, result.dtype)
 

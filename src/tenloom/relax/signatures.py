@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir import function as loops
 from tenloom.ir.callees import refuse_call
+from tenloom.ir.dtype import INT64
 from tenloom.lowering.defined_function import DefinedFunction, parameters
 from tenloom.relax.expr import Call, Expr, describe
 from tenloom.relax.sizes import Sizes, are_equal, size, size_vars, solved, substituted
@@ -73,10 +74,25 @@ def match_graph(name: str, function: Any, args: Sequence[Expr]) -> Match:
     return matched(operands, set(function.sizes), {})
 
 
+class NewSizes(dict[Hashable, tir.Var]):
+    """The variables that a call defines: one for each size that its caller has no words for."""
+
+    def standing_for(self, *extents: tir.Expr) -> tir.Var:
+        name = next((x.name for x in extents if isinstance(x, tir.Var)), "size")
+        return self.setdefault(tuple(map(id, extents)), tir.Var(name, INT64))
+
+
+def in_caller(extent: tir.Expr, sizes: Sizes) -> tir.Expr | None:
+    """A size of a callee in terms of its caller's `sizes`, unless it depends on another."""
+    return substituted(extent, sizes) if extent.free_vars <= sizes.keys() else None
+
+
 def result_of(name: str, function: Any, args: Sequence[Expr]) -> StructInfo:
-    sizes = match_graph(name, function, args).sizes
-    info: StructInfo = function.ret_struct_info.substituted(sizes)
-    return info
+    sizes, new = match_graph(name, function, args).sizes, NewSizes()
+    info: StructInfo = function.ret_struct_info
+    known = [in_caller(extent, sizes) for extent in info.sizes]
+    pairs = zip(info.sizes, known, strict=True)
+    return info.with_sizes(new.standing_for(own) if x is None else x for own, x in pairs)
 
 
 def scalars_of(call: Call) -> Sequence[Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,11 @@ class StructInfo:
 
     def map(self, change: Callable[[Leaf], Leaf]) -> StructInfo:
         raise NotImplementedError
+
+    def with_sizes(self, sizes: Iterable[Expr]) -> StructInfo:
+        """The same, with others in place of its `sizes`."""
+        rest = iter(sizes)
+        return self.map(lambda leaf: leaf.shaped(islice(rest, leaf.ndim)))
 
     def substituted(self, values: Sizes) -> StructInfo:
         if not values:

@@ -13,14 +13,14 @@ from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import BaseFunc, plain_attrs
 from tenloom.relax import op
 from tenloom.relax.block_builder import BlockBuilder
-from tenloom.relax.expr import DataflowVar, Expr, Var, as_value
+from tenloom.relax.expr import Call, DataflowVar, Expr, Var, as_value
 from tenloom.relax.function import Function, out_of_scope
 from tenloom.relax.op import match_cast, nn
 from tenloom.relax.op.calls import checked, kernel_name
 from tenloom.relax.op.versions import as_printed
 from tenloom.relax.signatures import Operand, matched
 from tenloom.relax.sizes import naming, renamed, size_vars
-from tenloom.relax.struct_info import StructInfo, as_struct_info
+from tenloom.relax.struct_info import StructInfo, as_struct_info, paired_sizes
 from tenloom.script.reader import Reader, kind_of, suggestion
 
 _EXTERN = "Call a registered function through te.extern, in a definition for R.emit_te."
@@ -204,7 +204,8 @@ class GraphReader(Reader):
             raise self.error(target, "only a name can be assigned to: tensors never change")
         elif _holds_values(value):
             emit = self._builder.emit_output if target in self._outputs else self._builder.emit
-            self.bind(target.id, emit(value, target.id))
+            self.bind(target.id, var := emit(value, target.id))
+            self._known.update(size_vars(var.struct_info.sizes))
         else:
             self.bind(target.id, value)
 
@@ -219,12 +220,25 @@ class GraphReader(Reader):
     def _fitted(self, value: Expr, info: StructInfo, role: str) -> Expr:
         """`value` as an `info`. A size that is new there stands from now on for the value's."""
         unknown = set(size_vars(info.sizes)) - self._known
+        value = self._under_names(value, info, unknown)
+        unknown -= self._known
         match = matched([Operand(role, info, value.struct_info)], unknown, {})
         for var, extent in match.sizes.items():
             self._sizes[var.name] = extent
             if self.names.get(var.name) is var:
                 self.bind(var.name, extent)
         return checked(value, info.substituted(match.sizes)) if match.demands else value
+
+    def _under_names(self, value: Expr, info: StructInfo, unknown: set[tir.Var]) -> Expr:
+        """A call that defines sizes takes the variables that its annotation has for them."""
+        names: dict[tir.Var, tir.Var] = {}
+        for wanted, actual in paired_sizes(info, value.struct_info) or ():
+            if actual in set(value.new_sizes) - names.keys() and wanted in unknown - self._known:
+                names[actual] = wanted  # type: ignore[index, assignment]
+                self._known.add(wanted)  # type: ignore[arg-type]
+        if not names or not isinstance(value, Call):
+            return value
+        return Call(value.op, value.args, struct_info=value.struct_info.substituted(names))
 
     def value(self, node: ast.expr) -> Any:
         value = super().value(node)

@@ -37,14 +37,19 @@ class Functions(dict[str, Any]):
 
     def add(self, function: Any, hint: str) -> GlobalVar:
         """Name a function, unless an equal one has been added with the same `hint`."""
-        name = stem = identifier(str(hint))
-        key = stem, hash_of(function).structure
-        if key not in self._added:
-            while name in self or name in self.reserved:
-                self._counts[stem] += 1
-                name = f"{stem}{self._counts[stem]}"
-            self._added[key], self[name] = name, with_definition(named(function, name))
+        key = identifier(str(hint)), hash_of(function).structure
+        if self._added.get(key) not in self:
+            self._added[key] = self.add_unique(function, hint).name
         return GlobalVar(self._added[key], self[self._added[key]])
+
+    def add_unique(self, function: Any, hint: str) -> GlobalVar:
+        """Give a function a new name. This spares a hash of all the weights that a graph holds."""
+        name = stem = identifier(str(hint))
+        while name in self or name in self.reserved:
+            self._counts[stem] += 1
+            name = f"{stem}{self._counts[stem]}"
+        self[name] = with_definition(named(function, name))
+        return GlobalVar(name, self[name])
 
     def call(
         self,

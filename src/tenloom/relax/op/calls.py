@@ -9,6 +9,7 @@ from tenloom.ir import ops
 from tenloom.ir.callees import GlobalVar, Op
 from tenloom.relax.expr import Call, Expr, ShapeExpr, Tuple, as_value, describe
 from tenloom.relax.op.base import attribute
+from tenloom.relax.op.control import as_predicate, require_predicate
 from tenloom.relax.signatures import match_kernel, require_fit
 from tenloom.relax.struct_info import (
     Leaf,
@@ -107,10 +108,28 @@ def prim_value(value: Any, dtype: str | None = None) -> Any:
     return value if dtype is None else ops.astype(value, dtype)
 
 
+def _infer_assert(call: Call) -> StructInfo:
+    if len(call.args) != 1 or not isinstance(call.attrs.get("message"), str):
+        raise DefinitionError(diagnosis("R.assert_op takes a condition, and a message as text"))
+    require_predicate("the condition of R.assert_op", call.args[0])
+    return TupleStructInfo([])
+
+
+ASSERT = Op("relax.assert_op", _infer_assert)
+
+
+def assert_op(condition: Any, message: str = "an assertion failed") -> Expr:
+    """Raise a `BoundsError` with this `message` unless `condition` holds. It is never dead code."""
+    return Call(ASSERT, [as_predicate(condition)], {"message": message})
+
+
 def is_check(value: Expr) -> bool:
-    """Whether `value` is a `match_cast` that may fail."""
-    is_cast = isinstance(value, Call) and value.op is MATCH_CAST
-    return is_cast and value.struct_info != value.operands[0].struct_info
+    """Whether `value` is an assertion or a `match_cast` that may fail, or may call one."""
+    if not isinstance(value, Call):
+        return False
+    if value.op is MATCH_CAST:
+        return bool(value.struct_info != value.args[0].struct_info)
+    return value.op is ASSERT or any(getattr(x.function, "has_checks", True) for x in value.graphs)
 
 
 def is_kernel_call(value: Expr | None) -> bool:

@@ -25,6 +25,7 @@ from tenloom.relax.op.calls import kernel_name
 from tenloom.relax.rewriting import GraphBody, rewritten
 from tenloom.relax.signatures import arguments, scalars_of
 from tenloom.relax.transform.base import plain_definition, with_graphs
+from tenloom.relax.transform.control import fold_control, is_control
 from tenloom.relax.transform.kernel_calls import definition_at, is_tuple, signature_of
 from tenloom.relax.transform.legalize import kernel_call
 from tenloom.target import Target
@@ -124,6 +125,10 @@ def fold_constants(mod: IRModule) -> IRModule:
 
     def change(function: Function, functions: Functions) -> Function:
         def folded(call: Call, body: GraphBody) -> Expr:
+            if is_control(call):
+                if isinstance(call.args[0], Constant):
+                    evaluator.finish()
+                return fold_control(call, body, functions, folded)
             if not _is_worth_folding(call):
                 return call
             if isinstance(call.op, TensorOp):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
@@ -11,7 +12,8 @@ from tenloom.ir.function import IRModule
 from tenloom.relax.expr import Call, Expr, Var, as_value
 from tenloom.relax.function import Function
 from tenloom.relax.op.calls import checked
-from tenloom.relax.rewriting import GraphBody, rewritten, unchanged
+from tenloom.relax.op.control import linked
+from tenloom.relax.rewriting import Change, GraphBody, rewritten, unchanged
 from tenloom.relax.signatures import Operand, match_graph, matched
 from tenloom.relax.sizes import Sizes, naming, size
 from tenloom.relax.transform.base import call_key, graph_named, graphs, reachable, with_graphs
@@ -28,26 +30,33 @@ def remove_dead_code(mod: IRModule, entries: Iterable[str]) -> IRModule:
 
 def inline_calls(mod: IRModule, wanted: Callable[[Function], bool]) -> IRModule:
     """Put the body of each graph that is `wanted` in place of the calls to it."""
-    active: list[str] = []
+    _refuse_recursion(mod)
 
     def change(call: Call, body: GraphBody) -> Expr:
         if not isinstance(call.op, GlobalVar):
-            return call
+            return linked(call, mod)
         name, callee = call.op.name, mod.get(call.op.name)
-        match = match_graph(name, callee, call.args)
+        match_graph(name, callee, call.args)
         assert isinstance(callee, Function)
-        if not wanted(callee):
-            return call
-        if name in active:
-            raise DefinitionError(diagnosis(f"'{name}' calls itself, and so would never end"))
-        infos = [param.struct_info.substituted(match.sizes) for param in callee.params]
-        args = [body.bind(checked(*pair)) for pair in zip(call.args, infos, strict=True)]
-        active.append(name)
-        result = body.copy(callee, args, match.sizes, change)
-        active.pop()
-        return result
+        return inlined(name, callee, call.args, body, change) if wanted(callee) else call
 
     return with_graphs(mod, lambda function, _: rewritten(function, change))
+
+
+def inlined(name: str, callee: Any, args: Sequence[Expr], body: GraphBody, change: Change) -> Expr:
+    """Add to `body` what a call of a graph does, with the checks on its arguments."""
+    sizes = match_graph(name, callee, args).sizes
+    infos = [param.struct_info.substituted(sizes) for param in callee.params]
+    args = [body.bind(checked(*pair)) for pair in zip(args, infos, strict=True)]
+    return body.copy(callee, args, sizes, change)
+
+
+def _refuse_recursion(mod: IRModule) -> None:
+    try:
+        TopologicalSorter({name: graph.callees for name, graph in graphs(mod).items()}).prepare()
+    except CycleError as cycle:
+        what = f"'{cycle.args[1][0]}' calls itself, and a graph cannot"
+        raise DefinitionError(diagnosis(what, "Write a loop with R.while_loop.")) from None
 
 
 def merge_common_calls(function: Function) -> Function:
@@ -75,7 +84,9 @@ def set_training(mod: IRModule, training: bool, name: str | None) -> IRModule:
     return IRModule({**mod, **{key: rewritten(graph, change) for key, graph in chosen.items()}})
 
 
-def bind_params(function: Function, name: str, values: Mapping[Any, Any]) -> Function:
+def bind_params(
+    function: Function, name: str, values: Mapping[Any, Any], change: Change = unchanged
+) -> Function:
     """Turn some parameters into constants, whose shapes may settle some sizes."""
     bound: dict[Var, Expr] = {}
     for key, value in values.items():
@@ -89,7 +100,7 @@ def bind_params(function: Function, name: str, values: Mapping[Any, Any]) -> Fun
         Operand(f"the value for '{x.name_hint}'", x.struct_info, value.struct_info)
         for x, value in bound.items()
     ]
-    return _specialized(function, bound, matched(operands, set(function.sizes), {}).sizes)
+    return _specialized(function, bound, matched(operands, set(function.sizes), {}).sizes, change)
 
 
 def bind_sizes(mod: IRModule, values: Mapping[Any, Any], only: str | None) -> IRModule:
@@ -114,12 +125,15 @@ def with_blocks(function: Function, is_dataflow: bool) -> Function:
     return body.function(function.params, result, function.attrs, is_dataflow)
 
 
-def _specialized(function: Function, bound: Mapping[Var, Expr], sizes: Sizes) -> Function:
+def _specialized(
+    function: Function, bound: Mapping[Var, Expr], sizes: Sizes, change: Change = unchanged
+) -> Function:
+    """`function`, with values in place of some parameters and sizes."""
     rest = {
         x: Var(x.name_hint, x.struct_info.substituted(sizes))
         for x in function.params
         if x not in bound
     }
     body, args = GraphBody(), [bound[x] if x in bound else rest[x] for x in function.params]
-    result = body.copy(function, args, sizes, unchanged)
+    result = body.copy(function, args, sizes, change)
     return body.in_place_of(function, result, list(rest.values()))

@@ -1,0 +1,78 @@
+"""Closure conversion: what a branch or a loop's body uses from outside becomes its parameters.
+
+def if_true():          ->      def if_true(x: R.Tensor((n * m,)), sizes: R.Shape([n, m])):
+    return R.reshape(x, (n, m))     return R.reshape(x, (n, m))
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence, Set
+from typing import NamedTuple
+
+from tenloom.ir import expr as tir
+from tenloom.ir.dtype import INT64
+from tenloom.ir.visit import ordered
+from tenloom.relax.expr import BindingBlock, Call, Expr, SeqExpr, ShapeExpr, Var, VarBinding
+from tenloom.relax.function import Function, sizes_in, variables
+from tenloom.relax.op.calls import MATCH_CAST
+from tenloom.relax.op.control import carried_results
+from tenloom.relax.rewriting import mapped
+from tenloom.relax.struct_info import StructInfo
+
+
+class OpenGraph(NamedTuple):
+    """Bindings that may use the variables of the functions around them, and `outer_sizes`."""
+
+    params: Sequence[Var]
+    values: Mapping[Var, Expr]
+    result: Expr
+    outer_sizes: Set[tir.Var]
+
+    def free_variables(self) -> list[Var]:
+        used = [x for value in (*self.values.values(), self.result) for x in variables(value)]
+        return [x for x in used if x not in self.values and x not in self.params]
+
+    def free_sizes(self) -> set[tir.Var]:
+        own: set[tir.Var] = set()
+        free = set(sizes_in(self.params))
+        for value in (*self.values.values(), self.result):
+            if isinstance(value, Call) and value.op is MATCH_CAST:
+                own |= set(sizes_in([value])) - self.outer_sizes - set(sizes_in(value.args))
+            own.update(value.new_sizes)
+            free |= set(sizes_in([value])) - own
+        return free
+
+    def function(self, captured: Sequence[Expr]) -> Function:
+        names = {x: Var(getattr(x, "name_hint", "sizes"), x.struct_info) for x in captured}
+        names |= {x: Var(x.name_hint, x.struct_info) for x in self.values}
+        bindings = [VarBinding(names[var], mapped(x, names, {})) for var, x in self.values.items()]
+        body = SeqExpr([BindingBlock(bindings)], mapped(self.result, names, {}))
+        return Function([*self.params, *(names[x] for x in captured)], body)
+
+
+def closed(graphs: Sequence[OpenGraph]) -> tuple[list[Function], list[Expr]]:
+    """Private functions that take the same values after their own parameters, and those values."""
+    captured: list[Expr] = list(dict.fromkeys(x for g in graphs for x in g.free_variables()))
+    given = [*captured, *graphs[0].params]
+    used = set(sizes_in(captured)).union(*(graph.free_sizes() for graph in graphs))
+    if hidden := used.difference(x for value in given for x in value.struct_info.sizes):
+        captured.append(ShapeExpr(ordered(hidden)))
+    return [graph.function(captured) for graph in graphs], captured
+
+
+def generalized(
+    params: Sequence[StructInfo], result: Expr, changing: set[tir.Expr]
+) -> list[StructInfo]:
+    """A loop's carried values, with a new variable for each size that its `result` changes.
+
+    `changing` has the variables made so far, and gains the new ones.
+    """
+
+    def wider(old: tir.Expr, new: tir.Expr) -> tir.Expr:
+        if old is new or old in changing:
+            return old
+        changing.add(var := tir.Var("size", INT64))
+        return var
+
+    pairs = zip(params, carried_results(params, result.struct_info), strict=True)
+    return [before.with_sizes(map(wider, before.sizes, after.sizes)) for before, after in pairs]
