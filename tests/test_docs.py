@@ -11,6 +11,7 @@ ROOT = Path(__file__).parent.parent
 README, MANUAL = ROOT / "README.md", sorted(ROOT.glob("docs/*.md"))
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 OUTPUT = re.compile(r"\n\n```text\n(.*?)\n```$", re.MULTILINE | re.DOTALL)
+EXTRAS = re.compile(r"^(?:import|from) (torch|transformers|onnx)\b", re.MULTILINE)
 
 
 def examples(page):
@@ -35,6 +36,8 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, capsys
     assert len(blocks) == page.read_text(encoding="utf-8").count("```python"), "a block is unclosed"
     namespace = {"__name__": "__main__"}
     for block, shown in blocks:
+        for package in EXTRAS.findall(block):
+            pytest.importorskip(package)
         # As in a notebook, this is where the script decorators find their functions' text.
         entry = len(block), None, block.splitlines(keepends=True), str(page)
         monkeypatch.setitem(linecache.cache, str(page), entry)

@@ -103,6 +103,7 @@ def test_a_dask_cluster_maps_a_model_over_batches(model):
     distributed = pytest.importorskip("distributed")
     batches = [np.arange(n, 3 * n) for n in range(6)]
     options = {"n_workers": 2, "threads_per_worker": 2, "dashboard_address": None}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
         shared = client.scatter(model, broadcast=True)
         results = client.gather([client.submit(tl.Model.__call__, shared, x) for x in batches])
