@@ -43,6 +43,7 @@ class Lookahead:
     tensor: Tensor
     axis: IterVar
     offset: Expr
+    is_shared: bool = False  # Among the steps of the outer loops that read the same elements.
 
 
 @dataclass(frozen=True, eq=False)

@@ -365,9 +365,17 @@ class Stage(Inspectable):
     @primitive
     def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
         """In each iteration of `var`, prefetch what is read of `tensor` `offset` iterations on."""
+        self._look_ahead(tensor, var, offset, False)
+
+    @primitive
+    def prefetch_reused(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
+        """`prefetch`, for a row that outer loops read many times. Each asks for one line of it."""
+        self._look_ahead(tensor, var, offset, True)
+
+    def _look_ahead(self, tensor: Tensor, var: IterVar, offset: Any, is_shared: bool) -> None:
         position_of(self, var, "prefetch at")
         distance = as_index(as_size(offset, "a prefetch offset"))
-        self.lookaheads.append(Lookahead(original(self.schedule, tensor), var, distance))
+        self.lookaheads.append(Lookahead(original(self.schedule, tensor), var, distance, is_shared))
 
     @primitive
     def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:

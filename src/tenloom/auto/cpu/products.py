@@ -29,6 +29,7 @@ from tenloom.schedule.loops import joined
 from tenloom.schedule.stage import Stage
 from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar
+from tenloom.tensor.tensor import tensor_of
 
 # A tile's multiply-adds are much cheaper than the operations that `Pattern.work` counts.
 PRODUCT_DISCOUNT = 16
@@ -75,6 +76,8 @@ class Product:
             outside.append(part)
         put_last(stage, [*outside, *terms, *inside, panel, *stores])
         tile.compute_at(stage, panel)
+        if inside:
+            self._prefetch_weights(tile, count)
         task = shared_out(
             stage, outside, [self.pattern], self.machine, self.choices, PRODUCT_DISCOUNT
         )
@@ -110,6 +113,18 @@ class Product:
         for read in right:
             lay_out_in_panels(p, read, way.columns, width)
         return tile, []
+
+    def _prefetch_weights(self, tile: Stage, panels: int) -> None:
+        """While the rows go through one block of packed weights, the next comes from memory."""
+        p, way = self.pattern, self.way
+        if not self.plan.is_packed_ahead or not all(map(p.is_constant, p.reducing)):
+            return
+        if self.choices.pick(f"{self.name}.prefetch", 1, [0]):
+            first, *others = p.reducing
+            terms = (self.depth or p.extents[first]) * p.volume(others)
+            term = [x for x in tile.leaf_iter_vars[:-2] if x not in tile.marks][-1]
+            for read in way.packable(way.columns, way.rows):
+                tile.prefetch_reused(tensor_of(read), term, panels * terms)
 
     def _tiled_loops(self) -> tuple[list[IterVar], list[IterVar], IterVar, list[IterVar]]:
         """The host's loops over batches, over rows, over panels, and within a tile."""
@@ -227,6 +242,11 @@ class Product:
         else:
             panel = panel * self.depth // p.extents[p.reducing[0]] if self.depth else panel
             fits, wanted = self.machine.second_cache // 2 // panel, _TASKS_FOR_EACH_CORE * cores
+            if self.plan.is_packed_ahead:
+                # The next block is on its way into the cache too. If one holds all the weights,
+                # the rows are read and written whole, and each thread keeps to its own.
+                fits //= 2
+                wanted = 1 if panels * batch <= fits else wanted
         if all(map(p.is_constant, p.op.root_axes)) and p.work < self.worth:
             return max(1, min(fits, panels)), 1
         usual = evened(panels, max(1, min(fits, panels * batch // wanted)))

@@ -15,7 +15,7 @@ from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, DType
-from tenloom.ir.expr import EQ, FALSE, ZERO, Expr, Load, Var
+from tenloom.ir.expr import EQ, FALSE, LT, ZERO, Expr, Load, Var
 from tenloom.ir.gpu import is_hardware
 from tenloom.ir.numerics.math import isfinite
 from tenloom.ir.stmt import Allocate, Block, For, If, Let, LoopKind, Stmt, Store
@@ -150,8 +150,7 @@ class BlockedSum:
         """The reduction's `loops`, with what comes before and after them."""
         if self.cut.is_nested:
             counting = Allocate(self.steps.buffer), *assigned([self.steps], [ZERO])
-            join = self.for_each(assigned(self.totals, self.step(self.earlier, self.totals)))
-            loops = *counting, *self.start, *loops, *join
+            loops = *counting, *self.start, *loops, *self._join()
         return *(Allocate(x.buffer) for x in (*self.earlier, *self.spilled)), *loops
 
     def in_blocks(self, loop: For) -> Block:
@@ -167,14 +166,16 @@ class BlockedSum:
             # The loop may be short and run often, so a block ends by a count of its steps.
             blocks = For(block, ZERO, count.expr, (*self._making_room(Poly(size)), inner))
             return (If(is_short, (*self._making_room(extent), loop), (blocks,)),)
-        flush = self._flush(is_last=EQ(block, (count - 1).expr))
         if _is_wide(self.earlier[0].buffer):
-            return If(is_long, self.start), For(
-                block, ZERO, count.expr, (inner, If(is_long, flush))
-            )
-        return (
-            If(is_short, (loop,), (*self.start, For(block, ZERO, count.expr, (inner, *flush)))),
-        )
+            # Choosing between two values for each total would be a branch for each.
+            flush = If(LT(ZERO, block), self._flush(is_last=FALSE))
+            blocks = For(block, ZERO, count.expr, (flush, inner))
+            return If(is_long, self.start), blocks, If(is_long, self._join())
+        last = self._flush(is_last=EQ(block, (count - 1).expr))
+        return (If(is_short, (loop,), (*self.start, For(block, ZERO, count.expr, (inner, *last)))),)
+
+    def _join(self) -> Block:
+        return self.for_each(assigned(self.totals, self.step(self.earlier, self.totals)))
 
     def _making_room(self, steps: Poly) -> Block:
         so_far = poly(self.steps) + rules.maximum([steps, Poly()], self.cut.frame.facts)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 
 from tenloom.arith import rules
 from tenloom.arith.poly import Poly, poly
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import LT, ZERO, Expr, Load, Var
-from tenloom.ir.stmt import Block, For, If, Prefetch
+from tenloom.ir.ranges import Interval
+from tenloom.ir.stmt import Block, For, If, LoopKind, Prefetch
 from tenloom.ir.visit import expressions, has_load, loads_in, map_exprs, rewrite, substitute
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.bounds.inference import Bounds
@@ -45,12 +48,17 @@ def _hints(request: Lookahead, frame: Frame, bounds: Bounds, storage: Storage) -
         frame, lambda t: isinstance(t.op, PlaceholderOp) and t not in scan_of, interface.shape_of
     )
     variables = [Var(f"ax{n}") for n in range(tensor.ndim)]
-    ahead = {loop.var: ops.add(loop.var, interface.index(request.offset))}
     region = finder.region(accesses, variables, as_box=False)
+    window, offset = storage.windows[tensor], interface.index(request.offset)
+    if request.is_shared:
+        box = [span.map(storage.loaded) for span in region.box]
+        element = _shared_line(box, offset, CACHE_LINE // tensor.dtype.itemsize, loop, frame)
+        hint = (Prefetch(window.buffer, window.indices(element)),) if element else ()
+        return _made_safe(hint, interface.params)
+    ahead = {loop.var: ops.add(loop.var, offset)}
     box = [span.map(lambda x: storage.loaded(substitute(x, ahead))) for span in region.box]
     steps = [1] * (tensor.ndim - 1) + [max(1, CACHE_LINE // tensor.dtype.itemsize)]
     moves = zip(box, variables, steps, strict=False)
-    window = storage.windows[tensor]
     element = tuple((poly(span.min) + poly(var) * step).expr for span, var, step in moves)
     body: Block = (Prefetch(window.buffer, window.indices(element)),)
     for span, var, step in reversed(list(zip(box, variables, steps, strict=False))):
@@ -58,6 +66,39 @@ def _hints(request: Lookahead, frame: Frame, bounds: Bounds, storage: Storage) -
             For(var, ZERO, rules.ceildiv(poly(span.extent), Poly(step), frame.facts).expr, body),
         )
     return _made_safe(body, interface.params)
+
+
+def _shared_line(
+    row: Sequence[Interval], count: Expr, line: int, inner: For, frame: Frame
+) -> tuple[Expr, ...]:
+    """The one element to ask for at each step. A burst of hints would wait as the loads do.
+
+    The loops that do not move the `row` make passes over a block of `count` rows. Each pass asks
+    for its share of the next block, in order, and for at most a `line` of elements at a step.
+    """
+    moving = frozenset[Var]().union(*(span.min.free_vars for span in row))
+    loops = [x.loop for x in frame.outwards() if x.loop]
+    loops = list(takewhile(lambda loop: loop.kind is not LoopKind.PARALLEL, loops))
+    while loops and loops[-1].var in moving:
+        loops.pop()
+    widths = [frame.facts.most(poly(span.extent)) for span in row]
+    along = [n for n, span in enumerate(row) if inner.var in span.min.free_vars]
+    if not loops or len(along) != 1 or math.inf in widths:
+        return ()
+    step, steps, passes = Poly(), Poly(1), Poly(1)
+    for loop in loops:
+        extent = poly(loop.stop) - poly(loop.start)
+        if loop.var in moving and (most := frame.facts.most(extent)) < math.inf:
+            extent = Poly(int(most))
+        step, steps = step + (poly(loop.var) - poly(loop.start)) * steps, steps * extent
+        passes *= Poly(1) if loop.var in moving else extent
+    across, width = widths.index(max(widths)), int(max(widths))
+    stride = ops.minimum(ops.ceildiv(width, ops.maximum(passes.expr, 1)), line)
+    ahead = ops.multiply(step.expr, stride)
+    element = [substitute(span.min, {x.var: x.start for x in loops}) for span in row]
+    element[along[0]] += count + ahead // width
+    element[across] += ahead % width
+    return tuple(element)
 
 
 def _made_safe(hints: Block, params: Iterable[Buffer | Var]) -> Block:
