@@ -53,6 +53,7 @@ class Product:
         self.plan, self.flow, self.machine, self.choices = plan, flow, machine, choices
         self.way, self.pattern = plan.way, plan.way.pattern
         self.name, self.worth = self.pattern.stage.index, PRODUCT_DISCOUNT * machine.wake_cost
+        self._panel_count = ceil_div(self.pattern.volume(self.way.columns), plan.width)
         self.is_streamed = self._is_streamed()
         self.depth = self._depth()
         # Totals that are stored between parts of the terms are not yet ready for an epilogue.
@@ -68,7 +69,8 @@ class Product:
         count, parts = self._blocks()
         block, panel = stage.split(panel, count)
         outside, terms = [*batch, block], list(stage.op.reduce_axis)
-        if parts > 1 and not (terms or panels):
+        has_next = self.plan.is_packed_ahead and count < self._panel_count
+        if parts > 1 and not (terms or panels or has_next):
             outside, inside = outside + inside, []
         elif parts > 1:
             longest = max(range(len(inside)), key=self._steps)
@@ -234,7 +236,7 @@ class Product:
     def _blocks(self) -> tuple[int, int]:
         """The panels in a block, and the parts to cut the rows into, if the blocks are too few."""
         p, way, cores = self.pattern, self.way, self.machine.cores
-        panels, batch = ceil_div(p.volume(way.columns), self.plan.width), p.volume(way.batch)
+        panels, batch = self._panel_count, p.volume(way.batch)
         panel = right_bytes(way, self.plan.width)
         if self.is_streamed:
             totals = p.volume([*way.rows, *way.more_rows]) * self.plan.width * 4
