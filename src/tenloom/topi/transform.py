@@ -216,6 +216,31 @@ def _first_before(position: Expr, ends: Sequence[Any], values: Sequence[Expr]) -
     return chosen
 
 
+def from_sizes(elements: Sequence[Any], shape: Any, dtype: object) -> Any:
+    """A tensor of some integers and symbolic sizes, which are listed in row-major order."""
+    extents, values = as_shape(shape, "T_from_sizes"), [ops.astype(x, "int64") for x in elements]
+    if not values or not same_size(volume(extents), len(values)):
+        refuse(f"{len(values)} sizes do not make a tensor of shape {extents}")
+
+    def body(*i: Expr) -> Expr:
+        return _first_before(ravel(i, extents), range(1, len(values) + 1), values).astype(dtype)
+
+    return compute(extents, body, "T_from_sizes", tag.INJECTIVE)
+
+
+def stretch(a: Tensor, shape: Any) -> Any:
+    """`a` in a shape of its rank, repeated along each axis whose extent is 1 at the call."""
+    check_tensors("stretch", a, rank=len(extents := as_shape(shape, "T_stretch")))
+
+    def source(indices: Sequence[Expr]) -> list[Expr]:
+        return [
+            index if same_size(old, new) else ops.select(ops.equal(old, 1), 0, index)
+            for index, old, new in zip(indices, a.shape, extents, strict=True)
+        ]
+
+    return rearranged(a, extents, source, "T_stretch")
+
+
 def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Any:
     """Tensors end to end along an axis."""
     parts = _alike("concatenate", a_tuple, lambda part: as_axis(axis, part))

@@ -11,6 +11,7 @@ from tenloom.relax.op.base import operator
 from tenloom.relax.sizes import size
 from tenloom.relax.struct_info import Shape
 from tenloom.tensor.tensor import Tensor
+from tenloom.topi import transform
 from tenloom.topi.shapes import as_axis, as_int, as_list, check_tensors, refuse
 
 
@@ -60,6 +61,18 @@ def _stretched(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
 @operator("broadcast_to", agreement=_stretched)
 def broadcast_to(x: Tensor, shape: Any) -> Any:
     return topi.broadcast_to(x, shape)
+
+
+@operator("stretch")
+def stretch(x: Tensor, shape: Any) -> Any:
+    """As `broadcast_to` for a shape of the same rank, but a symbolic 1 is repeated too."""
+    return transform.stretch(x, shape)
+
+
+@operator("from_sizes", "-")
+def from_sizes(elements: Any, shape: Any, dtype: str = "int64") -> Any:
+    """A tensor of integers and sizes, which may be negative, from a flat list of them."""
+    return transform.from_sizes(elements, shape, dtype)
 
 
 def _beside(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:

@@ -1,0 +1,142 @@
+"""The checks on a whole model that come before any translation."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Set
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import onnx
+
+from tenloom.relax.frontend.onnx.functions import has_body
+from tenloom.relax.frontend.onnx.structure import (
+    all_nodes,
+    given_names,
+    in_order,
+    node_name,
+    subgraphs,
+    title,
+)
+from tenloom.relax.frontend.onnx.table import canonical, opsets_of, schema_of, translation_of
+from tenloom.topi.shapes import refuse
+
+_NAMES_SHOWN = 5
+
+FunctionKey = tuple[str, str, str]
+
+
+def callee(node: Any) -> FunctionKey:
+    """The key of the local function that a node calls, if the model has one."""
+    return canonical(node.domain), node.op_type, node.overload
+
+
+def local_functions(model: Any) -> dict[FunctionKey, Any]:
+    """The functions that a model defines for itself."""
+    return {(canonical(x.domain), x.name, x.overload): x for x in model.functions}
+
+
+def check_model(model: Any) -> None:
+    """Refuse a model that is malformed, or that has operators with no translation."""
+    opsets, functions = opsets_of(model), local_functions(model)
+    if opsets.get("", 1) > (newest := onnx.defs.onnx_opset_version()):
+        what = f"it uses opset {opsets['']}, and onnx {onnx.__version__} describes up to {newest}"
+        refuse(what, "Upgrade the onnx package.")
+    called = _called(model.graph.node, functions)
+    bodies = [(model.graph.node, opsets, "")]
+    bodies += [(x.node, opsets | opsets_of(x), f" in the function '{x.name}'") for x in called]
+    built_in = [
+        (node, imported, place)
+        for nodes, imported, place in bodies
+        for node in all_nodes(nodes)
+        if callee(node) not in functions
+    ]
+    _check_support(built_in)
+    for node, imported, _ in built_in:
+        _check_node(node, imported)
+    graph = model.graph
+    _check_names(graph.node, given_names(graph), [x.name for x in graph.output])
+    for function in called:
+        _check_names(function.node, set(function.input), function.output)
+
+
+def _called(nodes: Iterable[Any], functions: Mapping[FunctionKey, Any]) -> list[Any]:
+    """The local functions that some nodes reach. None may reach itself."""
+
+    def callees(body: Iterable[Any]) -> list[FunctionKey]:
+        return [key for key in map(callee, all_nodes(body)) if key in functions]
+
+    calls: dict[FunctionKey, list[FunctionKey]] = {}
+    waiting = callees(nodes)
+    while waiting:
+        if (key := waiting.pop()) not in calls:
+            calls[key] = callees(functions[key].node)
+            waiting += calls[key]
+    try:
+        return [functions[key] for key in TopologicalSorter(calls).static_order()]
+    except CycleError as cycle:
+        chain = " calls ".join(f"'{name}'" for _, name, _ in reversed(cycle.args[1]))
+        refuse("its functions are recursive", f"{chain}.")
+
+
+def is_supported(domain: str, op_type: str, opset: int) -> bool:
+    """Whether an operator has a translation, or a function body of operators that do."""
+    schema = schema_of(domain, op_type, opset)
+    if translation_of(domain, op_type, opset):
+        return bool(domain) or schema is not None
+    return has_body(schema)
+
+
+def _check_support(nodes: Iterable[tuple[Any, Mapping[str, int], str]]) -> None:
+    missing: dict[str, list[str]] = defaultdict(list)
+    for node, opsets, place in nodes:
+        domain = canonical(node.domain)
+        if domain not in opsets or not is_supported(domain, node.op_type, opsets[domain]):
+            version = f"opset {opsets[domain]}" if domain in opsets else "no opset imported"
+            operator = ".".join(filter(None, [domain, node.op_type]))
+            missing[f"{operator} ({version})"].append(f"'{node_name(node)}'{place}")
+    if missing:
+        count = f"{len(missing)} operators" if len(missing) > 1 else "an operator"
+        refuse(f"it has {count} that tenloom does not support", *_listed(missing))
+
+
+def _listed(missing: Mapping[str, list[str]]) -> Iterator[str]:
+    for operator, names in missing.items():
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        yield f"{operator}, in node{'s' * (len(names) > 1)} {', '.join(names[:_NAMES_SHOWN])}{more}"
+
+
+def _check_node(node: Any, opsets: Mapping[str, int]) -> None:
+    """Hold a node to its schema, so that a translation can rely on what that requires."""
+    domain = canonical(node.domain)
+    if (schema := schema_of(domain, node.op_type, opsets[domain])) is None:
+        return
+    if not schema.min_input <= len(node.input) <= schema.max_input:
+        refuse(f"{title(node)} has {len(node.input)} inputs, which {node.op_type} does not take")
+    for formal, name in zip(schema.inputs, node.input, strict=False):
+        if not name and formal.option == formal.option.Single:
+            refuse(f"{title(node)} lacks its input '{formal.name}'")
+    declared, given = schema.attributes, {x.name: x.type for x in node.attribute}
+    for name, kind in given.items():
+        if name not in declared:
+            refuse(f"{title(node)} has an attribute '{name}', unknown in opset {opsets[domain]}")
+        if kind != int(declared[name].type):
+            refuse(f"the attribute '{name}' of {title(node)} must be {declared[name].type.name}")
+    for name, attribute in declared.items():
+        if attribute.required and name not in given:
+            refuse(f"{title(node)} lacks its attribute '{name}'")
+
+
+def _check_names(nodes: Any, given: Set[str], outputs: Iterable[str]) -> None:
+    """Each value must be made before it is used."""
+    names = set(given)
+    for node in in_order(nodes):
+        for name in filter(None, node.input):
+            if name not in names:
+                refuse(f"{title(node)} reads '{name}', which nothing makes")
+        for graph in subgraphs(node):
+            _check_names(graph.node, names | given_names(graph), [x.name for x in graph.output])
+        names.update(node.output)
+    for name in outputs:
+        if name not in names:
+            refuse(f"nothing makes the output '{name}'")

@@ -1,0 +1,9 @@
+"""The translations of ONNX's operators. Importing a file adds its own to the table."""
+
+from tenloom.relax.frontend.onnx.translations import activations as activations
+from tenloom.relax.frontend.onnx.translations import arithmetic as arithmetic
+from tenloom.relax.frontend.onnx.translations import creation as creation
+from tenloom.relax.frontend.onnx.translations import products as products
+from tenloom.relax.frontend.onnx.translations import reductions as reductions
+from tenloom.relax.frontend.onnx.translations import shapes as shapes
+from tenloom.relax.frontend.onnx.translations import slicing as slicing
