@@ -68,7 +68,8 @@ class _Operators:
 
     def __init__(self, module: ModuleType) -> None:
         self._module = module
-        self.__all__ = sorted({*module.__all__} - {"call_tir", "match_cast", "nn", "prim_value"})
+        others = {"call_tir", "grad", "image", "match_cast", "nn", "prim_value", "vision"}
+        self.__all__ = sorted({*module.__all__} - others)
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.__all__:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import re
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any, NoReturn
@@ -104,6 +105,21 @@ def as_axes(axes: Any, tensor: Tensor) -> list[int]:
     if len(set(positions)) < len(positions):
         refuse(f"the axes {axes} name an axis of '{tensor.name}' twice")
     return positions
+
+
+def layout_axes(layout: str, letters: str, tensor: Tensor) -> list[int]:
+    """The position of each of `letters` among the axes that `layout` names."""
+    names = re.findall("[A-Z]|[0-9]*[a-z]", str(layout))
+    if (
+        "".join(names) != layout
+        or len(names) != tensor.ndim
+        or any(names.count(x) != 1 or x.lower() in layout for x in letters)
+    ):
+        refuse(
+            f"the layout {layout!r} does not fit {described(tensor)}",
+            f"It needs a letter for each axis, and {', '.join(letters)} once each, not split.",
+        )
+    return [names.index(letter) for letter in letters]
 
 
 def spliced(items: Sequence[Any], position: int, *new: Any, count: int = 1) -> list[Any]:

@@ -13,16 +13,14 @@ from tenloom.tensor.tensor import Tensor
 from tenloom.topi import nn, tag
 from tenloom.topi.dtypes import converted, promoted, widened
 from tenloom.topi.nn.channels import along, check_floats
-from tenloom.topi.nn.convolution import conv_transpose
 from tenloom.topi.nn.pooling import adaptive, sliding
+from tenloom.topi.nn.transposed import conv_transpose
 from tenloom.topi.reduction import finite_max
 from tenloom.topi.shapes import (
     as_axis,
-    as_int,
     check_choice,
     check_extents,
     check_tensors,
-    quotient,
     spliced,
 )
 
@@ -48,7 +46,6 @@ __all__ = [
     "conv3d_ndhwc",
     "conv3d_transpose_ncdhw",
     "dense",
-    "depth_to_space",
     "depthwise_conv2d_nchw",
     "depthwise_conv2d_nhwc",
     "dilate",
@@ -68,7 +65,6 @@ __all__ = [
     "pool3d",
     "prelu",
     "softplus",
-    "space_to_depth",
     "sparse_conv2d",
     "sparse_dense",
     "upsampling",
@@ -251,35 +247,6 @@ def instance_norm(
 ) -> Any:
     """As in TVM 0.19, `gamma` and `beta` run along the axes that are normalized."""
     return nn.layer_norm(data, gamma, beta, axis, epsilon)
-
-
-def _blocks_moved(data: Tensor, parts: dict[str, Any], before: str, after: str) -> Any:
-    """`data` with axes made of the parts that `before` names, as axes made of those `after`."""
-    names = before.replace(",", "")
-    split = topi.reshape(data, [parts[x] for x in names])
-    moved = topi.transpose(split, [names.index(x) for x in after.replace(",", "")])
-    return topi.reshape(moved, [topi.utils.prod(parts[x] for x in xs) for xs in after.split(",")])
-
-
-def _extents(data: Tensor, layout: str, block_size: int) -> dict[str, Any]:
-    check_choice("the layout", layout, ("NCHW", "NHWC"))
-    check_tensors("moving blocks of pixels", data, rank=4)
-    side = as_int(block_size, "the block_size", least=1)
-    return {**dict(zip(layout, data.shape, strict=True)), "y": side, "x": side}
-
-
-def depth_to_space(data: Tensor, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Any:
-    check_choice("the mode of depth_to_space", mode, ("DCR", "CDR"))
-    parts, axes = _extents(data, layout, block_size), ",".join(layout)
-    parts["C"] = quotient(parts["C"], block_size**2)
-    deep = axes.replace("C", "yxC" if mode == "DCR" else "Cyx")
-    return _blocks_moved(data, parts, deep, axes.replace("H,W", "Hy,Wx"))
-
-
-def space_to_depth(data: Tensor, block_size: int, layout: str = "NCHW") -> Any:
-    parts, axes = _extents(data, layout, block_size), ",".join(layout)
-    parts |= {x: quotient(parts[x], block_size) for x in "HW"}
-    return _blocks_moved(data, parts, axes.replace("H,W", "Hy,Wx"), axes.replace("C", "yxC"))
 
 
 def nll_loss(

@@ -5,7 +5,7 @@ from typing import Any
 
 from tenloom.ir.numerics.promotion import common_type
 from tenloom.relax.expr import Expr, as_value
-from tenloom.relax.op import elementwise, nn, reductions, shapes
+from tenloom.relax.op import elementwise, image, nn, reductions, shapes
 from tenloom.relax.op.base import is_number
 from tenloom.relax.op.calls import assert_op, call_tir, match_cast, prim_value, shape_of
 from tenloom.relax.op.control import cond, shape_to_tensor, tensor_to_shape, while_loop
@@ -46,7 +46,7 @@ _OPERATORS: dict[str, Callable[..., Expr]] = {
     },
 }
 
-__all__ = ["call_tir", "linear", "match_cast", "nn", "prim_value", "shape_of"]
+__all__ = ["call_tir", "image", "linear", "match_cast", "nn", "prim_value", "shape_of"]
 __all__ += ["assert_op", "cond", "shape_to_tensor", "tensor_to_shape", "while_loop"]
 __all__ += sorted(_OPERATORS)
 

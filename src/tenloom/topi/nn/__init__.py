@@ -16,7 +16,6 @@ from tenloom.topi.nn.convolution import conv2d as conv2d
 from tenloom.topi.nn.convolution import conv2d_hwcn as conv2d_hwcn
 from tenloom.topi.nn.convolution import conv2d_nchw as conv2d_nchw
 from tenloom.topi.nn.convolution import conv2d_nhwc as conv2d_nhwc
-from tenloom.topi.nn.convolution import conv2d_transpose_nchw as conv2d_transpose_nchw
 from tenloom.topi.nn.convolution import conv3d_ncdhw as conv3d_ncdhw
 from tenloom.topi.nn.convolution import depthwise_conv2d_nchw as depthwise_conv2d_nchw
 from tenloom.topi.nn.convolution import depthwise_conv2d_nhwc as depthwise_conv2d_nhwc
@@ -27,6 +26,7 @@ from tenloom.topi.nn.linear import dense as dense
 from tenloom.topi.nn.linear import matmul as matmul
 from tenloom.topi.nn.normalization import batch_norm as batch_norm
 from tenloom.topi.nn.normalization import group_norm as group_norm
+from tenloom.topi.nn.normalization import instance_norm as instance_norm
 from tenloom.topi.nn.normalization import layer_norm as layer_norm
 from tenloom.topi.nn.normalization import lrn as lrn
 from tenloom.topi.nn.normalization import rms_norm as rms_norm
@@ -35,16 +35,20 @@ from tenloom.topi.nn.normalization import scale_shift_nhwc as scale_shift_nhwc
 from tenloom.topi.nn.padding import dilate as dilate
 from tenloom.topi.nn.padding import mirror_pad as mirror_pad
 from tenloom.topi.nn.padding import pad as pad
+from tenloom.topi.nn.patches import depth_to_space as depth_to_space
+from tenloom.topi.nn.patches import fold as fold
+from tenloom.topi.nn.patches import space_to_depth as space_to_depth
 from tenloom.topi.nn.pooling import adaptive_pool as adaptive_pool
 from tenloom.topi.nn.pooling import global_pool as global_pool
 from tenloom.topi.nn.pooling import pool1d as pool1d
 from tenloom.topi.nn.pooling import pool2d as pool2d
 from tenloom.topi.nn.pooling import pool3d as pool3d
-from tenloom.topi.nn.resampling import upsampling as upsampling
 from tenloom.topi.nn.sparse import sparse_add as sparse_add
 from tenloom.topi.nn.sparse import sparse_conv2d as sparse_conv2d
 from tenloom.topi.nn.sparse import sparse_dense as sparse_dense
 from tenloom.topi.nn.sparse import sparse_transpose as sparse_transpose
+from tenloom.topi.nn.transposed import conv2d_transpose_nchw as conv2d_transpose_nchw
+from tenloom.topi.nn.upsampling import upsampling as upsampling
 from tenloom.topi.nn.utils import get_pad_tuple as get_pad_tuple
 from tenloom.topi.nn.winograd import conv2d_winograd_nchw as conv2d_winograd_nchw
 from tenloom.topi.nn.winograd import (

@@ -10,15 +10,14 @@ from tenloom.tensor.axis import reduce_axis, same_size
 from tenloom.tensor.compute import compute
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.dtypes import Accumulation, converted
-from tenloom.topi.nn.padding import dilate, padded
-from tenloom.topi.nn.utils import get_pad_tuple, layout_axes, reach, window_count
+from tenloom.topi.nn.padding import padded
+from tenloom.topi.nn.utils import get_pad_tuple, reach, window_count
 from tenloom.topi.shapes import (
-    as_int,
     check_choice,
     check_extents,
     check_tensors,
     described,
-    one_each,
+    layout_axes,
     quotient,
     refuse,
     spliced,
@@ -242,56 +241,3 @@ def _one_group_each(data: Tensor, channel: int, filters: Tensor, own: int, copy:
         lambda i: spliced(spliced(i, own, i[own] // multiplier), copy, i[own] % multiplier),
         f"{filters.name}_grouped",
     )
-
-
-def conv2d_transpose_nchw(
-    Input: Tensor,
-    Filter: Tensor,
-    strides: Any,
-    padding: Any,
-    out_dtype: object = None,
-    output_padding: Any = 0,
-) -> Any:
-    """The transpose of `conv2d_nchw`, with a filter of layout IOHW."""
-    check_tensors("conv2d_transpose_nchw", Input, Filter, rank=4)
-    return conv_transpose(Input, Filter, strides, padding, out_dtype, output_padding)
-
-
-def conv_transpose(
-    data: Tensor,
-    kernel: Tensor,
-    strides: Any,
-    padding: Any,
-    out_dtype: object = None,
-    output_padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-) -> Any:
-    """The transpose of `conv` with channels first, along one, two or three axes."""
-    check_tensors("a transposed convolution", data)
-    if not 3 <= data.ndim <= 5:
-        refuse(f"a transposed convolution needs 3 to 5 axes, but got {described(data)}")
-    check_tensors("a transposed convolution", kernel, rank=data.ndim)
-    check_extents("a transposed convolution", data, 1, kernel, 0)
-    window = kernel.shape[2:]
-    rank, letters = len(window), "DHW"[-len(window) :]
-    extra = [
-        as_int(x, "output_padding", least=0)
-        for x in one_each(output_padding, rank, "output_padding")
-    ]
-    gaps = steps(strides, rank, "the strides")
-    spread = data if set(gaps) == {1} else dilate(data, [1, 1, *gaps])
-
-    groups, each = as_int(groups, "groups", least=1), kernel.shape[1]
-    inputs = quotient(kernel.shape[0], groups)
-
-    def source(i: Any) -> list[Any]:
-        channels = i[:2] if groups == 1 else [i[1] // each * inputs + i[0], i[1] % each]
-        return [*channels, *(size - 1 - x for size, x in zip(window, i[2:], strict=True))]
-
-    turned = rearranged(kernel, [inputs, tidy(each * groups), *window], source, "turned")
-    spans = list(map(reach, window, steps(dilation, rank, "the dilation")))
-    sides = zip([*spans, *spans], get_pad_tuple(padding, spans), [0] * rank + extra, strict=True)
-    pads = [size - 1 - pad + more for size, pad, more in sides]
-    layouts = f"NC{letters}", f"IO{letters}"
-    return conv(spread, turned, 1, pads, dilation, groups, *layouts, out_dtype)

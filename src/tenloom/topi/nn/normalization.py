@@ -157,6 +157,15 @@ def group_norm(
     return _scale_shift("group_norm", normal, gamma, beta, at, data.dtype)
 
 
+def instance_norm(
+    data: Tensor, gamma: Tensor, beta: Tensor, channel_axis: int, axis: Any, epsilon: float = 1e-5
+) -> Any:
+    """`layer_norm` along one axis or several, with `gamma` and `beta` by channel."""
+    check_floats("instance_norm", data)
+    normal = layer_norm(converted(data, working_type(data.dtype)), None, None, axis, epsilon)
+    return _scale_shift("instance_norm", normal, gamma, beta, channel_axis, data.dtype)
+
+
 def _scale_shift(
     operator: str, data: Tensor, scale: Tensor, shift: Tensor, axis: int, dtype: DType | None = None
 ) -> Any:

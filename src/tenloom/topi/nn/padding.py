@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from tenloom.ir import ops
@@ -14,6 +15,10 @@ from tenloom.topi import tag
 from tenloom.topi.dtypes import fill, holding
 from tenloom.topi.shapes import check_choice, check_tensors, one_each, steps, tidy
 from tenloom.topi.transform import rearranged
+
+# The element to read, from a position that may lie outside an axis, the padding before that axis,
+# its extent, and the padding after it.
+Boundary = Callable[[Expr, Any, Expr, Any], Expr]
 
 
 def _sides(operator: str, data: Tensor, before: Any, after: Any) -> list[list[Any]]:
@@ -58,18 +63,56 @@ def mirror_pad(
 ) -> Any:
     """`data` between its mirror images. "SYMMETRIC" repeats each edge, and "REFLECT" does not."""
     check_choice("the mode of mirror_pad", mode, ("SYMMETRIC", "REFLECT"))
-    before, after = _sides("mirror_pad", data, pad_before, pad_after)
-    axes, repeats = list(zip(before, data.shape, after, strict=True)), int(mode == "SYMMETRIC")
+    boundary = partial(_mirrored, repeats=int(mode == "SYMMETRIC"))
+    return _extended(data, *_sides("mirror_pad", data, pad_before, pad_after), boundary, name)
 
-    def source(index: Expr, low: Any, extent: Expr, high: Any) -> Expr:
-        at = index - low
-        at = ops.maximum(at, -repeats - at) if low != 0 else at
-        return ops.minimum(at, 2 * extent - 2 + repeats - at) if high != 0 else at
 
-    shape = [tidy(as_index(extent) + low + high) for low, extent, high in axes]
-    return rearranged(
-        data, shape, lambda i: [source(x, *axis) for x, axis in zip(i, axes, strict=True)], name
-    )
+def extended(data: Tensor, pad_before: Any, pad_after: Any, mode: str) -> Any:
+    """`data` padded with its own elements, by one of the `BOUNDARIES`."""
+    sides = _sides("pad", data, pad_before, pad_after)
+    return _extended(data, *sides, BOUNDARIES[mode], f"{data.name}_{mode}")
+
+
+def _extended(
+    data: Tensor, before: Sequence[Any], after: Sequence[Any], boundary: Boundary, name: str
+) -> Any:
+    axes = list(zip(before, map(as_index, data.shape), after, strict=True))
+
+    def source(indices: Sequence[Expr]) -> list[Expr]:
+        return [
+            i if low == 0 and high == 0 else boundary(i - low, low, extent, high)
+            for i, (low, extent, high) in zip(indices, axes, strict=True)
+        ]
+
+    return rearranged(data, [tidy(low + extent + high) for low, extent, high in axes], source, name)
+
+
+def _mirrored(at: Expr, low: Any, extent: Expr, high: Any, repeats: int = 0) -> Expr:
+    period = 2 * (extent - 1 + repeats)
+    beyond = tidy(ops.maximum(as_index(low), as_index(high)) - (extent - 1 + repeats))
+    if isinstance(beyond, int) and beyond > 0 and tidy(extent) != 0:  # Mirror images are mirrored.
+        at %= ops.maximum(period, 1)
+        return ops.minimum(at, period - repeats - at)
+    at = ops.maximum(at, -repeats - at) if low != 0 else at
+    return ops.minimum(at, period - repeats - at) if high != 0 else at
+
+
+def _clamped(at: Expr, low: Any, extent: Expr, high: Any) -> Expr:
+    return ops.minimum(ops.maximum(at, 0), extent - 1)
+
+
+def _wrapped(at: Expr, low: Any, extent: Expr, high: Any) -> Expr:
+    """What a negative width crops does not come round again."""
+    first, last = (ops.maximum(-as_index(x), 0) for x in (low, high))
+    is_inside = ops.all_of(at >= first, at < extent - last)
+    return ops.select(is_inside, at, (at - first) % (extent - first - last) + first)
+
+
+BOUNDARIES: dict[str, Boundary] = {
+    "reflect": _mirrored,
+    "replicate": _clamped,
+    "circular": _wrapped,
+}
 
 
 def padded(data: Tensor, axes: Sequence[int], padding: Sequence[Any], value: Any = 0) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +9,11 @@ import numpy as np
 
 from tenloom.ir.index import as_index
 from tenloom.tensor.tensor import Tensor
-from tenloom.topi.shapes import check_choice, described, one_each, refuse, tidy
+from tenloom.topi.shapes import check_choice, check_tensors, described, one_each, refuse, tidy
 
 __all__ = ["get_pad_tuple"]
+
+SPACES = "W", "HW", "DHW"  # The letters of one, two and three spatial axes.
 
 
 def get_pad_tuple(padding: Any, kernel: Sequence[Any]) -> tuple[Any, ...]:
@@ -30,19 +31,12 @@ def get_pad_tuple(padding: Any, kernel: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(map(tidy, one_each(padding, len(kernel), "the padding"))) * 2
 
 
-def layout_axes(layout: str, letters: str, tensor: Tensor) -> list[int]:
-    """The position of each of `letters` among the axes that `layout` names."""
-    names = re.findall("[A-Z]|[0-9]*[a-z]", str(layout))
-    if (
-        "".join(names) != layout
-        or len(names) != tensor.ndim
-        or any(names.count(x) != 1 or x.lower() in layout for x in letters)
-    ):
-        refuse(
-            f"the layout {layout!r} does not fit {described(tensor)}",
-            f"It needs a letter for each axis, and {', '.join(letters)} once each, not split.",
-        )
-    return [names.index(letter) for letter in letters]
+def channels_first(operator: str, data: Tensor) -> list[int]:
+    """The spatial axes of a batch of images whose channels come first."""
+    check_tensors(operator, data)
+    if not 1 <= data.ndim - 2 <= len(SPACES):
+        refuse(f"{operator} needs 3 to 5 axes, but got {described(data)}")
+    return list(range(2, data.ndim))
 
 
 def reach(size: Any, dilation: int) -> Any:

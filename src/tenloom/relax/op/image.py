@@ -1,0 +1,41 @@
+"""Images at another size, and at given positions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tenloom import topi
+from tenloom.relax.op.base import operator
+from tenloom.tensor.tensor import Tensor
+from tenloom.topi.image import resampling
+
+__all__ = ["crop_and_resize", "resize", "resize2d"]
+
+resize = operator("image.resize")(resampling.resize)
+
+
+@operator("image.crop_and_resize", "data roi", alike=None)
+def crop_and_resize(data: Tensor, roi: Tensor, size: Any, axes: Any, options: Any = ()) -> Any:
+    """`resize` of a box that is data. `options` are its other arguments, as pairs."""
+    mode = resampling.CROP
+    return resampling.resize(data, size, axes, roi=roi, coordinates=mode, **dict(options))
+
+
+@operator("image.resize2d")
+def resize2d(
+    data: Tensor,
+    size: Any,
+    roi: Any = None,
+    layout: str = "NCHW",
+    method: str = "linear",
+    coordinate_transformation_mode: str = "half_pixel",
+    rounding_method: str = "round",
+    cubic_alpha: float = -0.75,
+    cubic_exclude: int = 0,
+    extrapolation_value: float = 0.0,
+    out_dtype: str | None = None,
+) -> Any:
+    """`resize` of the axes H and W, with TVM's arguments."""
+    modes = method, coordinate_transformation_mode, rounding_method
+    numbers = cubic_alpha, bool(cubic_exclude), extrapolation_value
+    return topi.image.resize2d(data, roi, size, layout, *modes, *numbers, out_dtype)

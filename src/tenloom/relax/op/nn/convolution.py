@@ -1,0 +1,84 @@
+"""Convolutions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tenloom import topi
+from tenloom.relax.expr import Expr
+from tenloom.relax.op.base import operator
+from tenloom.relax.op.reductions import out_type
+from tenloom.relax.struct_info import Shape
+from tenloom.tensor.tensor import Tensor
+from tenloom.topi.nn.transposed import conv_transpose
+from tenloom.topi.nn.utils import SPACES
+from tenloom.topi.shapes import check_tensors
+
+
+def laid_out(result: Tensor, layout: str, wanted: str | None) -> Any:
+    """`result`, which has one layout, in the one that is `wanted`, if any is."""
+    if wanted in (None, "", layout):
+        return result
+    return topi.transpose(result, [layout.index(letter) for letter in wanted or ""])
+
+
+def _channels(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
+    given, taken = attrs["data_layout"].index("C"), attrs["kernel_layout"].index("I")
+    if attrs["groups"] == 1:
+        yield [(0, given), (1, taken)]
+    elif taken < len(shapes[1]):
+        yield [(0, given), shapes[1][taken] * attrs["groups"]]
+
+
+def _convolution(letters: str) -> Callable[..., Expr]:
+    def define(
+        data: Tensor,
+        weight: Tensor,
+        strides: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        data_layout: str = f"NC{letters}",
+        kernel_layout: str = f"OI{letters}",
+        out_layout: str | None = None,
+        out_dtype: str | None = None,
+    ) -> Any:
+        settings = strides, padding, dilation, groups, data_layout, kernel_layout
+        result = topi.nn.conv(data, weight, *settings, out_type(out_dtype))
+        return laid_out(result, data_layout, out_layout)
+
+    return operator(f"nn.conv{len(letters)}d", "data weight", _channels, alike=None)(define)
+
+
+def _transposed_channels(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
+    return _channels(shapes, {**attrs, "groups": 1})
+
+
+def _transposed_convolution(letters: str) -> Callable[..., Expr]:
+    image, filters = f"NC{letters}", f"IO{letters}"
+
+    def define(
+        data: Tensor,
+        weight: Tensor,
+        strides: Any = 1,
+        padding: Any = 0,
+        output_padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        data_layout: str = image,
+        kernel_layout: str = filters,
+        out_layout: str | None = None,
+        out_dtype: str | None = None,
+    ) -> Any:
+        check_tensors(f"conv{len(letters)}d_transpose", data, rank=len(image))
+        operands = laid_out(data, data_layout, image), laid_out(weight, kernel_layout, filters)
+        settings = strides, padding, out_type(out_dtype), output_padding, dilation, groups
+        return laid_out(conv_transpose(*operands, *settings), image, out_layout or data_layout)
+
+    name = f"nn.conv{len(letters)}d_transpose"
+    return operator(name, "data weight", _transposed_channels, alike=None)(define)
+
+
+conv1d, conv2d, conv3d = map(_convolution, SPACES)
+conv1d_transpose, conv2d_transpose, conv3d_transpose = map(_transposed_convolution, SPACES)

@@ -1,0 +1,146 @@
+"""Images that are put together from patches, or cut into them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr
+from tenloom.ir.index import as_index
+from tenloom.tensor.axis import reduce_axis
+from tenloom.tensor.compute import compute
+from tenloom.tensor.tensor import Tensor
+from tenloom.topi.dtypes import converted, plain_sum, widened
+from tenloom.topi.nn.utils import get_pad_tuple, reach
+from tenloom.topi.shapes import (
+    as_int,
+    as_list,
+    check_choice,
+    check_tensors,
+    one_each,
+    quotient,
+    steps,
+    tidy,
+    volume,
+)
+from tenloom.topi.transform import rearranged, reshape, transpose
+
+
+def fold(
+    data: Tensor,
+    output_size: Any,
+    kernel_size: Any,
+    strides: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+) -> Any:
+    """The sum of some patches, each at its place in an image. It is also called col2im.
+
+    `data` is (batch, channels times the pixels of a patch, patches).
+    """
+    check_tensors("fold", data, rank=3)
+    sizes = as_list(output_size)
+    rank = len(sizes)
+    window = one_each(kernel_size, rank, "the kernel_size")
+    strides, gaps = steps(strides, rank, "the strides"), steps(dilation, rank, "the dilation")
+    spans = list(map(reach, window, gaps))
+    pads = get_pad_tuple(padding, spans)
+    counts = [
+        tidy((as_index(sizes[n]) + pads[n] + pads[rank + n] - spans[n]) // strides[n] + 1)
+        for n in range(rank)
+    ]
+    channels = quotient(data.shape[1], volume(window))
+    # Each axis is split by itself, so that each is checked to hold what it should.
+    by_tap = reshape(data, [data.shape[0], channels, *window, data.shape[2]])
+    patches = reshape(by_tap, [*by_tap.shape[:-1], *counts])
+    images = overlap_add(
+        lambda n, c, taps, places: widened(patches(n, c, *taps, *places)),
+        [data.shape[0], channels, *sizes],
+        list(map(Overlap, window, counts, strides, gaps, pads)),
+    )
+    return converted(images, data.dtype)
+
+
+class Overlap(NamedTuple):
+    """Along one axis, tap `k` of patch `p` lies at `p * stride + k * dilation - before`."""
+
+    taps: Any
+    patches: Any
+    stride: int
+    dilation: int
+    before: Any
+
+
+def overlap_add(
+    term: Callable[[Expr, Expr, list[Expr], list[Expr]], Expr],
+    shape: Sequence[Any],
+    axes: Sequence[Overlap],
+) -> Any:
+    """Images in which each pixel sums `term(image, channel, taps, patches)` over what lies on it.
+
+    A pixel `q * stride + r` meets only the taps at `r`, `r + stride` and so on, of the patches `q`,
+    `q - 1` and so on. So each phase `r` is a plain stencil, and the phases are then interleaved.
+    """
+    rank = len(axes)
+
+    def phase(n: Expr, c: Expr, *rest: Expr) -> Any:
+        turns, taps, patches, is_there = [], [], [], []
+        for axis, r, q in zip(axes, rest[:rank], rest[rank:], strict=True):
+            count = tidy(ops.ceildiv(reach(axis.taps, axis.dilation), axis.stride))
+            turns.append(turn := reduce_axis((0, count), f"turn{len(turns)}"))
+            offset = r + turn * axis.stride
+            taps.append(offset // axis.dilation)
+            patches.append(q + axis.before // axis.stride - turn)
+            is_there += [ops.equal(offset % axis.dilation, 0), taps[-1] < axis.taps]
+            is_there += [patches[-1] >= 0, patches[-1] < axis.patches]
+        value = term(n, c, taps, patches)
+        return plain_sum(ops.select(ops.all_of(*is_there), value, ops.const(0, value.dtype)), turns)
+
+    def source(i: Sequence[Expr]) -> list[Any]:
+        at = [(x + a.before % a.stride, a.stride) for x, a in zip(i[2:], axes, strict=True)]
+        return [*i[:2], *(x % stride for x, stride in at), *(x // stride for x, stride in at)]
+
+    rows = [
+        tidy(ops.ceildiv(as_index(size) + axis.before % axis.stride, axis.stride))
+        for size, axis in zip(shape[2:], axes, strict=True)
+    ]
+    phases = compute([*shape[:2], *(axis.stride for axis in axes), *rows], phase, "phases")
+    return rearranged(phases, shape, source, "overlap_add")
+
+
+def _blocks_moved(data: Tensor, parts: dict[str, Any], before: str, after: str) -> Any:
+    """`data` with axes made of the parts that `before` names, as axes made of those `after`."""
+    names = before.replace(",", "")
+    split = reshape(data, [parts[x] for x in names])
+    moved = transpose(split, [names.index(x) for x in after.replace(",", "")])
+    return reshape(moved, [volume(parts[x] for x in xs) for xs in after.split(",")])
+
+
+def _extents(data: Tensor, layout: str, block_size: int) -> dict[str, Any]:
+    check_choice("the layout", layout, ("NCHW", "NHWC"))
+    check_tensors("moving blocks of pixels", data, rank=4)
+    side = as_int(block_size, "the block_size", least=1)
+    return {**dict(zip(layout, data.shape, strict=True)), "y": side, "x": side}
+
+
+def _arrangements(layout: str, mode: str) -> tuple[str, str]:
+    """The parts of each axis where a block lies along the channels, and where it is spread out."""
+    check_choice("the mode", mode, ("DCR", "CDR"))
+    axes = ",".join(layout)
+    return axes.replace("C", "yxC" if mode == "DCR" else "Cyx"), axes.replace("H,W", "Hy,Wx")
+
+
+def depth_to_space(data: Tensor, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Any:
+    """Each pixel becomes a square of pixels. Each takes a run of its channels, or with "CDR" the
+    channels go round them."""
+    parts = _extents(data, layout, block_size)
+    parts["C"] = quotient(parts["C"], block_size**2)
+    return _blocks_moved(data, parts, *_arrangements(layout, mode))
+
+
+def space_to_depth(data: Tensor, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Any:
+    """The inverse of `depth_to_space`."""
+    parts = _extents(data, layout, block_size)
+    parts |= {x: quotient(parts[x], block_size) for x in "HW"}
+    return _blocks_moved(data, parts, *reversed(_arrangements(layout, mode)))
