@@ -273,7 +273,7 @@ def broadcast(build: Callable[..., Any], operands: Sequence[Any], name: str) -> 
     def body(*indices: Expr) -> Any:
         return build(*(stretched(x, indices) if isinstance(x, Tensor) else x for x in operands))
 
-    return compute(_joined_shape(tensors), body, name=name, tag="broadcast")
+    return compute(joined_shape(tensors), body, name=name, tag="broadcast")
 
 
 def stretched(tensor: Tensor, indices: Sequence[Expr]) -> Expr:
@@ -282,7 +282,8 @@ def stretched(tensor: Tensor, indices: Sequence[Expr]) -> Expr:
     return tensor(*(0 if extent == 1 else index for extent, index in own))
 
 
-def _joined_shape(tensors: list[Tensor]) -> Shape:
+def joined_shape(tensors: list[Tensor]) -> Shape:
+    """The shape to which some tensors broadcast."""
     shape: list[Expr] = []
     for back in range(1, max(tensor.ndim for tensor in tensors) + 1):
         extents = [tensor.shape[-back] for tensor in tensors if tensor.ndim >= back]

@@ -76,6 +76,7 @@ from tenloom.topi.elementwise import tan as tan
 from tenloom.topi.elementwise import tanh as tanh
 from tenloom.topi.elementwise import trunc as trunc
 from tenloom.topi.elementwise import where as where
+from tenloom.topi.indexing import adv_index as adv_index
 from tenloom.topi.indexing import gather as gather
 from tenloom.topi.indexing import gather_nd as gather_nd
 from tenloom.topi.indexing import one_hot as one_hot
@@ -91,9 +92,16 @@ from tenloom.topi.reduction import segment_min as segment_min
 from tenloom.topi.reduction import segment_sum as segment_sum
 from tenloom.topi.scans import cumprod as cumprod
 from tenloom.topi.scans import cumsum as cumsum
+from tenloom.topi.scattering import index_put as index_put
+from tenloom.topi.scattering import masked_scatter as masked_scatter
 from tenloom.topi.scattering import scatter_elements as scatter_elements
 from tenloom.topi.scattering import scatter_nd as scatter_nd
+from tenloom.topi.scattering import slice_scatter as slice_scatter
+from tenloom.topi.selection import non_max_suppression as non_max_suppression
+from tenloom.topi.selection import nonzero as nonzero
+from tenloom.topi.selection import unique as unique
 from tenloom.topi.sorting import argsort as argsort
+from tenloom.topi.sorting import searchsorted as searchsorted
 from tenloom.topi.sorting import sort as sort
 from tenloom.topi.sorting import topk as topk
 from tenloom.topi.transform import concatenate as concatenate

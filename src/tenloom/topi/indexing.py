@@ -11,11 +11,12 @@ from tenloom.ir import ops
 from tenloom.ir.dtype import UINT64
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
-from tenloom.tensor.compute import compute
+from tenloom.tensor.compute import compute, joined_shape
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
 from tenloom.topi.dtypes import fill, holding
 from tenloom.topi.shapes import (
+    as_axes,
     as_axis,
     as_int,
     check_choice,
@@ -33,6 +34,13 @@ from tenloom.topi.transform import rearranged
 def from_end(position: Expr, count: Expr) -> Expr:
     """`position` among `count`, counted from the end if negative. One out of range stays as is."""
     return ops.select(ops.all_of(position < 0, position >= -count), position + count, position)
+
+
+def position_in(indices: Tensor, at: Sequence[Any], count: Any, mode: str = "raise") -> Expr:
+    """An element of `indices`. A negative one counts from the end, unless `mode` is "fast"."""
+    position = as_index(indices(*at), f"a position in '{indices.name}'")
+    may_wrap = mode == "raise" and indices.dtype.is_signed
+    return from_end(position, as_index(count)) if may_wrap else position
 
 
 def take(
@@ -78,12 +86,20 @@ def take(
     return rearranged(a, spliced(a.shape, at, *added, count=len(taken)), source, "T_take")
 
 
-def gather(data: Tensor, axis: int, indices: Tensor) -> Any:
-    """Each element comes from its own position in `data`, with `indices` in place of one axis."""
+def gather(data: Tensor, axis: int, indices: Tensor, mode: str = "fast") -> Any:
+    """Each element comes from its own position in `data`, with `indices` in place of one axis.
+
+    With "raise" as the `mode`, a negative position counts from the end.
+    """
+    check_choice("the mode of gather", mode, ("fast", "raise"))
     check_tensors("gather", data)
     check_tensors("gather", indices, rank=data.ndim)
     at = as_axis(axis, data)
-    return rearranged(data, indices.shape, lambda i: spliced(i, at, indices(*i)), "T_gather")
+
+    def source(i: Sequence[Expr]) -> list[Expr]:
+        return spliced(i, at, position_in(indices, i, data.shape[at], mode))
+
+    return rearranged(data, indices.shape, source, "T_gather")
 
 
 def indexed_axes(operator: str, a: Tensor, indices: Tensor) -> int:
@@ -95,11 +111,13 @@ def indexed_axes(operator: str, a: Tensor, indices: Tensor) -> int:
     return count
 
 
-def gather_nd(a: Tensor, indices: Tensor, batch_dims: int = 0) -> Any:
+def gather_nd(a: Tensor, indices: Tensor, batch_dims: int = 0, mode: str = "fast") -> Any:
     """`a[indices[0], indices[1], ...]`, as in NumPy.
 
-    The first `batch_dims` axes of `a` go together with those of each `indices[n]`.
+    The first `batch_dims` axes of `a` go together with those of each `indices[n]`. The `mode` is
+    that of `gather`.
     """
+    check_choice("the mode of gather_nd", mode, ("fast", "raise"))
     count, rank = indexed_axes("gather_nd", a, indices), indices.ndim - 1
     batch = as_int(batch_dims, "batch_dims", least=0)
     if batch > min(rank, a.ndim - count):
@@ -108,9 +126,46 @@ def gather_nd(a: Tensor, indices: Tensor, batch_dims: int = 0) -> Any:
         check_extents("gather_nd", a, n, indices, n + 1)
 
     def source(i: Sequence[Expr]) -> list[Expr]:
-        return [*i[:batch], *(indices(n, *i[:rank]) for n in range(count)), *i[rank:]]
+        own = (position_in(indices, (n, *i[:rank]), a.shape[batch + n], mode) for n in range(count))
+        return [*i[:batch], *own, *i[rank:]]
 
     return rearranged(a, indices.shape[1:] + a.shape[batch + count :], source, "T_gather_nd")
+
+
+def block_place(axes: Sequence[int]) -> int:
+    """Where indexing puts the index tensors' axes: in place of `axes` if adjacent, else first."""
+    return axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+
+
+class AdvancedIndex:
+    """NumPy's indexing of some `axes` of `data`, by integer tensors that broadcast together."""
+
+    def __init__(self, data: Tensor, indices: Sequence[Tensor], axes: Any = None) -> None:
+        check_tensors("indexing", data, *indices)
+        self.data, self.indices = data, list(indices)
+        self.axes = as_axes(range(len(indices)) if axes is None else axes, data)
+        if not indices or len(self.axes) != len(indices) or self.axes != sorted(self.axes):
+            what = f"{described(data)} is given {len(indices)} index tensors for the axes {axes}"
+            refuse(what, "Give one or more, each for an axis of its own, in order.")
+        block, at = joined_shape(self.indices), block_place(self.axes)
+        others = [extent for axis, extent in enumerate(data.shape) if axis not in self.axes]
+        self.block = range(at, at + len(block))
+        self.shape = spliced(others, at, *block, count=0)
+
+    def source(self, i: Sequence[Expr]) -> list[Any]:
+        """The place in `data` of the element at `i`."""
+        place = spliced(i, self.block.start, count=len(self.block))
+        for axis, tensor in zip(self.axes, self.indices, strict=True):
+            own = zip(tensor.shape, i[self.block.stop - tensor.ndim :], strict=False)
+            at = [0 if extent == 1 else index for extent, index in own]
+            place.insert(axis, position_in(tensor, at, self.data.shape[axis]))
+        return place
+
+
+def adv_index(data: Tensor, indices: Sequence[Tensor], axes: Any = None) -> Any:
+    """`data[indices[0], indices[1], ...]` as in NumPy, along the first axes or along `axes`."""
+    index = AdvancedIndex(data, indices, axes)
+    return rearranged(data, index.shape, index.source, "T_adv_index")
 
 
 def one_hot(

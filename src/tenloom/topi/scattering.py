@@ -11,14 +11,29 @@ from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, FLOAT64, DType
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.index import as_index
+from tenloom.tensor.axis import same_size
 from tenloom.tensor.builder import IRBuilder
+from tenloom.tensor.compute import broadcast, compute, joined_shape, stretched
 from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.extern import extern
 from tenloom.tensor.tensor import Tensor
-from tenloom.topi.dtypes import promoted, working_type
-from tenloom.topi.indexing import from_end, indexed_axes
-from tenloom.topi.scans import SHORT, is_short
-from tenloom.topi.shapes import as_axis, check_choice, check_extents, check_tensors, spliced, volume
+from tenloom.topi import tag
+from tenloom.topi.dtypes import converted, promoted, working_type
+from tenloom.topi.elementwise import broadcast_to, full
+from tenloom.topi.indexing import AdvancedIndex, indexed_axes, position_in
+from tenloom.topi.scans import SHORT, cumsum, is_short
+from tenloom.topi.shapes import (
+    as_axis,
+    as_int,
+    check_choice,
+    check_extents,
+    check_tensors,
+    ravel,
+    spliced,
+    tidy,
+    volume,
+)
+from tenloom.topi.transform import from_front, reshape, strided_slice
 
 Update = Callable[[Expr, Expr], Any]
 
@@ -31,25 +46,123 @@ _SPARSE = 8  # With more elements for each update, only those that are hit get a
 
 @contextmanager
 def every_index(ib: IRBuilder, shape: Sequence[Any], parallel: bool = False) -> Iterator[list[Var]]:
-    """A loop for each axis. With `parallel`, the outermost is."""
+    """A loop for each axis. With `parallel`, the outermost is that has more than one step."""
+    shared = next((axis for axis, extent in enumerate(shape) if parallel and extent != 1), None)
     with ExitStack() as loops:
         yield [
             loops.enter_context(
-                ib.for_range(0, extent, kind="parallel" if parallel and not axis else "serial")
+                ib.for_range(0, extent, kind="parallel" if axis == shared else "serial")
             )
             for axis, extent in enumerate(shape)
         ]
 
 
 def scatter_elements(
-    data: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "update"
+    data: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    axis: int = 0,
+    reduction: str = "update",
+    include_self: bool = True,
 ) -> Any:
     """`data` with each update at its own position, but for `indices` in place of one axis.
 
-    A negative index counts from the end. `reduction` is as the `mode` of `scatter_nd`.
+    A negative index counts from the end. `reduction` is as the `mode` of `scatter_nd`, or "mean".
+    Without `include_self`, an element that gets any update leaves its own value out of it.
     """
-    check_choice("the update of scatter_elements", reduction, list(_UPDATES))
-    return scatter_along(data, indices, updates, axis, _UPDATES[reduction])
+    check_tensors("scatter_elements", data, updates)
+
+    def scatter(base: Tensor, values: Tensor, update: Update) -> Any:
+        return scatter_along(base, indices, values, axis, update)
+
+    return _reduced(scatter, data, updates, reduction, include_self)
+
+
+def index_put(
+    data: Tensor,
+    indices: Sequence[Tensor],
+    values: Tensor,
+    reduction: str = "update",
+    axes: Any = None,
+    include_self: bool = True,
+) -> Any:
+    """`data` after `data[indices[0], indices[1], ...] = values`, where `values` broadcast.
+
+    The `axes` are those of `adv_index`, and the rest is as for `scatter_elements`.
+    """
+    index = AdvancedIndex(data, indices, axes)
+    is_leading = index.axes == list(range(len(index.axes)))
+    row_rank = data.ndim - len(index.axes) if is_leading else 0
+
+    def scatter(base: Tensor, updates: Tensor, update: Update) -> Any:
+        operands = base, indices, updates, index.source, update
+        return _Scatter("T_index_put", *operands, index.block, row_rank).result()
+
+    check_tensors("index_put", values)
+    is_whole = values.ndim == len(index.shape) and all(map(same_size, values.shape, index.shape))
+    updates = values if is_whole else broadcast_to(values, index.shape)
+    return _reduced(scatter, data, updates, reduction, include_self)
+
+
+def _reduced(
+    scatter: Callable[[Tensor, Tensor, Update], Any],
+    data: Tensor,
+    updates: Tensor,
+    reduction: str,
+    include_self: bool,
+) -> Any:
+    check_choice("the update of a scatter", reduction, [*_UPDATES, "mean"])
+    if reduction == "mean":
+        dtype = promoted(data, updates)
+        base, terms = (converted(x, working_type(dtype)) for x in (data, updates))
+        totals = _reduced(scatter, base, terms, "add", include_self)
+        ones = full(updates.shape, "int64", 1)
+        counts = scatter(full(data.shape, "int64", int(include_self)), ones, ops.add)
+
+        def mean(total: Expr, count: Expr) -> Expr:
+            by = ops.maximum(count, 1).astype(total.dtype)
+            return (total / by if dtype.is_float else total // by).astype(dtype)
+
+        return broadcast(mean, [totals, counts], "T_scatter_mean")
+    if not include_self and reduction != "update":
+        # Any one of the updates is a neutral start for the least or the greatest of them.
+        neutral = {"add": 0, "mul": 1}.get(reduction)
+        start = updates if neutral is None else full(updates.shape, updates.dtype, neutral)
+        data = scatter(data, start, _UPDATES["update"])
+    return scatter(data, updates, _UPDATES[reduction])
+
+
+def slice_scatter(data: Tensor, src: Tensor, start: Any, end: Any, step: int, axis: int = 0) -> Any:
+    """`data` after `data[start:end:step] = src` along an axis. The step is positive."""
+    check_tensors("slice_scatter", data)
+    check_tensors("slice_scatter", src, rank=data.ndim)
+    at, step = as_axis(axis, data), as_int(step, "the step of slice_scatter", least=1)
+    part, dtype = strided_slice(data, [start], [end], [step], [at]), promoted(data, src)
+    for n in range(data.ndim):
+        check_extents("slice_scatter", src, n, part, n)
+    first = as_index(tidy(ops.maximum(from_front(start, 0, data.shape[at]), 0), data.shape[at]))
+
+    def body(*i: Expr) -> Expr:
+        offset = as_index(i[at]) - first
+        inside = offset >= 0, offset < as_index(src.shape[at]) * step, ops.equal(offset % step, 0)
+        new = src(*spliced(i, at, offset // step))
+        return ops.select(ops.all_of(*inside), new.astype(dtype), data(*i).astype(dtype))
+
+    return compute(data.shape, body, "T_slice_scatter", tag.INJECTIVE)
+
+
+def masked_scatter(data: Tensor, mask: Tensor, source: Tensor) -> Any:
+    """`data` with the elements of `source`, in order, where `mask` is set. The two broadcast."""
+    check_tensors("masked_scatter", data, mask, source)
+    shape, dtype = joined_shape([data, mask]), promoted(data, source)
+    chosen = broadcast_to(converted(mask, "bool"), shape)
+    before, flat = cumsum(chosen, exclusive=True), reshape(source, -1)
+
+    def body(*i: Expr) -> Expr:
+        new = flat(before(ravel(i, shape)))
+        return ops.select(chosen(*i), new.astype(dtype), stretched(data, i).astype(dtype))
+
+    return compute(shape, body, "T_masked_scatter", tag.INJECTIVE)
 
 
 def scatter_along(data: Tensor, indices: Tensor, updates: Tensor, axis: int, update: Update) -> Any:
@@ -61,10 +174,9 @@ def scatter_along(data: Tensor, indices: Tensor, updates: Tensor, axis: int, upd
         check_extents("scatter_elements", indices, n, updates, n)
 
     def place(i: Sequence[Expr]) -> list[Any]:
-        position = as_index(indices(*i), f"a position in '{indices.name}'")
-        return spliced(i, at, from_end(position, as_index(data.shape[at])))
+        return spliced(i, at, position_in(indices, i, data.shape[at]))
 
-    return _Scatter("T_scatter_elements", data, indices, updates, place, update, [at]).result()
+    return _Scatter("T_scatter_elements", data, [indices], updates, place, update, [at]).result()
 
 
 def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str = "update") -> Any:
@@ -82,7 +194,7 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str = "upda
     def place(i: Sequence[Expr]) -> list[Any]:
         return [*(indices(n, *i[:rank]) for n in range(count)), *i[rank:]]
 
-    operands = data, indices, updates, place, _UPDATES[mode]
+    operands = data, [indices], updates, place, _UPDATES[mode]
     return _Scatter("T_scatter_nd", *operands, range(rank), data.ndim - count).result()
 
 
@@ -96,7 +208,7 @@ class _Scatter:
 
     name: str
     data: Tensor
-    indices: Tensor
+    indices: Sequence[Tensor]
     updates: Tensor
     place: Callable[[Sequence[Expr]], list[Any]]
     update: Update
@@ -122,7 +234,7 @@ class _Scatter:
                 self._through_totals(ib, out, work)
             return ib.get()
 
-        inputs = list(dict.fromkeys([self.data, self.indices, self.updates]))
+        inputs = list(dict.fromkeys([self.data, *self.indices, self.updates]))
         return extern([self.data.shape], inputs, body, self.name, dtype)
 
     def _directly(self, ib: IRBuilder, out: DeclaredBuffer) -> None:

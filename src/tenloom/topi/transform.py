@@ -321,13 +321,13 @@ def strided_slice(
             refuse(f"the stride along axis {at} of '{a.name}' is 0")
         # A start past the far end, or a stop before the near one, only makes the slice empty.
         if pace[at] > 0:
-            start = ops.maximum(_from_front(first, 0, extent), 0)
+            start = ops.maximum(from_front(first, 0, extent), 0)
             if slice_mode == "size" and last is not None:
                 last = ops.select(ops.less(last, 0), extent, start + _clamped(last))
-            distance = ops.minimum(_from_front(last, extent, extent), extent) - start
+            distance = ops.minimum(from_front(last, extent, extent), extent) - start
         else:
-            start = ops.minimum(_from_front(first, extent, extent), extent - 1)
-            distance = start - ops.maximum(_from_front(last, -1, extent), -1)
+            start = ops.minimum(from_front(first, extent, extent), extent - 1)
+            distance = start - ops.maximum(from_front(last, -1, extent), -1)
         starts[at] = tidy(start, extent)
         shape[at] = tidy(ops.maximum(ops.ceildiv(distance, abs(pace[at])), 0), extent)
 
@@ -343,7 +343,7 @@ def _clamped(given: Any) -> Any:
     return min(max(value, -INDEX_LIMIT), INDEX_LIMIT) if isinstance(value, int) else value
 
 
-def _from_front(given: Any, default: Any, extent: Expr) -> Expr:
+def from_front(given: Any, default: Any, extent: Expr) -> Expr:
     """The position of one end of a slice, which counts from the back if it is negative."""
     if given is None:
         return as_index(default)

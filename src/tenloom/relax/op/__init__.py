@@ -5,10 +5,12 @@ from typing import Any
 
 from tenloom.ir.numerics.promotion import common_type
 from tenloom.relax.expr import Expr, as_value
-from tenloom.relax.op import elementwise, image, nn, reductions, shapes
+from tenloom.relax.op import elementwise, image, indexing, nn, reductions, shapes, sorting
 from tenloom.relax.op.base import is_number
 from tenloom.relax.op.calls import assert_op, call_tir, match_cast, prim_value, shape_of
 from tenloom.relax.op.control import cond, shape_to_tensor, tensor_to_shape, while_loop
+from tenloom.relax.op.indexing import index_put, index_tensor, nonzero
+from tenloom.relax.op.sorting import bucketize, non_max_suppression, unique
 from tenloom.topi.dtypes import working_type
 
 
@@ -40,14 +42,15 @@ _OPERATORS: dict[str, Callable[..., Expr]] = {
     **reductions.REDUCTIONS,
     **{
         name: value
-        for home in (elementwise, reductions, shapes)
+        for home in (elementwise, indexing, sorting, reductions, shapes)
         for name, value in vars(home).items()
-        if hasattr(value, "__wrapped__")
+        if hasattr(value, "__wrapped__") and not name.startswith("_")
     },
 }
 
 __all__ = ["call_tir", "image", "linear", "match_cast", "nn", "prim_value", "shape_of"]
 __all__ += ["assert_op", "cond", "shape_to_tensor", "tensor_to_shape", "while_loop"]
+__all__ += ["bucketize", "index_put", "index_tensor", "non_max_suppression", "nonzero", "unique"]
 __all__ += sorted(_OPERATORS)
 
 

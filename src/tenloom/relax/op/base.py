@@ -7,6 +7,7 @@ import inspect
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class TensorOp(Op):
 
     The operands from `alike` on have one dtype, which a number or a size among them takes. If the
     operator `promotes`, they may differ, and a number takes a type that holds it. A call keeps a
-    keyword-only attribute only where it is not the default.
+    keyword-only attribute only where it is not the default. A starred operand is a tuple.
     """
 
     def __init__(
@@ -57,7 +58,9 @@ class TensorOp(Op):
         promotes: bool,
     ) -> None:
         super().__init__(f"relax.{name}", self._infer)
-        self.define, self.operands, self.agreement, self.alike = define, operands, agreement, alike
+        self.define, self.agreement, self.alike = define, agreement, alike
+        self.operands = [x.removeprefix("*") for x in operands]
+        self._is_list = [x.startswith("*") or x in _LISTS for x in operands]
         self.promotes = promotes
         self.signature = inspect.signature(define)
         self.title = f"R.{name}"
@@ -122,11 +125,13 @@ class TensorOp(Op):
         if len(call.args) != len(self.operands):
             what = f"{self.title} takes {len(self.operands)} operands, but got {len(call.args)}"
             raise DefinitionError(diagnosis(what))
-        is_list = len(call.args) == 1 and self.operands[0] in _LISTS
-        values = list(call.args[0]) if is_list else list(call.args)
+        groups = [
+            list(x) if many else [x] for x, many in zip(call.args, self._is_list, strict=True)
+        ]
+        values = [value for group in groups for value in group]
         self._check_types(values)
         try:
-            return self._applied_to(values, is_list, call.attrs)
+            return self._applied_to(values, list(map(len, groups)), call.attrs)
         except TenloomError:  # Most are ValueErrors too.
             raise
         except (TypeError, ValueError, AttributeError) as fault:
@@ -134,7 +139,7 @@ class TensorOp(Op):
             raise DefinitionError(diagnosis(what, f"{fault}.")) from fault
 
     def _applied_to(
-        self, values: list[Expr], is_list: bool, attrs: Mapping[str, Any]
+        self, values: list[Expr], counts: list[int], attrs: Mapping[str, Any]
     ) -> tuple[list[Expr], list[Tensor], Any]:
         shapes = self._agreed([x.struct_info.shape for x in values], attrs)
         tensors = [as_placeholder(x, shape) for x, shape in zip(values, shapes, strict=True)]
@@ -145,7 +150,11 @@ class TensorOp(Op):
             for n in reversed(scalars):
                 number: Any = values.pop(n)
                 args[n] = ops.const(number.data.memory.item(), tensors.pop(n).dtype)
-        named = dict(zip(self.operands, [args] if is_list else args, strict=True))
+        rest = iter(args)
+        named = {
+            name: list(islice(rest, count)) if many else next(rest)
+            for name, count, many in zip(self.operands, counts, self._is_list, strict=True)
+        }
         return values, tensors, self.define(**named, **attrs)
 
     def _check_types(self, values: Sequence[Expr]) -> None:
