@@ -12,7 +12,7 @@ import numpy as np
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.frontend.model.interface import Slot
 from tenloom.ir.dtype import as_dtype
-from tenloom.relax.frontend.imported import Passing
+from tenloom.relax.frontend.imported import Passing, is_narrow
 from tenloom.runtime import ndarray
 from tenloom.runtime.autograd import is_torch
 from tenloom.runtime.ndarray import DeviceArray, NDArray
@@ -23,6 +23,8 @@ def argument(slot: Slot, value: Any) -> Any:
     if slot.dtype is None:
         return _sizes(slot, value)
     label = f"input '{slot.name}'"
+    if is_narrow(slot.dtype):
+        return _bits(slot, value)
     array: Any = value if type(value) is np.ndarray else _view(value, label)
     if array is None:
         return _numbers(slot, value)
@@ -34,6 +36,20 @@ def argument(slot: Slot, value: Any) -> Any:
         return array.astype(wanted)
     what = f"{label} must have dtype {wanted}, but got {given}"
     raise ArgumentError(diagnosis(what, f"The model takes {slot}."))
+
+
+def _bits(slot: Slot, value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.name == slot.dtype:
+        return np.asarray(value).view(np.uint8)
+    what = f"input '{slot.name}' must be a NumPy array of ml_dtypes.{slot.dtype}"
+    raise ArgumentError(diagnosis(what, f"The model takes {slot}."))
+
+
+def from_bits(bits: Any, dtype: str) -> Any:
+    """A result of a narrow type, which only NumPy can hold."""
+    import ml_dtypes
+
+    return on_host(bits).view(getattr(ml_dtypes, dtype))
 
 
 def _view(value: Any, label: str) -> Any:

@@ -106,7 +106,7 @@ def _slots(ports: Sequence[Port], infos: Sequence[Any]) -> list[Slot]:
             return Slot(*port)
         info = next(remaining)
         shape = [x.value if isinstance(x, IntImm) else str(x) for x in info.shape]
-        return Slot(*port, info.dtype and f"{info.dtype}", shape)
+        return Slot(*port[:3], port.dtype or (info.dtype and f"{info.dtype}"), shape)
 
     return [*map(slot, ports)]
 

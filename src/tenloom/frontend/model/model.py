@@ -14,7 +14,7 @@ from tenloom.errors import ArgumentError, diagnosis
 from tenloom.frontend.model import arrays, trees
 from tenloom.frontend.model.interface import Interface, Slot, slots_from_json
 from tenloom.frontend.model.versions import Need, Version, Versions
-from tenloom.relax.frontend.imported import Passing
+from tenloom.relax.frontend.imported import Passing, is_narrow
 from tenloom.runtime import autograd, devices, ndarray
 from tenloom.runtime.devices import Device
 from tenloom.runtime.module import FileName, Storable, load_module
@@ -119,6 +119,8 @@ def bound_arguments(inputs: Sequence[Slot], values: Sequence[Any]) -> list[Any]:
 
 def _output(slot: Slot, results: Any, make: Any) -> Any:
     match slot.passing:
+        case Passing.TENSOR if is_narrow(slot.dtype or ""):
+            return arrays.from_bits(next(results), f"{slot.dtype}")
         case Passing.TENSOR:
             return make(next(results))
         case Passing.NUMBER:

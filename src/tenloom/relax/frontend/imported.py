@@ -32,11 +32,20 @@ class Passing(StrEnum):
 
 
 class Port(NamedTuple):
-    """An input or an output, under the user's name for it. Only a fixed one has a `value`."""
+    """An input or an output, under the user's name for it. Only a fixed one has a `value`.
+
+    It has a `dtype` only if graphs lack its type, such as "int4". The graph then has it as uint8.
+    """
 
     name: str
     passing: Passing = Passing.TENSOR
     value: bool | int | float | str | None = None
+    dtype: str | None = None
+
+
+def is_narrow(dtype: str) -> bool:
+    """Whether NumPy's name for a type is one of those that ml_dtypes keeps in a byte."""
+    return dtype.startswith(("float8_", "float6_", "float4_", "int4", "uint4", "int2", "uint2"))
 
 
 @dataclass(frozen=True)

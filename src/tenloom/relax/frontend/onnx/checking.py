@@ -36,9 +36,9 @@ def local_functions(model: Any) -> dict[FunctionKey, Any]:
     return {(canonical(x.domain), x.name, x.overload): x for x in model.functions}
 
 
-def check_model(model: Any) -> None:
+def check_model(model: Any, opsets: dict[str, int]) -> None:
     """Refuse a model that is malformed, or that has operators with no translation."""
-    opsets, functions = opsets_of(model), local_functions(model)
+    functions = local_functions(model)
     if opsets.get("", 1) > (newest := onnx.defs.onnx_opset_version()):
         what = f"it uses opset {opsets['']}, and onnx {onnx.__version__} describes up to {newest}"
         refuse(what, "Upgrade the onnx package.")

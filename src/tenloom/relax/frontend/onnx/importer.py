@@ -15,7 +15,6 @@ from tenloom.relax.frontend.imported import Dimensions, Imported, Known, NeedsIn
 from tenloom.relax.frontend.onnx.checking import local_functions
 from tenloom.relax.frontend.onnx.folding import SMALL
 from tenloom.relax.frontend.onnx.scope import Scope
-from tenloom.relax.frontend.onnx.table import opsets_of
 from tenloom.relax.frontend.onnx.values import (
     Narrow,
     Value,
@@ -39,7 +38,8 @@ Declared = Mapping[str, tuple[str, Dimensions | None]]
 class Importer:
     """What all the scopes of a translation share."""
 
-    def __init__(self, model: Any, weights: Weights) -> None:
+    def __init__(self, model: Any, opsets: Mapping[str, int], weights: Weights) -> None:
+        self._opsets = opsets
         self.model, self.weights, self.builder = model, weights, BlockBuilder()
         self.functions = local_functions(model)
         # For each size that a broadcast gave, the sizes that met in it.
@@ -59,17 +59,18 @@ class Importer:
             self._params.append(param)
             self._origins[param] = frozenset([param])
             if name in known.values:
-                inputs.append(constant_value(np.array(known.values[name], dtype), name))
+                inputs.append(constant_value(np.array(known.values[name]).view(dtype), name))
             else:
                 inputs.append(Narrow(param, dtype) if is_narrow(dtype) else param)
         with self.builder.function("main", self._params):
-            results = Scope(self, opsets_of(self.model)).run(graph, inputs)
+            results: list[Any] = Scope(self, self._opsets).run(graph, inputs)
             for output, result in zip(graph.output, results, strict=True):
                 if result is None or isinstance(result, list):
                     refuse(f"the output '{output.name}' is not a tensor")
             self.builder.emit_func_output(list(tensors_in(results)))
-        ports = [Port(name) for name in declared], [Port(x.name) for x in graph.output]
-        return Imported(self.builder.get(), *ports)
+        taken = [_port(name, dtype) for name, (dtype, _) in declared.items()]
+        given = [_port(x.name, dtype_of(y)) for x, y in zip(graph.output, results, strict=True)]
+        return Imported(self.builder.get(), taken, given)
 
     def derive(self, value: Value, sources: Sequence[Value]) -> None:
         """Note that the elements of a value come from those of some others."""
@@ -102,6 +103,10 @@ class Importer:
             f"its {role} must be known before the model runs",
             "That may be a constant, a small input, or arithmetic on those and on shapes.",
         )
+
+
+def _port(name: str, dtype: str) -> Port:
+    return Port(name, dtype=dtype if is_narrow(dtype) else None)
 
 
 def _is_setting(param: Var) -> bool:

@@ -16,7 +16,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tenloom.errors import ArgumentError, diagnosis
-from tenloom.relax.frontend.onnx.weights import LFS_ADVICE, LFS_POINTER, Inline, Weights, mapped
+from tenloom.relax.frontend.onnx.weights import LFS_ADVICE, Inline, MappedFile, Weights
 
 _LARGE = 1024  # Bytes.
 _VARINT, _SIZED = 0, 2
@@ -37,14 +37,14 @@ def read_model(source: Any) -> tuple[Any, Weights]:
         raise ArgumentError(diagnosis(what))
     path = Path(source)
     try:
-        data = mapped(path)
-        if data[: len(LFS_POINTER)] == LFS_POINTER:
+        file = MappedFile(path)
+        if file.is_lfs_pointer:
             reason = "it is a Git LFS pointer", LFS_ADVICE
-        elif not data:
+        elif not file.data:
             reason = "it is empty", "Its download or its export may have failed."
         else:
-            model, inline = _parsed(data)
-            return model, Weights(path, inline)
+            model, inline = _parsed(file.data)
+            return model, Weights(file, inline)
     except OSError as fault:
         raise ArgumentError(diagnosis(f"cannot read '{path}': {fault.strerror}")) from None
     except DecodeError:

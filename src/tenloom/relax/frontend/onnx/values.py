@@ -17,6 +17,7 @@ from tenloom.ir import expr as tir
 from tenloom.ir.callees import Op
 from tenloom.ir.dtype import DType, as_dtype
 from tenloom.relax.expr import Call, Constant, Expr
+from tenloom.relax.frontend.imported import is_narrow as is_narrow
 from tenloom.relax.op.base import attribute
 from tenloom.relax.struct_info import TensorStructInfo
 from tenloom.topi.shapes import refuse
@@ -51,11 +52,6 @@ def type_name(code: int, holder: str = "its result") -> str:
         name = onnx.TensorProto.DataType.Name(code).lower()
         refuse(f"{holder} is of type {name}", "Only tensors of real numbers are supported.")
     return f"{dtype.name}"
-
-
-def is_narrow(name: str) -> bool:
-    """Whether tensors of the type that NumPy calls `name` are `Narrow`."""
-    return np.dtype(name).itemsize == 1 and name not in ("bool", "int8", "uint8")
 
 
 def plain_type(code: int) -> DType:

@@ -18,30 +18,56 @@ from tenloom.relax.expr import Expr
 from tenloom.relax.frontend.onnx.values import Array, Narrow, constant_value, is_narrow, type_name
 from tenloom.topi.shapes import refuse
 
-LFS_POINTER = b"version https://git-lfs"
+_LFS_POINTER = b"version https://git-lfs"
 LFS_ADVICE = "Fetch the file that it stands for, with 'git lfs pull'."
 
 # The bytes that were cut out of tensors. Each is under the identity of its tensor, and beside it.
 Inline = Mapping[int, tuple[Any, memoryview]]
 
 
-def mapped(path: Path) -> memoryview:
-    """The bytes of a plain file, which are read only when they are used."""
-    if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe would wait for a writer.
-        raise OSError(0, "it is not a plain file")
-    with path.open("rb") as file:
-        is_empty = not os.fstat(file.fileno()).st_size
-        return memoryview(b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+class MappedFile:
+    """`data` has the bytes of a plain file, which are read only when they are used."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._status = path.absolute(), path.stat()
+        if not stat.S_ISREG(self._status.st_mode):  # Opening a pipe would wait for a writer.
+            raise OSError(0, "it is not a plain file")
+        with path.open("rb") as file:
+            size, descriptor = self._status.st_size, file.fileno()
+            self.data = memoryview(
+                mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) if size else b""
+            )
+
+    @property
+    def is_lfs_pointer(self) -> bool:
+        """Whether it is what Git leaves in place of a large file that it has not fetched."""
+        return self.data[: len(_LFS_POINTER)] == _LFS_POINTER
+
+    @property
+    def was_written(self) -> bool:
+        """A file that was only removed, or replaced by another, keeps its bytes for the map."""
+        try:
+            now, then = self.path.stat(), self._status
+        except OSError:
+            return False
+        is_same = (now.st_size, now.st_mtime_ns) == (then.st_size, then.st_mtime_ns)
+        return os.path.samestat(now, then) and not is_same
 
 
 class Weights:
-    """`path` is the model's file, if any. `inline` has the bytes of its large initializers."""
+    """`file` is the model's, if it has one. `inline` has the bytes of its large initializers."""
 
-    def __init__(self, path: Path | None, inline: Inline) -> None:
-        self._path, self._inline = path and path.absolute(), inline
-        self._files: dict[str, memoryview] = {}
+    def __init__(self, file: MappedFile | None, inline: Inline) -> None:
+        self._path, self._inline = file and file.path, inline
+        self._files: dict[str | None, MappedFile] = {None: file} if file else {}
         # By the identity of each graph, which is kept so that no other takes it.
         self._initializers: dict[int, tuple[Any, dict[str, Any]]] = {}
+
+    def check_unchanged(self) -> None:
+        """Reading the map of a file that has since been cut short would end the process."""
+        for file in self._files.values():
+            if file.was_written:
+                refuse(f"'{file.path}' has changed since it was read", "Compile it again.")
 
     def initializers(self, graph: Any) -> dict[str, Any]:
         """A graph's constants by name, which are the same objects each time."""
@@ -98,7 +124,7 @@ class Weights:
         location = entries.get("location", "")
         if location not in self._files:
             self._files[location] = self._open(location, name)
-        data, start = self._files[location], int(entries.get("offset", 0))
+        data, start = self._files[location].data, int(entries.get("offset", 0))
         whole = math.prod(tensor.dims) * dtype.itemsize
         length = int(entries.get("length", len(data) - start if is_narrow(dtype.name) else whole))
         if start < 0 or length < 0 or start + length > len(data):
@@ -108,7 +134,7 @@ class Weights:
             )
         return data[start : start + length]
 
-    def _open(self, location: str, name: str) -> memoryview:
+    def _open(self, location: str, name: str) -> MappedFile:
         if self._path is None:
             refuse(
                 f"'{name}' is in the file '{location}', and a ModelProto has no folder to look in",
@@ -120,13 +146,13 @@ class Weights:
                 "Weights are read only from that folder and those inside it.",
             )
         try:
-            data = mapped(self._path.parent / location)
+            file = MappedFile(self._path.parent / location)
         except OSError as fault:
             what = f"cannot read the weights file '{location}': {fault.strerror}"
             refuse(what, f"It holds '{name}', and belongs in '{self._path.parent}'.")
-        if data[: len(LFS_POINTER)] == LFS_POINTER:
+        if file.is_lfs_pointer:
             refuse(f"the weights file '{location}' is a Git LFS pointer", LFS_ADVICE)
-        return data
+        return file
 
 
 def _stays_with(model: Path, location: str) -> bool:

@@ -2,8 +2,10 @@
 
 from tenloom.relax.frontend.onnx.translations import activations as activations
 from tenloom.relax.frontend.onnx.translations import arithmetic as arithmetic
+from tenloom.relax.frontend.onnx.translations import attention as attention
 from tenloom.relax.frontend.onnx.translations import creation as creation
 from tenloom.relax.frontend.onnx.translations import products as products
 from tenloom.relax.frontend.onnx.translations import reductions as reductions
+from tenloom.relax.frontend.onnx.translations import sequences as sequences
 from tenloom.relax.frontend.onnx.translations import shapes as shapes
 from tenloom.relax.frontend.onnx.translations import slicing as slicing
