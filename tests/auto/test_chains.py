@@ -27,6 +27,12 @@ def gated(X, A, B):
     return topi.matmul(topi.nn.relu(topi.matmul(X, A)) * topi.matmul(X, A * 2), B) + X
 
 
+def rectified(Q, K, V):
+    """With no softmax, it is a chain and no attention."""
+    weights = topi.nn.relu(topi.einsum("ihd,jhd->hij", Q, K))
+    return topi.transpose(topi.matmul(weights, topi.transpose(V, (1, 0, 2))), (1, 0, 2))
+
+
 def softmax(x):
     powers = np.exp(x - x.max(-1, keepdims=True))
     return powers / powers.sum(-1, keepdims=True)
@@ -36,6 +42,9 @@ REFERENCES = {
     attention: lambda q, k, v: softmax(q @ k.T / 8) @ v,
     heads: lambda q, k, v: np.einsum(
         "hij,jhd->ihd", softmax(np.einsum("ihd,jhd->hij", q, k) / 8), v
+    ),
+    rectified: lambda q, k, v: np.einsum(
+        "hij,jhd->ihd", np.maximum(np.einsum("ihd,jhd->hij", q, k), 0), v
     ),
     gated: lambda x, a, b: (np.maximum(x @ a, 0) * (x @ (a * 2))) @ b + x,
 }
@@ -62,6 +71,7 @@ def test_attention_needs_scratch_for_a_few_rows_only(target):
         (attention, [(401, 24), (263, 24), (263, 37)]),
         (attention, [(211, 9), (5003, 9), (5003, 50)]),
         (heads, [(131, 5, 17), (203, 5, 17), (203, 5, 29)]),
+        (rectified, [(131, 5, 17), (203, 5, 17), (203, 5, 29)]),
         (gated, [(1999, 21), (21, 70), (70, 21)]),
     ],
 )
@@ -70,13 +80,15 @@ def test_a_chain_of_products_is_right_at_sizes_that_no_tile_divides(function, sh
     check(function, shapes, jitted)
     output, choices = jitted.trace(*(np.empty(x, "float32") for x in shapes))[-1], Choices()
     scheduled(output, Target("llvm"), choices)
-    assert any(name.endswith("chain_rows") for name in choices.taken)
+    choice = "queries" if function in (attention, heads) else "chain_rows"
+    assert any(name.endswith(choice) for name in choices.taken)
 
 
-def test_one_build_of_a_chain_serves_every_length():
-    jitted = tl.jit(heads, symbolic={"Q": {0: "m"}, "K": {0: "n"}, "V": {0: "n"}})
+@pytest.mark.parametrize("function", [heads, rectified])
+def test_one_build_of_a_chain_serves_every_length(function):
+    jitted = tl.jit(function, symbolic={"Q": {0: "m"}, "K": {0: "n"}, "V": {0: "n"}})
     for m, n in (1, 1), (5, 300), (97, 3), (200, 401):
-        check(heads, [(m, 3, 16), (n, 3, 16), (n, 3, 20)], jitted)
+        check(function, [(m, 3, 16), (n, 3, 16), (n, 3, 20)], jitted)
 
 
 def test_a_product_stays_alone_where_its_weights_outweigh_its_results():

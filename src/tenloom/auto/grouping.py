@@ -1,9 +1,9 @@
 """Fusion: groups of stages that go through their data together, a tile at a time.
 
 This is the one grouping. A schedule tiles each group, and a graph's kernels are cut between them.
-In attention, the second product leads a group, which all take a few rows `i` at a time:
+In a chain of products, the last leads a group, which all take a few rows `i` at a time:
 
-    S[i, j] = sum(Q[i, d] * K[j, d])    P = softmax(S)    O[i, d] = sum(P[i, j] * V[j, d])
+    H[i, j] = sum(X[i, k] * A[k, j])    G = relu(H)    Y[i, k] = sum(G[i, j] * B[j, k])
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tenloom.arith.poly import Poly, poly
+from tenloom.auto.attention import attentions
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import contractions, hosted
 from tenloom.auto.dataflow import Dataflow
@@ -226,19 +227,22 @@ def kernel_cuts(
 ) -> tuple[set[Tensor], set[Tensor]]:
     """The tensors that end a kernel, and those that are cheap enough to repeat in each reader.
 
-    A group with a contraction ends one. So does a reduction that such a group reads, since no loop
-    can serve both, and alone it is more often equal to another kernel. The rest share their
-    readers' kernels.
+    Attention ends one, as does a group with a contraction. So does a reduction that those read,
+    since no loop can serve both, and alone it is more often equal to another kernel. The rest share
+    their readers' kernels.
     """
     schedule = create_schedule(outputs)
     flow = Dataflow(schedule, Choices())
+    is_gpu = bool(target and target.is_gpu)
+    attending = [] if is_gpu else attentions(flow)
     products = hosted_contractions(flow)
-    if target and target.is_gpu:  # Its rules give each contraction a launch of its own.
+    if is_gpu:  # Its rules give each contraction a launch of its own.
         flow.whole.update(products)
         flow.whole.update(x for product in products.values() for x in product.producers)
     groups = groups_of(flow, products)
     contracting = {x.stage for group in groups if group.contractions for x in group.patterns}
-    ends = [
+    contracting.update(stage for attention in attending for stage in attention.axes)
+    ends = [attention.leader.stage for attention in attending] + [
         group.leader.stage
         for group in groups
         if group.contractions

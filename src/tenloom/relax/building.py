@@ -19,6 +19,7 @@ from tenloom.relax.backend.program import Constants, called_kernels, program_of
 from tenloom.relax.expr import Constant
 from tenloom.relax.function import Function
 from tenloom.relax.kernels.members import named
+from tenloom.relax.transform.attention import fuse_attention
 from tenloom.relax.transform.base import by_name, graphs, reachable, with_graphs
 from tenloom.relax.transform.coalescing import coalesce_axes
 from tenloom.relax.transform.layouts import assign_layouts
@@ -115,7 +116,9 @@ def _typical(mod: IRModule, sizes: Mapping[str, int]) -> dict[Any, int]:
 def _lowered(mod: IRModule, entries: list[str], target: Target) -> IRModule:
     """The `PassContext` can disable each pass in the `Sequential`s. The others are needed."""
     mod = inline_calls(transform.FuseTIR()(reachable(mod, entries)), lambda graph: True)
-    mod = Sequential([transform.EliminateCommonSubexpr()])(reachable(mod, entries))
+    merging = transform.EliminateCommonSubexpr()
+    steps = [merging, _optional("FuseAttention", fuse_attention), merging]
+    mod = Sequential(steps)(reachable(mod, entries))
     steps = [
         transform.FoldConstant(),
         *([] if target.is_gpu else [_optional("AssignLayouts", assign_layouts)]),

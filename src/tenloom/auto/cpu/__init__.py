@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Set
 
+from tenloom.auto.attention import attentions
 from tenloom.auto.choices import Choices
+from tenloom.auto.cpu.attention import schedule_attention
 from tenloom.auto.cpu.bytes import tensorize_bytes
 from tenloom.auto.cpu.chains import schedule_chain
 from tenloom.auto.cpu.maps import STENCIL_ROWS
@@ -39,6 +41,8 @@ def schedule_cpu(
             _vectorize_row(pattern)
         elif tensorize_bytes(pattern, flow, target, machine, choices):
             flow.taken.add(stage)
+    for attention in attentions(flow):
+        schedule_attention(attention, flow, machine, choices)
     # A contraction that stands alone computes the operands that it packs, so it comes before the
     # groups that would otherwise have them.
     products = hosted_contractions(flow)

@@ -1,9 +1,9 @@
-"""Groups with contractions, such as attention, which run a few rows at a time.
+"""Groups with contractions, such as a narrow perceptron, which run a few rows at a time.
 
 pack the operands that all rows share
 parallel: batch, block of rows
-    scores = register tiles of the first product
-    weights = softmax(scores)
+    hidden = register tiles of the first product
+    the stages between
     store register tiles of the second product
 """
 

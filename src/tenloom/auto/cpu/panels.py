@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.inner_loops import put_last
+from tenloom.auto.cpu.maps import map_body
+from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern, Run
 from tenloom.ir.expr import Expr, Read
 from tenloom.schedule.loops import joined
 from tenloom.schedule.stage import Stage
+from tenloom.target.machines import Cpu
 from tenloom.tensor.tensor import tensor_of
 
 
@@ -60,3 +64,12 @@ def lay_out_in_panels(pattern: Pattern, read: Read, run: Run, width: int) -> Non
         return [*before, at[across] // width, *after, at[across] % width]
 
     pattern.producer(read).transform_layout(place)
+
+
+def fill_whole(copy: Stage, machine: Cpu, choices: Choices) -> None:
+    """The loops of a copy that is made once, by all the threads."""
+    body = map_body(Pattern(copy), machine)
+    loops = [x.loop for x in body.strides if x.loop not in copy.marks][:1]
+    if loops:
+        put_last(copy, [*loops, *(x for x in copy.leaf_iter_vars if x is not loops[0])])
+        shared_out(copy, loops, [Pattern(copy)], machine, choices)

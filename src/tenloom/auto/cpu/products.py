@@ -10,7 +10,7 @@ from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
 from tenloom.auto.cpu.maps import map_body
 from tenloom.auto.cpu.options import choose_tile_options
-from tenloom.auto.cpu.panels import in_panels, lay_out_in_panels
+from tenloom.auto.cpu.panels import fill_whole, in_panels, lay_out_in_panels
 from tenloom.auto.cpu.reductions import factored
 from tenloom.auto.cpu.register_tiles import (
     RegisterTile,
@@ -100,7 +100,7 @@ class Product:
         stage.compute_at(leader, around)
         for copy in panels:
             if members.isdisjoint(Pattern(copy).producers):
-                self._fill_whole(copy)
+                fill_whole(copy, self.machine, self.choices)
             else:
                 copy.compute_at(leader, around)
                 self._fill(copy)
@@ -212,15 +212,8 @@ class Product:
         usual = int(should_pack_left(way, self.plan.width, machine))
         packs = self.choices.pick(f"{self.name}.pack_left", usual, [0, 1])
         for read in way.packable(way.rows, way.columns) if packs else ():
-            self._fill_whole(in_panels(tile, p, read, way.rows, self.plan.height, self.flow))
-
-    def _fill_whole(self, copy: Stage) -> None:
-        """The loops of a copy that is made once, by all the threads."""
-        body = map_body(Pattern(copy), self.machine)
-        loops = [x.loop for x in body.strides if x.loop not in copy.marks][:1]
-        if loops:
-            put_last(copy, [*loops, *(x for x in copy.leaf_iter_vars if x is not loops[0])])
-            shared_out(copy, loops, [Pattern(copy)], self.machine, self.choices)
+            copy = in_panels(tile, p, read, way.rows, self.plan.height, self.flow)
+            fill_whole(copy, machine, self.choices)
 
     def _part(self, position: int, parts: int) -> int:
         """The steps in each part of a loop over rows. Each part copies the right side again."""

@@ -74,12 +74,12 @@ def out_type(out_dtype: str | None) -> str | None:
     return None if out_dtype in ("", "void") else out_dtype
 
 
-def _products(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
+def matrix_agreement(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
     yield [(0, -1), (1, -2 if len(shapes[1]) > 1 else -1)]
     yield from broadcasting(shapes, skip=2)
 
 
-@operator("matmul", "x1 x2", _products, alike=None)
+@operator("matmul", "x1 x2", matrix_agreement, alike=None)
 def matmul(x1: Tensor, x2: Tensor, out_dtype: str | None = None) -> Any:
     """NumPy's `matmul`."""
     return topi.nn.matmul(x1, x2, out_dtype=out_type(out_dtype))

@@ -1,0 +1,123 @@
+"""Attention is one kernel, however it is spelled."""
+
+import numpy as np
+import pytest
+from helpers.attention import Graph, expected
+from helpers.operators import random
+from numpy.testing import assert_allclose
+
+from tenloom.script import relax as R
+
+HEADS, WIDTH = 6, 8
+SCALE, LEAST = WIDTH**-0.5, float(np.finfo("float32").min)
+
+
+def heads(x):
+    b, n, width = x.struct_info.shape
+    return R.permute_dims(R.reshape(x, (b, n, width // WIDTH, WIDTH)), [0, 2, 1, 3])
+
+
+def merged(y):
+    b, _, n, _ = y.struct_info.shape
+    return R.reshape(R.permute_dims(y, [0, 2, 1, 3]), (b, n, HEADS * WIDTH))
+
+
+def flat(x):
+    b, h, *matrix = x.struct_info.shape
+    return R.reshape(x, (b * h, *matrix))
+
+
+def transposed(x):
+    return R.permute_dims(x, [*range(x.struct_info.ndim - 2), -1, -2])
+
+
+def repeated(x):
+    b, h, n, d = x.struct_info.shape
+    each = R.broadcast_to(R.expand_dims(x, 2), (b, h, HEADS // int(h), n, d))
+    return R.reshape(each, (b, HEADS, n, d))
+
+
+def eager(q, k, v, bias):
+    scores = R.matmul(heads(q), transposed(heads(k))) / WIDTH**0.5 + bias
+    return merged(R.matmul(R.nn.softmax(scores), heads(v)))
+
+
+def exported(q, k, v, bias):
+    """As PyTorch writes `scaled_dot_product_attention` to ONNX, with grouped heads."""
+    q, k, v = heads(q), repeated(heads(k)), repeated(heads(v))
+    b, _, n, _ = k.struct_info.shape
+    k = R.reshape(transposed(flat(k)), (b, HEADS, WIDTH, n))
+    weights = R.nn.softmax(R.matmul(q * SCALE**0.5, k * SCALE**0.5) + bias)
+    return merged(R.matmul(R.where(R.isnan(weights), 0.0, weights), v))
+
+
+def batched(q, k, v, bias):
+    """Products of three axes, around a softmax of four."""
+    q, k, v = heads(q), heads(k), heads(v)
+    b, _, n, _ = q.struct_info.shape
+    scores = R.reshape(R.matmul(flat(q * SCALE), transposed(flat(k))), (b, HEADS, n, n))
+    weights = flat(R.nn.safe_softmax(R.maximum(bias + scores, LEAST)))
+    return merged(R.reshape(R.matmul(weights, flat(v)), (b, HEADS, n, WIDTH)))
+
+
+def operands(batch, length, shared=HEADS):
+    sizes = HEADS, shared, shared
+    return [random(batch, length, h * WIDTH, seed=n) for n, h in enumerate(sizes)]
+
+
+def by_head(arrays):
+    return [x.reshape(*x.shape[:2], -1, WIDTH) for x in arrays]
+
+
+@pytest.mark.parametrize(
+    ("define", "shared", "sizes"),
+    [(eager, HEADS, (2, 53)), (exported, 2, ("b", "n")), (batched, HEADS, ("b", "n"))],
+)
+def test_attention_that_is_spelled_out_is_one_kernel(define, shared, sizes):
+    b, n = sizes
+    graph = Graph(define, *((b, n, h * WIDTH) for h in (HEADS, shared, shared)), (b, 1, n, n))
+    assert sum("matmul" in x or "fused" in x for x in graph.kernels) == len(graph.kernels) == 1
+    for batch, length in [(1, 1), (3, 17), (2, 101)] if b == "b" else [sizes]:
+        arrays, bias = operands(batch, length, shared), random(batch, 1, length, length)
+        want = expected(*by_head(arrays), bias).reshape(arrays[0].shape)
+        assert_allclose(graph(*arrays, bias), want, atol=2e-6)
+
+
+def test_the_guard_of_an_exporter_gives_zeros_for_each_row_whose_softmax_is_nan():
+    arrays, bias = operands(1, 19), random(1, 1, 19, 19)
+    want = expected(*by_head(arrays), bias).reshape(arrays[0].shape)
+    bias[..., 2, :], bias[..., 5, 3], bias[..., 7, 0] = -np.inf, np.nan, np.inf
+    want[:, [2, 5, 7]] = 0
+    graph = Graph(exported, *(x.shape for x in arrays), bias.shape)
+    assert_allclose(graph(*arrays, bias), want, atol=2e-6)
+
+
+def test_with_no_guard_a_row_of_nothing_but_minus_infinity_is_nan():
+    arrays, bias = operands(1, 19), np.zeros((1, 1, 19, 19), "float32")
+    bias[..., 16:, :] = -np.inf
+    got = Graph(eager, *(x.shape for x in arrays), bias.shape)(*arrays, bias)
+    assert np.isnan(got[0, 16:]).all() and np.isfinite(got[0, :16]).all()
+
+
+def test_weights_that_are_also_a_result_are_computed_once():
+    def define(q, k, v):
+        weights = R.nn.softmax(R.matmul(q, transposed(k)))
+        return R.concat([R.matmul(weights, v), weights], 1)
+
+    q, k, v = (random(7, 5, seed=n) for n in range(3))
+    graph, powers = Graph(define, q.shape, k.shape, v.shape), np.exp(np.float64(q) @ k.T)
+    weights = powers / powers.sum(1, keepdims=True)
+    assert sum("softmax" in x for x in graph.kernels) == 1
+    assert_allclose(graph(q, k, v), np.hstack([weights @ v, weights]), atol=2e-6)
+
+
+@pytest.mark.parametrize(("rows", "shared"), [(1, 6), (1, 2), (2, 1), ("m", 3)])
+def test_a_few_queries_attend_to_a_cache_of_any_length(rows, shared):
+    cache = (1, "n", shared, 20)
+    graph = Graph(R.nn.attention, (1, rows, 6, 20), cache, cache)
+    assert len(graph.kernels) == 1
+    for length in 1, 37, 409:
+        q = random(1, 1 if rows == "m" else rows, 6, 20)
+        k, v = (random(1, length, shared, 20, seed=n) for n in (1, 2))
+        assert_allclose(graph(q, k, v), expected(q, k, v), atol=2e-6)
+    assert not graph(q, k[:, :0], v[:, :0]).any()
