@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -27,6 +28,7 @@ from tenloom.relax.transform.legalize import legalize
 from tenloom.relax.transform.memory import plan_memory
 from tenloom.relax.transform.planning import note_typical_sizes, pack_weights
 from tenloom.relax.transform.tidy import inline_calls
+from tenloom.relax.transform.winograd import use_winograd
 from tenloom.runtime import ndarray
 from tenloom.target import Target
 
@@ -49,12 +51,14 @@ def build(
     *,
     log: LogName = None,
     sizes: Mapping[str, int] | None = None,
+    winograd: bool = False,
 ) -> Executable:
     """Compile the public graphs of a module, through whichever passes it has not had yet.
 
     `params` gives constants for the parameters that it names. A `pipeline` that is a pass runs
     first. `exec_mode` is TVM's, and changes nothing. `log` is where `tune` wrote, if that was not
-    the usual place. `sizes` has typical values of symbolic sizes, by name, to plan for.
+    the usual place. `sizes` has typical values of symbolic sizes, by name, to plan for. With
+    `winograd`, convolutions may use that algorithm, which has twice their rounding error.
     """
     machine = Target((Target.current() or "llvm") if target is None else target)
     if isinstance(mod, Function):
@@ -71,7 +75,7 @@ def build(
         elif pipeline is not None:
             get_pipeline(pipeline)
         with planning_for(_typical(mod, by_name(sizes, "sizes"))):
-            mod = _lowered(mod, entries, machine)
+            mod = _lowered(mod, entries, machine, winograd)
     kernels = {name: x for entry in entries for name, x in called_kernels(mod[entry], mod).items()}
     functions = [named(function, name) for name, function in kernels.items()]
     built = dict(zip(kernels, build_kernels(functions, machine, log), strict=True))
@@ -113,7 +117,7 @@ def _typical(mod: IRModule, sizes: Mapping[str, int]) -> dict[Any, int]:
     return {var: int(sizes[var.name]) for var in own if var.name in sizes}
 
 
-def _lowered(mod: IRModule, entries: list[str], target: Target) -> IRModule:
+def _lowered(mod: IRModule, entries: list[str], target: Target, winograd: bool) -> IRModule:
     """The `PassContext` can disable each pass in the `Sequential`s. The others are needed."""
     mod = inline_calls(transform.FuseTIR()(reachable(mod, entries)), lambda graph: True)
     merging = transform.EliminateCommonSubexpr()
@@ -124,6 +128,14 @@ def _lowered(mod: IRModule, entries: list[str], target: Target) -> IRModule:
         *([] if target.is_gpu else [_optional("AssignLayouts", assign_layouts)]),
         transform.FuseOps(),
         transform.FuseTIR(),
+        *(
+            [
+                _optional("UseWinograd", partial(use_winograd, machine=target.machine)),
+                transform.FoldConstant(),
+            ]
+            if winograd and not target.is_gpu
+            else []
+        ),
         transform.RewriteDataflowReshape(),
         _optional("CoalesceAxes", coalesce_axes),
         _optional("PackWeights", pack_weights),

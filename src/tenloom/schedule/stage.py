@@ -369,7 +369,7 @@ class Stage(Inspectable):
 
     @primitive
     def prefetch_reused(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
-        """`prefetch`, for a row that outer loops read many times. Each asks for one line of it."""
+        """`prefetch`, for a row that outer loops read many times. Each asks for its share."""
         self._look_ahead(tensor, var, offset, True)
 
     def _look_ahead(self, tensor: Tensor, var: IterVar, offset: Any, is_shared: bool) -> None:

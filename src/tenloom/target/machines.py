@@ -27,6 +27,7 @@ class Cpu:
     second_cache: int = 512 << 10
     second_cache_rate: int = 32  # Bytes in a cycle.
     third_cache_rate: int = 20
+    memory_rate: int = 8
     fetch_latency: int = 12  # Of a line that is far from the last, and not in the second cache.
     prefetched_streams: int = 16  # Rows that the hardware can follow at once.
 

@@ -140,7 +140,7 @@ def _built(
     imported: Imported, result: Any, target: Target, arguments: Sequence[Any] | None
 ) -> Version:
     sizes = None if arguments is None else _typical_sizes(imported, arguments)
-    built = build(imported.mod, target, sizes=sizes)
+    built = build(imported.mod, target, sizes=sizes, winograd=True)
     outputs, written = output_slots(imported), tuple(imported.written)
     return Version(built, outputs, result, written, imported.has_seed)
 

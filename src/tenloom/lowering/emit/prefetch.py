@@ -52,9 +52,9 @@ def _hints(request: Lookahead, frame: Frame, bounds: Bounds, storage: Storage) -
     window, offset = storage.windows[tensor], interface.index(request.offset)
     if request.is_shared:
         box = [span.map(storage.loaded) for span in region.box]
-        element = _shared_line(box, offset, CACHE_LINE // tensor.dtype.itemsize, loop, frame)
-        hint = (Prefetch(window.buffer, window.indices(element)),) if element else ()
-        return _made_safe(hint, interface.params)
+        elements = _shared_lines(box, offset, CACHE_LINE // tensor.dtype.itemsize, loop, frame)
+        hints = tuple(Prefetch(window.buffer, window.indices(x)) for x in elements)
+        return _made_safe(hints, interface.params)
     ahead = {loop.var: ops.add(loop.var, offset)}
     box = [span.map(lambda x: storage.loaded(substitute(x, ahead))) for span in region.box]
     steps = [1] * (tensor.ndim - 1) + [max(1, CACHE_LINE // tensor.dtype.itemsize)]
@@ -68,13 +68,13 @@ def _hints(request: Lookahead, frame: Frame, bounds: Bounds, storage: Storage) -
     return _made_safe(body, interface.params)
 
 
-def _shared_line(
+def _shared_lines(
     row: Sequence[Interval], count: Expr, line: int, inner: For, frame: Frame
-) -> tuple[Expr, ...]:
-    """The one element to ask for at each step. A burst of hints would wait as the loads do.
+) -> Iterator[tuple[Expr, ...]]:
+    """The few elements to ask for at each step. A burst of hints would wait as the loads do.
 
     The loops that do not move the `row` make passes over a block of `count` rows. Each pass asks
-    for its share of the next block, in order, and for at most a `line` of elements at a step.
+    for its share of the next block, in order, and for at most two lines at a step.
     """
     moving = frozenset[Var]().union(*(span.min.free_vars for span in row))
     loops = [x.loop for x in frame.outwards() if x.loop]
@@ -84,7 +84,7 @@ def _shared_line(
     widths = [frame.facts.most(poly(span.extent)) for span in row]
     along = [n for n, span in enumerate(row) if inner.var in span.min.free_vars]
     if not loops or len(along) != 1 or math.inf in widths:
-        return ()
+        return
     step, steps, passes = Poly(), Poly(1), Poly(1)
     for loop in loops:
         extent = poly(loop.stop) - poly(loop.start)
@@ -93,12 +93,14 @@ def _shared_line(
         step, steps = step + (poly(loop.var) - poly(loop.start)) * steps, steps * extent
         passes *= Poly(1) if loop.var in moving else extent
     across, width = widths.index(max(widths)), int(max(widths))
-    stride = ops.minimum(ops.ceildiv(width, ops.maximum(passes.expr, 1)), line)
-    ahead = ops.multiply(step.expr, stride)
-    element = [substitute(span.min, {x.var: x.start for x in loops}) for span in row]
-    element[along[0]] += count + ahead // width
-    element[across] += ahead % width
-    return tuple(element)
+    count_of_hints = 2 if width > line else 1
+    each = ops.ceildiv(width, ops.maximum(passes.expr, 1) * count_of_hints)
+    for hint in range(count_of_hints):
+        ahead = ops.multiply((step * count_of_hints + hint).expr, ops.minimum(each, line))
+        element = [substitute(span.min, {x.var: x.start for x in loops}) for span in row]
+        element[along[0]] += count + ahead // width
+        element[across] += ahead % width
+        yield tuple(element)
 
 
 def _made_safe(hints: Block, params: Iterable[Buffer | Var]) -> Block:

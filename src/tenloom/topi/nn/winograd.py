@@ -1,14 +1,19 @@
-"""Winograd's F(4, 3): a 3x3 convolution with a quarter of the multiplications.
+"""Winograd's F(m, 3): a 3x3 convolution with fewer multiplications, a quarter for m = 4.
 
-Each 4x4 tile of the result is `At @ sum((G @ filter @ G.T) * (Bt @ patch @ Bt.T)) @ At.T`, summed
-over the channels. The matrices interpolate at 0, 1, -1, 2, -2 and infinity.
+Each tile of the result is `At @ sum((G @ filter @ G.T) * (Bt @ patch @ Bt.T)) @ At.T`, summed over
+the channels. The matrices evaluate and interpolate polynomials at some points, and at infinity.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
+
+import numpy as np
+from numpy.polynomial.polynomial import polyfromroots
 
 from tenloom.ir import ops
 from tenloom.ir.dtype import as_dtype
@@ -19,7 +24,7 @@ from tenloom.tensor.compute import compute
 from tenloom.tensor.reduction import sum_
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.dtypes import converted, promoted, widened, working_type
-from tenloom.topi.nn.padding import pad
+from tenloom.topi.nn.padding import padded
 from tenloom.topi.nn.utils import get_pad_tuple, window_count
 from tenloom.topi.shapes import check_extents, check_tensors, described, refuse, steps, tidy
 from tenloom.topi.transform import transpose
@@ -28,23 +33,86 @@ _Matrix = Sequence[Sequence[float]]
 
 _TILE, _PATCH = 4, 6
 _PANELS = 64, 48, 32
-_BT: _Matrix = (
-    (4, 0, -5, 0, 1, 0),
-    (0, -4, -4, 1, 1, 0),
-    (0, 4, -4, -1, 1, 0),
-    (0, -2, -1, 2, 1, 0),
-    (0, 2, -1, -2, 1, 0),
-    (0, 4, 0, -5, 0, 1),
-)
-_G: _Matrix = (
-    (1 / 4, 0, 0),
-    (-1 / 6, -1 / 6, -1 / 6),
-    (-1 / 6, 1 / 6, -1 / 6),
-    (1 / 24, 1 / 12, 1 / 6),
-    (1 / 24, -1 / 12, 1 / 6),
-    (0, 0, 1),
-)
-_AT: _Matrix = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1))
+
+
+@dataclass(frozen=True)
+class Winograd:
+    """The algorithm that interpolates at `points`. Its tiles are one shorter than those."""
+
+    points: tuple[float, ...]
+
+    @property
+    def tile(self) -> int:
+        return len(self.points) - 1
+
+    @property
+    def patch(self) -> int:
+        return self.tile + 2
+
+    @property
+    def for_filters(self) -> _Matrix:
+        """`G`."""
+        scales = [math.prod(p - q for q in self.points if q != p) for p in self.points]
+        pairs = zip(self.points, scales, strict=True)
+        return [*([p**n / scale for n in range(3)] for p, scale in pairs), [0, 0, 1]]
+
+    @property
+    def for_patches(self) -> _Matrix:
+        """`Bt`."""
+        rows = [[*polyfromroots([q for q in self.points if q != p]), 0] for p in self.points]
+        return np.array([*rows, polyfromroots(self.points)]).tolist()  # type: ignore[no-any-return]
+
+    @property
+    def for_results(self) -> _Matrix:
+        """`At`."""
+        return [[*(p**n for p in self.points), int(n == self.tile - 1)] for n in range(self.tile)]
+
+    def convolve(self, image: Tensor, outputs: Any, filters: Callable[..., Expr]) -> Any:
+        """The convolution of an NHWC `image`, with no padding.
+
+        `filters(a, b, input, output)` is an element of the transformed filters. Each transform goes
+        along one axis and then the other, which takes far less code than both at once.
+        """
+        tile, patch = self.tile, self.patch
+        batch, channels = image.shape[0], image.shape[3]
+        size = [tidy(extent - 2) for extent in image.shape[1:3]]
+        high, wide = (tidy((extent + tile - 1) // tile) for extent in size)
+        image = padded(
+            image, (1, 2), (0, 0, tidy(high * tile - size[0]), tidy(wide * tile - size[1]))
+        )
+        k = reduce_axis((0, channels), "rc")
+
+        def down(n: Expr, y: Expr, a: Expr, x: Expr, c: Expr) -> Expr:
+            return _row_times(self.for_patches, a, lambda i: image(n, y * tile + i, x, c))
+
+        def across(a: Expr, b: Expr, n: Expr, y: Expr, x: Expr, c: Expr) -> Expr:
+            return _row_times(self.for_patches, b, lambda j: rows(n, y, a, x * tile + j, c))
+
+        def product(a: Expr, b: Expr, n: Expr, y: Expr, x: Expr, f: Expr) -> Any:
+            return sum_(patches(a, b, n, y, x, k) * filters(a, b, k, f), k)
+
+        def back(n: Expr, y: Expr, a: Expr, x: Expr, j: Expr, f: Expr) -> Expr:
+            return _row_times(self.for_results, j, lambda b: products(a, b, n, y, x, f))
+
+        def result(n: Expr, y: Expr, x: Expr, f: Expr) -> Expr:
+            # Choosing the weights, and not the formula, leaves a plain map for an epilogue to join.
+            def term(a: int) -> Expr:
+                weights = [ops.const(row[a], image.dtype) for row in self.for_results]
+                return _chosen(y % tile, weights) * columns(n, y // tile, a, x // tile, x % tile, f)
+
+            return reduce(ops.add, map(term, range(patch)))
+
+        rows = compute((batch, high, patch, *image.shape[2:]), down, "winograd_rows")
+        patches = compute((patch, patch, batch, high, wide, channels), across, "winograd_input")
+        products = compute((patch, patch, batch, high, wide, outputs), product, "winograd_product")
+        columns = compute((batch, high, patch, wide, tile, outputs), back, "winograd_columns")
+        return compute((batch, *size, outputs), result, "conv2d_winograd")
+
+
+# Users keep filters that are transformed for these points.
+_CLASSIC = Winograd((0, 1, -1, 2, -2))
+# The second has twice the rounding error of a plain convolution, where the classic has five times.
+ALGORITHMS = Winograd((0, 1, -1)), Winograd((0, 0.625, -0.625, 1.5, -1.5))
 
 
 def conv2d_winograd_weight_transform(kernel: Tensor, tile_size: int = _TILE) -> Any:
@@ -62,9 +130,13 @@ def conv2d_winograd_weight_transform(kernel: Tensor, tile_size: int = _TILE) -> 
     outputs, inputs = map(tidy, kernel.shape[:2])
     fitting = [width for width in _PANELS if isinstance(outputs, int) and outputs % width == 0]
     count, width = (outputs // fitting[0], fitting[0]) if fitting else (1, outputs)
+    matrix = _CLASSIC.for_filters
 
     def body(a: Expr, b: Expr, p: Expr, c: Expr, f: Expr) -> Expr:
-        return _transformed(_G, a, b, lambda i, j: widened(kernel(p * width + f, c, i, j)))
+        def row(i: int) -> Expr:
+            return _row_times(matrix, b, lambda j: widened(kernel(p * width + f, c, i, j)))
+
+        return _row_times(matrix, a, row)
 
     return compute((_PATCH, _PATCH, count, inputs, width), body, "winograd_weight")
 
@@ -101,42 +173,19 @@ def conv2d_winograd_nchw(
             "Pass it through conv2d_winograd_weight_transform, or set pre_computed=False.",
         )
     check_extents("a convolution", data, 1, weight, 3 if pre_computed else 1)
-    top, left, bottom, right = get_pad_tuple(padding, (3, 3))
-    size = window_count(data, 2, top + bottom, 3, 1), window_count(data, 3, left + right, 3, 1)
-    tiles = [tidy((extent + _TILE - 1) // _TILE) for extent in size]
-    spare = [count * _TILE - extent for count, extent in zip(tiles, size, strict=True)]
-
+    top, left, bottom, right = pads = get_pad_tuple(padding, (3, 3))
+    for axis, both in (2, top + bottom), (3, left + right):
+        window_count(data, axis, both, 3, 1)  # It refuses an image that is too small.
     # With the channels last, each vector of a transform holds the same pixel of many channels.
-    after = (0, bottom + spare[0], right + spare[1], 0)
-    image = pad(transpose(data, (0, 2, 3, 1)), (0, top, left, 0), after)
-    batch, channels = data.shape[:2]
+    image = padded(transpose(converted(data, dtype), (0, 2, 3, 1)), (1, 2), pads)
     panels, width = tidy(filters.shape[2]), tidy(filters.shape[4])
-    outputs = tidy(panels * width)
-    k = reduce_axis((0, channels), "rc")
 
-    def patch(a: Expr, b: Expr, n: Expr, y: Expr, x: Expr, c: Expr) -> Expr:
-        def pixel(i: int, j: int) -> Expr:
-            return ops.astype(image(n, y * _TILE + i, x * _TILE + j, c), dtype)
-
-        return _transformed(_BT, a, b, pixel)
-
-    def product(a: Expr, b: Expr, n: Expr, y: Expr, x: Expr, f: Expr) -> Any:
+    def element(a: Expr, b: Expr, k: Expr, f: Expr) -> Expr:
         panel, lane = (0, f) if panels == 1 else (f // width, f % width)
-        return sum_(patches(a, b, n, y, x, k) * filters(a, b, panel, k, lane).astype(dtype), k)
+        return ops.astype(filters(a, b, panel, k, lane), dtype)
 
-    def block(n: Expr, y: Expr, i: Expr, x: Expr, j: Expr, f: Expr) -> Expr:
-        return _transformed(_AT, i, j, lambda a, b: products(a, b, n, y, x, f))
-
-    patches = compute((_PATCH, _PATCH, batch, *tiles, channels), patch, "winograd_input")
-    products = compute((_PATCH, _PATCH, batch, *tiles, outputs), product, "winograd_product")
-    blocks = compute((batch, tiles[0], _TILE, tiles[1], _TILE, outputs), block, "winograd_output")
-    return compute(
-        (batch, outputs, *size),
-        lambda n, f, y, x: blocks(n, y // _TILE, y % _TILE, x // _TILE, x % _TILE, f).astype(
-            result
-        ),
-        "conv2d_winograd",
-    )
+    channels_last = _CLASSIC.convolve(image, tidy(panels * width), element)
+    return converted(transpose(channels_last, (0, 3, 1, 2)), result)
 
 
 def conv2d_winograd_nhwc(
@@ -170,20 +219,17 @@ def conv2d_winograd_nchw_without_weight_transform(
     return conv2d_winograd_nchw(data, weight, strides, padding, dilation, out_dtype, True)
 
 
-def _transformed(matrix: _Matrix, a: Expr, b: Expr, element: Callable[[int, int], Expr]) -> Expr:
-    """Element `(a, b)` of `matrix @ elements @ matrix.T`."""
-    return _row_times(matrix, a, lambda i: _row_times(matrix, b, lambda j: element(i, j)))
-
-
 def _row_times(matrix: _Matrix, row: Expr, element: Callable[[int], Expr]) -> Expr:
     """A formula for each row, with no product by zero. Unrolling `row` leaves only its own."""
     vector = [element(n) for n in range(len(matrix[0]))]
-    *others, value = (
-        reduce(ops.add, (x * weight for x, weight in zip(vector, weights, strict=True) if weight))
-        for weights in matrix
-    )
+    terms = ([x * w for x, w in zip(vector, weights, strict=True) if w] for weights in matrix)
+    return _chosen(row, [reduce(ops.add, own) for own in terms])
+
+
+def _chosen(position: Expr, values: Sequence[Expr]) -> Expr:
+    *others, value = values
     for number, other in reversed(list(enumerate(others))):
-        value = ops.select(row == number, other, value)
+        value = ops.select(position == number, other, value)
     return value
 
 

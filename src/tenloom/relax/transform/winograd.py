@@ -1,0 +1,192 @@
+"""Winograd convolution in place of a plain one, where an estimate of their cycles favours it.
+
+It takes a float32 convolution of 3x3 with a stride of 1, whose channels are last and whose filters
+are constant. The filters are transformed by a call of their own, which constant folding then runs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenloom.arith.poly import poly
+from tenloom.auto.typical_sizes import estimate
+from tenloom.ir import ops
+from tenloom.ir.dtype import FLOAT32
+from tenloom.ir.expr import TRUE, ZERO, Expr, Mul
+from tenloom.ir.function import IRModule
+from tenloom.ir.index import as_index
+from tenloom.lowering.defined_function import DefinedFunction
+from tenloom.relax.expr import Call, Constant, const
+from tenloom.relax.expr import Expr as Value
+from tenloom.relax.function import Function
+from tenloom.relax.kernels.convolutions import convolution
+from tenloom.relax.kernels.definitions import computes, kernel_definition
+from tenloom.relax.kernels.members import Functions
+from tenloom.relax.op.calls import call_tir
+from tenloom.relax.rewriting import GraphBody, rewritten
+from tenloom.relax.struct_info import TensorStructInfo
+from tenloom.relax.transform.base import plain_definition, with_graphs
+from tenloom.relax.transform.kernel_calls import call_like, definition_at, on_operands, signature_of
+from tenloom.target.machines import Cpu
+from tenloom.tensor.axis import same_size, var
+from tenloom.tensor.compute import ComputeOp, compute
+from tenloom.tensor.definition import Definition
+from tenloom.tensor.reduction import is_sum
+from tenloom.tensor.tensor import Tensor, placeholder, tensor_of
+from tenloom.topi.nn.winograd import ALGORITHMS, Winograd
+
+_TRANSFORM_CYCLES = 7  # For each vector of a transformed patch, on the way in or out.
+_LEAST_GAIN = 1.15
+
+
+class _Choice(NamedTuple):
+    """A stage to replace, what it reads, and with what."""
+
+    op: ComputeOp
+    image: Tensor
+    filters: Tensor
+    algorithm: Winograd
+
+
+def use_winograd(mod: IRModule, machine: Cpu) -> IRModule:
+    def change(function: Function, functions: Functions) -> Function:
+        earlier: dict[object, tuple[Call, dict[int, Winograd]] | None] = {}
+
+        def replaced(call: Call, body: GraphBody) -> Value:
+            written = plain_definition(call, functions)
+            if written is None or not any(len(op.reduce_axis) == 3 for op in computes(written)):
+                return call
+            args = list(call.args[1])
+            key = signature_of(call), *(isinstance(x, Constant) for x in args)
+            if key not in earlier:
+                definition = definition_at(call, written)
+                pairs = zip(definition.inputs, args, strict=True)
+                choices = _choices(
+                    definition, {x for x, y in pairs if isinstance(y, Constant)}, machine
+                )
+                places = {definition.inputs.index(x.filters): x.algorithm for x in choices}
+                earlier[key] = None
+                if choices:
+                    operands = _transformed(args, places, body, functions)
+                    new = _with(definition, choices)
+                    earlier[key] = call_like(call, new, operands, functions, "_winograd"), places
+            if (found := earlier[key]) is None:
+                return call
+            return on_operands(found[0], _transformed(args, found[1], body, functions))
+
+        return rewritten(function, replaced)
+
+    return with_graphs(mod, change)
+
+
+def _choices(definition: Definition, constants: set[Tensor], machine: Cpu) -> list[_Choice]:
+    readers = [x for op in computes(definition) for x in op.input_tensors]
+    found = []
+    for op in filter(_is_3x3, computes(definition)):
+        image, filters = sorted(op.input_tensors, key=constants.__contains__)
+        conv = convolution(op)
+        if (
+            conv
+            and tensor_of(conv.filters) is filters
+            and filters in constants
+            and readers.count(filters) == 1
+        ):
+            best = min(ALGORITHMS, key=lambda x: _cycles(op, x, machine))
+            if _LEAST_GAIN * _cycles(op, best, machine) < _cycles(op, None, machine):
+                found.append(_Choice(op, image, filters, best))
+    return found
+
+
+def _is_3x3(op: ComputeOp) -> bool:
+    """Whether it is `sum(image[n, y + i, x + j, c] * filters[i, j, c, f])`, over all of both."""
+    conv, formula = convolution(op), op.formula
+    if conv is None or (len(op.axis), len(op.reduce_axis), op.dtypes) != (4, 3, (FLOAT32,)):
+        return False
+    n, y, x, f, i, j, c = (poly(as_index(axis.var)) for axis in op.root_axes)
+    batch, height, width, outputs = op.shape
+    terms = [span.extent for span in formula.ranges]
+    wanted: list[Any] = [n, y + i, x + j, c, i, j, c, f]
+    shapes = [batch, height + 2, width + 2, terms[2], 3, 3, terms[2], outputs, 3, 3]
+    reads = conv.image, conv.filters
+    return (
+        formula.values[0] in (Mul(*reads), Mul(*reads[::-1]))
+        and bool(formula.combiner and is_sum(formula.combiner))
+        and formula.where is TRUE
+        and not formula.init
+        and all(span.min is ZERO for span in formula.ranges)
+        and [len(read.indices) for read in reads] == [4, 4]
+        and _are_same([k for read in reads for k in read.indices], [k.expr for k in wanted])
+        and _are_same([*(k for read in reads for k in tensor_of(read).shape), *terms[:2]], shapes)
+    )
+
+
+def _are_same(these: Sequence[Expr], those: Sequence[Any]) -> bool:
+    return all(map(same_size, these, those))
+
+
+def _cycles(op: ComputeOp, algorithm: Winograd | None, machine: Cpu) -> float:
+    """The filters come from memory as the products run, so only the slower of the two counts."""
+    batch, height, width, outputs = map(estimate, op.shape)
+    inputs, lanes = estimate(op.formula.ranges[2].extent), machine.lanes(FLOAT32.itemsize)
+    tile, products = (algorithm.tile, algorithm.patch**2) if algorithm else (1, 9)
+    rows = batch * math.ceil(height / tile) * math.ceil(width / tile)
+    vectors = [math.ceil(channels / lanes) for channels in (inputs, outputs)]
+    adding = rows * products * inputs * vectors[1] / machine.fmas_per_cycle
+    fetching = products * inputs * outputs * FLOAT32.itemsize / machine.memory_rate
+    transforms = rows * products * sum(vectors) * _TRANSFORM_CYCLES if algorithm else 0
+    return max(adding, fetching) + transforms
+
+
+def _with(definition: Definition, choices: Sequence[_Choice]) -> Definition:
+    """A copy that takes transformed filters."""
+    tensors: dict[Tensor, Tensor] = {}
+    chosen = {x.op: x for x in choices}
+    for op in computes(definition):
+        if choice := chosen.get(op):
+            _, image, filters, algorithm = choice
+            shape = algorithm.patch, algorithm.patch, *filters.shape[2:]
+            tensors[filters] = placeholder(shape, FLOAT32, filters.name)
+            image = tensors.get(image, image)
+            tensors[op.output(0)] = algorithm.convolve(image, op.shape[3], tensors[filters])
+        elif not tensors.keys().isdisjoint(op.input_tensors):
+            tensors.update(zip(op.outputs, op.reading(tensors).outputs, strict=True))
+    inputs, outputs = (
+        [tensors.get(x, x) for x in xs] for xs in (definition.inputs, definition.outputs)
+    )
+    return kernel_definition(inputs, outputs)
+
+
+def _transformed(
+    args: Sequence[Any], places: dict[int, Winograd], body: GraphBody, functions: Functions
+) -> list[Value]:
+    """The operands, with a call that transforms each of the filters at some `places`."""
+    operands = list(args)
+    for place, algorithm in places.items():
+        kernel = functions.add(_filter_kernel(algorithm.patch), "winograd_filters")
+        weights = np.einsum("ai,bj->abij", algorithm.for_filters, algorithm.for_filters)
+        info = TensorStructInfo([*weights.shape[:2], *args[place].struct_info.shape[2:]], FLOAT32)
+        operands[place] = body.bind(call_tir(kernel, [args[place], const(weights, FLOAT32)], info))
+    return operands
+
+
+@cache
+def _filter_kernel(patch: int) -> DefinedFunction:
+    """It serves filters with any numbers of channels, and so is compiled once."""
+    channels = var("inputs", "int64"), var("outputs", "int64")
+    filters = placeholder((3, 3, *channels), FLOAT32, "filters")
+    weights = placeholder((patch, patch, 3, 3), FLOAT32, "weights")
+
+    def element(a: Expr, b: Expr, c: Expr, f: Expr) -> Expr:
+        return reduce(
+            ops.add, (weights(a, b, i, j) * filters(i, j, c, f) for i, j in np.ndindex(3, 3))
+        )
+
+    result = compute((patch, patch, *channels), element, "transformed")
+    return DefinedFunction(
+        kernel_definition([filters, weights], [result]), name="winograd_filters", is_private=True
+    )
