@@ -8,16 +8,16 @@ from numbers import Integral
 from typing import Any
 
 from tenloom.auto.building.kernels import build_kernels
-from tenloom.auto.building.packing import Packing
+from tenloom.auto.building.packing import laid_out
 from tenloom.auto.tuning.log import LogName
 from tenloom.auto.typical_sizes import planning_for
 from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.dtype import as_dtype
 from tenloom.ir.function import IRModule
 from tenloom.ir.transform import Pass, Sequential
 from tenloom.relax import transform
 from tenloom.relax.backend.executable import Executable
 from tenloom.relax.backend.program import Constants, called_kernels, program_of
-from tenloom.relax.expr import Constant
 from tenloom.relax.function import Function
 from tenloom.relax.kernels.members import named
 from tenloom.relax.transform.attention import fuse_attention
@@ -82,15 +82,9 @@ def build(
     constants: Constants = {}
     programs = [program_of(name, mod, built, constants) for name in entries]
     modules = {name: kernel.module for name, kernel in built.items()}
-    arrays = [_kept(constant, packing) for constant, packing in constants]
+    copies = laid_out([(x.data.memory, packing) for x, packing in constants])
+    arrays = [ndarray.NDArray(copy, as_dtype(copy.dtype)) for copy in copies]
     return Executable(programs, modules, arrays, machine.built_in)
-
-
-def _kept(constant: Constant, packing: Packing | None) -> ndarray.NDArray:
-    """The array that a built graph holds, which nobody else can change."""
-    if packing:
-        return ndarray.array(packing.applied(constant.data.memory))
-    return ndarray.array(constant.data) if constant.is_borrowed else constant.data
 
 
 def _with_params(mod: IRModule, entries: list[str], params: Mapping[Any, Any]) -> IRModule:

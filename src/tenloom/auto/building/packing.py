@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenloom.errors import InternalError
 from tenloom.ir.expr import IntImm
+from tenloom.runtime.ndarray import ALIGNMENT, aligned_empty
+from tenloom.runtime.support.threads import num_threads
 from tenloom.schedule.layout import Layout
 from tenloom.schedule.relations import Singleton, Split
 
 CONSTANTS = "tir.constant_inputs"  # The attribute that lists the inputs that may be packed.
+
+_WORTH_THREADS = 8 << 20  # Bytes.
 
 
 class Packing(NamedTuple):
@@ -42,6 +49,13 @@ class Packing(NamedTuple):
         # The layout leaves out only axes of length 1.
         return Packing(tuple(steps), tuple(map(axes.index, layout.axes)))
 
+    def shape_of(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """What an array of that `shape` has in this layout."""
+        extents = list(shape)
+        for axis, size in self.steps:
+            extents[axis : axis + 1] = [-(-extents[axis] // size), size] if size else [1]
+        return tuple(extents[n] for n in self.order)
+
     def applied(self, array: Any) -> Any:
         """`array` in this layout, as a view where that can be."""
         for axis, size in self.steps:
@@ -55,3 +69,26 @@ class Packing(NamedTuple):
             array = array.reshape(*before, (extent + tail) // size, size, *after)
         units = [n for n in range(array.ndim) if n not in self.order]
         return array.transpose(*units, *self.order)[(0,) * len(units)]
+
+
+def laid_out(arrays: Sequence[tuple[Any, Packing | None]]) -> list[Any]:
+    """Read-only copies of arrays, each in its packing, one after another in a block of memory.
+
+    So large a block gets huge pages, and a prefetch past one layer's weights finds the next's.
+    """
+    shapes = [packing.shape_of(x.shape) if packing else x.shape for x, packing in arrays]
+    sizes = [math.prod(shape) * x.itemsize for shape, (x, _) in zip(shapes, arrays, strict=True)]
+    *starts, total = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
+    block = aligned_empty((total,), np.dtype(np.uint8))
+
+    def copied(source: tuple[Any, Packing | None], shape: tuple[int, ...], start: int) -> Any:
+        array, packing = source
+        copy = np.ndarray(shape, array.dtype, block, start)
+        copy[...] = packing.applied(array) if packing else array
+        copy.flags.writeable = False
+        return copy
+
+    if total < _WORTH_THREADS:
+        return list(map(copied, arrays, shapes, starts))
+    with ThreadPoolExecutor(num_threads()) as threads:  # NumPy copies without the GIL.
+        return list(threads.map(copied, arrays, shapes, starts))
