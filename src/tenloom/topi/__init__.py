@@ -19,6 +19,7 @@ from tenloom.topi.elementwise import arange as arange
 from tenloom.topi.elementwise import asin as asin
 from tenloom.topi.elementwise import asinh as asinh
 from tenloom.topi.elementwise import atan as atan
+from tenloom.topi.elementwise import atan2 as atan2
 from tenloom.topi.elementwise import atanh as atanh
 from tenloom.topi.elementwise import bitwise_and as bitwise_and
 from tenloom.topi.elementwise import bitwise_not as bitwise_not
@@ -28,6 +29,7 @@ from tenloom.topi.elementwise import broadcast_to as broadcast_to
 from tenloom.topi.elementwise import cast as cast
 from tenloom.topi.elementwise import ceil as ceil
 from tenloom.topi.elementwise import clip as clip
+from tenloom.topi.elementwise import copysign as copysign
 from tenloom.topi.elementwise import cos as cos
 from tenloom.topi.elementwise import cosh as cosh
 from tenloom.topi.elementwise import divide as divide
@@ -35,6 +37,8 @@ from tenloom.topi.elementwise import elemwise_sum as elemwise_sum
 from tenloom.topi.elementwise import equal as equal
 from tenloom.topi.elementwise import erf as erf
 from tenloom.topi.elementwise import exp as exp
+from tenloom.topi.elementwise import exp2 as exp2
+from tenloom.topi.elementwise import expm1 as expm1
 from tenloom.topi.elementwise import floor as floor
 from tenloom.topi.elementwise import floor_divide as floor_divide
 from tenloom.topi.elementwise import floor_mod as floor_mod
@@ -42,7 +46,9 @@ from tenloom.topi.elementwise import full as full
 from tenloom.topi.elementwise import full_like as full_like
 from tenloom.topi.elementwise import greater as greater
 from tenloom.topi.elementwise import greater_equal as greater_equal
+from tenloom.topi.elementwise import hypot as hypot
 from tenloom.topi.elementwise import identity as identity
+from tenloom.topi.elementwise import integer_power as integer_power
 from tenloom.topi.elementwise import isfinite as isfinite
 from tenloom.topi.elementwise import isinf as isinf
 from tenloom.topi.elementwise import isnan as isnan
@@ -50,6 +56,7 @@ from tenloom.topi.elementwise import left_shift as left_shift
 from tenloom.topi.elementwise import less as less
 from tenloom.topi.elementwise import less_equal as less_equal
 from tenloom.topi.elementwise import log as log
+from tenloom.topi.elementwise import log1p as log1p
 from tenloom.topi.elementwise import log2 as log2
 from tenloom.topi.elementwise import log10 as log10
 from tenloom.topi.elementwise import logical_and as logical_and
@@ -61,6 +68,7 @@ from tenloom.topi.elementwise import minimum as minimum
 from tenloom.topi.elementwise import mod as mod
 from tenloom.topi.elementwise import multiply as multiply
 from tenloom.topi.elementwise import negative as negative
+from tenloom.topi.elementwise import nextafter as nextafter
 from tenloom.topi.elementwise import not_equal as not_equal
 from tenloom.topi.elementwise import power as power
 from tenloom.topi.elementwise import reinterpret as reinterpret
@@ -82,6 +90,8 @@ from tenloom.topi.indexing import gather_nd as gather_nd
 from tenloom.topi.indexing import one_hot as one_hot
 from tenloom.topi.indexing import sequence_mask as sequence_mask
 from tenloom.topi.indexing import take as take
+from tenloom.topi.random import random_normal as random_normal
+from tenloom.topi.random import random_uniform as random_uniform
 from tenloom.topi.reduction import argmax as argmax
 from tenloom.topi.reduction import argmin as argmin
 from tenloom.topi.reduction import collapse_sum as collapse_sum
@@ -104,6 +114,9 @@ from tenloom.topi.sorting import argsort as argsort
 from tenloom.topi.sorting import searchsorted as searchsorted
 from tenloom.topi.sorting import sort as sort
 from tenloom.topi.sorting import topk as topk
+from tenloom.topi.strided import as_strided as as_strided
+from tenloom.topi.strided import diagonal as diagonal
+from tenloom.topi.strided import narrow as narrow
 from tenloom.topi.transform import concatenate as concatenate
 from tenloom.topi.transform import expand_dims as expand_dims
 from tenloom.topi.transform import flip as flip

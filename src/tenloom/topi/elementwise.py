@@ -69,6 +69,7 @@ absolute, sign = _unary("abs", ops.absolute), _unary("sign", _sign)
 logical_not = _unary("logical_not", ops.logical_not)
 bitwise_not = _unary("bitwise_not", ops.bitwise_not)
 exp, log, log2, log10 = map(_unary, ("exp", "log", "log2", "log10"))
+exp2, expm1, log1p = map(_unary, ("exp2", "expm1", "log1p"))
 sqrt, rsqrt, sigmoid, erf = map(_unary, ("sqrt", "rsqrt", "sigmoid", "erf"))
 sin, cos, tan, asin, acos, atan = map(_unary, ("sin", "cos", "tan", "asin", "acos", "atan"))
 sinh, cosh, tanh = map(_unary, ("sinh", "cosh", "tanh"))
@@ -76,6 +77,25 @@ asinh, acosh, atanh = map(_unary, ("asinh", "acosh", "atanh"))
 floor, ceil, trunc = map(_unary, ("floor", "ceil", "trunc"))
 round_ = _unary("round", math.round_)
 isnan, isinf, isfinite = map(_unary, ("isnan", "isinf", "isfinite"))
+atan2, hypot = _binary("atan2", math.atan2), _binary("hypot", math.hypot)
+copysign, nextafter = _binary("copysign", math.copysign), _binary("nextafter", math.nextafter)
+
+
+def integer_power(base: Any, exponent: Any) -> Any:
+    """`power` of integers, for any exponent. It wraps, and a negative power rounds toward zero."""
+
+    def raised(a: Any, b: Any) -> Expr:
+        x, n = ops.promote(a, b)
+        one = ops.const(1, x.dtype)
+        result, square = one, x
+        for bit in range(x.dtype.bits - x.dtype.is_signed):
+            result = ops.select(n >> bit & one, result * square, result)
+            square = square * square
+        return ops.select(
+            ops.all_of(n < 0, ops.not_equal(abs(x), 1)), ops.const(0, x.dtype), result
+        )
+
+    return broadcast(raised, [base, exponent], "T_integer_power")
 
 
 def round_away(x: Any) -> Any:

@@ -16,13 +16,14 @@ from tenloom.topi.dtypes import holding, widened
 from tenloom.topi.elementwise import round_away
 from tenloom.topi.shapes import as_number, check_choice, refuse
 
-_FLOATS = (
-    "acos acosh asin asinh atan atanh cos cosh erf exp log rsqrt sigmoid sin sinh sqrt tan tanh"
-)
+_FLOATS = """
+    acos acosh asin asinh atan atanh cos cosh erf exp exp2 expm1 log log2 log10 log1p rsqrt sigmoid
+    sin sinh sqrt tan tanh
+"""
 _UNARY = "abs bitwise_not ceil floor isfinite isinf isnan logical_not negative sign trunc"
 _ARITHMETIC = "add subtract multiply divide floor_divide mod floor_mod power"
 _BINARY = """
-    maximum minimum
+    maximum minimum atan2 hypot copysign nextafter integer_power
     equal not_equal less less_equal greater greater_equal logical_and logical_or logical_xor
     bitwise_and bitwise_or bitwise_xor left_shift right_shift
 """
@@ -98,6 +99,11 @@ def astype(x: Tensor, dtype: str) -> Any:
     return topi.cast(x, dtype)
 
 
+@operator("reinterpret")
+def reinterpret(x: Tensor, dtype: str) -> Any:
+    return topi.reinterpret(x, dtype)
+
+
 @operator("clip")
 def clip(x: Tensor, min: Any, max: Any) -> Any:
     return topi.clip(x, min, max)
@@ -145,3 +151,13 @@ def _filled(name: str, value: int) -> tuple[Callable[..., Expr], Callable[..., E
 def arange(start: Any, end: Any = None, step: Any = 1, dtype: str | None = None) -> Any:
     has_floats = any(isinstance(x, float) for x in (start, end, step))
     return topi.arange(start, end, step, dtype or ("float32" if has_floats else "int64"))
+
+
+@operator("random_uniform")
+def random_uniform(seed: Tensor, shape: Any, dtype: str = "float32", stream: int = 0) -> Any:
+    return topi.random_uniform(seed, shape, dtype, stream)
+
+
+@operator("random_normal")
+def random_normal(seed: Tensor, shape: Any, dtype: str = "float32", stream: int = 0) -> Any:
+    return topi.random_normal(seed, shape, dtype, stream)

@@ -54,6 +54,8 @@ REDUCTIONS = {
     "min": _extreme("min", reduction.finite_min),
     "variance": _plain("variance", _spread),
     "std": _plain("std", partial(_spread, is_root=True)),
+    "all": _plain("all", topi.all),
+    "any": _plain("any", topi.any),
     "argmax": _plain("argmax", topi.argmax),
     "argmin": _plain("argmin", topi.argmin),
 }

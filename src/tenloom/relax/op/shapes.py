@@ -129,6 +129,21 @@ def strided_slice(
     return topi.strided_slice(x, begin, end, strides, axes)
 
 
+@operator("narrow")
+def narrow(x: Tensor, axis: int, start: Any, length: Any, step: Any = 1) -> Any:
+    return topi.narrow(x, axis, start, length, step)
+
+
+@operator("as_strided")
+def as_strided(x: Tensor, shape: Any, strides: Any, offset: Any = 0) -> Any:
+    return topi.as_strided(x, shape, strides, offset)
+
+
+@operator("diagonal")
+def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    return topi.diagonal(x, offset, axis1, axis2)
+
+
 @operator("flip")
 def flip(data: Tensor, axis: int) -> Any:
     return topi.flip(data, axis)

@@ -1,0 +1,91 @@
+"""Alias analysis: which operators that work in place can be read as ones that do not.
+
+A tracer sends the later readers of a tensor to the node that wrote it. So `x += y` is `x + y`, as
+long as nothing else shares the memory of `x`. Any other write needs PyTorch's functionalization,
+which traces the whole graph again.
+"""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+from torch._guards import detect_fake_mode
+from torch.utils import _pytree as pytree
+
+from tenloom.relax.frontend.torch.nodes import arguments_of
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+def writes_are_local(module: torch.fx.GraphModule) -> bool:
+    """Whether each write is to a tensor that the graph made, and that nothing else can see."""
+    graphs = [x.graph for x in module.modules() if isinstance(x, torch.fx.GraphModule)]
+    return all(_is_local(node) for graph in graphs for node in graph.nodes if _writes(node))
+
+
+@cache
+def out_of_place(target: Any) -> Any:
+    """The operator that gives what `target` writes into its first argument, or None."""
+    if not isinstance(target, torch._ops.OpOverload) or torch.Tag.inplace_view in target.tags:
+        return None
+    written = [x.is_write for x in target._schema.arguments]
+    if written[:1] != [True] or any(written[1:]):
+        return None
+    name = target.overloadpacket.__name__
+    name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+    packet = getattr(getattr(torch.ops, target.namespace), name, None)
+    overloads = [getattr(packet, x) for x in packet.overloads()] if packet else []
+    same = (x for x in overloads if _parameters(x) == _parameters(target))
+    return next((x for x in same if not x._schema.is_mutable), None)
+
+
+def _parameters(target: Any) -> list[tuple[str, bool]]:
+    return [(str(x.real_type), x.kwarg_only) for x in target._schema.arguments]
+
+
+def _writes(node: torch.fx.Node) -> bool:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return False
+    schema = node.target._schema
+    # Norms move their running statistics, though their schemas do not say so.
+    given = arguments_of(node)
+    is_training = given.get("training") or given.get("use_input_stats")
+    moves = is_training and given.get("running_mean") is not None and "backward" not in schema.name
+    return bool(schema.is_mutable or (moves and "functional" not in schema.name))
+
+
+def _is_local(node: torch.fx.Node) -> bool:
+    if out_of_place(node.target) is None:
+        return False
+    written: Any = node.args[0]
+    others = [x for x in written.users if x is not node]
+    if any(x > node or _may_alias(x) for x in others):
+        return False
+    # If an earlier write gave it, the check of that one covers the rest.
+    return out_of_place(written.target) is not None or not _may_alias(written)
+
+
+def _may_alias(node: torch.fx.Node) -> bool:
+    """Whether the result of `node` may be memory that it was given."""
+    target = node.target
+    if not isinstance(target, torch._ops.OpOverload):
+        return True
+    if any(x.alias_info for x in target._schema.returns) or "_unsafe" in target.name():
+        return True
+    if not target.has_kernel_for_dispatch_key(_COMPOSITE):
+        return False
+    # The schema of a composite operator, such as dropout, promises nothing. So try it.
+    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda x: x.meta["val"])
+    if (mode := detect_fake_mode([args, kwargs])) is None:
+        return False
+    shapes = mode.shape_env
+    with mode, torch.no_grad(), shapes.ignore_fresh_unbacked_symbols() if shapes else nullcontext():
+        return not _storages(target(*args, **kwargs)).isdisjoint(_storages((args, kwargs)))
+
+
+def _storages(values: Any) -> set[int]:
+    tensors = [x for x in pytree.tree_leaves(values) if isinstance(x, torch.Tensor)]
+    return {x.untyped_storage()._cdata for x in tensors}

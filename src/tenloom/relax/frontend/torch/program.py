@@ -1,0 +1,220 @@
+"""An `ExportedProgram` as a module: its weights, its inputs and its results."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+
+from tenloom.ir import ops
+from tenloom.ir.function import IRModule
+from tenloom.relax.block_builder import BlockBuilder
+from tenloom.relax.expr import Constant, Expr, Tuple, Var
+from tenloom.relax.frontend.imported import Imported, Passing, Port
+from tenloom.relax.frontend.torch.guards import guards_of
+from tenloom.relax.frontend.torch.mutation import writes_are_local
+from tenloom.relax.frontend.torch.symbols import numbers_in
+from tenloom.relax.frontend.torch.tensors import Weights, as_tensor, dtype_of
+from tenloom.relax.frontend.torch.translator import Translator
+from tenloom.relax.struct_info import ShapeStructInfo
+from tenloom.topi.shapes import refuse
+
+_STORED = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
+
+
+class Variant(NamedTuple):
+    """What a module does when the sizes named in `lengths` are 1, or are not, as that says.
+
+    It is another `program` with `guards` of its own, or else there is a `reason` why none serves.
+    """
+
+    lengths: Mapping[str, bool]
+    program: ExportedProgram | None = None
+    guards: Sequence[Any] = ()
+    reason: str = ""
+
+
+def import_program(program: ExportedProgram, names: Mapping[str, str] | None = None) -> Imported:
+    """What `tl.compile` builds. Its constants are the program's own weights, and not copies.
+
+    `names` has the user's names for PyTorch's symbols. Symbols with one name are one size.
+    """
+    return import_variants(functional(program), names or {}, guards_of(program), [])
+
+
+def import_variants(
+    program: ExportedProgram,
+    names: Mapping[str, str],
+    guards: Sequence[Any],
+    variants: Sequence[Variant],
+) -> Imported:
+    """`import_program` of a functional program, which serves where no variant does."""
+    main = _Main(program, Weights(borrow=True), names)
+    with main.builder.function("main"):
+        results = main.chosen(guards, variants)
+        main.builder.emit_func_output(Tuple(results), main.params())
+    outputs = [
+        _port(spec.arg, fake)._replace(name=spec.arg.name or f"output_{n}")
+        for n, (spec, fake) in enumerate(_outputs(program))
+        if spec.kind == OutputKind.USER_OUTPUT
+    ]
+    has_seed = bool(main.translator.draws)
+    return Imported(main.builder.get(), main.ports, outputs, written_inputs(program), has_seed)
+
+
+def from_exported_program(
+    exported_program: ExportedProgram,
+    *,
+    keep_params_as_input: bool = False,
+    unwrap_unit_return_tuple: bool = False,
+    no_bind_return_tuple: bool = False,
+) -> IRModule:
+    """A module whose graph "main" is the program, with a copy of its weights.
+
+    The graph takes the program's inputs that are not fixed to a value, and gives a tuple of its
+    results and then of the inputs that it writes. With `keep_params_as_input`, the weights are
+    further parameters, under their own names. Last comes a seed, if the program is random.
+    """
+    if not isinstance(exported_program, ExportedProgram):
+        what = f"from_exported_program was given a {type(exported_program).__name__}"
+        refuse(what, "Give it what torch.export.export returns.")
+    program = functional(exported_program)
+    main = _Main(program, Weights(borrow=False), {}, keep_params_as_input)
+    attrs = {"num_input": len(main.params())} if keep_params_as_input else {}
+    with main.builder.function("main", attrs=attrs):
+        results = main.chosen(guards_of(exported_program), [])
+        result = results[0] if unwrap_unit_return_tuple and len(results) == 1 else Tuple(results)
+        if isinstance(result, Tuple) and not no_bind_return_tuple:
+            result = main.builder.emit(result)
+        main.builder.emit_func_output(result, main.params())
+    return main.builder.get()
+
+
+def functional(program: ExportedProgram) -> ExportedProgram:
+    """`program`, with no write that another tensor could see. One that has state is refused."""
+    if not writes_are_local(program.graph_module) or _has_autocast(program.graph_module):
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch's own.
+            program = program.run_decompositions({})
+    signature = program.graph_signature
+    if state := [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]:
+        refuse(
+            f"the module writes its own {', '.join(map(repr, state))}",
+            "A compiled model keeps no state. Call .eval() first, or pass the state as an input.",
+        )
+    for spec in signature.input_specs:
+        if spec.kind not in (*_STORED, InputKind.USER_INPUT):
+            refuse(f"the program has a side effect or an opaque object, '{spec.arg.name}'")
+    return program
+
+
+def _has_autocast(module: torch.fx.GraphModule) -> bool:
+    graphs = [x.graph for x in module.modules() if isinstance(x, torch.fx.GraphModule)]
+    region = torch.ops.higher_order.wrap_with_autocast
+    return any(x.args[2] for g in graphs for x in g.find_nodes(op="call_function", target=region))
+
+
+def written_inputs(program: ExportedProgram) -> list[int]:
+    """The positions, among the user's inputs, of those that a functional program writes."""
+    signature = program.graph_signature
+    names = [x.arg.name for x in signature.input_specs if x.kind == InputKind.USER_INPUT]
+    return list(map(names.index, signature.user_inputs_to_mutate.values()))
+
+
+def _inputs(program: ExportedProgram) -> Iterable[tuple[Any, Any]]:
+    fakes = [x.meta.get("val") for x in program.graph.find_nodes(op="placeholder")]
+    return zip(program.graph_signature.input_specs, fakes, strict=True)
+
+
+def _outputs(program: ExportedProgram) -> Iterable[tuple[Any, Any]]:
+    fakes = torch.fx.map_arg(program.graph.output_node().args[0], lambda x: x.meta.get("val"))
+    return zip(program.graph_signature.output_specs, fakes, strict=True)
+
+
+def _port(argument: Any, fake: Any) -> Port:
+    if isinstance(argument, ConstantArgument):
+        return Port(argument.name, Passing.FIXED, argument.value)
+    return Port(argument.name, Passing.TENSOR if isinstance(fake, torch.Tensor) else Passing.NUMBER)
+
+
+class _Main:
+    """The graph "main" of a program, as it is built."""
+
+    def __init__(
+        self,
+        program: ExportedProgram,
+        weights: Weights,
+        names: Mapping[str, str],
+        takes_weights: bool = False,
+    ) -> None:
+        self.program, self.builder = program, BlockBuilder()
+        self.translator = Translator(self.builder, weights)
+        self._weights: dict[Constant, Var] | None = {} if takes_weights else None
+        self.ports: list[Port] = []
+        self._values: list[Any] = []  # For each port, what stands for it in the graph.
+        self._params: list[Var] = []
+        for spec, fake in _inputs(program):
+            if spec.kind == InputKind.USER_INPUT:
+                for number in numbers_in(fake):
+                    self.translator.symbols.declare(number, names)
+                self._add_input(_port(spec.arg, fake), fake)
+
+    def _add_input(self, port: Port, fake: Any) -> None:
+        symbols, value = self.translator.symbols, None
+        if port.passing == Passing.TENSOR:
+            self._params.append(value := self.translator.parameter(port.name, fake))
+        elif port.passing == Passing.NUMBER:
+            port, value = port._replace(passing=Passing.SIZE), symbols.size(fake)
+            self._params.append(Var(port.name, ShapeStructInfo([value])))
+        self.ports.append(port)
+        self._values.append(value)
+
+    def params(self) -> list[Var]:
+        seed = [self.translator.seed] if self.translator.draws else []
+        return [*self._params, *(self._weights or {}).values(), *seed]
+
+    def chosen(self, guards: Sequence[Any], variants: Sequence[Variant]) -> list[Expr]:
+        """The results of the first variant that applies, or else of the program."""
+        if not variants:
+            return self._results(self.program, guards)
+        (lengths, program, own_guards, reason), *others = variants
+        sizes = self.translator.symbols.named
+        tests = [(ops.equal if x else ops.not_equal)(sizes[name], 1) for name, x in lengths.items()]
+        if program is None:
+            units = " and ".join(f"'{name}'" for name, is_one in lengths.items() if is_one)
+            self.translator.check(
+                ops.logical_not(ops.all_of(*tests)), f"{units} cannot be 1: {reason}"
+            )
+            return self.chosen(guards, others)
+        sides = partial(self._results, program, own_guards), partial(self.chosen, guards, others)
+        return list(self.builder.cond(ops.all_of(*tests), *sides))
+
+    def _results(self, program: ExportedProgram, guards: Sequence[Any]) -> list[Expr]:
+        translator, values = self.translator, iter(self._values)
+        stored = {**program.state_dict, **program.constants}
+        with translator.symbols.scope(keep=program is self.program):
+            args = [
+                self._weight(stored[spec.target], spec.target)
+                if spec.kind in _STORED
+                else translator.conformed(next(values), fake)
+                for spec, fake in _inputs(program)
+            ]
+            translator.assume(guards)
+            results = translator.inline(program.graph_module, args)
+            translator.finish()
+            outputs = [
+                (spec.kind != OutputKind.USER_OUTPUT, as_tensor(value, dtype_of(fake)))
+                for value, (spec, fake) in zip(results, _outputs(program), strict=True)
+                if not isinstance(spec.arg, ConstantArgument)
+            ]
+        return [value for _, value in sorted(outputs, key=lambda x: x[0])]
+
+    def _weight(self, tensor: torch.Tensor, name: str) -> Expr:
+        constant = self.translator.weights.constant(tensor, name)
+        if self._weights is None:
+            return constant
+        return self._weights.setdefault(constant, Var(name, constant.struct_info))
