@@ -16,8 +16,10 @@ from tenloom.ir.dtype import as_dtype
 from tenloom.ir.function import IRModule
 from tenloom.ir.transform import Pass, Sequential
 from tenloom.relax import transform
+from tenloom.relax.backend.callees import called_kernels
+from tenloom.relax.backend.constants import Constants
 from tenloom.relax.backend.executable import Executable
-from tenloom.relax.backend.program import Constants, called_kernels, program_of
+from tenloom.relax.backend.writer import program_of
 from tenloom.relax.function import Function
 from tenloom.relax.kernels.members import named
 from tenloom.relax.transform.attention import fuse_attention
@@ -79,7 +81,7 @@ def build(
     kernels = {name: x for entry in entries for name, x in called_kernels(mod[entry], mod).items()}
     functions = [named(function, name) for name, function in kernels.items()]
     built = dict(zip(kernels, build_kernels(functions, machine, log), strict=True))
-    constants: Constants = {}
+    constants = Constants()
     programs = [program_of(name, mod, built, constants) for name in entries]
     modules = {name: kernel.module for name, kernel in built.items()}
     copies = laid_out([(x.data.memory, packing) for x, packing in constants])

@@ -93,6 +93,12 @@ class Module(Storable):
         """The code in the format `fmt`, or in the target's usual one."""
 
     @property
+    def prototype(self) -> Function:
+        """A function with the parameters, the sizes and the outputs of the entry function."""
+        assert self.program is not None
+        return self.program.function
+
+    @property
     def functions(self) -> dict[str, Module]:
         """Each function, as a module of its own."""
         return {self.entry_name: self}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
 
@@ -14,6 +14,7 @@ from tenloom.errors import BoundsError, TargetError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
 from tenloom.ir.foreign import ForeignCall
+from tenloom.ir.function import Function
 from tenloom.ir.stmt import Check
 from tenloom.runtime.module import Module, source_in
 from tenloom.runtime.signature import Signature
@@ -34,11 +35,12 @@ _SUPPORT: dict[str, Callable[[], jit.Library]] = {
     "tenloom_parallel_for": threads.pool,
     "tenloom_alloc": scratch.allocator,
     "tenloom_free": scratch.allocator,
+    **dict.fromkeys(scratch.WORKSPACE_SYMBOLS, scratch.workspaces),
     "tenloom_call_python": lambda: {"tenloom_call_python": callbacks.CALL_PYTHON},
 }
 
-_Failure = ctypes.c_int64 * FAILURE_SLOTS
-_Run = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+Failure = ctypes.c_int64 * FAILURE_SLOTS
+RunFunction = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,13 @@ class NativeModule(Module):
         super().__init__(signature.function.name)
         self.code = code
         self._sources = sources
-        self._entry = _load(signature, code)
+        self._prototype = signature.function
+        # Nothing is loaded, and a call is refused, if the code is for another machine.
+        self.library, self._entry = _load(signature, code)
+
+    @property
+    def prototype(self) -> Function:
+        return self._prototype
 
     if TYPE_CHECKING:
 
@@ -81,31 +89,38 @@ class _LoadedKernel:
         self._signature = signature
         self._checks = code.checks
         self._sites = callbacks.find_sites(code.python_calls, signature.function.body)
-        # An object file spells out the symbols that it uses.
-        imports = {
-            symbol: provider()[symbol]
-            for symbol, provider in _SUPPORT.items()
-            if symbol.encode() in code.object_code
-        }
-        self.library = jit.load_object(code.object_code, [RUN, SOLVE], imports)
-        self._run = _Run(self.library[RUN])
+        self.library = link(code.object_code)
+        self._run = RunFunction(self.library[RUN])
 
     def call(self, *args: object) -> None:
         with self._signature.bind(args) as call:
             words = [*map(_slot, self._signature.function.params, call.values)]
             words += call.sizes.values()
-            slots, failure = (ctypes.c_int64 * len(words))(*words), _Failure()
+            slots, failure = (ctypes.c_int64 * len(words))(*words), Failure()
             with callbacks.serving(self._sites, ctypes.addressof(failure), call.values):
                 status = self._run(slots, failure)
             if status:
                 self.report_failure(ctypes.addressof(failure))
 
     def report_failure(self, record: int) -> NoReturn:
-        cause, *words = _Failure.from_address(record)
+        cause, *words = Failure.from_address(record)
         if cause == ALLOCATION_FAILED:
             name = self._signature.function.name
             raise MemoryError(f"'{name}' cannot allocate {words[0] % 2**64:,} bytes of scratch")
         raise BoundsError(failure_text(self._checks[cause - 1], words))
+
+
+def link(
+    object_code: bytes, exports: Sequence[str] = (), imports: Mapping[str, int] | None = None
+) -> jit.Library:
+    """Load an object file for its entry points and `exports`, given the runtime and `imports`."""
+    # An object file spells out the symbols that it uses.
+    support = {
+        symbol: provider()[symbol]
+        for symbol, provider in _SUPPORT.items()
+        if symbol.encode() in object_code
+    }
+    return jit.load_object(object_code, [RUN, SOLVE, *exports], support | dict(imports or {}))
 
 
 def require_runnable(name: str, processor: Processor) -> None:
@@ -127,15 +142,15 @@ def require_runnable(name: str, processor: Processor) -> None:
     )
 
 
-def _load(signature: Signature, code: NativeCode) -> Callable[..., None]:
+def _load(signature: Signature, code: NativeCode) -> tuple[jit.Library | None, Callable[..., None]]:
     function = signature.function
     if not host_processor().can_run(code.processor):
-        return lambda *args: require_runnable(function.name, code.processor)
+        return None, lambda *args: require_runnable(function.name, code.processor)
     kernel = _LoadedKernel(signature, code)
     if code.python_calls:
-        return kernel.call
+        return kernel.library, kernel.call
     solve, run = kernel.library[SOLVE], kernel.library[RUN]
-    return fast_function(signature, solve, run, kernel.call, kernel.report_failure)
+    return kernel.library, fast_function(signature, solve, run, kernel.call, kernel.report_failure)
 
 
 def _slot(param: Buffer | Var, value: object) -> int:

@@ -35,8 +35,14 @@ _UNOPTIMIZED = "noinline", "optnone"
 def emit_entry(signature: Signature, kernel: str | int, target: Target) -> str:
     """LLVM IR that reaches `kernel`: a symbol of the same module, or a C function's address."""
     module = Module(target)
-    _Solver(signature, Builder(module)).define()
     _define_run(signature.function, kernel, Builder(module))
+    return emit_solver(signature, target) + module.text()
+
+
+def emit_solver(signature: Signature, target: Target) -> str:
+    """LLVM IR that defines `tenloom_solve`."""
+    module = Module(target)
+    _Solver(signature, Builder(module)).define()
     return module.text()
 
 

@@ -14,12 +14,13 @@ import llvmlite.binding as llvm
 
 
 @cache
-def machine(triple: str, cpu: str, features: str) -> Any:
+def machine(triple: str, cpu: str, features: str, optimizes: bool = True) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
     target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(cpu, features, reloc="pic", codemodel="small")
+    level = 2 if optimizes else 0
+    return target.create_target_machine(cpu, features, level, reloc="pic", codemodel="small")
 
 
 @contextmanager

@@ -123,16 +123,21 @@ def read_group(record: Record) -> Module:
     return ModuleGroup([restore(part) for part in record.parts])
 
 
+def processor_of(record: Record) -> Processor:
+    """What the machine code in a kernel's record was made for."""
+    machine = record.fields["machine"]
+    features = frozenset(machine["features"])
+    return Processor(machine["triple"], machine["cpu"], machine["attributes"], features)
+
+
 def read_kernel(record: Record) -> Module:
     saved = load_json(bytes(record.blobs["program"]))
     program = Program(saved["function"], record.fields["target"])
     if "machine" not in record.fields:
         return compile_flat(program.function, Target(program.target))
-    machine = record.fields["machine"]
-    features = frozenset(machine["features"])
-    processor = Processor(machine["triple"], machine["cpu"], machine["attributes"], features)
+    processor = processor_of(record)
     require_runnable(program.function.name, processor)
-    if machine["abi"] != ABI:
+    if record.fields["machine"]["abi"] != ABI:
         # The code expects another runtime than this one, so it is made again from the program.
         return compile_flat(program.function, Target("llvm"))
     object_code = bytes(record.blobs["object"])

@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tenloom.codegen.common import foreign_calls
 from tenloom.driver.shipping.archive import Record
 from tenloom.driver.shipping.records import READERS, restore
+from tenloom.driver.shipping.stored_kernels import StoredKernel, stored_kernel
 from tenloom.ir.dtype import as_dtype
-from tenloom.ir.saving.files import load_json, save_json
-from tenloom.relax.backend.program import KernelCall, Program, Value
-from tenloom.relax.signatures import Demand
+from tenloom.ir.foreign import Language
+from tenloom.relax.backend import saving
+from tenloom.relax.backend.listing import listing
+from tenloom.relax.backend.native import compile_program
+from tenloom.relax.backend.program import Program
 from tenloom.runtime.module import Module, Storable
-from tenloom.runtime.native import RUN, SOLVE
+from tenloom.runtime.native import ABI, RUN, SOLVE, NativeModule
 from tenloom.runtime.ndarray import NDArray
 from tenloom.target import Target
+from tenloom.target.processor import host_processor
+
+VERSION = 2
+_OBJECT = "object of "  # This and a program's name make that of the blob with its machine code.
 
 
 class Executable(Storable):
@@ -49,63 +58,81 @@ class Executable(Storable):
         return "\n".join(sources.values())
 
     def as_text(self) -> str:
-        """The calls that each graph makes, and where each value is kept."""
-        lines = []
-        for program in self.programs.values():
-            lines.append(f"{program.name}:")
-            lines += [
-                f"  %{n} {x.name}: {x.dtype or 'sizes'}{list(x.shape)}, {x.home} {x.place}"
-                for n, x in enumerate(program.values)
-            ]
-            lines += [
-                f"  {x.kernel}({', '.join(f'%{n}' for n in x.values)})" for x in program.steps
-            ]
-            lines.append(f"  return {program.result}")
-        return "\n".join(lines)
+        """The instructions of each graph: its checks, its kernel calls, and where each value is."""
+        return "\n".join(map(listing, self.programs.values()))
+
+    @cached_property
+    def native_code(self) -> dict[str, bytes]:
+        """The object file of each program that is built for LLVM, and that calls no Python."""
+        target = Target(self.target)
+        return {
+            name: compile_program(program, target)
+            for name, program in self.programs.items()
+            if target.kind.base == "llvm"
+            and not any(_calls_python(self.kernels[x]) for x in program.kernels)
+        }
+
+    def runs_natively(self, program: Program) -> bool:
+        """Whether a program has a native function, and this machine can run all of it."""
+        kernels: list[Any] = [self.kernels[name] for name in program.kernels]
+        if program.name not in self.native_code:
+            return False
+        return all(x.library for x in kernels) if kernels else Target(self.target).runs_here
 
     def to_record(self) -> Record:
         parts = self._distinct_kernels
         fields = {
             "target": self.target,
+            "abi": ABI,
+            "triple": Target(self.target).triple,
             "kernels": {name: parts.index(kernel) for name, kernel in self.kernels.items()},
+            "plain": [n for n, kernel in enumerate(parts) if _is_plain(kernel)],
             "constants": [[f"{x.dtype}", list(x.shape)] for x in self.constants],
         }
         blobs: dict[str, Any] = {str(n): x.memory for n, x in enumerate(self.constants)}
-        blobs["programs"] = save_json(_as_lists(list(self.programs.values()))).encode()
-        return Record("graph", 1, fields, blobs, [kernel.to_record() for kernel in parts])
+        blobs |= saving.saved(list(self.programs.values()))
+        blobs |= {_OBJECT + name: code for name, code in self.native_code.items()}
+        return Record("graph", VERSION, fields, blobs, [kernel.to_record() for kernel in parts])
 
     def __repr__(self) -> str:
         return f"<Executable {', '.join(map(repr, self.programs))}>"
 
 
 def read_graph(record: Record) -> Executable:
-    parts = [restore(part) for part in record.parts]
+    """Constants stay where the record has them, and no plain kernel's program is read."""
+    fields, blobs = record.fields, record.blobs
+    plain = set(fields.get("plain", ()))
+    parts = [(stored_kernel if n in plain else restore)(x) for n, x in enumerate(record.parts)]
+    kernels = {name: parts[n] for name, n in fields["kernels"].items()}
     constants = [
-        NDArray(np.ndarray(shape, as_dtype(dtype).numpy, record.blobs[str(n)]), as_dtype(dtype))
-        for n, (dtype, shape) in enumerate(record.fields["constants"])
+        NDArray(np.ndarray(shape, as_dtype(dtype).numpy, blobs[str(n)]), as_dtype(dtype))
+        for n, (dtype, shape) in enumerate(fields["constants"])
     ]
-    programs = [
-        Program(
-            name,
-            params,
-            [Value(*x) for x in values],
-            [Demand(*x) for x in demands],
-            [KernelCall(*x) for x in steps],
-            result,
+    if record.version == 1:
+        programs = saving.from_version_1(blobs["programs"], kernels)
+    else:
+        programs = saving.restored(blobs)
+    built = Executable(programs, kernels, constants, fields["target"])
+    if fields.get("abi") == ABI and fields["triple"] == host_processor().triple:
+        names = [name for name in built.programs if _OBJECT + name in blobs]
+        built.native_code = {name: bytes(blobs[_OBJECT + name]) for name in names}
+    return built
+
+
+READERS["graph"] = VERSION, read_graph
+
+
+def _calls_python(kernel: Module) -> bool:
+    return isinstance(kernel, NativeModule) and bool(kernel.code.python_calls)
+
+
+def _is_plain(kernel: Module) -> bool:
+    """Whether it is machine code that calls nothing but the runtime."""
+    if isinstance(kernel, NativeModule) and kernel.program:
+        return not any(
+            x.language is not Language.LLVM for x in foreign_calls(kernel.program.function)
         )
-        for name, params, values, demands, steps, result in load_json(
-            bytes(record.blobs["programs"])
-        )
-    ]
-    kernels = {name: parts[n] for name, n in record.fields["kernels"].items()}
-    return Executable(programs, kernels, constants, record.fields["target"])
-
-
-READERS["graph"] = 1, read_graph
-
-
-def _as_lists(value: Any) -> Any:
-    return list(map(_as_lists, value)) if isinstance(value, list | tuple) else value
+    return isinstance(kernel, StoredKernel)
 
 
 def _linked(sources: Sequence[str]) -> str:

@@ -1,8 +1,7 @@
-"""The few things that the virtual machine does to arrays, on the host and on a GPU."""
+"""The few things that the executor does to arrays, on the host and on a GPU."""
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,9 @@ from tenloom.runtime.ndarray import DeviceArray, NDArray
 
 Extents = tuple[int, ...]
 
-_SMALL = 1 << 12  # Aligning an array of fewer elements would take longer than it saves.
-
 
 class HostMemory:
-    """Its arrays are NumPy's, which kernels take fastest."""
+    """Its arrays are NumPy's, which kernels take fastest. A block is bytes, and has a `size`."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -30,7 +27,9 @@ class HostMemory:
             what = f"{label} must be an array, but got a value of type {type(value).__name__}"
             advice = "Pass a NumPy array, a tl.nd array or a DLPack tensor."
             raise ArgumentError(diagnosis(what, advice))
-        return array if array.flags.c_contiguous else np.ascontiguousarray(array)
+        if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+            return array
+        return np.array(array, array.dtype.newbyteorder("="), order="C")
 
     def numpy_type(self, array: Any) -> Any:
         return array.dtype
@@ -44,15 +43,16 @@ class HostMemory:
     def within(self, block: Any, shape: Extents, dtype: DType) -> Any:
         return np.ndarray(shape, dtype.numpy, block)
 
-    def maker(self, shape: Extents, dtype: DType, count: int) -> Any:
-        """What gives a new array each time that it is called."""
-        return partial(np.empty if count < _SMALL else ndarray.aligned_empty, shape, dtype.numpy)
+    def block_of(self, array: Any) -> Any:
+        return array.reshape(-1).view(np.uint8)
 
-    def reshaped(self, array: Any, shape: Extents) -> Any:
-        return array.reshape(shape)
+    def copy(self, source: Any, target: Any, size: int, offset: int = 0) -> None:
+        """Put the first `size` bytes of one block at `offset` in another."""
+        target[offset : offset + size] = source[:size]
 
-    def result(self, array: Any, dtype: DType, is_borrowed: bool) -> NDArray:
-        return NDArray(np.array(array, dtype.numpy) if is_borrowed else array, dtype, self.device)
+    def elements(self, block: Any, count: int, dtype: DType) -> list[int]:
+        """The first elements of a block, once the kernels that write them have run."""
+        return list(map(int, np.ndarray(count, dtype.numpy, block).tolist()))
 
 
 class GpuMemory(HostMemory):
@@ -84,12 +84,14 @@ class GpuMemory(HostMemory):
     def within(self, block: Any, shape: Extents, dtype: DType) -> Any:
         return DeviceArray(block, shape, dtype, self.device)
 
-    def maker(self, shape: Extents, dtype: DType, count: int) -> Any:
-        return partial(ndarray.empty, shape, dtype, self.device)
+    def block_of(self, array: Any) -> Any:
+        return array.storage
 
-    def reshaped(self, array: Any, shape: Extents) -> Any:
-        return DeviceArray(array.storage, shape, array.dtype, self.device)
+    def copy(self, source: Any, target: Any, size: int, offset: int = 0) -> None:
+        if size:
+            driver_of(self.device).copy(source, target, size, offset)
 
-    def result(self, array: Any, dtype: DType, is_borrowed: bool) -> NDArray:
-        result: NDArray = array.copyto(self.device) if is_borrowed else array
-        return result
+    def elements(self, block: Any, count: int, dtype: DType) -> list[int]:
+        on_host = np.empty(count * dtype.itemsize, np.uint8)
+        self.copy(block, on_host, on_host.size)
+        return super().elements(on_host, count, dtype)

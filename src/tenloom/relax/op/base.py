@@ -250,7 +250,7 @@ def attribute(value: Any) -> Any:
 
 def as_placeholder(value: Expr, shape: Any = None) -> Tensor:
     maker = value.op.name.rpartition(".")[2] if isinstance(value, Call) else "operand"
-    name = getattr(value, "name_hint", "constant" if isinstance(value, Constant) else maker)
+    name = getattr(value, "name_hint", value.name if isinstance(value, Constant) else maker)
     extents = value.struct_info.shape if shape is None else shape
     return placeholder(
         [x if x.free_vars else int(x) for x in extents], value.struct_info.dtype, name

@@ -18,6 +18,8 @@ from tenloom.relax.transform.base import plain_definition
 
 VIEWS = Op.get("relax.reshape"), MATCH_CAST  # These share their operand's memory.
 
+_MOST_SPARE = 16
+
 Output = tuple[Var, int]  # The variable of a `call_tir`, and the number of one of its outputs.
 
 
@@ -53,7 +55,8 @@ def plan_memory(function: Function) -> Function:
                     continue
                 needed = estimate(product(info.shape)) * info.dtype.itemsize
                 vacant = [block for block, tenant in tenants.items() if last_uses[tenant] < now]
-                block = min(vacant, key=lambda x: abs(capacities[x] - needed), default=len(tenants))
+                vacant.sort(key=lambda block: -last_uses[tenants[block]])
+                block = _chosen(vacant, capacities, needed)
                 capacities[block : block + 1] = [max([needed, *capacities[block : block + 1]])]
                 tenants[block] = output
                 blocks.append(block)
@@ -62,6 +65,15 @@ def plan_memory(function: Function) -> Function:
                 call = Call(CALL_TIR, call.args, storage, call.sinfo_args, var.struct_info)
         body.values[var] = call
     return body.in_place_of(function, function.body.body)
+
+
+def _chosen(vacant: list[int], capacities: list[int], needed: int) -> int:
+    """The block that was freed last, and so may still be cached, of those that need not grow.
+
+    A far larger one is left for a larger value, which would otherwise need a second.
+    """
+    usable = [block for block in vacant if capacities[block] <= _MOST_SPARE * needed]
+    return max(usable, key=lambda x: min(capacities[x], needed), default=len(capacities))
 
 
 def _lifetimes(function: Function) -> tuple[dict[Var, list[Output]], dict[Output, int]]:
@@ -73,6 +85,8 @@ def _lifetimes(function: Function) -> tuple[dict[Var, list[Output]], dict[Output
         held = [output for x in variables(value) for output in owners.get(x, ())]
         if isinstance(value, Call) and value.op is CALL_TIR:
             owners[var] = [(var, n) for n, _ in enumerate(var.struct_info.leaves)]
+        elif isinstance(value, Call) and value.op not in VIEWS:
+            owners[var] = []  # What a branch or a loop gives has blocks of its own.
         elif isinstance(value, TupleGetItem) and held and held[0][0] is value.tuple_value:
             owners[var] = held = [held[value.index]]
         else:

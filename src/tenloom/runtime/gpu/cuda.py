@@ -75,14 +75,18 @@ class Cuda(Driver):
     def free(self, handle: int) -> None:
         self._dispose(self._cu.cuMemFree, handle)
 
-    def copy(self, source: Memory | Array, target: Memory | Array, size: int) -> None:
+    def copy(
+        self, source: Memory | Array, target: Memory | Array, size: int, offset: int = 0
+    ) -> None:
         cu, doing = self._cu, f"copy {size:,} bytes"
         memories = [x for x in (source, target) if isinstance(x, Memory)]
         # Given an array of one element, the bindings may take its value for the address.
         ends = [x.handle if isinstance(x, Memory) else x.ctypes.data for x in (target, source)]
         with self.sharing(memories):
             if len(memories) == 2:
-                self._call(doing, cu.cuMemcpyDtoDAsync, *ends, size, self._stream)
+                self._call(
+                    doing, cu.cuMemcpyDtoDAsync, ends[0] + offset, ends[1], size, self._stream
+                )
             else:
                 move = cu.cuMemcpyHtoDAsync if isinstance(target, Memory) else cu.cuMemcpyDtoHAsync
                 self._call(doing, move, *ends, size, self._stream)

@@ -90,8 +90,13 @@ class Driver(ABC):
         """Give memory back, once the work that is queued has finished with it."""
 
     @abstractmethod
-    def copy(self, source: Memory | Array, target: Memory | Array, size: int) -> None:
-        """Copy bytes. An array is a contiguous one on the host, and is done with on return."""
+    def copy(
+        self, source: Memory | Array, target: Memory | Array, size: int, offset: int = 0
+    ) -> None:
+        """Copy bytes. An array is a contiguous one on the host, and is done with on return.
+
+        Between two memories, the bytes may go to an `offset` in the target.
+        """
 
     @abstractmethod
     def load(self, target: Target, source: str, symbols: Sequence[str]) -> list[LoadedKernel]:

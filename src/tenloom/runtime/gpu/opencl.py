@@ -69,11 +69,14 @@ class OpenCL(Driver):
     def free(self, handle: Any) -> None:
         handle.release()
 
-    def copy(self, source: Memory | Array, target: Memory | Array, size: int) -> None:
+    def copy(
+        self, source: Memory | Array, target: Memory | Array, size: int, offset: int = 0
+    ) -> None:
         ends = [x.handle if isinstance(x, Memory) else x for x in (target, source)]
         is_within = isinstance(source, Memory) and isinstance(target, Memory)
+        span = {"byte_count": size, "dst_offset": offset} if is_within else {}
         with self._errors(f"copy {size:,} bytes"):
-            self._cl.enqueue_copy(self._queue, *ends, **{"byte_count": size} if is_within else {})
+            self._cl.enqueue_copy(self._queue, *ends, **span)
 
     def load(self, target: Target, source: str, symbols: Sequence[str]) -> list[LoadedKernel]:
         options = ["-w"]

@@ -1,11 +1,11 @@
 ; The METH_FASTCALL function behind every kernel. It makes the usual call without running Python
 ; code, and hands any other, right or wrong, to the checks in Python. It raises nothing itself.
 ; `fastcall.py` builds its `self`: (the table, the Python route, the function that reports failure,
-; the function that tells autograd of a call).
+; the function that tells autograd of a call, what the collector is given).
 
 %Table = type {
   i64,  ; 0: parameters
-  i64,  ; 1: slots, which are the parameters and then the sizes
+  i64,  ; 1: slots, which are the parameters, the sizes, and what the collector reads
   ptr,  ; 2: i1 solve(ptr slots, ptr shapes)
   ptr,  ; 3: i32 run(ptr slots, ptr failure)
   ptr,  ; 4: NumPy's array type
@@ -13,6 +13,7 @@
   i64,  ; 6: the offset of the NumPy array in one of those
   i64,  ; 7: the size of an object's header, which ends with its type
   ptr,  ; 8: tenloom's type for a view of a PyTorch tensor
+  ptr,  ; 9: null, or the collector: ptr collect(ptr object, ptr slots) makes a call's result
   [0 x %Parameter]
 }
 %Parameter = type {
@@ -60,7 +61,7 @@ unpack:
   %slot = getelementptr i64, ptr %slots, i64 %i
   %shape = getelementptr ptr, ptr %shapes, i64 %i
   %end = getelementptr i64, ptr %ends, i64 %i
-  %parameter = getelementptr %Table, ptr %table, i64 0, i32 9, i64 %i
+  %parameter = getelementptr %Table, ptr %table, i64 0, i32 10, i64 %i
   %kind = load i64, ptr %parameter
   %is.array = icmp ult i64 %kind, 2
   br i1 %is.array, label %array, label %scalar
@@ -97,7 +98,7 @@ find.recorder:
   %no.recorder = icmp eq ptr %recorder, null
   br i1 %no.recorder, label %python, label %record
 record:
-  %parameters = getelementptr %Table, ptr %table, i64 0, i32 9
+  %parameters = getelementptr %Table, ptr %table, i64 0, i32 10
   %record.call = call ptr @PyTuple_GetItem(ptr %self, i64 3)
   %recorded = call i1 %recorder(ptr %parameters, ptr %args, i64 %count, ptr %record.call)
   br i1 %recorded, label %run, label %raised
@@ -109,7 +110,16 @@ run:
   %status = call i32 %kernel(ptr %slots, ptr %failure)
   call void @PyEval_RestoreThread(ptr %thread)
   %succeeded = icmp eq i32 %status, 0
-  br i1 %succeeded, label %done, label %fail
+  br i1 %succeeded, label %finish, label %fail
+finish:
+  %collector.field = getelementptr %Table, ptr %table, i64 0, i32 9
+  %collector = load ptr, ptr %collector.field
+  %gives.nothing = icmp eq ptr %collector, null
+  br i1 %gives.nothing, label %done, label %collect
+collect:
+  %layout = call ptr @PyTuple_GetItem(ptr %self, i64 4)
+  %collected = call ptr %collector(ptr %layout, ptr %slots)
+  ret ptr %collected
 done:
   call void @Py_IncRef(ptr @_Py_NoneStruct)
   ret ptr @_Py_NoneStruct
@@ -292,7 +302,7 @@ output:
   %start = load i64, ptr %start.field
   %end.field = getelementptr i64, ptr %ends, i64 %i
   %end = load i64, ptr %end.field
-  %parameter = getelementptr %Table, ptr %table, i64 0, i32 9, i64 %i
+  %parameter = getelementptr %Table, ptr %table, i64 0, i32 10, i64 %i
   %kind = load i64, ptr %parameter
   %is.output = icmp eq i64 %kind, 1
   br i1 %is.output, label %next.other, label %next.output

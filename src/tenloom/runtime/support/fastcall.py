@@ -6,7 +6,7 @@ import ctypes
 import struct
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from tenloom.runtime.ndarray import NDArray, TensorView
 from tenloom.runtime.signature import Signature, scalar_limits
 from tenloom.runtime.slots import to_slot
 from tenloom.runtime.support import jit
+from tenloom.runtime.support.results import Results
 
 _INPUT, _OUTPUT, _INTEGER, _FLOAT = range(4)
 _METH_FASTCALL = 0x80
@@ -44,31 +45,32 @@ def fast_function(
     signature: Signature,
     solve: int,
     run: int,
-    checked_call: Callable[..., None],
+    checked_call: Callable[..., Any],
     report_failure: Callable[[int], NoReturn],
-) -> Callable[..., None]:
+    results: Results | None = None,
+) -> Callable[..., Any]:
     """Call the kernel whose entry points are at the addresses `solve` and `run`.
 
     Unusual arguments go to `checked_call`, which must keep the kernel's code loaded.
-    `report_failure` receives the address of the failure record.
+    `report_failure` receives the address of the failure record. A graph's call gives its `results`.
     """
     function = signature.function
     count = len(function.params)
-    words = [count, count + len(function.sizes), solve, run]
+    words = [count, results.slot_count if results else count + len(function.sizes), solve, run]
     words += id(np.ndarray), id(NDArray), _memory_offset(), object.__basicsize__, id(TensorView)
+    words.append(results.collector if results else 0)
     for param in function.params:
         words += _describe(param, function)
     table = struct.pack(f"{len(words)}q", *words)
 
-    def unusual_call(*args: object) -> None:
+    def unusual_call(*args: object) -> Any:
         if any(autograd.tensor_of(arg) is not None for arg in args):
             _admit_torch()
-        checked_call(*args)
+        return checked_call(*args)
 
     _, method = _method()
-    builtin: Callable[..., None] = _new_builtin(
-        ctypes.addressof(method), (table, unusual_call, report_failure, signature.record_call), None
-    )
+    own = table, unusual_call, report_failure, signature.record_call, results and results.layout
+    builtin: Callable[..., Any] = _new_builtin(ctypes.addressof(method), own, None)
     return builtin
 
 

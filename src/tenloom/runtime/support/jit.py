@@ -70,13 +70,15 @@ def load_object(code: bytes, exports: Iterable[str], imports: Mapping[str, int])
     return library
 
 
-def load_support(filename: str, exports: Iterable[str], more: str = "") -> Library:
+def load_support(
+    filename: str, exports: Iterable[str], more: str = "", imports: Mapping[str, int] | None = None
+) -> Library:
     """Compile and load one of the runtime's own files of LLVM IR, followed by the text `more`."""
     import llvmlite.binding as llvm
 
     text = Path(__file__).with_name(filename).read_text(encoding="utf-8") + more
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        return load_object(_machine().emit_object(module), exports, {})
+        return load_object(_machine().emit_object(module), exports, imports or {})
 
 
 def procedure(address: int, *argument_types: Any) -> Callable[..., None]:

@@ -91,6 +91,15 @@ done:
   ret void
 }
 
+; Free memory whose size nobody is likely to want again.
+define void @tenloom_discard(ptr %memory) nounwind {
+  %none = icmp eq ptr %memory, null
+  %block = getelementptr i8, ptr %memory, i64 -64
+  %unwanted = select i1 %none, ptr null, ptr %block
+  call void @free(ptr %unwanted)
+  ret void
+}
+
 ; Unlink the newest block that holds %needed bytes and is less than twice as large, if any does.
 define internal ptr @take(i64 %needed) nounwind {
 entry:

@@ -1,0 +1,77 @@
+"""What a kernel costs by its definition, in floating-point operations and in bytes moved."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import reduce
+from typing import NamedTuple
+
+from tenloom.arith.poly import poly
+from tenloom.ir import expr as e
+from tenloom.ir import ops
+from tenloom.ir.expr import ONE, ZERO, Expr
+from tenloom.ir.function import Function
+from tenloom.ir.index import as_index
+from tenloom.ir.visit import substitute, walk
+from tenloom.lowering.defined_function import DefinedFunction
+from tenloom.relax.kernels.definitions import computes, is_fusable
+from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.tensor import Tensor, reads_in
+
+
+class Cost(NamedTuple):
+    """Index expressions in the kernel's own sizes, or None for what cannot be counted."""
+
+    flops: Expr | None = None
+    traffic: Expr | None = None
+
+
+def cost_of(kernel: Function) -> Cost:
+    """An arithmetic operation or a function of floats counts as one, and a multiply-add as two.
+
+    Each output is moved once, and so is each input, but for a table of which few rows are read.
+    Nothing is counted for loops that are written by hand, a scan, an extern or a ragged range.
+    """
+    if not (isinstance(kernel, DefinedFunction) and is_fusable(kernel.definition)):
+        return Cost()
+    flops: Expr = ZERO
+    reads: dict[Tensor, Expr] = defaultdict(lambda: ZERO)
+    for op in computes(kernel.definition):
+        if (terms := _terms(op)) is None:
+            return Cost()
+        flops = ops.add(flops, ops.multiply(terms, _operations(op)))
+        for read in reads_in(*op.formula.exprs):
+            reads[read.tensor] = ops.add(reads[read.tensor], terms)
+    moved = {x: ops.minimum(_product(x.shape), _tidy(reads[x])) for x in kernel.definition.inputs}
+    moved |= {x: _product(x.shape) for x in kernel.definition.outputs}
+    traffic = reduce(ops.add, [ops.multiply(n, x.dtype.itemsize) for x, n in moved.items()], ZERO)
+    return Cost(_tidy(flops), _tidy(traffic))
+
+
+def _terms(op: ComputeOp) -> Expr | None:
+    """How often the formula is evaluated. A range that varies is taken at the middle element."""
+    extents = [as_index(extent) for extent in op.shape]
+    middle = {axis.var: ops.floordiv(n, 2) for axis, n in zip(op.axis, extents, strict=True)}
+    for axis, span in zip(op.reduce_axis, op.formula.ranges, strict=True):
+        start, extent = substitute(span.min, middle), substitute(span.extent, middle)
+        if extent.has_load:
+            return None
+        middle[axis.var] = ops.add(start, ops.floordiv(extent, 2))
+        extents.append(extent)
+    return _product(extents)
+
+
+def _operations(op: ComputeOp) -> int:
+    formula = op.formula
+    roots = *formula.values, *(formula.combiner.result if formula.combiner else ())
+    nodes = walk(*roots, enter=lambda node: not isinstance(node, e.Read))
+    return sum(isinstance(node, e.Binary | e.Call) and node.dtype.is_float for node in nodes)
+
+
+def _product(extents: Iterable[Expr]) -> Expr:
+    return _tidy(reduce(ops.multiply, map(as_index, extents), ONE))
+
+
+def _tidy(count: Expr) -> Expr:
+    return poly(count).expr

@@ -1,0 +1,62 @@
+"""Measuring each kernel call of a program."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tenloom.relax.backend.arguments import Parameters
+from tenloom.relax.backend.executor import Executor, Run
+from tenloom.relax.backend.program import KernelCall, Value
+
+
+class StepProfile(NamedTuple):
+    """One place that calls a kernel, with totals over its `calls` in one run of the graph.
+
+    `flops` is None where the kernel's definition does not settle it. `bytes` then counts every
+    argument whole.
+    """
+
+    kernel: str
+    layers: tuple[str, ...]
+    calls: int
+    seconds: float
+    flops: int | None
+    bytes: int
+
+
+def profile(
+    executor: Executor, parameters: Parameters, args: Sequence[Any], repeat: int
+) -> list[StepProfile]:
+    """The steps that run, in order, each with its median time in `repeat` runs after a first."""
+    runs = [_TimedRun(executor, parameters, args) for _ in range(repeat + 1)]
+    for run in runs:
+        run.results()
+    return [
+        last._replace(seconds=statistics.median(run.steps[step].seconds for run in runs[1:]))
+        for step, last in runs[-1].steps.items()
+    ]
+
+
+class _TimedRun(Run):
+    def __init__(self, executor: Executor, parameters: Parameters, args: Sequence[Any]) -> None:
+        super().__init__(executor, parameters, args)
+        self.steps: dict[KernelCall, StepProfile] = {}
+        self._wait = executor.memory.device.sync
+
+    def call(self, step: KernelCall, args: Sequence[Any]) -> None:
+        self._wait()
+        start = time.perf_counter()
+        super().call(step, args)
+        self._wait()
+        seconds = time.perf_counter() - start
+        old = self.steps.get(step) or StepProfile(step.kernel, tuple(step.layers), 0, 0, 0, 0)
+        flops = None if step.flops is None else (old.flops or 0) + self.size(step.flops)
+        if step.traffic is None:
+            moved = sum(self.bytes_in(arg) for arg in step.args if isinstance(arg, Value))
+        else:
+            moved = self.size(step.traffic)
+        totals = old.calls + 1, old.seconds + seconds, flops, old.bytes + moved
+        self.steps[step] = StepProfile(old.kernel, old.layers, *totals)
