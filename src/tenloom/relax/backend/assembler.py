@@ -89,7 +89,8 @@ class Assembler:
         room = Check.MAX_VALUES - sum(isinstance(part, Expr) for part in what)
         for var in ordered(condition.free_vars)[:room] if explains else ():
             message += f"\n'{var.name}' is ", var, f"{self._origins.get(var, '')}."
-        waiting = (x for x in self._stretches[::-1] if x.defined & condition.free_vars)
+        used = condition.free_vars.union(*(x.free_vars for x in what if isinstance(x, Expr)))
+        waiting = (x for x in reversed(self._stretches) if x.defined & used)
         next(waiting, self._stretches[0]).checks.append(p.Require(condition, fault, message))
 
     def require_equal(self, role: str, wanted: Expr, actual: Expr) -> None:
