@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from tenloom.topi import elementwise as _elementwise
 from tenloom.topi import image as image
 from tenloom.topi import nn as nn
+from tenloom.topi import numerical as numerical
+from tenloom.topi import quantized as quantized
 from tenloom.topi import reduction as _reduction
 from tenloom.topi import tag as tag
 from tenloom.topi import testing as testing
@@ -141,4 +143,4 @@ sum = _reduction.sum_
 
 if not _TYPE_CHECKING:  # A type checker reads the exports from the imports.
     __all__ = [name for name, value in globals().items() if callable(value) and name[0] != "_"]
-    __all__ += ["image", "nn", "tag", "testing", "utils"]
+    __all__ += ["image", "nn", "numerical", "quantized", "tag", "testing", "utils"]

@@ -5,7 +5,18 @@ from typing import Any
 
 from tenloom.ir.numerics.promotion import common_type
 from tenloom.relax.expr import Expr, as_value
-from tenloom.relax.op import elementwise, image, indexing, nn, reductions, shapes, sorting
+from tenloom.relax.op import (
+    adjoints,
+    elementwise,
+    image,
+    indexing,
+    nn,
+    numerical,
+    quantized,
+    reductions,
+    shapes,
+    sorting,
+)
 from tenloom.relax.op.base import is_number
 from tenloom.relax.op.calls import assert_op, call_tir, match_cast, prim_value, shape_of
 from tenloom.relax.op.control import cond, shape_to_tensor, tensor_to_shape, while_loop
@@ -37,12 +48,13 @@ def one_hot(indices: Any, on_value: Any, off_value: Any, depth: Any, axis: int =
     return shapes.one_hot(indices, on_value, off_value, depth, axis)
 
 
+_HOMES = adjoints, elementwise, indexing, numerical, quantized, reductions, shapes, sorting
 _OPERATORS: dict[str, Callable[..., Expr]] = {
     **elementwise.NAMESAKES,
     **reductions.REDUCTIONS,
     **{
         name: value
-        for home in (elementwise, indexing, sorting, reductions, shapes)
+        for home in _HOMES
         for name, value in vars(home).items()
         if hasattr(value, "__wrapped__") and not name.startswith("_")
     },

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tenloom import topi
 from tenloom.relax.op.base import operator
+from tenloom.relax.struct_info import Shape
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.image import resampling
 
-__all__ = ["crop_and_resize", "resize", "resize2d"]
+__all__ = [
+    "affine_grid",
+    "crop_and_resize",
+    "grid_sample",
+    "resize",
+    "resize2d",
+    "roi_align",
+    "roi_pool",
+]
 
 resize = operator("image.resize")(resampling.resize)
 
@@ -39,3 +49,17 @@ def resize2d(
     modes = method, coordinate_transformation_mode, rounding_method
     numbers = cubic_alpha, bool(cubic_exclude), extrapolation_value
     return topi.image.resize2d(data, roi, size, layout, *modes, *numbers, out_dtype)
+
+
+def _one_batch(shapes: Sequence[Shape], attrs: object) -> Any:
+    yield [(0, 0), (1, 0)]
+
+
+def _boxes(shapes: Sequence[Shape], attrs: object) -> Any:
+    yield [5, (1, 1)]
+
+
+affine_grid = operator("image.affine_grid")(topi.image.affine_grid)
+grid_sample = operator("image.grid_sample", "data grid", _one_batch, None)(topi.image.grid_sample)
+roi_align = operator("image.roi_align", "data rois", _boxes, None)(topi.image.roi_align)
+roi_pool = operator("image.roi_pool", "data rois", _boxes, None)(topi.image.roi_pool)

@@ -21,6 +21,7 @@ from tenloom.topi.nn.convolution import depthwise_conv2d_nchw as depthwise_conv2
 from tenloom.topi.nn.convolution import depthwise_conv2d_nhwc as depthwise_conv2d_nhwc
 from tenloom.topi.nn.convolution import group_conv2d_nchw as group_conv2d_nchw
 from tenloom.topi.nn.convolution import group_conv2d_nhwc as group_conv2d_nhwc
+from tenloom.topi.nn.deformable import deformable_conv as deformable_conv
 from tenloom.topi.nn.linear import batch_matmul as batch_matmul
 from tenloom.topi.nn.linear import dense as dense
 from tenloom.topi.nn.linear import matmul as matmul
@@ -43,6 +44,9 @@ from tenloom.topi.nn.pooling import global_pool as global_pool
 from tenloom.topi.nn.pooling import pool1d as pool1d
 from tenloom.topi.nn.pooling import pool2d as pool2d
 from tenloom.topi.nn.pooling import pool3d as pool3d
+from tenloom.topi.nn.recurrent import gru as gru
+from tenloom.topi.nn.recurrent import lstm as lstm
+from tenloom.topi.nn.recurrent import rnn as rnn
 from tenloom.topi.nn.sparse import sparse_add as sparse_add
 from tenloom.topi.nn.sparse import sparse_conv2d as sparse_conv2d
 from tenloom.topi.nn.sparse import sparse_dense as sparse_dense

@@ -19,6 +19,7 @@ from tenloom.relax.op.nn.convolution import (
     conv2d_transpose,
     conv3d,
     conv3d_transpose,
+    deformable_conv,
 )
 from tenloom.relax.op.nn.normalization import (
     batch_norm,
@@ -48,6 +49,7 @@ from tenloom.relax.op.nn.pooling import (
     sum_pool2d,
     sum_pool3d,
 )
+from tenloom.relax.op.nn.recurrent import gru, lstm, rnn
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -68,17 +70,20 @@ __all__ = [
     "conv2d_transpose",
     "conv3d",
     "conv3d_transpose",
+    "deformable_conv",
     "depth_to_space",
     "dropout",
     "fold",
     "gelu",
     "gelu_tanh",
     "group_norm",
+    "gru",
     "instance_norm",
     "layer_norm",
     "leakyrelu",
     "log_softmax",
     "lrn",
+    "lstm",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
@@ -86,6 +91,7 @@ __all__ = [
     "pad",
     "relu",
     "rms_norm",
+    "rnn",
     "safe_softmax",
     "silu",
     "softmax",

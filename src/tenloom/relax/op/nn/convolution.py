@@ -12,8 +12,8 @@ from tenloom.relax.op.reductions import out_type
 from tenloom.relax.struct_info import Shape
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.nn.transposed import conv_transpose
-from tenloom.topi.nn.utils import SPACES
-from tenloom.topi.shapes import check_tensors
+from tenloom.topi.nn.utils import SPACES, get_pad_tuple, reach
+from tenloom.topi.shapes import check_tensors, steps
 
 
 def laid_out(result: Tensor, layout: str, wanted: str | None) -> Any:
@@ -82,3 +82,19 @@ def _transposed_convolution(letters: str) -> Callable[..., Expr]:
 
 conv1d, conv2d, conv3d = map(_convolution, SPACES)
 conv1d_transpose, conv2d_transpose, conv3d_transpose = map(_transposed_convolution, SPACES)
+
+
+def _one_batch(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
+    yield [(n, 0) for n in range(3)]
+    rank, window = len(shapes[0]) - 2, shapes[3][2:]
+    strides, gaps = (steps(attrs[key], rank, f"the {key}") for key in ("strides", "dilation"))
+    spans = list(map(reach, window, gaps))
+    pads = get_pad_tuple(attrs["padding"], spans)
+    for n, span in enumerate(spans):
+        count = (shapes[0][2 + n] + pads[n] + pads[rank + n] - span) // strides[n] + 1
+        yield [count, (1, 2 + n), (2, 2 + n)]
+
+
+deformable_conv = operator("nn.deformable_conv", "data offset mask kernel", _one_batch, alike=None)(
+    topi.nn.deformable_conv
+)
