@@ -15,7 +15,7 @@ from tenloom.ir.dtype import FLOAT32
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.tensor.axis import same_size
-from tenloom.topi.shapes import as_number, quotient, refuse
+from tenloom.topi.shapes import as_number, quotient, refuse, tidy
 
 Position = tuple[Any, Any]
 
@@ -24,6 +24,18 @@ def as_fraction(value: float) -> Fraction:
     """The simple fraction that a float was rounded from: 3/5 for the float32 nearest to 0.6."""
     simple = Fraction(value).limit_denominator(1 << 16)
     return simple if simple or not value else Fraction(value).limit_denominator(1 << 31)
+
+
+def _ratio(scale: Any) -> tuple[int, int]:
+    if not 0 < (scale := as_number(scale)) < 1 << 31:
+        refuse(f"a scale must be a positive number, but is {scale}")
+    return as_fraction(scale).as_integer_ratio()
+
+
+def scaled_extent(extent: Any, scale: float) -> Any:
+    """`extent * scale`, rounded down."""
+    made, per = _ratio(scale)
+    return tidy(as_index(extent) * made // per)
 
 
 class Axis(NamedTuple):
@@ -47,9 +59,7 @@ class Axis(NamedTuple):
         if isinstance(scale, tuple | list):
             return Axis(old, new, *map(as_index, scale))
         if scale is not None:
-            if not 0 < (scale := as_number(scale)) < 1 << 31:
-                refuse(f"a scale must be a positive number, but is {scale}")
-            return Axis(old, new, *as_fraction(scale).as_integer_ratio())
+            return Axis(old, new, *_ratio(scale))
         factor = quotient(new, old)
         is_whole = isinstance(factor, int) and factor > 0 and same_size(old * factor, new)
         return Axis(old, new, factor, 1) if is_whole else Axis(old, new, new, old)
@@ -97,7 +107,7 @@ POSITIONS: dict[str, Callable[[Expr, Axis], Position]] = {
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": _symmetric,
     "pytorch_half_pixel": _pytorch_half_pixel,
-    "align_corners": lambda i, x: (i * (x.old - 1) * x.per, x.old * x.made - x.per),
+    "align_corners": lambda i, x: (i * (x.old - 1), x.new - 1),
     "asymmetric": lambda i, x: (i * x.per, x.made),
     "tf_half_pixel_for_nn": lambda i, x: ((2 * i + 1) * x.per, 2 * x.made),
     "pytorch_nearest": _in_float32(0.0),

@@ -89,12 +89,12 @@ def _extended(
 
 def _mirrored(at: Expr, low: Any, extent: Expr, high: Any, repeats: int = 0) -> Expr:
     period = 2 * (extent - 1 + repeats)
-    beyond = tidy(ops.maximum(as_index(low), as_index(high)) - (extent - 1 + repeats))
-    if isinstance(beyond, int) and beyond > 0 and tidy(extent) != 0:  # Mirror images are mirrored.
-        at %= ops.maximum(period, 1)
-        return ops.minimum(at, period - repeats - at)
-    at = ops.maximum(at, -repeats - at) if low != 0 else at
-    return ops.minimum(at, period - repeats - at) if high != 0 else at
+    once = ops.maximum(at, -repeats - at) if low != 0 else at
+    once = ops.minimum(once, period - repeats - once) if high != 0 else once
+    # In padding that is longer than the axis, the mirror images are mirrored again.
+    turned = at % ops.maximum(period, 1)
+    is_short = ops.maximum(as_index(low), as_index(high)) < extent + repeats
+    return ops.select(is_short, once, ops.minimum(turned, period - repeats - turned))
 
 
 def _clamped(at: Expr, low: Any, extent: Expr, high: Any) -> Expr:
