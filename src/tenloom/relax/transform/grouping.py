@@ -6,7 +6,7 @@ function under `jit`. Each kernel has one exit, and runs where that stood, so no
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +32,17 @@ class Node:
     readers: list[Node] = field(default_factory=list)
     escapes: bool = False
     does_arithmetic: bool = False
+    reduces: bool = False
+
+    def leads_back_to_a_reduction(self, ends: Set[Tensor]) -> bool:
+        """Whether it would bring one into its reader's kernel."""
+        waiting = [self]
+        for node in waiting:
+            if ends.isdisjoint(node.outputs) and not node.escapes and len(set(node.readers)) == 1:
+                if node.reduces:
+                    return True
+                waiting += dict.fromkeys(node.sources)
+        return False
 
 
 def fused_calls(function: Function, functions: Mapping[str, Any], most: int) -> list[list[Var]]:
@@ -41,10 +52,12 @@ def fused_calls(function: Function, functions: Mapping[str, Any], most: int) -> 
     ends, repeatable = kernel_cuts(needed, Target.current()) if needed else (set(), set())
     for node in (x for x in nodes if x.does_arithmetic and repeatable.issuperset(x.outputs)):
         # A cheap map could be inlined in its reader, but costs less before its operand is stored.
-        for source in (x for x in node.sources if not (x.escapes or ends.isdisjoint(x.outputs))):
-            if set(source.readers) == {node} and source.var.struct_info == node.var.struct_info:
-                ends = ends.difference(source.outputs).union(node.outputs)
-                break
+        own = [x for x in node.sources if set(x.readers) == {node} and not x.escapes]
+        stored = [x for x in own if not ends.isdisjoint(x.outputs)]
+        if stored and any(x.leads_back_to_a_reduction(ends) for x in own):
+            continue  # That one's epilogue goes on through this.
+        for source in [x for x in stored if x.var.struct_info == node.var.struct_info][:1]:
+            ends = ends.difference(source.outputs).union(node.outputs)
     kernels: dict[Node, list[Node]] = {}
     exits: dict[Node, list[Node]] = {}
     for node in reversed(nodes):
@@ -84,6 +97,7 @@ def _nodes(function: Function, functions: Mapping[str, Any]) -> list[Node]:
         sources = [makers[x] for x in variables(value) if x in makers]
         nodes.append(makers.setdefault(var, Node(var, outputs, sources)))
         nodes[-1].does_arithmetic = bool(outputs and definition and not rearranges(definition))
+        nodes[-1].reduces = bool(definition and any(op.reduce_axis for op in definition.stages))
         for source in sources:
             source.readers.append(nodes[-1])
             source.escapes |= not outputs
