@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -22,15 +21,8 @@ from tenloom.relax.backend.executable import Executable
 from tenloom.relax.backend.writer import program_of
 from tenloom.relax.function import Function
 from tenloom.relax.kernels.members import named
-from tenloom.relax.transform.attention import fuse_attention
-from tenloom.relax.transform.base import by_name, graphs, reachable, with_graphs
-from tenloom.relax.transform.coalescing import coalesce_axes
-from tenloom.relax.transform.layouts import assign_layouts
-from tenloom.relax.transform.legalize import legalize
-from tenloom.relax.transform.memory import plan_memory
-from tenloom.relax.transform.planning import note_typical_sizes, pack_weights
-from tenloom.relax.transform.tidy import inline_calls
-from tenloom.relax.transform.winograd import use_winograd
+from tenloom.relax.pipeline import lowered
+from tenloom.relax.transform.base import by_name, graphs
 from tenloom.runtime import ndarray
 from tenloom.target import Target
 
@@ -77,7 +69,7 @@ def build(
         elif pipeline is not None:
             get_pipeline(pipeline)
         with planning_for(_typical(mod, by_name(sizes, "sizes"))):
-            mod = _lowered(mod, entries, machine, winograd)
+            mod = lowered(mod, entries, machine, winograd)
     kernels = {name: x for entry in entries for name, x in called_kernels(mod[entry], mod).items()}
     functions = [named(function, name) for name, function in kernels.items()]
     built = dict(zip(kernels, build_kernels(functions, machine, log), strict=True))
@@ -111,35 +103,3 @@ def _typical(mod: IRModule, sizes: Mapping[str, int]) -> dict[Any, int]:
             what = f"the size {name!r} must be an integer that is not negative, but is {value!r}"
             raise ArgumentError(diagnosis(what))
     return {var: int(sizes[var.name]) for var in own if var.name in sizes}
-
-
-def _lowered(mod: IRModule, entries: list[str], target: Target, winograd: bool) -> IRModule:
-    """The `PassContext` can disable each pass in the `Sequential`s. The others are needed."""
-    mod = inline_calls(transform.FuseTIR()(reachable(mod, entries)), lambda graph: True)
-    merging = transform.EliminateCommonSubexpr()
-    steps = [merging, _optional("FuseAttention", fuse_attention), merging]
-    mod = Sequential(steps)(reachable(mod, entries))
-    steps = [
-        transform.FoldConstant(),
-        *([] if target.is_gpu else [_optional("AssignLayouts", assign_layouts)]),
-        transform.FuseOps(),
-        transform.FuseTIR(),
-        *(
-            [
-                _optional("UseWinograd", partial(use_winograd, machine=target.machine)),
-                transform.FoldConstant(),
-            ]
-            if winograd and not target.is_gpu
-            else []
-        ),
-        transform.RewriteDataflowReshape(),
-        _optional("CoalesceAxes", coalesce_axes),
-        _optional("PackWeights", pack_weights),
-    ]
-    mod = note_typical_sizes(Sequential(steps)(legalize(mod, {})))
-    mod = reachable(inline_calls(mod, lambda graph: True), entries)
-    return with_graphs(mod, lambda graph, _: plan_memory(graph))
-
-
-def _optional(name: str, change: Callable[[IRModule], IRModule]) -> Pass:
-    return Pass(lambda mod, _: change(mod), name, 1)

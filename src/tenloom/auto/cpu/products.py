@@ -54,6 +54,7 @@ class Product:
         self.way, self.pattern = plan.way, plan.way.pattern
         self.name, self.worth = self.pattern.stage.index, PRODUCT_DISCOUNT * machine.wake_cost
         self._panel_count = ceil_div(self.pattern.volume(self.way.columns), plan.width)
+        self.is_in_panels = plan.is_packed_ahead or self._reads_panels()
         self.is_streamed = self._is_streamed()
         self.depth = self._depth()
         # Totals that are stored between parts of the terms are not yet ready for an epilogue.
@@ -69,7 +70,7 @@ class Product:
         count, parts = self._blocks()
         block, panel = stage.split(panel, count)
         outside, terms = [*batch, block], list(stage.op.reduce_axis)
-        has_next = self.plan.is_packed_ahead and count < self._panel_count
+        has_next = self.is_in_panels and count < self._panel_count
         if parts > 1 and not (terms or panels or has_next):
             outside, inside = outside + inside, []
         elif parts > 1:
@@ -119,13 +120,13 @@ class Product:
     def _prefetch_weights(self, tile: Stage, panels: int) -> None:
         """While the rows go through one block of packed weights, the next comes from memory."""
         p, way = self.pattern, self.way
-        if not self.plan.is_packed_ahead or not all(map(p.is_constant, p.reducing)):
+        if not self.is_in_panels or not all(map(p.is_constant, p.reducing)):
             return
         if self.choices.pick(f"{self.name}.prefetch", 1, [0]):
             first, *others = p.reducing
             terms = (self.depth or p.extents[first]) * p.volume(others)
             term = [x for x in tile.leaf_iter_vars[:-2] if x not in tile.marks][-1]
-            for read in way.packable(way.columns, way.rows):
+            for read in way.right:
                 tile.prefetch_reused(tensor_of(read), term, panels * terms)
 
     def _tiled_loops(self) -> tuple[list[IterVar], list[IterVar], IterVar, list[IterVar]]:
@@ -147,6 +148,12 @@ class Product:
         """Of one of the loops over rows."""
         extents = [self.pattern.extents[axis] for axis in self.way.more_rows]
         return [*extents, ceil_div(self.pattern.volume(self.way.rows), self.plan.height)][position]
+
+    def _reads_panels(self) -> bool:
+        """Whether the definition itself reads its right side a tile's width at a time, in order."""
+        p, width = self.pattern, self.plan.width
+        is_dense = all(p.stride(read, p.reducing[-1]) == width for read in self.way.right)
+        return is_dense and not self.plan.packs and p.period(self.way.columns[-1]) == width
 
     def _is_streamed(self) -> bool:
         """Whether the right side is large and read in place, so that tiles follow its rows."""
@@ -237,7 +244,7 @@ class Product:
         else:
             panel = panel * self.depth // p.extents[p.reducing[0]] if self.depth else panel
             fits, wanted = self.machine.second_cache // 2 // panel, _TASKS_FOR_EACH_CORE * cores
-            if self.plan.is_packed_ahead:
+            if self.is_in_panels:
                 # The next block is on its way into the cache too. If one holds all the weights,
                 # the rows are read and written whole, and each thread keeps to its own.
                 fits //= 2

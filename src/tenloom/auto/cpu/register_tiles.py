@@ -70,6 +70,11 @@ def best_register_tile(
     return options[choices.pick(f"{pattern.stage.index}.tile", best, options)]
 
 
+def usual_width(machine: Cpu, itemsize: int) -> int:
+    """The columns in the tile of a large product, where nothing else decides them."""
+    return machine.lanes(itemsize) * machine.vector_registers // 8
+
+
 def _plans(way: Contraction, machine: Cpu, known: Set[Tensor]) -> list[RegisterTile]:
     p, lanes = way.pattern, machine.lanes(way.pattern.itemsize)
     rows, columns = p.volume(way.rows), p.volume(way.columns)

@@ -7,15 +7,16 @@ from dataclasses import replace
 
 from tenloom.arith.poly import poly
 from tenloom.ir import ops
+from tenloom.ir.dtype import INDEX, INT64
 from tenloom.ir.expr import ONE, ZERO, Expr, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import has_load, rewrite, substitute
 from tenloom.relax.kernels.definitions import computes, kernel_definition
 from tenloom.relax.sizes import product
-from tenloom.tensor.axis import IterVar
-from tenloom.tensor.compute import ComputeOp, spatial_axis
+from tenloom.tensor.axis import IterVar, axis_vars, var
+from tenloom.tensor.compute import ComputeOp, compute, is_map, spatial_axis
 from tenloom.tensor.definition import Definition
-from tenloom.tensor.tensor import Operation, Tensor, placeholder, tensor_of
+from tenloom.tensor.tensor import Operation, Tensor, placeholder, reads_in, tensor_of
 from tenloom.topi.shapes import ravel, tidy
 
 # For each new axis, the old ones that it runs through, outermost first. Those of extent 1 may be
@@ -42,6 +43,40 @@ def reindexed(
         tensors.update(zip(op.outputs, new.outputs, strict=True))
     inputs, outputs = ([tensors[x] for x in xs] for xs in (definition.inputs, definition.outputs))
     return kernel_definition(inputs, outputs)
+
+
+def flattened(definition: Definition) -> Definition | None:
+    """The definition for one axis of any length, if it works element by element on one shape."""
+    stages, length, position = computes(definition), var("length", INT64), Var("position", INDEX)
+    shapes = {
+        tuple(map(as_index, x.shape))
+        for x in (*definition.inputs, *(op.output(0) for op in stages))
+    }
+    if len(shapes) > 1 or not all(map(is_map, stages)) or any(op.free_vars for op in stages):
+        return None
+    tensors = {x: placeholder((length,), x.dtype, "operand") for x in definition.inputs}
+    for op in stages:
+        own = tuple(
+            ZERO if is_unit(n) else as_index(x) for x, n in zip(op.axis, op.shape, strict=True)
+        )
+
+        def moved(node: Expr) -> Expr:
+            is_own = isinstance(node, Read) and node.indices == own
+            return (
+                Read(tensors[tensor_of(node)], (position,))
+                if isinstance(node, Read) and is_own
+                else node
+            )
+
+        value = rewrite(op.formula.values[0], moved, enter=has_load)
+        if axis_vars([value]) or any(x.indices != (position,) for x in reads_in(value)):
+            return None
+        tensors[op.output(0)] = compute(
+            (length,), lambda i: substitute(value, {position: as_index(i)}), op.name
+        )
+    return kernel_definition(
+        *([tensors[x] for x in xs] for xs in (definition.inputs, definition.outputs))
+    )
 
 
 def in_order(order: Sequence[int]) -> Axes:

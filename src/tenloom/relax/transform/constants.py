@@ -11,6 +11,7 @@ import numpy as np
 
 from tenloom.auto.building.kernels import build_kernels
 from tenloom.ir.function import IRModule
+from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.relax.expr import Call, Constant, Expr, Tuple
 from tenloom.relax.function import Function, parts, sizes_in, variables
 from tenloom.relax.kernels.definitions import (
@@ -20,6 +21,7 @@ from tenloom.relax.kernels.definitions import (
     strided_view,
 )
 from tenloom.relax.kernels.members import Functions
+from tenloom.relax.kernels.reindexing import flattened
 from tenloom.relax.op.base import TensorOp
 from tenloom.relax.op.calls import kernel_name
 from tenloom.relax.rewriting import GraphBody, rewritten
@@ -37,12 +39,19 @@ _MOST_GROWTH = 4
 Move = Callable[[list[Any]], list[Any]]  # From the arrays of inputs to views that hold the outputs.
 
 
+class _Method(NamedTuple):
+    """How to run a call: by a `move`, or else by a kernel, which may take its arrays flattened."""
+
+    kernel: Any
+    move: Move | None = None
+    is_flat: bool = False
+
+
 class _Folded(NamedTuple):
-    """A call whose `outputs` hold no values yet. It has a `move`, or else needs its kernel."""
+    """A call whose `outputs` hold no values yet."""
 
     call: Call
-    kernel: Any
-    move: Move | None
+    method: _Method
     outputs: list[Constant]
 
 
@@ -52,43 +61,52 @@ class _Evaluator:
     def __init__(self) -> None:
         self._waiting: deque[_Folded] = deque()
         self._unwritten: set[Constant] = set()
-        self._moves: dict[object, Move | None] = {}
+        self._methods: dict[object, _Method] = {}
 
     def result(self, call: Call, functions: Mapping[str, Any]) -> Expr:
-        kernel, inputs = functions[kernel_name(call)], list(call.args[1])
-        if (key := (kernel, signature_of(call))) not in self._moves:
-            definition = plain_definition(call, functions)
-            moves = definition and rearranges(definition)
-            self._moves[key] = (
-                _move(definition_at(call, definition)) if definition and moves else None
-            )
-        move = self._moves[key]
+        inputs = list(call.args[1])
+        if (key := (functions[kernel_name(call)], signature_of(call))) not in self._methods:
+            self._methods[key] = _method(call, functions)
+        method = self._methods[key]
         name = next((x.name for x in inputs if x.name != Constant.name), Constant.name)
-        if move and self._unwritten.isdisjoint(inputs):
-            outputs = [Constant.borrowed(x, name) for x in move([x.data.memory for x in inputs])]
+        if method.move and self._unwritten.isdisjoint(inputs):
+            views = method.move([x.data.memory for x in inputs])
+            outputs = [Constant.borrowed(view, name) for view in views]
         else:
             outputs = [Constant.empty(info, name) for info in call.struct_info.leaves]
             self._unwritten.update(outputs)
-            self._waiting.append(_Folded(call, kernel, move, outputs))
+            self._waiting.append(_Folded(call, method, outputs))
             if any(not x.struct_info.ndim for x in outputs):
                 self.finish()  # An operator puts a number's value in its formula.
         return Tuple(outputs) if is_tuple(call) else outputs[0]
 
     def finish(self) -> None:
-        kernels = [x.kernel for x in self._waiting if not x.move]
+        kernels = [x.method.kernel for x in self._waiting if not x.method.move]
         built = iter(build_kernels(kernels, Target("llvm")) if kernels else ())
         self._unwritten.clear()
         while self._waiting:  # Each call's operands may be freed once it has run.
-            call, kernel, move, outputs = self._waiting.popleft()
+            call, (kernel, move, is_flat), outputs = self._waiting.popleft()
             inputs, results = ([x.data.memory for x in side] for side in (call.args[1], outputs))
             if move:
                 for result, view in zip(results, move(inputs), strict=True):
                     result[...] = view
             else:
-                inputs = [np.asarray(x, order="C") for x in inputs]
-                next(built).module(*arguments(kernel, inputs + results, map(int, scalars_of(call))))
+                arrays = [np.asarray(x, order="C") for x in inputs] + results
+                arrays = [x.reshape(-1) for x in arrays] if is_flat else arrays
+                next(built).module(*arguments(kernel, arrays, map(int, scalars_of(call))))
             for result in results:
                 result.flags.writeable = False
+
+
+def _method(call: Call, functions: Mapping[str, Any]) -> _Method:
+    kernel = functions[kernel_name(call)]
+    if (definition := plain_definition(call, functions)) is None:
+        return _Method(kernel)
+    if rearranges(definition):
+        return _Method(kernel, _move(definition_at(call, definition)))
+    if flat := flattened(definition):  # Weights of all shapes then share one kernel.
+        return _Method(DefinedFunction(flat, name="fold", is_private=True), is_flat=True)
+    return _Method(kernel)
 
 
 def _move(definition: Definition) -> Move | None:

@@ -31,6 +31,7 @@ from tenloom.relax.op.calls import call_tir
 from tenloom.relax.rewriting import GraphBody, rewritten
 from tenloom.relax.struct_info import TensorStructInfo
 from tenloom.relax.transform.base import plain_definition, with_graphs
+from tenloom.relax.transform.constants import fold_constants
 from tenloom.relax.transform.kernel_calls import call_like, definition_at, on_operands, signature_of
 from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import same_size, var
@@ -81,7 +82,7 @@ def use_winograd(mod: IRModule, machine: Cpu) -> IRModule:
 
         return rewritten(function, replaced)
 
-    return with_graphs(mod, change)
+    return fold_constants(with_graphs(mod, change))
 
 
 def _choices(definition: Definition, constants: set[Tensor], machine: Cpu) -> list[_Choice]:

@@ -1,0 +1,55 @@
+"""The passes that `build` runs on graphs, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tenloom.ir.function import IRModule
+from tenloom.ir.transform import Pass, Sequential
+from tenloom.relax import transform
+from tenloom.relax.transform.attention import fuse_attention
+from tenloom.relax.transform.base import reachable, with_graphs
+from tenloom.relax.transform.coalescing import coalesce_axes
+from tenloom.relax.transform.layouts import assign_layouts
+from tenloom.relax.transform.legalize import legalize
+from tenloom.relax.transform.memory import plan_memory
+from tenloom.relax.transform.normalizations import fold_batch_norms
+from tenloom.relax.transform.planning import note_typical_sizes, pack_weights
+from tenloom.relax.transform.tidy import inline_calls
+from tenloom.relax.transform.tied_weights import share_tied_weights
+from tenloom.relax.transform.winograd import use_winograd
+from tenloom.target import Target
+
+
+def lowered(mod: IRModule, entries: list[str], target: Target, winograd: bool) -> IRModule:
+    """The graphs that `entries` need, as calls of kernels with their memory planned.
+
+    The `PassContext` can disable each pass in the lists. The others are needed.
+    """
+    is_cpu = not target.is_gpu
+    on_operators = [
+        transform.EliminateCommonSubexpr(),
+        _optional("FuseAttention", fuse_attention),
+        transform.EliminateCommonSubexpr(),
+        _optional("FoldBatchNorms", fold_batch_norms),
+    ]
+    on_kernels = [
+        transform.FoldConstant(),
+        is_cpu and _optional("AssignLayouts", assign_layouts),
+        transform.FuseOps(),
+        transform.FuseTIR(),
+        is_cpu and winograd and _optional("UseWinograd", lambda x: use_winograd(x, target.machine)),
+        is_cpu and _optional("ShareTiedWeights", lambda x: share_tied_weights(x, target.machine)),
+        transform.RewriteDataflowReshape(),
+        _optional("CoalesceAxes", coalesce_axes),
+        _optional("PackWeights", pack_weights),
+    ]
+    mod = inline_calls(transform.FuseTIR()(reachable(mod, entries)), lambda graph: True)
+    mod = Sequential(on_operators)(reachable(mod, entries))
+    mod = Sequential(list(filter(None, on_kernels)))(legalize(mod, {}))
+    mod = reachable(inline_calls(note_typical_sizes(mod), lambda graph: True), entries)
+    return with_graphs(mod, lambda graph, _: plan_memory(graph))
+
+
+def _optional(name: str, change: Callable[[IRModule], IRModule]) -> Pass:
+    return Pass(lambda mod, _: change(mod), name, 1)
