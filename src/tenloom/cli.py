@@ -17,7 +17,8 @@ from pathlib import Path
 from tenloom import compat
 from tenloom._version import __version__
 from tenloom.driver.cache import cache_folder, cache_limit, cached_files, clear_cache
-from tenloom.errors import TargetError, TenloomError
+from tenloom.errors import TargetError, TenloomError, user_line
+from tenloom.ir.index import INDEX_LIMIT
 from tenloom.runtime import cuda, num_threads, opencl
 from tenloom.runtime.devices import driver_of
 from tenloom.target import Target
@@ -30,6 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="tenloom", description="A tensor compiler.")
     parser.add_argument("--version", action="version", version=f"tenloom {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
+    _add_model_commands(commands)
     run = _command(commands, "run", "run a Python script in which 'import tvm' gives tenloom")
     run.usage = "tenloom run [-h] script.py [args ...]"
     run.add_argument("script", nargs=argparse.REMAINDER, help="the file, then its own arguments")
@@ -51,12 +53,62 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.command == "info":
             for label, text in _facts():
                 print(f"{label:{_LABEL_WIDTH}}{text}")
-        else:
+        elif options.command == "cache":
             print(f"Removed {_kernels(clear_cache())} from {cache_folder()}")
-    except (OSError, TenloomError) as error:
-        print(f"tenloom: error: {error}", file=sys.stderr)
+        else:
+            _run_model_command(options)
+    except BrokenPipeError:  # As under `head`. Python would complain as it flushed at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (OSError, MemoryError, TenloomError) as error:
+        # No line of Python is the user's here.
+        message = str(error).replace(f" ({user_line()})", "") or type(error).__name__
+        print(f"tenloom: error: {message}", file=sys.stderr)
         return 1
     return 0
+
+
+def _add_model_commands(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    build = _command(commands, "compile", "compile a model, for tl.load or for a C program")
+    build.add_argument("file", type=Path, help="an .onnx or a .pt2 file")
+    build.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="the model file (default: NAME.tenloom)"
+    )
+    build.add_argument(
+        "--library", type=Path, metavar="FILE", help="write a .so or a .o for C, and a .h beside it"
+    )
+    profile = _command(commands, "profile", "time each kernel of a model")
+    profile.add_argument("file", type=Path, help="a model file, or an .onnx or a .pt2 file")
+    for command, use in (build, "to plan for"), (profile, "to run on"):
+        command.add_argument("--target", help="llvm (the default), opencl, cuda, or with options")
+        given = command.add_mutually_exclusive_group()
+        given.add_argument(
+            "--size",
+            action="append",
+            default=[],
+            type=_size,
+            metavar="NAME=N",
+            help=f"a value of a symbolic size {use}, such as batch=1; give one for each",
+        )
+        given.add_argument("--inputs", type=Path, metavar="FILE.npz", help=f"the arrays {use}")
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, value = text.rpartition("=")
+    if not name or not value.isdecimal() or int(value) > INDEX_LIMIT:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name and a length, such as batch=1")
+    return name, int(value)
+
+
+def _run_model_command(options: argparse.Namespace) -> None:
+    from tenloom.frontend.model import commands
+
+    shared = options.target, dict(options.size), options.inputs
+    if options.command == "compile":
+        commands.compile_file(options.file, options.output, options.library, *shared)
+    else:
+        commands.profile_file(options.file, *shared)
+    sys.stdout.flush()
 
 
 def _command(

@@ -17,7 +17,7 @@ from tenloom.errors import ArgumentError, diagnosis, user_line
 
 def is_torch(kind: type) -> bool:
     """Whether `kind` is a type of PyTorch tensor. This never imports PyTorch."""
-    return "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor)
+    return (torch := sys.modules.get("torch")) is not None and issubclass(kind, torch.Tensor)
 
 
 def tensor_of(value: object) -> Any:

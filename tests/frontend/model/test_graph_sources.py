@@ -8,11 +8,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 from helpers.gpus import opencl
+from helpers.models import watch_builds
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenloom as tl
 from tenloom import relax
-from tenloom.frontend.model import compiling
 from tenloom.script import ir as I
 from tenloom.script import relax as R
 
@@ -77,8 +77,8 @@ def test_a_number_stands_for_a_tensor_with_no_axes(scaled, scale):
         ((X, TWO), {"x": X}, "'x' both by position and by name"),
         ((X,), {"scael": TWO}, "no input named 'scael'"),
         ((X.astype("float64"), TWO), {}, "input 'x' must have dtype float32, but got float64"),
-        ((X.T, TWO), {}, r"'x'.* must have shape \(n, 4\).* but got \(4, 3\)"),
-        ((X[0], TWO), {}, "'x'.* must have rank 2"),
+        ((X.T, TWO), {}, r"input 'x' must have shape \(n, 4\).* but got \(4, 3\)"),
+        ((X[0], TWO), {}, "input 'x' must have rank 2"),
         ((X, "2"), {}, "input 'scale' must be an array of float32.* but got a str"),
         ((None, TWO), {}, "input 'x' must be an array of float32.* but got None"),
         (([[1], [1, 2]], TWO), {}, "input 'x' must be an array"),
@@ -117,13 +117,7 @@ def test_results_are_of_the_kind_of_the_inputs(scaled):
 
 
 def test_examples_give_the_sizes_to_plan_for(monkeypatch):
-    planned = []
-
-    def build(mod, target, sizes):
-        planned.append(sizes)
-        return relax.build(mod, target, sizes=sizes)
-
-    monkeypatch.setattr(compiling, "build", build)
+    planned = watch_builds(monkeypatch)
     assert tl.compile(Scaled, {"scale": 1.0, "x": X})(X[:1], 2).shape == (1, 4)
     with pytest.raises(tl.ArgumentError, match="input 'x' must have shape"):
         tl.compile(Scaled, (X.T, TWO))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -31,6 +30,7 @@ from tenloom.relax.frontend.imported import Imported, Known, NeedsInput, Passing
 from tenloom.runtime.signature import Signature
 from tenloom.target import Target
 
+SUFFIXES = {".onnx": "onnx", ".pt2": "torch"}  # With the package that reads each.
 _SOURCES = (
     "Give the path of an .onnx or .pt2 file, a ModelProto, a torch.nn.Module, an ExportedProgram "
     "or an IRModule."
@@ -59,21 +59,34 @@ def compile(
             raise ArgumentError(diagnosis(what, "Leave it out, to run the model as it is."))
     machine, examples = Target(target), _examples(inputs)
     opened = _source(source, examples, symbolic)
-    interface = opened.interface
-    _require_symbolic(interface, symbolic)
-    builder = partial(_version, opened, machine)
+    _require_symbolic(opened.interface, symbolic)
+    return compiled(settled(opened), machine, examples)
+
+
+def settled(source: Source) -> Source:
+    """A source whose one import is done, unless that has to wait for the inputs of a call."""
+    try:
+        translation = source.translate(Known())
+    except NeedsInput:
+        return source
+    interface = replace(source.interface, inputs=input_slots(translation[0]))
+    return Source(interface, lambda _: translation, is_settled=True)
+
+
+def compiled(
+    source: Source, target: Target, examples: Examples | None, sizes: Mapping[str, int] = {}
+) -> Model:
+    """`sizes` are those to plan for where there are no `examples`."""
+    interface = source.interface
     arguments = examples and bound_arguments(interface.inputs, interface.bind(*examples))
-    with suppress(NeedsInput):
-        imported, _ = translation = opened.translate(Known())
-        version = _built(*translation, machine, arguments)
-        # The source is let go, so that only one copy of the weights stays.
-        interface = replace(interface, inputs=input_slots(imported))
-        versions = Versions(interface.inputs, None, [(((), ()), version)])
-        return Model(interface, versions, machine.built_in)
-    versions = Versions(interface.inputs, builder)
-    if arguments is not None:
-        versions.find(arguments)
-    return Model(interface, versions, machine.built_in)
+    builder = partial(_version, source, target, sizes)
+    if source.is_settled:  # The model does not keep the builder, which has a copy of the weights.
+        versions = Versions(interface.inputs, None, [(((), ()), builder(Known(), arguments))])
+    else:
+        versions = Versions(interface.inputs, builder)
+        if arguments is not None:
+            versions.find(arguments)
+    return Model(interface, versions, target.built_in)
 
 
 def _examples(inputs: Any) -> Examples | None:
@@ -95,7 +108,7 @@ def _source(source: Any, examples: Examples | None, symbolic: Any) -> Source:
     if isinstance(source, IRModule):
         return graph_source(source)
     if isinstance(source, str | os.PathLike):
-        return _file_source(Path(source), examples, symbolic)
+        return file_source(Path(source), examples, symbolic)
     if (onnx := sys.modules.get("onnx")) and isinstance(source, onnx.ModelProto):
         return onnx_source(source, examples, symbolic)
     torch = sys.modules.get("torch")
@@ -108,8 +121,9 @@ def _source(source: Any, examples: Examples | None, symbolic: Any) -> Source:
     return pytorch.program_source(source, symbolic, "program")
 
 
-def _file_source(path: Path, examples: Examples | None, symbolic: Any) -> Source:
-    package = {".onnx": "onnx", ".pt2": "torch"}.get(path.suffix.lower())
+def file_source(path: Path, examples: Examples | None, symbolic: Any) -> Source:
+    """An `.onnx` or a `.pt2` file."""
+    package = SUFFIXES.get(path.suffix.lower())
     if package is None:
         advice = "Open it with tl.load." if path.suffix == ".tenloom" else _SOURCES
         what = f"cannot compile '{path}', which is not named as an .onnx or a .pt2 file is"
@@ -132,15 +146,16 @@ def _require_symbolic(interface: Interface, symbolic: Any) -> None:
             raise ArgumentError(diagnosis(what, advice))
 
 
-def _version(source: Source, target: Target, known: Known, arguments: Sequence[Any]) -> Version:
-    return _built(*source.translate(known), target, arguments)
-
-
-def _built(
-    imported: Imported, result: Any, target: Target, arguments: Sequence[Any] | None
+def _version(
+    source: Source,
+    target: Target,
+    sizes: Mapping[str, int],
+    known: Known,
+    arguments: Sequence[Any] | None,
 ) -> Version:
-    sizes = None if arguments is None else _typical_sizes(imported, arguments)
-    built = build(imported.mod, target, sizes=sizes, winograd=True)
+    imported, result = source.translate(known)
+    typical = sizes if arguments is None else _typical_sizes(imported, arguments)
+    built = build(imported.mod, target, sizes=typical, winograd=True)
     outputs, written = output_slots(imported), tuple(imported.written)
     return Version(built, outputs, result, written, imported.has_seed)
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.frontend.model import trees
 from tenloom.frontend.model.trees import Tree
-from tenloom.ir.expr import IntImm
+from tenloom.ir.expr import Expr, IntImm, Var
 from tenloom.relax.frontend.imported import Dimensions, Imported, Passing, Port
 
 
@@ -42,12 +41,6 @@ class Interface:
     name: str
     parameters: Mapping[str, Tree]
     inputs: Sequence[Slot]
-
-    @cached_property
-    def is_plain(self) -> bool:
-        """Whether the arguments are tensors, in the order in which the graph takes them."""
-        is_flat = [*self.parameters.values()] == [*range(len(self.inputs))]
-        return is_flat and all(x.passing == Passing.TENSOR for x in self.inputs)
 
     def bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         """The value of each input in a call. A fixed one may be left out, but may not differ."""
@@ -105,10 +98,19 @@ def _slots(ports: Sequence[Port], infos: Sequence[Any]) -> list[Slot]:
         if port.passing == Passing.FIXED:
             return Slot(*port)
         info = next(remaining)
-        shape = [x.value if isinstance(x, IntImm) else str(x) for x in info.shape]
-        return Slot(*port[:3], port.dtype or (info.dtype and f"{info.dtype}"), shape)
+        dtype = port.dtype or (info.dtype and f"{info.dtype}")
+        return Slot(*port[:3], dtype, [*map(_extent, info.shape)])
 
     return [*map(slot, ports)]
+
+
+def _extent(extent: Expr) -> int | str:
+    match extent:
+        case IntImm():
+            return extent.value
+        case Var():
+            return extent.name
+    return str(extent)
 
 
 def _require_same(slot: Slot, value: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from tenloom.driver.shipping.records import READERS, restore
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.frontend.model import arrays, trees
 from tenloom.frontend.model.interface import Interface, Slot, slots_from_json
-from tenloom.frontend.model.versions import Need, Version, Versions
+from tenloom.frontend.model.profiling import Profile
+from tenloom.frontend.model.shortcut import Shortcut, shortcut
+from tenloom.frontend.model.versions import Need, Placed, Version, Versions
 from tenloom.relax.frontend.imported import Passing, is_narrow
 from tenloom.runtime import autograd, devices, ndarray
-from tenloom.runtime.devices import Device
 from tenloom.runtime.module import FileName, Storable, load_module
 from tenloom.runtime.ndarray import DeviceArray
 from tenloom.target.kinds import CPU
@@ -28,13 +30,13 @@ class Model(Storable):
     """What `tl.compile` and `tl.load` give. Any number of threads may call one at once."""
 
     def __init__(self, interface: Interface, versions: Versions, target: str) -> None:
-        self._interface, self._versions, self.target = interface, versions, target
+        self.interface, self._versions, self.target = interface, versions, target
         self._device = devices.device(target)
 
     @property
     def inputs(self) -> Sequence[Slot]:
         """The `name`, `dtype` and `shape` of each input. A symbolic extent is its name."""
-        return tuple(self._interface.inputs)
+        return tuple(self.interface.inputs)
 
     @property
     def outputs(self) -> Sequence[Slot]:
@@ -43,45 +45,58 @@ class Model(Storable):
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """Run the model. Its results are new arrays, of the kind that it was given."""
-        values = self._interface.bind(args, named)
-        arguments = self._arguments(values)
+        if self._shortcut and (result := self._shortcut(args, named)) is not NotImplemented:
+            return result
+        values = self.interface.bind(args, named)
+        arguments = bound_arguments(self.interface.inputs, values)
         version = self._versions.find(arguments)
         for position in version.written:
             arrays.require_writable(self.inputs[position], arguments[position], arguments)
-        device, operands = self._operands(version, values, arguments)
-        results = version.graph(device)(*operands)
-        results = iter([x.memory if type(x) is ndarray.NDArray else x for x in results])
-        make = arrays.result_maker(values, arguments)
+        placed, operands = self._operands(version, arguments)
+        results, make = iter(placed.run(*operands)), arrays.result_maker(values, arguments)
         outputs = [_output(slot, results, make) for slot in version.outputs]
         for position, new in zip(version.written, results, strict=True):
             arrays.write_back(values[position], new)
         if any(getattr(x, "requires_grad", False) for x in values):
             tensors = [x for x in outputs if autograd.is_torch(type(x))]
-            autograd.record_call(self._interface.name, values, tensors)
+            autograd.record_call(self.interface.name, values, tensors)
         return trees.unflatten(version.result, outputs)
 
-    def _arguments(self, values: Sequence[Any]) -> list[Any]:
-        return bound_arguments(self._interface.inputs, values)
+    @cached_property
+    def _shortcut(self) -> Shortcut | None:
+        version = self._versions.only
+        if version and self._device.device_type == CPU:
+            return shortcut(self.interface, version, self._device)
+        return None
 
-    def _operands(
-        self, version: Version, values: Sequence[Any], arguments: Sequence[Any]
-    ) -> tuple[Device, list[Any]]:
-        """The device that a call runs on, and what its graph takes, copied there if need be."""
-        operands = [x for x in arguments if x is not None]
+    def profile(self, /, *args: Any, **named: Any) -> Profile:
+        """Time each kernel on these inputs, which it leaves as they are. The table prints."""
+        values = self.interface.bind(args, named)
+        arguments = bound_arguments(self.interface.inputs, values)
+        placed, operands = self._operands(self._versions.find(arguments), arguments)
+        placed.run(*operands)  # Its errors have the inputs' own names.
+        return Profile(placed.graph.profile(*operands))
+
+    def _operands(self, version: Version, arguments: Sequence[Any]) -> tuple[Placed, list[Any]]:
+        """The graph on the device of a call, and what it takes, copied there if need be."""
+        device, operands = self._device, [x for x in arguments if x is not None]
         if version.has_seed:
-            operands.append(_seed(values))
-        if self._device.device_type == CPU:
-            return self._device, operands
-        homes = [x.device for x in operands if isinstance(x, DeviceArray)]
-        device = next((x for x in homes if x.device_type == self._device.device_type), self._device)
-        return device, [ndarray.array(x, device) if type(x) is np.ndarray else x for x in operands]
+            operands.append(_seed())
+        if device.device_type != CPU:
+            homes = [x.device for x in operands if isinstance(x, DeviceArray)]
+            device = next((x for x in homes if x.device_type == device.device_type), device)
+            operands = [ndarray.array(x, device) if type(x) is np.ndarray else x for x in operands]
+        return version.on(device, self.interface), operands
 
     def save(self, path: FileName) -> None:
         """Write one file for `tl.load`, which then needs neither PyTorch nor ONNX."""
         Storable.shipping().export_library(self, path, None)
 
     def to_record(self) -> Record:
-        kept = self._versions.kept
+        if not (kept := self._versions.kept):
+            what = f"cannot store '{self.interface.name}', which is built only when it is called"
+            why = "It depends on the value or the shape of an input, and has not had one yet."
+            raise ArgumentError(diagnosis(what, why, "Give example inputs, or call it first."))
         versions = [
             {
                 "needs": needs,
@@ -93,18 +108,18 @@ class Model(Storable):
             }
             for (needs, key), x in kept.items()
         ]
-        fields = {"target": self.target, **self._interface.to_json(), "versions": versions}
+        fields = {"target": self.target, **self.interface.to_json(), "versions": versions}
         return Record("model", 1, fields, parts=[x.built.to_record() for x in kept.values()])
 
     def __copy__(self) -> Model:
         """A copy shares the code and the weights, which never change."""
-        return Model(self._interface, self._versions, self.target)
+        return Model(self.interface, self._versions, self.target)
 
     def __deepcopy__(self, memo: object) -> Model:
         return self.__copy__()
 
     def __repr__(self) -> str:
-        lines = [f"<Model '{self._interface.name}' for {self.target}"]
+        lines = [f"<Model '{self.interface.name}' for {self.target}"]
         lines += [f"  input  {x}" for x in self.inputs] + [f"  output {x}" for x in self.outputs]
         if not self._versions.only:
             lines.append(f"  built at the call, {len(self._versions.kept)} times so far")
@@ -132,10 +147,10 @@ def _output(slot: Slot, results: Any, make: Any) -> Any:
     return slot.value
 
 
-def _seed(values: Sequence[Any]) -> Any:
-    """From the generator that the caller would seed: PyTorch's for tensors, or else NumPy's."""
-    if any(autograd.is_torch(type(x)) for x in values):
-        return sys.modules["torch"].randint(_SEEDS, (), device="cpu").numpy()
+def _seed() -> Any:
+    """From the generator that the caller would seed: PyTorch's if it is in use, or else NumPy's."""
+    if torch := sys.modules.get("torch"):
+        return torch.randint(_SEEDS, (), device="cpu").numpy()
     return np.asarray(np.random.randint(_SEEDS, dtype=np.int64))
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import inspect
-import json
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,17 +14,15 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from tenloom.errors import ArgumentError, DefinitionError, diagnosis
+from tenloom.errors import ArgumentError, diagnosis
 from tenloom.frontend.jit.marks import Marks
 from tenloom.frontend.model import trees
 from tenloom.frontend.model.arrays import as_tensor
 from tenloom.frontend.model.interface import Interface, input_slots
 from tenloom.frontend.model.sources import Examples, Source
 from tenloom.frontend.model.trees import Branch, Tree
-from tenloom.relax.frontend.torch import import_program
-
-# Export takes a length of 0 or 1 in an example to be a constant.
-_LEAST_SYMBOLIC = 2
+from tenloom.relax.frontend.imported import Imported
+from tenloom.relax.frontend.torch import import_module, import_program, register_containers
 
 
 def module_source(module: torch.nn.Module, examples: Examples | None, symbolic: Any) -> Source:
@@ -38,26 +35,24 @@ def module_source(module: torch.nn.Module, examples: Examples | None, symbolic: 
     given = dict(zip(positional, examples.args, strict=True))
     given |= {key: examples.named[key] for key in keywords}
     marks = Marks(symbolic, name, given)
-    shapes = torch.export.ShapesCollection()
-    traced = {
-        key: pytree.tree_map(partial(_stand_in, key, marks, shapes), value)
-        for key, value in given.items()
-    }
-    args, kwargs = tuple(traced[x] for x in positional), {x: traced[x] for x in keywords}
-    try:
-        program = torch.export.export(
-            module,
-            args,
-            kwargs,
-            dynamic_shapes=shapes,
-            prefer_deferred_runtime_asserts_over_guards=True,
-        )
-    except Exception as error:  # The module's own code runs here, and may raise anything.
-        reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-        advice = "The module must run on the example inputs, and branch on data by torch.cond."
-        what = f"torch.export cannot export '{name}'"
-        raise DefinitionError(diagnosis(what, reason, advice)) from error
-    return program_source(program, symbolic, name, [*positional, *keywords])
+    register_containers()
+    given = pytree.tree_map_only(np.ndarray, _as_example, given)
+    leaves = [
+        _mark(key, x, marks) for key, value in given.items() for x in pytree.tree_leaves(value)
+    ]
+    args, kwargs = [given[x] for x in positional], {x: given[x] for x in keywords}
+    imported, call_spec = import_module(module, args, kwargs, leaves)
+    return _source(name, imported, _parameters(call_spec.in_spec, positional), call_spec.out_spec)
+
+
+def _as_example(array: Any) -> Any:
+    return as_tensor(array.astype(array.dtype.newbyteorder("=")))
+
+
+def _mark(parameter: str, value: Any, marks: Marks) -> Any:
+    if isinstance(value, torch.Tensor):
+        return marks.of_axes(parameter, tuple(value.shape))
+    return True if type(value) is int and marks.is_variable(parameter) else None
 
 
 def _parameter_names(module: torch.nn.Module, examples: Examples) -> tuple[list[str], list[str]]:
@@ -81,23 +76,9 @@ def _parameter_names(module: torch.nn.Module, examples: Examples) -> tuple[list[
     return names[: len(examples.args)], names[len(examples.args) :]
 
 
-def _stand_in(parameter: str, marks: Marks, shapes: Any, value: Any) -> Any:
-    """What export sees of an example. It is new, since a tensor given twice would be one input."""
-    if isinstance(value, np.ndarray):
-        value = as_tensor(value.astype(value.dtype.newbyteorder("=")))
-    if type(value) is int and marks.is_variable(parameter):
-        shapes[value := torch.export.dynamic_shapes._IntWrapper(value)] = torch.export.Dim.AUTO
-    if not isinstance(value, torch.Tensor):
-        return value
-    axes = marks.of_axes(parameter, tuple(value.shape))
-    shape = [max(x, _LEAST_SYMBOLIC) if n in axes else x for n, x in enumerate(value.shape)]
-    tensor = torch.empty(shape, dtype=value.dtype, device=value.device)
-    shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
-    return tensor
-
-
 def read_program(path: Path) -> Any:
     """The program in a `.pt2` file. PyTorch unpickles parts of it, so it must be trusted."""
+    register_containers()
     try:
         with path.open("rb") as file:
             zipfile.ZipFile(file).close()  # PyTorch would log a long traceback for this fault.
@@ -110,19 +91,37 @@ def read_program(path: Path) -> Any:
         raise ArgumentError(diagnosis(what, str(error).partition("\n")[0])) from error
 
 
-def program_source(program: Any, symbolic: Any, name: str, names: Sequence[str] = ()) -> Source:
-    """`names` are those of the arguments, where the program's own may differ from the user's."""
-    args, kwargs = program.call_spec.in_spec.children()
+def program_source(program: Any, symbolic: Any, name: str) -> Source:
+    """The sizes of a program are symbolic already, and `symbolic` can only name them."""
+    register_containers()
     own = program.module_call_graph[0].signature.forward_arg_names or ()
-    positional = [*(names or own), *(f"arg_{n}" for n in range(args.num_children))]
+    parameters = _parameters(program.call_spec.in_spec, own)
+    sizes = _size_names(program, parameters, Marks(symbolic, name, parameters))
+    return _source(name, import_program(program, sizes), parameters, program.call_spec.out_spec)
+
+
+def _source(name: str, imported: Imported, parameters: Mapping[str, Tree], out_spec: Any) -> Source:
+    """Its inputs and outputs are named as the user would reach them, such as "pair[0]"."""
+    result = _tree(out_spec, count())
+    taken = [path for key, tree in parameters.items() for path in trees.paths(tree, key)]
+    named = replace(
+        imported,
+        inputs=[x._replace(name=y) for x, y in zip(imported.inputs, taken, strict=True)],
+        outputs=[
+            x._replace(name=y)
+            for x, y in zip(imported.outputs, trees.result_paths(result), strict=True)
+        ],
+    )
+    return Source(Interface(name, parameters, input_slots(named)), lambda _: (named, result))
+
+
+def _parameters(in_spec: Any, names: Sequence[str]) -> dict[str, Tree]:
+    """`names` start with those of the arguments that come by position."""
+    (args, kwargs), positions = in_spec.children(), count()
+    positional = [*names, *(f"arg_{n}" for n in range(len(names), args.num_children))]
     keys = [*positional[: args.num_children], *kwargs.context]
-    positions = count()
     specs = zip(keys, [*args.children(), *kwargs.children()], strict=True)
-    parameters = {key: _tree(spec, positions) for key, spec in specs}
-    marks = Marks(symbolic, name, parameters)
-    imported = import_program(program, _size_names(program, parameters, marks))
-    result = _tree(program.call_spec.out_spec, count())
-    return Source(Interface(name, parameters, input_slots(imported)), lambda _: (imported, result))
+    return {key: _tree(spec, positions) for key, spec in specs}
 
 
 def _size_names(program: Any, parameters: Mapping[str, Tree], marks: Marks) -> dict[str, str]:
@@ -151,12 +150,10 @@ def _tree(spec: Any, positions: Iterator[int]) -> Tree:
     children, context = [_tree(x, positions) for x in spec.children()], spec.context
     if spec.type in (tuple, list, dict):
         return Branch(spec.type.__name__, children, context)
-    unflatten = pytree.SUPPORTED_NODES[spec.type].unflatten_fn
     origin = pytree.SUPPORTED_SERIALIZED_TYPES[spec.type].serialized_type_name
-    stored = (origin, context) if _is_json(context) else (None, None)
     keys = _keys(context, len(children))
     kind = "tuple" if keys is None else "object" if all(type(x) is str for x in keys) else "dict"
-    return Branch(kind, children, keys, *stored, lambda items: unflatten(items, context))
+    return Branch(kind, children, keys, origin, context, pytree.SUPPORTED_NODES[spec.type])
 
 
 def _keys(context: Any, length: int) -> Sequence[Any] | None:
@@ -166,10 +163,3 @@ def _keys(context: Any, length: int) -> Sequence[Any] | None:
         if is_list and all(isinstance(x, str | int) for x in part):
             return list(part)
     return None
-
-
-def _is_json(value: Any) -> bool:
-    try:
-        return bool(json.loads(json.dumps(value)) == value)
-    except (TypeError, ValueError):
-        return False

@@ -32,6 +32,7 @@ class Source(NamedTuple):
 
     interface: Interface
     translate: Callable[[Known], tuple[Imported, Tree]]
+    is_settled: bool = False  # Whether it never does.
 
 
 def onnx_source(source: Any, examples: Examples | None, symbolic: Any) -> Source:
@@ -45,7 +46,7 @@ def onnx_source(source: Any, examples: Examples | None, symbolic: Any) -> Source
     marks = Marks(symbolic, name, parameters)
     if examples and any(x.shape is None for x in slots):
         values = Interface(name, parameters, slots).bind(*examples)
-        slots = [_with_rank(x, value) for x, value in zip(slots, values, strict=True)]
+        slots = [_with_rank(x, value, marks) for x, value in zip(slots, values, strict=True)]
     slots = [x._replace(shape=_marked(x, marks)) for x in slots]
     shapes = {
         x.name: x.shape for x in slots if x.shape is not None and x.shape != model.inputs[x.name][1]
@@ -59,9 +60,11 @@ def onnx_source(source: Any, examples: Examples | None, symbolic: Any) -> Source
     return Source(Interface(name, parameters, slots), translate)
 
 
-def _with_rank(slot: Slot, example: Any) -> Slot:
-    """An input with no declared shape has that of its example."""
-    return slot._replace(shape=argument(slot, example).shape) if slot.shape is None else slot
+def _with_rank(slot: Slot, example: Any, marks: Marks) -> Slot:
+    """An input that has marks but no declared shape takes its other axes from its example."""
+    if slot.shape is None and marks.of_axes(slot.name, shape := argument(slot, example).shape):
+        return slot._replace(shape=shape)
+    return slot
 
 
 def _marked(slot: Slot, marks: Marks) -> Dimensions | None:

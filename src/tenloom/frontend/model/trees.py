@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
@@ -14,8 +16,8 @@ from tenloom.errors import ArgumentError, diagnosis
 class Branch:
     """A container: a "tuple", a "list", a "dict", or an "object" whose fields are the `keys`.
 
-    `make` builds the user's own class from the children, and is never stored. `origin` and
-    `context` are, and are what PyTorch's registry of containers knows that class by.
+    For a class of the user's, `node` is its entry in PyTorch's registry of containers. A file keeps
+    only its name there, the `origin`, and only if the `context` that the entry needs is plain data.
     """
 
     kind: str
@@ -23,7 +25,7 @@ class Branch:
     keys: Sequence[Any] | None = None
     origin: str | None = None
     context: Any = None
-    make: Callable[[list[Any]], Any] | None = field(default=None, compare=False)
+    node: Any = None
 
 
 Tree = int | Branch  # A leaf is the position of an input or an output.
@@ -51,14 +53,30 @@ def leaves(tree: Tree) -> Iterator[int]:
             yield from leaves(child)
 
 
+def paths(tree: Tree, name: str) -> list[str]:
+    """How each leaf is reached from a value called `name`, as in "pair[0]" or "output.logits"."""
+    if isinstance(tree, int):
+        return [name]
+    return [path for own, child in _named(tree, name) for path in paths(child, own)]
+
+
+def result_paths(tree: Tree) -> list[str]:
+    """A result's fields go by their own names."""
+    return [path.removeprefix("output.") for path in paths(tree, "output")]
+
+
+def _named(tree: Branch, name: str) -> Iterator[tuple[str, Tree]]:
+    for key, child in zip(tree.keys or count(), tree.children, strict=False):
+        yield f"{name}.{key}" if tree.kind == "object" else f"{name}[{key!r}]", child
+
+
 def flatten(tree: Tree, value: Any, name: str) -> Iterator[tuple[int, Any]]:
     """Each leaf of an argument, with its position. Errors call the argument `name`."""
     if isinstance(tree, int):
         yield tree, value
         return
-    keys = range(len(tree.children)) if tree.keys is None else tree.keys
-    for key, child, item in zip(keys, tree.children, _items(tree, value, name), strict=True):
-        yield from flatten(child, item, f"{name}[{key!r}]")
+    for (path, child), item in zip(_named(tree, name), _items(tree, value, name), strict=True):
+        yield from flatten(child, item, path)
 
 
 def _items(tree: Branch, value: Any, name: str) -> Sequence[Any]:
@@ -71,10 +89,13 @@ def _items(tree: Branch, value: Any, name: str) -> Sequence[Any]:
         if tree.keys is not None and set(value) == set(tree.keys):
             return [value[key] for key in tree.keys]
         got += f" with the keys {list(value)}"
+    elif (node := _registered(tree)) and type(value) is node.type:
+        items, context = node.flatten_fn(value)
+        if context == tree.context and len(items) == len(tree.children):
+            return list(items)
+        got += " that differs from the example's in its fields"
     elif tree.kind == "object" and all(hasattr(value, key) for key in tree.keys or ()):
         return [getattr(value, key) for key in tree.keys or ()]
-    elif (node := _registered(tree)) and type(value) is node.type:
-        return _items(tree, node.flatten_fn(value)[0], name)
     wanted = f"{len(tree.children)} items" if tree.keys is None else f"the keys {list(tree.keys)}"
     raise ArgumentError(diagnosis(f"input '{name}' must have {wanted}, but got {got}"))
 
@@ -84,8 +105,6 @@ def unflatten(tree: Tree, values: Sequence[Any]) -> Any:
     if isinstance(tree, int):
         return values[tree]
     items = [values[x] if type(x) is int else unflatten(x, values) for x in tree.children]
-    if tree.make:
-        return tree.make(items)
     if tree.origin and (node := _registered(tree)):
         return node.unflatten_fn(items, tree.context)
     if tree.keys is None:
@@ -95,8 +114,8 @@ def unflatten(tree: Tree, values: Sequence[Any]) -> Any:
 
 def _registered(tree: Branch) -> Any:
     """How PyTorch takes the class apart, if this process registered it. A file imports nothing."""
-    if (pytree := sys.modules.get("torch.utils._pytree")) is None:
-        return None
+    if tree.node or (pytree := sys.modules.get("torch.utils._pytree")) is None:
+        return tree.node
     return pytree.SUPPORTED_NODES.get(pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.get(tree.origin))
 
 
@@ -107,7 +126,15 @@ def to_json(tree: Tree) -> Any:
         if not isinstance(key, str | int | float | None):
             what = f"cannot store a model that takes or gives a dict with the key {key!r}"
             raise ArgumentError(diagnosis(what, "Use strings or numbers as keys."))
-    return [tree.kind, [*map(to_json, tree.children)], tree.keys, tree.origin, tree.context]
+    known_as = (tree.origin, tree.context) if _is_json(tree.context) else (None, None)
+    return [tree.kind, [*map(to_json, tree.children)], tree.keys, *known_as]
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        return bool(json.loads(json.dumps(value)) == value)
+    except (TypeError, ValueError):
+        return False
 
 
 def from_json(data: Any) -> Tree:

@@ -9,14 +9,21 @@ from typing import Any, NamedTuple
 
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.frontend.model.arrays import on_host
-from tenloom.frontend.model.interface import Slot
+from tenloom.frontend.model.interface import Interface, Slot
 from tenloom.frontend.model.trees import Tree
 from tenloom.relax.backend.executable import Executable
-from tenloom.relax.backend.vm import VirtualMachine
-from tenloom.relax.frontend.imported import Known, NeedsInput
+from tenloom.relax.backend.vm import Graph, VirtualMachine
+from tenloom.relax.frontend.imported import Known, NeedsInput, Passing
 from tenloom.runtime.devices import Device
 
 MOST_VERSIONS = 32  # Each holds its own copy of the weights.
+
+
+class Placed(NamedTuple):
+    """A graph with its weights on a device, and the function that runs it on flat values."""
+
+    graph: Graph
+    run: Callable[..., tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
@@ -28,13 +35,16 @@ class Version:
     result: Tree
     written: Sequence[int] = ()
     has_seed: bool = False
-    _graphs: dict[Device, Any] = field(default_factory=dict)
+    _placed: dict[Device, Placed] = field(default_factory=dict)
 
-    def graph(self, device: Device) -> Any:
-        """The graph on a device. Its weights go there at the first call, so a build needs none."""
-        if device not in self._graphs:
-            self._graphs.setdefault(device, VirtualMachine(self.built, device)["main"])
-        return self._graphs[device]
+    def on(self, device: Device, interface: Interface) -> Placed:
+        """The weights go to a device at its first call, so that a build needs no device."""
+        if device not in self._placed:
+            graph = VirtualMachine(self.built, device)["main"]
+            labels = [f"input '{x.name}'" for x in interface.inputs if x.passing != Passing.FIXED]
+            run = graph.flat(labels + ["the seed"] * self.has_seed)
+            self._placed.setdefault(device, Placed(graph, run))
+        return self._placed[device]
 
 
 class Need(NamedTuple):
