@@ -105,7 +105,7 @@ def _method(call: Call, functions: Mapping[str, Any]) -> _Method:
     if rearranges(definition):
         return _Method(kernel, _move(definition_at(call, definition)))
     if flat := flattened(definition):  # Weights of all shapes then share one kernel.
-        return _Method(DefinedFunction(flat, name="fold", is_private=True), is_flat=True)
+        return _Method(DefinedFunction(flat, name=kernel.name, is_private=True), is_flat=True)
     return _Method(kernel)
 
 
