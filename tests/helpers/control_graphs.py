@@ -105,6 +105,12 @@ def positions_and_their_number(builder, x, count):
     return found, R.shape([found.struct_info.shape[1], 2 * x.struct_info.shape[0]])
 
 
+@case(lambda x, count: [np.unique(x), np.sort([x, -x]), np.bincount(x > 0, x, 2)])
+def loops_that_are_written_by_hand(builder, x, count):
+    totals = R.scatter_elements(R.zeros((2,), "float32"), R.astype(x > 0.0, "int64"), x, 0, "add")
+    return R.unique(x), R.sort(R.stack([x, -x])), totals
+
+
 def _runner(define, target):
     built = relax.build(module_of(define, x=ROW, count=COUNT), target)
     device = tl.device(target)

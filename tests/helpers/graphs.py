@@ -18,7 +18,9 @@ def graph_of(define, *arrays, symbolic=False):
 
 def run(define, *arrays, symbolic=False, target="llvm"):
     built = relax.build(graph_of(define, *arrays, symbolic=symbolic), target)
-    return relax.VirtualMachine(built, tl.device(target))["main"](*arrays)
+    device = tl.device(target)
+    given = arrays if device == tl.cpu() else [tl.nd.array(x, device) for x in arrays]
+    return relax.VirtualMachine(built, device)["main"](*given)
 
 
 def assert_graph_gives(define, reference, *arrays, target="llvm"):

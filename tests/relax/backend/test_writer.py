@@ -5,7 +5,7 @@ from helpers.control_graphs import CASES, check_case, check_failures
 from helpers.gpus import opencl
 
 
-@pytest.fixture(params=["llvm", "interp"])
+@pytest.fixture(params=["llvm", "interp", "opencl"])
 def target(request):
     if request.param == "opencl":
         opencl()

@@ -16,7 +16,7 @@ ROOT = HERE.parents[2]
 
 @gpus.needs_nvrtc
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="it needs Linux's cc")
-@pytest.mark.parametrize("name", ["kernels", "driver", "dlpack", "benchmark"])
+@pytest.mark.parametrize("name", ["kernels", "driver", "dlpack", "graphs", "benchmark"])
 def test_the_cuda_tests_pass_on_a_mock_driver(name):
     command = [
         sys.executable,

@@ -17,6 +17,7 @@ from tenloom.ir.visit import statements
 from tenloom.lowering.defined_function import SCHEDULED, DefinedFunction, with_definition
 from tenloom.lowering.pipeline import loop_function
 from tenloom.lowering.size_limits import INDEX_BITS, with_size_limits
+from tenloom.passes.gpu.default_threads import bind_default_threads
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
 
@@ -38,6 +39,7 @@ def scheduled_function(
     layouts = {n: schedule[x].layout for x, n in constants.items() if x in schedule}
     attrs = {**function.without_attr(INDEX_BITS).attrs, SCHEDULED: True}
     loops = loop_function(schedule, list(definition.args), function.name)
+    loops = bind_default_threads(loops) if target.is_gpu else loops
     loops = loops.relabelled(attrs=attrs, is_private=function.is_private)
     packings = {n: Packing.of(layout) for n, layout in layouts.items() if layout}
     return with_size_limits(loops) if INDEX_BITS in function.attrs else loops, packings
