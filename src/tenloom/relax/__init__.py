@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from tenloom.ir.callees import GlobalVar as GlobalVar
 from tenloom.relax import analysis as analysis
 from tenloom.relax import expr_functor as expr_functor
+from tenloom.relax import frontend as frontend
 from tenloom.relax import op as op
 from tenloom.relax import saving as saving
 from tenloom.relax import transform as transform

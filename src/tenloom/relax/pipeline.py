@@ -15,6 +15,7 @@ from tenloom.relax.transform.legalize import legalize
 from tenloom.relax.transform.memory import plan_memory
 from tenloom.relax.transform.normalizations import fold_batch_norms
 from tenloom.relax.transform.planning import note_typical_sizes, pack_weights
+from tenloom.relax.transform.softmax import recognize_softmax
 from tenloom.relax.transform.tidy import inline_calls
 from tenloom.relax.transform.tied_weights import share_tied_weights
 from tenloom.relax.transform.winograd import use_winograd
@@ -29,6 +30,7 @@ def lowered(mod: IRModule, entries: list[str], target: Target, winograd: bool) -
     is_cpu = not target.is_gpu
     on_operators = [
         transform.EliminateCommonSubexpr(),
+        _optional("RecognizeSoftmax", recognize_softmax),
         _optional("FuseAttention", fuse_attention),
         transform.EliminateCommonSubexpr(),
         _optional("FoldBatchNorms", fold_batch_norms),

@@ -115,8 +115,12 @@ def log_softmax(x: Tensor, axis: int = -1) -> Any:
     """The logarithm of `softmax`, which stays finite where that rounds to 0."""
     check_floats("log_softmax", x)
     axes = [as_axis(axis, x)]
-    peak, _, total = _exponentials(x, axes)
-    logarithm = broadcast(math.log, [total], "T_softmax_log")
+    peak, powers, _ = _exponentials(x, axes)
+    # The 1 that the maximum adds to the sum is kept apart, or it would absorb the small terms.
+    ones = broadcast(lambda v: ops.equal(v, 1).astype(v.dtype), [powers], "T_softmax_ones")
+    count = reduced(ones, axes, False, sum_, "T_softmax_count")
+    rest = reduced(powers - ones, axes, False, sum_, "T_softmax_expsum")
+    logarithm = broadcast(lambda n, v: math.log1p(n - 1 + v), [count, rest], "T_softmax_log")
 
     def body(*i: Expr) -> Any:
         row = across(i, axes)

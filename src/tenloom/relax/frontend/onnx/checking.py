@@ -80,11 +80,10 @@ def _called(nodes: Iterable[Any], functions: Mapping[FunctionKey, Any]) -> list[
 
 
 def is_supported(domain: str, op_type: str, opset: int) -> bool:
-    """Whether an operator has a translation, or a function body of operators that do."""
+    """Whether an operator has a translation, or a function body."""
     schema = schema_of(domain, op_type, opset)
-    if translation_of(domain, op_type, opset):
-        return bool(domain) or schema is not None
-    return has_body(schema)
+    is_too_early = schema is None and onnx.defs.has(op_type, domain)
+    return has_body(schema) or not (is_too_early or translation_of(domain, op_type, opset) is None)
 
 
 def _check_support(nodes: Iterable[tuple[Any, Mapping[str, int], str]]) -> None:

@@ -46,6 +46,7 @@ class Importer:
         self.broadcasts: dict[tir.Expr, frozenset[tir.Expr]] = {}
         # What the translation gave for each variable, with its known operands still in place.
         self.bindings: dict[Expr, Expr] = {}
+        self.seed, self.draws = Var("seed", TensorStructInfo((), INT64)), 0
         self._params: list[Var] = []
         # The parameters and the sizes that each variable's elements depend on.
         self._origins: dict[Var, frozenset[Var | tir.Var]] = {}
@@ -62,15 +63,16 @@ class Importer:
                 inputs.append(constant_value(np.array(known.values[name]).view(dtype), name))
             else:
                 inputs.append(Narrow(param, dtype) if is_narrow(dtype) else param)
-        with self.builder.function("main", self._params):
+        with self.builder.function("main"):
             results: list[Any] = Scope(self, self._opsets).run(graph, inputs)
             for output, result in zip(graph.output, results, strict=True):
                 if result is None or isinstance(result, list):
                     refuse(f"the output '{output.name}' is not a tensor")
-            self.builder.emit_func_output(list(tensors_in(results)))
+            params = [*self._params, self.seed] if self.draws else self._params
+            self.builder.emit_func_output(list(tensors_in(results)), params)
         taken = [_port(name, dtype) for name, (dtype, _) in declared.items()]
         given = [_port(x.name, dtype_of(y)) for x, y in zip(graph.output, results, strict=True)]
-        return Imported(self.builder.get(), taken, given)
+        return Imported(self.builder.get(), taken, given, has_seed=bool(self.draws))
 
     def derive(self, value: Value, sources: Sequence[Value]) -> None:
         """Note that the elements of a value come from those of some others."""

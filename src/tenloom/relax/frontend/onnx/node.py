@@ -159,4 +159,4 @@ class Node:
 
     def inline(self, graph: Any, inputs: Sequence[Value] = ()) -> list[Value]:
         """Emit a subgraph's nodes into the builder's open function, and give its outputs."""
-        return self.scope.inner().run(graph, inputs)
+        return self.scope.inner(self.op_type in ("Loop", "Scan")).run(graph, inputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -37,10 +38,11 @@ class Scope:
     values: ChainMap[str, Value] = field(default_factory=ChainMap)
     arguments: Mapping[str, Any] = field(default_factory=dict)
     prefix: str | None = ""
+    may_repeat: bool = False  # Whether it is within the body of a loop.
 
-    def inner(self) -> Scope:
+    def inner(self, repeats: bool) -> Scope:
         """The scope of a subgraph, which sees this one's values."""
-        return replace(self, values=self.values.new_child())
+        return replace(self, values=self.values.new_child(), may_repeat=self.may_repeat or repeats)
 
     def run(self, graph: Any, inputs: Sequence[Value]) -> list[Value]:
         """Emit a graph's nodes, and give its outputs. An initializer is no input."""
@@ -103,7 +105,7 @@ class Scope:
         if has_body(node.schema):
             body = body_of(node.schema, node.opset, _with(node.proto, attributes), inputs)
         if body is None:
-            refuse(f"{node.op_type} is not supported with these attributes and types")
+            refuse(f"{node.op_type} is not supported in this form")
         return self._call(body, inputs, attributes, None)
 
     def _call(
@@ -112,7 +114,7 @@ class Scope:
         """Inline a function. The inputs that the call leaves out are None."""
         values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         opsets = {**self.opsets, **opsets_of(function)}
-        scope = Scope(self.importer, opsets, ChainMap(values), attributes, prefix)
+        scope = Scope(self.importer, opsets, ChainMap(values), attributes, prefix, self.may_repeat)
         scope._walk(function.node)
         return [scope.values.get(name) for name in function.output]
 
@@ -144,11 +146,25 @@ def _applied(translation: Translation, node: Node, inputs: list[Any]) -> Any:
         if isinstance(value, Narrow | list) and translation.takes is not Takes.ANYTHING:
             kind = value.dtype if isinstance(value, Narrow) else "a sequence"
             refuse(f"its input '{name}' is {kind}, which it does not support")
+    if node.schema is None:
+        inputs = _as_declared(translation, inputs)
     results = translation.define(node, *inputs)
     if translation.takes is not Takes.BITS or moved is None:
         return results
     parts = results if isinstance(results, tuple) else [results]
     return tuple(Narrow(x, moved) for x in parts)
+
+
+def _as_declared(translation: Translation, inputs: list[Any]) -> list[Any]:
+    """With no schema to hold a node to, the translation's own parameters say what it takes."""
+    _, *parameters = inspect.signature(translation.define).parameters.values()
+    if any(x is not None for x in inputs[len(parameters) :]):
+        refuse(f"only its first {len(parameters)} inputs are supported")
+    given = [*inputs, *[None] * len(parameters)][: len(parameters)]
+    for parameter, value in zip(parameters, given, strict=True):
+        if value is None and parameter.annotation == "Expr":
+            refuse(f"it lacks its input '{parameter.name}'")
+    return given
 
 
 def _with(node: Any, attributes: Mapping[str, Any]) -> Any:

@@ -59,6 +59,8 @@ def translation_of(domain: str, op_type: str, opset: int) -> Translation | None:
 @cache
 def schema_of(domain: str, op_type: str, opset: int) -> Any:
     """ONNX's description of an operator in an opset, or None."""
+    if op_type == "LayerNormalization":  # ONNX Runtime had it first, and writes it in any opset.
+        opset = max(opset, 17)
     try:
         return onnx.defs.get_schema(op_type, opset, domain)
     except (onnx.defs.SchemaError, TypeError):

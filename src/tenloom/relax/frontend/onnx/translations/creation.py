@@ -120,12 +120,3 @@ def _bit_cast(node: Node, x: Expr | Narrow) -> Value:
 def _width(dtype: str) -> str:
     """The first number in a type's name."""
     return "".join(filter(str.isdigit, dtype.partition("_")[0])) or "8"
-
-
-@translates("Dropout", since=7)
-def _dropout(node: Node, x: Expr, ratio: Any = None, training: Any = None) -> Any:
-    node.ignore("seed", "ratio")
-    is_training = training is not None and node.scalar(training, "training_mode")
-    if is_training and (ratio is None or node.scalar(ratio, "ratio")):
-        refuse("it drops elements at random in training mode", "Export the model for inference.")
-    return (x, R.ones_like(x, "bool" if node.opset >= 10 else None)) if node.wants(1) else x

@@ -22,10 +22,11 @@ def _matmul(node: Node, a: Expr, b: Expr) -> Any:
 
 @translates("Gemm", since=7)
 def _gemm(node: Node, a: Expr, b: Expr, c: Expr | None = None) -> Any:
-    if (rank_of(a), rank_of(b)) != (2, 2):
+    if rank_of(b) != 2 or (rank_of(a) != 2 and node.opset < 29):
         refuse(f"it needs two matrices, but has the shapes {shape_of(a)} and {shape_of(b)}")
     dtype, alpha, beta = dtype_of(a), node["alpha"], node["beta"]
-    a = R.permute_dims(a) if node["transA"] else a
+    if node["transA"] and rank_of(a) > 1:
+        a = R.permute_dims(a, [*range(rank_of(a) - 2), -1, -2])
     b = R.permute_dims(b) if node["transB"] else b
     work = working_type(dtype)
     total = R.matmul(a, b, None if work == dtype else work)

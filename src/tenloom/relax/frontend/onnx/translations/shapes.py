@@ -22,6 +22,7 @@ from tenloom.relax.frontend.onnx.values import (
     rank_of,
     shape_of,
 )
+from tenloom.relax.op.base import attribute
 from tenloom.relax.sizes import may_be_negative, product
 from tenloom.topi.shapes import check_choice, quotient, refuse
 
@@ -43,9 +44,10 @@ def _size(node: Node, x: Expr) -> Expr:
 
 def reshaped(x: Expr, shape: Sequence[Any]) -> Expr:
     """`R.reshape`, with a 0 for an empty axis and nothing else."""
-    if 0 in list(shape) and 0 not in shape_of(x):
-        x = R.match_cast(R.flatten(x), x.struct_info.shaped([0]))
-    return x if list(shape) == shape_of(x) else R.reshape(x, shape)
+    old, new = shape_of(x), list(attribute(list(shape)))
+    if (0 in old) != (0 in new) and -1 not in new:  # The call checks that both are empty.
+        x = R.match_cast(R.flatten(x), x.struct_info.shaped([product(new)]))
+    return x if old == new else R.reshape(x, new)
 
 
 def as_matrix(x: Expr, axis: int) -> Expr:

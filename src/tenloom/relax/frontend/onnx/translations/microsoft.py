@@ -1,0 +1,229 @@
+"""The fused operators that ONNX Runtime's optimizers write into transformers.
+
+The onnx package has no schemas for them, so their defaults are here.
+"""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+from typing import Any
+
+from tenloom.relax import op as R
+from tenloom.relax.expr import Expr
+from tenloom.relax.frontend.onnx.broadcasting import broadcast, fitted
+from tenloom.relax.frontend.onnx.node import Node
+from tenloom.relax.frontend.onnx.table import translates
+from tenloom.relax.frontend.onnx.translations.activations import FORMULAS
+from tenloom.relax.frontend.onnx.translations.attention import (
+    appended,
+    by_position,
+    rotary_embedding,
+    side_by_side,
+    swapped,
+)
+from tenloom.relax.frontend.onnx.translations.shapes import reshaped
+from tenloom.relax.frontend.onnx.translations.slicing import cut
+from tenloom.relax.frontend.onnx.values import dtype_of, rank_of, shape_of
+from tenloom.relax.op.elementwise import converted
+from tenloom.relax.sizes import are_equal
+from tenloom.topi.dtypes import working_type
+from tenloom.topi.shapes import refuse
+
+contributed = partial(translates, domain="com.microsoft")
+
+
+def _total(node: Node, *terms: Expr | None) -> Expr:
+    """The sum of the terms that are given."""
+    return reduce(R.add, broadcast(node, *(x for x in terms if x is not None)))
+
+
+@contributed("Gelu BiasGelu FastGelu")
+def _gelu(node: Node, x: Expr, bias: Expr | None = None) -> Expr:
+    return (R.nn.gelu_tanh if node.op_type == "FastGelu" else R.nn.gelu)(_total(node, x, bias))
+
+
+@contributed("QuickGelu")
+def _quick_gelu(node: Node, x: Expr) -> Expr:
+    return FORMULAS["Swish"]({"alpha": node.get("alpha", 1.702)}, x)
+
+
+@contributed("FusedMatMul")
+def _fused_matmul(node: Node, a: Expr, b: Expr) -> Expr:
+    def arranged(x: Expr, side: str) -> Expr:
+        axes = list(range(rank_of(x)))
+        if node[f"transBatch{side}"]:
+            axes = [*axes[1:-1], axes[0], axes[-1]]
+        if node[f"trans{side}"]:
+            axes[-2:] = axes[-2:][::-1]
+        return x if axes == sorted(axes) else R.permute_dims(x, axes)
+
+    product = R.matmul(*broadcast(node, arranged(a, "A"), arranged(b, "B"), skip=2))
+    return product if node.get("alpha", 1) == 1 else product * node["alpha"]
+
+
+def _layer_norm(node: Node, x: Expr, gamma: Expr, beta: Expr | None) -> Expr:
+    beta = R.zeros_like(gamma) if beta is None else beta
+    return R.nn.layer_norm(x, gamma, beta, -1, node.get("epsilon", 1e-12))
+
+
+def _with_sum(node: Node, result: Expr, total: Expr) -> Any:
+    if node.wants(1) or node.wants(2):
+        refuse("its statistics, which are for training, are not supported")
+    return result, None, None, total
+
+
+@contributed("SkipLayerNormalization")
+def _skip_layer_norm(
+    node: Node, x: Expr, skip: Expr, gamma: Expr, beta: Any = None, bias: Any = None
+) -> Any:
+    total = _total(node, x, bias, skip)
+    return _with_sum(node, _layer_norm(node, total, gamma, beta), total)
+
+
+@contributed("SkipSimplifiedLayerNormalization")
+def _skip_rms_norm(node: Node, x: Expr, skip: Expr, gamma: Expr, bias: Any = None) -> Any:
+    total = _total(node, x, bias, skip)
+    return _with_sum(node, R.nn.rms_norm(total, gamma, -1, node.get("epsilon", 1e-12)), total)
+
+
+@translates("SimplifiedLayerNormalization")  # ONNX Runtime puts it in the default domain.
+def _rms_norm(node: Node, x: Expr, gamma: Expr) -> Any:
+    if node.get("stash_type", 1) != 1:
+        refuse(f"its stash_type={node['stash_type']} is not supported")
+    axes = list(range(node.axis(x, node.get("axis", -1)), rank_of(x)))
+    return converted(R.nn.rms_norm(x, gamma, axes, node.get("epsilon", 1e-5)), dtype_of(gamma))
+
+
+@contributed("EmbedLayerNormalization")
+def _embed_layer_norm(
+    node: Node,
+    ids: Expr,
+    segment_ids: Expr | None,
+    words: Expr,
+    places: Expr,
+    segments: Expr | None,
+    gamma: Expr,
+    beta: Expr,
+    mask: Expr | None = None,
+    place_ids: Expr | None = None,
+) -> Any:
+    """Its second output counts each row's tokens, if its `mask_index_type` gives it one at all."""
+    node.ignore("mask_index_type")
+    batch, length = shape_of(ids)
+    place_ids = R.arange(length) if place_ids is None else place_ids
+    lookups = (words, ids), (places, place_ids), (segments, segment_ids)
+    total = _total(node, *(R.take(x, n, 0) for x, n in lookups if None not in (x, n)))
+    counts = (
+        R.zeros([batch], "int32") if mask is None else R.sum(R.equal(mask, 1), 1, dtype="int32")
+    )
+    return _layer_norm(node, total, gamma, beta), counts, total
+
+
+@contributed("RotaryEmbedding")
+def _rotary_embedding(node: Node, x: Expr, places: Expr, cos: Expr, sin: Expr) -> Expr:
+    """A single position is that of the first token."""
+    if node.get("scale", 1) != 1 or node["is_packed_batching"]:
+        refuse("a scale and packed batches are not supported")
+    if rank_of(places) < 2 or shape_of(places) == [1, 1]:
+        places = R.reshape(places, [1, 1]) + R.arange(shape_of(x)[-2])
+    return rotary_embedding(node, x, cos, sin, places)
+
+
+def _seen_keys(mask: Expr, batch: Any, columns: Any) -> Expr:
+    """Bools for the scores, from each row's length, or from integers that are not 0."""
+    if rank_of(mask) == 1 and are_equal(shape_of(mask)[0], batch):
+        mask = R.arange(0, columns, 1, dtype_of(mask)) < R.expand_dims(mask, 1)
+    if rank_of(mask) not in (2, 3):
+        refuse(f"a mask of the shape {shape_of(mask)} is not supported")
+    return R.expand_dims(R.astype(mask, "bool"), [1, 2] if rank_of(mask) == 2 else 1)
+
+
+def _attended(node: Node, q: Expr, keys: Expr, values: Expr, mask: Any, bias: Any) -> Expr:
+    """The mask's value is added to the scores that it hides, so a row of those is not zeros."""
+    (batch, rows, heads, _), columns = shape_of(q), shape_of(keys)[2]
+    work, hidden = working_type(dtype_of(q)), node.get("mask_filter_value", -10000.0)
+    terms = [] if bias is None else [converted(bias, work)]
+    if mask is not None:
+        terms.append(R.where(_seen_keys(mask, batch, columns), R.zeros((), work), hidden))
+    terms = [fitted(node, x, [batch, heads, rows, columns]) for x in terms]
+    corner = "BottomRight" if node["unidirectional"] else None
+    bias, scale = reduce(R.add, terms) if terms else None, node["scale"] or None
+    return side_by_side(R.nn.attention(q, swapped(keys), swapped(values), bias, scale, corner))
+
+
+@contributed("Attention")
+def _attention(
+    node: Node,
+    x: Expr,
+    weights: Expr,
+    bias: Expr | None = None,
+    mask: Expr | None = None,
+    past: Expr | None = None,
+    scores_bias: Expr | None = None,
+) -> Any:
+    """`past` and the second output have the keys and the values along their first axis."""
+    if node["do_rotary"] or node["past_present_share_buffer"]:
+        refuse("do_rotary and past_present_share_buffer are not supported")
+    widths = node["qkv_hidden_sizes"] or [shape_of(weights)[1] // 3] * 3
+    parts = cut(node, _total(node, R.matmul(x, weights), bias), widths, 2)
+    q, k, v = (by_position(part, node["num_heads"]) for part in parts)
+    caches = [None] * 2 if past is None else [R.squeeze(p, 0) for p in cut(node, past, [1, 1], 0)]
+    keys, values = map(appended, caches, (k, v))
+    y = _attended(node, q, keys, values, mask, scores_bias)
+    return (y, R.stack([keys, values])) if node.wants(1) else y
+
+
+@contributed("MultiHeadAttention")
+def _multi_head_attention(
+    node: Node,
+    query: Expr,
+    key: Expr | None = None,
+    value: Expr | None = None,
+    bias: Expr | None = None,
+    mask: Expr | None = None,
+    scores_bias: Expr | None = None,
+    past_key: Expr | None = None,
+    past_value: Expr | None = None,
+) -> Any:
+    """Keys and values of four axes come from a cache, and have had their bias."""
+    if key is None or value is None:
+        refuse("packed queries, keys and values are not supported")
+    parts = [query, key, value]
+    if bias is not None:
+        width = shape_of(query)[-1]
+        biases = cut(node, bias, [width, width, shape_of(bias)[0] - 2 * width], 0)
+        parts = [x + b if rank_of(x) == 3 else x for x, b in zip(parts, biases, strict=True)]
+    q, k, v = (by_position(part, node["num_heads"]) for part in parts)
+    keys, values = appended(past_key, k), appended(past_value, v)
+    return _attended(node, q, keys, values, mask, scores_bias), keys, values
+
+
+@contributed("MatMulNBits")
+def _matmul_n_bits(
+    node: Node,
+    x: Expr,
+    packed: Expr,
+    scales: Expr,
+    zeros: Expr | None = None,
+    groups: Expr | None = None,
+    bias: Expr | None = None,
+) -> Expr:
+    """Each row of weights is cut into blocks, and each block has a scale and a zero point."""
+    node.ignore("accuracy_level")  # It only allows a product that is less exact.
+    depth, rows, bits, block = node["K"], node["N"], node.get("bits", 4), node["block_size"]
+    if groups is not None or bits not in (2, 4, 8) or not (depth and rows and block):
+        refuse("it needs K, N, block_size, 2, 4 or 8 bits, and no g_idx")
+    count, dtype = -(-depth // block), dtype_of(scales)
+
+    def unpacked(data: Expr, length: int) -> Expr:
+        shifts = R.arange(0, 8, bits, "uint8")
+        fields = (reshaped(data, [rows, -1, 1]) >> shifts) & ((1 << bits) - 1)
+        return R.astype(R.strided_slice(reshaped(fields, [rows, -1]), [1], [0], [length]), dtype)
+
+    zero: Any = float(1 << bits - 1)
+    if zeros is not None:
+        zero = zeros if dtype_of(zeros).is_float else unpacked(zeros, count)
+        zero = reshaped(zero, [rows, count, 1])
+    blocks = reshaped(unpacked(packed, count * block), [rows, count, block])
+    weights = reshaped((blocks - zero) * reshaped(scales, [rows, count, 1]), [rows, -1])
+    return R.linear(x, R.strided_slice(weights, [1], [0], [depth]), bias)
