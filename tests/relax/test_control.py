@@ -174,7 +174,6 @@ def test_a_mutator_that_makes_a_call_anew_carries_its_sizes_along():
         (lambda b, x, n: b.cond(n > 0, lambda: x, lambda: n), "one side of a branch gives"),
         (lambda b, x, n: b.while_loop(lambda y: (n > 0, n), True, [x]), "carried value 0"),
         (lambda b, x, n: b.while_loop(lambda y: y, True, [x]), "must give a bool"),
-        (lambda b, x, n: b.while_loop(lambda: (n > 0, counted(b, n)), True, []), "trip to trip"),
         (lambda b, x, n: R.tensor_to_shape(x), "takes an integer"),
         (lambda b, x, n: R.zeros(R.tensor_to_shape(n), "int8"), "bind that call"),
     ],

@@ -13,7 +13,7 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
-from tenloom.relax.closures import OpenGraph, closed, generalized
+from tenloom.relax.closures import Axes, OpenGraph, closed, generalized, unsteady_axes
 from tenloom.relax.expr import (
     BindingBlock,
     Constant,
@@ -21,6 +21,7 @@ from tenloom.relax.expr import (
     DataflowVar,
     Expr,
     SeqExpr,
+    ShapeExpr,
     Tuple,
     Var,
     VarBinding,
@@ -29,7 +30,7 @@ from tenloom.relax.expr import (
 )
 from tenloom.relax.function import Function, out_of_scope, sizes_in, variables
 from tenloom.relax.kernels.members import Functions, te_call
-from tenloom.relax.op.calls import match_cast
+from tenloom.relax.op.calls import checked, match_cast
 from tenloom.relax.op.control import as_predicate, cond, while_loop
 from tenloom.relax.rewriting import normalized
 
@@ -183,19 +184,46 @@ class BlockBuilder:
         It may use any value or size from outside. It is called again, with symbolic sizes, if the
         shape of a carried value changes. The result is that of `R.while_loop`.
         """
-        first, names = Tuple(carried), set(self._functions)
-        infos = list(first.struct_info.fields)
+        first, predicate = map(self.normalize, (Tuple(carried), Tuple([as_predicate(predicate)])))
+        infos, names = list(first.struct_info.fields), set(self._functions)
         changing: set[tir.Expr] = set()
         while True:
             trip = self._traced(body, [Var("carried", info) for info in infos])
-            if (wider := generalized(infos, trip.result, changing)) == infos:
+            wider = generalized(infos, trip.result, changing)
+            unsteady = unsteady_axes(trip, changing)
+            if wider == infos and not unsteady:
                 break
-            infos = wider
             for name in self._functions.keys() - names:
                 del self._functions[name]
+            if wider == infos:
+                body = self._with_steady_slices(body, predicate[0], list(first), unsteady)
+                names = set(self._functions)
+            infos = wider
         [graph], captured = closed([trip])
         name = self._functions.add_unique(graph, "loop_body")
-        return self.emit(while_loop(name, predicate, first, captured))
+        return self.emit(while_loop(name, predicate[0], first, captured))
+
+    def _with_steady_slices(
+        self, body: Callable[..., Any], predicate: Expr, first: list[Expr], axes: Axes
+    ) -> Callable[..., Any]:
+        """`body`, with a check that some `axes` of its results stay as on the first trip.
+
+        That trip also runs before the loop, as far as it must to tell their sizes.
+        """
+
+        def measured() -> Expr:
+            results = self.normalize([body(*first)])[0]
+            return ShapeExpr([results[n].struct_info.shape[axis] for n, axis in axes])
+
+        sizes = self.cond(predicate, measured, lambda: ShapeExpr([0] * len(axes)))
+        known = dict(zip(axes, sizes.struct_info.shape, strict=True))
+
+        def steady(*carried: Expr) -> Iterator[Expr]:
+            for n, value in enumerate(self.normalize([body(*carried)])[0]):
+                shape = (known.get((n, k), x) for k, x in enumerate(value.struct_info.shape))
+                yield checked(value, value.struct_info.shaped(shape))
+
+        return lambda *carried: list(steady(*carried))
 
     def _traced(self, body: Callable[..., Any], params: list[Var]) -> OpenGraph:
         """What `body` emits, which may use the variables of the functions around it."""

@@ -19,6 +19,8 @@ from tenloom.relax.op.control import carried_results
 from tenloom.relax.rewriting import mapped
 from tenloom.relax.struct_info import StructInfo
 
+Axes = Sequence[tuple[int, int]]  # The number of a result, and an axis of it.
+
 
 class OpenGraph(NamedTuple):
     """Bindings that may use the variables of the functions around them, and `outer_sizes`."""
@@ -76,3 +78,14 @@ def generalized(
 
     pairs = zip(params, carried_results(params, result.struct_info), strict=True)
     return [before.with_sizes(map(wider, before.sizes, after.sizes)) for before, after in pairs]
+
+
+def unsteady_axes(trip: OpenGraph, changing: Set[tir.Expr]) -> Axes:
+    """The axes of a loop's slices whose sizes are not known before the loop."""
+    steady, results = trip.free_sizes() - changing, trip.result.struct_info.fields
+    return [
+        (n, axis)
+        for n in range(1 + len(trip.params), len(results))
+        for axis, extent in enumerate(results[n].shape)
+        if not extent.free_vars <= steady
+    ]

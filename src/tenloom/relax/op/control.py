@@ -14,36 +14,37 @@ from tenloom.ir import expr as tir
 from tenloom.ir import ops
 from tenloom.ir.callees import GlobalVar
 from tenloom.ir.dtype import BOOL, INT64
-from tenloom.relax.expr import Call, Constant, ControlOp, Expr, ShapeExpr, Tuple, as_value, describe
-from tenloom.relax.op.base import operator
-from tenloom.relax.op.elementwise import astype
-from tenloom.relax.op.shapes import reshape
+from tenloom.relax.expr import (
+    Call,
+    Constant,
+    ControlOp,
+    Expr,
+    ShapeExpr,
+    Tuple,
+    as_value,
+    const,
+    describe,
+)
+from tenloom.relax.op.shapes import from_sizes
 from tenloom.relax.signatures import NewSizes, in_caller, match_graph
 from tenloom.relax.sizes import size
 from tenloom.relax.struct_info import (
+    Shape,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
     TupleStructInfo,
     paired_sizes,
 )
-from tenloom.tensor.compute import compute
 from tenloom.topi.shapes import refuse
 
 PREDICATE = TensorStructInfo((), BOOL)
 
 
-@operator("shape_to_tensor", "-")
-def shape_to_tensor(shape: Any) -> Any:
+def shape_to_tensor(shape: Any) -> Expr:
     """Some sizes, as a row of int64."""
-
-    def element(i: tir.Expr) -> tir.Expr:
-        value = ops.const(0, INT64)
-        for n, extent in enumerate(shape):
-            value = ops.select(ops.equal(i, n), ops.astype(extent, INT64), value)
-        return value
-
-    return compute((len(shape),), element, "sizes")
+    sizes = Shape(shape)
+    return from_sizes(sizes, [len(sizes)]) if sizes else const([], INT64)
 
 
 def as_predicate(value: Any) -> Expr:
@@ -51,7 +52,7 @@ def as_predicate(value: Any) -> Expr:
     if isinstance(value, tir.Expr) and value.dtype.is_bool:
         flag = size(ops.select(value, ops.const(1, INT64), ops.const(0, INT64)))
         if flag.free_vars:
-            return astype(reshape(shape_to_tensor([flag]), ()), "bool")
+            return from_sizes([flag], (), "bool")
         value = bool(int(flag))
     return require_predicate("a condition", as_value(value))
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tenloom import topi
-from tenloom.relax.expr import Expr, Tuple, TupleGetItem, as_value, const
+from tenloom.relax.expr import Expr, ShapeExpr, Tuple, TupleGetItem, as_value, const
 from tenloom.relax.op.base import broadcasting, is_number, operator
 from tenloom.relax.op.calls import checked
 from tenloom.relax.op.control import tensor_to_shape
@@ -24,9 +24,9 @@ from tenloom.topi.shapes import as_axis, as_int, described, refuse
 Shapes, Attributes = Sequence[Shape], Mapping[str, Any]
 
 
-def sized_by(count: Expr) -> tuple[Expr, Any]:
-    """The call that makes a size of an integer with no axes, and that size."""
-    shape = tensor_to_shape(count)
+def sized_by(count: Expr, among: Expr) -> tuple[Expr, Any]:
+    """The call that makes a size of a count of some elements of a tensor, and that size."""
+    shape = ShapeExpr([0]) if 0 in among.struct_info.shape else tensor_to_shape(count)
     return shape, shape.struct_info.values[0]
 
 
@@ -48,7 +48,7 @@ def nonzero(data: Any, size: Any = None, *, fill_value: int = -1) -> Expr:
     if size is not None:
         return _nonzero(data, size, fill_value=fill_value)
     data = converted(as_value(data), "bool")
-    definition, count = sized_by(REDUCTIONS["sum"](data, dtype="int64"))
+    definition, count = sized_by(REDUCTIONS["sum"](data, dtype="int64"), data)
     return after(definition, _nonzero(data, count))
 
 

@@ -10,9 +10,8 @@ from tenloom import topi
 from tenloom.relax.expr import Expr, Tuple, as_value, const
 from tenloom.relax.op.base import operator
 from tenloom.relax.op.indexing import after, index_tensor, nonzero, sized_by
-from tenloom.relax.op.shapes import flatten, stack, take
+from tenloom.relax.op.shapes import flatten, narrow, stack, take
 from tenloom.relax.struct_info import Shape
-from tenloom.tensor.compute import compute
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.shapes import as_axis, spliced, tidy, volume
 from tenloom.topi.sorting import exactly_topk
@@ -70,12 +69,6 @@ def group_slices(x: Tensor, axis: int, sorted: bool = True) -> Any:
     return topi.unique(topi.reshape(slices, [x.shape[at], tidy(volume(slices.shape[1:]))]), sorted)
 
 
-@operator("prefix")
-def prefix(x: Tensor, count: Any) -> Any:
-    """The first `count` elements of a row. It is a `BoundsError` if there are fewer."""
-    return compute((count,), lambda i: x(i), "prefix", topi.tag.INJECTIVE)
-
-
 def unique(
     x: Any,
     sorted: bool = True,
@@ -91,8 +84,8 @@ def unique(
     """
     x = flatten(x) if axis is None else as_value(x)
     total, first, inverse, counts = group_slices(x, axis or 0, sorted)
-    definition, count = sized_by(total)
-    first, counts = (after(definition, prefix(part, count)) for part in (first, counts))
+    definition, count = sized_by(total, first)
+    first, counts = (after(definition, narrow(part, 0, 0, count)) for part in (first, counts))
     wanted = zip(
         (first, inverse, counts), (return_index, return_inverse, return_counts), strict=True
     )

@@ -3,6 +3,7 @@
 from tenloom.relax.frontend.onnx.translations import activations as activations
 from tenloom.relax.frontend.onnx.translations import arithmetic as arithmetic
 from tenloom.relax.frontend.onnx.translations import attention as attention
+from tenloom.relax.frontend.onnx.translations import control as control
 from tenloom.relax.frontend.onnx.translations import convolutions as convolutions
 from tenloom.relax.frontend.onnx.translations import creation as creation
 from tenloom.relax.frontend.onnx.translations import images as images
@@ -15,6 +16,7 @@ from tenloom.relax.frontend.onnx.translations import quantization as quantizatio
 from tenloom.relax.frontend.onnx.translations import recurrent as recurrent
 from tenloom.relax.frontend.onnx.translations import reductions as reductions
 from tenloom.relax.frontend.onnx.translations import sampling as sampling
+from tenloom.relax.frontend.onnx.translations import selection as selection
 from tenloom.relax.frontend.onnx.translations import sequences as sequences
 from tenloom.relax.frontend.onnx.translations import shapes as shapes
 from tenloom.relax.frontend.onnx.translations import slicing as slicing
