@@ -8,7 +8,7 @@ from typing import Any
 from tenloom.ir import ops
 from tenloom.ir.index import as_index
 from tenloom.relax import op as R
-from tenloom.relax.expr import Expr
+from tenloom.relax.expr import Constant, Expr
 from tenloom.relax.op.elementwise import converted
 from tenloom.topi.dtypes import working_type
 from tenloom.topi.nn.utils import SPACES
@@ -54,6 +54,16 @@ def same_padding(
         before.append(tidy((ops.maximum(total, 0) + int(lower)) // 2))
         after.append(tidy(total - before[-1]))
     return before + after
+
+
+def padded(x: Expr, widths: Sequence[Any], mode: str, value: Expr) -> Expr:
+    """`R.nn.pad`, where the value of constant padding is a tensor with one element."""
+    if mode != "constant":
+        return R.nn.pad(x, widths, pad_mode=mode)
+    if isinstance(value, Constant):
+        return R.nn.pad(x, widths, value.data.memory.item())
+    is_inside = R.nn.pad(R.ones_like(x, "bool"), widths, False)
+    return R.where(is_inside, R.nn.pad(x, widths, 0), R.reshape(value, []))
 
 
 def affine(x: Expr, axes: Sequence[int], gamma: Expr | None, beta: Expr | None) -> dict[str, Any]:

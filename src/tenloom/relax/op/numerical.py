@@ -14,13 +14,7 @@ def _square(shapes: Sequence[Shape], attrs: object) -> Any:
     yield [(0, -2), (0, -1)]
 
 
-def _rows(shapes: Sequence[Shape], attrs: object) -> Any:
-    return [[(0, axis), (1, axis)] for axis in [*range(len(shapes[0]) - 2), -1]]
-
-
 dft = operator("dft")(numerical.dft)
 stft = operator("stft", "signal window")(numerical.stft)
 mel_weight_matrix = operator("mel_weight_matrix", "-")(numerical.mel_weight_matrix)
 det = operator("det", agreement=_square)(numerical.det)
-cdist = operator("cdist", "a b", _rows)(numerical.cdist)
-pdist = operator("pdist")(numerical.pdist)

@@ -32,6 +32,8 @@ class NarrowInteger:
         if saturate:
             x = x if x.dtype.is_float else x.astype(FLOAT64)
             x = ops.maximum(ops.minimum(x, least + mask), least)
+        elif x.dtype.is_float:
+            x = ops.select(ops.all_of(x > least - 1, x < least + mask + 1), x, 0)
         return x.astype(INT64) & mask
 
     def decoded(self, code: Expr) -> Any:
@@ -119,9 +121,10 @@ FORMATS: dict[str, NarrowInteger | NarrowFloat | NarrowExponent] = {
 def encode(data: Tensor, format: str, saturate: bool = True, rounding: str = "nearest") -> Any:
     """The bit patterns of `data` in a narrow format, as uint8.
 
-    A value out of range is the nearest end if it should `saturate`. Otherwise an integer wraps, and
-    a float is infinite or NaN where the format has those. Floats round to nearest, and toward zero
-    for an integer. Only "float8_e8m0fnu" can also round "up" or "down".
+    A value out of range is the nearest end if it should `saturate`. Otherwise it is what ml_dtypes
+    gives: infinite or NaN in a float format that has those, and in an integer one, the low bits of
+    an integer or 0 for a float. Floats round to nearest, and toward zero for an integer. Only
+    "float8_e8m0fnu" can also round "up" or "down".
     """
     check_tensors("encode", data)
     check_choice("the narrow format", format, list(FORMATS))

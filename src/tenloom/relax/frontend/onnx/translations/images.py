@@ -9,10 +9,10 @@ from typing import Any
 from tenloom.ir import ops
 from tenloom.ir.index import as_index
 from tenloom.relax import op as R
-from tenloom.relax.expr import Expr
+from tenloom.relax.expr import Expr, const
+from tenloom.relax.frontend.layers import padded
 from tenloom.relax.frontend.onnx.node import Node
 from tenloom.relax.frontend.onnx.table import Takes, translates
-from tenloom.relax.frontend.onnx.translations.shapes import reshaped
 from tenloom.relax.frontend.onnx.values import dtype_of, is_known, rank_of, shape_of
 from tenloom.relax.op.elementwise import converted
 from tenloom.topi.dtypes import working_type
@@ -42,13 +42,8 @@ def _pad(
     amounts, widths = one_each(amounts, 2 * len(places), "its pads"), [[0, 0]] * rank_of(x)
     for n, axis in enumerate(places):
         widths[node.axis(x, axis)] = amounts[n :: len(places)]
-    mode, value, number = _PAD_MODES[node["mode"]], _given(value), node.get("value", 0)
-    if mode != "constant" or value is None:
-        return R.nn.pad(x, widths, number, mode)
-    if is_known(value):
-        return R.nn.pad(x, widths, node.scalar(value, "constant_value"))
-    is_inside = R.nn.pad(R.ones_like(x, "bool"), widths, False)
-    return R.where(is_inside, R.nn.pad(x, widths, 0), reshaped(value, []))
+    value = const(node.get("value", 0), dtype_of(x)) if _given(value) is None else value
+    return padded(x, widths, _PAD_MODES[node["mode"]], value)
 
 
 @translates("DepthToSpace SpaceToDepth", takes=Takes.BITS)

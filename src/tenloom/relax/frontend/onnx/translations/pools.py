@@ -48,8 +48,11 @@ def _max_pool(node: Node, x: Expr) -> Any:
 
 @translates("AveragePool")
 def _average_pool(node: Node, x: Expr) -> Any:
-    pool = for_images("avg_pool{}d", x)
-    return pool(x, count_include_pad=bool(node["count_include_pad"]), **_settings(node, x))
+    settings, has_padding = _settings(node, x), bool(node["count_include_pad"])
+    if has_padding and max(settings["dilation"]) > 1:
+        # In ONNX's reference, a dilated window also counts the taps that overhang the padding.
+        return for_images("sum_pool{}d", x)(x, **settings) / product(settings["pool_size"])
+    return for_images("avg_pool{}d", x)(x, count_include_pad=has_padding, **settings)
 
 
 @translates("GlobalAveragePool GlobalMaxPool")

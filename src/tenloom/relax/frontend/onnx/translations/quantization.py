@@ -69,7 +69,7 @@ def _dequantize(
 @translates("DynamicQuantizeLinear")
 def _dynamic_quantize(node: Node, x: Expr) -> Any:
     low, high = R.minimum(R.min(x), 0.0), R.maximum(R.max(x), 0.0)
-    scale = R.where(R.equal(low, high), 1.0, high - low) / 255.0
+    scale = R.where(R.equal(low, high), 1.0, (high - low) / 255.0)
     zero = R.quantize(-low, scale, _decoded(None), out_dtype="uint8")
     return R.quantize(x, scale, zero, out_dtype="uint8"), scale, zero
 

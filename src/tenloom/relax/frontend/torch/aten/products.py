@@ -33,6 +33,11 @@ def _add_product(ctx: Context, bias: Expr, a: Expr, b: Expr, beta: Any, alpha: A
     return total if isinstance(beta, int | float) and beta == 0 else total + scaled(ctx, bias, beta)
 
 
+@translates("linalg_det")
+def _determinant(ctx: Context, matrices: Expr) -> Any:
+    return R.det(matrices)
+
+
 @translates("einsum")
 def _einsum(ctx: Context, equation: str, operands: list[Expr], path: Any) -> Any:
     """PyTorch makes pairs of more than two operands, which takes fewer multiplications."""
