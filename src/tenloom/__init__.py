@@ -96,7 +96,7 @@ def _shipping() -> Shipping:
 # What the lower layers leave open is filled in here, and is still imported only on first use.
 Storable.shipping = staticmethod(_shipping)
 runtime.registry.libraries.append(lambda: import_module("tenloom.compat.packed").REGISTERED)
-ir.registry.deferred.append(lambda: import_module("tenloom.relax"))
+ir.registry.deferred.append(lambda: import_module("tenloom.relax.names"))
 ir.registry.deferred.append(lambda: import_module("tenloom.frontend.model.model"))
 
 

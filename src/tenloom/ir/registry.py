@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -11,10 +11,10 @@ T = TypeVar("T")
 deferred: list[Callable[[], object]] = []
 
 
-class Registry(dict[str, T]):
-    """Entries by name."""
+class Registry(dict[Any, T]):
+    """Entries by name, or by type."""
 
-    def find(self, name: str) -> T | None:
+    def find(self, name: object) -> T | None:
         """As `get`, but a name is missing only once every package has added its entries."""
         for load in deferred:
             if name not in self:

@@ -115,6 +115,7 @@ with builder.function("main", [v, w]):
 for got, want in zip(results(builder.get()), [tenths, x.cumsum(0, "int8")], strict=True):
     same(got, want)
 assert relax.op.sum(v).struct_info.dtype == "int8"
+assert isinstance(tvm.compile(builder.get(), "interp"), relax.Executable)
 
 A = tl.te.placeholder((2, 2), "int8")
 assert tl.topi.sum(A).dtype == tl.topi.argmax(A).dtype == tl.relax.op.sum(v).struct_info.dtype

@@ -94,7 +94,7 @@ def test_loading_imports_no_framework_and_compiles_no_kernel(path):
         import sys, numpy as np, tenloom as tl, tenloom.driver.kernel
         tenloom.driver.kernel.compile_ir = None
         assert tl.load({str(path)!r})(np.array([2]))[0, 0] == 32
-        assert not {{"torch", "onnx", "sympy", "tenloom.script"}} & set(sys.modules)
+        assert not {{"torch", "onnx", "sympy", "tenloom.topi", "tenloom.auto"}} & set(sys.modules)
     """
     run_script(script)
 

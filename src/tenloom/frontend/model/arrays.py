@@ -101,7 +101,7 @@ def result_maker(values: Sequence[Any], arguments: Sequence[Any]) -> Callable[[A
     is_remote = DeviceArray in map(type, arguments)
     if any(is_torch(type(x)) for x in values):
         is_cuda = is_remote and any(getattr(x, "is_cuda", False) for x in values)
-        return sys.modules["torch"].from_dlpack if is_cuda else as_tensor  # type: ignore[no-any-return]
+        return sys.modules["torch"].from_dlpack if is_cuda else as_tensor
     if is_remote:
         return lambda array: array
     return _as_nd if any(isinstance(x, NDArray) for x in values) else on_host

@@ -56,7 +56,7 @@ class Kind:
 
 
 KINDS: Registry[Kind] = Registry()
-_by_type: dict[type, Kind] = {}
+_by_type: Registry[Kind] = Registry()
 
 
 def register(
@@ -76,8 +76,8 @@ def register(
 
 def kind_of(value: Any) -> Kind:
     """A subclass that adds only methods names its base in `saved_as`."""
-    kind = _by_type.get(type(value)) or _by_type.get(vars(type(value)).get("saved_as", object))
-    if kind is None:
+    base = vars(type(value)).get("saved_as", type(value))
+    if (kind := _by_type.get(base) or _by_type.find(base)) is None:
         raise ArgumentError(
             diagnosis(
                 f"a {type(value).__name__} has no saved form, so it cannot be saved or compared",
