@@ -81,7 +81,7 @@ class Signature:
             if isinstance(param, Buffer):
                 arrays[param] = self._array(param, arg)
             else:
-                scalars[param] = self._scalar(param, arg)
+                scalars[param] = checked_scalar(param, arg, self._labels[param])
         self._solve_sizes({buffer: array.shape for buffer, array in arrays.items()}, scalars)
         for output in function.outputs:
             self._check_output(output, arrays)
@@ -143,7 +143,7 @@ class Signature:
                 arrays[param] = self._device_array(param, arg, device_type, device)
                 device = arrays[param].device
             else:
-                values[param] = self._scalar(param, arg)
+                values[param] = checked_scalar(param, arg, self._labels[param])
         self._solve_sizes({buffer: array.extents for buffer, array in arrays.items()}, values)
         return device or Device(device_type, 0), values
 
@@ -223,25 +223,6 @@ class Signature:
                 f"but got rank {len(extents)} and shape {extents}",
             )
 
-    def _scalar(self, var: Var, arg: object) -> float:
-        dtype = var.dtype
-        value = as_number(arg, self._labels[var])
-        if value is None or (isinstance(value, float) and not dtype.is_float):
-            raise self._error(
-                var, f"must be a scalar {dtype}, but got a value of type {type(arg).__name__}"
-            )
-        if dtype.is_float:
-            rounded = dtype.round(_as_float(value))
-            if math.isinf(rounded) and value != rounded:
-                raise self._error(var, f"must fit in {dtype}, but got {_shown(value)}")
-            return rounded
-        least, greatest = scalar_limits(var)
-        if not least <= value <= greatest:
-            raise self._error(
-                var, f"must be from {least} to {greatest} ({dtype}), but got {_shown(value)}"
-            )
-        return bool(value) if dtype.is_bool else value
-
     def _solve_sizes(self, shapes: dict[Buffer, tuple[int, ...]], values: dict[Var, float]) -> None:
         sources = self.solver.solve(shapes, values)
         for var, source in sources.items():
@@ -300,6 +281,26 @@ class Signature:
     def _overlap_error(self, output: Buffer, other: Buffer) -> ArgumentError:
         what = f"is an output, but overlaps {self._labels[other]}"
         return self._error(output, what, "Give the output memory of its own.")
+
+
+def checked_scalar(var: Var, arg: object, label: str) -> float:
+    """The value that `arg` gives a scalar parameter. Errors call it `label`."""
+
+    def refusal(what: str) -> ArgumentError:
+        return ArgumentError(diagnosis(f"{label} {what}"))
+
+    dtype, value = var.dtype, as_number(arg, label)
+    if value is None or (isinstance(value, float) and not dtype.is_float):
+        raise refusal(f"must be a scalar {dtype}, but got a value of type {type(arg).__name__}")
+    if dtype.is_float:
+        rounded = dtype.round(_as_float(value))
+        if math.isinf(rounded) and value != rounded:
+            raise refusal(f"must fit in {dtype}, but got {_shown(value)}")
+        return rounded
+    least, greatest = scalar_limits(var)
+    if not least <= value <= greatest:
+        raise refusal(f"must be from {least} to {greatest} ({dtype}), but got {_shown(value)}")
+    return bool(value) if dtype.is_bool else value
 
 
 def scalar_limits(var: Var) -> tuple[int, int]:

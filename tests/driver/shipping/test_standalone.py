@@ -1,17 +1,13 @@
-import os
 import shutil
-import subprocess
 
 import pytest
+from helpers.c_programs import CC, output_of
 from helpers.every_target import needs_cc
 from helpers.shipped_programs import check_gather, gather
 
 import tenloom as tl
 from tenloom import te, tir
 from tenloom.target.processor import host_processor
-
-CC = os.environ.get("CC") or "cc"
-STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 
 GATHER_MAIN = r"""
 #include <stdio.h>
@@ -53,15 +49,6 @@ int main(void) {
 @pytest.fixture(autouse=True)
 def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def output_of(source, *arguments, compiler=CC, emulator=(), **environment):
-    with open("main.c", "w") as file:
-        file.write(source)
-    command = [*compiler.split(), *STRICT, "main.c", *arguments, "-pthread", "-lm", "-o", "main"]
-    subprocess.run(command, check=True)
-    variables = os.environ | environment
-    return subprocess.check_output([*emulator, "./main"], text=True, env=variables, timeout=60)
 
 
 def check_gather_output(text):

@@ -49,7 +49,7 @@ def export_library(
     workspace_dir: FileName | None = None,
     **options: Any,
 ) -> Any:
-    path = _path(file_name)
+    path = as_path(file_name)
     if not fcompile and (unknown := sorted(options.keys() - {"cc", "options"})):
         what = f"export_library has no option {unknown[0]!r}"
         raise ArgumentError(diagnosis(what, "It takes fcompile, addons, cc and options."))
@@ -58,15 +58,15 @@ def export_library(
         raise ArgumentError(diagnosis(what, "To name a compiler, write cc='gcc'."))
     addons = listed("addons", addons or ())
     if not (fcompile or addons or any(options.values())):
-        return _write(path, *chunks_of(stored.to_record()))
+        return write_file(path, *chunks_of(stored.to_record()))
     with tempfile.TemporaryDirectory(prefix="tenloom-") as folder:
-        own = _path(workspace_dir or folder) / "lib0.o"
-        _write(own, object_file(stored))
+        own = as_path(workspace_dir or folder) / "lib0.o"
+        write_file(own, *object_file(stored))
         return (fcompile or create_shared)(str(path), [str(own), *addons], **options)
 
 
 def save(module: Module, file_name: FileName, fmt: str) -> None:
-    path = _path(file_name)
+    path = as_path(file_name)
     fmt = fmt or path.suffix.removeprefix(".")
     if not fmt or fmt in ("so", "dylib", "dll", "tar"):
         raise ArgumentError(
@@ -75,7 +75,7 @@ def save(module: Module, file_name: FileName, fmt: str) -> None:
                 "End its name with .o, .h or a format of get_source, or use export_library.",
             )
         )
-    _write(path, _contents(module, _SPELLINGS.get(fmt, fmt)))
+    write_file(path, _contents(module, _SPELLINGS.get(fmt, fmt)))
 
 
 def _contents(module: Module, fmt: str) -> bytes:
@@ -85,7 +85,7 @@ def _contents(module: Module, fmt: str) -> bytes:
         return device_code.source_text(module, fmt).encode()
     match fmt:
         case "o":
-            return object_file(module)
+            return b"".join(object_file(module))
         case "h":
             return header(module).encode()
         case "bc":
@@ -97,7 +97,7 @@ def _contents(module: Module, fmt: str) -> bytes:
 
 
 def load_module(file_name: FileName, fmt: str) -> Any:
-    path = _path(file_name)
+    path = as_path(file_name)
     data, fmt, what = _read(path), fmt or path.suffix.removeprefix("."), f"'{path}'"
     if data.find(b"\0") >= 0:  # Every archive has a zero in its version.
         return loads(data, what)
@@ -136,7 +136,8 @@ def _digest(text: bytes) -> bytes:
     return hashlib.sha256(b" ".join(words)).hexdigest().encode()
 
 
-def _write(path: Path, *chunks: Chunk) -> None:
+def write_file(path: Path, *chunks: Chunk) -> None:
+    """Replace a file whole, or else raise an error that names it."""
     try:
         if path.exists() and not path.is_file():
             with path.open("wb") as file:  # A device or a pipe must stay what it is.
@@ -147,7 +148,8 @@ def _write(path: Path, *chunks: Chunk) -> None:
         raise ArgumentError(diagnosis(f"cannot write '{path}': {error.strerror}")) from None
 
 
-def _path(file_name: object) -> Path:
+def as_path(file_name: object) -> Path:
+    """The name of a file that the user gave."""
     if not isinstance(file_name, str | os.PathLike) or "\0" in str(file_name):
         raise ArgumentError(diagnosis(f"{file_name!r} is not the name of a file"))
     return Path(file_name)

@@ -1,5 +1,5 @@
-; What a kernel needs when a C program calls it, besides `pool.ll` and `scratch.ll`.
-; `standalone.py` puts all three in every object file, and adds `linux.ll` or `darwin.ll` here.
+; What a kernel needs when a C program calls it, besides `pool.ll`, `scratch.ll` and `workspace.ll`.
+; `standalone.py` puts all four in every object file, and adds `linux.ll` or `darwin.ll` here.
 
 @message = internal thread_local global [512 x i8] zeroinitializer
 @own.variable = internal constant [20 x i8] c"TENLOOM_NUM_THREADS\00"

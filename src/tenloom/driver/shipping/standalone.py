@@ -5,25 +5,26 @@ The runtime's symbols are weak, so all the objects of a program share one pool o
 
 from __future__ import annotations
 
-import hashlib
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.resources import files
 
 from tenloom.codegen.llvm import emit_kernel, toolchain
 from tenloom.codegen.llvm.values import identifier, memory_type
 from tenloom.driver.kernel import target_for
-from tenloom.driver.shipping.records import dumps
+from tenloom.driver.shipping.archive import Chunk
+from tenloom.driver.shipping.embedding import Embedded
+from tenloom.driver.shipping.reporting import format_of, reporting
+from tenloom.driver.shipping.stored_kernels import StoredKernel
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.dtype import UINT64
-from tenloom.ir.expr import LE, Expr, SizeVar, Var
+from tenloom.ir.expr import LE, SizeVar, Var
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Check
 from tenloom.runtime.module import Module, Storable
 from tenloom.runtime.native import NativeModule
-from tenloom.runtime.slots import FAILURE_SLOTS
 from tenloom.runtime.support.threads import spin_hint
 from tenloom.target import Target
 
@@ -37,7 +38,7 @@ def c_name(function: Function) -> str:
 
 def why_not_for_c(module: Module) -> str | None:
     """What keeps a C program from calling one function, if anything does."""
-    if not isinstance(module, NativeModule):
+    if not isinstance(module, NativeModule | StoredKernel):
         return "Only what is built for 'llvm' can be called from C."
     if module.code.python_calls:
         return f"It calls the Python function '{module.code.python_calls[0].name}'."
@@ -66,19 +67,32 @@ def object_target(stored: Storable) -> Target:
     return target_for(natives[0].code.processor) if natives else Target("llvm")
 
 
-def object_file(stored: Storable) -> bytes:
+def object_file(stored: Storable) -> list[Chunk]:
     """It holds all of `stored` for `load_module`, and as much as C can call."""
-    target, archive = object_target(stored), dumps(stored)
-    # A linker keeps what is exported, though nothing refers to it.
-    name = f"tenloom_archive_{hashlib.sha256(archive).hexdigest()[:16]}"
-    texts = [f"@{name} = weak constant {_byte_array(archive)}"]
-    if functions := functions_for_c(stored):
-        texts += [_exported(function, target) for function in functions.values()]
-        texts += _runtime(target)
+    target = object_target(stored)
+    texts = [_exported(function, target) for function in functions_for_c(stored).values()]
+    return object_of(Embedded(stored.to_record()), texts, target)
+
+
+def object_of(archive: Embedded, texts: Sequence[str], target: Target) -> list[Chunk]:
+    """An object file of an archive and some modules of IR, with the runtime if there are any."""
+    modules = [archive.definition(target), *texts, *(_runtime(target) if texts else ())]
+    machine = toolchain.machine(target.triple, target.cpu, target.features)
+    with toolchain.parsed(machine, *modules) as module:
+        toolchain.optimize(machine, module)
+        return archive.filled_in(toolchain.object_code(machine, module))
+
+
+def exporting(names: Mapping[str, str], texts: Sequence[str], target: Target) -> str:
+    """The modules as one, whose only visible symbols are the keys of `names`, under its values."""
     machine = toolchain.machine(target.triple, target.cpu, target.features)
     with toolchain.parsed(machine, *texts) as module:
-        toolchain.optimize(machine, module)
-        return toolchain.object_code(machine, module)
+        for value in (*module.functions, *module.global_variables):
+            if value.name in names:
+                value.name = names[value.name]
+            elif not (value.is_declaration or value.name.startswith("llvm.")):
+                value.linkage = "internal"
+        return str(module)
 
 
 def bitcode(module: Module) -> bytes:
@@ -98,30 +112,32 @@ def _functions(stored: Storable) -> list[Module]:
 
 
 def _runtime(target: Target) -> list[str]:
-    pool, scratch, start, system = (
+    pool, scratch, workspace, start, system = (
         files(package).joinpath(name).read_text(encoding="utf-8")
         for package, name in (
             ("tenloom.runtime.support", "pool.ll"),
             ("tenloom.runtime.support", "scratch.ll"),
+            ("tenloom.runtime.support", "workspace.ll"),
             ("tenloom.driver.shipping", "standalone.ll"),
             ("tenloom.driver.shipping", f"{target.processor.system}.ll"),
         )
     )
-    texts = pool + spin_hint(target.triple), scratch, start + system
+    texts = pool + spin_hint(target.triple), scratch, workspace, start + system
     return [re.sub(r"(?m)^define (?!internal)", "define weak ", text) for text in texts]
 
 
 def _exported(function: Function, target: Target) -> str:
     """A module whose only visible symbol is the function's name in C."""
     source = emit_kernel(replace(function, body=(*_size_checks(function), *function.body)), target)
-    entry = _entry(function, source.symbol, source.checks)
-    machine = toolchain.machine(target.triple, target.cpu, target.features)
-    with toolchain.parsed(machine, source.text, entry) as module:
-        for value in (*module.functions, *module.global_variables):
-            is_special = value.name == c_name(function) or value.name.startswith("llvm.")
-            if not (value.is_declaration or is_special):
-                value.linkage = "internal"
-        return str(module)
+    values = (*function.params, *function.sizes)
+    types = ["ptr" if isinstance(x, Buffer) else memory_type(x.dtype) for x in values]
+    params = [f"{kind} %p{n}" for n, kind in enumerate(types)]
+    formats = {cause: format_of(check.message) for cause, check in enumerate(source.checks, 1)}
+    no_memory = format_of([f"'{function.name}' cannot allocate "]) + "%llu bytes of scratch"
+    entry = reporting(c_name(function), params, source.symbol, formats, no_memory)
+    declaration = f"declare i32 @{source.symbol}({', '.join([*params, 'ptr'])})"
+    names = {c_name(function): c_name(function)}
+    return exporting(names, [source.text, f"{entry}\n{declaration}"], target)
 
 
 def _size_checks(function: Function) -> list[Check]:
@@ -135,64 +151,3 @@ def _size_checks(function: Function) -> list[Check]:
         for var in (*function.params, *function.sizes)
         if isinstance(var, SizeVar) or (isinstance(var, Var) and var in extents)
     ]
-
-
-def _entry(function: Function, symbol: str, checks: tuple[Check, ...]) -> str:
-    """The function that C calls. It words a failure, whose cause counts from -1 in `formats`."""
-    values = (*function.params, *function.sizes)
-    types = ["ptr" if isinstance(x, Buffer) else memory_type(x.dtype) for x in values]
-    params = [f"{kind} %p{n}" for n, kind in enumerate(types)]
-    no_memory = _escaped(f"'{function.name}' cannot allocate ") + "%llu bytes of scratch"
-    formats = [no_memory, "", *("".join(map(_conversion, x.message)) for x in checks)]
-    texts = [text.encode(errors="replace") + b"\0" for text in formats]
-    record = f"[{FAILURE_SLOTS} x i64]"
-    slots = range(FAILURE_SLOTS)
-    return "\n".join(
-        [
-            *(
-                f"@format.{n} = private constant {_byte_array(text)}"
-                for n, text in enumerate(texts)
-            ),
-            f"@format.table = private constant [{len(texts)} x ptr]",
-            f"  [{', '.join(f'ptr @format.{n}' for n in range(len(texts)))}]",
-            f"define i32 @{c_name(function)}({', '.join(params)}) nounwind {{",
-            f"  %failure = alloca {record}",
-            f"  store {record} zeroinitializer, ptr %failure",
-            "  call void @tenloom_start()",
-            f"  %status = call i32 @{symbol}({', '.join([*params, 'ptr %failure'])})",
-            "  %failed = icmp ne i32 %status, 0",
-            "  br i1 %failed, label %report, label %done",
-            "report:",
-            f"  %words = load {record}, ptr %failure",
-            *(f"  %word{n} = extractvalue {record} %words, {n}" for n in slots),
-            "  %number = add i64 %word0, 1",
-            "  %row = getelementptr ptr, ptr @format.table, i64 %number",
-            "  %format = load ptr, ptr %row",
-            "  %message = call ptr @tenloom_last_error()",
-            "  call i32 (ptr, i64, ptr, ...) @snprintf(ptr %message, i64 512, ptr %format,",
-            f"    {', '.join(f'i64 %word{n}' for n in slots[1:])})",
-            "  ret i32 1",
-            "done:",
-            "  ret i32 0",
-            "}",
-            "declare void @tenloom_start()",
-            "declare ptr @tenloom_last_error()",
-            "declare i32 @snprintf(ptr, i64, ptr, ...)",
-            f"declare i32 @{symbol}({', '.join([*params, 'ptr'])})",
-        ]
-    )
-
-
-def _conversion(part: str | Expr) -> str:
-    if isinstance(part, str):
-        return _escaped(part)
-    return "%llu" if part.dtype == UINT64 else "%lld"
-
-
-def _escaped(text: str) -> str:
-    return text.replace("%", "%%").replace("\0", " ")
-
-
-def _byte_array(data: bytes) -> str:
-    escapes = data.hex("\\")
-    return f'[{len(data)} x i8] c"\\{escapes}"'

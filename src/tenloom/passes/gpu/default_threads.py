@@ -29,8 +29,9 @@ def bind_default_threads(function: Function) -> Function:
     if all(map(_is_placed, function.body)):
         return function
     body: list[Stmt] = []
-    for is_placed, run in groupby(function.body, _is_placed):
-        body += run if is_placed else _kernels(tuple(run))
+    for is_placed, group in groupby(function.body, _is_placed):
+        run = tuple(group)
+        body += run if is_placed else _kernels(run)
     return replace(function, body=tuple(body))
 
 

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.dtype import DType, as_dtype
 from tenloom.ir.expr import Var
 from tenloom.relax.backend.memories import HostMemory
 from tenloom.relax.backend.program import Program, Value, flattened, prototype
-from tenloom.runtime.signature import Signature
+from tenloom.runtime import ndarray
+from tenloom.runtime.signature import Signature, checked_scalar
+from tenloom.target.kinds import CPU
 
 
 class Parameters:
@@ -27,8 +31,23 @@ class Parameters:
             for position, param in enumerate(program.params, 1)
             for value in flattened(param)
         ]
-        self._takers = [memory.argument if x.dtype else _shape_argument for x in program.inputs]
+        self._takers = list(map(self._taker, program.inputs))
         self._signature = Signature(prototype(program.name, program.inputs), self._labels)
+
+    def _taker(self, param: Value) -> Callable[[Any, str], Any]:
+        if param.dtype is None:
+            return _shape_argument
+        return (
+            self._memory.argument if param.shape else partial(self._number, as_dtype(param.dtype))
+        )
+
+    def _number(self, dtype: DType, value: Any, label: str) -> Any:
+        """A tensor with no axes, for which a Python number may stand."""
+        if type(value) in (bool, int, float):
+            value = np.array(checked_scalar(Var("number", dtype), value, label), dtype.numpy)
+        if isinstance(value, np.generic | np.ndarray) and self._memory.device.device_type != CPU:
+            value = ndarray.array(value, self._memory.device) if value.ndim == 0 else value
+        return self._memory.argument(value, label)
 
     def arrays(self, args: Sequence[Any]) -> list[Any]:
         """Each argument as a dense array. A shape is one with a last axis that is empty."""

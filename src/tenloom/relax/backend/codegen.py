@@ -8,15 +8,13 @@ extents. A failure's first word also has the place of the instruction, above its
 
     void @tenloom_release()              frees the scratch that is kept between calls
 
-Whoever links it provides the runtime, and:
-
-    @tenloom_step.N                      the `tenloom_run` of `program.kernels[N]`
-    @tenloom_constants                   a table of the constants' addresses
+Whoever links it provides the runtime, each kernel's `tenloom_run` under a symbol of its own, and a
+table of the constants' addresses as `tenloom_constants`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tenloom.codegen.llvm import arithmetic
 from tenloom.codegen.llvm.builder import Builder, Module
@@ -63,15 +61,15 @@ declare i32 @tenloom_reserve(ptr, i64, i64, i64, ptr)"""
 
 
 def step_symbol(number: int) -> str:
-    """What the function calls a kernel by, given its place in `program.kernels`."""
+    """The symbol for one of several kernels."""
     return f"tenloom_step.{number}"
 
 
-def emit_program(program: Program, target: Target) -> str:
+def emit_program(program: Program, symbols: Mapping[str, str], target: Target) -> str:
     """The text of a module that defines `tenloom_run` and `tenloom_release`."""
     module = Module(target)
     module.include(_DECLARATIONS)
-    _Function(program, Builder(module)).define()
+    _Function(program, symbols, Builder(module)).define()
     code = Builder(module)
     code.call(VOID, "@tenloom_workspace_clear", _IDLE, constant(I64, program.block_count))
     code.write("ret void")
@@ -80,10 +78,10 @@ def emit_program(program: Program, target: Target) -> str:
 
 
 class _Function:
-    def __init__(self, program: Program, code: Builder) -> None:
+    def __init__(self, program: Program, symbols: Mapping[str, str], code: Builder) -> None:
         self._program, self._code = program, code
         self._places = {x: place for place, x in enumerate(program.instructions)}
-        self._symbols = {name: f"@{step_symbol(n)}" for n, name in enumerate(program.kernels)}
+        self._symbols = {name: f"@{symbols[name]}" for name in program.kernels}
         self._sizes = p.prototype(program.name, program.inputs).sizes
         self._cells = {x: self._slot(n) for n, x in enumerate(self._sizes, len(program.inputs))}
         self._known: dict[Expr, Register] = {}  # What holds on every way to the current block.

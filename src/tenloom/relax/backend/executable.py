@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from tenloom.relax.backend import saving
 from tenloom.relax.backend.listing import listing
 from tenloom.relax.backend.native import compile_program
 from tenloom.relax.backend.program import Program
-from tenloom.runtime.module import Module, Storable
+from tenloom.runtime.module import FileName, Module, Storable
 from tenloom.runtime.native import ABI, RUN, SOLVE, NativeModule
 from tenloom.runtime.ndarray import NDArray
 from tenloom.target import Target
@@ -60,6 +61,24 @@ class Executable(Storable):
     def as_text(self) -> str:
         """The instructions of each graph: its checks, its kernel calls, and where each value is."""
         return "\n".join(map(listing, self.programs.values()))
+
+    def export_for_c(
+        self,
+        file_name: FileName,
+        *,
+        name: str | None = None,
+        outputs: Sequence[str] | None = None,
+        cc: FileName | None = None,
+        options: Sequence[str] | None = None,
+    ) -> Path:
+        """Write a shared library, or an object file if the name ends in .o, and give its header.
+
+        The function in C is `tl_` and `name`, by default the graph's own, and `outputs` name the
+        members of its results. The C compiler `cc` links a library, with the flags `options`.
+        """
+        from tenloom.relax.backend.c_library import export_for_c
+
+        return export_for_c(self, file_name, name, outputs, cc, options)
 
     @cached_property
     def native_code(self) -> dict[str, bytes]:

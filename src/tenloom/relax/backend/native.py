@@ -32,7 +32,9 @@ def compile_program(program: Program, target: Target) -> bytes:
     """An object file for any CPU of the target's architecture, through the disk cache."""
     from tenloom.codegen.llvm import toolchain
 
-    text = emit_program(program, target) + emit_solver(_signature(program), target)
+    text = emit_program(program, _symbols(program), target) + emit_solver(
+        _signature(program), target
+    )
     entry = CacheEntry(["graph", hashlib.sha256(text.encode()).hexdigest()], target)
     if record := entry.read():
         return bytes(record.blobs["object"])
@@ -53,7 +55,7 @@ class NativeFunction:
         self._addresses = (ctypes.c_void_p * (len(constants) + 1))(
             *(x.ctypes.data for x in constants)
         )
-        imports = {step_symbol(n): kernels[x].library[RUN] for n, x in enumerate(program.kernels)}
+        imports = {symbol: kernels[x].library[RUN] for x, symbol in _symbols(program).items()}
         imports[CONSTANTS] = ctypes.addressof(self._addresses)
         self._library = link(code, [RELEASE], imports)
         weakref.finalize(self, _release, self._library).atexit = False
@@ -93,6 +95,10 @@ class NativeFunction:
         kernel = self._kernels[failed.kernel]
         text = failure_text(kernel.code.checks[cause - 1], words)
         raise BoundsError(in_step(text, program, failed, kernel.prototype))
+
+
+def _symbols(program: Program) -> dict[str, str]:
+    return {name: step_symbol(number) for number, name in enumerate(program.kernels)}
 
 
 def _signature(program: Program) -> Signature:
