@@ -11,6 +11,17 @@ from tenloom.relax.frontend.torch.tensors import as_array
 TOLERANCES = {torch.float16: 2e-3, torch.bfloat16: 2e-2, torch.float32: 1e-5, torch.float64: 1e-9}
 
 
+_generator = torch.Generator().manual_seed(0)
+
+
+def tensor(*shape, dtype=torch.float32):
+    """Normal floats, bools, or small integers."""
+    values = torch.randn(shape, generator=_generator)
+    if dtype.is_floating_point:
+        return values.to(dtype)
+    return values > 0 if dtype == torch.bool else (values * 4).long().to(dtype)
+
+
 class Function(torch.nn.Module):
     def __init__(self, function):
         super().__init__()

@@ -86,14 +86,14 @@ def integer_power(base: Any, exponent: Any) -> Any:
 
     def raised(a: Any, b: Any) -> Expr:
         x, n = ops.promote(a, b)
-        one = ops.const(1, x.dtype)
-        result, square = one, x
+        # A signed constant refuses to wrap, and the low bits of a product do not depend on signs.
+        unsigned = f"uint{x.dtype.bits}"
+        result, square = ops.const(1, unsigned), x.astype(unsigned)
         for bit in range(x.dtype.bits - x.dtype.is_signed):
-            result = ops.select(n >> bit & one, result * square, result)
+            result = ops.select(n >> bit & 1, result * square, result)
             square = square * square
-        return ops.select(
-            ops.all_of(n < 0, ops.not_equal(abs(x), 1)), ops.const(0, x.dtype), result
-        )
+        vanishes = ops.all_of(n < 0, ops.not_equal(abs(x), 1))
+        return ops.select(vanishes, ops.const(0, x.dtype), result.astype(x.dtype))
 
     return broadcast(raised, [base, exponent], "T_integer_power")
 

@@ -60,12 +60,18 @@ def _writes(node: torch.fx.Node) -> bool:
 def _is_local(node: torch.fx.Node) -> bool:
     if out_of_place(node.target) is None:
         return False
-    written: Any = node.args[0]
-    others = [x for x in written.users if x is not node]
-    if any(x > node or _may_alias(x) for x in others):
-        return False
-    # If an earlier write gave it, the check of that one covers the rest.
-    return out_of_place(written.target) is not None or not _may_alias(written)
+    reader: Any = node
+    while True:
+        written = reader.args[0]
+        if any(x > node or _may_alias(x) for x in written.users if x is not reader):
+            return False
+        # If an earlier write gave it, the check of that one covers the rest.
+        if out_of_place(written.target) is not None or not _may_alias(written):
+            return True
+        sources = [x for x in written.all_input_nodes if _storages(x.meta.get("val"))]
+        if not isinstance(written.target, torch._ops.OpOverload) or sources != [*written.args[:1]]:
+            return False
+        reader = written
 
 
 def _may_alias(node: torch.fx.Node) -> bool:
@@ -75,9 +81,11 @@ def _may_alias(node: torch.fx.Node) -> bool:
         return True
     if any(x.alias_info for x in target._schema.returns) or "_unsafe" in target.name():
         return True
+    if "dropout" in target.name():  # A fake tensor is copied where a real one is not.
+        return True
     if not target.has_kernel_for_dispatch_key(_COMPOSITE):
         return False
-    # The schema of a composite operator, such as dropout, promises nothing. So try it.
+    # The schema of a composite operator, such as `type_as`, promises nothing. So try it.
     args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda x: x.meta["val"])
     if (mode := detect_fake_mode([args, kwargs])) is None:
         return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -18,6 +19,7 @@ from tenloom.relax.expr import Constant, Expr, Tuple, Var
 from tenloom.relax.frontend.imported import Imported, Passing, Port
 from tenloom.relax.frontend.torch.guards import guards_of
 from tenloom.relax.frontend.torch.mutation import writes_are_local
+from tenloom.relax.frontend.torch.nodes import operator_name
 from tenloom.relax.frontend.torch.symbols import numbers_in
 from tenloom.relax.frontend.torch.tensors import Weights, as_tensor, dtype_of
 from tenloom.relax.frontend.torch.translator import Translator
@@ -25,6 +27,7 @@ from tenloom.relax.struct_info import ShapeStructInfo
 from tenloom.topi.shapes import refuse
 
 _STORED = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
+_DROPOUTS = "dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"
 
 
 class Variant(NamedTuple):
@@ -99,7 +102,7 @@ def functional(program: ExportedProgram) -> ExportedProgram:
     """`program`, with no write that another tensor could see. One that has state is refused."""
     if not writes_are_local(program.graph_module) or _has_autocast(program.graph_module):
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch's own.
-            program = program.run_decompositions({})
+            program = _with_aliases(program).run_decompositions({})
     signature = program.graph_signature
     if state := [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]:
         refuse(
@@ -110,6 +113,17 @@ def functional(program: ExportedProgram) -> ExportedProgram:
         if spec.kind not in (*_STORED, InputKind.USER_INPUT):
             refuse(f"the program has a side effect or an opaque object, '{spec.arg.name}'")
     return program
+
+
+def _with_aliases(program: ExportedProgram) -> ExportedProgram:
+    """Dropout in inference gives its very operand, which functionalization takes for a copy."""
+    module = torch.fx.GraphModule(program.graph_module, copy.deepcopy(program.graph))
+    module.meta |= program.graph_module.meta
+    for node in module.graph.nodes:
+        if operator_name(node.target) in _DROPOUTS and not all(node.args[1:]):
+            node.target, node.args = torch.ops.aten.alias.default, node.args[:1]
+    module.recompile()
+    return program._update(module, program.graph_signature)
 
 
 def _has_autocast(module: torch.fx.GraphModule) -> bool:

@@ -34,19 +34,24 @@ from tenloom.topi.shapes import as_number, refuse
 
 # Keywords that say where a result lies, or give its type, which the node's fake tensor has too.
 _IMPLIED = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
-_IMPLIED |= {"requires_grad"}
+_IMPLIED |= {"output_dtype", "requires_grad"}
 
 
 class Translator:
     """Emits FX graphs into the function that `builder` is building.
 
-    A node that is refused does not stop the walk, so that `finish` can name them all.
+    A node that is refused does not stop the walk, so that `finish` can name them all. If `devices`
+    names some types of device, a tensor on any other is refused.
     """
 
-    def __init__(self, builder: BlockBuilder, weights: Weights) -> None:
+    def __init__(
+        self, builder: BlockBuilder, weights: Weights, devices: Sequence[str] = ()
+    ) -> None:
         self.builder, self.weights, self.symbols = builder, weights, Symbols(builder)
         self.seed = Var("seed", TensorStructInfo((), "int64"))
         self.draws: list[torch.fx.Node] = []  # The nodes that have used the seed.
+        self._devices = devices
+        self._open: list[torch.fx.Node] = []  # The node in hand, after those whose graphs hold it.
         self._refusals: list[Refusal] = []
         self._decomposing: list[Any] = []
 
@@ -102,14 +107,17 @@ class Translator:
             raise Unsupported(self._refusals)
 
     def _attempted(self, node: torch.fx.Node, values: dict[Any, Any]) -> Any:
+        self._open.append(node)
         try:
             return self._translated(node, values)
         except TenloomError as fault:
             if self._decomposing:
                 raise
             reason = getattr(fault.args[0], "parts", fault.args)[0]
-            self._refusals.append(Refusal(node, layer_of(node), reason))
+            self._refusals.append(Refusal(node, self._open[0], reason))
             return pytree.tree_map(self._stand_in, node.meta.get("val"))
+        finally:
+            self._open.pop()
 
     def _stand_in(self, fake: Any) -> Any:
         """A value to go on with, in a graph that will never be built."""
@@ -130,6 +138,8 @@ class Translator:
         for value in pytree.tree_leaves([fake, *(x.meta.get("val") for x in node.all_input_nodes)]):
             if isinstance(value, torch.Tensor):
                 dtype_of(value)
+                if self._devices and value.device.type not in self._devices:
+                    refuse(f"it has a tensor on {value.device}")
         target = out_of_place(node.target) or node.target
         result = NotImplemented
         if translation := TRANSLATIONS.get(operator_name(target)):

@@ -17,11 +17,11 @@ _SAME_NAMES = """
     abs acos acosh asin asinh atan atan2 atanh bitwise_not ceil cos cosh erf exp exp2 expm1 floor
     hypot log log10 log1p log2 maximum minimum round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc
 """
-_OVERLOADS = "Tensor", "Scalar"
 
 
 def _both(*names: str) -> str:
-    return " ".join(f"{name}.{overload}" for name in names for overload in _OVERLOADS)
+    """The overloads for a tensor and for a number, and the primitive that decompositions use."""
+    return " ".join(f"{name}.Tensor {name}.Scalar prims.{name}" for name in names)
 
 
 def _promoting(operator: Callable[..., Expr]) -> Callable[..., Expr]:
@@ -53,7 +53,7 @@ def _logical(operator: Callable[..., Expr]) -> Callable[..., Expr]:
 
 
 for _name in _SAME_NAMES.split():
-    translates(_name)(_promoting(getattr(R, _name)))
+    translates(f"{_name} prims.{_name}")(_promoting(getattr(R, _name)))
 for _name in "and", "or", "xor":
     _names = f"{_both(f'bitwise_{_name}', f'__{_name}__')} bitwise_{_name}.Scalar_Tensor"
     translates(_names)(_promoting(getattr(R, f"bitwise_{_name}")))
@@ -64,13 +64,13 @@ for _name, _short in ("left", "l"), ("right", "r"):
     _names += f" bitwise_{_name}_shift.Scalar_Tensor {_both(f'__{_short}shift__')}"
     translates(_names)(_promoting(getattr(R, f"{_name}_shift")))
 for _name in "isnan", "isinf", "isfinite":
-    translates(_name)(lambda _, x, name=_name: getattr(R, name)(x))
+    translates(f"{_name} prims.{_name}")(lambda _, x, name=_name: getattr(R, name)(x))
 
 _COMPARISONS = {"eq": R.equal, "ne": R.not_equal, "lt": R.less, "le": R.less_equal}
 for _name, _operator in (_COMPARISONS | {"gt": R.greater, "ge": R.greater_equal}).items():
     translates(_both(_name))(_comparing(_operator))
 
-translates("neg")(_promoting(R.negative))
+translates("neg prims.neg")(_promoting(R.negative))
 translates("sgn")(_promoting(R.sign))
 translates("square")(_promoting(R.square))
 translates("max.other")(_promoting(R.maximum))
@@ -118,7 +118,7 @@ def _floor_divide(ctx: Context, a: Any, b: Any) -> Any:
     return _divide(ctx, a, b, "floor")
 
 
-@translates("reciprocal")
+@translates("reciprocal prims.reciprocal")
 def _reciprocal(ctx: Context, x: Any) -> Any:
     return _divide(ctx, 1, x)
 
@@ -135,7 +135,7 @@ _POWERS: dict[float, Callable[[Expr], Expr]] = {
 }
 
 
-@translates("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
+@translates("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar prims.pow")
 def _power(ctx: Context, base: Any, exponent: Any) -> Any:
     is_number = isinstance(exponent, int | float)
     if is_number and exponent in _POWERS and (ctx.dtype.is_float or exponent > 0):
@@ -158,7 +158,7 @@ translates("hardsigmoid")(lambda ctx, x: _clamp(ctx, ctx.cast(x) + 3, 0, 6) / 6)
 translates("hardswish")(lambda ctx, x: ctx.cast(x) * _clamp(ctx, ctx.cast(x) + 3, 0, 6) / 6)
 
 
-@translates("where.self where.ScalarSelf where.ScalarOther where.Scalar")
+@translates("where.self where.ScalarSelf where.ScalarOther where.Scalar prims.where")
 def _where(ctx: Context, condition: Expr, a: Any, b: Any) -> Any:
     return R.where(ctx.cast(condition, "bool"), ctx.cast(a, ctx.dtype), ctx.cast(b, ctx.dtype))
 
@@ -186,7 +186,20 @@ def _elu(ctx: Context, x: Expr, alpha: Any, scale: Any, input_scale: Any) -> Any
     return scaled(ctx, R.where(x > 0, ctx.cast(x), below), scale)
 
 
-@translates("signbit")
+@translates("erfc prims.erfc")
+def _erfc(ctx: Context, x: Expr) -> Any:
+    return 1 - R.erf(ctx.cast(x, "float64"))  # The difference cancels most of the digits.
+
+
+def _ignoring_nan(choose: Callable[..., Expr]) -> Callable[..., Expr]:
+    return _promoting(lambda a, b: R.where(R.isnan(a), b, R.where(R.isnan(b), a, choose(a, b))))
+
+
+translates("fmax prims.fmax")(_ignoring_nan(R.maximum))
+translates("fmin prims.fmin")(_ignoring_nan(R.minimum))
+
+
+@translates("signbit prims.signbit")
 def _signbit(ctx: Context, x: Expr) -> Any:
     signed = ctx.cast(x, "float32")
     return R.copysign(R.ones_like(signed), signed) < 0

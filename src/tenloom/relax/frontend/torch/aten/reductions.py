@@ -23,6 +23,8 @@ def _axes(x: Expr, axes: Any) -> list[int]:
 
 def _reduced(ctx: Context, operator: Callable[..., Expr], x: Expr, axes: Any) -> Expr:
     """The axes stay or go as they do in PyTorch's result."""
+    if not x.struct_info.ndim:
+        return operator(R.reshape(x, [1]))
     return operator(x, _axes(x, axes), ctx.result.ndim == x.struct_info.ndim)
 
 
@@ -33,11 +35,11 @@ def _reduction(operator: Callable[..., Expr]) -> Callable[..., Expr]:
     return translation
 
 
-translates("sum sum.dim_IntList")(_reduction(R.sum))
-translates("prod prod.dim_int")(_reduction(R.prod))
+translates("sum sum.dim_IntList prims.sum")(_reduction(R.sum))
+translates("prod prod.dim_int prims.prod")(_reduction(R.prod))
 translates("mean mean.dim")(_reduction(R.mean))
-translates("amax max")(_reduction(R.max))
-translates("amin min")(_reduction(R.min))
+translates("amax max prims.amax")(_reduction(R.max))
+translates("amin min prims.amin")(_reduction(R.min))
 
 
 def _truth(operator: Callable[..., Expr]) -> Callable[..., Expr]:
@@ -54,8 +56,6 @@ translates("all all.dim all.dims")(_truth(R.all))
 
 def _position(operator: Callable[..., Expr]) -> Callable[..., Expr]:
     def translation(ctx: Context, x: Expr, axis: Any, keepdim: bool) -> Expr:
-        if not x.struct_info.ndim:
-            return ctx.cast(0, "int64")
         return _reduced(ctx, operator, x, axis)
 
     return translation
