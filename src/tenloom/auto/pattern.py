@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 
 from tenloom.arith.facts import Facts
@@ -56,6 +56,21 @@ def cost(*exprs: Expr) -> int:
     return total
 
 
+@cache
+def _variable(position: int) -> Var:
+    """All patterns share their variables, so that like stages share what is proved of them."""
+    return Var(f"axis{position}")
+
+
+@lru_cache(maxsize=1024)
+def _inside(ranges: tuple[tuple[Expr, ...], ...]) -> Facts:
+    """What holds in the loops of a stage, given the start and the extent of each."""
+    if not ranges:
+        return Facts()
+    start, extent = ranges[-1]
+    return _inside(ranges[:-1]).in_loop(_variable(len(ranges) - 1), start, ops.add(start, extent))
+
+
 class Pattern:
     """The formula of a compute stage, with the stages that are now inlined put in place.
 
@@ -69,14 +84,12 @@ class Pattern:
         spans = dict(zip(self.op.root_axes, self.op.root_ranges, strict=True))
         self.ends = {axis: as_index(span.extent) for axis, span in spans.items()}
         self.extents = {axis: _planned(end) for axis, end in self.ends.items()} | self.tile
-        self.vars = {axis: Var(axis.name) for axis in self.op.root_axes}
+        self.vars = {axis: _variable(n) for n, axis in enumerate(self.op.root_axes)}
         renamed: dict[Var, Expr] = {axis.var: var for axis, var in self.vars.items()}
         self.formula = self.op.formula.map(lambda expr: substitute(expr, renamed))
-        self._facts = Facts()
         self._strides: dict[tuple[Read, IterVar], int | None] = {}
-        for axis, span in spans.items():
-            start, extent = (substitute(end, renamed) for end in span)
-            self._facts = self._facts.in_loop(self.vars[axis], start, ops.add(start, extent))
+        ranges = (tuple(substitute(end, renamed) for end in span) for span in spans.values())
+        self._facts = _inside(tuple(ranges))
         self.written = self.reads = reads_in(*self.formula.exprs)
         self.absorb_inlined()
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
+from tenloom.auto.building.collector import seldom_collecting
 from tenloom.auto.building.kernels import build_kernels
 from tenloom.auto.building.packing import laid_out
 from tenloom.auto.tuning.log import LogName
@@ -36,6 +37,7 @@ def get_pipeline(name: str = "zero") -> Pass:
     return Sequential([step() for step in steps])
 
 
+@seldom_collecting()
 def build(
     mod: IRModule | Function,
     target: str | Target | None = None,

@@ -36,8 +36,15 @@ def on_operands(value: Expr, operands: Sequence[Expr]) -> Expr:
     return value if is_same else value.rebuilt(operands, {})
 
 
+def _is_named(operand: Expr) -> bool:
+    return not isinstance(operand, Call | TupleGetItem) and all(map(_is_named, operand.operands))
+
+
 def normalized(value: Any, bind: Callable[[Expr], Expr], done: dict[Expr, Expr]) -> Expr:
     """`value`, once `bind` has named each call inside it. `done` has those that are named."""
+
+    if isinstance(value, Call) and value not in done and all(map(_is_named, value.operands)):
+        return value
 
     def visit(node: Expr, is_root: bool) -> Descent[Expr]:
         if node in done:
@@ -137,10 +144,19 @@ class GraphBody:
             if isinstance(value, Call):
                 with in_layers(value.layers):
                     value = change(value, self)
-            values[binding.var] = self.bind(value)
+            values[binding.var] = self._bind_as(binding.var, value)
             follow_sizes(binding.value, values[binding.var], sizes)
         self._depth -= 1
         return mapped(function.body.body, values, sizes)
+
+    def _bind_as(self, var: Var, value: Expr) -> Expr:
+        """`bind`, to the old variable if it fits. Its readers then need not be made again."""
+        is_own = self._depth == 1 and var not in self.values and isinstance(value, Call)
+        if not is_own or value.struct_info != var.struct_info:
+            return self.bind(value)
+        self.values[var] = normalized(value, self.bind, {})
+        self._sizes.update(value.new_sizes)
+        return var
 
     def _stand_ins(
         self, call: Any, defined: Set[tir.Var], values: Mapping[Var, Expr], sizes: Sizes
@@ -163,7 +179,7 @@ class GraphBody:
         for var, value in self.values.items():
             if var in needed:
                 kind = DataflowVar if is_dataflow and var not in outputs else Var
-                names[var] = kind(var.name_hint, var.struct_info)
+                names[var] = var if type(var) is kind else kind(var.name_hint, var.struct_info)
                 bindings.append(VarBinding(names[var], mapped(value, names, {})))
         block = (DataflowBlock if is_dataflow else BindingBlock)(bindings)
         return Function(params, SeqExpr([block], mapped(result, names, {})), attrs=attrs)

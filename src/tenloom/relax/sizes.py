@@ -80,7 +80,12 @@ def are_equal(a: Any, b: Any) -> bool | None:
     """Whether two sizes are equal. None means that only a call can tell."""
     if a is b:
         return True
-    difference = as_index(size(ops.subtract(as_index(a), as_index(b))))
+    return _is_zero(ops.subtract(as_index(a), as_index(b)))
+
+
+@lru_cache(maxsize=4096)
+def _is_zero(value: Expr) -> bool | None:
+    difference = as_index(size(value))
     if isinstance(difference, IntImm):
         return difference.value == 0
     facts, gap = size_facts(difference), poly(difference)
@@ -88,6 +93,7 @@ def are_equal(a: Any, b: Any) -> bool | None:
     return False if never_zero else None
 
 
+@lru_cache(maxsize=4096)
 def may_be_negative(extent: Expr) -> bool:
     return not size_facts(extent).proves(poly(as_index(extent)))
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tenloom.auto.building.collector import seldom_collecting
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.frontend.model.interface import Interface, input_slots, output_slots
 from tenloom.frontend.model.model import Model, bound_arguments
@@ -37,6 +38,7 @@ _SOURCES = (
 )
 
 
+@seldom_collecting()
 def compile(
     source: Any,
     inputs: Any = None,

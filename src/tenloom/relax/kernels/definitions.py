@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly
@@ -20,6 +22,8 @@ from tenloom.tensor.graph import operations
 from tenloom.tensor.tensor import Tensor, reads_in, redirected
 from tenloom.topi import identity, reshape
 
+T = TypeVar("T")
+
 
 def kernel_definition(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Definition:
     """Each size that is not simply an extent of an argument becomes a scalar, after the arrays."""
@@ -33,6 +37,19 @@ def kernel_definition(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> De
     return Definition([*inputs, *own, *scalars], own)
 
 
+def remembered(ask: Callable[[Definition], T]) -> Callable[[Definition], T]:
+    """Ask once of each definition, however many layers call it."""
+    answers: WeakKeyDictionary[Definition, T] = WeakKeyDictionary()
+
+    @wraps(ask)
+    def answer(definition: Definition) -> T:
+        if definition not in answers:
+            answers[definition] = ask(definition)
+        return answers[definition]
+
+    return answer
+
+
 def computes(definition: Definition) -> list[ComputeOp]:
     return [op for op in definition.stages if isinstance(op, ComputeOp)]
 
@@ -41,6 +58,7 @@ def is_fusable(definition: Definition) -> bool:
     return computes(definition) == definition.stages
 
 
+@remembered
 def rearranges(definition: Definition) -> bool:
     """Whether it only moves elements, to places that their positions decide."""
     formulas = [op.formula for op in computes(definition)]
@@ -49,12 +67,14 @@ def rearranges(definition: Definition) -> bool:
     )
 
 
+@remembered
 def divides_positions(definition: Definition) -> bool:
     reads = reads_in(*(value for op in computes(definition) for value in op.formula.values))
     nodes = walk(*(index for read in reads for index in read.indices))
     return any(isinstance(node, e.FloorDiv | e.FloorMod) for node in nodes)
 
 
+@remembered
 def is_reshape(definition: Definition) -> bool:
     """Whether the output's memory would be a copy of the input's."""
     if not (len(definition.inputs) == len(definition.outputs) == 1 and rearranges(definition)):

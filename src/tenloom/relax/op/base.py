@@ -17,7 +17,18 @@ from tenloom.ir import expr as tir
 from tenloom.ir import ops
 from tenloom.ir.callees import Op
 from tenloom.ir.dtype import INDEX, INT64, as_dtype
-from tenloom.relax.expr import Call, Constant, Expr, Tuple, Var, as_value, const, describe
+from tenloom.ir.operand import follows_tvm
+from tenloom.relax.expr import (
+    Call,
+    Constant,
+    Expr,
+    ShapeExpr,
+    Tuple,
+    Var,
+    as_value,
+    const,
+    describe,
+)
 from tenloom.relax.sizes import are_equal, size
 from tenloom.relax.struct_info import (
     Shape,
@@ -34,6 +45,8 @@ from tenloom.topi.dtypes import holding
 Agreement = Callable[[Sequence[Shape], Mapping[str, Any]], Iterable[Sequence[Any]]]
 
 _LISTS = "tensors", "operands"  # The names of an operand that is a tuple of tensors.
+
+_REMEMBERED_CALLS = 256  # Of each operator.
 
 # What makes the calls of a program that is written for other defaults, in place of `plain_call`.
 Dialect = Callable[["TensorOp", Sequence[Any], Mapping[str, Any]], Expr]
@@ -64,6 +77,7 @@ class TensorOp(Op):
         self.promotes = promotes
         self.signature = inspect.signature(define)
         self.title = f"R.{name}"
+        self._inferred: dict[object, StructInfo] = {}
 
     def call(self, *args: Any, **kwargs: Any) -> Expr:
         return (dialect.get() or TensorOp.plain_call)(self, args, kwargs)
@@ -125,9 +139,7 @@ class TensorOp(Op):
         if len(call.args) != len(self.operands):
             what = f"{self.title} takes {len(self.operands)} operands, but got {len(call.args)}"
             raise DefinitionError(diagnosis(what))
-        groups = [
-            list(x) if many else [x] for x, many in zip(call.args, self._is_list, strict=True)
-        ]
+        groups = self._groups(call)
         values = [value for group in groups for value in group]
         self._check_types(values)
         try:
@@ -144,18 +156,31 @@ class TensorOp(Op):
         shapes = self._agreed([x.struct_info.shape for x in values], attrs)
         tensors = [as_placeholder(x, shape) for x, shape in zip(values, shapes, strict=True)]
         args: list[Any] = list(tensors)
-        # A number is part of the formula, as it would be in a definition by hand.
-        scalars = [n for n, x in enumerate(values) if isinstance(x, Constant) and not shapes[n]]
-        if self.agreement is broadcasting and len(scalars) < len(values):
-            for n in reversed(scalars):
-                number: Any = values.pop(n)
-                args[n] = ops.const(number.data.memory.item(), tensors.pop(n).dtype)
+        for n in reversed(self._numbers(values)):
+            number: Any = values.pop(n)
+            args[n] = ops.const(number.data.memory.item(), tensors.pop(n).dtype)
         rest = iter(args)
         named = {
             name: list(islice(rest, count)) if many else next(rest)
             for name, count, many in zip(self.operands, counts, self._is_list, strict=True)
         }
         return values, tensors, self.define(**named, **attrs)
+
+    def tensors(self, call: Call) -> list[Expr]:
+        """Those that `defined` gives, without the definition."""
+        values = [value for group in self._groups(call) for value in group]
+        numbers = self._numbers(values)
+        return [value for n, value in enumerate(values) if n not in numbers]
+
+    def _groups(self, call: Call) -> list[list[Expr]]:
+        return [list(x) if many else [x] for x, many in zip(call.args, self._is_list, strict=True)]
+
+    def _numbers(self, values: Sequence[Expr]) -> list[int]:
+        """The places of the operands that are part of the formula, as they would be by hand."""
+        found = [
+            n for n, x in enumerate(values) if isinstance(x, Constant) and not x.struct_info.ndim
+        ]
+        return found if self.agreement is broadcasting and len(found) < len(values) else []
 
     def _check_types(self, values: Sequence[Expr]) -> None:
         for value in values:
@@ -185,7 +210,13 @@ class TensorOp(Op):
         return agreed
 
     def _infer(self, call: Call) -> StructInfo:
-        return info_of(self.defined(call)[2])
+        """The like layers of a network are defined once. An error is never remembered."""
+        key = call_key(call, lambda operand: operand.struct_info), follows_tvm()
+        if (info := self._inferred.get(key)) is None:
+            if len(self._inferred) >= _REMEMBERED_CALLS:
+                self._inferred.clear()
+            info = self._inferred[key] = info_of(self.defined(call)[2])
+        return info
 
 
 def operator(
@@ -209,6 +240,21 @@ def operator(
         return call
 
     return register
+
+
+def call_key(call: Call, operand_key: Callable[[Expr], object]) -> object:
+    """What calls share if they do the same to operands that have the same `operand_key`."""
+
+    def key(value: Expr) -> object:
+        if isinstance(value, Tuple):
+            return tuple(map(key, value.fields))
+        if isinstance(value, Constant) and not value.struct_info.ndim:
+            return value.struct_info, value.data.memory.tobytes()
+        return value.struct_info if isinstance(value, ShapeExpr) else operand_key(value)
+
+    # By its text, an attribute of 0.0 differs from one of -0.0, and 1 from 1.0.
+    attrs = repr(call.attrs), tuple(call.attrs.values())
+    return call.op, tuple(map(key, call.args)), attrs, call.sinfo_args
 
 
 def broadcasting(shapes: Sequence[Shape], attrs: object = None, skip: int = 0) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.function import IRModule
 from tenloom.lowering.defined_function import DefinedFunction
-from tenloom.relax.expr import Call, Constant, Expr, ShapeExpr, Tuple
+from tenloom.relax.expr import Call, Expr
 from tenloom.relax.function import Function
-from tenloom.relax.kernels.definitions import is_fusable
+from tenloom.relax.kernels.definitions import is_fusable, remembered
 from tenloom.relax.kernels.members import Functions
 from tenloom.relax.op.calls import is_kernel_call, kernel_name
 from tenloom.relax.signatures import match_kernel, scalars_of
@@ -60,32 +60,30 @@ def reachable(functions: Mapping[str, Any], roots: list[str]) -> IRModule:
     return IRModule({name: function for name, function in functions.items() if name in needed})
 
 
-def call_key(call: Call, operand_key: Callable[[Expr], object]) -> object:
-    """What calls share if they do the same to operands that have the same `operand_key`."""
-
-    def key(value: Expr) -> object:
-        if isinstance(value, Tuple):
-            return tuple(map(key, value.fields))
-        if isinstance(value, Constant) and not value.struct_info.ndim:
-            return value.struct_info, value.data.memory.tobytes()
-        return value.struct_info if isinstance(value, ShapeExpr) else operand_key(value)
-
-    # By its text, an attribute of 0.0 differs from one of -0.0, and 1 from 1.0.
-    attrs = repr(call.attrs), tuple(call.attrs.values())
-    return call.op, tuple(map(key, call.args)), attrs, call.sinfo_args
-
-
 def plain_definition(value: Expr, functions: Mapping[str, Any]) -> Definition | None:
     """The definition behind a `call_tir`, if that may be rewritten with no check being lost."""
     if not is_kernel_call(value):
         return None
     assert isinstance(value, Call)
     kernel: Any = functions.get(kernel_name(value))
-    if match_kernel(value, kernel).demands or not isinstance(kernel, DefinedFunction):
+    if not isinstance(kernel, DefinedFunction):
+        match_kernel(value, kernel)
         return None
-    definition = kernel.definition
-    is_usual = is_fusable(definition) and len(definition.inputs) == len(value.args[1].operands)
-    return definition if is_usual else None
+    definition, shapes = kernel.definition, shapes_of(value)
+    if shapes not in (verdicts := _verdicts(definition)):
+        is_usual = is_fusable(definition) and len(definition.inputs) == len(value.args[1].operands)
+        verdicts[shapes] = not match_kernel(value, kernel).demands and is_usual
+    return definition if verdicts[shapes] else None
+
+
+def shapes_of(call: Call) -> object:
+    """All that a kernel sees of a call to it."""
+    return call.args[1].struct_info, call.struct_info, *scalars_of(call)
+
+
+@remembered
+def _verdicts(definition: Definition) -> dict[object, bool]:
+    return {}
 
 
 def sizes_at(call: Call, definition: Definition) -> Sizes:

@@ -23,6 +23,7 @@ from tenloom.relax.transform.base import (
     without_orphans,
 )
 from tenloom.relax.transform.grouping import fused_calls
+from tenloom.relax.transform.kernel_calls import is_tuple, on_operands
 from tenloom.tensor.definition import Definition
 from tenloom.tensor.tensor import Tensor
 
@@ -84,12 +85,19 @@ def fuse_kernels(mod: IRModule) -> IRModule:
                 joinable.remove(call.op.name)
 
     def change(function: Function, functions: Functions) -> Function:
+        earlier: dict[object, tuple[Call, list[int | Expr]]] = {}
+
         def fused(call: Call, body: GraphBody) -> Expr:
             if _callee(call) not in joinable:
                 return call
-            is_tuple = isinstance(call.struct_info, TupleStructInfo)
-            name = call.op.name
-            return functions.call(*_joined(call, mod), name, is_tuple, mod[name].callees)
+            name, places = call.op.name, {x: n for n, x in enumerate(call.args)}
+            key = name, *((places[x], x.struct_info) for x in call.args)
+            if key not in earlier:
+                definition, read = _joined(call, mod)
+                made = functions.call(definition, read, name, is_tuple(call), mod[name].callees)
+                earlier[key] = made, [places.get(x, x) for x in read]
+            made, operands = earlier[key]
+            return on_operands(made, [call.args[x] if isinstance(x, int) else x for x in operands])
 
         return rewritten(function, fused)
 

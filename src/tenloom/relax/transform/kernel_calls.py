@@ -11,15 +11,14 @@ from tenloom.relax.kernels.members import Functions
 from tenloom.relax.op.base import as_placeholder
 from tenloom.relax.op.calls import kernel_name
 from tenloom.relax.rewriting import GraphBody
-from tenloom.relax.signatures import scalars_of
 from tenloom.relax.struct_info import TupleStructInfo
-from tenloom.relax.transform.base import sizes_at
+from tenloom.relax.transform.base import shapes_of, sizes_at
 from tenloom.tensor.definition import Definition
 
 
 def signature_of(call: Call) -> object:
     """What calls of one kernel on the same shapes have in common."""
-    return kernel_name(call), call.args[1].struct_info, call.struct_info, *scalars_of(call)
+    return kernel_name(call), shapes_of(call)
 
 
 def is_tuple(call: Call) -> bool:

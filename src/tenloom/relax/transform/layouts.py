@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenloom.auto.typical_sizes import estimate
+from tenloom.ir.callees import Op
 from tenloom.ir.expr import Read
 from tenloom.ir.function import IRModule
 from tenloom.relax.expr import Call, Constant, Expr, Tuple
@@ -24,7 +25,6 @@ from tenloom.relax.kernels.convolutions import Convolution, convolution, used_by
 from tenloom.relax.kernels.definitions import computes
 from tenloom.relax.kernels.members import Functions
 from tenloom.relax.kernels.reindexing import in_order, is_unit, reindexed
-from tenloom.relax.op.shapes import permute_dims
 from tenloom.relax.rewriting import GraphBody, rewritten
 from tenloom.relax.transform.base import plain_definition, with_graphs
 from tenloom.relax.transform.kernel_calls import (
@@ -35,7 +35,7 @@ from tenloom.relax.transform.kernel_calls import (
     results_of,
     signature_of,
 )
-from tenloom.relax.transform.legalize import kernel_call
+from tenloom.relax.transform.legalize import legalize
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.definition import Definition
 from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor, reads_in, tensor_of
@@ -61,7 +61,8 @@ class _Relaid(NamedTuple):
 
 
 def assign_layouts(mod: IRModule) -> IRModule:
-    return with_graphs(mod, lambda graph, functions: rewritten(graph, _Assigner(functions).change))
+    relaid = with_graphs(mod, lambda graph, known: rewritten(graph, _Assigner(known).change))
+    return legalize(relaid, {})
 
 
 class _Assigner:
@@ -69,7 +70,6 @@ class _Assigner:
         self._functions = functions
         self._stored: dict[Expr, _Stored] = {}
         self._relaid: dict[object, _Relaid | None] = {}
-        self._transposes: dict[object, Call] = {}
 
     def change(self, call: Call, body: GraphBody) -> Expr:
         if not plain_definition(call, self._functions):
@@ -112,8 +112,10 @@ class _Assigner:
         return self._stored[value].value if order else value
 
     def _as_written(self, stored: Expr, order: Order, body: GraphBody) -> Expr:
-        transpose: Any = permute_dims(stored, np.argsort(order))
-        value = body.bind(kernel_call(transpose, self._functions, self._transposes))
+        """Few of these are ever read, so they get their kernels only afterwards."""
+        axes, info = tuple(np.argsort(order).tolist()), stored.struct_info
+        info = info.shaped(info.shape[n] for n in axes)
+        value = body.bind(Call(Op.get("relax.permute_dims"), [stored], {"axes": axes}, (), info))
         self._stored[value] = _Stored(stored, order)
         return value
 

@@ -15,10 +15,10 @@ from tenloom.relax.expr_functor import PyExprMutator
 from tenloom.relax.function import Function
 from tenloom.relax.kernels.definitions import kernel_definition
 from tenloom.relax.kernels.members import Functions
-from tenloom.relax.op.base import TensorOp
+from tenloom.relax.op.base import TensorOp, call_key
 from tenloom.relax.rewriting import rewritten
 from tenloom.relax.signatures import require_fit
-from tenloom.relax.transform.base import call_key, with_graphs
+from tenloom.relax.transform.base import with_graphs
 from tenloom.relax.transform.kernel_calls import on_operands
 from tenloom.tensor.tensor import Tensor
 
@@ -47,13 +47,13 @@ def kernel_call(call: Call, functions: Functions, earlier: dict[object, Call]) -
     """
     if not isinstance(call.op, TensorOp):
         return call
-    args, inputs, result = call.op.defined(call)
     key = call_key(call, lambda operand: operand.struct_info)
     if key not in earlier:
+        args, inputs, result = call.op.defined(call)
         is_tuple = not isinstance(result, Tensor)
         definition = kernel_definition(inputs, result if is_tuple else [result])
         earlier[key] = functions.call(definition, args, call.op.name.rpartition(".")[2], is_tuple)
-    return on_operands(earlier[key], args)
+    return on_operands(earlier[key], call.op.tensors(call))
 
 
 def _with_rules(mod: IRModule, rules: Mapping[str, Rule]) -> IRModule:

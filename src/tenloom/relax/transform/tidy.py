@@ -11,12 +11,13 @@ from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
 from tenloom.relax.expr import Call, Expr, Var, as_value
 from tenloom.relax.function import Function
+from tenloom.relax.op.base import call_key
 from tenloom.relax.op.calls import checked
 from tenloom.relax.op.control import linked
 from tenloom.relax.rewriting import Change, GraphBody, rewritten, unchanged
 from tenloom.relax.signatures import Operand, match_graph, matched
 from tenloom.relax.sizes import Sizes, naming, size
-from tenloom.relax.transform.base import call_key, graph_named, graphs, reachable, with_graphs
+from tenloom.relax.transform.base import graph_named, graphs, reachable, with_graphs
 
 
 def remove_dead_code(mod: IRModule, entries: Iterable[str]) -> IRModule:

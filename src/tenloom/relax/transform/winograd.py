@@ -150,10 +150,12 @@ def _with(definition: Definition, choices: Sequence[_Choice]) -> Definition:
     for op in computes(definition):
         if choice := chosen.get(op):
             _, image, filters, algorithm = choice
-            shape = algorithm.patch, algorithm.patch, *filters.shape[2:]
+            shape = filters.shape[2], algorithm.patch, algorithm.patch, filters.shape[3]
             tensors[filters] = placeholder(shape, FLOAT32, filters.name)
             image = tensors.get(image, image)
-            tensors[op.output(0)] = algorithm.convolve(image, op.shape[3], tensors[filters])
+            tensors[op.output(0)] = algorithm.convolve(
+                image, op.shape[3], lambda a, b, c, f: tensors[filters](c, a, b, f)
+            )
         elif not tensors.keys().isdisjoint(op.input_tensors):
             tensors.update(zip(op.outputs, op.reading(tensors).outputs, strict=True))
     inputs, outputs = (
@@ -170,7 +172,8 @@ def _transformed(
     for place, algorithm in places.items():
         kernel = functions.add(_filter_kernel(algorithm.patch), "winograd_filters")
         weights = np.einsum("ai,bj->abij", algorithm.for_filters, algorithm.for_filters)
-        info = TensorStructInfo([*weights.shape[:2], *args[place].struct_info.shape[2:]], FLOAT32)
+        inputs, outputs = args[place].struct_info.shape[2:]
+        info = TensorStructInfo([inputs, *weights.shape[:2], outputs], FLOAT32)
         operands[place] = body.bind(call_tir(kernel, [args[place], const(weights, FLOAT32)], info))
     return operands
 
@@ -182,12 +185,13 @@ def _filter_kernel(patch: int) -> DefinedFunction:
     filters = placeholder((3, 3, *channels), FLOAT32, "filters")
     weights = placeholder((patch, patch, 3, 3), FLOAT32, "weights")
 
-    def element(a: Expr, b: Expr, c: Expr, f: Expr) -> Expr:
+    def element(c: Expr, a: Expr, b: Expr, f: Expr) -> Expr:
         return reduce(
             ops.add, (weights(a, b, i, j) * filters(i, j, c, f) for i, j in np.ndindex(3, 3))
         )
 
-    result = compute((patch, patch, *channels), element, "transformed")
+    # With the inputs outermost, each filter is read from memory once.
+    result = compute((channels[0], patch, patch, channels[1]), element, "transformed")
     return DefinedFunction(
         kernel_definition([filters, weights], [result]), name="winograd_filters", is_private=True
     )
