@@ -51,10 +51,14 @@ def check_model(model: Any, opsets: dict[str, int]) -> None:
         for node in all_nodes(nodes)
         if callee(node) not in functions
     ]
+    graph = model.graph
+    names = [x for node, _, _ in built_in for x in (node.op_type, node.domain, node.name)]
+    for name in [*names, *(x.name for x in (*graph.input, *graph.output))]:
+        if isinstance(name, bytes):  # That is how protobuf gives what is not UTF-8.
+            refuse(f"the name {name!r} is not text", "The file may be damaged.")
     _check_support(built_in)
     for node, imported, _ in built_in:
         _check_node(node, imported)
-    graph = model.graph
     _check_names(graph.node, given_names(graph), [x.name for x in graph.output])
     for function in called:
         _check_names(function.node, set(function.input), function.output)

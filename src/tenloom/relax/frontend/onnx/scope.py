@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import onnx
 
-from tenloom.errors import DefinitionError, diagnosis
+from tenloom.errors import DefinitionError, TenloomError, diagnosis
 from tenloom.relax.expr import Expr, Var
 from tenloom.relax.frontend.onnx.checking import callee
 from tenloom.relax.frontend.onnx.folding import folded
 from tenloom.relax.frontend.onnx.functions import body_of, has_body
 from tenloom.relax.frontend.onnx.node import Node
-from tenloom.relax.frontend.onnx.structure import in_order, node_name, used_names
+from tenloom.relax.frontend.onnx.structure import in_order, layer_name, used_names
 from tenloom.relax.frontend.onnx.table import Takes, Translation, opsets_of, translation_of
-from tenloom.relax.frontend.onnx.values import Narrow, Value, is_known
+from tenloom.relax.frontend.onnx.values import Narrow, Value, is_known, tensors_in
 from tenloom.topi.shapes import refuse
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Scope:
     def _walk(self, nodes: Sequence[Any]) -> None:
         for proto in in_order(nodes):
             node = Node(proto, self)
-            layer = "" if self.prefix is None else self.prefix + node_name(proto)
+            layer = "" if self.prefix is None else self.prefix + layer_name(proto)
             try:
                 with node.builder.layer(layer):
                     self._translate(node, layer)
@@ -76,7 +76,9 @@ class Scope:
                     raise
                 what, *details = getattr(fault.args[0], "parts", [f"{fault}"])
                 what = f"{node}: {what.removeprefix('cannot import ')}"
-                raise DefinitionError(diagnosis(f"cannot import {what}", *details)) from None
+                raise DefinitionError(
+                    diagnosis(f"cannot import {what}", *details)
+                ) from fault.__cause__
 
     def _translate(self, node: Node, layer: str) -> None:
         proto = node.proto
@@ -148,7 +150,14 @@ def _applied(translation: Translation, node: Node, inputs: list[Any]) -> Any:
             refuse(f"its input '{name}' is {kind}, which it does not support")
     if node.schema is None:
         inputs = _as_declared(translation, inputs)
-    results = translation.define(node, *inputs)
+    try:
+        results = translation.define(node, *inputs)
+    except TenloomError:  # Most are ValueErrors too.
+        raise
+    except (ArithmeticError, LookupError, TypeError, ValueError) as fault:
+        given = ", ".join(f"{x.struct_info}" for x in tensors_in(inputs)) or "none"
+        what = "its inputs and attributes do not fit together"
+        raise DefinitionError(diagnosis(what, f"Its inputs are {given}.", f"{fault}.")) from fault
     if translation.takes is not Takes.BITS or moved is None:
         return results
     parts = results if isinstance(results, tuple) else [results]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -12,6 +13,13 @@ from tenloom.topi.shapes import refuse
 def node_name(node: Any) -> str:
     """Its own name, or else that of its first output."""
     return f"{node.name or next(filter(None, node.output), '')}"
+
+
+def layer_name(node: Any) -> str:
+    """A node's name, after that of its module where PyTorch's exporter has noted one."""
+    notes = {x.key: x.value for x in node.metadata_props}
+    *modules, _ = re.findall("'([^']*)'", notes.get("pkg.torch.onnx.name_scopes", "")) or [""]
+    return "/".join(filter(None, [*modules[-1:], node_name(node)]))
 
 
 def title(node: Any) -> str:

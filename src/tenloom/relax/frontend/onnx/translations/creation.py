@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tenloom.relax import op as R
@@ -100,6 +101,9 @@ def _converted(node: Node, x: Expr | Narrow, dtype: str) -> Value:
         x = R.decode(x.bits, x.dtype)
     if not is_narrow(dtype):
         return converted(x, dtype)  # type: ignore[no-any-return]
+    if "int" in dtype and dtype_of(x).is_float:  # ONNX leaves it open. This is ml_dtypes' answer.
+        limits = ml_dtypes.iinfo(dtype)
+        x = R.where((x > int(limits.min) - 1) & (x < int(limits.max) + 1), x, 0.0)
     saturate = bool(saturate) if dtype.startswith("float8") else dtype.startswith("float")
     return Narrow(R.encode(x, dtype, saturate, rounding if "e8m0" in dtype else "nearest"), dtype)
 
@@ -117,6 +121,7 @@ def _bit_cast(node: Node, x: Expr | Narrow) -> Value:
     return Narrow(bits, dtype) if is_narrow(dtype) else bits
 
 
-def _width(dtype: str) -> str:
-    """The first number in a type's name."""
-    return "".join(filter(str.isdigit, dtype.partition("_")[0])) or "8"
+def _width(dtype: str) -> int:
+    """In bits. A bool takes a byte."""
+    limits = ml_dtypes.finfo if "float" in dtype else ml_dtypes.iinfo
+    return 8 if dtype == "bool" else int(limits(f"{dtype}").bits)
