@@ -171,3 +171,66 @@ def test_nonzero_of_a_given_size_is_cut_short_or_filled_up():
     x = np.float32([[0, 3, 0], [np.nan, -0.0, 1]])
     wanted = np.int64([[0, 1], [1, 0]]), np.int64([[0, 1, 1, -1], [1, 0, 2, -1]])
     assert_graph_gives(lambda x: [R.nonzero(x, 2), R.nonzero(x, 4)], lambda x: wanted, x)
+
+
+def keys(x, i, j):
+    """Subscripts that mean the same to NumPy and to a graph."""
+    mask = x[0] > 0.0
+    yield from (x[:, 0], x[-1], x[..., None], x[None, 1, ::-2, -2], x[1:, ..., 1:-1], x[()])
+    yield from (x[0, 1, 2], x[x.shape[0] - 1, : x.shape[2] - 3], x[[2, 0]], x[i, 1:, j])
+    yield from (x[1, :, j], x[:, i, None, j], x[:, i, ..., j], x[..., i, j], x[:, j[2]], x[[]])
+    yield from (
+        x[x > 0.0],
+        x[:, mask],
+        x[1, mask, None],
+        x[::2, mask[:, 0], 1],
+        x[x[:, 0, 0] > 9.0],
+    )
+
+
+def test_subscripts_mean_what_they_do_in_numpy():
+    assert_graph_gives(lambda *args: list(keys(*args)), keys, X, ROWS, COLUMNS)
+
+
+@pytest.mark.parametrize("key", [(0, 0, 0, 0), (..., ...), 1.5, True, "a", 3, (0, -5)])
+def test_a_subscript_that_numpy_would_refuse_is_refused(key):
+    with pytest.raises(tl.TenloomError, match="ind"):
+        run(lambda x: x[key], X)
+
+
+def test_a_position_beyond_a_symbolic_extent_is_an_error_at_the_call():
+    with pytest.raises(tl.BoundsError):
+        run(lambda x: x[:, -5], X, symbolic=True)
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_unique_groups_elements_or_slices(axis):
+    def numpy(x):
+        values, first, inverse, counts = np.unique(x, True, True, True, axis)
+        in_order = np.take(values, np.argsort(first), axis)
+        return values, first, inverse.ravel(), counts, in_order
+
+    def graph(x):
+        return *R.unique(x, True, True, True, True, axis), R.unique(x, False, axis=axis)
+
+    assert_graph_gives(graph, numpy, random(9, 40, dtype="int8")[[0, 1, 0, 2]].T // 7)
+
+
+def suppressed(boxes, scores, most, limit, least):
+    """Each box in turn, against all that are kept."""
+    low, high = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])
+    areas, kept = (high - low).prod(1), []
+    for n in np.argsort(-scores, kind="stable"):
+        shared = (np.minimum(high[n], high[kept]) - np.maximum(low[n], low[kept])).clip(0).prod(1)
+        if scores[n] > least and not np.any(shared / (areas[n] + areas[kept] - shared) > limit):
+            kept.append(n)
+    return kept[:most]
+
+
+@pytest.mark.parametrize("limits", [(1000, 0.3, -0.5), (5, 0.0, -9.0), (9, 0.5, 9.0)])
+def test_non_max_suppression_keeps_what_a_plain_search_does(limits):
+    boxes, scores = random(2, 300, 4), random(2, 3, 300).round(1)
+    pairs = np.ndindex(2, 3)
+    wanted = [(b, c, n) for b, c in pairs for n in suppressed(boxes[b], scores[b, c], *limits)]
+    got = run(lambda *args: R.non_max_suppression(*args, *limits), boxes, scores, symbolic=True)
+    np.testing.assert_array_equal(got.numpy(), np.reshape(wanted, (-1, 3)))

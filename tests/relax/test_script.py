@@ -182,7 +182,7 @@ def test_a_constant_parses_back_to_the_same_bits(values):
         ("y = x; x[0] = y", (3, 12), "tensors never change"),
         ("with R.dataflow(): y = -x", (4, 12), "'y' is used outside of its dataflow block"),
         ("for i in range(3): y = x", (3, 5), "cannot have this statement"),
-        ("if R.sum(x) > 0: y = x", (3, 8), "choose with R.where"),
+        ("if x > 0: y = x", (3, 8), "choose between elements with R.where"),
         ("y = R.call_packed('f', x)", (3, 9), "through te.extern"),
         ("y = R.emit_te(abs, x)", (3, 9), "I.ir_module"),
         ("y = R.output(x)", (3, 9), "at the end of a dataflow block"),

@@ -21,8 +21,10 @@ from tenloom.script.relax_reader import GraphReader
 
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "nn.batch_norm": {"training": True},
+    "argsort": {"dtype": "int32"},
     "round": {"ties": "away"},
     "take": {"mode": "fast"},
+    "topk": {"dtype": "int32"},
 }
 
 

@@ -62,10 +62,10 @@ class GlobalVar:
     def name(self) -> str:
         return self.name_hint
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if not hasattr(self.function, "called_as"):
             refuse_call(self.name)
-        return self.function.called_as(self, args)
+        return self.function.called_as(self, args, keywords)
 
     def rebuilt(self, operands: Sequence[Any], sizes: Mapping[Any, Any]) -> GlobalVar:
         return self

@@ -45,6 +45,11 @@ class BaseFunc(Scriptable):
        equality and `save_json` need. A module's functions are compared one pair at a time.
     """
 
+    @property
+    def subgraphs(self) -> Mapping[str, BaseFunc]:
+        """The functions that join a module with it, by name, unless the module has them."""
+        return {}
+
     def script_lines(self, name: str, members: Mapping[str, str]) -> list[str]:
         """The decorator, `def name(...)` and the body, not indented.
 
@@ -187,7 +192,10 @@ class IRModule(Scriptable, MutableMapping[str, Any]):
         if not isinstance(functions, Mapping | None):
             what = f"a module is made of a dict of functions, not a {type(functions).__name__}"
             raise ArgumentError(diagnosis(what, 'Write IRModule({"main": function}).'))
-        self.update(functions or {})
+        for name, function in (functions or {}).items():
+            self._put(name, function)
+        for function in list(self.values()):
+            self._adopt(function)
 
     @staticmethod
     def from_expr(expr: BaseFunc, functions: Mapping[Any, Any] | None = None) -> IRModule:
@@ -202,6 +210,15 @@ class IRModule(Scriptable, MutableMapping[str, Any]):
         return self.functions[_name(name)]
 
     def __setitem__(self, name: Any, function: Any) -> None:
+        self._put(name, function)
+        self._adopt(function)
+
+    def _adopt(self, function: BaseFunc) -> None:
+        for name, subgraph in function.subgraphs.items():
+            if name not in self.functions:
+                self[name] = subgraph
+
+    def _put(self, name: Any, function: Any) -> None:
         if not isinstance(_name(name), str) or not isinstance(function, BaseFunc):
             what = f"a module holds functions by name, but {name!r} is a {type(function).__name__}"
             advice = "Make one with T.prim_func, R.function or te.create_prim_func."

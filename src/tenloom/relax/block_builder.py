@@ -174,7 +174,7 @@ class BlockBuilder:
         predicate = as_predicate(predicate)
         if isinstance(predicate, Constant):
             return self.emit((if_true if predicate.data.memory.item() else if_false)())
-        graphs, captured = closed([self._traced(side, []) for side in (if_true, if_false)])
+        graphs, captured = closed([self.trace(side, []) for side in (if_true, if_false)])
         names = map(self._functions.add_unique, graphs, ["if_true", "if_false"])
         return self.emit(cond(predicate, *names, captured))
 
@@ -188,7 +188,7 @@ class BlockBuilder:
         infos, names = list(first.struct_info.fields), set(self._functions)
         changing: set[tir.Expr] = set()
         while True:
-            trip = self._traced(body, [Var("carried", info) for info in infos])
+            trip = self.trace(body, [Var("carried", info) for info in infos])
             wider = generalized(infos, trip.result, changing)
             unsteady = unsteady_axes(trip, changing)
             if wider == infos and not unsteady:
@@ -225,8 +225,8 @@ class BlockBuilder:
 
         return lambda *carried: list(steady(*carried))
 
-    def _traced(self, body: Callable[..., Any], params: list[Var]) -> OpenGraph:
-        """What `body` emits, which may use the variables of the functions around it."""
+    def trace(self, body: Callable[..., Any], params: list[Var]) -> OpenGraph:
+        """What `body(*params)` emits, as a graph apart that may use the variables around it."""
         outer = self._draft
         around = [x for draft in self._drafts for x in (*(draft.params or ()), *draft.values)]
         draft = _Draft(params, named=dict(outer.named), hidden=set(outer.hidden))

@@ -7,17 +7,21 @@ def if_true():          ->      def if_true(x: R.Tensor((n * m,)), sizes: R.Shap
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tenloom.ir import expr as tir
+from tenloom.ir.callees import GlobalVar
 from tenloom.ir.dtype import INT64
+from tenloom.ir.saving.hashing import structural_hash
 from tenloom.ir.visit import ordered
 from tenloom.relax.expr import BindingBlock, Call, Expr, SeqExpr, ShapeExpr, Var, VarBinding
 from tenloom.relax.function import Function, sizes_in, variables
 from tenloom.relax.op.calls import MATCH_CAST
-from tenloom.relax.op.control import carried_results
-from tenloom.relax.rewriting import mapped
+from tenloom.relax.op.control import carried_results, cond
+from tenloom.relax.rewriting import in_normal_form, mapped
 from tenloom.relax.struct_info import StructInfo
+
+_DIGITS = 12
 
 Axes = Sequence[tuple[int, int]]  # The number of a result, and an axis of it.
 
@@ -60,6 +64,30 @@ def closed(graphs: Sequence[OpenGraph]) -> tuple[list[Function], list[Expr]]:
     if hidden := used.difference(x for value in given for x in value.struct_info.sizes):
         captured.append(ShapeExpr(ordered(hidden)))
     return [graph.function(captured) for graph in graphs], captured
+
+
+def branch(predicate: Any, if_true: OpenGraph, if_false: OpenGraph) -> Expr:
+    """An `R.cond` that brings its graphs to any module that it joins.
+
+    Each is named by its hash, so a function that the module has under that name is the same one.
+    """
+    graphs, captured = closed([if_true, if_false])
+    names = [
+        GlobalVar(f"{stem}_{structural_hash(graph).structure[:_DIGITS]}", graph)
+        for stem, graph in zip(("if_true", "if_false"), graphs, strict=True)
+    ]
+    return cond(predicate, names[0], names[1], captured)
+
+
+def If(cond: Any, true_branch: Any, false_branch: Any) -> Expr:
+    """TVM's spelling of a branch, which gives an `R.cond`. Each side is a value or a `SeqExpr`."""
+
+    def opened(side: Any) -> OpenGraph:
+        body = in_normal_form(side if isinstance(side, SeqExpr) else SeqExpr((), side))
+        values = {x.var: x.value for block in body.blocks for x in block.bindings}
+        return OpenGraph([], values, body.body, set(sizes_in(values.values())))
+
+    return branch(cond, opened(true_branch), opened(false_branch))
 
 
 def generalized(

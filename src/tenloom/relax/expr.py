@@ -42,6 +42,16 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Expr]:
     return method
 
 
+def _of_tensor(name: str) -> Any:
+    def get(value: Expr) -> Any:
+        if not isinstance(value.struct_info, TensorStructInfo):
+            what = f"{describe(value)} is an {value.struct_info}, and only a tensor has a {name}"
+            raise AttributeError(what)
+        return getattr(value.struct_info, name)
+
+    return property(get)
+
+
 class Expr:
     """A value in a graph. Python's operators on it make calls, but `==` is identity."""
 
@@ -75,15 +85,26 @@ class Expr:
     __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("bitwise_not")
     astype = _operator("astype")
 
-    def __getitem__(self, index: int) -> Any:
-        return TupleGetItem(self, index)
+    shape, dtype, ndim = _of_tensor("shape"), _of_tensor("dtype"), _of_tensor("ndim")
+
+    def __getitem__(self, index: Any) -> Any:
+        """A field of a tuple, a size of a shape, or what NumPy's indexing takes from a tensor."""
+        from tenloom.relax.op.subscripts import subscript
+
+        if isinstance(self.struct_info, ShapeStructInfo):
+            return self.struct_info.values[index]
+        is_tensor = isinstance(self.struct_info, TensorStructInfo)
+        return subscript(self, index) if is_tensor else TupleGetItem(self, index)
 
     def __iter__(self) -> Iterator[Any]:
+        if isinstance(self.struct_info, ShapeStructInfo):
+            return iter(self.struct_info.values)
         return iter([self[n] for n in range(len(_fields(self)))])
 
     def __bool__(self) -> bool:
         what = "the truth of a graph's value is not known until it runs"
-        raise DefinitionError(diagnosis(what, "Choose between elements with R.where."))
+        advice = "Choose between elements with R.where, or branch with BlockBuilder.cond."
+        raise DefinitionError(diagnosis(what, advice))
 
     def __repr__(self) -> str:
         from tenloom.relax.printer import format_value
@@ -188,12 +209,6 @@ class ShapeExpr(Expr):
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, index: int) -> Any:
-        return self.values[index]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.values)
-
 
 class Tuple(Expr):
     """Values side by side."""
@@ -232,9 +247,7 @@ class TupleGetItem(Expr):
 def _fields(value: Expr) -> tuple[StructInfo, ...]:
     if not isinstance(value.struct_info, TupleStructInfo):
         what = f"{describe(value)} is an {value.struct_info}, and only a tuple has fields"
-        raise DefinitionError(
-            diagnosis(what, "Cut a tensor with R.split, R.take or R.strided_slice.")
-        )
+        raise DefinitionError(diagnosis(what, "Cut a tensor with R.split, or index it."))
     return value.struct_info.fields
 
 

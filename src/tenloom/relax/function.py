@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir.callees import GlobalVar
-from tenloom.ir.function import BaseFunc, plain_attrs
+from tenloom.ir.function import BaseFunc, IRModule, plain_attrs
 from tenloom.ir.text.expressions import identifier
 from tenloom.ir.visit import ordered
 from tenloom.relax.expr import (
     Call,
+    ControlOp,
     DataflowBlock,
     DataflowVar,
     Expr,
@@ -23,7 +24,9 @@ from tenloom.relax.expr import (
     Var,
     VarBinding,
 )
+from tenloom.relax.op.base import is_number
 from tenloom.relax.op.calls import MATCH_CAST, is_check
+from tenloom.relax.op.control import number_as
 from tenloom.relax.signatures import require_fit
 from tenloom.relax.sizes import size_vars, solved
 from tenloom.relax.struct_info import as_struct_info, items_of
@@ -75,6 +78,13 @@ class Function(BaseFunc):
         return [x.name for call in calls for x in (call.op, *call.args) if isinstance(x, GlobalVar)]
 
     @cached_property
+    def subgraphs(self) -> Mapping[str, BaseFunc]:
+        """Its branches and the bodies of its loops."""
+        calls = [x.value for x in self.bindings if isinstance(x.value, Call)]
+        named = [x for call in calls if isinstance(call.op, ControlOp) for x in call.graphs]
+        return {x.name: x.function for x in named if x.function}
+
+    @cached_property
     def has_checks(self) -> bool:
         """Whether a call of it may fail for a reason that its result does not depend on."""
         return any(is_check(binding.value) for binding in self.bindings)
@@ -89,8 +99,18 @@ class Function(BaseFunc):
         attrs = {name: value for name, value in self.attrs.items() if name != key}
         return Function(self.params, self.body, attrs=attrs)
 
-    def called_as(self, name: GlobalVar, args: Iterable[Any]) -> Call:
-        return Call(name, args)
+    def called_as(self, name: GlobalVar, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
+        """A call of it under a `name`. A number or a size takes the type of its parameter."""
+        rest = [param.name_hint for param in self.params[len(args) :]]
+        if keywords and sorted(keywords) != sorted(rest):
+            what = f"'{name.name}' is given the keywords {', '.join(keywords)}"
+            needs = f"After {len(args)} by position, it takes {', '.join(rest) or 'nothing'}."
+            raise DefinitionError(diagnosis(what, needs))
+        given = [*args, *(keywords[key] for key in rest if keywords)]
+        for n, param in enumerate(self.params[: len(given)]):
+            if is_number(given[n]) and (dtype := getattr(param.struct_info, "dtype", None)):
+                given[n] = number_as(given[n], dtype, f"'{param.name_hint}' of '{name.name}'")
+        return Call(name, given)
 
     def script_lines(self, name: str, members: Mapping[str, str]) -> list[str]:
         from tenloom.relax.printer import function_lines
@@ -99,6 +119,8 @@ class Function(BaseFunc):
 
     def script(self) -> str:
         name = identifier(str(self.attrs.get("global_symbol", "main")))
+        if self.subgraphs:  # Text can name them only as members of a module.
+            return IRModule({name: self}).script()
         return "\n".join(self.script_lines(name, {}))
 
 

@@ -14,6 +14,7 @@ from tenloom.relax.backend.vm import VirtualMachine as VirtualMachine
 from tenloom.relax.block_builder import BlockBuilder as BlockBuilder
 from tenloom.relax.building import build as build
 from tenloom.relax.building import get_pipeline as get_pipeline
+from tenloom.relax.closures import If as If
 from tenloom.relax.expr import BindingBlock as BindingBlock
 from tenloom.relax.expr import Call as Call
 from tenloom.relax.expr import Constant as Constant

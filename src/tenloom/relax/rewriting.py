@@ -53,6 +53,8 @@ def normalized(value: Any, bind: Callable[[Expr], Expr], done: dict[Expr, Expr])
         for operand in node.operands:
             operands.append((yield visit(operand, False)))
         new = on_operands(node, operands)
+        if isinstance(new, TupleGetItem) and isinstance(new.tuple_value, Tuple):
+            return new.tuple_value.fields[new.index]
         if not is_root and isinstance(new, Call | TupleGetItem):
             new = done[node] = bind(new)
         return new
@@ -119,8 +121,6 @@ class GraphBody:
     def bind(self, value: Expr) -> Expr:
         """An operand that stands for `value`. It takes the name of the binding being copied."""
         value = normalized(value, self.bind, {})
-        if isinstance(value, TupleGetItem) and isinstance(value.tuple_value, Tuple):
-            return value.tuple_value.fields[value.index]
         if not isinstance(value, Call | TupleGetItem):
             return value
         var = DataflowVar(self._name, value.struct_info)

@@ -10,10 +10,11 @@ from tenloom.relax.expr import Tuple as _Tuple
 from tenloom.relax.expr import TupleGetItem, const
 from tenloom.relax.struct_info import ShapeStructInfo, TensorStructInfo, TupleStructInfo
 from tenloom.script.definitions import Decorator
-from tenloom.script.relax_reader import MISSING, GraphReader, dataflow, emit_te, func_attr, output
+from tenloom.script.relax_forms import MISSING, Prim, dataflow, emit_te, func_attr, output
+from tenloom.script.relax_reader import GraphReader
 
 __all__ = ["Shape", "Tensor", "Tuple", "const", "dataflow", "func_attr", "function", "output"]
-__all__ += ["TupleGetItem", "emit_te", "shape", "tuple", *op.__all__]
+__all__ += ["Prim", "TupleGetItem", "emit_te", "shape", "tuple", *op.__all__]
 
 function = Decorator(GraphReader)
 Shape = ShapeStructInfo

@@ -3,58 +3,44 @@
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
 
-from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
+from tenloom.ir import ops
 from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import BaseFunc, plain_attrs
-from tenloom.relax import op
+from tenloom.relax import op as operators
 from tenloom.relax.block_builder import BlockBuilder
-from tenloom.relax.expr import Call, DataflowVar, Expr, Var, as_value
+from tenloom.relax.closures import If, OpenGraph, branch
+from tenloom.relax.expr import Call, DataflowVar, Expr, Tuple, Var, as_value
 from tenloom.relax.function import Function, out_of_scope
 from tenloom.relax.op import match_cast, nn
 from tenloom.relax.op.calls import checked, kernel_name
+from tenloom.relax.op.control import as_predicate, tensor_to_shape
 from tenloom.relax.op.versions import as_printed
 from tenloom.relax.signatures import Operand, matched
-from tenloom.relax.sizes import naming, renamed, size_vars
+from tenloom.relax.sizes import naming, renamed, size, size_vars
 from tenloom.relax.struct_info import StructInfo, as_struct_info, paired_sizes
 from tenloom.script.reader import Reader, kind_of, suggestion
+from tenloom.script.relax_forms import (
+    MISSING,
+    SizeParameter,
+    always_returns,
+    dataflow,
+    emit_te,
+    func_attr,
+    is_declaration,
+    names_read_after,
+    output,
+    stores_in,
+)
 
-_EXTERN = "Call a registered function through te.extern, in a definition for R.emit_te."
-MISSING = {
-    "Prim": 'Take a size as R.Shape(["n"]), and any other number as R.Tensor((), dtype).',
-    "Object": "Each value is an R.Tensor, an R.Shape or an R.Tuple.",
-    "Callable": "Call another function of the module as cls.name(x).",
-    **dict.fromkeys(["call_packed", "call_pure_packed", "call_dps_packed", "print"], _EXTERN),
-}
-_COMPARISONS: dict[type[ast.AST], Any] = {ast.Eq: op.equal, ast.NotEq: op.not_equal}
-
-
-def _misplaced(name: str, place: str) -> NoReturn:
-    raise DefinitionError(diagnosis(f"R.{name} belongs {place}"))
-
-
-def dataflow() -> Any:
-    """`with R.dataflow():` opens a block whose variables stay inside it, but for its outputs."""
-    _misplaced("dataflow", "in a 'with' statement of an R.function, and not inside another")
-
-
-def output(*outputs: Any) -> Any:
-    """Name the variables that last beyond a dataflow block."""
-    _misplaced("output", "at the end of a dataflow block")
-
-
-def func_attr(attrs: Mapping[str, Any]) -> Any:
-    """Give the function attributes."""
-    _misplaced("func_attr", "in the body of an R.function, as a statement")
-
-
-def emit_te(func: Any, *args: Any, **kwargs: Any) -> Any:
-    """A call of the kernel that `func` defines, as in `BlockBuilder.emit_te`."""
-    _misplaced("emit_te", "in an R.function of an I.ir_module, which can hold its kernel")
+_ON_VALUES: dict[type[ast.AST], str] = {ast.Eq: "equal", ast.NotEq: "not_equal"}
+_ON_VALUES |= {ast.And: "logical_and", ast.Or: "logical_or", ast.Not: "logical_not"}
+_ON_SIZES: dict[type[ast.AST], Any] = {ast.Eq: ops.equal, ast.NotEq: ops.not_equal}
+_ON_SIZES |= {ast.And: ops.all_of, ast.Or: ops.any_of, ast.Not: ops.logical_not}
 
 
 class GraphReader(Reader):
@@ -67,7 +53,8 @@ class GraphReader(Reader):
         pure: bool = True,
         check_well_formed: bool = True,
     ) -> Function:
-        self._builder = BlockBuilder()
+        self._builder, self._node = BlockBuilder(), node
+        self._size_params: dict[Var, StructInfo] = {}
         self._attrs: dict[str, Any] = {} if private else {"global_symbol": node.name}
         self._sizes: dict[str, Any] = {}
         self._outputs: set[ast.expr] = set()
@@ -81,14 +68,12 @@ class GraphReader(Reader):
                 self.bind(name, self._sizes[name])
             self._known = set(size_vars(x for p in params for x in p.struct_info.sizes))
             with self._builder.drafting(params, self._attrs) as made:
-                for stmt in self._taken(self.statements(node)):
-                    if isinstance(stmt, ast.Return) and stmt.value is not None:
-                        break
-                    self._statement(stmt)
-                else:
-                    raise self.error(node.body[-1], f"'{node.name}' must end by returning a value")
-                with self.at(stmt):
-                    result = self._annotated(self.value(stmt.value), node.returns, "the result")
+                for param, shape in self._size_params.items():
+                    given = self._fitted(tensor_to_shape(param), shape, f"'{param.name_hint}'")
+                    self._builder.emit(given, param.name_hint)
+                result = self._block(self.statements(node), may_return=True)
+                with self.at(self._returned):
+                    result = self._annotated(result, node.returns, "the result")
                     self._builder.emit_func_output(result)
         return made[0]
 
@@ -97,7 +82,7 @@ class GraphReader(Reader):
         if not isinstance(stmt, ast.Assign):
             return False
         names, calls = (getattr(x, "elts", [x]) for x in (stmt.targets[0], stmt.value))
-        if len(names) != len(calls) or not all(map(_is_declaration, names, calls)):
+        if len(names) != len(calls) or not all(map(is_declaration, names, calls)):
             return False
         for name, call in zip(names, calls, strict=True):
             with self.at(call):
@@ -107,7 +92,11 @@ class GraphReader(Reader):
 
     def _parameter(self, arg: ast.arg) -> Var:
         with self.at(arg):
-            self.bind(arg.arg, var := Var(arg.arg, self._info(self.annotation(arg.annotation))))
+            given = self.annotation(arg.annotation)
+            is_size = isinstance(given, SizeParameter)
+            self.bind(arg.arg, var := Var(arg.arg, self._info(given.info if is_size else given)))
+            if is_size:
+                self._size_params[var] = self._info(given.shape)
         return var
 
     def _info(self, annotation: Any) -> StructInfo:
@@ -140,29 +129,82 @@ class GraphReader(Reader):
                     raise self.error(
                         stmt,
                         f"an R.function cannot have this statement ({kind_of(stmt)}) here",
-                        "It has assignments, dataflow blocks and one last return.",
-                        "Repeat layers with a relax.BlockBuilder.",
+                        "It has assignments, branches and dataflow blocks, and ends by returning.",
+                        "Repeat layers with a relax.BlockBuilder, or loop with R.while_loop.",
                     )
 
-    def _taken(self, body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
-        """The statements, with the branch that it takes in place of each `if`."""
-        for stmt in body:
-            if isinstance(stmt, ast.If):
-                with self.at(stmt.test):
-                    branch = self.choose(self.value(stmt.test), stmt.body, stmt.orelse)
-                yield from self._taken(branch)
+    def _block(self, body: Sequence[ast.stmt], may_return: bool) -> Any:
+        """Read some statements. If they return, give that value."""
+        waiting = deque(body)
+        while waiting:
+            match stmt := waiting.popleft():
+                case ast.Return(ast.expr() as result) if may_return:
+                    self._returned = stmt
+                    with self.at(stmt):
+                        return as_value(self.value(result))
+                case ast.If(test, then, orelse):
+                    with self.at(test):
+                        if not _is_unknown(condition := self.value(test)):
+                            waiting.extendleft(reversed(then if condition else orelse))
+                            continue
+                        predicate = as_predicate(condition)
+                    with self.at(stmt):
+                        if may_return and (always_returns(then) or always_returns(orelse)):
+                            sides = (self._side([*x, *waiting], True)[0] for x in (then, orelse))
+                            return branch(predicate, *sides)
+                        self._merge(stmt, predicate)
+                case _:
+                    self._statement(stmt)
+        if may_return:
+            raise self.error(
+                self._node.body[-1], f"'{self._node.name}' must end by returning a value"
+            )
+        return ()
+
+    def _side(self, body: Sequence[ast.stmt], may_return: bool) -> tuple[OpenGraph, dict[str, Any]]:
+        """One side of a branch, and the names at its end. The sizes that it names end with it."""
+        sizes, known = dict(self._sizes), set(self._known)
+        with self.scope():
+            graph = self._builder.trace(lambda: self._block(body, may_return), [])
+            names = {k: x for k, x in self.names.items() if not self._is_hidden(x)}
+        self._known = known
+        self._sizes.clear()
+        self._sizes.update(sizes)
+        return graph, names
+
+    def _merge(self, stmt: ast.If, predicate: Expr) -> None:
+        """A branch gives the names that it assigns, if both sides have them and they are read."""
+        sides = [self._side(body, False) for body in (stmt.body, stmt.orelse)]
+        targets, later = [], names_read_after(stmt, self._node)
+        for name, stores in stores_in(stmt).items():
+            values = [names[name] for _, names in sides if name in names]
+            if name not in later or len(values) < len(sides):
+                continue
+            if all(isinstance(x, Expr) for x in values):
+                targets.append(next((x for x in stores if x in self._outputs), stores[0]))
+            elif values[0] is values[1]:
+                self.bind(name, values[0])
             else:
-                yield stmt
+                what = f"'{name}' depends on a branch, so it must be a value of the graph"
+                raise self.error(stores[0], what, "Make it one with R.const or R.shape.")
+        graphs = (x._replace(result=Tuple(names[y.id] for y in targets)) for x, names in sides)
+        results = self._builder.emit(branch(predicate, *graphs))
+        for target, result in zip(targets, results, strict=True):
+            self._assign(target, result)
 
     def choose(self, condition: Any, if_true: Any, if_false: Any) -> Any:
-        if isinstance(condition, Expr) or getattr(condition, "free_vars", None):
-            what = "a graph has no branches, and this condition is not known until it runs"
-            raise DefinitionError(diagnosis(what, "Compute both sides, and choose with R.where."))
-        return if_true if condition else if_false
+        if not _is_unknown(condition):
+            return if_true if condition else if_false
+        if all(map(_is_size, (condition, if_true, if_false))):
+            return size(ops.select(condition, size(if_true), size(if_false)))
+        return If(condition, if_true, if_false)
 
     def operate(self, op: type[ast.AST], *operands: Any) -> Any:
-        if op in _COMPARISONS and any(isinstance(x, Expr) for x in operands):
-            return _COMPARISONS[op](*operands)
+        if op in _ON_VALUES and any(isinstance(x, Expr) for x in operands):
+            truths = (as_predicate(x) if _is_condition(x) else x for x in operands)
+            return getattr(operators, _ON_VALUES[op])(*truths)
+        if op in _ON_SIZES and all(map(_is_size, operands)) and any(map(_is_unknown, operands)):
+            return _ON_SIZES[op](*operands)
         return super().operate(op, *operands)
 
     def _calls(self, node: ast.expr, callee: object) -> bool:
@@ -173,19 +215,19 @@ class GraphReader(Reader):
         match body[-1]:
             case ast.Expr(ast.Call(_, args, []) as call) if self._calls(call, output):
                 listed, body = args, body[:-1]
-        latest: dict[str, list[ast.expr]] = {}  # For each name, the stores that may be its last.
+        latest: dict[str, list[ast.Name]] = {}  # For each name, the stores that may be its last.
         for stmt in body:
-            for x in ast.walk(stmt):
-                if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store):
-                    latest[x.id] = [x, *(latest.get(x.id, []) if isinstance(stmt, ast.If) else [])]
+            for key, stores in stores_in(stmt).items():
+                latest[key] = (
+                    [*stores, *latest.get(key, [])] if isinstance(stmt, ast.If) else stores[-1:]
+                )
         for name in listed:
             if not isinstance(name, ast.Name):
                 raise self.error(name, "R.output takes the names of variables")
             self._outputs.update(latest.get(name.id, []))
         before = dict(self.names)
         with self._builder.dataflow():
-            for stmt in self._taken(body):
-                self._statement(stmt)
+            self._block(body, may_return=False)
             for name in listed:
                 self.value(name)
         for key in latest:
@@ -242,10 +284,13 @@ class GraphReader(Reader):
 
     def value(self, node: ast.expr) -> Any:
         value = super().value(node)
-        if isinstance(value, DataflowVar) and value in self._hidden:
+        if self._is_hidden(value):
             with self.at(node):
                 raise out_of_scope(value, was_bound=True)
         return value
+
+    def _is_hidden(self, value: Any) -> bool:
+        return isinstance(value, DataflowVar) and value in self._hidden
 
     def attribute(self, owner: Any, name: str, node: ast.expr) -> Any:
         if name in MISSING and getattr(owner, "__name__", None) == "tenloom.script.relax":
@@ -271,11 +316,18 @@ class GraphReader(Reader):
         return GlobalVar(name, function)
 
 
-def _is_declaration(target: ast.expr, value: ast.expr) -> bool:
-    match target, value:
-        case ast.Name(), ast.Call(ast.Attribute(ast.Name(), dtype), []):
-            return bool(re.fullmatch("u?int(8|16|32|64)|index", dtype))
-    return False
+def _is_unknown(value: Any) -> bool:
+    """Whether only a call can tell the value."""
+    return isinstance(value, Expr) or bool(getattr(value, "free_vars", None))
+
+
+def _is_size(value: Any) -> bool:
+    """Whether it is an integer or a truth, which may depend on sizes."""
+    return isinstance(value, int) or (isinstance(value, tir.Expr) and not value.dtype.is_float)
+
+
+def _is_condition(value: Any) -> bool:
+    return isinstance(value, tir.Expr) and value.dtype.is_bool
 
 
 def _holds_values(value: Any) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 from tenloom.ir import expr as tir
 from tenloom.ir import ops
 from tenloom.ir.callees import GlobalVar
-from tenloom.ir.dtype import BOOL, INT64
+from tenloom.ir.dtype import BOOL, INT64, DType
 from tenloom.relax.expr import (
     Call,
     Constant,
@@ -36,7 +36,7 @@ from tenloom.relax.struct_info import (
     TupleStructInfo,
     paired_sizes,
 )
-from tenloom.topi.shapes import refuse
+from tenloom.topi.shapes import as_number, refuse
 
 PREDICATE = TensorStructInfo((), BOOL)
 
@@ -45,6 +45,15 @@ def shape_to_tensor(shape: Any) -> Expr:
     """Some sizes, as a row of int64."""
     sizes = Shape(shape)
     return from_sizes(sizes, [len(sizes)]) if sizes else const([], INT64)
+
+
+def number_as(number: Any, dtype: DType, role: str) -> Expr:
+    """A number or a size as a tensor with no axes, for what has that `role` and `dtype`."""
+    if isinstance(number := as_number(number), float) and not dtype.is_float:
+        refuse(f"{role} is {dtype}, and cannot take {number}")
+    if isinstance(number, tir.Expr):
+        return from_sizes([number], (), dtype)
+    return const(number, dtype)
 
 
 def as_predicate(value: Any) -> Expr:
