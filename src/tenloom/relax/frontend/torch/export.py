@@ -23,13 +23,10 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 from tenloom.errors import DefinitionError, TenloomError, diagnosis
 from tenloom.relax.frontend.imported import Imported
 from tenloom.relax.frontend.torch.equivalence import ValueNumbering
+from tenloom.relax.frontend.torch.functional import functional, written_inputs
 from tenloom.relax.frontend.torch.guards import guards_of, user_inputs
-from tenloom.relax.frontend.torch.program import (
-    Variant,
-    functional,
-    import_variants,
-    written_inputs,
-)
+from tenloom.relax.frontend.torch.nodes import first_line
+from tenloom.relax.frontend.torch.program import Variant, import_variants
 from tenloom.relax.frontend.torch.symbols import expression, numbers_in
 from tenloom.topi.shapes import refuse
 
@@ -100,10 +97,8 @@ class _Exporter:
                 return torch.export.export(self._module, args, kwargs, dynamic_shapes=shapes)
         except Exception as fault:  # The module's own code runs here, and may raise anything.
             what = f"torch.export cannot export '{type(self._module).__name__}'"
-            first_line = str(fault).strip().partition("\n")[0]
             advice = "The module must run on the example inputs, and branch on data by torch.cond."
-            reason = f"{type(fault).__name__}: {first_line}"
-            raise DefinitionError(diagnosis(what, reason, advice)) from fault
+            raise DefinitionError(diagnosis(what, first_line(fault), advice)) from fault
 
     def _stand_in(self, position: int, units: Collection[Place], shapes: Any) -> Any:
         """What export sees of an example. A tensor that it saw twice would be one input."""
@@ -166,13 +161,11 @@ def _admitting_one(
     guards: Sequence[Any], names: Mapping[Any, str], special: Collection[str]
 ) -> list[Any]:
     """The guards, less what they say of `special` sizes that are 1."""
-    kept = []
-    for guard in guards:
-        if all(names.get(x) in special for x in guard.free_symbols) and _excludes_one(guard):
-            kept += [x > 0 for x in guard.free_symbols if guard.subs(x, 0) is not sympy.true]
-        else:
-            kept.append(guard)
-    return list(dict.fromkeys(kept))
+    return [
+        guard
+        for guard in guards
+        if not (_excludes_one(guard) and all(names.get(x) in special for x in guard.free_symbols))
+    ]
 
 
 def _variant(

@@ -72,8 +72,13 @@ def guards_of(program: ExportedProgram) -> list[Any]:
         found += [symbol >= limits.lower] if limits.lower > 2 else []
         found += [symbol <= limits.upper] if limits.upper.is_Integer else []
     guards = [part for x in found for part in sympy.And.make_args(x) if part is not sympy.true]
-    guards = [x for x in dict.fromkeys(guards) if x.free_symbols <= symbols]
+    guards = [x for x in dict.fromkeys(map(_canonical, guards)) if x.free_symbols <= symbols]
     return [x for x in guards if not (isinstance(x, sympy.Or) and set(x.args) & set(guards))]
+
+
+def _canonical(guard: Any) -> Any:
+    """One spelling for an equality, whichever side PyTorch wrote first."""
+    return guard.replace(sympy.Eq, lambda *sides: sympy.Eq(*sympy.ordered(sides), evaluate=False))
 
 
 def _squeezed(program: ExportedProgram) -> Iterator[Any]:

@@ -15,15 +15,14 @@ import torch
 from torch._guards import detect_fake_mode
 from torch.utils import _pytree as pytree
 
-from tenloom.relax.frontend.torch.nodes import arguments_of
+from tenloom.relax.frontend.torch.nodes import all_nodes, arguments_of, operator_name
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 def writes_are_local(module: torch.fx.GraphModule) -> bool:
     """Whether each write is to a tensor that the graph made, and that nothing else can see."""
-    graphs = [x.graph for x in module.modules() if isinstance(x, torch.fx.GraphModule)]
-    return all(_is_local(node) for graph in graphs for node in graph.nodes if _writes(node))
+    return all(_is_local(node) for node in all_nodes(module) if _writes(node))
 
 
 @cache
@@ -47,7 +46,10 @@ def _parameters(target: Any) -> list[tuple[str, bool]]:
 
 
 def _writes(node: torch.fx.Node) -> bool:
-    if not isinstance(node.target, torch._ops.OpOverload):
+    if (
+        not isinstance(node.target, torch._ops.OpOverload)
+        or operator_name(node.target) == "detach_"
+    ):
         return False
     schema = node.target._schema
     # Norms move their running statistics, though their schemas do not say so.

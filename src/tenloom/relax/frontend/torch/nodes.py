@@ -57,3 +57,15 @@ def live_nodes(graph: torch.fx.Graph) -> list[torch.fx.Node]:
         if has_effect(node) or not live.keys().isdisjoint(node.users):
             live[node] = None
     return list(reversed(live))
+
+
+def all_nodes(module: torch.fx.GraphModule) -> list[torch.fx.Node]:
+    """The nodes of a graph, and of the graphs inside it."""
+    graphs = [x.graph for x in module.modules() if isinstance(x, torch.fx.GraphModule)]
+    return [node for graph in graphs for node in graph.nodes]
+
+
+def first_line(fault: Exception) -> str:
+    """One of PyTorch's errors, which run to pages, in a line."""
+    text, *_ = [*str(fault).strip().splitlines(), ""]
+    return f"{type(fault).__name__}: {text}"

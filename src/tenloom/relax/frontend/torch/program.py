@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,17 +15,13 @@ from tenloom.ir.function import IRModule
 from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.expr import Constant, Expr, Tuple, Var
 from tenloom.relax.frontend.imported import Imported, Passing, Port
+from tenloom.relax.frontend.torch.functional import STORED, functional, written_inputs
 from tenloom.relax.frontend.torch.guards import guards_of
-from tenloom.relax.frontend.torch.mutation import writes_are_local
-from tenloom.relax.frontend.torch.nodes import operator_name
 from tenloom.relax.frontend.torch.symbols import numbers_in
 from tenloom.relax.frontend.torch.tensors import Weights, as_tensor, dtype_of
 from tenloom.relax.frontend.torch.translator import Translator
 from tenloom.relax.struct_info import ShapeStructInfo
 from tenloom.topi.shapes import refuse
-
-_STORED = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
-_DROPOUTS = "dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"
 
 
 class Variant(NamedTuple):
@@ -96,47 +90,6 @@ def from_exported_program(
             result = main.builder.emit(result)
         main.builder.emit_func_output(result, main.params())
     return main.builder.get()
-
-
-def functional(program: ExportedProgram) -> ExportedProgram:
-    """`program`, with no write that another tensor could see. One that has state is refused."""
-    if not writes_are_local(program.graph_module) or _has_autocast(program.graph_module):
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch's own.
-            program = _with_aliases(program).run_decompositions({})
-    signature = program.graph_signature
-    if state := [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]:
-        refuse(
-            f"the module writes its own {', '.join(map(repr, state))}",
-            "A compiled model keeps no state. Call .eval() first, or pass the state as an input.",
-        )
-    for spec in signature.input_specs:
-        if spec.kind not in (*_STORED, InputKind.USER_INPUT):
-            refuse(f"the program has a side effect or an opaque object, '{spec.arg.name}'")
-    return program
-
-
-def _with_aliases(program: ExportedProgram) -> ExportedProgram:
-    """Dropout in inference gives its very operand, which functionalization takes for a copy."""
-    module = torch.fx.GraphModule(program.graph_module, copy.deepcopy(program.graph))
-    module.meta |= program.graph_module.meta
-    for node in module.graph.nodes:
-        if operator_name(node.target) in _DROPOUTS and not all(node.args[1:]):
-            node.target, node.args = torch.ops.aten.alias.default, node.args[:1]
-    module.recompile()
-    return program._update(module, program.graph_signature)
-
-
-def _has_autocast(module: torch.fx.GraphModule) -> bool:
-    graphs = [x.graph for x in module.modules() if isinstance(x, torch.fx.GraphModule)]
-    region = torch.ops.higher_order.wrap_with_autocast
-    return any(x.args[2] for g in graphs for x in g.find_nodes(op="call_function", target=region))
-
-
-def written_inputs(program: ExportedProgram) -> list[int]:
-    """The positions, among the user's inputs, of those that a functional program writes."""
-    signature = program.graph_signature
-    names = [x.arg.name for x in signature.input_specs if x.kind == InputKind.USER_INPUT]
-    return list(map(names.index, signature.user_inputs_to_mutate.values()))
 
 
 def _inputs(program: ExportedProgram) -> Iterable[tuple[Any, Any]]:
@@ -213,7 +166,7 @@ class _Main:
         with translator.symbols.scope(keep=program is self.program):
             args = [
                 self._weight(stored[spec.target], spec.target)
-                if spec.kind in _STORED
+                if spec.kind in STORED
                 else translator.conformed(next(values), fake)
                 for spec, fake in _inputs(program)
             ]

@@ -133,8 +133,12 @@ class Symbols:
     def described(self, value: Any) -> str:
         """A formula, with the user's names for its sizes."""
         names = {x: sympy.Symbol(y.name) for x, y in self.values.items() if isinstance(y, tir.Var)}
+        formula = expression(value)
+        match formula.args:
+            case (extent, symbolic.Min(args=(limit, same))) if isinstance(formula, sympy.Eq):
+                formula = extent <= limit if same == extent else formula
         with sympy.evaluate(False):
-            return str(PythonPrinter().doprint(expression(value).xreplace(names)))
+            return str(PythonPrinter().doprint(formula.xreplace(names)))
 
     def scalar(self, value: Any) -> Any:
         """A number as a Python one, a size, a condition on sizes, or a tensor with no axes."""

@@ -19,6 +19,7 @@ from tenloom.relax.frontend.torch.decomposition import decomposition_of, traced
 from tenloom.relax.frontend.torch.mutation import out_of_place
 from tenloom.relax.frontend.torch.nodes import (
     arguments_of,
+    first_line,
     layer_of,
     live_nodes,
     operator_name,
@@ -157,8 +158,7 @@ class Translator:
         try:
             graph, guards = traced(decomposition, node)
         except Exception as fault:  # PyTorch raises errors of every type.
-            why = str(fault).strip().partition("\n")[0]
-            raise DefinitionError(f"PyTorch cannot decompose it: {why}") from fault
+            raise DefinitionError(f"PyTorch cannot decompose it, by {first_line(fault)}") from fault
         self.assume(guards)
         self._decomposing.append(target)
         try:

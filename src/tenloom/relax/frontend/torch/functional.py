@@ -1,0 +1,67 @@
+"""Functionalization: a program whose only writes are new values of its inputs."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.relax.frontend.torch.mutation import writes_are_local
+from tenloom.relax.frontend.torch.nodes import all_nodes, first_line, operator_name
+from tenloom.topi.shapes import refuse
+
+STORED = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
+
+_DROPOUTS = "dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"
+
+
+def functional(program: ExportedProgram) -> ExportedProgram:
+    """`program`, with no write that another tensor could see. One that has state is refused.
+
+    The conversions of `torch.autocast` are spelled out too, by the same second trace.
+    """
+    module, region = program.graph_module, torch.ops.higher_order.wrap_with_autocast
+    if not writes_are_local(module) or any(
+        x.target is region and x.args[2] for x in all_nodes(module)
+    ):
+        try:
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch's own.
+                program = _prepared(program).run_decompositions({})
+        except Exception as fault:  # PyTorch raises errors of every type.
+            what = "PyTorch cannot rewrite the operators that the module runs in place"
+            raise DefinitionError(diagnosis(what, first_line(fault))) from fault
+    signature = program.graph_signature
+    if state := [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]:
+        refuse(
+            f"the module writes its own {', '.join(map(repr, state))}",
+            "A compiled model keeps no state. Call .eval() first, or pass the state as an input.",
+        )
+    for spec in signature.input_specs:
+        if spec.kind not in (*STORED, InputKind.USER_INPUT):
+            refuse(f"the program has a side effect or an opaque object, '{spec.arg.name}'")
+    return program
+
+
+def written_inputs(program: ExportedProgram) -> list[int]:
+    """The positions, among the user's inputs, of those that a functional program writes."""
+    signature = program.graph_signature
+    names = [x.arg.name for x in signature.input_specs if x.kind == InputKind.USER_INPUT]
+    return list(map(names.index, signature.user_inputs_to_mutate.values()))
+
+
+def _prepared(program: ExportedProgram) -> ExportedProgram:
+    """A copy, without the two operators that PyTorch's second trace gets wrong."""
+    module = torch.fx.GraphModule(program.graph_module, copy.deepcopy(program.graph))
+    module.meta |= program.graph_module.meta
+    for node in module.graph.nodes:
+        name = operator_name(node.target)
+        if name in _DROPOUTS and not all(node.args[1:]):  # It gives its operand, and not a copy.
+            node.target, node.args = torch.ops.aten.alias.default, node.args[:1]
+        elif name == "lift_fresh_copy":  # A small constant would be lifted again, and then lost.
+            node.target = torch.ops.aten.clone.default
+    module.recompile()
+    return program._update(module, program.graph_signature)
