@@ -187,7 +187,7 @@ def test_winograd_convolution_is_chosen_only_if_asked_and_is_as_good(shape):
         return N.conv(N.conv(y, filters(64, 64, 3, seed=2)) + y, filters(48, 64, 3), 2)
 
     assert "winograd" not in built(lambda x: network(Graph, x), shape).as_text()
-    executable = built(lambda x: network(Graph, x), shape, winograd=True)
+    executable = built(lambda x: network(Graph, x), shape, fast_math=True)
     assert sum("winograd" in name for name in executable.kernels) == 2
     for size in [(19, 14)] if shape[2] == 19 else [(1, 1), (5, 18), (16, 3)]:
         x = normal(2, 32, *size)
@@ -238,3 +238,15 @@ def test_constants_of_many_shapes_are_folded_by_one_kernel(monkeypatch):
     executable = built(lambda x: sum((R.abs(y) for y in arrays), x), (2, 4, 3))
     assert counts == [1]
     assert_allclose(run(executable, arrays[2]), sum(map(abs, arrays), arrays[2]), atol=1e-6)
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_every_thread_flushes_subnormals_in_a_product_and_only_there(fast_math):
+    tiny, w = np.full((600, 256), 1e-41, "float32"), np.ones((256, 256), "float32")
+    executable = built(lambda x: x @ w, ("n", 256), fast_math=fast_math)
+    flushes = fast_math and tl.target.Target("llvm").triple.startswith("x86")
+    for _ in range(20):
+        product = run(executable, tiny)
+        assert_array_equal(product, 0 if flushes else tiny * 256)
+    assert_array_equal(run(built(lambda x: x + x, ("n", 256), fast_math=True), tiny), tiny * 2)
+    assert (tiny * 2).all()

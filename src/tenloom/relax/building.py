@@ -47,14 +47,15 @@ def build(
     *,
     log: LogName = None,
     sizes: Mapping[str, int] | None = None,
-    winograd: bool = False,
+    fast_math: bool = False,
 ) -> Executable:
     """Compile the public graphs of a module, through whichever passes it has not had yet.
 
     `params` gives constants for the parameters that it names. A `pipeline` that is a pass runs
     first. `exec_mode` is TVM's, and changes nothing. `log` is where `tune` wrote, if that was not
     the usual place. `sizes` has typical values of symbolic sizes, by name, to plan for. With
-    `winograd`, convolutions may use that algorithm, which has twice their rounding error.
+    `fast_math`, convolutions may use Winograd's algorithm, which has twice their rounding error,
+    and products may take subnormal numbers for zero.
     """
     machine = Target((Target.current() or "llvm") if target is None else target)
     if isinstance(mod, Function):
@@ -71,7 +72,7 @@ def build(
         elif pipeline is not None:
             get_pipeline(pipeline)
         with planning_for(_typical(mod, by_name(sizes, "sizes"))):
-            mod = lowered(mod, entries, machine, winograd)
+            mod = lowered(mod, entries, machine, fast_math)
     kernels = {name: x for entry in entries for name, x in called_kernels(mod[entry], mod).items()}
     functions = [named(function, name) for name, function in kernels.items()]
     built = dict(zip(kernels, build_kernels(functions, machine, log), strict=True))

@@ -14,7 +14,7 @@ from tenloom.relax.transform.layouts import assign_layouts
 from tenloom.relax.transform.legalize import legalize
 from tenloom.relax.transform.memory import plan_memory
 from tenloom.relax.transform.normalizations import fold_batch_norms
-from tenloom.relax.transform.planning import note_typical_sizes, pack_weights
+from tenloom.relax.transform.planning import flush_subnormals, note_typical_sizes, pack_weights
 from tenloom.relax.transform.softmax import recognize_softmax
 from tenloom.relax.transform.tidy import inline_calls
 from tenloom.relax.transform.tied_weights import share_tied_weights
@@ -22,7 +22,7 @@ from tenloom.relax.transform.winograd import use_winograd
 from tenloom.target import Target
 
 
-def lowered(mod: IRModule, entries: list[str], target: Target, winograd: bool) -> IRModule:
+def lowered(mod: IRModule, entries: list[str], target: Target, fast_math: bool) -> IRModule:
     """The graphs that `entries` need, as calls of kernels with their memory planned.
 
     The `PassContext` can disable each pass in the lists. The others are needed.
@@ -40,11 +40,14 @@ def lowered(mod: IRModule, entries: list[str], target: Target, winograd: bool) -
         is_cpu and _optional("AssignLayouts", assign_layouts),
         transform.FuseOps(),
         transform.FuseTIR(),
-        is_cpu and winograd and _optional("UseWinograd", lambda x: use_winograd(x, target.machine)),
+        is_cpu
+        and fast_math
+        and _optional("UseWinograd", lambda x: use_winograd(x, target.machine)),
         is_cpu and _optional("ShareTiedWeights", lambda x: share_tied_weights(x, target.machine)),
         transform.RewriteDataflowReshape(),
         _optional("CoalesceAxes", coalesce_axes),
         _optional("PackWeights", pack_weights),
+        is_cpu and fast_math and _optional("FlushSubnormals", flush_subnormals),
     ]
     mod = inline_calls(transform.FuseTIR()(reachable(mod, entries)), lambda graph: True)
     mod = Sequential(on_operators)(reachable(mod, entries))

@@ -151,7 +151,9 @@ def test_a_bad_openmp_variable_costs_a_warning(monkeypatch):
     ("triple", "instruction"), [("x86_64-linux-gnu", "pause"), ("aarch64-linux-gnu", "isb")]
 )
 def test_a_polling_thread_pauses(triple, instruction):
-    text = Path(threads.__file__).with_name("pool.ll").read_text() + threads.spin_hint(triple)
+    text = Path(threads.__file__).with_name("pool.ll").read_text() + threads.processor_functions(
+        triple
+    )
     machine = toolchain.machine(triple, "", "")
     with toolchain.parsed(machine, text) as module:
         assert f"\t{instruction}" in machine.emit_assembly(module)

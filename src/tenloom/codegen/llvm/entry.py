@@ -15,7 +15,7 @@ from __future__ import annotations
 from tenloom.codegen.llvm import values
 from tenloom.codegen.llvm.arithmetic import INTEGER_OPCODES
 from tenloom.codegen.llvm.builder import Builder, Module, Operand
-from tenloom.codegen.llvm.values import I1, I32, I64, NO, PTR, Type, Value, constant
+from tenloom.codegen.llvm.values import I1, I32, I64, NO, PTR, VOID, Type, Value, constant
 from tenloom.ir import expr as e
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import HANDLE, INDEX, as_dtype
@@ -25,6 +25,11 @@ from tenloom.ir.visit import walk
 from tenloom.runtime.native import RUN, SOLVE
 from tenloom.runtime.shapes import Equation, array_shape
 from tenloom.runtime.signature import Signature
+from tenloom.runtime.support.float_mode import (
+    FLUSH_SUBNORMALS,
+    FLUSHES_SUBNORMALS,
+    float_mode_functions,
+)
 from tenloom.target import Target
 
 _SLOTS, _SHAPES, _FAILURE = (Value(PTR, name) for name in ("%slots", "%shapes", "%failure"))
@@ -61,7 +66,15 @@ def _define_run(function: Function, kernel: str | int, code: Builder) -> None:
         value = code.cast("fptrunc", word, kind.element)
         args.append(f"{kind}{values.extension(dtype) if is_c else ''} {value.ref}")
     callee = constant(PTR, kernel).ref if isinstance(kernel, int) else values.global_name(kernel)
-    code.write(f"ret {code.call(I32, callee, *args, _FAILURE)}")
+    flushes = bool(function.attrs.get(FLUSHES_SUBNORMALS))
+    if flushes:
+        code.module.include(float_mode_functions(code.module.target.triple))
+        mode = code.call(I32, "@float_mode")
+        code.call(VOID, "@set_float_mode", code.op("or", mode, FLUSH_SUBNORMALS))
+    status = code.call(I32, callee, *args, _FAILURE)
+    if flushes:
+        code.call(VOID, "@set_float_mode", mode)
+    code.write(f"ret {status}")
     code.define(f"i32 @{RUN}", map(str, (_SLOTS, _FAILURE)), *_UNOPTIMIZED)
 
 

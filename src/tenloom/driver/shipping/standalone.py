@@ -25,7 +25,7 @@ from tenloom.ir.function import Function
 from tenloom.ir.stmt import Check
 from tenloom.runtime.module import Module, Storable
 from tenloom.runtime.native import NativeModule
-from tenloom.runtime.support.threads import spin_hint
+from tenloom.runtime.support.threads import processor_functions
 from tenloom.target import Target
 
 _SYSTEMS = "linux", "darwin"  # Each has a file of what `standalone.ll` leaves to it.
@@ -122,7 +122,7 @@ def _runtime(target: Target) -> list[str]:
             ("tenloom.driver.shipping", f"{target.processor.system}.ll"),
         )
     )
-    texts = pool + spin_hint(target.triple), scratch, workspace, start + system
+    texts = pool + processor_functions(target.triple), scratch, workspace, start + system
     return [re.sub(r"(?m)^define (?!internal)", "define weak ", text) for text in texts]
 
 

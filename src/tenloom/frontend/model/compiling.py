@@ -157,7 +157,7 @@ def _version(
 ) -> Version:
     imported, result = source.translate(known)
     typical = sizes if arguments is None else _typical_sizes(imported, arguments)
-    built = build(imported.mod, target, sizes=typical, winograd=True)
+    built = build(imported.mod, target, sizes=typical, fast_math=True)
     outputs, written = output_slots(imported), tuple(imported.written)
     return Version(built, outputs, result, written, imported.has_seed)
 

@@ -1,9 +1,10 @@
-"""Passes that tell each kernel's scheduler what the graph knows: its weights and its sizes."""
+"""Passes that tell each kernel what the graph knows, such as its weights and its sizes."""
 
 from __future__ import annotations
 
 from tenloom.auto.building.packing import CONSTANTS
 from tenloom.auto.typical_sizes import TYPICAL_SIZES, estimate, is_typical, sizes_of
+from tenloom.ir.dtype import FLOAT32
 from tenloom.ir.function import IRModule
 from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.relax.expr import Call, Constant, Expr
@@ -14,6 +15,9 @@ from tenloom.relax.op.calls import is_kernel_call, kernel_name
 from tenloom.relax.rewriting import GraphBody, rewritten
 from tenloom.relax.transform.base import graphs, plain_definition, sizes_at, with_graphs
 from tenloom.relax.transform.kernel_calls import call_like, definition_at, on_operands, signature_of
+from tenloom.runtime.support.float_mode import FLUSHES_SUBNORMALS
+from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.tensor import reads_in
 
 
 def pack_weights(mod: IRModule) -> IRModule:
@@ -61,3 +65,22 @@ def note_typical_sizes(mod: IRModule) -> IRModule:
                 noted[name] = list(map(max, values, noted.get(name, values)))
     kernels = {name: mod[name].with_attr(TYPICAL_SIZES, x) for name, x in noted.items()}
     return IRModule({**mod, **kernels})
+
+
+def flush_subnormals(mod: IRModule) -> IRModule:
+    """Let each kernel that sums float32 products take subnormal numbers for zero.
+
+    One such weight would otherwise slow every row that it multiplies, on Intel's CPUs.
+    """
+    kernels = {
+        name: kernel.with_attr(FLUSHES_SUBNORMALS, True)
+        for name, kernel in mod.items()
+        if isinstance(kernel, DefinedFunction)
+        and any(map(_sums_products, computes(kernel.definition)))
+    }
+    return IRModule({**mod, **kernels})
+
+
+def _sums_products(op: ComputeOp) -> bool:
+    value = op.formula.values[0]
+    return bool(op.reduce_axis) and value.dtype == FLOAT32 and len(reads_in(value)) > 1

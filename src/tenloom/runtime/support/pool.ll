@@ -5,7 +5,10 @@
 ; descheduled worker costs nothing. A worker counts itself inside first and looks whether the job
 ; is open second; the caller closes first and counts second. So one of them sees the other.
 ;
-; `threads.py` adds `@spin_hint`, which is the processor's own instruction.
+; Each thread starts on a range of its own, and then helps with the others'. So it meets the same
+; rows in one loop after another, and what it prefetches is what it reads next.
+;
+; `threads.py` adds `@spin_hint`, `@float_mode` and `@set_float_mode`, which differ by processor.
 
 @threads = internal global i64 1, align 128  ; How many may work on a job, the caller included.
 @started = internal global i64 0             ; Workers created. They are numbered from 1.
@@ -14,13 +17,16 @@
 @epoch = internal global i64 0, align 128    ; Odd while a job is open.
 @task = internal global ptr null
 @closure = internal global ptr null
-@count = internal global i64 0
-@shares = internal global i64 0              ; A chunk is the remaining iterations over this,
-@least = internal global i64 0               ; and no fewer than this.
-
-@next = internal global i64 0, align 128     ; The first iteration that no thread has claimed.
-@inside = internal global i64 0
+@range.count = internal global i64 0
+@least = internal global i64 0               ; The fewest iterations in a chunk.
+@mode = internal global i32 0                ; How the caller rounds, and treats subnormals.
 @status = internal global i32 0
+
+; The first iteration that no thread has claimed, and the end. Each has cache lines of its own.
+%range = type { i64, i64, [14 x i64] }
+@ranges = internal global [256 x %range] zeroinitializer, align 128
+
+@inside = internal global i64 0, align 128
 
 @sleepers = internal global i64 0, align 128
 @mutex = internal global [128 x i8] zeroinitializer, align 16
@@ -67,16 +73,17 @@ serial:
   ret i32 %serial.status
 open:
   call void @start_workers(i64 %useful)
-  %shares = mul i64 %threads, 4
+  %range.count = call i64 @llvm.smin.i64(i64 %useful, i64 256)
+  call void @deal(i64 %count, i64 %range.count)
+  %mode = call i32 @float_mode()
   %finest = mul i64 %threads, 64
   %fraction = udiv i64 %count, %finest
   %least = add i64 %fraction, 1
   store ptr %task, ptr @task
   store ptr %closure, ptr @closure
-  store i64 %count, ptr @count
-  store i64 %shares, ptr @shares
+  store i64 %range.count, ptr @range.count
   store i64 %least, ptr @least
-  store i64 0, ptr @next
+  store i32 %mode, ptr @mode
   store i32 0, ptr @status
   atomicrmw add ptr @epoch, i64 1 seq_cst
   %sleepers = load atomic i64, ptr @sleepers seq_cst, align 8
@@ -86,7 +93,7 @@ wake:
   call void @wake(ptr @opened)
   br label %work
 work:
-  call void @run_chunks()
+  call void @run_chunks(i64 0)
   atomicrmw add ptr @epoch, i64 1 seq_cst
   br label %join
 join:
@@ -104,36 +111,72 @@ done:
   ret i32 %status
 }
 
+; Cut the iterations into ranges that differ by at most one.
+define internal void @deal(i64 %count, i64 %range.count) nounwind {
+entry:
+  br label %cut
+cut:
+  %index = phi i64 [ 0, %entry ], [ %index.next, %cut ]
+  %begin = phi i64 [ 0, %entry ], [ %end, %cut ]
+  %left = sub i64 %count, %begin
+  %takers = sub i64 %range.count, %index
+  %size = udiv i64 %left, %takers
+  %end = add i64 %begin, %size
+  %next = getelementptr %range, ptr @ranges, i64 %index, i32 0
+  %last = getelementptr %range, ptr @ranges, i64 %index, i32 1
+  store i64 %begin, ptr %next
+  store i64 %end, ptr %last
+  %index.next = add i64 %index, 1
+  %more = icmp ult i64 %index.next, %range.count
+  br i1 %more, label %cut, label %done
+done:
+  ret void
+}
+
 ; Claim and run chunks until none is left. They shrink, so that all threads finish together.
-define internal void @run_chunks() nounwind {
+define internal void @run_chunks(i64 %number) nounwind {
 entry:
   %task = load ptr, ptr @task
   %closure = load ptr, ptr @closure
-  %count = load i64, ptr @count
-  %shares = load i64, ptr @shares
+  %range.count = load i64, ptr @range.count
   %least = load i64, ptr @least
-  br label %look
+  br label %visit
+visit:
+  %visited = phi i64 [ 0, %entry ], [ %visited.next, %move ]
+  %position = add i64 %number, %visited
+  %index = urem i64 %position, %range.count
+  %next = getelementptr %range, ptr @ranges, i64 %index, i32 0
+  %last = getelementptr %range, ptr @ranges, i64 %index, i32 1
+  %limit = load i64, ptr %last
+  br label %check
+check:
+  %so.far = load atomic i32, ptr @status monotonic, align 4
+  %failed = icmp ne i32 %so.far, 0
+  br i1 %failed, label %done, label %look
 look:
-  %begin = load atomic i64, ptr @next monotonic, align 8
-  %left = sub i64 %count, %begin
+  %begin = load atomic i64, ptr %next monotonic, align 8
+  %left = sub i64 %limit, %begin
   %finished = icmp eq i64 %left, 0
-  br i1 %finished, label %done, label %claim
+  br i1 %finished, label %move, label %claim
 claim:
-  %share = udiv i64 %left, %shares
-  %wanted = call i64 @llvm.smax.i64(i64 %share, i64 %least)
+  %quarter = udiv i64 %left, 4
+  %wanted = call i64 @llvm.smax.i64(i64 %quarter, i64 %least)
   %size = call i64 @llvm.smin.i64(i64 %wanted, i64 %left)
   %end = add i64 %begin, %size
-  %claim.result = cmpxchg weak ptr @next, i64 %begin, i64 %end monotonic monotonic
+  %claim.result = cmpxchg weak ptr %next, i64 %begin, i64 %end monotonic monotonic
   %claimed = extractvalue { i64, i1 } %claim.result, 1
-  br i1 %claimed, label %run, label %look
+  br i1 %claimed, label %run, label %check
 run:
   %status = call i32 %task(ptr %closure, i64 %begin, i64 %end)
   %succeeded = icmp eq i32 %status, 0
-  br i1 %succeeded, label %look, label %cancel
+  br i1 %succeeded, label %check, label %cancel
 cancel:
   store atomic i32 %status, ptr @status monotonic, align 4
-  store atomic i64 %count, ptr @next monotonic, align 8
   br label %done
+move:
+  %visited.next = add i64 %visited, 1
+  %more = icmp ult i64 %visited.next, %range.count
+  br i1 %more, label %visit, label %done
 done:
   ret void
 }
@@ -157,7 +200,9 @@ enter:
   %open = trunc i64 %epoch to i1
   br i1 %open, label %work, label %leave
 work:
-  call void @run_chunks()
+  %mode = load i32, ptr @mode
+  call void @set_float_mode(i32 %mode)
+  call void @run_chunks(i64 %number)
   br label %leave
 leave:
   atomicrmw sub ptr @inside, i64 1 release

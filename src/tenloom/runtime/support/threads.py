@@ -12,6 +12,7 @@ from collections.abc import Callable
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.runtime.support import jit
 from tenloom.runtime.support.cpus import usable_cpus
+from tenloom.runtime.support.float_mode import float_mode_functions
 
 MAX_THREADS = 4096
 # Most AArch64 cores take `yield` for no instruction at all, where `isb` waits as `pause` does.
@@ -55,7 +56,7 @@ def pool() -> jit.Library:
     global _resize_pool
     num_threads()  # A bad setting must raise before anything refers to the library.
     exports = ["tenloom_parallel_for", "tenloom_pool_reset", "tenloom_pool_resize"]
-    library = jit.load_support("pool.ll", exports, spin_hint(platform.machine()))
+    library = jit.load_support("pool.ll", exports, processor_functions(platform.machine()))
     reset = jit.procedure(library["tenloom_pool_reset"])
     reset()
     os.register_at_fork(after_in_child=reset)
@@ -64,10 +65,11 @@ def pool() -> jit.Library:
     return library
 
 
-def spin_hint(triple: str) -> str:
-    """The function that tells a core that it is polling, so that it leaves more to its sibling."""
+def processor_functions(triple: str) -> str:
+    """What the pool leaves to a processor. `@spin_hint` tells a core that it is only polling."""
     instruction = _SPIN_HINTS.get(triple.partition("-")[0], "")
-    return f"define internal void @spin_hint() nounwind {{\n  {instruction}\n  ret void\n}}\n"
+    spin = f"define internal void @spin_hint() nounwind {{\n  {instruction}\n  ret void\n}}\n"
+    return spin + float_mode_functions(triple)
 
 
 def _openmp_threads() -> int:
