@@ -19,7 +19,7 @@ from tenloom.ir.stmt import Check
 from tenloom.runtime.module import Module, source_in
 from tenloom.runtime.signature import Signature
 from tenloom.runtime.slots import ALLOCATION_FAILED, FAILURE_SLOTS, failure_text, to_slot
-from tenloom.runtime.support import callbacks, jit, scratch, threads
+from tenloom.runtime.support import callbacks, jit, scratch, signals, threads
 from tenloom.runtime.support.fastcall import fast_function
 from tenloom.target.processor import Processor, host_processor
 
@@ -36,6 +36,7 @@ _SUPPORT: dict[str, Callable[[], jit.Library]] = {
     "tenloom_alloc": scratch.allocator,
     "tenloom_free": scratch.allocator,
     **dict.fromkeys(scratch.WORKSPACE_SYMBOLS, scratch.workspaces),
+    "tenloom_poll": signals.poller,
     "tenloom_call_python": lambda: {"tenloom_call_python": callbacks.CALL_PYTHON},
 }
 

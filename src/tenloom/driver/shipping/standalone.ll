@@ -56,6 +56,11 @@ define internal void @resize(i64 %wanted) nounwind {
   ret void
 }
 
+; A C program has no handlers that wait for a graph's loop to let them run.
+define i32 @tenloom_poll(ptr %second, ptr %failure) nounwind {
+  ret i32 0
+}
+
 ; Where the calling thread's message is, which has room for 512 bytes.
 define ptr @tenloom_last_error() nounwind {
   %message = call ptr @llvm.threadlocal.address(ptr @message)

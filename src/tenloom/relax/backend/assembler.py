@@ -20,11 +20,11 @@ from tenloom.ir.stmt import Check
 from tenloom.ir.visit import ordered, substitute
 from tenloom.relax.backend import program as p
 from tenloom.relax.backend.program import Fault, Home, Instruction, Message, Value
-from tenloom.relax.sizes import are_equal
+from tenloom.relax.sizes import are_equal, may_be_negative
 from tenloom.runtime.shapes import SizeSolver
 from tenloom.runtime.signature import scalar_limits
 
-_MOST_ELEMENTS = IntImm(INDEX, INDEX_LIMIT >> 3)
+_MOST_ELEMENTS = INDEX_LIMIT >> 3
 
 
 @dataclass
@@ -107,10 +107,17 @@ class Assembler:
         what = f"'{value.name}' would have the shape {shape}"
         if value.dtype:
             self._checked.add(shape)
-            count = reduce(e.Mul, [ops.maximum(x, ONE) for x in shape] or [ONE])
-            if count.free_vars or _constant_count(shape) > _MOST_ELEMENTS.value:
-                self.require(e.LE(count, _MOST_ELEMENTS), Fault.MEMORY, [what])
-        if doubtful := [x for x in shape if x.operands]:
+            known = math.prod(max(x.value, 1) for x in shape if isinstance(x, IntImm))
+            factors = [ops.maximum(x, ONE) for x in shape if not isinstance(x, IntImm)]
+            if factors or known > _MOST_ELEMENTS:
+                count, most = (
+                    reduce(e.Mul, factors or [ONE]),
+                    IntImm(INDEX, _MOST_ELEMENTS // known),
+                )
+                self.require(e.LE(count, most), Fault.MEMORY, [what])
+        # A tensor's extents cannot overflow by now, but a shape's still may.
+        is_doubtful = may_be_negative if value.dtype else lambda extent: bool(extent.operands)
+        if doubtful := [x for x in shape if is_doubtful(x)]:
             shown: Message = [part for x in shape for part in (", ", x if x.free_vars else f"{x}")]
             if sum(isinstance(part, Expr) for part in shown) <= Check.MAX_VALUES:
                 shown = " = (", *shown[1:], ",)" if len(shape) == 1 else ")"
@@ -179,7 +186,3 @@ class Assembler:
             if (wanted := at_call(extent)) is not actual and not self._are_equal(wanted, actual):
                 role = f"axis {axis} of '{arg.name}', given to '{kernel}',"
                 self.require_equal(role, ops.maximum(wanted, ZERO), actual)
-
-
-def _constant_count(shape: Sequence[Any]) -> int:
-    return math.prod(max(int(extent), 1) for extent in shape)

@@ -140,7 +140,7 @@ class _Function:
         return "\n\n".join([*parts, f"{comment(note)}\nvoid {free_scratch}(void);"])
 
     def _member_lines(self) -> list[str]:
-        names, lines = header_names(), []
+        names, lines = header_names(), list[str]()
         with names.scope():
             for member, value in zip(self._members, self._program.outputs, strict=True):
                 kind = value.dtype and Dialect().variable(as_dtype(value.dtype), "*data")

@@ -16,17 +16,21 @@ from tenloom.relax.expr import Call
 from tenloom.relax.function import Function
 from tenloom.relax.op.calls import CALL_TIR, kernel_name
 from tenloom.relax.signatures import match_kernel
+from tenloom.relax.transform.kernel_calls import signature_of
 
 
 def called_kernels(function: Function, mod: Mapping[str, Any]) -> dict[str, loops.Function]:
     """The kernels by name, once it is sure that each fits its calls."""
     kernels: dict[str, Any] = {}
+    distinct: dict[object, Call] = {}
     for call in (x.value for x in function.bindings if isinstance(x.value, Call)):
         for graph in call.graphs:
             kernels |= called_kernels(mod[graph.name], mod)
         if call.op is CALL_TIR:
-            kernel = kernels[kernel_name(call)] = mod.get(kernel_name(call))
-            match_kernel(call, kernel)
+            distinct.setdefault(signature_of(call), call)
+    for call in distinct.values():
+        kernel = kernels[kernel_name(call)] = mod.get(kernel_name(call))
+        match_kernel(call, kernel)
     for kernel in (x for x in kernels.values() if not isinstance(x, DefinedFunction)):
         _require_started(kernel)
     return kernels

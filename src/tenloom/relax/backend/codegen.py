@@ -57,6 +57,7 @@ _DECLARATIONS = f"""\
 declare ptr @tenloom_workspace_take(ptr, i64)
 declare void @tenloom_workspace_return(ptr, i64, ptr)
 declare void @tenloom_workspace_clear(ptr, i64)
+declare i32 @tenloom_poll(ptr, ptr)
 declare i32 @tenloom_reserve(ptr, i64, i64, i64, ptr)"""
 
 
@@ -88,7 +89,9 @@ class _Function:
         self._overflows: list[Register] | None = None  # Those of the `Require` being written.
         widest = max((len(x.args) + len(x.sizes) for x in program.steps), default=0)
         self._arguments = code.alloca(8 * widest, 8, "arguments")
-        self._place = code.alloca(8, 8, "place")
+        self._place, self._second = code.alloca(8, 8, "place"), code.alloca(8, 8, "second")
+        for cell in self._place, self._second:
+            code.store(constant(I64, 0), cell, 8)
         self._blocks = constant(I64, program.block_count)
         self._workspace = code.call(PTR, "@tenloom_workspace_take", _IDLE, self._blocks)
 
@@ -149,11 +152,10 @@ class _Function:
                 target = code.element_pointer(code.load(PTR, self._block(block), 8), I8, offset)
                 code.call(VOID, "@llvm.memcpy", target, self._address(source), length, "i1 false")
             case p.Swap(first, second):
-                blocks = self._block(first), self._block(second)
-                for held, block in zip(
-                    [code.load(_BLOCK, x, 8) for x in blocks], blocks[::-1], strict=True
-                ):
-                    code.store(held, block, 8)
+                one, other = self._block(first), self._block(second)
+                held = code.load(_BLOCK, one, 8)
+                code.store(code.load(_BLOCK, other, 8), one, 8)
+                code.store(held, other, 8)
             case p.Branch(condition, then, otherwise):
                 first_side, second_side, after = map(code.label, ("then", "else", "after"))
                 code.branch(code.compare("ne", self._size(condition), 0), first_side, second_side)
@@ -161,11 +163,14 @@ class _Function:
                 self._region(second_side, otherwise, after)
                 self._start(after)
             case p.Loop(condition, body):
-                test, trip, after = map(code.label, ("test", "trip", "after"))
+                test, trip, poll, after = map(code.label, ("test", "trip", "poll", "after"))
                 code.jump(test)
                 self._start(test)
                 code.branch(code.compare("ne", self._size(condition), 0), trip, after)
-                self._region(trip, body, test)
+                self._region(trip, body, poll)
+                code.start(poll)
+                self._succeed(code.call(I32, "@tenloom_poll", self._second, _FAILURE))
+                code.jump(test)
                 self._start(after)
 
     def _start(self, label: str) -> None:

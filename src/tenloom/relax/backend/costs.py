@@ -17,7 +17,7 @@ from tenloom.ir.visit import substitute, walk
 from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.relax.kernels.definitions import computes, is_fusable
 from tenloom.tensor.compute import ComputeOp
-from tenloom.tensor.tensor import Tensor, reads_in
+from tenloom.tensor.tensor import reads_in
 
 
 class Cost(NamedTuple):
@@ -36,7 +36,7 @@ def cost_of(kernel: Function) -> Cost:
     if not (isinstance(kernel, DefinedFunction) and is_fusable(kernel.definition)):
         return Cost()
     flops: Expr = ZERO
-    reads: dict[Tensor, Expr] = defaultdict(lambda: ZERO)
+    reads: dict[object, Expr] = defaultdict(lambda: ZERO)
     for op in computes(kernel.definition):
         if (terms := _terms(op)) is None:
             return Cost()
@@ -45,14 +45,15 @@ def cost_of(kernel: Function) -> Cost:
             reads[read.tensor] = ops.add(reads[read.tensor], terms)
     moved = {x: ops.minimum(_product(x.shape), _tidy(reads[x])) for x in kernel.definition.inputs}
     moved |= {x: _product(x.shape) for x in kernel.definition.outputs}
-    traffic = reduce(ops.add, [ops.multiply(n, x.dtype.itemsize) for x, n in moved.items()], ZERO)
+    traffic = reduce(ops.add, [ops.multiply(n, x.dtype.itemsize) for x, n in moved.items()])
     return Cost(_tidy(flops), _tidy(traffic))
 
 
 def _terms(op: ComputeOp) -> Expr | None:
     """How often the formula is evaluated. A range that varies is taken at the middle element."""
     extents = [as_index(extent) for extent in op.shape]
-    middle = {axis.var: ops.floordiv(n, 2) for axis, n in zip(op.axis, extents, strict=True)}
+    pairs = zip(op.axis, extents, strict=True)
+    middle: dict[e.Var, Expr] = {axis.var: ops.floordiv(extent, 2) for axis, extent in pairs}
     for axis, span in zip(op.reduce_axis, op.formula.ranges, strict=True):
         start, extent = substitute(span.min, middle), substitute(span.extent, middle)
         if extent.has_load:
@@ -70,7 +71,7 @@ def _operations(op: ComputeOp) -> int:
 
 
 def _product(extents: Iterable[Expr]) -> Expr:
-    return _tidy(reduce(ops.multiply, map(as_index, extents), ONE))
+    return _tidy(reduce(ops.multiply, [ONE, *map(as_index, extents)]))
 
 
 def _tidy(count: Expr) -> Expr:

@@ -21,8 +21,8 @@ from tenloom.relax.backend.failures import in_step, no_memory, refusal
 from tenloom.relax.backend.program import KernelCall, Program, Require, prototype
 from tenloom.runtime.native import RUN, SOLVE, Failure, RunFunction, link
 from tenloom.runtime.signature import Signature
-from tenloom.runtime.slots import ALLOCATION_FAILED, failure_text
-from tenloom.runtime.support import jit
+from tenloom.runtime.slots import ALLOCATION_FAILED, CALLBACK_RAISED, failure_text
+from tenloom.runtime.support import jit, signals
 from tenloom.runtime.support.fastcall import fast_function
 from tenloom.runtime.support.results import Results
 from tenloom.target import Target
@@ -88,6 +88,8 @@ class NativeFunction:
         program, (first, *words) = self._program, Failure.from_address(record)
         if (cause := INT32.wrap(first)) == ALLOCATION_FAILED:
             raise MemoryError(no_memory(program, f"{words[0] % 2**64:,}"))
+        if cause == CALLBACK_RAISED:
+            raise signals.raised(words[0])
         failed = program.instructions[first >> PLACE_SHIFT]
         if isinstance(failed, Require):
             raise refusal(failed, words)
