@@ -27,6 +27,8 @@ nav:
       - tutorial.md
       - from-tvm.md
       - examples/index.md
+  - Models:
+      - models.md
   - Kernels:
       - language.md
       - schedules.md

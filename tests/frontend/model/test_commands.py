@@ -33,6 +33,13 @@ def test_compile_writes_a_model_that_is_planned_for_the_sizes(monkeypatch, capsy
         assert_array_equal(tl.load(name)(-X), [X, X])
 
 
+def test_a_library_comes_with_a_header_in_the_models_own_names():
+    assert main(["compile", "signs.onnx", "--library", "signs.o"]) == 0
+    header = Path("signs.h").read_text()
+    assert "int32_t tl_signs(" in header and "} b;" in header
+    assert Path("signs.o").exists() and not Path("signs.tenloom").exists()
+
+
 def test_arrays_give_the_values_that_a_build_needs():
     assert main(["compile", "sum.onnx", "--inputs", "sum.npz"]) == 0
     assert_array_equal(tl.load("sum.tenloom")(X[:1], [1]), X[:1].sum(1))
@@ -67,6 +74,7 @@ def test_a_size_may_have_any_name():
         ("compile signs.onnx --target abacus", "abacus"),
         ("compile signs.onnx --size m=3", "no size named 'm'\n  It has n."),
         ("compile sum.onnx", "Give arrays with --inputs"),
+        ("compile sum.onnx --inputs sum.npz --library sum.o", "no one build serves it"),
         ("profile signs.onnx", "Add --size n=N"),
         ("profile signs.onnx --size n=999999999999999", "allocate"),
         ("profile signs.onnx --inputs sum.npz", "no input named 'axes'"),

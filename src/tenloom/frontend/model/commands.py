@@ -49,6 +49,8 @@ def compile_file(
         what = f"'{path}' is built for the value or the shape of an input, and there is none"
         raise ArgumentError(diagnosis(what, "Give arrays with --inputs."))
     model = compiled(source, machine, examples, sizes)
+    if library:
+        print(f"Wrote {library} and {model.export_for_c(library)}")
     if output:
         model.save(output)
         print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB)")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,20 @@ class Model(Storable):
     def save(self, path: FileName) -> None:
         """Write one file for `tl.load`, which then needs neither PyTorch nor ONNX."""
         Storable.shipping().export_library(self, path, None)
+
+    def export_for_c(self, path: FileName, *, name: str | None = None, **linking: Any) -> Path:
+        """Write a `.so` or a `.o` with the C function `tl_` and `name`, and give its header's path.
+
+        `name` is by default the model's. `cc` and `options` are the linker and its flags.
+        """
+        if (version := self._versions.only) is None:
+            what = f"cannot export '{self.interface.name}' for C, since no one build serves it"
+            why = "It is built anew for each value or shape of some of its inputs."
+            raise ArgumentError(diagnosis(what, why, "Make those constants of the model."))
+        outputs = [x.name for x in version.outputs if x.passing != Passing.FIXED]
+        outputs += [f"new_{self.inputs[position].name}" for position in version.written]
+        name = name or self.interface.name
+        return version.built.export_for_c(path, name=name, outputs=outputs, **linking)
 
     def to_record(self) -> Record:
         if not (kept := self._versions.kept):

@@ -44,7 +44,8 @@ class Profile(list[StepProfile]):
         for row in *self, self.total:
             rates = [_rate(work, row.seconds) for work in (row.flops, row.bytes)]
             numbers = [_duration(row.seconds), f"{self._share(row):.1%}", *rates, str(row.calls)]
-            table.append([*numbers[:count], _shown(row.kernel), _shown(_listed(row.layers))])
+            names = row.kernel.removeprefix("fused_"), _listed(row.layers)
+            table.append([*numbers[:count], *map(_shown, names)])
         return table
 
     def __repr__(self) -> str:
