@@ -20,7 +20,7 @@ from torch.fx.experimental import _config as tracing
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
-from tenloom.errors import DefinitionError, TenloomError, diagnosis
+from tenloom.errors import ArgumentError, DefinitionError, TenloomError, diagnosis
 from tenloom.relax.frontend.imported import Imported
 from tenloom.relax.frontend.torch.equivalence import ValueNumbering
 from tenloom.relax.frontend.torch.functional import functional, written_inputs
@@ -55,7 +55,7 @@ def import_module(
     general = functional(program)
     choices = list(product([False, True], repeat=len(special)))[1:]
     lengths = [dict(zip(special, choice, strict=True)) for choice in choices]
-    variants = [_variant(exporter, general, guards, places, x) for x in lengths]
+    variants = [_variant(exporter, program, general, guards, places, x) for x in lengths]
     return import_variants(general, names, guards, [x for x in variants if x]), program.call_spec
 
 
@@ -86,37 +86,56 @@ class _Exporter:
     def __init__(self, module: torch.nn.Module, examples: Any, marks: Sequence[Any]) -> None:
         self._module, self._marks = module, marks
         self._leaves, self._spec = pytree.tree_flatten(examples)
+        self._named: dict[str, list[Place]] = {}
+        for position, axes in enumerate(marks):
+            for axis, name in axes.items() if isinstance(axes, Mapping) else ():
+                if isinstance(name, str):
+                    self._named.setdefault(name, []).append((position, axis))
+        for name, places in self._named.items():
+            if len(lengths := {self._leaves[n].shape[axis] for n, axis in places}) > 1:
+                what = f"the axes named '{name}' have the lengths {sorted(lengths)} in the examples"
+                raise ArgumentError(diagnosis(what, "Axes with one name must have one length."))
 
     def exported(self, units: Collection[Place]) -> ExportedProgram:
         """The program for calls in which `units` are the constant 1."""
+        stand_ins = [self._stand_in(n, units) for n in range(len(self._leaves))]
+        args, kwargs = call = self._spec.unflatten([leaf for leaf, _ in stand_ins])
         shapes = torch.export.ShapesCollection()
-        leaves = [self._stand_in(n, units, shapes) for n in range(len(self._leaves))]
+        # A container may have copied its tensors.
+        for leaf, (_, dim) in zip(pytree.tree_leaves(call), stand_ins, strict=True):
+            if dim:
+                shapes[leaf] = dim
+        tie = self._module.register_forward_pre_hook(self._tie, prepend=True, with_kwargs=True)
         try:
-            with tracing.patch(backed_size_oblivious=True):
-                args, kwargs = self._spec.unflatten(leaves)
+            with tie, tracing.patch(backed_size_oblivious=True):
                 return torch.export.export(self._module, args, kwargs, dynamic_shapes=shapes)
         except Exception as fault:  # The module's own code runs here, and may raise anything.
             what = f"torch.export cannot export '{type(self._module).__name__}'"
             advice = "The module must run on the example inputs, and branch on data by torch.cond."
             raise DefinitionError(diagnosis(what, first_line(fault), advice)) from fault
 
-    def _stand_in(self, position: int, units: Collection[Place], shapes: Any) -> Any:
-        """What export sees of an example. A tensor that it saw twice would be one input."""
+    def _tie(self, module: torch.nn.Module, *call: Any) -> None:
+        """Tell the tracer, before the module runs, that axes with one name have one length."""
+        leaves = pytree.tree_leaves(call)
+        for (first, along), *others in self._named.values():
+            for position, axis in others:
+                torch._check(leaves[position].shape[axis] == leaves[first].shape[along])
+
+    def _stand_in(self, position: int, units: Collection[Place]) -> tuple[Any, Any]:
+        """What export sees of an example, and how it may vary. No two inputs are one tensor."""
         value, marks = self._leaves[position], self._marks[position]
         if marks is True and type(value) is int:
-            if (position, 0) in units:
-                return 1
-            shapes[value := torch.export.dynamic_shapes._IntWrapper(value)] = Dim.AUTO
+            symbolic = torch.export.dynamic_shapes._IntWrapper(value), Dim.AUTO
+            return (1, None) if (position, 0) in units else symbolic
         if not isinstance(value, torch.Tensor):
-            return value
-        shape, symbolic = list(value.shape), {}
+            return value, None
+        shape, dims = list(value.shape), {}
         for axis in marks or ():
             if (position, axis) in units:
                 shape[axis] = 1
             else:
-                shape[axis], symbolic[axis] = max(shape[axis], 2), Dim.AUTO
-        shapes[tensor := torch.empty(shape, dtype=value.dtype, device=value.device)] = symbolic
-        return tensor
+                shape[axis], dims[axis] = max(shape[axis], 2), Dim.AUTO
+        return torch.empty(shape, dtype=value.dtype, device=value.device), dims
 
 
 def _named_places(program: ExportedProgram, marks: Sequence[Any]) -> dict[Place, str]:
@@ -170,6 +189,7 @@ def _admitting_one(
 
 def _variant(
     exporter: _Exporter,
+    original: ExportedProgram,
     general: ExportedProgram,
     guards: Sequence[Any],
     places: Mapping[Place, str],
@@ -181,7 +201,7 @@ def _variant(
         program = functional(exported)
     except TenloomError as fault:
         return Variant(lengths, reason=" ".join(fault.args[0].parts[:2]))
-    if _signature(program) != _signature(general):
+    if _signature(exported, program) != _signature(original, general):
         return Variant(lengths, reason="the module's results then have another structure or rank")
     own_guards = _admitting_one(guards_of(exported), _symbol_names(exported, places), lengths)
     numbering = ValueNumbering([name for name, is_one in lengths.items() if is_one])
@@ -193,8 +213,8 @@ def _variant(
     return None if is_same else Variant(lengths, program, own_guards)
 
 
-def _signature(program: ExportedProgram) -> Any:
+def _signature(exported: ExportedProgram, program: ExportedProgram) -> Any:
     """What two programs must share to be the sides of a branch."""
     fakes = torch.fx.map_arg(program.graph.output_node().args[0], lambda x: x.meta["val"])
     kinds = [(x.dtype, x.ndim) if isinstance(x, torch.Tensor) else str(x) for x in fakes]
-    return program.call_spec.out_spec, kinds, written_inputs(program)
+    return exported.call_spec.out_spec, kinds, written_inputs(program)

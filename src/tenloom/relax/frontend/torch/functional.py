@@ -8,6 +8,7 @@ import warnings
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
+from torch.utils import _pytree as pytree
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.relax.frontend.torch.mutation import writes_are_local
@@ -54,14 +55,19 @@ def written_inputs(program: ExportedProgram) -> list[int]:
 
 
 def _prepared(program: ExportedProgram) -> ExportedProgram:
-    """A copy, without the two operators that PyTorch's second trace gets wrong."""
+    """A copy that PyTorch can trace again. It takes and gives flat tuples."""
     module = torch.fx.GraphModule(program.graph_module, copy.deepcopy(program.graph))
     module.meta |= program.graph_module.meta
-    for node in module.graph.nodes:
-        name = operator_name(node.target)
-        if name in _DROPOUTS and not all(node.args[1:]):  # It gives its operand, and not a copy.
+    for node, original in zip(module.graph.nodes, program.graph.nodes, strict=True):
+        node.name = original.name  # A copy avoids the names of Python's builtins.
+        # In inference, dropout gives its very operand, and the trace would take that for a copy.
+        if operator_name(node.target) in _DROPOUTS and not all(node.args[1:]):
             node.target, node.args = torch.ops.aten.alias.default, node.args[:1]
-        elif name == "lift_fresh_copy":  # A small constant would be lifted again, and then lost.
-            node.target = torch.ops.aten.clone.default
     module.recompile()
-    return program._update(module, program.graph_signature)
+    prepared = program._update(module, program.graph_signature)
+    # The trace would take in the constructors of the user's containers, and lose their constants.
+    call = prepared.module_call_graph[0].signature
+    call.in_spec = pytree.tree_structure(((0,) * call.in_spec.num_leaves, {}))
+    call.out_spec = pytree.tree_structure((0,) * call.out_spec.num_leaves)
+    call.forward_arg_names = prepared.example_inputs = None
+    return prepared

@@ -99,6 +99,9 @@ def _varies(extent: Any) -> bool:
 def _saved(program: ExportedProgram) -> Iterator[Any]:
     """A program from a file has its guards only as Python, such as `L['x'].size()[0] % 4 == 0`."""
     inputs = dict(zip(_paths(program), user_inputs(program), strict=True))
+    # What `*args` took is named as args_0, and what `**kwargs` took by its own key.
+    inputs |= {re.sub(r"^L\['(\w+)_(\d+)'\]", r"L['\1'][\2]", k): x for k, x in inputs.items()}
+    inputs |= {f"L['kwargs']{key[1:]}": x for key, x in inputs.items()}
     inputs |= {f"L['flat_args'][{n}]": x for n, x in enumerate(user_inputs(program))}
 
     def formula(node: ast.expr) -> Any:
