@@ -62,6 +62,20 @@ def test_a_pickle_finds_the_classes_that_this_process_has_registered(nested):
     assert_close(result["ends"], (-X - 1, 7))
 
 
+def test_a_class_that_cannot_hold_numpy_arrays_gives_way_to_its_fields():
+    @dataclasses.dataclass
+    class Detached:
+        x: torch.Tensor
+
+        def __post_init__(self):
+            self.x.untyped_storage  # noqa: B018
+
+    torch.export.register_dataclass(Detached, serialized_type_name="tests.Detached")
+    model = tl.compile(module(lambda self, x: Detached(-x)), (X,))
+    assert type(model(X)) is Detached
+    assert model(X.numpy()).x.tolist() == (-X).tolist()
+
+
 def test_without_pytorch_the_results_are_plain_containers(nested, tmp_path):
     nested.save(tmp_path / "nested.tenloom")
     script = f"""
@@ -88,6 +102,8 @@ def test_without_pytorch_the_results_are_plain_containers(nested, tmp_path):
         (((X, X), {"shfit": X}), r"'options' must have the keys \['shift'\].*\['shfit'\]"),
         (((X, X.T), {"shift": X}), r"input 'pair\[1\]' must have shape \(2, 3\)"),
         (((X, X), {"shift": X.double()}), r"""input 'options\['shift'\]' must have dtype"""),
+        (((X, [*X.clone().requires_grad_()]), {"shift": X}), r"input 'pair\[1\]'.* a list"),
+        (((X, {"x": X}), {"shift": X}), r"by name, with \*\*"),
         (((X, X.to("meta")), {"shift": X}), r"input 'pair\[1\]'"),
         (((X, X.to_sparse()), {"shift": X}), r"input 'pair\[1\]'"),
     ],
@@ -107,6 +123,12 @@ def test_an_example_of_length_one_may_be_symbolic_and_may_be_a_numpy_array():
     assert str(model.inputs[0]) == "x: float32[rows, 3]"
     assert_close(model(X), X.sum(0))
     assert type(model(X.numpy())) is np.ndarray
+
+
+def test_a_numpy_scalar_is_a_tensor_and_a_call_with_no_array_gives_tensors():
+    model = tl.compile(module(lambda self, step: torch.arange(3) * step), (np.float32(2),))
+    assert_close(model(0.5), torch.tensor([0, 0.5, 1]))
+    assert type(model(np.array(1, "float32"))) is np.ndarray
 
 
 def test_an_axis_that_the_module_fixes_cannot_be_marked():

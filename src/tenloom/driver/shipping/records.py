@@ -47,8 +47,8 @@ def loads(data: bytes | mmap, what: str = "this pickle") -> Any:
         raise ArgumentError(
             diagnosis(
                 f"cannot load {what}, in which tenloom stored nothing",
-                "Give a file from export_library or save('x.o'), or a library linked from those.",
-                "Files that TVM saved are not read.",
+                "Give a file from save or export_library, or a library linked from saved objects.",
+                "An .onnx or a .pt2 file goes to tl.compile. Files that TVM saved are not read.",
             )
         )
     if len(records) == 1:

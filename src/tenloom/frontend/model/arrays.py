@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,7 +68,7 @@ def _numbers(slot: Slot, value: Any) -> Any:
     ndarray.refuse_masked(value, f"input '{slot.name}'")
     try:
         given = np.asarray(value)
-    except ValueError:  # Its rows differ in length.
+    except (ValueError, TypeError, RuntimeError):  # Its rows differ, or NumPy cannot read one.
         given = np.asarray(None)
     if given.dtype.kind in ("biuf" if wanted.is_float else "biu") or not given.size:
         converted = given.astype(wanted.numpy)
@@ -76,7 +76,8 @@ def _numbers(slot: Slot, value: Any) -> Any:
             return converted
     got = repr(value) if isinstance(value, int | float | None) else f"a {type(value).__name__}"
     what = f"input '{slot.name}' must be an array of {wanted}, or numbers that fit, but got {got}"
-    raise ArgumentError(diagnosis(what, f"The model takes {slot}."))
+    advice = ["Pass the items of a dict by name, with **."] * isinstance(value, Mapping)
+    raise ArgumentError(diagnosis(what, f"The model takes {slot}.", *advice))
 
 
 def _sizes(slot: Slot, value: Any) -> tuple[int, ...]:
@@ -96,15 +97,20 @@ def on_host(array: Any) -> Any:
     return array.numpy() if isinstance(array, NDArray) else array
 
 
-def result_maker(values: Sequence[Any], arguments: Sequence[Any]) -> Callable[[Any], Any]:
+def result_maker(
+    values: Sequence[Any], arguments: Sequence[Any], is_pytorch: bool
+) -> Callable[[Any], Any]:
     """What gives a result the kind of the caller's `values`, and puts it where those lie."""
+    given = [x for x in values if hasattr(x, "__dlpack__")]
     is_remote = DeviceArray in map(type, arguments)
-    if any(is_torch(type(x)) for x in values):
-        is_cuda = is_remote and any(getattr(x, "is_cuda", False) for x in values)
+    if any(is_torch(type(x)) for x in given) or (
+        is_pytorch and not given and sys.modules.get("torch")
+    ):
+        is_cuda = is_remote and any(getattr(x, "is_cuda", False) for x in given)
         return sys.modules["torch"].from_dlpack if is_cuda else as_tensor
     if is_remote:
         return lambda array: array
-    return _as_nd if any(isinstance(x, NDArray) for x in values) else on_host
+    return _as_nd if any(isinstance(x, NDArray) for x in given) else on_host
 
 
 def as_tensor(array: Any) -> Any:

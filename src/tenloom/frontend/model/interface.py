@@ -41,6 +41,7 @@ class Interface:
     name: str
     parameters: Mapping[str, Tree]
     inputs: Sequence[Slot]
+    is_pytorch: bool = False  # Then a call that has no array gives tensors.
 
     def bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         """The value of each input in a call. A fixed one may be left out, but may not differ."""
@@ -71,12 +72,12 @@ class Interface:
 
     def to_json(self) -> Any:
         parameters = {name: trees.to_json(tree) for name, tree in self.parameters.items()}
-        return {"name": self.name, "parameters": parameters, "inputs": self.inputs}
+        return {**vars(self), "parameters": parameters}
 
     @classmethod
     def from_json(cls, data: Any) -> Interface:
         parameters = {name: trees.from_json(tree) for name, tree in data["parameters"].items()}
-        return cls(data["name"], parameters, slots_from_json(data["inputs"]))
+        return cls(data["name"], parameters, slots_from_json(data["inputs"]), data["is_pytorch"])
 
 
 def slots_from_json(data: Any) -> list[Slot]:

@@ -54,7 +54,8 @@ class Model(Storable):
         for position in version.written:
             arrays.require_writable(self.inputs[position], arguments[position], arguments)
         placed, operands = self._operands(version, arguments)
-        results, make = iter(placed.run(*operands)), arrays.result_maker(values, arguments)
+        make = arrays.result_maker(values, arguments, self.interface.is_pytorch)
+        results = iter(placed.run(*operands))
         outputs = [_output(slot, results, make) for slot in version.outputs]
         for position, new in zip(version.written, results, strict=True):
             arrays.write_back(values[position], new)
@@ -93,7 +94,14 @@ class Model(Storable):
         """Write one file for `tl.load`, which then needs neither PyTorch nor ONNX."""
         Storable.shipping().export_library(self, path, None)
 
-    def export_for_c(self, path: FileName, *, name: str | None = None, **linking: Any) -> Path:
+    def export_for_c(
+        self,
+        path: FileName,
+        *,
+        name: str | None = None,
+        cc: FileName | None = None,
+        options: Sequence[str] | None = None,
+    ) -> Path:
         """Write a `.so` or a `.o` with the C function `tl_` and `name`, and give its header's path.
 
         `name` is by default the model's. `cc` and `options` are the linker and its flags.
@@ -105,7 +113,7 @@ class Model(Storable):
         outputs = [x.name for x in version.outputs if x.passing != Passing.FIXED]
         outputs += [f"new_{self.inputs[position].name}" for position in version.written]
         name = name or self.interface.name
-        return version.built.export_for_c(path, name=name, outputs=outputs, **linking)
+        return version.built.export_for_c(path, name=name, outputs=outputs, cc=cc, options=options)
 
     def to_record(self) -> Record:
         if not (kept := self._versions.kept):

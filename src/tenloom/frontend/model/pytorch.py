@@ -36,7 +36,7 @@ def module_source(module: torch.nn.Module, examples: Examples | None, symbolic: 
     given |= {key: examples.named[key] for key in keywords}
     marks = Marks(symbolic, name, given)
     register_containers()
-    given = pytree.tree_map_only(np.ndarray, _as_example, given)
+    given = pytree.tree_map_only((np.ndarray, np.generic), _as_example, given)
     leaves = [
         _mark(key, x, marks) for key, value in given.items() for x in pytree.tree_leaves(value)
     ]
@@ -46,7 +46,7 @@ def module_source(module: torch.nn.Module, examples: Examples | None, symbolic: 
 
 
 def _as_example(array: Any) -> Any:
-    return as_tensor(array.astype(array.dtype.newbyteorder("=")))
+    return as_tensor(np.array(array, array.dtype.newbyteorder("=")))
 
 
 def _mark(parameter: str, value: Any, marks: Marks) -> Any:
@@ -112,7 +112,8 @@ def _source(name: str, imported: Imported, parameters: Mapping[str, Tree], out_s
             for x, y in zip(imported.outputs, trees.result_paths(result), strict=True)
         ],
     )
-    return Source(Interface(name, parameters, input_slots(named)), lambda _: (named, result))
+    interface = Interface(name, parameters, input_slots(named), is_pytorch=True)
+    return Source(interface, lambda _: (named, result))
 
 
 def _parameters(in_spec: Any, names: Sequence[str]) -> dict[str, Tree]:

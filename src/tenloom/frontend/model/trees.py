@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -32,7 +33,7 @@ Tree = int | Branch  # A leaf is the position of an input or an output.
 
 
 class Fields(dict[str, Any]):
-    """What stands for a result's class where that is not imported, and reads as it does."""
+    """What stands for a result's class where that is not at hand, and reads as it does."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -106,7 +107,8 @@ def unflatten(tree: Tree, values: Sequence[Any]) -> Any:
         return values[tree]
     items = [values[x] if type(x) is int else unflatten(x, values) for x in tree.children]
     if tree.origin and (node := _registered(tree)):
-        return node.unflatten_fn(items, tree.context)
+        with suppress(TypeError, AttributeError):  # A class may hold tensors only, and not arrays.
+            return node.unflatten_fn(items, tree.context)
     if tree.keys is None:
         return items if tree.kind == "list" else tuple(items)
     return (dict if tree.kind == "dict" else Fields)(zip(tree.keys, items, strict=True))
