@@ -138,3 +138,22 @@ def test_packed_weights_give_the_same_result_with_no_copy_in_the_kernel():
     assert sum(isinstance(x, Allocate) for x in statements(loops.body)) == 1
     tl.build(schedule, [X, W, Y])(x, Packing.of(schedule[W].layout).applied(w), y)
     np.testing.assert_array_equal(y, np.maximum(x @ w.T, 0))
+
+
+@pytest.mark.parametrize("is_symbolic", [False, True])
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (7, 1)])
+def test_a_window_with_channels_last_takes_its_padding_and_its_epilogue(size, stride, is_symbolic):
+    shape = 2, 37, 23, 83
+    A = te.placeholder([te.var(x) for x in "nhw"] + [83] if is_symbolic else shape, name="A")
+    W = te.placeholder((size, size, 1, 83), name="W")
+    B = tl.topi.nn.relu(tl.topi.nn.conv(A, W, stride, size // 2, 1, 83, "NHWC"))
+    schedule = tl.autoschedule(B)
+    stored = [x for x in schedule.stages if not (x.is_inlined or x.attachment) and x.op.axis]
+    assert [x.op for x in stored] == [B.op]
+    a, w = whole(shape), whole((size, size, 1, 83))
+    padded = np.pad(a, [(0, 0), *[(size // 2,) * 2] * 2, (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (size, size), (1, 2))
+    expected = np.einsum("nyxcij,ijc->nyxc", windows[:, ::stride, ::stride], w[:, :, 0]).clip(0)
+    b = np.empty(expected.shape, "float32")
+    tl.build(schedule, [A, W, B])(a, w, b)
+    np.testing.assert_array_equal(b, expected)

@@ -15,6 +15,7 @@ from tenloom.auto.cpu.products import Product
 from tenloom.auto.cpu.reductions import share_terms
 from tenloom.auto.cpu.register_tiles import best_register_tile
 from tenloom.auto.cpu.tiling import schedule_group
+from tenloom.auto.cpu.windows import schedule_window
 from tenloom.auto.dataflow import Dataflow, inside_scans
 from tenloom.auto.grouping import FusionGroup, groups_of, hosted_contractions
 from tenloom.auto.pattern import Pattern
@@ -54,6 +55,8 @@ def schedule_cpu(
         host = flow.epilogue(pattern.stage) or pattern  # A later one may have inlined its epilogue.
         if plan := best_register_tile(pattern, host, flow, machine, choices):
             Product(plan, flow, machine, choices).schedule()
+    for pattern in [x for x in flow.patterns.values() if x.stage not in flow.taken]:
+        schedule_window(pattern, flow, machine, choices)
     for group in groups_of(flow, {}):
         schedule_group(group, machine, choices)
     for stage in schedule.stages:

@@ -86,7 +86,11 @@ def sliding_windows(
         if ceil_mode and must_start_inside:
             beyond = ops.maximum(ops.minimum(beyond, spans[n] - 1), after)
         count = window_count(data, axes[n], before + beyond, spans[n], strides[n])
-        first, size = (lambda i: i * strides[n]), (lambda _: sizes[n])
+        taps, inside = sizes[n], tidy(data.shape[axes[n]] + before + after)
+        if isinstance(inside, int) and isinstance(spans[n], int) and 0 < inside < spans[n]:
+            # The only window overhangs, perhaps by far, and what it finds there never counts.
+            taps, beyond = -(-inside // gaps[n]), after
+        first, size = (lambda i: i * strides[n]), (lambda _: taps)
         return Windows(count, first, size, gaps[n], before, after, tidy(beyond))
 
     return {axis: along(n) for n, axis in enumerate(axes)}
