@@ -34,6 +34,7 @@ nav:
       - schedules.md
       - bounds.md
       - ragged.md
+      - attention.md
       - operators.md
       - gradients.md
       - extern.md

@@ -1,6 +1,7 @@
 """Attention in PyTorch's float64, and graphs of it."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -17,6 +18,16 @@ def expected(q, k, v, bias=None):
         bias = torch.from_numpy(bias if bias.dtype == bool else bias.astype("float64"))
     attend = torch.nn.functional.scaled_dot_product_attention
     return attend(q, k, v, bias, enable_gqa=True).transpose(1, 2).numpy()
+
+
+def packed(q, k, v, offsets, causal=False):
+    """On (token, head, feature), in each sequence by itself."""
+    result = np.zeros(q.shape)
+    for start, stop in pairwise(offsets):
+        if start < stop:
+            seen = np.tri(stop - start, dtype=bool) if causal else None
+            result[start:stop] = expected(*(x[None, start:stop] for x in (q, k, v)), seen)[0]
+    return result
 
 
 class Graph:

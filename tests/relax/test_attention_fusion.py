@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from helpers.attention import Graph, expected
+from helpers.attention import Graph, expected, packed
 from helpers.operators import random
 from numpy.testing import assert_allclose
 
+import tenloom as tl
 from tenloom.script import relax as R
 
 HEADS, WIDTH = 6, 8
@@ -76,7 +77,7 @@ def by_head(arrays):
 def test_attention_that_is_spelled_out_is_one_kernel(define, shared, sizes):
     b, n = sizes
     graph = Graph(define, *((b, n, h * WIDTH) for h in (HEADS, shared, shared)), (b, 1, n, n))
-    assert sum("matmul" in x or "fused" in x for x in graph.kernels) == len(graph.kernels) == 1
+    assert ["key_margins" in x for x in graph.kernels] == [True, False]
     for batch, length in [(1, 1), (3, 17), (2, 101)] if b == "b" else [sizes]:
         arrays, bias = operands(batch, length, shared), random(batch, 1, length, length)
         want = expected(*by_head(arrays), bias).reshape(arrays[0].shape)
@@ -121,3 +122,57 @@ def test_a_few_queries_attend_to_a_cache_of_any_length(rows, shared):
         k, v = (random(1, length, shared, 20, seed=n) for n in (1, 2))
         assert_allclose(graph(q, k, v), expected(q, k, v), atol=2e-6)
     assert not graph(q, k[:, :0], v[:, :0]).any()
+
+
+@pytest.mark.parametrize("hidden", [False, LEAST])
+def test_layers_that_share_a_mask_share_its_margins_and_skip_what_it_hides(hidden):
+    def define(q, k, v, mask):
+        return R.nn.attention(R.nn.attention(q, k, v, mask), k, v, mask, scale=SCALE / 2)
+
+    shape = "b", "n", 2, WIDTH
+    graph = Graph(
+        define, shape, shape, shape, (("b", 1, "n", "n"), "float32" if hidden else "bool")
+    )
+    assert len(graph.kernels) == 3 and sum("key_margins" in x for x in graph.kernels) == 1
+    q, k, v = (random(2, 151, 2, WIDTH, seed=n) for n in range(3))
+    seen = np.tri(151, dtype=bool) & (np.arange(151) >= [[[[0]]], [[[53]]]])  # Padded on the left.
+    mask = np.where(seen, 0, hidden).astype("float32") if hidden else seen
+    want = expected(expected(q, k, v, mask) / 2, k, v, mask)
+    assert_allclose(graph(q, k, v, mask), want, atol=2e-6)
+    v[0, 96:] = np.nan
+    assert_allclose(graph(q, k, v, mask)[0, :96], want[0, :96], atol=2e-6)
+
+
+def test_a_row_that_a_band_and_a_bias_hide_between_them_takes_the_mean_of_its_band():
+    q, k, v = (random(1, 101, 2, WIDTH, seed=n) for n in range(3))
+    bias = np.where(np.arange(101) < 59, LEAST, 0).astype("float32")
+    graph = Graph(
+        lambda *x: R.nn.attention(*x, causal_mask="TopLeft"), q.shape, k.shape, v.shape, (101,)
+    )
+    want = expected(q, k, v, np.where(np.tri(101), bias, -np.inf))
+    assert_allclose(graph(q, k, v, bias), want, atol=2e-6)
+
+
+def test_a_causal_window_skips_the_keys_on_both_sides():
+    shape = 1, "n", 2, WIDTH
+    options = {"causal_mask": "BottomRight", "window_size": 10}
+    graph = Graph(lambda *x: R.nn.attention(*x, **options), (1, "m", 2, WIDTH), shape, shape)
+    assert len(graph.kernels) == 1
+    q, k, v = (random(1, size, 2, WIDTH, seed=n) for n, size in enumerate((103, 211, 211)))
+    want = expected(q, k, v, (np.tri(103, 211, 108) - np.tri(103, 211, 98)) > 0)
+    v[:, :99] = v[:, 156:] = np.nan
+    assert_allclose(graph(q, k, v)[:, :48], want[:, :48], atol=2e-6)
+
+
+@pytest.mark.parametrize(("shared", "causal"), [(HEADS, False), (2, True)])
+def test_ragged_attention_is_attention_in_each_sequence(shared, causal):
+    shapes = [("t", h, 20) for h in (HEADS, shared, shared)]
+    graph = Graph(lambda *x: R.nn.ragged_attention(*x, causal=causal), *shapes, (("s",), "int64"))
+    for tokens, offsets in (131, [2, 2, 9, 10, 77, 130]), (1, [0, 1]), (5, [0]), (0, [0, 0]):
+        q, k, v = (random(tokens, *shape[1:], seed=n) for n, shape in enumerate(shapes))
+        v[:2] = np.nan if tokens > 1 else 1
+        want = packed(q, k, v, offsets, causal)
+        assert_allclose(graph(q, k, v, np.int64(offsets)), want, atol=2e-6)
+    if not causal:
+        with pytest.raises(tl.BoundsError, match="out of range"):
+            graph(*[random(3, HEADS, 20)] * 3, np.int64([0, 4]))

@@ -21,6 +21,7 @@ from tenloom.tensor.reduction import is_sum
 
 Axes = dict[IterVar, IterVar]  # A stage's own axis for each of the scores' that it follows.
 
+QUERY_BLOCK = 48  # So many queries go through the stages together, and share a range of keys.
 _MAX_STAGES = 16
 
 

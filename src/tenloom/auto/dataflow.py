@@ -63,6 +63,11 @@ class Dataflow:
             # A formula that ignores an index takes the reads in that index with it.
             self._forget_reads(reader, before.difference(reader.producers))
 
+    def refresh(self, stage: Stage) -> None:
+        """Describe a stage again, once a primitive has given it more to read."""
+        self.patterns[stage] = Pattern(stage)
+        self._note_reads(self.patterns[stage])
+
     def epilogue(self, stage: Stage) -> Pattern | None:
         """The stage's only reader, if that makes one element of its own from each that it reads."""
         if stage in self.whole or stage in self.stepped or len(self.readers[stage]) != 1:

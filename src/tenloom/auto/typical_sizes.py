@@ -9,9 +9,10 @@ from functools import lru_cache
 from types import MappingProxyType
 
 from tenloom.arith.facts import Facts
+from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import simplify
-from tenloom.ir.dtype import INDEX
-from tenloom.ir.expr import Expr, IntImm, Var
+from tenloom.ir.dtype import INDEX, UINT32
+from tenloom.ir.expr import Cast, Expr, IntImm, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import substitute, walk
 from tenloom.tensor.axis import axis_vars
@@ -52,10 +53,18 @@ def estimate(extent: Expr) -> int:
     index = as_index(extent)
     if isinstance(index, IntImm):
         return max(1, index.value)
+    if index.has_load:  # What margins leave of a range may be all of it.
+        terms = poly(index).terms.items()
+        kept = {x: weight for x, weight in terms if weight > 0 or not _is_margin(x[0])}
+        index = Poly(poly(index).constant, kept).expr
     if index.has_load or axis_vars([index]):
         return ASSUMED_RAGGED_LENGTH
     typical = _typical.get()
     return _guess(index, frozenset((x, typical.get(x, ASSUMED_SIZE)) for x in index.free_vars))
+
+
+def _is_margin(node: Expr) -> bool:
+    return isinstance(node, Cast) and node.dtype == INDEX and node.value.dtype == UINT32
 
 
 @lru_cache(maxsize=1024)  # Each candidate tile asks again.

@@ -8,7 +8,7 @@ from typing import Any
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir.expr import Expr
 from tenloom.ir.saving.pickling import Saved
-from tenloom.schedule import caching, factoring
+from tenloom.schedule import bounding, caching, factoring
 from tenloom.schedule.groups import Group
 from tenloom.schedule.history import Step, primitive
 from tenloom.schedule.stage import Stage, add_stage, as_scope, original
@@ -26,6 +26,7 @@ class Schedule(Saved):
         self.history: list[Step] = []
         self.groups: list[Group] = []
         self.positive: dict[Expr, str] = {}  # Run-time factors, and what each is the factor of.
+        self.margins: dict[object, Sequence[Tensor]] = {}  # By the mask that they come from.
         self.stage_map: dict[Operation, Stage] = {}
         for op in operations(outputs):
             add_stage(self, op)
@@ -112,6 +113,16 @@ class Schedule(Saved):
         `axis` becomes their spatial axis number `factor_axis`, free to be vectorized or parallel.
         """
         return one_or_all(factoring.rfactor(self[tensor], axis, factor_axis))
+
+    @primitive
+    def bound_terms(
+        self, tensor: Tensor, rows: IterVar | None = None, factor: int = 1, scan: bool = False
+    ) -> list[Tensor]:
+        """Loop a reduction over only the terms that its mask leaves. The result is the new stages.
+
+        Each `factor` steps of the axis `rows` share one range. With `scan`, a mask may be data.
+        """
+        return bounding.bound_terms(self[tensor], rows, factor, bool(scan))
 
 
 def create_schedule(ops: Any) -> Schedule:

@@ -10,6 +10,7 @@ from tenloom.auto.cpu.attention import schedule_attention
 from tenloom.auto.cpu.bytes import tensorize_bytes
 from tenloom.auto.cpu.chains import schedule_chain
 from tenloom.auto.cpu.maps import STENCIL_ROWS
+from tenloom.auto.cpu.masks import bound_masked_terms
 from tenloom.auto.cpu.options import choose_memory_options
 from tenloom.auto.cpu.products import Product
 from tenloom.auto.cpu.reductions import share_terms
@@ -44,6 +45,7 @@ def schedule_cpu(
             flow.taken.add(stage)
     for attention in attentions(flow):
         schedule_attention(attention, flow, machine, choices)
+    bound_masked_terms(flow, machine, choices)
     # A contraction that stands alone computes the operands that it packs, so it comes before the
     # groups that would otherwise have them.
     products = hosted_contractions(flow)

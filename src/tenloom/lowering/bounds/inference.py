@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from tenloom.arith.paths import loads_with_paths
 from tenloom.arith.simplify import simplify
 from tenloom.errors import ScheduleError, diagnosis
-from tenloom.ir.expr import FALSE, ZERO, Expr, Min, Read, Var
-from tenloom.ir.visit import substitute
+from tenloom.ir.expr import FALSE, ZERO, Expr, InRange, Min, Read, Var
+from tenloom.ir.visit import substitute, walk
 from tenloom.lowering.bounds.formulas import StageFormula, StageFormulas
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.bounds.nest import Nest, NestBuilder
@@ -18,7 +18,7 @@ from tenloom.lowering.bounds.thread_extents import copy_loops
 from tenloom.lowering.bounds.thread_scopes import ThreadScopes, holding_loop
 from tenloom.lowering.interface import Interface
 from tenloom.schedule.loops import refusal, surviving
-from tenloom.schedule.options import require_applicable
+from tenloom.schedule.options import loop_options, require_applicable
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.compute import ComputeOp, Formula
@@ -116,6 +116,8 @@ class Bounds:
         definition = self.definitions[stage]
         variables = [definition.variables[axis] for axis in op.axis]
         region = Region.empty(len(variables))
+        if _is_whole_tile(stage, definition.formula):
+            accesses = [replace(x, conditions=(), facts=x.frame.facts) for x in accesses]
         if accesses:
             region = self.finder(stage, site).region(
                 accesses, variables, as_box=bool(stage.tensorized)
@@ -279,3 +281,12 @@ class Bounds:
         else:
             why = ["It depends on a scan's state, so it must stay inside that scan's steps."]
         raise refusal(host, f"compute '{stage.name}' at", axis, *why, line=stage.attachment.line)
+
+
+def _is_whole_tile(stage: Stage, formula: Formula) -> bool:
+    """Whether it is a register tile, which a mask in its reader must not cut to a slant.
+
+    What it then computes to spare is harmless, unless that could fail a check.
+    """
+    rounds = any(loop_options(stage, leaf).round_up for leaf in stage.leaf_iter_vars[-1:])
+    return rounds and not any(isinstance(x, InRange) for x in walk(*formula.exprs))

@@ -9,13 +9,13 @@ from functools import reduce
 from tenloom.arith import rules
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.relax import Relaxation
-from tenloom.arith.simplify import at_least_zero, normalized
+from tenloom.arith.simplify import at_least_zero, normalized, simplify
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX
-from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Read, Var
+from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, FloorDiv, Read, Var
 from tenloom.ir.ranges import Interval
 from tenloom.ir.stmt import LoopKind
-from tenloom.ir.visit import substitute
+from tenloom.ir.visit import substitute, walk
 from tenloom.lowering.bounds.formulas import StageFormula
 from tenloom.lowering.bounds.frames import Frame, Guard, Loop, open_loops
 from tenloom.lowering.bounds.thread_extents import ThreadExtents
@@ -235,12 +235,26 @@ class NestBuilder:
             late = [x for x, var in variables.items() if var in extent.free_vars]
             first = self._first_ragged(axis, extent) if late else 0
             late = [x for x in late if max(self._depths(x), default=-1) >= first]
+            if late and (shared := self._shared_range(span, first)):
+                ranges[axis] = shared
+                continue
             if late:
                 position = poly(variables[axis]) - poly(span.min)
                 conditions.append(at_least_zero(extent - 1 - position))
                 extent = self._cap(axis, extent, late[0])
             ranges[axis] = Interval(span.min, extent.expr)
         return ranges, conditions
+
+    def _shared_range(self, span: Interval, depth: int) -> Interval | None:
+        """The range, if the loops from `depth` on all agree on it, as a tile's do on `i // 16`."""
+        if not any(isinstance(node, FloorDiv) for node in walk(*span)):
+            return None
+        facts = self.site.facts
+        for leaf in (x for x in self.leaves if x.kind is AxisKind.SPATIAL):
+            facts = facts.in_loop(self.loop_vars[leaf], ZERO, self._valued(self._extent(leaf)))
+        shared = span.map(lambda end: simplify(self._valued(end), facts))
+        inner = {*map(self.loop_vars.get, self.leaves[depth:]), *self.definition.variables.values()}
+        return shared if all(end.free_vars.isdisjoint(inner) for end in shared) else None
 
     def _first_ragged(self, axis: IterVar, extent: Poly) -> int:
         """Where the first loop is that needs to know `extent`."""

@@ -15,16 +15,18 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+from tenloom.auto.attention import QUERY_BLOCK
 from tenloom.ir.function import IRModule
 from tenloom.relax.expr import Call, Constant, Expr, Var, in_layers
 from tenloom.relax.function import Function, variables
 from tenloom.relax.kernels.members import Functions
 from tenloom.relax.kernels.reindexing import is_unit
 from tenloom.relax.op.base import TensorOp, broadcasting
-from tenloom.relax.op.scores import softmax_matmul
+from tenloom.relax.op.nn.scores import bounded_softmax_matmul, softmax_matmul
 from tenloom.relax.rewriting import GraphBody, rewritten
 from tenloom.relax.sizes import are_equal, product, size
 from tenloom.relax.transform.base import with_graphs
+from tenloom.relax.transform.masks import Step, margins_of
 from tenloom.relax.transform.views import RESHAPES, VIEWS, Factor, View, regrouped, reshaped
 
 _SOFTMAXES = {"relax.nn.softmax": "none", "relax.nn.safe_softmax": "empty"}  # With their guards.
@@ -33,22 +35,6 @@ _BETWEEN = *_SOFTMAXES, *VIEWS, "relax.where", "relax.astype"
 _MAX_STEPS = 12
 
 Values = Mapping[Any, Any]  # Of a graph's variables.
-
-
-@dataclass(frozen=True, eq=False)
-class _Step:
-    """A call that works element by element, and takes the scores as its operand number `at`."""
-
-    call: Call
-    at: int
-
-    @property
-    def others(self) -> list[Expr]:
-        return [x for n, x in enumerate(self.call.args) if n != self.at]
-
-    def applied(self, scores: Expr, others: Sequence[Expr]) -> Expr:
-        args = [*others[: self.at], scores, *others[self.at :]]
-        return Call(self.call.op, args, self.call.attrs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +73,13 @@ def fuse_attention(mod: IRModule) -> IRModule:
 
 
 def _has_own_weights(call: Call, values: Values, uses: Counter[Var]) -> bool:
-    """Whether it is a product of a softmax that nothing else needs."""
+    """Whether it is a product of a softmax of a product, which nothing else needs."""
     if not _is_product(call) or (weights := _weights(call.args[0], values)) is None:
+        return False
+    if (found := _first_product(weights.scores, values)) is None:
+        return False
+    scores = [weights.scores, *(x.call.args[x.at] for x in found[1])]
+    if any(uses[x] > 1 for x in scores):  # type: ignore[index]
         return False
     inside = Counter(x for var in weights.path for x in variables(values[var]))
     return all(uses[x] == inside[x] + (x is call.args[0]) for x in weights.path)  # type: ignore[index]
@@ -109,11 +100,15 @@ def _fused(call: Call, body: GraphBody) -> Expr | None:
     with in_layers(name for x in members if isinstance(x, Call) for name in x.layers):
         query, key, value, *others = (body.bind(x.spelled()) for x in fitted)
         for scale in chain(*scales):
-            query = scale.applied(query, [reshaped(x, ()) for x in scale.others])
+            query = scale.on([reshaped(x, ()) for x in scale.others]).applied(query)
         scores: Expr = Call(first.op, [query, key], first.attrs)
-        for step in steps:
-            scores = step.applied(scores, [others.pop(0) for _ in step.others])
-        return body.bind(softmax_matmul(scores, value, weights.guard, f"{call.struct_info.dtype}"))
+        moved = [step.on([others.pop(0) for _ in step.others]) for step in steps]
+        for step in moved:
+            scores = step.applied(scores)
+        options = weights.guard, f"{call.struct_info.dtype}"
+        if (margins := margins_of(moved, scores, body)) is None:
+            return body.bind(softmax_matmul(scores, value, *options))
+        return body.bind(bounded_softmax_matmul(scores, value, *margins, QUERY_BLOCK, *options))
 
 
 def _weights(value: Expr, values: Values) -> _Weights | None:
@@ -142,7 +137,7 @@ def _weights(value: Expr, values: Values) -> _Weights | None:
 
 def _first_product(
     value: Expr, values: Values, room: int = _MAX_STEPS
-) -> tuple[Call, list[_Step]] | None:
+) -> tuple[Call, list[Step]] | None:
     """The product that some scores come from, and the steps from that to them."""
     if not isinstance(call := values.get(value), Call) or not room:
         return None
@@ -154,11 +149,11 @@ def _first_product(
         for n, arg in enumerate(call.args):
             is_whole = arg.struct_info.shape == call.struct_info.shape
             if is_whole and (found := _first_product(arg, values, room - 1)):
-                return found[0], [*found[1], _Step(call, n)]
+                return found[0], [*found[1], Step.of(call, n)]
     return None
 
 
-def _view_of(value: Expr, values: Values, takes_scales: bool = False) -> tuple[View, list[_Step]]:
+def _view_of(value: Expr, values: Values, takes_scales: bool = False) -> tuple[View, list[Step]]:
     """A value as a view of the earliest that it can be. It may be one but for some scaling."""
     call = values.get(value)
     if isinstance(call, Call):
@@ -172,7 +167,7 @@ def _view_of(value: Expr, values: Values, takes_scales: bool = False) -> tuple[V
     return View.of(value), []
 
 
-def _as_scale(call: Call) -> _Step | None:
+def _as_scale(call: Call) -> Step | None:
     """If it scales by one number. In 16 bits, that may be what keeps a product from overflowing."""
     places = {"relax.multiply": (0, 1), "relax.divide": (0,)}.get(_name(call), ())
     for n in places if places and not call.struct_info.dtype.is_half else ():
@@ -182,7 +177,7 @@ def _as_scale(call: Call) -> _Step | None:
             and call.args[n].struct_info == call.struct_info
             and call.struct_info.dtype.is_float
         ):
-            return _Step(call, n)
+            return Step.of(call, n)
     return None
 
 

@@ -1,52 +1,122 @@
-"""The second half of attention: a softmax, and the product of its weights with the values."""
+"""The parts of attention: masks, their ranges, and a softmax with the product of its weights."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tenloom.ir import ops
-from tenloom.ir.expr import Expr
+from tenloom.ir.expr import ZERO, Expr
+from tenloom.ir.index import as_index
 from tenloom.ir.numerics.math import exp, isnan
-from tenloom.tensor.compute import broadcast
+from tenloom.ir.ranges import Interval
+from tenloom.tensor.axis import AxisKind, IterVar, reduce_axis
+from tenloom.tensor.compute import broadcast, compute, stretched
+from tenloom.tensor.margins import block_margins, block_of, inside, scanned_margins
+from tenloom.tensor.masks import is_live
 from tenloom.tensor.reduction import max_, sum_
 from tenloom.tensor.tensor import Tensor
-from tenloom.topi.contraction import matmul
 from tenloom.topi.dtypes import product_type, widened, working_type
+from tenloom.topi.elementwise import arange
 from tenloom.topi.nn.channels import check_floats
-from tenloom.topi.reduction import finite_max, reduced
-from tenloom.topi.shapes import check_choice
+from tenloom.topi.reduction import finite_max
+from tenloom.topi.shapes import as_axis, check_choice, check_extents, check_tensors
+from tenloom.topi.sorting import searchsorted
+
+Keys = Callable[..., IterVar]  # The axis over a row's keys, from the indices of that row.
 
 
 def softmax_matmul(
-    scores: Tensor, values: Tensor, guard: str = "none", dtype: object = None
+    scores: Tensor,
+    values: Tensor,
+    guard: str = "none",
+    dtype: object = None,
+    keys: Keys | None = None,
 ) -> Any:
     """`matmul(softmax(scores), values)`, which divides each row by its total after the product.
 
     With the `guard` "empty", a row of nothing but -inf gives zeros. With "nan", so does any other
-    row whose softmax is NaN.
+    row whose softmax is NaN. A row takes only its `keys`.
     """
     check_floats("softmax_matmul", scores)
     check_choice("the guard of softmax_matmul", guard, ("none", "empty", "nan"))
-    work, maximum = working_type(scores.dtype), finite_max if guard == "empty" else max_
-    limits = np.finfo(work.numpy)
+    check_tensors("softmax_matmul", values, rank=max(2, scores.ndim))
+    check_extents("softmax_matmul", scores, scores.ndim - 1, values, values.ndim - 2)
+    rows, work = scores.shape[:-1], working_type(scores.dtype)
+    maximum = finite_max if guard == "empty" else max_
+    over = keys or (lambda *row: reduce_axis((0, scores.shape[-1]), "key"))
     # Smaller weights change no total, and their products may be subnormal, which some CPUs trap on.
-    least = math.log(limits.tiny / limits.eps)
+    least = math.log(np.finfo(work.numpy).tiny / np.finfo(work.numpy).eps)
 
-    def weight(score: Expr, peak: Expr) -> Expr:
-        gap = widened(score) - peak
+    def weight(*i: Expr) -> Expr:
+        gap = widened(scores(*i)) - peak(*i[:-1])
         return ops.select(gap < least, ops.const(0, work), exp(ops.maximum(gap, least)))
 
-    peak = reduced(scores, -1, True, lambda x, k: maximum(widened(x), k), "T_softmax_maxelem")
-    weights = broadcast(weight, [scores, peak], "T_softmax_exp")
-    total = reduced(weights, -1, True, sum_, "T_softmax_expsum")
-    # In any row but one of -inf, the maximum alone adds 1.
-    scale = broadcast(lambda x: 1 / ops.maximum(x, 1), [total], "T_softmax_scale")
+    def weighted(*i: Expr) -> Any:
+        key = over(*i[:-1])
+        return sum_(
+            weights(*i[:-1], key) * widened(stretched(values, (*i[:-2], key.var, i[-1]))), key
+        )
 
-    def scaled(x: Expr, by: Expr) -> Expr:
-        value = ops.select(isnan(by), 0, x * by) if guard == "nan" else x * by
+    def scaled(*i: Expr) -> Expr:
+        value, by = sums(*i) * scale(*i[:-1]), scale(*i[:-1])
+        value = ops.select(isnan(by), 0, value) if guard == "nan" else value
         return value.astype(dtype or product_type(scores, values))
 
-    return broadcast(scaled, [matmul(weights, values), scale], "T_softmax_matmul")
+    peak = compute(rows, lambda *i: maximum(widened(scores(*i, k := over(*i))), k), "T_softmax_max")
+    weights = compute(scores.shape, weight, "T_softmax_exp")
+    total = compute(rows, lambda *i: sum_(weights(*i, k := over(*i)), k), "T_softmax_expsum")
+    # In any row but one of -inf, the maximum alone adds 1.
+    scale = broadcast(lambda x: 1 / ops.maximum(x, 1), [total], "T_softmax_scale")
+    sums = compute((*rows, values.shape[-1]), weighted, "T_weighted")
+    return compute(sums.shape, scaled, "T_softmax_matmul")
+
+
+def band_mask(scores: Tensor, diagonal: Any, window: int | None = None) -> Any:
+    """-inf for each key past a row's `diagonal`, or so far before it as the `window` is long."""
+    check_floats("band_mask", scores)
+    as_axis(-2, scores)
+
+    def body(*i: Expr) -> Expr:
+        last = i[-2] + diagonal
+        is_seen = (
+            i[-1] <= last if window is None else ops.all_of(last - window < i[-1], i[-1] <= last)
+        )
+        return ops.select(is_seen, scores(*i), ops.const(-math.inf, scores.dtype))
+
+    return compute(scores.shape, body, "T_band_mask")
+
+
+def key_margins(bias: Tensor, block: int) -> Any:
+    """How many keys a whole `block` of rows masks at its start and at its end, as two tensors."""
+    check_floats("key_margins", bias)
+    rows, axis = bias.shape[:-1], as_axis(-2, bias)
+    each = scanned_margins(rows, bias.shape[-1], lambda *i: is_live(bias(*i)), "T_row_margins")
+    return block_margins(rows, lambda *i: [x(*i) for x in each], axis, block, "T_key_margins")
+
+
+def keys_in_blocks(scores: Tensor, before: Tensor, after: Tensor, block: int) -> Keys:
+    """Each row's keys, from the `key_margins` of a bias that broadcasts to the scores."""
+    whole = Interval(ZERO, as_index(scores.shape[-1]))
+
+    def keys(*row: Expr) -> IterVar:
+        place = *row[:-1], block_of(row[-1], scores.shape[-2], block)
+        span = inside(whole, stretched(before, place), stretched(after, place))
+        return IterVar("key", AxisKind.REDUCTION, span)
+
+    return keys
+
+
+def segment_bounds(offsets: Tensor, tokens: Any) -> Any:
+    """Where the segment of each token starts and where it ends. One in no segment has no range."""
+    check_tensors("segment_bounds", offsets, rank=1)
+    after = searchsorted(offsets, arange(0, tokens, 1, offsets.dtype), right=True)
+
+    def ends(token: Expr) -> list[Expr]:
+        is_inside = ops.all_of(after(token) > 0, after(token) < offsets.shape[0])
+        return [ops.select(is_inside, offsets(after(token) - n), 0) for n in (1, 0)]
+
+    return compute((tokens,), ends, "T_segment_bounds")

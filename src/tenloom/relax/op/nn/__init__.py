@@ -11,7 +11,7 @@ from tenloom.relax.op.nn.activation import (
     silu,
     softmax,
 )
-from tenloom.relax.op.nn.attention import attention
+from tenloom.relax.op.nn.attention import attention, ragged_attention
 from tenloom.relax.op.nn.convolution import (
     conv1d,
     conv1d_transpose,
@@ -50,6 +50,14 @@ from tenloom.relax.op.nn.pooling import (
     sum_pool3d,
 )
 from tenloom.relax.op.nn.recurrent import gru, lstm, rnn
+from tenloom.relax.op.nn.scores import (
+    band_mask,
+    bounded_softmax_matmul,
+    key_margins,
+    ragged_softmax_matmul,
+    segment_bounds,
+    softmax_matmul,
+)
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -63,7 +71,9 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "band_mask",
     "batch_norm",
+    "bounded_softmax_matmul",
     "conv1d",
     "conv1d_transpose",
     "conv2d",
@@ -79,6 +89,7 @@ __all__ = [
     "group_norm",
     "gru",
     "instance_norm",
+    "key_margins",
     "layer_norm",
     "leakyrelu",
     "log_softmax",
@@ -89,12 +100,16 @@ __all__ = [
     "max_pool3d",
     "max_pool_indices",
     "pad",
+    "ragged_attention",
+    "ragged_softmax_matmul",
     "relu",
     "rms_norm",
     "rnn",
     "safe_softmax",
+    "segment_bounds",
     "silu",
     "softmax",
+    "softmax_matmul",
     "space_to_depth",
     "sum_pool1d",
     "sum_pool2d",

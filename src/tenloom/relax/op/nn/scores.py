@@ -1,0 +1,76 @@
+"""Operators on the scores of attention. The pass that fuses attention writes it in these."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tenloom.ir.expr import Expr
+from tenloom.relax.op.base import operator
+from tenloom.relax.op.reductions import matrix_agreement, out_type
+from tenloom.relax.struct_info import Shape
+from tenloom.tensor.axis import IterVar, reduce_axis
+from tenloom.tensor.tensor import Tensor
+from tenloom.topi.nn import attention
+
+
+def _with_margins(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
+    return matrix_agreement(shapes[:2], attrs)
+
+
+@operator("nn.softmax_matmul", "scores values", matrix_agreement, alike=None)
+def softmax_matmul(
+    scores: Tensor, values: Tensor, guard: str = "none", out_dtype: str | None = None
+) -> Any:
+    """`matmul(softmax(scores), values)`. A `guard` gives zeros for an "empty" or a "nan" row."""
+    return attention.softmax_matmul(scores, values, guard, out_type(out_dtype))
+
+
+@operator("nn.band_mask")
+def band_mask(scores: Tensor, diagonal: Any = 0, window: int | None = None) -> Any:
+    """-inf for all but the keys of row `i` up to `i + diagonal`, or the last `window` of those."""
+    return attention.band_mask(scores, diagonal, window)
+
+
+@operator("nn.key_margins")
+def key_margins(bias: Tensor, block: int) -> Any:
+    """How many keys each `block` of rows masks at its start, and how many at its end."""
+    return attention.key_margins(bias, block)
+
+
+@operator("nn.bounded_softmax_matmul", "scores values before after", _with_margins, alike=None)
+def bounded_softmax_matmul(
+    scores: Tensor,
+    values: Tensor,
+    before: Tensor,
+    after: Tensor,
+    block: int,
+    guard: str = "none",
+    out_dtype: str | None = None,
+) -> Any:
+    """`softmax_matmul` of the keys between the margins that `key_margins` gave."""
+    keys = attention.keys_in_blocks(scores, before, after, block)
+    return attention.softmax_matmul(scores, values, guard, out_type(out_dtype), keys)
+
+
+@operator("nn.segment_bounds")
+def segment_bounds(offsets: Tensor, tokens: Any) -> Any:
+    """Where the segment of each token starts, and where it ends."""
+    return attention.segment_bounds(offsets, tokens)
+
+
+@operator("nn.ragged_softmax_matmul", "scores values starts stops", _with_margins, alike=None)
+def ragged_softmax_matmul(
+    scores: Tensor,
+    values: Tensor,
+    starts: Tensor,
+    stops: Tensor,
+    guard: str = "none",
+    out_dtype: str | None = None,
+) -> Any:
+    """`softmax_matmul` in which row `i` takes the keys from `starts[i]` up to `stops[i]`."""
+
+    def keys(*row: Expr) -> IterVar:
+        return reduce_axis((starts(row[-1]), stops(row[-1])), "key")
+
+    return attention.softmax_matmul(scores, values, guard, out_type(out_dtype), keys)
