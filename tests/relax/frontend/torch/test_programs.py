@@ -7,11 +7,13 @@ import tenloom as tl
 from tenloom import relax
 
 torch = pytest.importorskip("torch")
-from helpers.aten import Function, assert_same, built, exported, tensor  # noqa: E402
+from helpers.aten import Function, assert_same, built, check_cases, exported, tensor  # noqa: E402
 
 from tenloom.relax.frontend.torch import from_exported_program, import_module  # noqa: E402
+from tenloom.relax.frontend.torch.nodes import operator_name  # noqa: E402
+from tenloom.relax.frontend.torch.table import TRANSLATIONS  # noqa: E402
 
-nn, F, Dim = torch.nn, torch.nn.functional, torch.export.Dim
+aten, nn, F, Dim = torch.ops.aten, torch.nn, torch.nn.functional, torch.export.Dim
 
 
 def constants(mod):
@@ -215,19 +217,59 @@ def test_random_numbers_have_their_distributions_and_follow_the_seed():
     assert dropped.unique().tolist() == [0, 4] and abs(dropped.mean() - 1) < 0.06
 
 
-def test_every_core_operator_on_real_numbers_has_a_translation_of_its_own():
-    from tenloom.relax.frontend.torch.mutation import out_of_place
-    from tenloom.relax.frontend.torch.nodes import operator_name
-    from tenloom.relax.frontend.torch.table import TRANSLATIONS
+def _norm_backward(name, *sizes):
+    def both(x, weight):
+        if name == "layer":
+            y, mean, rstd = aten.native_layer_norm(x, [4], weight, weight, 1e-5)
+            return aten.native_layer_norm_backward(
+                y + x, x, [4], mean, rstd, weight, weight, [True] * 3
+            )
+        y, mean, rstd = aten.native_group_norm(x, weight, weight, *sizes, 1e-5)
+        return aten.native_group_norm_backward(y + x, x, mean, rstd, weight, *sizes, [True] * 3)
 
+    return both, tensor(2, 4, 4), tensor(4)
+
+
+def _moving_norm(x):
+    mean, variance = x[0] * 1, x[1].abs()
+    return (
+        aten._native_batch_norm_legit(x, None, None, mean, variance, True, 0.1, 1e-5),
+        mean,
+        variance,
+    )
+
+
+# The core operators that are sizes, that functionalization rewrites, or that PyTorch decomposes.
+WITH_NO_ROW = {
+    "sym_size.int": (lambda x: x + aten.sym_size.int(x, -1), tensor(3)),
+    "sym_numel": (lambda x: x + aten.sym_numel(x), tensor(3, 2)),
+    "sym_stride.int": (lambda x: x + aten.sym_stride.int(x, 0), tensor(3, 2)),
+    "sym_storage_offset": (lambda x: x + aten.sym_storage_offset(x[1]), tensor(3, 2)),
+    "sym_is_contiguous": (lambda x: x + aten.sym_is_contiguous(x), tensor(3, 2)),
+    "atan2.out": (lambda x: torch.atan2(x, x[0], out=torch.empty_like(x)), tensor(3, 2)),
+    "resize_": (lambda x: (x + 1).resize_(2, 2), tensor(3, 2)),
+    "_native_batch_norm_legit": (_moving_norm, tensor(5, 2)),
+    "_native_batch_norm_legit.no_stats": (
+        aten._native_batch_norm_legit.no_stats,
+        tensor(5, 2),
+        None,
+        None,
+        True,
+        0.1,
+        1e-5,
+    ),
+    "native_layer_norm_backward": _norm_backward("layer"),
+    "native_group_norm_backward": _norm_backward("group", 2, 4, 4, 2),
+}
+
+
+def test_every_core_operator_on_real_numbers_is_translated():
     names = [x[6:] for x in torch._C._dispatch_get_all_op_names() if x.startswith("aten::")]
-    every = [
-        getattr(getattr(torch.ops.aten, a), b or "default")
-        for a, _, b in (x.partition(".") for x in names)
-    ]
-    core = {operator_name(out_of_place(x) or x) for x in every if torch.Tag.core in x.tags}
+    parts = [x.partition(".") for x in names]
+    every = [getattr(getattr(aten, name), overload or "default") for name, _, overload in parts]
+    core = {operator_name(x) for x in every if torch.Tag.core in x.tags}
     assert len(core) > 180
     of_complex_numbers = {"_fft_c2r", "_fft_r2c"}
-    # Functionalization makes `atan2` and `resize` of these, and the rest only give sizes.
-    rewritten = {"atan2.out", "resize_"} | {x for x in core if x.startswith("sym_")}
-    assert core - TRANSLATIONS.keys() == of_complex_numbers | rewritten
+    others = core - TRANSLATIONS.keys() - of_complex_numbers
+    assert others <= WITH_NO_ROW.keys()
+    check_cases([WITH_NO_ROW[name] for name in sorted(others)])

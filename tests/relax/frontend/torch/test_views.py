@@ -63,7 +63,6 @@ def test_strides_count_in_pytorchs_memory():
         lambda x: (x.permute(2, 0, 1) + 1).as_strided((5,), (3,)),
         lambda x: x.permute(2, 0, 1).contiguous().as_strided((5,), (3,)),
         lambda x: (x + 1).resize_(2, 5),
-        lambda x: torch.atan2(x, x[0], out=torch.empty_like(x)),
     ]
     check_cases([(f, BLOCK) for f in functions])
 

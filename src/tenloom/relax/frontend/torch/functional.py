@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.relax.frontend.torch.mutation import writes_are_local
-from tenloom.relax.frontend.torch.nodes import all_nodes, first_line, operator_name
+from tenloom.relax.frontend.torch.nodes import all_nodes, first_line, operator_name, user_path
 from tenloom.topi.shapes import refuse
 
 STORED = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
@@ -38,7 +38,7 @@ def functional(program: ExportedProgram) -> ExportedProgram:
     signature = program.graph_signature
     if state := [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]:
         refuse(
-            f"the module writes its own {', '.join(map(repr, state))}",
+            f"the module writes its own {', '.join(repr(user_path(x)) for x in state)}",
             "A compiled model keeps no state. Call .eval() first, or pass the state as an input.",
         )
     for spec in signature.input_specs:

@@ -8,6 +8,14 @@ from typing import Any
 import torch
 from torch._ops import HigherOrderOperator, OpOverload
 
+# What a module is called inside the one that is exported for it.
+ROOT = "_compiled_module"
+
+
+def user_path(path: str) -> str:
+    """The name of a layer or a weight, as the user's own module has it."""
+    return path.removeprefix(ROOT).removeprefix(".")
+
 
 def operator_name(target: Any) -> str:
     """What the table of translations calls the target of a node."""
@@ -29,7 +37,7 @@ def arguments_of(node: torch.fx.Node) -> dict[Any, Any]:
 def layer_of(node: torch.fx.Node) -> str:
     """The path of the innermost module that made `node`, as `named_modules` spells it."""
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
-    path = [*stack.values()][-1][0] if stack else ""
+    path = user_path([*stack.values()][-1][0]) if stack else ""
     # TorchDynamo spells it as Python, such as L['self'].layers[0].
     return ".".join(re.findall(r"[^.\[\]']+", re.sub(r"^[LG]\['\w+'\]|\._modules", "", path)))
 

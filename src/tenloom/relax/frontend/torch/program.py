@@ -17,6 +17,7 @@ from tenloom.relax.expr import Constant, Expr, Tuple, Var
 from tenloom.relax.frontend.imported import Imported, Passing, Port
 from tenloom.relax.frontend.torch.functional import STORED, functional, written_inputs
 from tenloom.relax.frontend.torch.guards import guards_of
+from tenloom.relax.frontend.torch.nodes import user_path
 from tenloom.relax.frontend.torch.symbols import numbers_in
 from tenloom.relax.frontend.torch.tensors import Weights, as_tensor, dtype_of
 from tenloom.relax.frontend.torch.translator import Translator
@@ -49,9 +50,10 @@ def import_variants(
     names: Mapping[str, str],
     guards: Sequence[Any],
     variants: Sequence[Variant],
+    input_names: Sequence[str] = (),
 ) -> Imported:
     """`import_program` of a functional program, which serves where no variant does."""
-    main = _Main(program, Weights(borrow=True), names)
+    main = _Main(program, Weights(borrow=True), names, input_names)
     with main.builder.function("main"):
         results = main.chosen(guards, variants)
         main.builder.emit_func_output(Tuple(results), main.params())
@@ -81,7 +83,7 @@ def from_exported_program(
         what = f"from_exported_program was given a {type(exported_program).__name__}"
         refuse(what, "Give it what torch.export.export returns.")
     program = functional(exported_program)
-    main = _Main(program, Weights(borrow=False), {}, keep_params_as_input)
+    main = _Main(program, Weights(borrow=False), {}, (), keep_params_as_input)
     attrs = {"num_input": len(main.params())} if keep_params_as_input else {}
     with main.builder.function("main", attrs=attrs):
         results = main.chosen(guards_of(exported_program), [])
@@ -116,6 +118,7 @@ class _Main:
         program: ExportedProgram,
         weights: Weights,
         names: Mapping[str, str],
+        input_names: Sequence[str],
         takes_weights: bool = False,
     ) -> None:
         self.program, self.builder = program, BlockBuilder()
@@ -128,7 +131,8 @@ class _Main:
             if spec.kind == InputKind.USER_INPUT:
                 for number in numbers_in(fake):
                     self.translator.symbols.declare(number, names)
-                self._add_input(_port(spec.arg, fake), fake)
+                name = input_names[len(self.ports)] if input_names else spec.arg.name
+                self._add_input(_port(spec.arg, fake)._replace(name=name), fake)
 
     def _add_input(self, port: Port, fake: Any) -> None:
         symbols, value = self.translator.symbols, None
@@ -165,7 +169,7 @@ class _Main:
         stored = {**program.state_dict, **program.constants}
         with translator.symbols.scope(keep=program is self.program):
             args = [
-                self._weight(stored[spec.target], spec.target)
+                self._weight(stored[spec.target], user_path(spec.target))
                 if spec.kind in STORED
                 else translator.conformed(next(values), fake)
                 for spec, fake in _inputs(program)

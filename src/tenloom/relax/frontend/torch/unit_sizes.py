@@ -1,0 +1,113 @@
+"""Importing a module for every size, 1 included.
+
+Export takes a size of 1 for a constant, and by default assumes with no record that a symbolic size
+is at least 2. Here it is told not to, so a module that asks whether a length is 1 leaves a guard.
+The module is then exported again with that length at 1. Most often both graphs compute the same
+there, and the guard goes. Otherwise the model has both, and chooses at the call.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+from tenloom.errors import TenloomError
+from tenloom.relax.frontend.imported import Imported
+from tenloom.relax.frontend.torch.equivalence import ValueNumbering
+from tenloom.relax.frontend.torch.export import CallSpec, Exporter, Place, register_containers
+from tenloom.relax.frontend.torch.functional import functional, written_inputs
+from tenloom.relax.frontend.torch.guards import guards_of, user_inputs
+from tenloom.relax.frontend.torch.program import Variant, import_variants
+from tenloom.relax.frontend.torch.symbols import expression, numbers_in
+
+_MOST_SPECIAL_SIZES = 3  # Each doubles the number of exports.
+
+
+class _Trace(NamedTuple):
+    """A functional program, the user's names for its symbols, and its guards."""
+
+    program: ExportedProgram
+    call: CallSpec
+    names: Mapping[Any, str]
+    guards: Sequence[Any]
+
+    @staticmethod
+    def of(program: ExportedProgram, call: CallSpec, places: Mapping[Place, str]) -> _Trace:
+        fakes = user_inputs(program)
+        names = {expression(numbers_in(fakes[n])[axis]): x for (n, axis), x in places.items()}
+        names = {formula: name for formula, name in names.items() if formula.is_Symbol}
+        return _Trace(functional(program), call, names, guards_of(program))
+
+    def admitting_one(self, special: Collection[str]) -> _Trace:
+        """Without the guards that only keep some of the `special` sizes from being 1."""
+        symbols = {symbol for symbol, name in self.names.items() if name in special}
+        kept = [x for x in self.guards if not (x.free_symbols <= symbols and _excludes_one(x))]
+        return self._replace(guards=kept)
+
+    def signature(self) -> Any:
+        """What two programs must share to be the sides of a branch."""
+        results = torch.fx.map_arg(
+            self.program.graph.output_node().args[0], lambda x: x.meta["val"]
+        )
+        kinds = [(x.dtype, x.ndim) if isinstance(x, torch.Tensor) else str(x) for x in results]
+        return self.call, kinds, written_inputs(self.program)
+
+
+def import_module(
+    module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], marks: Sequence[Any]
+) -> tuple[Imported, CallSpec]:
+    """Export and import a module. It also gives the structure of its arguments and results.
+
+    `marks` has an entry for each leaf of `(args, kwargs)`: for a tensor a dict from its symbolic
+    axes to their names or True, for a symbolic integer True, and otherwise None.
+    """
+    register_containers()
+    exporter = Exporter(module, (tuple(args), dict(kwargs)), marks)
+    program, call = exporter.exported()
+    places = exporter.size_names(program)
+    general = _Trace.of(program, call, places)
+    tested = {general.names[s] for x in general.guards if _excludes_one(x) for s in x.free_symbols}
+    special = sorted(tested)[:_MOST_SPECIAL_SIZES]
+    general = general.admitting_one(special)
+    _, *choices = product([False, True], repeat=len(special))
+    found = [
+        _variant(exporter, general, places, dict(zip(special, x, strict=True))) for x in choices
+    ]
+    names = {str(symbol): name for symbol, name in general.names.items()}
+    variants = [x for x in found if x]
+    return import_variants(
+        general.program, names, general.guards, variants, exporter.input_names
+    ), call
+
+
+def _excludes_one(guard: Any) -> bool:
+    """Whether a guard fails at 1, and holds for all sizes from 2 on."""
+    if guard.subs(dict.fromkeys(guard.free_symbols, 1)) is not sympy.false:
+        return False
+    ranges = dict.fromkeys(guard.free_symbols, ValueRanges(2, sys.maxsize))
+    return bound_sympy(guard, ranges).lower is sympy.true
+
+
+def _variant(
+    exporter: Exporter, general: _Trace, places: Mapping[Place, str], lengths: Mapping[str, bool]
+) -> Variant | None:
+    """What the module does at `lengths`, or None if `general` does that too."""
+    units = [place for place, name in places.items() if lengths.get(name)]
+    try:
+        own = _Trace.of(*exporter.exported(units), places).admitting_one(lengths)
+    except TenloomError as fault:
+        return Variant(lengths, reason=": ".join(fault.args[0].parts[:2]))
+    if own.signature() != general.signature():
+        return Variant(lengths, reason="the module's results then have another structure or rank")
+    numbering = ValueNumbering([name for name, is_one in lengths.items() if is_one])
+    first, assumed = numbering.of_program(general.program, general.names, general.guards)
+    second, needed = numbering.of_program(own.program, own.names, own.guards)
+    is_same = first == second and needed <= assumed and sympy.false not in assumed
+    return None if is_same else Variant(lengths, own.program, own.guards)
