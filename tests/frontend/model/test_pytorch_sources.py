@@ -192,8 +192,15 @@ def test_an_exported_program_and_its_file_keep_their_symbolic_sizes(tmp_path):
     for source in program, path, str(path):
         assert_close(tl.compile(source)(input=X.repeat(3, 1)), layer(X.repeat(3, 1)))
     path.write_bytes(path.read_bytes()[:-30])
-    with pytest.raises(tl.ArgumentError, match=r"linear\.pt2' is not a whole file"):
+    with pytest.raises(tl.ArgumentError, match=r"linear\.pt2': it is not a whole file"):
         tl.compile(path)
+    torch.save(layer.state_dict(), path)
+    with pytest.raises(tl.ArgumentError, match=r"linear\.pt2': it is not a whole file"):
+        tl.compile(path)
+    path.write_text("version https://git-lfs.github.com/spec/v1\n")
+    for read in tl.compile, tl.load:
+        with pytest.raises(tl.ArgumentError, match=r"linear\.pt2': it is a Git LFS pointer"):
+            read(path)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,11 @@
 """Graphs and imported models on a CUDA device, real or mock."""
 
+import numpy as np
 import pytest
 from helpers.control_graphs import CASES, check_case, check_failures
+
+import tenloom as tl
+from tenloom import relax
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -11,3 +15,12 @@ def test_control_flow_gives_what_numpy_does(name, dev):
 
 def test_a_check_in_a_branch_fails_only_when_the_branch_runs(dev):
     check_failures("cuda")
+
+
+def test_a_model_copies_host_arrays_and_leaves_device_arrays_there(dev):
+    x, rows = relax.Var("x", relax.TensorStructInfo(("n",), "float32")), np.arange(5, dtype="f4")
+    model = tl.compile(relax.Function([x], x * x), target="cuda")
+    assert model(rows).tolist() == [0, 1, 4, 9, 16]
+    result = model(tl.nd.array(rows, dev))
+    assert (result.device, result.numpy().tolist()) == (dev, [0, 1, 4, 9, 16])
+    assert model.profile(rows).total.calls == 1

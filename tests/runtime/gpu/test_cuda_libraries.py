@@ -105,3 +105,10 @@ def test_cupys_stream_waits_for_an_export(dev, torch, cupy, increment):
     increment(a, b)
     with cupy.cuda.Stream(non_blocking=True):
         assert_array_equal(cupy.from_dlpack(b).get(), whole(SIZE) + 1)
+
+
+def test_a_model_leaves_cuda_tensors_on_the_device(torch):
+    layer, x = torch.nn.Linear(8, 4).cuda().requires_grad_(False), torch.ones(8, 3).cuda().T
+    model = tl.compile(layer, (x,), target="cuda")
+    torch.testing.assert_close(model(x), layer(x), rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(model(x.cpu()), layer(x).cpu(), rtol=1e-3, atol=1e-3)

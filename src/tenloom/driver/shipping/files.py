@@ -18,6 +18,7 @@ from tenloom.driver.shipping import device_code
 from tenloom.driver.shipping.archive import Chunk, chunks_of, damaged
 from tenloom.driver.shipping.device_code import is_saved_from
 from tenloom.driver.shipping.header import header
+from tenloom.driver.shipping.lfs import LFS_ADVICE, is_lfs_pointer
 from tenloom.driver.shipping.linking import create_shared, listed
 from tenloom.driver.shipping.records import dumps, loads, module_record
 from tenloom.driver.shipping.standalone import bitcode, object_file
@@ -101,7 +102,8 @@ def load_module(file_name: FileName, fmt: str) -> Any:
     data, fmt, what = _read(path), fmt or path.suffix.removeprefix("."), f"'{path}'"
     if data.find(b"\0") >= 0:  # Every archive has a zero in its version.
         return loads(data, what)
-    text = bytes(data)
+    if is_lfs_pointer(text := bytes(data)):
+        raise ArgumentError(diagnosis(f"cannot load {what}: it is a Git LFS pointer", LFS_ADVICE))
     if fmt in device_code.FORMATS:
         return DeviceModule(path.stem, {fmt: lambda: text.decode("utf-8-sig", "replace")}, {})
     return loads(_archive_in_text(text, what) if _TRAILER in text else text, what)

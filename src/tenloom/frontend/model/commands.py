@@ -34,6 +34,8 @@ def compile_file(
     inputs: Path | None,
 ) -> None:
     """Write a model file, or a library and its header, or both."""
+    machine, examples = Target(target or "llvm"), _examples(inputs)
+    source = settled(file_source(path, examples, None))
     output = output or (None if library else path.with_suffix(".tenloom"))
     for written in filter(None, [output, library]):
         if written.resolve() in (path.resolve(), inputs and inputs.resolve()):
@@ -42,8 +44,6 @@ def compile_file(
             raise ArgumentError(
                 diagnosis(f"cannot write '{written}': no such folder can be written")
             )
-    machine, examples = Target(target or "llvm"), _examples(inputs)
-    source = settled(file_source(path, examples, None))
     _require_known(source.interface.inputs, sizes)
     if not (examples or source.is_settled):
         what = f"'{path}' is built for the value or the shape of an input, and there is none"

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from tenloom.driver.shipping.lfs import LFS_ADVICE, is_lfs_pointer
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.frontend.jit.marks import Marks
 from tenloom.frontend.model import trees
@@ -81,14 +82,16 @@ def read_program(path: Path) -> Any:
     register_containers()
     try:
         with path.open("rb") as file:
-            zipfile.ZipFile(file).close()  # PyTorch would log a long traceback for this fault.
-            file.seek(0)
-            return torch.export.load(file)
+            if not is_lfs_pointer(file.peek()):
+                zipfile.ZipFile(file).close()  # PyTorch would log a long traceback for this fault.
+                file.seek(0)
+                return torch.export.load(file)
     except OSError as error:
         raise ArgumentError(diagnosis(f"cannot read '{path}': {error.strerror}")) from None
-    except Exception as error:
-        what = f"'{path}' is not a whole file from torch.export.save"
+    except Exception as error:  # PyTorch raises errors of every type.
+        what = f"cannot read '{path}': it is not a whole file from torch.export.save"
         raise ArgumentError(diagnosis(what, str(error).partition("\n")[0])) from error
+    raise ArgumentError(diagnosis(f"cannot read '{path}': it is a Git LFS pointer", LFS_ADVICE))
 
 
 def program_source(program: Any, symbolic: Any, name: str) -> Source:

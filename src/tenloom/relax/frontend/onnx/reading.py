@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import onnx
 from google.protobuf.message import DecodeError
 
+from tenloom.driver.shipping.lfs import LFS_ADVICE, is_lfs_pointer
 from tenloom.errors import ArgumentError, diagnosis
-from tenloom.relax.frontend.onnx.weights import LFS_ADVICE, Inline, MappedFile, Weights
+from tenloom.relax.frontend.onnx.weights import Inline, MappedFile, Weights
 
 _LARGE = 1024  # Bytes.
 _VARINT, _SIZED = 0, 2
@@ -38,7 +39,7 @@ def read_model(source: Any) -> tuple[Any, Weights]:
     path = Path(source)
     try:
         file = MappedFile(path)
-        if file.is_lfs_pointer:
+        if is_lfs_pointer(file.data):
             reason = "it is a Git LFS pointer", LFS_ADVICE
         elif not file.data:
             reason = "it is empty", "Its download or its export may have failed."

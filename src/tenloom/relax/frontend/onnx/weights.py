@@ -13,13 +13,11 @@ from typing import Any
 import numpy as np
 import onnx
 
+from tenloom.driver.shipping.lfs import LFS_ADVICE, is_lfs_pointer
 from tenloom.errors import TenloomError
 from tenloom.relax.expr import Expr
 from tenloom.relax.frontend.onnx.values import Array, Narrow, constant_value, is_narrow, type_name
 from tenloom.topi.shapes import refuse
-
-_LFS_POINTER = b"version https://git-lfs"
-LFS_ADVICE = "Fetch the file that it stands for, with 'git lfs pull'."
 
 # The bytes that were cut out of tensors. Each is under the identity of its tensor, and beside it.
 Inline = Mapping[int, tuple[Any, memoryview]]
@@ -37,11 +35,6 @@ class MappedFile:
             self.data = memoryview(
                 mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) if size else b""
             )
-
-    @property
-    def is_lfs_pointer(self) -> bool:
-        """Whether it is what Git leaves in place of a large file that it has not fetched."""
-        return self.data[: len(_LFS_POINTER)] == _LFS_POINTER
 
     @property
     def was_written(self) -> bool:
@@ -150,7 +143,7 @@ class Weights:
         except OSError as fault:
             what = f"cannot read the weights file '{location}': {fault.strerror}"
             refuse(what, f"It holds '{name}', and belongs in '{self._path.parent}'.")
-        if file.is_lfs_pointer:
+        if is_lfs_pointer(file.data):
             refuse(f"the weights file '{location}' is a Git LFS pointer", LFS_ADVICE)
         return file
 
