@@ -23,7 +23,9 @@ docs: .venv/.has-docs
 check-install:
 	$(PYTHON) tools/check_install.py
 
+# OpenVINO's one other dependency is its telemetry.
 bench: .venv/.has-bench
+	$(BIN)/pip install --quiet --no-deps openvino
 	$(BIN)/python benchmarks/run.py
 
 # Asking first spares a machine without a GPU several gigabytes of downloads.

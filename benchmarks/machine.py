@@ -13,7 +13,7 @@ import tenloom as tl
 def report() -> str:
     target = tl.target.Target("llvm")
     blas = next(library for library in threadpool_info() if library["user_api"] == "blas")
-    names = "torch", "halide", "onnxruntime", "numba"
+    names = "torch", "halide", "onnxruntime", "openvino", "numba"
     peers = ", ".join(f"{name} {version(name)}" for name in names)
     return (
         f"Measured on {tl.runtime.num_threads()} cores of a `{target.cpu}` CPU with "

@@ -22,7 +22,7 @@ from tenloom.relax.backend.executable import Executable
 from tenloom.relax.backend.writer import program_of
 from tenloom.relax.function import Function
 from tenloom.relax.kernels.members import named
-from tenloom.relax.pipeline import lowered
+from tenloom.relax.pipeline import lowered, with_tuned_kernels
 from tenloom.relax.transform.base import by_name, graphs
 from tenloom.runtime import ndarray
 from tenloom.target import Target
@@ -71,6 +71,8 @@ def build(
             mod = pipeline(mod)
         elif pipeline is not None:
             get_pipeline(pipeline)
+        if log is not None or not fast_math:  # A compiled model's kernels are in no default log.
+            mod = with_tuned_kernels(mod, entries, machine, log)
         with planning_for(_typical(mod, by_name(sizes, "sizes"))):
             mod = lowered(mod, entries, machine, fast_math)
     kernels = {name: x for entry in entries for name, x in called_kernels(mod[entry], mod).items()}

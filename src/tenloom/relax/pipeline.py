@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tenloom.auto.tuning.log import LogName, best_schedule, log_path
 from tenloom.ir.function import IRModule
 from tenloom.ir.transform import Pass, Sequential
+from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.relax import transform
 from tenloom.relax.transform.attention import fuse_attention
-from tenloom.relax.transform.base import reachable, with_graphs
+from tenloom.relax.transform.base import TUNED, reachable, with_graphs
 from tenloom.relax.transform.coalescing import coalesce_axes
 from tenloom.relax.transform.layouts import assign_layouts
 from tenloom.relax.transform.legalize import legalize
@@ -28,6 +30,7 @@ def lowered(mod: IRModule, entries: list[str], target: Target, fast_math: bool) 
     The `PassContext` can disable each pass in the lists. The others are needed.
     """
     is_cpu = not target.is_gpu
+    is_fast = is_cpu and fast_math
     on_operators = [
         transform.EliminateCommonSubexpr(),
         _optional("RecognizeSoftmax", recognize_softmax),
@@ -40,20 +43,39 @@ def lowered(mod: IRModule, entries: list[str], target: Target, fast_math: bool) 
         is_cpu and _optional("AssignLayouts", assign_layouts),
         transform.FuseOps(),
         transform.FuseTIR(),
-        is_cpu
-        and fast_math
-        and _optional("UseWinograd", lambda x: use_winograd(x, target.machine)),
+        is_fast and _optional("UseWinograd", lambda x: use_winograd(x, target.machine)),
         is_cpu and _optional("ShareTiedWeights", lambda x: share_tied_weights(x, target.machine)),
         transform.RewriteDataflowReshape(),
         _optional("CoalesceAxes", coalesce_axes),
         _optional("PackWeights", pack_weights),
-        is_cpu and fast_math and _optional("FlushSubnormals", flush_subnormals),
+        is_fast and _optional("FlushSubnormals", flush_subnormals),
     ]
     mod = inline_calls(transform.FuseTIR()(reachable(mod, entries)), lambda graph: True)
     mod = Sequential(on_operators)(reachable(mod, entries))
     mod = Sequential(list(filter(None, on_kernels)))(legalize(mod, {}))
     mod = reachable(inline_calls(note_typical_sizes(mod), lambda graph: True), entries)
     return with_graphs(mod, lambda graph, _: plan_memory(graph))
+
+
+def with_tuned_kernels(mod: IRModule, entries: list[str], target: Target, log: LogName) -> IRModule:
+    """The module after plain fusion, if the `log` knows some kernels of that. They then stay."""
+    if log is None and not log_path(log).exists():
+        return mod
+    fused = inline_calls(transform.FuseTIR()(reachable(mod, entries)), lambda graph: True)
+    steps = (
+        transform.EliminateCommonSubexpr,
+        transform.FoldConstant,
+        transform.FuseOps,
+        transform.FuseTIR,
+    )
+    fused = Sequential([step() for step in steps])(legalize(reachable(fused, entries), {}))
+    tuned = {
+        name: kernel.with_attr(TUNED, True)
+        for name, kernel in fused.items()
+        if isinstance(kernel, DefinedFunction)
+        and best_schedule(list(kernel.definition.outputs), target, log)
+    }
+    return IRModule({**fused, **tuned}) if tuned else mod
 
 
 def _optional(name: str, change: Callable[[IRModule], IRModule]) -> Pass:

@@ -17,6 +17,8 @@ from tenloom.relax.signatures import match_kernel, scalars_of
 from tenloom.relax.sizes import Sizes, size, solved
 from tenloom.tensor.definition import Definition
 
+TUNED = "tir.is_tuned"  # The attribute of a kernel whose definition a tuning log knows it by.
+
 
 def graphs(mod: Mapping[str, Any]) -> dict[str, Function]:
     return {name: function for name, function in mod.items() if isinstance(function, Function)}
@@ -66,7 +68,7 @@ def plain_definition(value: Expr, functions: Mapping[str, Any]) -> Definition | 
         return None
     assert isinstance(value, Call)
     kernel: Any = functions.get(kernel_name(value))
-    if not isinstance(kernel, DefinedFunction):
+    if not isinstance(kernel, DefinedFunction) or TUNED in kernel.attrs:
         match_kernel(value, kernel)
         return None
     definition, shapes = kernel.definition, shapes_of(value)

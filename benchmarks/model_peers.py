@@ -1,0 +1,30 @@
+"""The runtimes that models are timed against. Each is told the shapes, and so is at its best."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import openvino
+
+Arrays = Mapping[str, np.ndarray]
+
+
+def in_openvino(path: Path, arrays: Arrays, threads: int) -> Callable[[], np.ndarray]:
+    core = openvino.Core()
+    model = core.read_model(path)
+    model.reshape({name: list(x.shape) for name, x in arrays.items()})
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer(arrays, share_inputs=True, share_outputs=True)[0]
+
+
+def in_onnxruntime(path: Path, arrays: Arrays, threads: int) -> Callable[[], np.ndarray]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    for name, size in zip(("batch", "length"), next(iter(arrays.values())).shape, strict=False):
+        options.add_free_dimension_override_by_name(name, size)
+    session = onnxruntime.InferenceSession(path, options)
+    return lambda: session.run(None, arrays)[0]
