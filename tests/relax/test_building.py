@@ -153,8 +153,8 @@ def test_a_cached_kernel_cites_its_own_names_and_lines(built_here):
 
 
 def test_a_graphs_kernel_takes_its_tuned_schedule(tmp_path):
-    module = relax.get_pipeline()(graph(lambda _, x: -x, (64,)))
-    (Y,) = module["negative"].definition.outputs
+    module = graph(lambda _, x: -x, (8, 8))  # A build would otherwise merge these axes.
+    (Y,) = relax.get_pipeline()(module)["negative"].definition.outputs
     schedule = te.create_schedule(Y.op)
     schedule[Y].parallel(Y.op.axis[0])
     log = Log(tmp_path / "log", TuningTask([Y]), tl.target.Target("llvm"))

@@ -250,3 +250,20 @@ def test_every_thread_flushes_subnormals_in_a_product_and_only_there(fast_math):
         assert_array_equal(product, 0 if flushes else tiny * 256)
     assert_array_equal(run(built(lambda x: x + x, ("n", 256), fast_math=True), tiny), tiny * 2)
     assert (tiny * 2).all()
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_linear_layer_on_flattened_rows_keeps_its_epilogue(is_shared, definitions):
+    w, bias = normal(8, 8, seed=1), normal(8)
+
+    def network(x):
+        b, n, _ = x.struct_info.shape
+        flat = R.reshape(x, (b * n, 8)) @ w + bias
+        y = R.nn.relu(R.reshape(flat, (b, n, 8)) + x)
+        return y + R.sum(flat) if is_shared else y
+
+    executable, x = built(network, ("b", "n", 8)), normal(2, 5, 8)
+    assert sum("matmul" in kernel.name for kernel in definitions) == 1
+    assert (len(definitions) > 1) == is_shared
+    expected = np.maximum(x @ w + bias + x, 0) + is_shared * (x @ w + bias).sum()
+    assert_allclose(run(executable, x), expected, atol=2e-5)

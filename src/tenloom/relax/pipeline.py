@@ -14,6 +14,7 @@ from tenloom.relax.transform.base import TUNED, reachable, with_graphs
 from tenloom.relax.transform.coalescing import coalesce_axes
 from tenloom.relax.transform.layouts import assign_layouts
 from tenloom.relax.transform.legalize import legalize
+from tenloom.relax.transform.linear_layers import unflatten_linear_layers
 from tenloom.relax.transform.memory import plan_memory
 from tenloom.relax.transform.normalizations import fold_batch_norms
 from tenloom.relax.transform.planning import flush_subnormals, note_typical_sizes, pack_weights
@@ -33,6 +34,7 @@ def lowered(mod: IRModule, entries: list[str], target: Target, fast_math: bool) 
     is_fast = is_cpu and fast_math
     on_operators = [
         transform.EliminateCommonSubexpr(),
+        _optional("UnflattenLinearLayers", unflatten_linear_layers),
         _optional("RecognizeSoftmax", recognize_softmax),
         _optional("FuseAttention", fuse_attention),
         transform.EliminateCommonSubexpr(),
