@@ -38,7 +38,14 @@ def test_views(x):
         lambda x: x.slice_scatter(x[..., :2] + 1, -1, 1, None, 2),
         lambda x: x.slice_scatter(x[..., :0], -1, 3, 1),
         lambda x: x.select_scatter(x[0] * 2, -3, -1),
-        lambda x: (x.roll(1, -1), x.movedim(0, -1), x.mT, x.rot90(1, (0, 2))),
+        lambda x: (
+            x.roll(1, -1),
+            x.roll((-7, 2), (2, 0)),
+            x.roll(5),
+            x.movedim(0, -1),
+            x.mT,
+            x.rot90(1, (0, 2)),
+        ),
     ]
     check_cases([(f, x) for f in functions])
 
@@ -105,6 +112,7 @@ def test_one_build_serves_every_size():
             x.repeat(2, n),
             torch.cat([x, x]),
             x.tril(),
+            x.roll(-2, 0),
             x.diagonal(),
         )
 

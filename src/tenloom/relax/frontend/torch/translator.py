@@ -37,6 +37,9 @@ from tenloom.topi.shapes import as_number, refuse
 _IMPLIED = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 _IMPLIED |= {"output_dtype", "requires_grad"}
 
+# A decomposition may use its own operator on fewer axes. One that does so for ever is no help.
+_MOST_RECURSIONS = 8
+
 
 class Translator:
     """Emits FX graphs into the function that `builder` is building.
@@ -151,8 +154,8 @@ class Translator:
         return self.conformed(result, fake)
 
     def _decomposed(self, target: Any, node: torch.fx.Node, values: dict[Any, Any]) -> Any:
-        decomposition = None if target in self._decomposing else decomposition_of(target)
-        if decomposition is None:
+        decomposition = decomposition_of(target)
+        if decomposition is None or self._decomposing.count(target) == _MOST_RECURSIONS:
             what = f"it needs {operator_name(target)}, which" if self._decomposing else "it"
             refuse(f"{what} has no translation")
         try:

@@ -151,6 +151,19 @@ def _flip(ctx: Context, x: Expr, axes: list[int]) -> Any:
     return reduce(R.flip, axes, x) if x.struct_info.ndim else x
 
 
+@translates("roll")
+def _roll(ctx: Context, x: Expr, shifts: list[Any], axes: list[int]) -> Any:
+    if 0 in ctx.shape:
+        return x
+    rolled = x if axes else R.flatten(x)
+    for shift, axis in zip(shifts, axes or [0], strict=True):
+        extent = as_index(shape_of(rolled)[axis])
+        count = as_index(shift) % ops.maximum(extent, 1)
+        last = R.narrow(rolled, axis, size(extent - count), size(count))
+        rolled = R.concat([last, R.narrow(rolled, axis, 0, size(extent - count))], axis)
+    return reshaped(rolled, ctx.shape)
+
+
 @translates("embedding")
 def _embedding(ctx: Context, weight: Expr, positions: Expr, *for_backward: Any) -> Any:
     return R.take(weight, positions, 0, mode="fast")
