@@ -7,7 +7,7 @@ from helpers import onnx_cases
 
 import tenloom as tl
 
-REFUSED = re.compile("test_(image_decoder|tfidfvectorizer)_")
+REFUSED = re.compile("test_(image_decoder_|tfidfvectorizer_|scan_sum$)")  # That Scan is of opset 8.
 SHARDS = 32
 
 

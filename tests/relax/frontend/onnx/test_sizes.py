@@ -35,6 +35,19 @@ def test_shape_arithmetic_leaves_only_the_reshape():
     check(model, [floats(2, 5, 12)], [floats(1, 1, 12)])
 
 
+def test_a_size_that_is_multiplied_and_divided_is_itself():
+    model = parsed(
+        """g (float[b, n] x) => (y) {
+            count = Size(x)
+            b = Shape<end=1>(x)
+            n = Div(count, b)
+            row = ConstantOfShape(n)
+            y = Add(x, row)
+        }"""
+    )
+    assert operators(model) == ["full", "add"]
+
+
 def test_the_expand_that_pytorch_writes_folds():
     model = parsed(
         """g (float[1, 3] x, float[n, m] like) => (float[] y) {

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from tenloom.arith.poly import poly
 from tenloom.ir import expr as tir
 from tenloom.ir import ops
 from tenloom.ir.index import INDEX_LIMIT, as_index
@@ -110,6 +111,16 @@ def _division(on_numbers: Any, on_sizes: Any) -> Callable[..., Any]:
     return fold
 
 
+def _cancelling(divide: Callable[..., tir.Expr]) -> Callable[..., tir.Expr]:
+    """A division in which `batch * length / batch` is `length`."""
+
+    def build(a: tir.Expr, b: tir.Expr) -> tir.Expr:
+        exact = poly(a).over(poly(b))
+        return divide(a, b) if exact is None else exact.expr
+
+    return build
+
+
 def _quotient(a: Array, b: Array) -> Any:
     return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
 
@@ -185,9 +196,9 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "add": _elementwise(np.add, ops.add),
     "subtract": _elementwise(np.subtract, ops.subtract),
     "multiply": _elementwise(np.multiply, ops.multiply),
-    "divide": _division(_quotient, ops.truncdiv),
+    "divide": _division(_quotient, _cancelling(ops.truncdiv)),
     "mod": _division(np.fmod, ops.truncmod),
-    "floor_divide": _division(np.floor_divide, ops.floordiv),
+    "floor_divide": _division(np.floor_divide, _cancelling(ops.floordiv)),
     "floor_mod": _division(np.mod, ops.floormod),
     "maximum": _elementwise(np.maximum, ops.maximum),
     "minimum": _elementwise(np.minimum, ops.minimum),

@@ -48,8 +48,8 @@ class Importer:
         self.bindings: dict[Expr, Expr] = {}
         self.seed, self.draws = Var("seed", TensorStructInfo((), INT64)), 0
         self._params: list[Var] = []
-        # The parameters and the sizes that each variable's elements depend on.
-        self._origins: dict[Var, frozenset[Var | tir.Var]] = {}
+        # The parameters and the sizes that each variable's elements, or each new size, depend on.
+        self._origins: dict[Var | tir.Var, frozenset[Var | tir.Var]] = {}
 
     def translate(self, declared: Declared, known: Known) -> Imported:
         """The module, whose graph "main" gives a tuple of the model's outputs."""
@@ -74,22 +74,22 @@ class Importer:
         given = [_port(x.name, dtype_of(y)) for x, y in zip(graph.output, results, strict=True)]
         return Imported(self.builder.get(), taken, given, has_seed=bool(self.draws))
 
-    def derive(self, value: Value, sources: Sequence[Value]) -> None:
-        """Note that the elements of a value come from those of some others."""
-        if new := [x for x in tensors_in(value) if isinstance(x, Var) and x not in self._origins]:
+    def derive(self, made: Iterable[Any], sources: Sequence[Value]) -> None:
+        """Note that some tensors' elements, or some new sizes, come from those of other values."""
+        if new := [x for x in made if isinstance(x, Var | tir.Var) and x not in self._origins]:
             self._origins |= dict.fromkeys(new, self._origins_of(tensors_in(list(sources))))
 
     def _origins_of(self, values: Iterable[Any]) -> frozenset[Var | tir.Var]:
         found: set[Var | tir.Var] = set()
         for value in values:
-            if isinstance(value, tir.Expr):
-                found |= value.free_vars
-            elif isinstance(value, Var):
+            if isinstance(value, Var | tir.Var):
                 found |= self._origins.get(value, {value})
+            elif isinstance(value, tir.Expr):
+                found |= self._origins_of(value.free_vars)
             elif not is_known(value):
                 found |= self._origins_of(value.operands)
             elif (items := elements(value)).dtype == object:
-                found.update(size_vars(x for x in items.flat if isinstance(x, tir.Expr)))
+                found |= self._origins_of(x for x in items.flat if isinstance(x, tir.Expr))
         return frozenset(found)
 
     def demand(self, values: Iterable[Any], node: str, role: str) -> NoReturn:

@@ -143,6 +143,7 @@ class Node:
         row = converted(R.flatten(value), "int64")
         row = R.minimum(R.maximum(row, -_FAR), _FAR) + _FAR if signed else row
         new = self.builder.emit(R.tensor_to_shape(row)).struct_info.shape
+        self.scope.importer.derive(new, [value])
         new = attribute([x - _FAR for x in new]) if signed else new
         return [b if a is None else a for a, b in zip(known, new, strict=True)]
 

@@ -90,7 +90,7 @@ class Scope:
                 refuse(f"its output {position}, '{name}', is not supported")
             if name:
                 self.values[name] = self._bound(results[position], name)
-                self.importer.derive(self.values[name], sources)
+                self.importer.derive(tensors_in(self.values[name]), sources)
 
     def _results(self, node: Node, inputs: list[Value], layer: str) -> Sequence[Value]:
         local = self.importer.functions.get(callee(node.proto))

@@ -11,11 +11,9 @@ from tenloom.relax.frontend.onnx.translations import microsoft as microsoft
 from tenloom.relax.frontend.onnx.translations import normalizations as normalizations
 from tenloom.relax.frontend.onnx.translations import numerical as numerical
 from tenloom.relax.frontend.onnx.translations import pools as pools
-from tenloom.relax.frontend.onnx.translations import products as products
 from tenloom.relax.frontend.onnx.translations import quantization as quantization
 from tenloom.relax.frontend.onnx.translations import recurrent as recurrent
 from tenloom.relax.frontend.onnx.translations import reductions as reductions
-from tenloom.relax.frontend.onnx.translations import sampling as sampling
 from tenloom.relax.frontend.onnx.translations import selection as selection
 from tenloom.relax.frontend.onnx.translations import sequences as sequences
 from tenloom.relax.frontend.onnx.translations import shapes as shapes
