@@ -93,15 +93,14 @@ class Facts:
         if not value.terms:
             return value.constant
         content = value.content
-        unit = Poly(0, value.terms).reduced(content)
+        unit = value.reduced(content)  # Only its terms count.
         goal = None if goal is None else -((value.constant - goal) // content)
         key, effort = unit.key, self._effort
         stated = self._stated.get(key, -math.inf)
         if goal is not None and stated >= goal:
             return stated * content + value.constant
-        atoms = unit.atoms
         # Facts about higher atoms have no bearing, and older facts have more answers ready.
-        facts, top = self, atoms[0].rank
+        facts, top = self, max([monomial[-1].rank for monomial in unit.terms])
         while facts._parent and (facts._lowest_new is None or facts._lowest_new > top):
             facts = facts._parent
         least, missed = facts._found.get(key, (-math.inf, math.inf))
@@ -109,7 +108,7 @@ class Facts:
             effort.steps = effort.steps + 1 if effort.depth else 0
             if effort.steps <= effort.limit and effort.depth <= _MAX_DEPTH:
                 effort.depth, effort.total = effort.depth + 1, effort.total + 1
-                least = max(least, facts._eliminate(unit, atoms, goal))
+                least = max(least, facts._eliminate(Poly(0, unit.terms), goal))
                 effort.depth -= 1
                 effort.lost += not effort.depth and effort.steps > effort.limit
                 # A part that only ran out of steps may do better as a question of its own.
@@ -140,9 +139,9 @@ class Facts:
                     return [(self, a), (self, b)]
         return []
 
-    def _eliminate(self, value: Poly, atoms: list[Expr], goal: int | None) -> float:
+    def _eliminate(self, value: Poly, goal: int | None) -> float:
         best = -math.inf
-        for bound in self._attempts(value, atoms, goal):
+        for bound in self._attempts(value, value.atoms, goal):
             best = max(best, bound)
             if (goal is not None and best >= goal) or self._effort.steps > self._effort.limit:
                 break
@@ -270,6 +269,9 @@ class Facts:
             for _, case in cases:
                 self._add(case, depth + 1)
             return
+        if (option := self._only_option(fact, atoms)) is not None:
+            self._add(option, depth + 1)
+            return
         atom = atoms[0]
         factor, rest = fact.split(atom)
         if not rest.terms and rest.constant < 0 and factor.terms:
@@ -292,6 +294,17 @@ class Facts:
                 self._add(rest * other.scale + other.offset * scale, depth + 1)
             else:
                 self._add(rest + other.offset * times, depth + 1)
+
+    def _only_option(self, fact: Poly, atoms: list[Expr]) -> Poly | None:
+        """`i < max(0, n)` is `i < 0` or `i < n`. Where one is ruled out, this is the other."""
+        for atom in atoms:
+            if isinstance(atom, e.Min | e.Max):
+                factor, rest = fact.split(atom)
+                a, b = (factor * poly(x) + rest for x in atom.operands)
+                for option, other in (a, b), (b, a):
+                    if self.proves(-other - 1):
+                        return option
+        return None
 
     def _file(self, atom: Expr, sign: int, limit: Limit) -> None:
         # The new limit was not provable, so it is tighter than one that differs by a constant.

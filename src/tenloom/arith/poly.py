@@ -6,15 +6,18 @@ An atom is whatever is not a sum or a product: a variable, a quotient, a minimum
 from __future__ import annotations
 
 import math
+import weakref
 import zlib
 from collections.abc import Iterable, Mapping
 from functools import reduce
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, IntImm, Var
+from tenloom.ir.interning import remember
 from tenloom.ir.visit import walk
 
 Monomial = tuple[Expr, ...]
@@ -26,6 +29,9 @@ _MAX_DEGREE = 8
 # Atoms are ranked by their newest variables, and an atom outranks its own operands. Inner loops get
 # newer variables, so sums come out with their loop invariants first.
 rank = attrgetter("rank")
+
+# The written sum of some terms, by `Poly.key`. The indices of an unrolled tile share a few of them.
+_sums: dict[object, weakref.ref[Expr]] = {}
 
 
 class Poly:
@@ -41,6 +47,8 @@ class Poly:
     def __add__(self, other: Poly | int) -> Poly:
         if isinstance(other, int):
             return Poly(self.constant + other, self.terms)
+        if not (self.terms and other.terms):
+            return Poly(self.constant + other.constant, self.terms or other.terms)
         return Poly(self.constant + other.constant, _merged(self.terms, other.terms.items()))
 
     def __neg__(self) -> Poly:
@@ -49,6 +57,8 @@ class Poly:
     def __sub__(self, other: Poly | int) -> Poly:
         if isinstance(other, int):
             return Poly(self.constant - other, self.terms)
+        if not other.terms:
+            return Poly(self.constant - other.constant, self.terms)
         negated = [(m, -weight) for m, weight in other.terms.items()]
         return Poly(self.constant - other.constant, _merged(self.terms, negated))
 
@@ -82,11 +92,11 @@ class Poly:
     @property
     def atoms(self) -> list[Expr]:
         """The distinct atoms, highest rank first."""
-        return sorted({atom: None for m in self.terms for atom in m}, key=rank, reverse=True)
+        return sorted(dict.fromkeys(chain(*self.terms)), key=rank, reverse=True)
 
     @property
     def free_vars(self) -> frozenset[Var]:
-        return frozenset().union(*(atom.free_vars for m in self.terms for atom in m))
+        return frozenset().union(*[atom.free_vars for m in self.terms for atom in m])
 
     @property
     def size(self) -> int:
@@ -164,14 +174,27 @@ class Poly:
         return self._expr
 
     def _written(self) -> Expr:
-        terms = sorted(self.terms.items(), key=lambda term: _monomial_rank(term[0]))
-        terms += [((), self.constant)] if self.constant or not terms else []
+        if not self.terms:
+            return _term((), self.constant)
+        if self.constant > 0 and max(self.terms.values()) < 0:
+            return reduce(_plus, self._ranked(), _term((), self.constant))
+        total = self._written_terms()
+        return _plus(total, ((), self.constant)) if self.constant else total
+
+    def _written_terms(self) -> Expr:
+        key = self.key
+        if (known := _sums.get(key)) is not None and (total := known()) is not None:
+            return total
+        terms = self._ranked()
         # Start from a positive term, so that nothing needs negating.
-        terms.insert(0, terms.pop(next((n for n, term in enumerate(terms) if term[1] > 0), 0)))
-        total = _term(*terms[0])
-        for monomial, weight in terms[1:]:
-            total = (e.Add if weight > 0 else e.Sub)(total, _term(monomial, abs(weight)))
+        first = terms.pop(next((n for n, term in enumerate(terms) if term[1] > 0), 0))
+        total = reduce(_plus, terms, _term(*first))
+        if terms:  # Otherwise it may be an atom, which the key would keep alive.
+            remember(_sums, key, total)
         return total
+
+    def _ranked(self) -> list[tuple[Monomial, int]]:
+        return sorted(self.terms.items(), key=lambda term: _monomial_rank(term[0]))
 
     def __repr__(self) -> str:
         return repr(self.expr)
@@ -180,30 +203,32 @@ class Poly:
 def poly(expr: Expr) -> Poly:
     """The normal form of a scalar index."""
     if expr.normal_form is None:
-        for node in walk(expr, enter=_is_new_arithmetic):
-            object.__setattr__(node, "normal_form", _combined(node))
-    if expr.normal_form is None:
-        form = Poly(expr.value) if isinstance(expr, IntImm) else _single(expr)
-        object.__setattr__(expr, "normal_form", form)
+        if _is_new_arithmetic(expr):
+            for node in walk(expr, enter=_is_new_arithmetic):
+                object.__setattr__(node, "normal_form", _combined(node))
+        else:
+            form = Poly(expr.value) if isinstance(expr, IntImm) else _single(expr)
+            object.__setattr__(expr, "normal_form", form)
     found: Poly = expr.normal_form
     return found
 
 
 def _is_new_arithmetic(node: Expr) -> bool:
-    return node.normal_form is None and isinstance(node, e.Add | e.Sub | e.Mul)
+    return node.normal_form is None and isinstance(node, (e.Add, e.Sub, e.Mul))
 
 
 def _combined(node: Expr) -> Poly:
     a, b = map(poly, node.operands)
     form = a + b if isinstance(node, e.Add) else a - b if isinstance(node, e.Sub) else a * b
-    if len(form.terms) > _MAX_TERMS or any(len(m) > _MAX_DEGREE for m in form.terms):
+    if len(form.terms) > _MAX_TERMS or max(map(len, form.terms), default=0) > _MAX_DEGREE:
         return _single(node)
     return form
 
 
 def _single(atom: Expr) -> Poly:
-    for node in walk(atom, enter=lambda node: node.rank is None):
-        object.__setattr__(node, "rank", _rank_of(node))
+    if atom.rank is None:
+        for node in walk(atom, enter=lambda node: node.rank is None):
+            object.__setattr__(node, "rank", _rank_of(node))
     return Poly(0, {(atom,): 1})
 
 
@@ -247,7 +272,12 @@ def _collected(terms: Iterable[tuple[Monomial, int]]) -> Poly:
 
 
 def _term(monomial: Monomial, weight: int) -> Expr:
-    factors = [*reversed(monomial)]
-    if weight != 1 or not factors:
-        factors.append(IntImm(INDEX, INDEX.wrap(weight)))
-    return reduce(e.Mul, factors)
+    if not monomial:
+        return IntImm(INDEX, INDEX.wrap(weight))
+    product = reduce(e.Mul, reversed(monomial))
+    return product if weight == 1 else e.Mul(product, _term((), weight))
+
+
+def _plus(total: Expr, term: tuple[Monomial, int]) -> Expr:
+    monomial, weight = term
+    return (e.Add if weight > 0 else e.Sub)(total, _term(monomial, abs(weight)))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tenloom.arith import rules
 from tenloom.arith.facts import Facts
@@ -21,19 +20,18 @@ _MAX_CONDITIONS = 6
 _MAX_CONTEXTS = 8
 
 
-@dataclass(frozen=True)
-class _Task:
+class _Task(NamedTuple):
     """One call of `simplify`: its facts, and how often it has worked on each choice."""
 
     facts: Facts
-    visits: Counter[Expr] = field(default_factory=Counter)
+    visits: dict[Expr, int]
 
 
 def simplify(expr: Expr, facts: Facts) -> Expr:
     """An expression that has the value of `expr` wherever `facts` hold."""
-    if expr in facts.simplified:
-        return facts.simplified[expr]
-    return descend(_simplified(expr, facts, 0, _Task(facts)))
+    if (known := _settled(expr, facts)) is not None:
+        return known
+    return descend(_simplified(expr, facts, 0, _Task(facts, {})))
 
 
 def normalized(value: Poly, facts: Facts) -> Poly:
@@ -61,13 +59,20 @@ def slack_of(condition: Expr) -> Poly | None:
     return None
 
 
-def _simplified(node: Expr, facts: Facts, conditions: int, task: _Task) -> Descent[Expr]:
+def _settled(node: Expr, facts: Facts) -> Expr | None:
+    """The result, where no operand has to be simplified for it."""
     if not node.operands:
         return node
-    cache = facts.simplified
-    if node in cache:
-        return cache[node]
-    result: Expr
+    if (known := facts.simplified.get(node)) is None and _is_polynomial(node):
+        value = poly(node)
+        if not any(atom.operands for monomial in value.terms for atom in monomial):
+            known = facts.simplified[node] = value.expr
+    return known
+
+
+def _simplified(node: Expr, facts: Facts, conditions: int, task: _Task) -> Descent[Expr]:
+    if (result := _settled(node, facts)) is not None:
+        return result
     if _is_polynomial(node):
         changed = {}
         for atom in (atom for atom in poly(node).atoms if atom.operands):
@@ -75,8 +80,8 @@ def _simplified(node: Expr, facts: Facts, conditions: int, task: _Task) -> Desce
                 changed[atom] = poly(new)
         value = poly(node).replace(changed) if changed else poly(node)
         result = rules.recombined(value, facts).expr
-    elif isinstance(node, e.Select | e.Logical) and node.operands[0].dtype == BOOL:
-        task.visits[node] += 1
+    elif isinstance(node, (e.Select, e.Logical)) and node.operands[0].dtype == BOOL:
+        task.visits[node] = task.visits.get(node, 0) + 1
         if task.visits[node] > _MAX_CONTEXTS and facts is not task.facts:
             result = yield _simplified(node, task.facts, 0, task)
         else:
@@ -84,16 +89,18 @@ def _simplified(node: Expr, facts: Facts, conditions: int, task: _Task) -> Desce
     else:
         operands = []
         for operand in node.operands:
-            operands.append((yield _simplified(operand, facts, conditions, task)))
+            if (new := _settled(operand, facts)) is None:
+                new = yield _simplified(operand, facts, conditions, task)
+            operands.append(new)
         result = _rewritten(fold(rebuilt(node, operands)), facts)
     if result.dtype == BOOL and (truth := facts.truth_of(result)) is not None:
         result = TRUE if truth else FALSE
-    cache[node] = result
+    facts.simplified[node] = result
     return result
 
 
 def _is_polynomial(node: Expr) -> bool:
-    is_sum = node.dtype == INDEX and isinstance(node, e.Add | e.Sub | e.Mul)
+    is_sum = node.dtype == INDEX and isinstance(node, (e.Add, e.Sub, e.Mul))
     return is_sum and (node,) not in poly(node).terms
 
 

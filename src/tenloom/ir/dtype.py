@@ -38,9 +38,12 @@ class DType(str):
     is_integer: bool
     is_float: bool
     is_half: bool  # float16 or bfloat16.
+    limits: tuple[int, int]  # The least and the greatest value of an integer or bool type.
 
     def with_lanes(self, lanes: int) -> DType:
-        return _parse(self.element if lanes == 1 else f"{self.element}x{lanes}")
+        if lanes == 1 or lanes == self.lanes:
+            return self.element if lanes == 1 else self
+        return _parse(f"{self.element}x{lanes}")
 
     @property
     def itemsize(self) -> int:
@@ -62,13 +65,6 @@ class DType(str):
 
             return np.dtype("bfloat16")
         return np.dtype({"index": "int64", "handle": "uintp"}.get(self.element, str(self.element)))
-
-    @property
-    def limits(self) -> tuple[int, int]:
-        """The least and the greatest value of an integer or bool type."""
-        if self.is_signed:
-            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
-        return 0, (1 << self.bits) - 1
 
     @property
     def greatest_finite(self) -> float:
@@ -129,6 +125,8 @@ def _parse(name: str) -> DType:
     dtype.is_integer = dtype.is_signed or dtype.is_unsigned
     dtype.is_float = "float" in element
     dtype.is_half = dtype.is_float and dtype.bits == 16
+    least = -(1 << dtype.bits - 1) if dtype.is_signed else 0
+    dtype.limits = least, least + (1 << dtype.bits) - 1
     return dtype
 
 

@@ -25,6 +25,8 @@ def as_index(value: ops.Value, role: str = "an index") -> Expr:
     of uint64 has no index, so it is divided as data, and saturates under `min` and `max`.
     """
     root = ops.convert(value)
+    if root.dtype == INDEX:
+        return root
     if root.dtype.lanes > 1 or not (root.dtype.is_integer or root.dtype.is_bool):
         raise DefinitionError(
             diagnosis(

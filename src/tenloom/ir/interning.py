@@ -37,7 +37,12 @@ class Interning(type):
                 return node
             if entry is not None or (_revived and key in _revived):
                 return _revived.setdefault(key, made)
-            # Python drops a KeyboardInterrupt that is raised in a weak reference's callback, and
-            # nodes die all the time. So unlike a WeakValueDictionary's, this one runs no bytecode.
-            _table[key] = weakref.ref(made, MethodType(_table.pop, key))
+            remember(_table, key, made)
         return made
+
+
+def remember(table: dict[Any, weakref.ref[Any]], key: object, node: object) -> None:
+    """Keep a weak reference to `node` in `table` for as long as it lives."""
+    # Python drops a KeyboardInterrupt that is raised in a weak reference's callback, and nodes
+    # die all the time. So unlike a WeakValueDictionary's, this one runs no bytecode.
+    table[key] = weakref.ref(node, MethodType(table.pop, key))

@@ -93,16 +93,28 @@ def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
     An index may replace a variable of another integer type. It is converted straight to whatever
     type the variable was converted to, so it never wraps on the way.
     """
+    return _substitution(values)(expr)
+
+
+def _substitution(values: Mapping[Var, Expr]) -> ExprMap:
+    """`substitute`, for several expressions that may share nodes."""
     done: dict[Expr, Expr] = {}
     lacks = values.keys().isdisjoint
-    for node in walk(expr, enter=lambda node: not lacks(node.free_vars)):
-        if isinstance(node, Var):
-            done[node] = ops.astype(values[node], node.dtype)
-        elif isinstance(node, Cast) and isinstance(node.value, Var):
-            done[node] = ops.astype(values[node.value], node.dtype)
-        else:
-            done[node] = node.with_operands([done.get(x, x) for x in node.operands])
-    return done.get(expr, expr)
+
+    def is_new(node: Expr) -> bool:
+        return not (node in done or lacks(node.free_vars))
+
+    def substituted(expr: Expr) -> Expr:
+        for node in walk(expr, enter=is_new) if is_new(expr) else ():
+            if isinstance(node, Var):
+                done[node] = ops.astype(values[node], node.dtype)
+            elif isinstance(node, Cast) and isinstance(node.value, Var):
+                done[node] = ops.astype(values[node.value], node.dtype)
+            else:
+                done[node] = node.with_operands([done.get(x, x) for x in node.operands])
+        return done.get(expr, expr)
+
+    return substituted
 
 
 def statements(block: Block) -> Iterator[Stmt]:
@@ -135,7 +147,7 @@ def map_exprs(block: Block, change: ExprMap) -> Block:
 
 
 def substitute_block(block: Block, values: Mapping[Var, Expr]) -> Block:
-    return map_exprs(block, lambda expr: substitute(expr, values))
+    return map_exprs(block, _substitution(values))
 
 
 def loads_in(*exprs: Expr) -> list[Load]:

@@ -39,7 +39,8 @@ class Evaluation:
         self._roots = roots
 
     def value(self, expr: Expr) -> Value:
-        if next(islice(walk(expr), _MAX_OPTIMIZED_NODES, None), None) is None:
+        new = walk(expr, enter=lambda node: node not in self.known)
+        if next(islice(new, _MAX_OPTIMIZED_NODES, None), None) is None:
             return descend(self._region(expr))
         part = StackFrame(self._code.module, self._frame)
         result = descend(Evaluation(part, self._foreign, [expr])._region(expr))
@@ -79,7 +80,7 @@ class Evaluation:
             case e.IntImm() | e.FloatImm():
                 return literal(node.dtype, node.value)
             case e.Load(buffer, indices, mask):
-                return memory.load(code, (yield self._place(buffer, indices, mask)))
+                return memory.load(code, (yield from self._place(buffer, indices, mask)))
             case e.Add() | e.Sub() if _fuses(node):
                 return (yield from self._multiply_add(node))
             case e.Compare() if _is_lane_test(node):
@@ -124,10 +125,10 @@ class Evaluation:
             case _ if lanes == 1:
                 stride = constant(I64, 1)
             case e.Ramp(offset, step):
-                stride = yield self._visit(step)
+                stride = self.known.get(step) or (yield self._visit(step))
             case e.Broadcast(offset):
                 stride = constant(I64, 0)
-        start = yield self._visit(offset)
+        start = self.known.get(offset) or (yield self._visit(offset))
         active = None if mask is None else (yield self._visit(mask))
         return memory.Place(self._frame.memory(buffer), buffer.dtype, lanes, start, stride, active)
 
@@ -179,7 +180,8 @@ class Evaluation:
         Choices that are certain to be needed come first, inner before outer. One that was first
         met inside an arm would be emitted again after it, which doubles the code at each level.
         """
-        yield from self._visit_in_order(self._choices_in(root))
+        if choices := self._choices_in(root):
+            yield from self._visit_in_order(choices)
         return (yield from self._visit(root))
 
     def _choices_in(self, root: Expr) -> set[Expr]:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from tenloom.arith.poly import poly
 from tenloom.codegen.llvm.builder import Module
 from tenloom.ir import expr as e
 from tenloom.ir import stmt as s
+from tenloom.ir.function import Function
 from tenloom.ir.visit import expressions, statements, walk
 
 # A body this long has been unrolled by its schedule. More copies would only be slow to compile.
 _UNROLLED_STATEMENTS = 4
+# A loop this short may vanish instead, as a window's does, and its steps then share their loads.
+_FEW_STEPS = 16
 
 _NO_REMAINDER = '!{!"llvm.loop.unroll.runtime.disable"}'
 _NO_VECTORS = '!{!"llvm.loop.vectorize.enable", i1 false}'
@@ -25,6 +29,13 @@ def loop_hints(loop: s.For, module: Module, is_streamed: bool) -> str:
     return f", !llvm.loop {node}"
 
 
+def is_vectorized(function: Function) -> bool:
+    """Whether it has a register tile's loop, and no innermost loop that is scalar."""
+    innermost = (x for x in _loops(function.body) if not _loops(x.body) and not only_checks(x))
+    has_scalar_loop = any(not any(map(_stores_a_vector, statements(x.body))) for x in innermost)
+    return _has_finished_loop(function.body) and not has_scalar_loop and not function.llvm_imports
+
+
 def only_checks(stmt: s.Stmt) -> bool:
     return all(isinstance(inner, s.Check | s.For | s.If) for inner in statements((stmt,)))
 
@@ -35,12 +46,36 @@ def _hints(loop: s.For, registers: int, is_streamed: bool) -> str:
     # tile that fills the registers would be interleaved, which spills it.
     totals = [x for x in loop.body if isinstance(x, s.Store) and _is_total(x, loop)]
     is_fixed = loop.options.stays_rolled or only_checks(loop) or only_prefetches or is_streamed
-    if is_fixed or len(totals) > registers * 2 // 3:
+    if is_fixed or len(totals) > registers * 2 // 3 or _has_finished_loop((loop,)):
         return _AS_WRITTEN
     # The end of a ragged loop is mispredicted, and a loop over the remainder's would be too.
     is_ragged = any(end.has_load for end in loop.exprs)
     hints = [_NO_REMAINDER] if is_ragged or len(loop.body) >= _UNROLLED_STATEMENTS else []
-    return ", ".join([*hints, _NO_VECTORS] if _may_divide_in_a_branch(loop) else hints)
+    stays_as_wide = any(map(_stores_a_vector, statements(loop.body))) or _may_divide_in_a_branch(
+        loop
+    )
+    return ", ".join([*hints, _NO_VECTORS] if stays_as_wide else hints)
+
+
+def _has_finished_loop(block: s.Block) -> bool:
+    """Whether it holds a long loop that its schedule has unrolled and vectorized.
+
+    Copies of such a loop, or of its body, save nothing, and take a third of LLVM's time.
+    """
+    for loop in _loops(block):
+        vectors = sum(map(_stores_a_vector, loop.body))
+        steps = poly(loop.stop) - poly(loop.start)
+        if vectors >= _UNROLLED_STATEMENTS and (steps.terms or steps.constant > _FEW_STEPS):
+            return True
+    return False
+
+
+def _loops(block: s.Block) -> list[s.For]:
+    return [stmt for stmt in statements(block) if isinstance(stmt, s.For)]
+
+
+def _stores_a_vector(stmt: s.Stmt) -> bool:
+    return isinstance(stmt, s.Store) and stmt.value.dtype.lanes > 1
 
 
 def _is_total(store: s.Store, loop: s.For) -> bool:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial, reduce
 from itertools import islice
 
-from tenloom.codegen.common import byte_count, shown_values, stack_buffers
+from tenloom.codegen.common import byte_count, foreign_calls, shown_values, stack_buffers
 from tenloom.codegen.llvm import hardware, workload
 from tenloom.codegen.llvm.builder import UNLIKELY, Module
 from tenloom.codegen.llvm.conversions import convert
@@ -24,11 +24,11 @@ from tenloom.codegen.llvm.values import I32, I64, VOID, Value, constant
 from tenloom.errors import InternalError
 from tenloom.ir import stmt as s
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.dtype import INDEX, INT64
-from tenloom.ir.expr import Expr
+from tenloom.ir.dtype import INT64
+from tenloom.ir.expr import Broadcast, Expr, Load
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier, Shuffle
-from tenloom.ir.visit import statements
+from tenloom.ir.visit import has_load, statements
 
 # A read, kept in every level of the cache, of data.
 _PREFETCH_HINTS = tuple(constant(I32, hint) for hint in (0, 3, 1))
@@ -47,6 +47,7 @@ class Kernel:
         self.with_spare_lanes = buffers_with_spare_lanes(function.body, self.on_stack)
         self.streamed = streaming.streamed_buffers(function, module.target)
         self.checks: dict[s.Check, int] = {}
+        self.calls_out = bool(foreign_calls(function))
 
 
 class Statements:
@@ -66,6 +67,7 @@ class Statements:
         live: list[Buffer] = []
         parts = set() if self._code.target.is_gpu else _own_functions(block)
         columns = {} if self._code.target.is_gpu else columns_in(block)
+        written = {stmt.buffer for stmt in block if isinstance(stmt, s.Store)}
         for position, stmt in enumerate(block):
             if not isinstance(stmt, s.Store):
                 self._loaded = {}
@@ -85,6 +87,10 @@ class Statements:
                     self._frame.variables[var] = moved
                 case s.Let(var, value):
                     self._frame.variables[var] = self._value(value)
+                case s.Store():
+                    shared = len(self._loaded)
+                    self._statement(stmt)
+                    self._forget_changing(len(self._loaded) - shared, written)
                 case _ if stmt in parts:
                     part = StackFrame(self._kernel.module, self._frame)
                     Statements(self._kernel, part, self._in_task)._statement(stmt)
@@ -95,20 +101,22 @@ class Statements:
         for buffer in reversed(live):
             self._free(buffer)
 
+    def _forget_changing(self, count: int, written: set[Buffer]) -> None:
+        """Of the last `count` values, keep for the next store only what no store can change."""
+        nodes = [node for node in islice(reversed(self._loaded), count) if node.has_load]
+        for node in nodes:
+            if self._kernel.calls_out or not _is_plain_read(node, written):
+                del self._loaded[node]
+
     def _statement(self, stmt: s.Stmt) -> None:
         code = self._code
         evaluation = self._evaluation(stmt.exprs)
         match stmt:
             case s.Store(buffer, indices, value, mask):
-                evaluation.known, shared = self._loaded, len(self._loaded)
+                evaluation.known = self._loaded
                 stored = evaluation.value(value)
                 write = streaming.stream if stmt in self._streamed else memory.store
                 write(code, evaluation.place(buffer, indices, mask), stored)
-                # The next store may reuse the index arithmetic, which no store can change.
-                self._loaded = known = evaluation.known
-                for node in list(islice(reversed(known), len(known) - shared)):
-                    if node.has_load or node.dtype != INDEX:
-                        del known[node]
             case s.For():
                 start, stop = evaluation.value(stmt.start), evaluation.value(stmt.stop)
                 with code.when(code.compare("slt", start, stop)):
@@ -271,6 +279,13 @@ class Statements:
             scratch.free_on_stack(self._frame, freed)
         elif self._requested is None:
             self._frame.release(freed.pointer)
+
+
+def _is_plain_read(node: Expr, written: set[Buffer]) -> bool:
+    """Whether this is an element of another buffer, at a place that needs no load."""
+    read = node.value if isinstance(node, Broadcast) else node
+    is_other = isinstance(read, Load) and read.buffer not in written
+    return is_other and not any(map(has_load, read.operands))
 
 
 def _own_functions(block: s.Block) -> set[s.Stmt]:

@@ -15,7 +15,7 @@ from tenloom.ir.dtype import DType
 _ELEMENTS = {"float32": "float", "float64": "double", "handle": "ptr"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # Never changed. Frozen ones are slow to make.
 class Type:
     """A scalar if it has one lane, and otherwise a vector."""
 
@@ -30,7 +30,7 @@ class Type:
         return self.element if self.lanes == 1 else f"<{self.lanes} x {self.element}>"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Value:
     """A register or a constant. It prints with its type, as an argument does."""
 
@@ -55,6 +55,7 @@ def register_type(dtype: DType) -> Type:
     return Type(_ELEMENTS.get(dtype.element, f"i{dtype.bits}"), dtype.lanes)
 
 
+@cache
 def memory_type(dtype: DType) -> Type:
     """The type that values are stored and passed in."""
     return Type("i8", dtype.lanes) if dtype.is_bool else register_type(dtype)

@@ -70,9 +70,13 @@ _FLOAT_RESULTS: dict[type[Expr], Callable[[float, float], float]] = {
     e.Mul: operator.mul,
 }
 
+_FOLDING_OPERANDS = frozenset({IntImm, FloatImm, e.WeakFloatImm, e.Not})  # Each case has one.
+
 
 def fold(node: Expr) -> Expr:
     """`node` with its own operation done, if constants settle it. Operands stay as they are."""
+    if _FOLDING_OPERANDS.isdisjoint(map(type, node.operands)):
+        return node
     match node:
         case e.Cast(dtype, IntImm() | FloatImm() as value):
             converted = _convert(value.value, dtype)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from tenloom.analysis.context import is_stable
 from tenloom.arith.poly import Poly, poly
@@ -31,7 +31,8 @@ def in_lanes(body: Block, lane: Var, first: Poly, width: int, exists: Expr) -> B
     What does not use `lane` is evaluated once, unmasked, so it must be safe to.
     """
     lanes = _Lanes(lane, first, width)
-    return lanes.block(body, replace(lanes.narrowed(_Active(), exists), may_be_none=False))
+    existing = lanes.narrowed(_Active(), exists)
+    return lanes.block(body, _Active(existing.condition, existing.mask))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class _Lanes:
         self.lane, self.first, self.width = lane, first, width
         self.vectors: dict[Var, Expr] = {lane: Ramp(first.expr, ONE, width)}
         self._done: dict[tuple[Expr, Expr | None, bool], Expr] = {}
-        self._copies: Counter[Expr] = Counter()
+        self._copies: dict[Expr, int] = {}
 
     def block(self, block: Block, active: _Active) -> Block:
         return tuple(
@@ -80,13 +81,14 @@ class _Lanes:
         def value(expr: Expr) -> Expr:
             return descend(self._value(expr, active))
 
-        is_uniform = all(self._is_uniform(expr, active) for expr in stmt.exprs)
         match stmt:
             case Allocate() | Free():
                 return (stmt,)
             case Store(buffer, (offset,), stored) if self.lane in offset.free_vars:
                 offsets = (self._wide(value(offset)),)
                 return (Store(buffer, offsets, self._wide(value(stored)), active.mask),)
+        is_uniform = all(self._is_uniform(expr, active) for expr in stmt.exprs)
+        match stmt:
             case Let(var, named) if not is_uniform:
                 vector = self.vectors[var] = Var(var.name, var.dtype.with_lanes(self.width))
                 return (Let(vector, self._wide(value(named))),)
@@ -124,9 +126,9 @@ class _Lanes:
 
     def _line(self, value: Poly, active: _Active) -> tuple[Poly, Poly] | None:
         """The step from lane to lane and the value in the first, if all steps are the same."""
-        line = value.linear_in(self.lane)
-        if line and all(self._is_uniform(x, active) for part in line for x in part.atoms):
-            return line[0], line[0] * self.first + line[1]
+        step, rest = value.split(self.lane)
+        if all(self._is_uniform(x, active) for x in chain(*step.terms, *rest.terms)):
+            return step, step * self.first + rest
         return None
 
     def _value(self, node: Expr, active: _Active) -> Descent[Expr]:
@@ -139,16 +141,16 @@ class _Lanes:
             return active.loaded[node]
         key = (node, active.mask, active.may_be_none) if node.has_load else (node, None, False)
         if key not in self._done:
-            self._copies[node] += 1
+            self._copies[node] = self._copies.get(node, 0) + 1
             if self._copies[node] > _MAX_MASKS:
                 raise NotVectorizable
-            self._done[key] = yield self._varying(node, active)
+            self._done[key] = yield from self._varying(node, active)
         return self._done[key]
 
     def _varying(self, node: Expr, active: _Active) -> Descent[Expr]:
         if node.dtype == INDEX and (line := self._line(poly(node), active)):
             return Ramp(line[1].expr, line[0].expr, self.width)
-        slack = slack_of(node)
+        slack = slack_of(node) if node.dtype.is_bool else None
         if slack and (line := self._line(slack, active)) and not line[0].terms:
             # Comparing the lane's number with a scalar needs no 64-bit vector.
             (step, rest), numbers = line, Ramp(ZERO, ONE, self.width)
@@ -156,7 +158,7 @@ class _Lanes:
                 return e.LT(numbers, self._wide((rest + 1).expr))
             if step.constant == 1:
                 return e.LE(self._wide((-rest).expr), numbers)
-        if isinstance(node, e.Select | e.Logical):
+        if isinstance(node, (e.Select, e.Logical)):
             return (yield self._choice(node, active))  # type: ignore[no-any-return]
         operands = []
         for operand in node.operands:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from tenloom.codegen.llvm.builder import Builder
 from tenloom.codegen.llvm.conversions import from_memory, to_memory
@@ -32,8 +33,7 @@ class Memory:
     is_padded: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
+class Place(NamedTuple):
     """The elements that one access touches.
 
     Their offsets are `offset`, `offset + stride` and so on. With no stride, `offset` has them all.
@@ -65,8 +65,8 @@ class Place:
 
 
 def load(code: Builder, place: Place) -> Value:
-    if _can_ignore_mask(place):
-        place = replace(place, mask=None)
+    if place.mask and _can_ignore_mask(place):
+        place = place._replace(mask=None)
     return from_memory(code, _load(code, _in_scalars(code, place)), place.dtype)
 
 
@@ -75,10 +75,10 @@ def store(code: Builder, place: Place, value: Value) -> None:
         # LLVM keeps a buffer in registers only if all its accesses are plain.
         if not place.memory.has_spare_lanes:
             value = code.select(place.mask, value, load(code, place))
-        place = replace(place, mask=None)
+        place = place._replace(mask=None)
     elif place.mask and _can_blend(code, place):
         # With its first lane in range, the whole vector is in the buffer or its padding.
-        starts_inside, whole = code.lane(place.mask, 0), replace(place, mask=None)
+        starts_inside, whole = code.lane(place.mask, 0), place._replace(mask=None)
         with code.when(starts_inside):
             store(code, whole, code.select(place.mask, value, load(code, whole)))
         with code.when(code.op("xor", starts_inside, 1)):
@@ -204,8 +204,7 @@ def _reversed(code: Builder, vector: Value) -> Value:
 def _backwards(code: Builder, place: Place) -> Place:
     """The same elements, last lane first."""
     assert place.step is not None
-    return replace(
-        place,
+    return place._replace(
         offset=code.op("add", place.offset, place.step * (place.lanes - 1)),
         stride=constant(I64, -place.step),
         mask=place.mask and _reversed(code, place.mask),
@@ -228,7 +227,7 @@ def _offsets(code: Builder, place: Place) -> Value:
 
 def _scattered(code: Builder, place: Place) -> tuple[str, Value]:
     """The addresses and the mask of a gather or a scatter."""
-    pointers = _aligned(code, replace(place, offset=_offsets(code, place), stride=None))
+    pointers = _aligned(code, place._replace(offset=_offsets(code, place), stride=None))
     return pointers, place.mask or constant(Type("i1", place.lanes), 1)
 
 
