@@ -44,6 +44,7 @@ nav:
       - autoschedule.md
       - tuning.md
       - graphs.md
+      - branches.md
   - Hardware:
       - gpu.md
       - cuda.md

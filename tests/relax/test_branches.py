@@ -46,6 +46,7 @@ BODIES = [
     """,
     """
     k = 2 if n > 2 else 1
+    if (n == 0 or x[-1] > 1.0) and n > 1 and x[1] > 0.0: x = n * x
     return (x[x > 0.0] if R.sum(x) > 0.0 else -x)[:k]
     """,
 ]

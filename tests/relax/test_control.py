@@ -181,3 +181,25 @@ def test_a_mutator_that_makes_a_call_anew_carries_its_sizes_along():
 def test_what_has_no_meaning_is_refused(define, message):
     with pytest.raises(tl.DefinitionError, match=message):
         module_of(define, ROW, COUNT)
+
+
+def test_a_body_that_is_traced_again_leaves_no_graph_behind():
+    def define(builder, x):
+        def trip(y):
+            z = builder.cond(R.sum(y) > 0.0, lambda: R.concat([y, y]), lambda: -y)
+            return R.sum(z) < 5.0, z, z[:1]
+
+        return builder.while_loop(trip, True, [x])
+
+    module = module_of(define, ROW)
+    assert set(module) == {"main"}.union(*(graph.callees for graph in module.values()))
+    last, firsts = built(module)(np.float32([-1, -1]))
+    assert_array_equal(last.numpy(), np.ones(8))
+    assert_array_equal(firsts.numpy(), [[1], [1], [1]])
+
+
+def test_a_graph_cannot_reach_itself_through_a_branch():
+    module = MODULES[1].clone()
+    module["if_true"] = module["main"]
+    with pytest.raises(tl.DefinitionError, match="calls itself"):
+        relax.build(module)

@@ -49,11 +49,13 @@ class Op:
 class GlobalVar:
     """The name of a function of the module. Calling it needs the `function`, for its signature.
 
+    If it `is_attached`, the function joins any module that its caller joins.
     It is no value, but `call_tir` has it as an operand, and so it reads as a leaf of a graph.
     """
 
     name_hint: str
     function: Any = field(default=None, compare=False)
+    is_attached: bool = field(default=False, compare=False)
 
     struct_info = None
     operands = ()

@@ -40,7 +40,9 @@ def _switched_on(switch: ContextVar[bool]) -> Iterator[None]:
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Operand, Any], Expr]:
-    def method(self: Operand, other: Any) -> Expr:
+    def method(self: Operand, other: Any) -> Any:
+        if hasattr(other, "struct_info"):  # A value of a graph takes a size from either side.
+            return NotImplemented
         owner = other if isinstance(other, Operand) and other.broadcasts else self
         return owner.apply(name, other, self) if reflected else owner.apply(name, self, other)
 

@@ -65,6 +65,7 @@ class BlockBuilder:
     def __init__(self, mod: Mapping[str, Any] | None = None) -> None:
         self._functions = Functions(mod or {})
         self._drafts: list[_Draft] = []
+        self._parts: list[str] = []  # The names of the branches and the loops' bodies, in order.
 
     @staticmethod
     def current() -> BlockBuilder | None:
@@ -175,7 +176,7 @@ class BlockBuilder:
         if isinstance(predicate, Constant):
             return self.emit((if_true if predicate.data.memory.item() else if_false)())
         graphs, captured = closed([self.trace(side, []) for side in (if_true, if_false)])
-        names = map(self._functions.add_unique, graphs, ["if_true", "if_false"])
+        names = map(self._part, graphs, ["if_true", "if_false"])
         return self.emit(cond(predicate, *names, captured))
 
     def while_loop(self, body: Callable[..., Any], predicate: Any, carried: Sequence[Any]) -> Expr:
@@ -185,23 +186,28 @@ class BlockBuilder:
         shape of a carried value changes. The result is that of `R.while_loop`.
         """
         first, predicate = map(self.normalize, (Tuple(carried), Tuple([as_predicate(predicate)])))
-        infos, names = list(first.struct_info.fields), set(self._functions)
+        infos = list(first.struct_info.fields)
         changing: set[tir.Expr] = set()
         while True:
+            known = len(self._parts)
             trip = self.trace(body, [Var("carried", info) for info in infos])
             wider = generalized(infos, trip.result, changing)
             unsteady = unsteady_axes(trip, changing)
             if wider == infos and not unsteady:
                 break
-            for name in self._functions.keys() - names:
-                del self._functions[name]
+            for name in self._parts[known:]:  # Only the trip that is dropped calls these.
+                self._functions.pop(name, None)
             if wider == infos:
                 body = self._with_steady_slices(body, predicate[0], list(first), unsteady)
-                names = set(self._functions)
             infos = wider
         [graph], captured = closed([trip])
-        name = self._functions.add_unique(graph, "loop_body")
+        name = self._part(graph, "loop_body")
         return self.emit(while_loop(name, predicate[0], first, captured))
+
+    def _part(self, graph: Function, hint: str) -> GlobalVar:
+        name = self._functions.add_unique(graph, hint)
+        self._parts.append(name.name)
+        return name
 
     def _with_steady_slices(
         self, body: Callable[..., Any], predicate: Expr, first: list[Expr], axes: Axes

@@ -73,7 +73,7 @@ def branch(predicate: Any, if_true: OpenGraph, if_false: OpenGraph) -> Expr:
     """
     graphs, captured = closed([if_true, if_false])
     names = [
-        GlobalVar(f"{stem}_{structural_hash(graph).structure[:_DIGITS]}", graph)
+        GlobalVar(f"{stem}_{structural_hash(graph).structure[:_DIGITS]}", graph, True)
         for stem, graph in zip(("if_true", "if_false"), graphs, strict=True)
     ]
     return cond(predicate, names[0], names[1], captured)

@@ -14,7 +14,6 @@ from tenloom.ir.text.expressions import identifier
 from tenloom.ir.visit import ordered
 from tenloom.relax.expr import (
     Call,
-    ControlOp,
     DataflowBlock,
     DataflowVar,
     Expr,
@@ -79,10 +78,9 @@ class Function(BaseFunc):
 
     @cached_property
     def subgraphs(self) -> Mapping[str, BaseFunc]:
-        """Its branches and the bodies of its loops."""
+        """The branches that were written inside it, and so need no module to hold them."""
         calls = [x.value for x in self.bindings if isinstance(x.value, Call)]
-        named = [x for call in calls if isinstance(call.op, ControlOp) for x in call.graphs]
-        return {x.name: x.function for x in named if x.function}
+        return {x.name: x.function for call in calls for x in call.graphs if x.is_attached}
 
     @cached_property
     def has_checks(self) -> bool:

@@ -11,7 +11,7 @@ from tenloom.ir import expr as tir
 from tenloom.ir import ops
 from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import BaseFunc, plain_attrs
-from tenloom.relax import op as operators
+from tenloom.relax import op
 from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.closures import If, OpenGraph, branch
 from tenloom.relax.expr import Call, DataflowVar, Expr, Tuple, Var, as_value
@@ -37,8 +37,13 @@ from tenloom.script.relax_forms import (
     stores_in,
 )
 
-_ON_VALUES: dict[type[ast.AST], str] = {ast.Eq: "equal", ast.NotEq: "not_equal"}
-_ON_VALUES |= {ast.And: "logical_and", ast.Or: "logical_or", ast.Not: "logical_not"}
+_ON_VALUES: dict[type[ast.AST], Any] = {
+    ast.Eq: op.equal,
+    ast.NotEq: op.not_equal,
+    ast.Not: lambda a: op.logical_not(as_predicate(a)),
+    ast.And: lambda a, b: If(a, as_predicate(b), False),
+    ast.Or: lambda a, b: If(a, True, as_predicate(b)),
+}
 _ON_SIZES: dict[type[ast.AST], Any] = {ast.Eq: ops.equal, ast.NotEq: ops.not_equal}
 _ON_SIZES |= {ast.And: ops.all_of, ast.Or: ops.any_of, ast.Not: ops.logical_not}
 
@@ -201,8 +206,7 @@ class GraphReader(Reader):
 
     def operate(self, op: type[ast.AST], *operands: Any) -> Any:
         if op in _ON_VALUES and any(isinstance(x, Expr) for x in operands):
-            truths = (as_predicate(x) if _is_condition(x) else x for x in operands)
-            return getattr(operators, _ON_VALUES[op])(*truths)
+            return _ON_VALUES[op](*operands)
         if op in _ON_SIZES and all(map(_is_size, operands)) and any(map(_is_unknown, operands)):
             return _ON_SIZES[op](*operands)
         return super().operate(op, *operands)
@@ -324,10 +328,6 @@ def _is_unknown(value: Any) -> bool:
 def _is_size(value: Any) -> bool:
     """Whether it is an integer or a truth, which may depend on sizes."""
     return isinstance(value, int) or (isinstance(value, tir.Expr) and not value.dtype.is_float)
-
-
-def _is_condition(value: Any) -> bool:
-    return isinstance(value, tir.Expr) and value.dtype.is_bool
 
 
 def _holds_values(value: Any) -> bool:

@@ -128,8 +128,8 @@ def non_max_suppression(
                     overlap = _overlap(box, [kept[n, other] for n in range(4)])
                     hits[0] += (overlap > iou_threshold()).astype("int64")
                 with ib.if_scope(ops.equal(hits[0], 0)):
-                    for n in range(4):
-                        kept[n, found[0]] = box[n]
+                    for side, corner in enumerate(box):
+                        kept[side, found[0]] = corner
                     out[image, label, found[0]] = number
                     found[0] += 1
         return ib.get()

@@ -38,7 +38,7 @@ class Functions(dict[str, Any]):
     def add(self, function: Any, hint: str) -> GlobalVar:
         """Name a function, unless an equal one has been added with the same `hint`."""
         key = identifier(str(hint)), hash_of(function).structure
-        if self._added.get(key) not in self:
+        if key not in self._added:
             self._added[key] = self.add_unique(function, hint).name
         return GlobalVar(self._added[key], self[self._added[key]])
 

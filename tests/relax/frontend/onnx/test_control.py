@@ -100,8 +100,8 @@ def test_a_loop_that_fills_a_sequence_is_written_out():
 
 def test_a_scan_goes_along_any_axes_in_either_direction():
     model = parsed(
-        """g (float[b, 4] h, float[b, t, 4] x, float[4, t] s) => (float[b, 4] last, float[b, 4, t] y,
-            float[t, 4] z) {
+        """g (float[b, 4] h, float[b, t, 4] x, float[4, t] s)
+        => (float[b, 4] last, float[b, 4, t] y, float[t, 4] z) {
             last, y, z = Scan(h, x, s) <num_scan_inputs = 2, scan_input_axes = [1, -1],
                 scan_input_directions = [0, 1], scan_output_axes = [-1, 0],
                 scan_output_directions = [1, 0],

@@ -1,5 +1,7 @@
 """Indexing, sorting, control flow, and shapes that depend on data, against PyTorch."""
 
+import warnings
+
 import pytest
 
 import tenloom as tl
@@ -32,6 +34,7 @@ def test_reading_at_positions():
             (torch.index_select, X, 1, NONE),
             (torch.index_select, ONE, 0, tensor([0])),
             (torch.take, X, ROWS),
+            (aten._unsafe_masked_index, X, COLUMNS[:, None] < 4, [None, COLUMNS], 9),
             (torch.take_along_dim, X, PLACES[:1, :1], -1),
             (F.one_hot, PLACES, 4),
             (torch.repeat_interleave, X, 2, -2),
@@ -96,6 +99,8 @@ def test_sorting_and_searching():
             *[(torch.topk, *case) for case in [(X, 2, -2, False), (X, 0), (EMPTY, 3), (ONE, 1)]],
             (torch.kthvalue, X, 2, 1),
             (torch.median, X, -1, True),
+            (lambda x: (x.nanmedian(0).values, x.nanmedian()), X.where(X < 0.3, torch.nan)),
+            (torch.mode, WHOLE, 1),
             (lambda a, b: torch.searchsorted(a, b, side="right"), rows, X),
             (lambda a, b: torch.searchsorted(a, b, sorter=a.argsort()), X, X),
             (lambda a: torch.searchsorted(a, 1.5), torch.arange(4)),
@@ -163,6 +168,7 @@ def test_a_number_from_a_tensor_is_a_size_or_a_scalar_and_its_checks_are_kept():
         n = count.item()
         torch._check(n >= 0)
         torch._check(n <= 3)
+        x = torch.cond((scale > 1).item(), torch.neg, torch.exp, (x,))
         return x[:n] * scale.item() + n, torch.ones(n, 2), x.topk(n).values
 
     call = built(exported(prefix, X, tensor(2), ONE))
@@ -190,3 +196,21 @@ def test_loops():
 
     w = torch.eye(5) * 1.5
     check(loops, X[0], w, also=[(torch.randn(7, 5), w), (X[1] * 1000, w)])
+
+
+def test_training_through_positions_needs_nothing_of_pytorch():
+    def loss(x, table, ids):
+        rows = F.embedding(ids, table, padding_idx=1) * x[ids[:, 0], :, None, 0]
+        best = x.topk(2).values.sum() + x.sort(1).values[:, 0].square().sum()
+        return (
+            rows.sum()
+            + best
+            + x.gather(1, PLACES).scatter_add(0, PLACES % 2, x[:2, :3, :4]).exp().sum()
+        )
+
+    compiled, args = torch.compile(loss, backend="tenloom"), (X.clone(), X[0].clone())
+    inputs = [x.requires_grad_() for x in args]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*PyTorch")
+        got = torch.autograd.grad(compiled(*inputs, WHOLE[..., 0] % 3), inputs)
+    torch.testing.assert_close(got, torch.autograd.grad(loss(*inputs, WHOLE[..., 0] % 3), inputs))

@@ -12,6 +12,7 @@ from tenloom.ir.dtype import BOOL, INT64
 from tenloom.relax import op as R
 from tenloom.relax.expr import Expr
 from tenloom.relax.frontend.loops import counted_loop
+from tenloom.relax.frontend.torch.symbols import expression
 from tenloom.relax.frontend.torch.table import Context, translates
 from tenloom.relax.frontend.torch.tensors import as_tensor, dtype_of, reshaped, shape_of
 from tenloom.topi.shapes import refuse
@@ -85,7 +86,11 @@ def _map(ctx: Context, body: Any, scanned: Any, invariants: Any = ()) -> Any:
 
 @translates("item _local_scalar_dense is_nonzero")
 def _item(ctx: Context, x: Expr) -> Any:
-    return reshaped(x, ())
+    number = reshaped(x, ())
+    if isinstance(fake := ctx.node.meta["val"], torch.SymBool):  # It is traced as `u0 == 1`.
+        for symbol in expression(fake).free_symbols:
+            ctx.translator.symbols.define(symbol, ctx.cast(_truth(number), INT64))
+    return number
 
 
 @translates("_assert_scalar _assert_async _assert_async.msg")

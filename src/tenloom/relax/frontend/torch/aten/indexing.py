@@ -43,6 +43,18 @@ def _index(ctx: Context, x: Expr, indices: list[Any]) -> Any:
     return R.index_tensor(x, _indices(ctx, indices))
 
 
+@translates("_unsafe_masked_index")
+def _masked_index(ctx: Context, x: Expr, mask: Expr, indices: list[Any], fill: Any) -> Any:
+    """A position may be out of range where the mask is not set."""
+    if _is_empty(x):
+        return stretched(ctx.cast(fill, ctx.dtype), ctx.shape)
+    held = [
+        index if index is None else R.maximum(R.minimum(index, extent - 1), -extent)
+        for index, extent in zip(indices, shape_of(x), strict=False)
+    ]
+    return R.where(mask, R.index_tensor(x, held), ctx.cast(fill, ctx.dtype))
+
+
 @translates("index_put _unsafe_index_put")
 def _index_put(ctx: Context, x: Expr, indices: list[Any], values: Expr, accumulate: bool) -> Any:
     shape = list(shape_of(values))

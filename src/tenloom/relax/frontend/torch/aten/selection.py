@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tenloom.ir.dtype import BOOL, INT64
@@ -60,18 +61,48 @@ def _kth_value(ctx: Context, x: Expr, rank: Any, axis: int, keep: bool) -> Any:
     return [reshaped(R.narrow(y, axis, size(rank - 1), 1), ctx.shape) for y in found]
 
 
-@translates("median median.dim")
-def _median(ctx: Context, x: Expr, axis: int | None = None, keep: bool = False) -> Any:
-    """The lower of two middle elements, or a NaN if there is one, which is sorted last."""
-    x, at = flat(x) if axis is None else with_an_axis(x), axis or 0
-    order, count = R.argsort(x, at), shape_of(x)[at]
-    place = R.narrow(order, at, size((count - 1) // 2), 1)
-    if x.struct_info.dtype.is_float:
-        is_nan = R.isnan(x)
-        first = R.argmax(ctx.cast(is_nan, "uint8"), at, True)
-        place = R.where(R.any(is_nan, at, True), first, place)
-    results = [reshaped(y, ctx.shape) for y in (R.gather_elements(x, place, at), place)]
-    return results[0] if axis is None else results
+def _by_rank(names: str) -> Any:
+    """Translate the choice of one element of each row, and of its position if an axis is given.
+
+    The function takes the rows, the positions that sort them, and their axis. It gives a position.
+    """
+
+    def register(choose: Callable[[Expr, Expr, int], Expr]) -> None:
+        @translates(names)
+        def translation(ctx: Context, x: Expr, axis: int | None = None, keep: bool = False) -> Any:
+            x, at = flat(x) if axis is None else with_an_axis(x), axis or 0
+            place = choose(x, R.argsort(x, at), at)
+            results = [reshaped(y, ctx.shape) for y in (R.gather_elements(x, place, at), place)]
+            return results[0] if axis is None else results
+
+    return register
+
+
+@_by_rank("median median.dim")
+def _median(x: Expr, order: Expr, axis: int) -> Expr:
+    """The lower of two middle elements, or the first NaN if there is one."""
+    place = R.narrow(order, axis, size((x.shape[axis] - 1) // 2), 1)
+    if not x.dtype.is_float:
+        return place
+    is_nan = R.isnan(x)
+    return R.where(R.any(is_nan, axis, True), R.argmax(is_nan.astype("uint8"), axis, True), place)
+
+
+@_by_rank("nanmedian nanmedian.dim")
+def _median_of_numbers(x: Expr, order: Expr, axis: int) -> Expr:
+    count = R.sum(R.equal(x, x), axis, True)
+    return R.gather_elements(order, (count - 1) // 2, axis)
+
+
+@_by_rank("mode")
+def _mode(x: Expr, order: Expr, axis: int) -> Expr:
+    """The least of the elements that come most often, at its last position."""
+    axes = list(range(x.ndim))
+    axes[axis], axes[-1] = axes[-1], axes[axis]
+    rows = R.permute_dims(R.gather_elements(x, order, axis), axes)
+    equals_before = R.arange(x.shape[axis]) - R.searchsorted(rows, rows)
+    rank = R.permute_dims(R.argmax(equals_before, -1, True), axes)
+    return R.gather_elements(order, rank, axis)
 
 
 def _searched(ctx: Context, rows: Expr, values: Any, right: bool) -> Any:
