@@ -111,17 +111,23 @@ def loops_that_are_written_by_hand(builder, x, count):
     return R.unique(x), R.sort(R.stack([x, -x])), totals
 
 
-def _runner(define, target):
-    built = relax.build(module_of(define, x=ROW, count=COUNT), target)
-    device = tl.device(target)
+def _built(define, target):
+    return relax.build(module_of(define, x=ROW, count=COUNT), target)
+
+
+def _runner(built):
+    device = tl.device(built.target)
     main = relax.VirtualMachine(built, device)["main"]
     return lambda x, count: main(tl.nd.array(x, device), tl.nd.array(np.int64(count), device))
 
 
 def check_case(name, target):
+    check_results(name, _built(CASES[name][0], target))
+
+
+def check_results(name, built):
     """Results are compared after all the calls, so that a later one would show in an earlier."""
-    define, expected = CASES[name]
-    main = _runner(define, target)
+    main, (_, expected) = _runner(built), CASES[name]
     calls = [(whole(n, seed=n), count) for n, count in [(3, 2), (0, 3), (40, 0), (5, 37), (1, 1)]]
     calls += [(-x, count) for x, count in calls]
     for call, results in [(call, main(*call)) for call in calls]:
@@ -142,7 +148,7 @@ def check_failures(target):
 
         return builder.cond(R.sum(x) > 0.0, checked, lambda: x)
 
-    main, x = _runner(define, target), np.ones(3, "float32")
+    main, x = _runner(_built(define, target)), np.ones(3, "float32")
     for count, error, message in [
         (7, tl.BoundsError, r"(?s)100% too many.*the layer 'head'"),
         (-2, tl.BoundsError, "read from 'count' must not be negative, but is -2"),
@@ -152,3 +158,43 @@ def check_failures(target):
             main(x, count)
         assert_array_equal(main(-x, count).numpy(), -x)
         assert_array_equal(main(x, 3).numpy(), [1, 2, 3])
+
+
+# Attention over embedded tokens, repeated in a loop, and then what a branch leaves above zero.
+_ENCODER = """<ir_version: 10, opset_import: ["" : 18]>
+encoder (int64[batch, length] ids, int64 trips) => (float[?, ?, 8] y, int64[3, ?] found) {
+  x = Gather(words, ids)
+  always = Constant<value = bool {1}>()
+  y = Loop(trips, always, x) <body = layer (int64 i, bool go, float[?, ?, 8] h)
+      => (bool on, float[?, ?, 8] out) {
+    q = MatMul(h, query)
+    k = Transpose<perm = [0, 2, 1]>(h)
+    scores = MatMul(q, k)
+    weights = Softmax(scores)
+    mixed = MatMul(weights, h)
+    sum = Add(h, mixed)
+    out = LayerNormalization(sum, scale)
+    on = Identity(go)
+  }>
+  zero = Constant<value_int = 0>()
+  any = Greater(trips, zero)
+  z = If(any) <then_branch = kept () => (float[?, ?, 8] a) { a = Relu(y) },
+               else_branch = other () => (float[?, ?, 8] b) { b = Sub(x, x) }>
+  found = NonZero(z)
+}"""
+
+
+def check_imported_model(target):
+    onnx, reference = pytest.importorskip("onnx"), pytest.importorskip("onnx.reference")
+    source, random = onnx.parser.parse_model(_ENCODER), np.random.default_rng(0)
+    for name, shape in {"words": (50, 8), "query": (8, 8), "scale": 8}.items():
+        weight = random.standard_normal(shape, "float32")
+        source.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    model = tl.compile(source, (np.zeros((1, 3), "int64"), np.array(1)), target=target)
+    peer = reference.ReferenceEvaluator(source)
+    for shape, trips in ((1, 3), 2), ((1, 9), 0), ((2, 1), 1):
+        inputs = {"ids": random.integers(50, size=shape), "trips": np.array(trips)}
+        for got, wanted in zip(model(**inputs), peer.run(None, inputs), strict=True):
+            np.testing.assert_allclose(got, wanted, 1e-4, 1e-4, strict=True)
+    with pytest.raises(tl.BoundsError, match="'words', of size 50"):
+        model(np.int64([[50]]), np.array(1))

@@ -2,19 +2,21 @@
 
 import numpy as np
 import pytest
-from helpers.control_graphs import CASES, check_case, check_failures
+from helpers.control_graphs import CASES, check_case, check_failures, check_imported_model
 
 import tenloom as tl
 from tenloom import relax
 
+TARGET = "cuda -max_num_threads=32"  # The mock has a Python thread for each thread of a block.
+
 
 @pytest.mark.parametrize("name", CASES)
 def test_control_flow_gives_what_numpy_does(name, dev):
-    check_case(name, "cuda")
+    check_case(name, TARGET)
 
 
 def test_a_check_in_a_branch_fails_only_when_the_branch_runs(dev):
-    check_failures("cuda")
+    check_failures(TARGET)
 
 
 def test_a_model_copies_host_arrays_and_leaves_device_arrays_there(dev):
@@ -24,3 +26,7 @@ def test_a_model_copies_host_arrays_and_leaves_device_arrays_there(dev):
     result = model(tl.nd.array(rows, dev))
     assert (result.device, result.numpy().tolist()) == (dev, [0, 1, 4, 9, 16])
     assert model.profile(rows).total.calls == 1
+
+
+def test_an_imported_model_with_control_flow_matches_onnxs_reference(dev):
+    check_imported_model(TARGET)

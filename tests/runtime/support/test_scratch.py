@@ -64,3 +64,18 @@ def test_what_is_kept_is_bounded():
     for pointer in [alloc(size * MIB) for size in [70] * 8 + [300]]:
         free(pointer)
     assert mapped() - before <= 256 * MIB
+
+
+def test_a_graph_keeps_as_many_workspaces_as_it_has_slots():
+    library, word, pointer = scratch.workspaces(), ctypes.c_int64, ctypes.c_void_p
+    take = ctypes.CFUNCTYPE(pointer, pointer, word)(library["tenloom_workspace_take"])
+    give = ctypes.CFUNCTYPE(None, pointer, word, pointer)(library["tenloom_workspace_return"])
+    clear = ctypes.CFUNCTYPE(None, pointer, word)(library["tenloom_workspace_clear"])
+    idle = (pointer * (scratch.IDLE_WORKSPACES + 1))()
+    taken = [take(idle, 3) for _ in range(scratch.IDLE_WORKSPACES + 9)]
+    assert len(set(taken)) == len(taken)
+    for workspace in taken:
+        give(idle, 3, workspace)
+    assert list(idle) == [*taken[: scratch.IDLE_WORKSPACES], None]
+    clear(idle, 3)
+    assert not any(idle)
