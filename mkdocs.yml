@@ -45,6 +45,7 @@ nav:
       - tuning.md
       - graphs.md
       - branches.md
+      - execution.md
   - Hardware:
       - gpu.md
       - cuda.md
