@@ -133,7 +133,9 @@ def test_layers_that_share_a_mask_share_its_margins_and_skip_what_it_hides(hidde
     graph = Graph(
         define, shape, shape, shape, (("b", 1, "n", "n"), "float32" if hidden else "bool")
     )
-    assert len(graph.kernels) == 3 and sum("key_margins" in x for x in graph.kernels) == 1
+    assert (
+        len(graph.kernels) == 4 and sum("key_margins" in x for x in graph.kernels) == 1
+    )  # And a transpose.
     q, k, v = (random(2, 151, 2, WIDTH, seed=n) for n in range(3))
     seen = np.tri(151, dtype=bool) & (np.arange(151) >= [[[[0]]], [[[53]]]])  # Padded on the left.
     mask = np.where(seen, 0, hidden).astype("float32") if hidden else seen

@@ -69,9 +69,8 @@ def _in_blocks(
     is_ragged = has_own_ranges(product, own)
     size = _RAGGED_VECTORS * lanes if is_ragged else QUERY_BLOCK
     size = evened(scores.extents[query], size, lanes) if scores.is_constant(query) else size
-    size = range_period(product, own) or choices.pick(
-        f"{scores.stage.index}.queries", size, [32, 64, 96]
-    )
+    size = choices.pick(f"{scores.stage.index}.queries", size, [32, 64, 96])
+    size = _given_block(attention, query) or size
     bound_keys(attention, query, size, flow, machine, choices)
 
     work = [*attention.patterns, Pattern(product.stage)]
@@ -101,6 +100,16 @@ def _in_blocks(
         panel, lane = block.in_lanes(stage, attention.own(pattern, query), _width(block))
         put_last(stage, [panel, *(x for x in stage.leaf_iter_vars if x not in {panel, lane}), lane])
     block.transpose_biases()
+
+
+def _given_block(attention: Attention, query: IterVar) -> int | None:
+    """The queries that share a range of keys, or that lie together in a mask, by the definition."""
+    host, product = attention.host, attention.product
+    size = range_period(product, attention.own(product, query))
+    is_blocked = (
+        host is not attention.scores and host.period(attention.own(host, query)) == QUERY_BLOCK
+    )
+    return size or (QUERY_BLOCK if is_blocked else None)
 
 
 def _width(block: QueryBlock) -> int:

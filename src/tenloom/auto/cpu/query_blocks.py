@@ -18,6 +18,7 @@ from tenloom.tensor.axis import IterVar
 from tenloom.tensor.graph import producers_first
 from tenloom.tensor.tensor import tensor_of
 
+_NARROW_SIDE = 4
 _MIN_REUSE = 8  # Blocks, to repay a copy of the keys or the values.
 
 
@@ -91,7 +92,9 @@ class QueryBlock:
         pattern = Pattern(copy)
         across = [x for x in pattern.spatial if x is not axis and pattern.is_dense(x)][-1:]
         panel, lane = self.in_lanes(copy, axis, self.lanes)
-        squares = copy.split(across[0], self.lanes) if across else ()
+        # A partial square is gathered, so the keys of a mask, which may end anywhere, go by fours.
+        side = self.lanes if reader is self.attention.scores else _NARROW_SIDE
+        squares = copy.split(across[0], side) if across else ()
         put_last(copy, [panel, *squares, lane])
         copy.tail(panel, "guard", peel=False)
         for loop in squares[1:]:

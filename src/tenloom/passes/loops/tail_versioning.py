@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from tenloom.analysis.context import calls_out, has_loop, map_body, map_inside, map_statements
+from tenloom.analysis.context import (
+    calls_out,
+    has_loop,
+    is_stable,
+    map_body,
+    map_inside,
+    map_statements,
+)
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import at_least_zero
@@ -112,10 +119,18 @@ def _tile_in(block: Block) -> _Tile | None:
     own = [store.buffer for nest in nests for store in nest.stores]
     buffers = set(own) if asked else scratch
     bound = {stmt.var for stmt in inner if isinstance(stmt, For | Let)}
-    if any(end.has_load or not bound.isdisjoint(end.free_vars) for end in (height, width)):
+    if not all(bound.isdisjoint(x.free_vars) and _is_known(x, block) for x in (height, width)):
         return None
     is_alone = len(own) == sum(isinstance(x, Store) and x.buffer in buffers for x in inner)
     return _Tile(buffers, nests, first) if is_alone else None
+
+
+def _is_known(end: Expr, block: Block) -> bool:
+    """Whether it is known before the block. It may load what the first loop there does."""
+    if not end.has_load:
+        return True
+    first = next(stmt for stmt in block if not isinstance(stmt, Allocate))
+    return isinstance(first, For) and first.stop is end and is_stable(end, block)
 
 
 def _dispatch(extent: Poly, versions: Mapping[int, Block], otherwise: Block) -> Block:

@@ -26,7 +26,7 @@ from tenloom.relax.op.nn.scores import bounded_softmax_matmul, softmax_matmul
 from tenloom.relax.rewriting import GraphBody, rewritten
 from tenloom.relax.sizes import are_equal, product, size
 from tenloom.relax.transform.base import with_graphs
-from tenloom.relax.transform.masks import Step, margins_of
+from tenloom.relax.transform.masks import Step, in_query_blocks, margins_of
 from tenloom.relax.transform.views import RESHAPES, VIEWS, Factor, View, regrouped, reshaped
 
 _SOFTMAXES = {"relax.nn.softmax": "none", "relax.nn.safe_softmax": "empty"}  # With their guards.
@@ -104,7 +104,7 @@ def _fused(call: Call, body: GraphBody) -> Expr | None:
         scores: Expr = Call(first.op, [query, key], first.attrs)
         moved = [step.on([others.pop(0) for _ in step.others]) for step in steps]
         for step in moved:
-            scores = step.applied(scores)
+            scores = step.on([in_query_blocks(x, scores) for x in step.others]).applied(scores)
         options = weights.guard, f"{call.struct_info.dtype}"
         if (margins := margins_of(moved, scores, body)) is None:
             return body.bind(softmax_matmul(scores, value, *options))

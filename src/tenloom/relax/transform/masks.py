@@ -13,7 +13,7 @@ from itertools import dropwhile
 from tenloom.auto.attention import QUERY_BLOCK
 from tenloom.relax.expr import Call, Constant, Expr, TupleGetItem, const
 from tenloom.relax.kernels.reindexing import is_unit
-from tenloom.relax.op.nn.scores import key_margins
+from tenloom.relax.op.nn.scores import from_query_blocks, key_margins, query_blocks
 from tenloom.relax.op.shapes import broadcast_to
 from tenloom.relax.rewriting import GraphBody
 from tenloom.relax.transform.views import VIEWS
@@ -58,8 +58,7 @@ def margins_of(steps: Sequence[Step], scores: Expr, body: GraphBody) -> list[Exp
     A band alone is left to the schedule, which needs no data for it.
     """
     *_, rows, keys = scores.struct_info.shape
-    target = Target.current()
-    if (target and target.is_gpu) or (not keys.free_vars and int(keys) <= QUERY_BLOCK):
+    if _is_on_gpu() or (not keys.free_vars and int(keys) <= QUERY_BLOCK):
         return None
     steps = list(dropwhile(_is_uniform, steps))  # Layers that scale differently still share.
     if not all(map(_is_steady, steps)) or not any(_may_mask(x, body) for x in steps):
@@ -73,6 +72,19 @@ def margins_of(steps: Sequence[Step], scores: Expr, body: GraphBody) -> list[Exp
         return None
     margins = body.bind(key_margins(bias, QUERY_BLOCK))
     return [TupleGetItem(margins, n) for n in range(2)]
+
+
+def in_query_blocks(operand: Expr, scores: Expr) -> Expr:
+    """A mask that heads share is transposed once, and not by each of them in each layer."""
+    shape, whole = operand.struct_info.shape, scores.struct_info.shape
+    is_shared = sum(map(is_unit, shape)) > sum(map(is_unit, whole))
+    if _is_on_gpu() or len(shape) < 2 or any(map(is_unit, shape[-2:])) or not is_shared:
+        return operand
+    return from_query_blocks(query_blocks(operand, QUERY_BLOCK), *shape[-2:], QUERY_BLOCK)
+
+
+def _is_on_gpu() -> bool:
+    return (target := Target.current()) is not None and target.is_gpu
 
 
 def _is_uniform(step: Step) -> bool:

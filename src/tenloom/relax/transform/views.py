@@ -8,14 +8,12 @@ Each axis is a product of factors. A factor is a piece of an axis of the base, o
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from tenloom.arith.poly import poly
 from tenloom.ir import expr as tir
-from tenloom.ir import ops
 from tenloom.ir.callees import Op
 from tenloom.ir.index import as_index
 from tenloom.relax.expr import Call, Expr
@@ -153,24 +151,6 @@ def _is_moved(pieces: Sequence[Factor]) -> bool:
 
 
 def _quotient(a: tir.Expr, b: tir.Expr) -> tir.Expr | None:
-    """`a / b`, where `b` is a constant times some sizes, and divides each term of `a`."""
-    if are_equal(a, b):
-        return size(1)
-    terms, divisors = (_monomials(x) for x in (a, b))
-    if len(divisors) != 1 or not terms:
-        return None
-    (sizes, weight), total = divisors[0], size(0)
-    for own, coefficient in terms:
-        if coefficient % weight or not sizes <= own:
-            return None
-        part = product([size(abs(coefficient // weight)), *(own - sizes).elements()])
-        total = (ops.add if coefficient * weight > 0 else ops.subtract)(
-            as_index(total), as_index(part)
-        )
-    return size(total)
-
-
-def _monomials(extent: tir.Expr) -> list[tuple[Counter[tir.Expr], int]]:
-    value = poly(as_index(extent))
-    terms = [(Counter(atoms), weight) for atoms, weight in value.terms.items()]
-    return terms + [(Counter(), value.constant)] * bool(value.constant)
+    """`a / b`, if that leaves nothing over at any sizes."""
+    exact = None if are_equal(b, size(0)) else poly(as_index(a)).over(poly(as_index(b)))
+    return None if exact is None else size(exact.expr)

@@ -110,6 +110,26 @@ def keys_in_blocks(scores: Tensor, before: Tensor, after: Tensor, block: int) ->
     return keys
 
 
+def query_blocks(bias: Tensor, block: int) -> Any:
+    """Each `block` of rows as one row, with its elements key by key. Zeros fill up the last."""
+    *batch, rows, keys = bias.shape
+
+    def body(*i: Expr) -> Expr:
+        row, key = i[-2] * block + i[-1] % block, i[-1] // block
+        return ops.select(row < rows, bias(*i[:-2], row, key), ops.const(0, bias.dtype))
+
+    return compute((*batch, ops.ceildiv(rows, block), keys * block), body, "T_query_blocks")
+
+
+def from_query_blocks(blocks: Tensor, rows: Any, keys: Any, block: int) -> Any:
+    """The inverse of `query_blocks`."""
+
+    def body(*i: Expr) -> Expr:
+        return blocks(*i[:-2], i[-2] // block, i[-1] * block + i[-2] % block)
+
+    return compute((*blocks.shape[:-2], rows, keys), body, "T_from_query_blocks")
+
+
 def segment_bounds(offsets: Tensor, tokens: Any) -> Any:
     """Where the segment of each token starts and where it ends. One in no segment has no range."""
     check_tensors("segment_bounds", offsets, rank=1)

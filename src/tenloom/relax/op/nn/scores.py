@@ -53,6 +53,18 @@ def bounded_softmax_matmul(
     return attention.softmax_matmul(scores, values, guard, out_type(out_dtype), keys)
 
 
+@operator("nn.query_blocks")
+def query_blocks(bias: Tensor, block: int) -> Any:
+    """A mask or a bias with each `block` of its rows transposed, as attention reads it."""
+    return attention.query_blocks(bias, block)
+
+
+@operator("nn.from_query_blocks")
+def from_query_blocks(blocks: Tensor, rows: Any, keys: Any, block: int) -> Any:
+    """The inverse of `query_blocks`. Fused with its reader, it copies nothing."""
+    return attention.from_query_blocks(blocks, rows, keys, block)
+
+
 @operator("nn.segment_bounds")
 def segment_bounds(offsets: Tensor, tokens: Any) -> Any:
     """Where the segment of each token starts, and where it ends."""
