@@ -2,22 +2,13 @@
 
 import numpy as np
 import pytest
+from helpers.control_graphs import COUNT, ROW, counted, module_of
 from numpy.testing import assert_array_equal
 
 import tenloom as tl
 from tenloom import relax
 from tenloom.script import from_source
 from tenloom.script import relax as R
-
-ROW = R.Tensor(("n",), "float32")
-COUNT = R.Tensor((), "int64")
-
-
-def module_of(define, *infos):
-    builder, params = relax.BlockBuilder(), [relax.Var(f"p{n}", x) for n, x in enumerate(infos)]
-    with builder.function("main", params):
-        builder.emit_func_output(define(builder, *params))
-    return builder.get()
 
 
 def built(module, target="llvm"):
@@ -27,11 +18,6 @@ def built(module, target="llvm"):
 def calls(graph, name):
     values = [x.value for x in graph.bindings if isinstance(x.value, relax.Call)]
     return [x for x in values if x.op.name == f"relax.{name}"]
-
-
-def counted(builder, count):
-    [n] = builder.emit(R.tensor_to_shape(count)).struct_info.values
-    return R.arange(n, dtype="float32")
 
 
 def prefix(builder, x, count):
@@ -72,7 +58,7 @@ def asserted(builder, x, count):
     return x + 1.0
 
 
-MODULES = [module_of(x, ROW, COUNT) for x in (prefix, branch, growing, nested, asserted)]
+MODULES = [module_of(x, x=ROW, count=COUNT) for x in (prefix, branch, growing, nested, asserted)]
 
 
 @pytest.mark.parametrize("module", MODULES)
@@ -89,7 +75,7 @@ def test_only_the_sizes_on_which_branches_differ_are_new():
     def define(builder, x):
         return builder.cond(R.sum(x) > 0.0, lambda: (x, x), lambda: (-x, R.concat([x, x])))
 
-    graph = module_of(define, R.Tensor(("n", 3), "float32"))["main"]
+    graph = module_of(define, x=R.Tensor(("n", 3), "float32"))["main"]
     [n], [[new]] = graph.sizes, graph.defined_sizes.values()
     assert graph.ret_struct_info == R.Tuple(
         R.Tensor((n, 3), "float32"), R.Tensor((new, 3), "float32")
@@ -100,15 +86,15 @@ def test_a_constant_predicate_leaves_no_branch():
     def define(builder, x, flag):
         return builder.cond(R.logical_not(flag), lambda: R.concat([x, x]), lambda: -x) + 1.0
 
-    module = module_of(define, ROW, R.Tensor((), "bool"))
-    bound = relax.transform.BindParams("main", {"p1": False})(module)
+    module = module_of(define, x=ROW, flag=R.Tensor((), "bool"))
+    bound = relax.transform.BindParams("main", {"flag": False})(module)
     folded = relax.transform.FoldConstant()(bound)
     assert list(folded) == ["main"] and not calls(folded["main"], "cond")
     assert_array_equal(built(bound)(np.ones(2, "float32")).numpy(), [2, 2, 2, 2])
 
 
 def test_a_size_that_constants_give_becomes_a_constant():
-    module = relax.transform.BindParams("main", {"p1": np.array(2)})(MODULES[0])
+    module = relax.transform.BindParams("main", {"count": np.array(2)})(MODULES[0])
     assert relax.transform.FoldConstant()(module)["main"].ret_struct_info.shape == (2,)
 
 
@@ -117,9 +103,9 @@ def test_weights_move_into_the_body_of_a_loop():
         w = builder.emit(R.permute_dims(w))
         return builder.while_loop(lambda y: (R.sum(y) < 9.0, y @ w), True, [x])[0]
 
-    module = module_of(define, R.Tensor(("n", 2), "float32"), R.Tensor((2, 2), "float32"))
+    module = module_of(define, x=R.Tensor(("n", 2), "float32"), w=R.Tensor((2, 2), "float32"))
     weights = np.array([[1, 2], [3, 4]], "float32")
-    module = relax.transform.BindParams("main", {"p1": weights})(module)
+    module = relax.transform.BindParams("main", {"w": weights})(module)
     module = relax.transform.FoldConstant()(module)
     [body] = module["main"].callees
     assert_array_equal(calls(module[body], "matmul")[0].args[1].data.numpy(), weights.T)
@@ -141,7 +127,9 @@ def test_each_inlined_copy_has_sizes_of_its_own_and_equal_calls_share_theirs():
 
 def test_an_assertion_is_never_dead_code_but_an_unused_size_is():
     assert calls(relax.transform.DeadCodeElimination()(MODULES[4])["main"], "cond")
-    unused = module_of(lambda builder, x, count: (counted(builder, count), x)[1], ROW, COUNT)
+    unused = module_of(
+        lambda builder, x, count: (counted(builder, count), x)[1], x=ROW, count=COUNT
+    )
     assert not relax.transform.DeadCodeElimination()(unused)["main"].bindings
 
 
@@ -150,7 +138,7 @@ def test_match_cast_names_a_size_in_a_builder():
         half = tl.tir.Var("half", "int64")
         return R.reshape(builder.match_cast(x, R.Tensor((2 * half,), "float32")), (half, 2))
 
-    main = built(module_of(define, ROW))
+    main = built(module_of(define, x=ROW))
     assert main(np.ones(6, "float32")).shape == (3, 2)
     with pytest.raises(tl.ArgumentError, match="must be 4, but is 5"):
         main(np.ones(5, "float32"))
@@ -180,7 +168,7 @@ def test_a_mutator_that_makes_a_call_anew_carries_its_sizes_along():
 )
 def test_what_has_no_meaning_is_refused(define, message):
     with pytest.raises(tl.DefinitionError, match=message):
-        module_of(define, ROW, COUNT)
+        module_of(define, x=ROW, count=COUNT)
 
 
 def test_a_body_that_is_traced_again_leaves_no_graph_behind():
@@ -191,7 +179,7 @@ def test_a_body_that_is_traced_again_leaves_no_graph_behind():
 
         return builder.while_loop(trip, True, [x])
 
-    module = module_of(define, ROW)
+    module = module_of(define, x=ROW)
     assert set(module) == {"main"}.union(*(graph.callees for graph in module.values()))
     last, firsts = built(module)(np.float32([-1, -1]))
     assert_array_equal(last.numpy(), np.ones(8))
