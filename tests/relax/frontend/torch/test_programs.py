@@ -5,6 +5,7 @@ import pytest
 
 import tenloom as tl
 from tenloom import relax
+from tenloom.relax.frontend import detach_params
 
 torch = pytest.importorskip("torch")
 from helpers.aten import Function, assert_same, built, check_cases, exported, tensor  # noqa: E402
@@ -42,8 +43,9 @@ def test_weights_may_stay_parameters():
     options = {"keep_params_as_input": True, "unwrap_unit_return_tuple": True}
     mod = from_exported_program(exported(layer, x), **options)
     assert mod["main"].attrs["num_input"] == 1
+    weight, bias = detach_params(mod)[1]["main"]
     main = relax.VirtualMachine(relax.build(mod, "llvm"), tl.cpu())["main"]
-    assert_same(torch.from_dlpack(main(x, layer.weight * 2, layer.bias)), layer(x * 2))
+    assert_same(torch.from_dlpack(main(x, weight.numpy() * 2, bias)), layer(x * 2))
 
 
 def test_calls_know_their_layers_and_whole_operators_stay_whole():

@@ -1,4 +1,4 @@
-"""Published models with their own weights, against PyTorch. Set TENLOOM_LARGE_MODELS to run them."""
+"""Published models with their weights, against PyTorch. Set TENLOOM_LARGE_MODELS to run them."""
 
 import os
 

@@ -15,6 +15,7 @@ from tenloom.ir.function import IRModule
 from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.expr import Constant, Expr, Tuple, Var
 from tenloom.relax.frontend.imported import Imported, Passing, Port
+from tenloom.relax.frontend.parameters import Weight
 from tenloom.relax.frontend.torch.functional import STORED, functional, written_inputs
 from tenloom.relax.frontend.torch.guards import guards_of
 from tenloom.relax.frontend.torch.nodes import user_path
@@ -188,4 +189,4 @@ class _Main:
         constant = self.translator.weights.constant(tensor, name)
         if self._weights is None:
             return constant
-        return self._weights.setdefault(constant, Var(name, constant.struct_info))
+        return self._weights.setdefault(constant, Weight(name, constant))
