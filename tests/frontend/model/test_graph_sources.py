@@ -64,7 +64,7 @@ def test_an_input_may_have_any_layout(scaled, x):
     assert_array_equal(scaled(x, TWO), np.asarray(x) * 2)
 
 
-@pytest.mark.parametrize("scale", [3, 0.5, True, np.float32(4)])
+@pytest.mark.parametrize("scale", [3, 0.5, True, np.float32(4), np.nan])
 def test_a_number_stands_for_a_tensor_with_no_axes(scaled, scale):
     assert_array_equal(scaled(X, scale), X * scale)
 
@@ -80,6 +80,7 @@ def test_a_number_stands_for_a_tensor_with_no_axes(scaled, scale):
         ((X.T, TWO), {}, r"input 'x' must have shape \(n, 4\).* but got \(4, 3\)"),
         ((X[0], TWO), {}, "input 'x' must have rank 2"),
         ((X, "2"), {}, "input 'scale' must be an array of float32.* but got a str"),
+        ((X, 1e39), {}, "input 'scale' must be .* numbers that fit, but got 1e.39"),
         ((None, TWO), {}, "input 'x' must be an array of float32.* but got None"),
         (([[1], [1, 2]], TWO), {}, "input 'x' must be an array"),
         ((np.ma.masked_less(X, 3), TWO), {}, "input 'x' is a masked array"),
@@ -155,6 +156,12 @@ def test_a_model_says_what_it_takes_and_gives(scaled):
         "  input  scale: float32[]",
         "  output output_0: float32[n, 4]>",
     ]
+
+
+def test_an_extent_that_is_a_formula_reads_as_one():
+    x = relax.Var("x", R.Tensor(("n + 1",), "int8"))
+    model = tl.compile(relax.Function([x], R.concat([x, x])))
+    assert [x.shape for x in (*model.inputs, *model.outputs)] == [["n + 1"], ["n * 2 + 2"]]
 
 
 def test_a_model_is_saved_pickled_and_copied(scaled, tmp_path):

@@ -3,6 +3,7 @@
 import os
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,6 +98,15 @@ def test_loading_imports_no_framework_and_compiles_no_kernel(path):
         assert not {{"torch", "onnx", "sympy", "tenloom.topi", "tenloom.auto"}} & set(sys.modules)
     """
     run_script(script)
+
+
+def test_the_sample_of_version_1_loads():
+    """It is a module for the interpreter, which writes `pair[0]` and has `scale` fixed at 2."""
+    model = tl.load(Path(__file__).parents[2] / "data" / "model_version_1.tenloom")
+    x = np.zeros((3, 3), "float32")
+    result = model((x, x + 10), scale=2)
+    assert (x.tolist(), result.last_hidden_state.tolist()) == ([[1, 1, 1]] * 3, [[2, 4, 6]] * 3)
+    assert (result.hidden_states[0].tolist(), result.hidden_states[1]) == ([[8, 6, 4]] * 3, 3)
 
 
 def test_a_dask_cluster_maps_a_model_over_batches(model):

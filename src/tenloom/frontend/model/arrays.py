@@ -63,7 +63,7 @@ def _view(value: Any, label: str) -> Any:
 
 
 def _numbers(slot: Slot, value: Any) -> Any:
-    """Python's numbers, and lists of them, take the input's type if that changes no integer."""
+    """Python's numbers, and lists of them, take the input's type if they fit. Floats may round."""
     wanted = as_dtype(slot.dtype)
     ndarray.refuse_masked(value, f"input '{slot.name}'")
     try:
@@ -71,8 +71,10 @@ def _numbers(slot: Slot, value: Any) -> Any:
     except (ValueError, TypeError, RuntimeError):  # Its rows differ, or NumPy cannot read one.
         given = np.asarray(None)
     if given.dtype.kind in ("biuf" if wanted.is_float else "biu") or not given.size:
-        converted = given.astype(wanted.numpy)
-        if wanted.is_float or np.array_equal(converted, given):
+        with np.errstate(over="ignore"):
+            converted = given.astype(wanted.numpy)
+        kept = np.isinf(converted) == np.isinf(given) if wanted.is_float else converted == given
+        if kept.all():
             return converted
     got = repr(value) if isinstance(value, int | float | None) else f"a {type(value).__name__}"
     what = f"input '{slot.name}' must be an array of {wanted}, or numbers that fit, but got {got}"

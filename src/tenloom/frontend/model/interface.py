@@ -10,6 +10,8 @@ from tenloom.errors import ArgumentError, diagnosis
 from tenloom.frontend.model import trees
 from tenloom.frontend.model.trees import Tree
 from tenloom.ir.expr import Expr, IntImm, Var
+from tenloom.ir.index import as_index
+from tenloom.ir.visit import substitute
 from tenloom.relax.frontend.imported import Dimensions, Imported, Passing, Port
 
 
@@ -30,6 +32,8 @@ class Slot(NamedTuple):
             return f"{self.name}={self.value!r}"
         if self.passing == Passing.SIZE:
             return f"{self.name}: int"
+        if self.passing == Passing.NUMBER:
+            return f"{self.name}: {self.dtype}"
         extents = ["..."] if self.shape is None else ["?" if x is None else x for x in self.shape]
         return f"{self.name}: {self.dtype or 'shape'}[{', '.join(map(str, extents))}]"
 
@@ -111,7 +115,7 @@ def _extent(extent: Expr) -> int | str:
             return extent.value
         case Var():
             return extent.name
-    return str(extent)
+    return str(substitute(as_index(extent), {x: Var(x.name) for x in extent.free_vars}))
 
 
 def _require_same(slot: Slot, value: Any) -> None:
