@@ -13,7 +13,9 @@ from numpy.testing import assert_array_equal
 
 import tenloom as tl
 from tenloom import relax, te, tir
+from tenloom.script import ir as I
 from tenloom.script import relax as R
+from tenloom.script import tir as T
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
 both_runners = pytest.mark.parametrize("target", ["llvm", "interp"])
@@ -22,7 +24,9 @@ both_runners = pytest.mark.parametrize("target", ["llvm", "interp"])
 PRELUDE = """
 import resource, numpy as np, tenloom as tl
 from tenloom import relax
+from tenloom.script import ir as I
 from tenloom.script import relax as R
+from tenloom.script import tir as T
 from helpers.control_graphs import COUNT, ROW, module_of
 
 def define(builder, x, limit):
@@ -196,3 +200,34 @@ def test_a_kernel_that_calls_python_runs_beside_control_flow():
 
     main = graph(lambda b, count: b.emit_te(doubled, b.emit(counted(b, count))), count=COUNT)
     assert main(3).numpy().tolist() == [0, 2, 4]
+
+
+@I.ir_module
+class ByHand:
+    @T.prim_func
+    def pairs(a: T.handle, b: T.handle, step: T.int8):
+        n = T.int64()
+        A, B = T.match_buffer(a, (2 * n + 1,), "int32"), T.match_buffer(b, (3 * n,), "int32")
+        for i in range(3 * n):
+            B[i] = A[i // 3 * 2] * T.Cast("int32", step)
+
+    @R.function
+    def main(x: R.Tensor(("m",), "int32"), steps: R.Shape(["k"])):
+        m, k = T.int64(), T.int64()
+        out = R.Tensor(((m - 1) // 2 * 3,), "int32")
+        return R.call_tir(ByHand.pairs, (x,), out_sinfo=out, tir_vars=R.shape([k - 200]))
+
+
+@both_runners
+def test_a_hand_written_kernel_gets_its_sizes_solved_and_its_scalars_checked(target):
+    main = relax.VirtualMachine(relax.build(ByHand, target), tl.cpu())["main"]
+    for length in 1, 7:
+        x = whole(length, "int32")
+        assert_array_equal(main(x, [198]).numpy(), -2 * x[:-1:2].repeat(3))
+    for length, k, message in [
+        (4, 200, "must be 3, but is 4"),
+        (3, 328, "'step' of 'pairs' must be from -128 to 127, but is 128"),
+        (3, 71, "but is -129"),
+    ]:
+        with pytest.raises(tl.ArgumentError, match=message):
+            main(whole(length, "int32"), [k])

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, reduce
+from functools import reduce
 from typing import Any
 
 from tenloom.ir import expr as e
 from tenloom.ir import ops
-from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, INT64
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Var
 from tenloom.ir.function import Function
-from tenloom.ir.index import INDEX_LIMIT
+from tenloom.ir.index import INDEX_LIMIT, as_index
 from tenloom.ir.stmt import Check
 from tenloom.ir.visit import ordered, substitute
 from tenloom.relax.backend import program as p
 from tenloom.relax.backend.program import Fault, Home, Instruction, Message, Value
 from tenloom.relax.sizes import are_equal, may_be_negative
+from tenloom.relax.sizes import size as normal_size
 from tenloom.runtime.shapes import SizeSolver
 from tenloom.runtime.signature import scalar_limits
 
@@ -46,7 +46,7 @@ class Assembler:
         self._checked: set[object] = {
             tuple(x.shape) for x in inputs if x.dtype and not any(n.operands for n in x.shape)
         }
-        self._solver, self._are_equal = cache(SizeSolver), cache(are_equal)
+        self._solved: dict[object, list[Expr]] = {}
         self._origins = {
             x.var: f", from axis {x.axis} of '{x.buffer.name}'"
             for x in SizeSolver(p.prototype(name, inputs)).plan
@@ -133,19 +133,11 @@ class Assembler:
 
     def call(self, name: str, kernel: Function, args: Sequence[Any], **notes: Any) -> None:
         """Call the lowered `kernel`, checking here all that its own entry would."""
-        given = dict(zip(kernel.params, args, strict=True))
-        sizes = {param: arg for param, arg in given.items() if isinstance(param, Var)}
-        for var, size in sizes.items():
-            self._require_within(name, var, size)
-        for x in self._solver(kernel).plan:
-            sizes[x.var] = given[x.buffer].shape[x.axis]
-            if not x.is_plain:
-                rest = ops.subtract(sizes[x.var], substitute(x.offset, sizes))
-                sizes[x.var] = ops.floordiv(rest, substitute(x.coefficient, sizes))
-                self._require_within(name, x.var, sizes[x.var])
-        for buffer in kernel.buffers:
-            self._require_shape(name, buffer, given[buffer], lambda x: substitute(x, sizes))
-        self.emit(p.KernelCall(name, args, [sizes[var] for var in kernel.sizes], **notes))
+        key = kernel, *(tuple(x.shape) if isinstance(x, Value) else x for x in args)
+        if key not in self._checked:
+            self._checked.add(key)
+            self._solved[key] = self._kernel_sizes(name, kernel, args)
+        self.emit(p.KernelCall(name, args, self._solved[key], **notes))
 
     def finished(self, keywords: Sequence[str], params: Any, result: Any, line: str) -> p.Program:
         """The program. A result that shares its memory with anything else is copied."""
@@ -168,6 +160,26 @@ class Assembler:
     def _body(self) -> list[Instruction]:
         return [x for stretch in self._stretches for x in (*stretch.checks, *stretch.rest)]
 
+    def _kernel_sizes(self, name: str, kernel: Function, args: Sequence[Any]) -> list[Expr]:
+        given = dict(zip(kernel.params, args, strict=True))
+        sizes = {param: arg for param, arg in given.items() if isinstance(param, Var)}
+        for var, size in sizes.items():
+            self._require_within(name, var, size)
+        for x in SizeSolver(kernel).plan:
+            sizes[x.var] = given[x.buffer].shape[x.axis]
+            if not x.is_plain:
+                rest = ops.subtract(sizes[x.var], substitute(x.offset, sizes))
+                quotient = ops.floordiv(rest, substitute(x.coefficient, sizes))
+                sizes[x.var] = as_index(normal_size(quotient))
+                self._require_within(name, x.var, sizes[x.var])
+        for buffer in kernel.buffers:
+            arg = given[buffer]
+            for axis, (extent, actual) in enumerate(zip(buffer.shape, arg.shape, strict=True)):
+                if not are_equal(wanted := substitute(extent, sizes), actual):
+                    role = f"axis {axis} of '{arg.name}', given to '{name}',"
+                    self.require_equal(role, wanted, actual)
+        return [sizes[var] for var in kernel.sizes]
+
     def _require_within(self, kernel: str, var: Var, size: Expr) -> None:
         least, most = scalar_limits(var)
         most = min(most, INT64.limits[1])
@@ -178,11 +190,3 @@ class Assembler:
             self.require(e.LE(IntImm(INDEX, least), size), Fault.ARGUMENT, what)
         if most < INT64.limits[1]:
             self.require(e.LE(size, IntImm(INDEX, most)), Fault.ARGUMENT, what)
-
-    def _require_shape(
-        self, kernel: str, buffer: Buffer, arg: Value, at_call: Callable[[Expr], Expr]
-    ) -> None:
-        for axis, (extent, actual) in enumerate(zip(buffer.shape, arg.shape, strict=True)):
-            if (wanted := at_call(extent)) is not actual and not self._are_equal(wanted, actual):
-                role = f"axis {axis} of '{arg.name}', given to '{kernel}',"
-                self.require_equal(role, ops.maximum(wanted, ZERO), actual)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import NamedTuple
 
@@ -25,6 +25,10 @@ class Cost(NamedTuple):
 
     flops: Expr | None = None
     traffic: Expr | None = None
+
+    def at(self, sizes: Mapping[e.Var, Expr]) -> Cost:
+        """The same, in a caller's sizes."""
+        return Cost(*(None if count is None else substitute(count, sizes) for count in self))
 
 
 def cost_of(kernel: Function) -> Cost:

@@ -41,6 +41,7 @@ from tenloom.relax.signatures import (
 )
 from tenloom.relax.sizes import are_equal, product
 from tenloom.relax.struct_info import TupleStructInfo
+from tenloom.relax.transform.kernel_calls import signature_of
 from tenloom.relax.transform.memory import VIEWS
 
 
@@ -82,6 +83,8 @@ class _Graph:
         self._values: dict[Expr, Any] = {}
         self._scratch: dict[int, int] = {}  # The block for each of the memory plan's.
         self._own: set[int] = set()  # The blocks that hold one value each.
+        self._costs: dict[object, Cost] = {}  # Of each distinct call, once it is checked.
+        self._doubtful_counts = cache(_doubtful_counts)
         self._index = cache(lambda extent: substitute(as_index(extent), sizes))
 
     def write(self, function: Function, args: Sequence[Any]) -> Any:
@@ -166,10 +169,9 @@ class _Graph:
         source, info = call.args[0], call.struct_info
         if call.op is MATCH_CAST:
             self._demand(require_fit(describe(source), info, source.struct_info))
-        else:
-            counts = product(info.shape), product(source.struct_info.shape)
+        elif counts := self._doubtful_counts(info.shape, source.struct_info.shape):
             role = f"the number of elements in {describe(source)}, reshaped to {info.shape},"
-            self._demand([] if are_equal(*counts) else [Demand(role, *counts)])
+            self._demand([Demand(role, *counts)])
         view: Value = self._reshaped(self._value(source), info)
         self._code.checked(replace(view, name=name))
         return view
@@ -177,8 +179,11 @@ class _Graph:
     def _kernel_call(self, name: str, call: Call) -> Any:
         kernel = self._shared.mod[kernel_name(call)]
         module, packings = self._shared.built[kernel_name(call)]
-        match = match_kernel(call, kernel)
-        self._demand(match.demands)
+        if (signature := signature_of(call)) not in self._costs:
+            match = match_kernel(call, kernel)
+            self._demand(match.demands)
+            sizes = {var: self._index(extent) for var, extent in match.sizes.items()}
+            self._costs[signature] = self._shared.cost(kernel).at(sizes)
         inputs = [
             self._constant(x, packings[n]) if n in packings else self._value(x)
             for n, x in enumerate(call.args[1])
@@ -188,11 +193,7 @@ class _Graph:
             for info, block in zip(call.struct_info.leaves, call.attrs["storage"], strict=True)
         ]
         args = arguments(kernel, inputs + outputs, map(self._index, scalars_of(call)))
-        sizes = {var: self._index(extent) for var, extent in match.sizes.items()}
-        flops, traffic = (
-            None if x is None else substitute(x, sizes) for x in self._shared.cost(kernel)
-        )
-        notes = {"layers": call.layers, "flops": flops, "traffic": traffic}
+        notes = {"layers": call.layers, **self._costs[signature]._asdict()}
         self._code.call(kernel_name(call), module.prototype, args, **notes)
         return outputs if isinstance(call.struct_info, TupleStructInfo) else outputs[0]
 
@@ -286,6 +287,12 @@ def _nest(name: str, info: Any, make: Callable[[str, Any], Value]) -> Any:
     if isinstance(info, TupleStructInfo):
         return [_nest(f"{name}[{n}]", field, make) for n, field in enumerate(info.fields)]
     return make(name, info)
+
+
+def _doubtful_counts(*shapes: Sequence[tir.Expr]) -> list[tir.Expr]:
+    """The numbers of elements in two shapes, unless they are surely equal."""
+    counts = list(map(product, shapes))
+    return [] if are_equal(*counts) else counts
 
 
 def _dtype(info: Any) -> str | None:
