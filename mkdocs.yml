@@ -29,6 +29,7 @@ nav:
       - examples/index.md
   - Models:
       - models.md
+      - onnx.md
       - pytorch.md
       - networks.md
   - Kernels:

@@ -1,4 +1,4 @@
-"""The onnx package's own node tests. To run some: python tests/helpers/onnx_cases.py 'conv|pool'
+"""The onnx package's own node tests. To run some: python tests/helpers/onnx_cases.py 'Conv|Resize'
 
 The argument is a regular expression for the cases' names, or an operator's name such as Conv.
 """
@@ -39,7 +39,7 @@ def all_cases():
     }
 
 
-def _array(value):
+def as_array(value):
     is_stored = isinstance(value, onnx.TensorProto)
     return onnx.numpy_helper.to_array(value) if is_stored else np.asarray(value)
 
@@ -48,19 +48,22 @@ def check(case):
     """Raises a TenloomError if the case is refused, and anything else if it is wrong."""
     model = tl.compile(case.model)
     for inputs, outputs in case.data_sets:
-        results = model(*map(_array, inputs))
-        results = results if isinstance(results, tuple) else [results]
-        for got, expected in zip(results, map(_array, outputs), strict=True):
-            assert (got.dtype, got.shape) == (expected.dtype, expected.shape), (
-                f"{got.dtype}{got.shape} is not {expected.dtype}{expected.shape}"
-            )
-            if "float" not in expected.dtype.name:
-                np.testing.assert_array_equal(got, expected)
-                continue
-            # As in ONNX's own runner, which allows a bfloat16 two units in the last place.
-            rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
-            wide = got.astype("float64"), expected.astype("float64")
-            np.testing.assert_allclose(*wide, rtol=rtol, atol=case.atol)
+        results = model(*map(as_array, inputs))
+        compare(case, results if isinstance(results, tuple) else [results], outputs)
+
+
+def compare(case, results, outputs):
+    for got, expected in zip(results, map(as_array, outputs), strict=True):
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape), (
+            f"{got.dtype}{got.shape} is not {expected.dtype}{expected.shape}"
+        )
+        if "float" not in expected.dtype.name:
+            np.testing.assert_array_equal(got, expected)
+            continue
+        # As in ONNX's own runner, which allows a bfloat16 two units in the last place.
+        rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+        wide = got.astype("float64"), expected.astype("float64")
+        np.testing.assert_allclose(*wide, rtol=rtol, atol=case.atol)
 
 
 def main(pattern):

@@ -87,6 +87,30 @@ def test_multi_head_attention_on_rotated_queries_with_a_cache():
     check(model, call, reference=runtime, tolerance=1e-4)
 
 
+@pytest.mark.parametrize("settings", ["do_rotary=1", "local_window_size=2, scale=0.5"])
+def test_group_query_attention_on_a_prompt_and_then_on_more_tokens(settings):
+    model = parsed(
+        f"""g (float[b, n, 64] q, float[b, n, 32] k, float[b, 2, p, 16] past, int32[b] last,
+                int32 total) => (float[] y, float[] keys, float[] values) {{
+            v = Neg(k)
+            y, keys, values = com.microsoft.GroupQueryAttention
+                <num_heads=4, kv_num_heads=2, {settings}>(q, k, v, past, past, last, total, c, s)
+        }}""",
+        c=np.cos(floats(9, 8)),
+        s=np.sin(floats(9, 8)),
+    )
+    calls = [
+        [floats(b, n, 64), floats(b, n, 32), floats(b, 2, p, 16), np.int32(last), np.int32(total)]
+        for b, n, p, last, total in [
+            (2, 3, 0, [2, 2], 3),
+            (2, 1, 4, [4, 2], 5),
+            (1, 2, 3, [4], 5),
+            (1, 1, 8, [3], 4),
+        ]
+    ]
+    check(model, *calls, reference=runtime, tolerance=1e-4)
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 def test_a_product_with_packed_weights(bits):
     random, settings = np.random.default_rng(0), f"K=40, N=5, bits={bits}, block_size=16"

@@ -5,9 +5,11 @@ The onnx package has no schemas for them, so their defaults are here.
 
 from __future__ import annotations
 
+import math
 from functools import partial, reduce
 from typing import Any
 
+from tenloom.ir import ops
 from tenloom.relax import op as R
 from tenloom.relax.expr import Expr
 from tenloom.relax.frontend.onnx.broadcasting import broadcast, fitted
@@ -18,12 +20,14 @@ from tenloom.relax.frontend.onnx.translations.attention import (
     appended,
     by_position,
     rotary_embedding,
+    rotated,
     side_by_side,
     swapped,
 )
 from tenloom.relax.frontend.onnx.translations.shapes import reshaped
 from tenloom.relax.frontend.onnx.translations.slicing import cut
 from tenloom.relax.frontend.onnx.values import dtype_of, rank_of, shape_of
+from tenloom.relax.op.base import attribute
 from tenloom.relax.op.elementwise import converted
 from tenloom.relax.sizes import are_equal
 from tenloom.topi.dtypes import working_type
@@ -196,6 +200,64 @@ def _multi_head_attention(
     q, k, v = (by_position(part, node["num_heads"]) for part in parts)
     keys, values = appended(past_key, k), appended(past_value, v)
     return _attended(node, q, keys, values, mask, scores_bias), keys, values
+
+
+@contributed("GroupQueryAttention")
+def _group_query_attention(
+    node: Node,
+    query: Expr,
+    key: Expr | None,
+    value: Expr | None,
+    past_key: Expr | None,
+    past_value: Expr | None,
+    last: Expr,
+    total: Expr,
+    cos: Expr | None = None,
+    sin: Expr | None = None,
+    place_ids: Expr | None = None,
+    bias: Expr | None = None,
+) -> Any:
+    """`last` is the place of each row's last token, and `total` the length of the longest row.
+
+    New tokens end there, unless they are the whole of a prompt, which starts at 0 and is padded.
+    """
+    heads, shared = node["num_heads"], node["kv_num_heads"]
+    for name in "softcap", "qk_output", "sliding_window_cache":
+        if node[name]:
+            refuse(f"its attribute {name}={node[name]} is not supported")
+    if node["smooth_softmax"] == 1:
+        refuse("its attribute smooth_softmax=1 is not supported")
+    if key is None or value is None:
+        width = shape_of(query)[-1] // (heads + 2 * shared)
+        query, key, value = cut(node, query, [n * width for n in (heads, shared, shared)], 2)
+    q, k, v = by_position(query, heads), by_position(key, shared), by_position(value, shared)
+    (batch, rows, *_), (longest,) = shape_of(q), node.sizes(total)
+    ends = R.astype(reshaped(last, [batch, 1]), "int64") + 1
+    starts = R.where(R.equal(R.reshape(total, ()), rows), 0, ends - rows)
+    places = starts + R.arange(rows)
+    if node["do_rotary"]:
+        angles = [R.take(x, places if place_ids is None else place_ids, 0) for x in (cos, sin)]
+        q, k = (rotated(x, *angles, bool(node["rotary_interleaved"])) for x in (q, k))
+    node.ignore("rotary_interleaved")
+    columns = attribute(ops.maximum(longest, 0 if past_key is None else shape_of(past_key)[2]))
+    keys, values = (_cache(*pair, starts, columns) for pair in ((past_key, k), (past_value, v)))
+    behind = R.expand_dims(places, [1, 3]) - R.arange(columns)
+    seen = (behind >= 0) & (R.arange(columns) < R.expand_dims(ends, [1, 2]))
+    if (window := node.get("local_window_size", -1)) >= 0:
+        seen &= behind < window
+    if bias is not None:
+        seen = R.where(seen, fitted(node, bias, [batch, heads, rows, columns]), -math.inf)
+    y = R.nn.attention(q, swapped(keys), swapped(values), seen, node["scale"] or None)
+    return side_by_side(y), keys, values
+
+
+def _cache(past: Expr | None, new: Expr, starts: Expr, length: Any) -> Expr:
+    """A cache of some length that has each row's past up to its start, its new tokens, and 0s."""
+    joined, (batch, rows, heads, width) = appended(past, new), shape_of(new)
+    offsets = R.arange(length) - R.expand_dims(starts, 1)
+    places = R.where(offsets < 0, R.arange(length), R.minimum(offsets - rows, -1))
+    places = R.broadcast_to(R.expand_dims(places, 3), [batch, heads, length, width])
+    return R.where(R.expand_dims(offsets < rows, 3), R.gather_elements(joined, places, 2), 0.0)
 
 
 @contributed("MatMulNBits")
