@@ -55,7 +55,7 @@ def test_run_shows_only_the_scripts_own_traceback(tmp_path):
     ("args", "code", "text"),
     [
         (["--version"], 0, f"tenloom {tl.__version__}"),
-        (["--help"], 0, "{run,info,cache}"),
+        (["--help"], 0, "{compile,profile,run,info,cache}"),
         (["cache", "clear", "--help"], 0, "tuning log"),
         ([], 2, "required"),
         (["cache"], 2, "required"),
