@@ -35,6 +35,7 @@ CASES = {
     "uneven tail": ([below(o, 4), below(i, ops.minimum(8, 30 - o * 8))], o * 8 + i, 30),
     "symbolic tail": ([below(o, (n + 7) // 8), below(i, tile)], o * 8 + i, n),
     "a tile is never empty": ([below(o, (n + 7) // 8)], tile - 1, 8),
+    "a clamped extent": ([below(i, ops.maximum(0, part) * 2)], i, part * 2),
     "guarded tail": ([below(o, (n + 7) // 8), below(i, 8), o * 8 + i < n], o * 8 + i, n),
     "run-time tail": ([f >= 1, below(o, (n - 1) // f + 1), below(i, run_time_tile)], o * f + i, n),
     "a run-time tile is never empty": ([f >= 1, below(o, (n - 1) // f + 1)], run_time_tile - 1, f),

@@ -152,6 +152,21 @@ def test_a_cached_kernel_cites_its_own_names_and_lines(built_here):
     assert len(built_here) == 2
 
 
+def test_a_cached_kernels_function_is_the_one_that_was_built(built_here):
+    first = lambda a: te.compute(a.shape, lambda i: a[a[i]], "first")  # noqa: E731
+    moved = lambda a: te.compute(a.shape, lambda i: a[a[i]], "first")  # noqa: E731
+    builds = [
+        relax.build(graph(lambda b, x: b.emit_te(define, x), (100,), dtype="int32"))
+        for define in (first, moved)
+    ]
+    drop_all = tl.tir.transform.prim_func_pass(lambda function, *_: function.with_body(()))
+    with tl.transform.PassContext(config={"tir.add_lower_pass": [(1, drop_all)]}):
+        functions = [x.program.function for built in builds for x in built.kernels.values()]
+    built, cached = (str(function.body) for function in functions)
+    old, new = (f"test_building.py:{x.__code__.co_firstlineno}" for x in (first, moved))
+    assert len(built_here) == 1 and old in built and cached == built.replace(old, new)
+
+
 def test_a_graphs_kernel_takes_its_tuned_schedule(tmp_path):
     module = graph(lambda _, x: -x, (8, 8))  # A build would otherwise merge these axes.
     (Y,) = relax.get_pipeline()(module)["negative"].definition.outputs

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 
 from tenloom.arith.facts import Facts
@@ -18,12 +20,26 @@ from tenloom.ir.visit import has_load, loaded_buffers, statements, walk, written
 
 BlockMap = Callable[[Block, Facts], Block]
 
+_shared_facts: ContextVar[Facts | None] = ContextVar("shared facts", default=None)
+
+
+@contextmanager
+def sharing_facts() -> Iterator[None]:
+    """Within this, what one pass has proved or simplified under some loops serves the next."""
+    token = _shared_facts.set(Facts())
+    try:
+        yield
+    finally:
+        _shared_facts.reset(token)
+
 
 def entry_facts(params: Iterable[Buffer | Var]) -> Facts:
     """A size that is a whole dimension of an array is not negative. One in `n + 2` may be."""
     extents = [x for param in params if isinstance(param, Buffer) for x in param.shape]
     sizes = dict.fromkeys(extent for extent in extents if isinstance(extent, Var))
-    return Facts().assuming(ops.all_of(*(LE(ZERO, size) for size in sizes)))
+    shared = _shared_facts.get()
+    root = Facts() if shared is None or shared.is_spent else shared
+    return root.assuming(ops.all_of(*(LE(ZERO, size) for size in sizes)))
 
 
 def map_body(function: Function, change: BlockMap) -> Function:

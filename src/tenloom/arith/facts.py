@@ -63,6 +63,11 @@ class Facts:
         self._children: dict[Expr, Facts] = {}
         self.simplified: dict[Expr, Expr] = {}  # A cache that belongs to `simplify`.
 
+    @property
+    def is_spent(self) -> bool:
+        """Whether so many questions ran out of steps that new facts would answer better."""
+        return self._effort.lost > _MAX_LOST // 4
+
     def assuming(self, condition: Expr) -> Facts:
         """These facts and the scalar `condition`."""
         if condition not in self._children:

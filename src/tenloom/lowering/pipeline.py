@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from tenloom.analysis.context import sharing_facts
 from tenloom.ir.function import Function, Level
 from tenloom.ir.verify import verify
 from tenloom.lowering.copies import use_copy_intrinsic
@@ -149,6 +150,7 @@ class Snapshot(NamedTuple):
     function: Function
 
 
+@sharing_facts()
 def run_passes(function: Function, passes: Passes, level: Level) -> list[Snapshot]:
     """`function` after each of the `passes`, the last of which leaves it at `level`."""
     chosen, snapshots = list(filter(None, passes)), []

@@ -44,7 +44,8 @@ def _relocated(saved: bytes, cited: Mapping[str, str]) -> bytes:
     if not any(json.dumps(old)[1:-1].encode() in saved for old in cited):
         return saved
     document, citation = json.loads(saved), re.compile("|".join(map(re.escape, cited)))
-    for node in (x for x in document["nodes"] if x["kind"] == "text"):
-        node["value"] = citation.sub(lambda found: cited[found[0]], node["value"])
+    for node in document["nodes"]:
+        texts = {name: text for name, text in node.items() if isinstance(text, str)}
+        node |= {k: citation.sub(lambda found: cited[found[0]], x) for k, x in texts.items()}
     del document["checksum"]
     return json.dumps(document).encode()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from tenloom.auto.building.entries import BuiltKernel, entry_of, kernel_in
 from tenloom.auto.building.packing import Packing
@@ -52,6 +52,12 @@ def build_kernels(
     return [jobs[structure].kernel for structure in structures]
 
 
+class _Lowered(NamedTuple):
+    flat: Function
+    loops: Function
+    packings: Mapping[int, Packing]
+
+
 class _Job:
     """One kernel to build. It has its `kernel` once it is loaded or built."""
 
@@ -78,26 +84,30 @@ class _Job:
         return self.kernel is not None
 
     def build(self, is_storable: bool) -> None:
-        function, packings = self._lowered()
-        self.kernel = BuiltKernel(module := compile_flat(function, self.target), packings)
+        lowered = self._lowered()
+        module = compile_flat(lowered.flat, self.target)
+        self.kernel = BuiltKernel(module, lowered.packings)
         if is_storable and self.entry.limit:
             code = module.code if isinstance(module, NativeModule) else None
-            self.entry.write(self._record(function, code, packings))
+            self.entry.write(self._record(lowered, code))
 
     def archive(self) -> bytes:
         """A worker's task, which loads nothing. A record holds code only for LLVM."""
-        function, packings = self._lowered()
+        lowered = self._lowered()
         is_native = self.target.kind.base == "llvm"
-        code = native_code(Signature(function), self.target)[0] if is_native else None
-        return pack(self._record(function, code, packings))
+        code = native_code(Signature(lowered.flat), self.target)[0] if is_native else None
+        return pack(self._record(lowered, code))
 
-    def _lowered(self) -> tuple[Function, Mapping[int, Packing]]:
+    def _lowered(self) -> _Lowered:
         loops, packings = scheduled_function(self.function, self.target, self.tuned)
-        return flat_function(loops, self.target), packings
+        return _Lowered(flat_function(loops, self.target), loops, packings)
 
-    def _record(self, function: Function, code: NativeCode | None, packings: Any) -> Record:
-        kernel = deferred_record(Program(function, self.target.built_in), code)
-        return entry_of(kernel, packings, self.lines)
+    def _record(self, lowered: _Lowered, code: NativeCode | None) -> Record:
+        # A record has only this spelling, for which a registered kind's loops lower otherwise.
+        spelling = self.target.built_in
+        loops = lowered.loops if spelling == str(self.target) else lowered.flat
+        kernel = deferred_record(Program(lowered.flat, spelling), code, loops)
+        return entry_of(kernel, lowered.packings, self.lines)
 
     def __getstate__(self) -> tuple[str, Target]:
         """For a fresh worker. A pickled function would be only its loops."""

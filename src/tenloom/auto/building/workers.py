@@ -20,12 +20,11 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import NoReturn
 
+from tenloom.auto.building.collector import seldom_collecting
 from tenloom.auto.spawning import worker_command
 from tenloom.errors import TenloomError
 
 Task = Callable[[], bytes]
-
-_OBJECTS_BETWEEN_COLLECTIONS = 500_000  # The compiler makes many objects, and few cycles.
 
 
 def can_fork() -> bool:
@@ -99,11 +98,11 @@ def _spawn(parent: Connection) -> int:
     return os.posix_spawn(sys.executable, command, environment, file_actions=files)
 
 
+@seldom_collecting()
 def serve(descriptor: int, inherited: Sequence[Task] = ()) -> NoReturn:
     """A worker's main loop, which is sent tasks or their positions. It ends with its parent."""
     parent = Connection(descriptor)
     gc.freeze()  # A collection would copy a forked worker's pages, and finalize inherited garbage.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     while True:
         task, result = parent.recv(), b""
         with suppress(Exception), warnings.catch_warnings(record=True, action="always") as seen:

@@ -18,14 +18,16 @@ from mmap import mmap
 from typing import Any
 
 from tenloom.codegen.common import foreign_calls
-from tenloom.driver.build import compile_flat
+from tenloom.driver.build import compile_flat, flat_function
 from tenloom.driver.kernel import reload_function
 from tenloom.driver.shipping.archive import Record, damaged, pack, too_new, unpack
 from tenloom.errors import ArgumentError, TenloomError, diagnosis
 from tenloom.ir.expr import ZERO, Load
+from tenloom.ir.function import Function
 from tenloom.ir.registry import Registry
 from tenloom.ir.saving.files import load_json, save_json
 from tenloom.ir.stmt import Store
+from tenloom.ir.transform import PassContext
 from tenloom.runtime.module import Module, ModuleGroup, Program
 from tenloom.runtime.native import ABI, NativeCode, NativeModule, require_runnable
 from tenloom.target import Target
@@ -99,24 +101,29 @@ def kernel_record(program: Program, code: NativeCode | None = None) -> Record:
     return Record("kernel", 1, fields, {"program": save_json(saved).encode(), **blobs})
 
 
-def deferred_record(program: Program, code: NativeCode | None) -> Record:
-    """For the cache: a kernel whose function is read only if someone asks for more than a call.
+def deferred_record(program: Program, code: NativeCode | None, loops: Function) -> Record:
+    """For the cache: a kernel whose function is made only if someone asks for more than a call.
 
-    A stub that writes the same outputs takes the function's place.
+    A stub that writes the same outputs takes the function's place. The `loops` that lower to it
+    are kept too, since they take a tenth of the time to save.
     """
     function = program.function
     if code is None or foreign_calls(function):
         return kernel_record(program, code)
     writes = tuple(Store(x, (ZERO,), Load(x, (ZERO,))) for x in function.outputs)
     record = kernel_record(Program(replace(function, body=writes), program.target), code)
-    return replace(record, blobs={**record.blobs, "function": save_json(function).encode()})
+    return replace(record, blobs={**record.blobs, "function": save_json(loops).encode()})
 
 
 class _DeferredProgram(Program):
     def __init__(self, saved: bytes, target: str) -> None:
         vars(self).update(saved=saved, target=target)
 
-    function: Any = cached_property(lambda self: load_json(self.saved))
+    def _lowered(self) -> Function:
+        with PassContext():  # No kernel is cached that a user's own passes changed.
+            return flat_function(load_json(self.saved), Target(self.target))
+
+    function: Any = cached_property(_lowered)
 
 
 def read_group(record: Record) -> Module:
