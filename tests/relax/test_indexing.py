@@ -81,6 +81,12 @@ def test_a_scatter_may_leave_out_the_element_that_it_updates(dtype):
     assert_graph_gives(graph, numpy, x, places.astype("int64"), updates)
 
 
+def test_a_mean_of_small_integers_does_not_wrap():
+    x, places = np.int8([100, 120, -3]), np.int64([1, 0, 0])
+    got = run(lambda x, i: R.scatter_elements(x, i, x, 0, "mean"), x, places)
+    np.testing.assert_array_equal(got.numpy(), np.int8([72, 110, -3]), strict=True)
+
+
 @pytest.mark.parametrize("span", [(1, None, 2), (-3, -1, 1), (-9, 99, 3), (4, 2, 1)])
 def test_a_slice_is_replaced(span):
     key = (..., slice(*span))
@@ -128,6 +134,7 @@ def test_a_position_out_of_range_is_an_error(graph):
         (lambda x, i: R.index_tensor(x, [i > 0]), r"must be R.Tensor\(\(3, 4\)"),
         (lambda x, i: R.index_put(x, [i], x), "broadcast"),
         (lambda x, i: R.topk(x, 6), "cannot take 6"),
+        (lambda x, i: R.index_put(i, [i], 1.5), "'x1' is int64, and cannot take 1.5"),
     ],
 )
 def test_indices_that_cannot_fit_are_refused(graph, message):

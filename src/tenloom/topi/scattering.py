@@ -18,7 +18,7 @@ from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.extern import extern
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
-from tenloom.topi.dtypes import converted, promoted, working_type
+from tenloom.topi.dtypes import converted, promoted, total_type, working_type
 from tenloom.topi.elementwise import broadcast_to, full
 from tenloom.topi.indexing import AdvancedIndex, indexed_axes, position_in
 from tenloom.topi.scans import SHORT, cumsum, is_short
@@ -96,7 +96,7 @@ def index_put(
 
     def scatter(base: Tensor, updates: Tensor, update: Update) -> Any:
         operands = base, indices, updates, index.source, update
-        return _Scatter("T_index_put", *operands, index.block, row_rank).result()
+        return _Scatter(f"{data.name}.updated", *operands, index.block, row_rank).result()
 
     check_tensors("index_put", values)
     is_whole = values.ndim == len(index.shape) and all(map(same_size, values.shape, index.shape))
@@ -114,7 +114,7 @@ def _reduced(
     check_choice("the update of a scatter", reduction, [*_UPDATES, "mean"])
     if reduction == "mean":
         dtype = promoted(data, updates)
-        base, terms = (converted(x, working_type(dtype)) for x in (data, updates))
+        base, terms = (converted(x, working_type(total_type(dtype))) for x in (data, updates))
         totals = _reduced(scatter, base, terms, "add", include_self)
         ones = full(updates.shape, "int64", 1)
         counts = scatter(full(data.shape, "int64", int(include_self)), ones, ops.add)

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tenloom import topi
-from tenloom.relax.expr import Expr, ShapeExpr, Tuple, TupleGetItem, as_value, const
+from tenloom.relax.expr import Expr, ShapeExpr, Tuple, TupleGetItem, as_value, const, describe
 from tenloom.relax.op.base import broadcasting, is_number, operator
 from tenloom.relax.op.calls import checked
-from tenloom.relax.op.control import tensor_to_shape
+from tenloom.relax.op.control import number_as, tensor_to_shape
 from tenloom.relax.op.elementwise import converted, where
 from tenloom.relax.op.reductions import REDUCTIONS
 from tenloom.relax.op.shapes import reshape, take
@@ -183,12 +183,14 @@ def index_put(
         refuse("R.index_put takes either accumulate or a reduction, and was given both")
     info, reduction = data.struct_info, reduction or ("add" if accumulate else "update")
     placed = _placed(data, indices, axes)
-    values = const(values, info.dtype) if type(values) in (bool, int, float) else values
-    is_one = is_number(values) or all(x == 1 for x in as_value(values).struct_info.shape)
+    values = (
+        number_as(values, info.dtype, describe(data)) if is_number(values) else as_value(values)
+    )
+    is_one = all(extent == 1 for extent in values.shape)
     [(axis, mask), *others] = placed.items()
     if is_one and not others and mask.struct_info.dtype.is_bool and reduction == "update":
         trailing = [1] * (info.ndim - axis - mask.struct_info.ndim)
-        value = values if is_number(values) else reshape(values, ())
+        value = reshape(values, ()) if values.ndim else values
         return where(reshape(mask, [*mask.struct_info.shape, *trailing]), value, data)
     positions, axes = _positions(placed)
     return _index_put(data, positions, values, axes, reduction, include_self=include_self)
