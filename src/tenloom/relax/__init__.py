@@ -7,10 +7,10 @@ built graph imports neither the operators nor the passes.
 from functools import cache as _cache
 from importlib import import_module as _import
 from importlib.util import find_spec as _find_spec
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import TYPE_CHECKING
 from typing import Any as _Any
 
-if _TYPE_CHECKING:
+if TYPE_CHECKING:
     from tenloom.relax.names import *
 else:
 

@@ -1,6 +1,6 @@
 """The public names of `tenloom.relax`."""
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from tenloom.ir.callees import GlobalVar as GlobalVar
 from tenloom.relax import analysis as analysis
@@ -40,6 +40,6 @@ from tenloom.relax.struct_info import TupleStructInfo as TupleStructInfo
 
 PrimValue = _calls.prim_value
 
-if not _TYPE_CHECKING:  # A type checker reads the exports from the imports.
+if not TYPE_CHECKING:  # A type checker reads the exports from the imports.
     __all__ = [name for name, value in globals().items() if callable(value) and name[0] != "_"]
     __all__ += ["analysis", "expr_functor", "op", "transform"]

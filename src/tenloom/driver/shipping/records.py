@@ -116,6 +116,8 @@ def deferred_record(program: Program, code: NativeCode | None, loops: Function) 
 
 
 class _DeferredProgram(Program):
+    saved: bytes
+
     def __init__(self, saved: bytes, target: str) -> None:
         vars(self).update(saved=saved, target=target)
 

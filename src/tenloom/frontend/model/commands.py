@@ -87,7 +87,7 @@ def _examples(path: Path | None) -> Examples | None:
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         what = f"'{path}' is not a whole .npz file of numbers: {error}"
         raise ArgumentError(diagnosis(what, "Write one with np.savez.")) from None
-    args = []
+    args: list[Any] = []
     while f"arr_{len(args)}" in named:
         args.append(named.pop(f"arr_{len(args)}"))
     return Examples(tuple(args), named)

@@ -1,10 +1,10 @@
 """Importers, which translate a model from ONNX or PyTorch to a module of graphs."""
 
 from importlib import import_module as _import
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import TYPE_CHECKING
 from typing import Any as _Any
 
-if _TYPE_CHECKING:
+if TYPE_CHECKING:
     from tenloom.relax.frontend.parameters import detach_params as detach_params
 
 __all__ = ["detach_params"]

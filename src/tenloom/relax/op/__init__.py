@@ -66,7 +66,12 @@ __all__ += ["bucketize", "index_put", "index_tensor", "non_max_suppression", "no
 __all__ += sorted(_OPERATORS)
 
 
-def __getattr__(name: str) -> Callable[..., Expr]:
+def _named(name: str) -> Callable[..., Expr]:
     if name not in _OPERATORS:
         raise AttributeError(f"there is no operator {name!r}")
     return _OPERATORS[name]
+
+
+# As a `def`, it would crash mypy where a module in an import cycle with this one has `R.add` at its
+# top level: mypy reads a variable's type before that, and a function's only afterwards.
+__getattr__: Callable[[str], Callable[..., Expr]] = _named
