@@ -157,3 +157,14 @@ def test_a_window_with_channels_last_takes_its_padding_and_its_epilogue(size, st
     b = np.empty(expected.shape, "float32")
     tl.build(schedule, [A, W, B])(a, w, b)
     np.testing.assert_array_equal(b, expected)
+
+
+def test_a_product_fuses_its_columns_only_over_a_constant_extent():
+    def fuses_pixels(width):
+        X, W = te.placeholder((64, te.var("h"), width)), te.placeholder((64, 96))
+        k = te.reduce_axis((0, 64))
+        Y = te.compute((96, *X.shape[1:]), lambda f, y, x: te.sum(X[k, y, x] * W[k, f], k))
+        return ".fuse(y, x)" in str(tl.autoschedule(Y, "llvm"))
+
+    assert fuses_pixels(7)
+    assert not fuses_pixels(te.var("w"))

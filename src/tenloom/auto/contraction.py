@@ -96,6 +96,8 @@ def contractions(pattern: Pattern, host: Pattern) -> list[Contraction]:
         runs.append(run[:1])
         for outer, inner in pairwise(run):
             pair = hosted(pattern, host, outer), hosted(pattern, host, inner)
-            runs.append((*runs.pop(), inner) if host.can_fuse(*pair) else (inner,))
+            # Fused over a symbolic extent, a tile's panel has no small bounds and no dense reads.
+            joins = host.can_fuse(*pair) and pattern.is_constant(inner)
+            runs.append((*runs.pop(), inner) if joins else (inner,))
     ways = [Contraction(pattern, host, a, b) for b in runs[::-1] for a in runs[::-1] if a is not b]
     return [way for way in ways if way.left and way.right]

@@ -15,6 +15,7 @@ from tenloom.auto.cpu.options import choose_memory_options
 from tenloom.auto.cpu.products import Product
 from tenloom.auto.cpu.reductions import share_terms
 from tenloom.auto.cpu.register_tiles import best_register_tile
+from tenloom.auto.cpu.steps import schedule_step
 from tenloom.auto.cpu.tiling import schedule_group
 from tenloom.auto.cpu.windows import schedule_window
 from tenloom.auto.dataflow import Dataflow, inside_scans
@@ -40,7 +41,7 @@ def schedule_cpu(
     flow.whole.update(filter(None, parts))
     for stage, pattern in list(flow.patterns.items()):
         if stage in stepped:
-            _vectorize_row(pattern)
+            schedule_step(pattern, machine)
         elif tensorize_bytes(pattern, flow, target, machine, choices):
             flow.taken.add(stage)
     for attention in attentions(flow):
@@ -71,12 +72,3 @@ def _is_chain(group: FusionGroup, choices: Choices) -> bool:
     own = {*hosts, *(x.stage for x in hosts.values())}
     is_more = len(hosts) > 1 or any(x.stage not in own for x in group.patterns)
     return bool(hosts and is_more and choices.pick(f"{group.leader.stage.index}.chain", 1, [0]))
-
-
-def _vectorize_row(pattern: Pattern) -> None:
-    """Within a scan, the first axis is the step. Vectors go along the last of the others."""
-    stage, last = pattern.stage, pattern.op.axis[1:][-1:]
-    if last and pattern.is_dense(last[0]) and not pattern.is_ragged:
-        if pattern.op.reduce_axis:
-            stage.reorder(*pattern.op.reduce_axis, *last)
-        stage.vectorize(last[0])

@@ -61,5 +61,7 @@ def weighted_pixels(
     for corner in product(*each):
         pixels, weights = zip(*corner, strict=True)
         value = widened(read(*map(clamped, pixels, extents))) * reduce(ops.multiply, weights)
-        is_inside = (ops.all_of(x >= 0, x < n) for x, n in zip(pixels, extents, strict=True))
+        is_inside = (
+            ops.all_of(as_index(n) > 0, x >= 0, x < n) for x, n in zip(pixels, extents, strict=True)
+        )
         yield ops.select(ops.all_of(*is_inside), value, 0)

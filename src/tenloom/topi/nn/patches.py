@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
-from tenloom.tensor.axis import reduce_axis
+from tenloom.tensor.axis import IterVar, reduce_axis
 from tenloom.tensor.compute import compute
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.dtypes import converted, plain_sum, widened
@@ -71,6 +71,11 @@ class Overlap(NamedTuple):
     dilation: int
     before: Any
 
+    @property
+    def turns(self) -> Any:
+        """How many patches may lie on one pixel."""
+        return tidy(ops.ceildiv(reach(self.taps, self.dilation), self.stride))
+
 
 def overlap_add(
     term: Callable[[Expr, Expr, list[Expr], list[Expr]], Expr],
@@ -79,30 +84,30 @@ def overlap_add(
 ) -> Any:
     """Images in which each pixel sums `term(image, channel, taps, patches)` over what lies on it.
 
-    A pixel `q * stride + r` meets only the taps at `r`, `r + stride` and so on, of the patches `q`,
-    `q - 1` and so on. So each phase `r` is a plain stencil, and the phases are then interleaved.
+    With no padding, a pixel `q * stride + r` meets only the taps at `r`, `r + stride` and so on, of
+    the patches `q`, `q - 1` and so on. So each phase `r` is a stencil, and those are interleaved.
     """
     rank = len(axes)
 
     def phase(n: Expr, c: Expr, *rest: Expr) -> Any:
-        turns, taps, patches, is_there = [], [], [], []
+        turns: list[IterVar] = []
+        taps, patches, is_there = [], [], []
         for axis, r, q in zip(axes, rest[:rank], rest[rank:], strict=True):
-            count = tidy(ops.ceildiv(reach(axis.taps, axis.dilation), axis.stride))
-            turns.append(turn := reduce_axis((0, count), f"turn{len(turns)}"))
-            offset = r + turn * axis.stride
+            turns.append(turn := reduce_axis((0, axis.turns), f"turn{len(turns)}"))
+            offset = (r + axis.before) % axis.stride + turn * axis.stride
             taps.append(offset // axis.dilation)
-            patches.append(q + axis.before // axis.stride - turn)
+            patches.append(q + (r + axis.before) // axis.stride - turn)
             is_there += [ops.equal(offset % axis.dilation, 0), taps[-1] < axis.taps]
             is_there += [patches[-1] >= 0, patches[-1] < axis.patches]
         value = term(n, c, taps, patches)
         return plain_sum(ops.select(ops.all_of(*is_there), value, ops.const(0, value.dtype)), turns)
 
     def source(i: Sequence[Expr]) -> list[Any]:
-        at = [(x + a.before % a.stride, a.stride) for x, a in zip(i[2:], axes, strict=True)]
+        at = [(x, axis.stride) for x, axis in zip(i[2:], axes, strict=True)]
         return [*i[:2], *(x % stride for x, stride in at), *(x // stride for x, stride in at)]
 
     rows = [
-        tidy(ops.ceildiv(as_index(size) + axis.before % axis.stride, axis.stride))
+        tidy(ops.ceildiv(as_index(size), axis.stride))
         for size, axis in zip(shape[2:], axes, strict=True)
     ]
     phases = compute([*shape[:2], *(axis.stride for axis in axes), *rows], phase, "phases")

@@ -2,7 +2,7 @@
 
 Each takes its `inputs` already projected and biased, as (time, batch, gates * hidden): that product
 does not depend on the state, so it is one large one outside the scan. `weight` is the recurrent
-one, (gates * hidden, hidden). An item's state stands still past its entry in `lengths`, where its
+one, (hidden, gates * hidden). An item's state stands still past its entry in `lengths`, where its
 outputs are zeros. Each gives its outputs, (time, batch, hidden), and then its last states.
 """
 
@@ -20,7 +20,7 @@ from tenloom.tensor.compute import compute
 from tenloom.tensor.reduction import sum_
 from tenloom.tensor.scan import scan
 from tenloom.tensor.tensor import Tensor, placeholder
-from tenloom.topi.dtypes import converted, working_type
+from tenloom.topi.dtypes import widened, working_type
 from tenloom.topi.nn.channels import check_floats
 from tenloom.topi.shapes import (
     as_list,
@@ -31,7 +31,6 @@ from tenloom.topi.shapes import (
     refuse,
     tidy,
 )
-from tenloom.topi.transform import transpose
 
 # Each takes a value, and then as many numbers as its name is given with: ("leaky_relu", 0.1).
 ACTIVATIONS: dict[str, Callable[..., Any]] = {
@@ -60,7 +59,7 @@ def rnn(
     activations: Any = ("tanh",),
     clip: float | None = None,
 ) -> list[Tensor]:
-    """Elman's recurrence, `h = f(x + h @ weight.T)`. `clip` bounds what goes into a gate."""
+    """Elman's recurrence, `h = f(x + h @ weight)`. `clip` bounds what goes into a gate."""
     layer = _Recurrence("rnn", inputs, weight, lengths, [hidden], "h", "h", reverse)
     [f], fed_back = _functions(activations, 1, clip), layer.product(layer.before[0], "h")
     return layer.results(lambda *at: [f(layer.input("h", *at) + fed_back("h", *at))])
@@ -171,17 +170,15 @@ class _Recurrence:
         if sorted(order) != sorted(gates):
             refuse(f"the order of {name} must have each letter of {gates!r}, but is {order!r}")
         self.name, self.order, self.reverse = name, order, reverse
-        self.inputs, self.lengths, self.firsts = inputs, lengths, firsts
-        (self.steps, batch, _), self.width = inputs.shape, weight.shape[1]
+        self.inputs, self.weight, self.lengths, self.firsts = inputs, weight, lengths, firsts
+        (self.steps, batch, _), self.width = inputs.shape, weight.shape[0]
         self.check_shape(inputs, [self.steps, batch, self.width * len(gates)])
-        self.check_shape(weight, [self.width * len(gates), self.width])
+        self.check_shape(weight, [self.width, self.width * len(gates)])
         self.check_shape(lengths, [batch])
         for first in firsts:
             self.check_shape(first, [batch, self.width])
         self.work = working_type(inputs.dtype)
         self.shape = tidy(as_index(self.steps) + 1), batch, self.width
-        # The vectors of a step go along its results, so those are to be side by side.
-        self.weight = transpose(converted(weight, self.work))
         self.states = [placeholder(self.shape, self.work, f"{name}_state") for _ in firsts]
         self.before = [lambda t, *at, state=x: state(t - 1, *at) for x in self.states]
 
@@ -195,12 +192,14 @@ class _Recurrence:
         return self.inputs[self._time(t), item, column].astype(self.work)
 
     def product(self, state: Element, gates: str) -> Callable[..., Any]:
-        """What reads `state @ weight.T` for one of some gates."""
+        """What reads `state @ weight` for one of some gates."""
         first, *_, last = sorted(2 * [self.order.index(gate) for gate in gates])
         k = reduce_axis((0, self.width), "k")
         products = compute(
             (*self.shape[:2], tidy((last - first + 1) * self.width)),
-            lambda t, item, j: sum_(state(t, item, k) * self.weight[k, first * self.width + j], k),
+            lambda t, item, j: sum_(
+                state(t, item, k) * widened(self.weight[k, first * self.width + j]), k
+            ),
             f"{self.name}_product",
         )
         return lambda gate, t, item, j: products[

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.tensor.axis import reduce_axis, same_size
@@ -12,6 +13,7 @@ from tenloom.tensor.compute import compute
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.dtypes import Accumulation, converted, working_type
 from tenloom.topi.nn.convolution import conv
+from tenloom.topi.nn.padding import padded
 from tenloom.topi.nn.patches import Overlap, overlap_add
 from tenloom.topi.nn.utils import SPACES, channels_first, get_pad_tuple, reach
 from tenloom.topi.shapes import (
@@ -21,11 +23,13 @@ from tenloom.topi.shapes import (
     described,
     one_each,
     quotient,
+    ravel,
     refuse,
     steps,
     tidy,
+    volume,
 )
-from tenloom.topi.transform import rearranged
+from tenloom.topi.transform import rearranged, reshape
 
 _TITLE = "a transposed convolution"
 
@@ -71,28 +75,43 @@ def conv_transpose(
     strides, gaps = steps(strides, rank, "the strides"), steps(dilation, rank, "the dilation")
     spans = list(map(reach, window, gaps))
     pads = get_pad_tuple(padding, spans)
+    layouts = f"NC{SPACES[rank - 1]}", f"IO{SPACES[rank - 1]}"
     if set(strides) == {1}:
         sides = zip([*spans, *spans], pads, [0] * rank + extra, strict=True)
         margins = [span - 1 - pad + more for span, pad, more in sides]
-        layouts = f"NC{SPACES[rank - 1]}", f"IO{SPACES[rank - 1]}"
         return conv(
             data, _turned(kernel, inputs, groups), 1, margins, gaps, groups, *layouts, out_dtype
         )
-
-    sums = Accumulation.of([data, kernel], out_dtype)
-    patches = _patches(data, kernel, inputs, groups, sums._replace(stage=working_type(sums.stage)))
-    each = kernel.shape[1]
-
-    def term(n: Expr, c: Expr, taps: list[Expr], pixels: list[Expr]) -> Any:
-        return patches(n, *([0, c] if groups == 1 else [c // each, c % each]), *taps, *pixels)
 
     sizes = [
         tidy((as_index(x) - 1) * strides[n] + spans[n] - pads[n] - pads[rank + n] + extra[n])
         for n, x in enumerate(data.shape[2:])
     ]
     axes = list(map(Overlap, window, data.shape[2:], strides, gaps, pads))
+    # Where a size is symbolic, a test for a missing patch would reach the bounds of the product.
+    before, after = zip(*map(_missing_patches, axes, sizes), strict=True)
+    image = padded(data, range(2, data.ndim), [*before, *after])
+    axes = [
+        axis._replace(patches=count, before=axis.before + added * axis.stride)
+        for axis, count, added in zip(axes, image.shape[2:], before, strict=True)
+    ]
+    sums, each = Accumulation.of([data, kernel], out_dtype), kernel.shape[1]
+    patches = _patches(image, kernel, inputs, groups, sums._replace(stage=working_type(sums.stage)))
+
+    def term(n: Expr, c: Expr, taps: list[Expr], pixels: list[Expr]) -> Any:
+        group, output = (0, c) if groups == 1 else (c // each, c % each)
+        return patches(n, group, ravel([output, *taps], kernel.shape[1:]), *pixels)
+
     images = overlap_add(term, [data.shape[0], tidy(each * groups), *sizes], axes)
     return converted(images, sums.result)
+
+
+def _missing_patches(axis: Overlap, size: Any) -> tuple[Any, Any]:
+    """How many `overlap_add` looks for before a symbolic axis, and how many after it."""
+    if isinstance(tidy(axis.patches), int):
+        return 0, 0
+    last = ops.ceildiv(as_index(size), axis.stride) + ops.ceildiv(axis.before, axis.stride)
+    return tidy(axis.turns - 1 - axis.before // axis.stride), tidy(last - axis.patches)
 
 
 def _turned(kernel: Tensor, inputs: Any, groups: int) -> Any:
@@ -107,13 +126,12 @@ def _turned(kernel: Tensor, inputs: Any, groups: int) -> Any:
 
 
 def _patches(data: Tensor, kernel: Tensor, inputs: Any, groups: int, sums: Accumulation) -> Any:
-    """What each pixel adds to the result: (batch, group, output, taps..., pixels...)."""
-    rank, k = data.ndim - 2, reduce_axis((0, inputs), "rc")
+    """What each pixel adds to the result: (batch, group, each tap of each output, pixels...)."""
+    filters = reshape(kernel, [kernel.shape[0], volume(kernel.shape[1:])])
+    k = reduce_axis((0, inputs), "rc")
 
-    def body(n: Expr, group: Expr, output: Expr, *rest: Expr) -> Any:
+    def body(n: Expr, group: Expr, tap: Expr, *pixel: Expr) -> Any:
         channel = group * inputs + k
-        return sums.total(
-            [data(n, channel, *rest[rank:]), kernel(channel, output, *rest[:rank])], [k]
-        )
+        return sums.total([data(n, channel, *pixel), filters(channel, tap)], [k])
 
-    return compute([data.shape[0], groups, *kernel.shape[1:], *data.shape[2:]], body, "patches")
+    return compute([data.shape[0], groups, filters.shape[1], *data.shape[2:]], body, "patches")

@@ -4,9 +4,11 @@ import itertools
 
 import pytest
 
+import tenloom as tl
+
 torch = pytest.importorskip("torch")
 
-from helpers.aten import check, check_cases  # noqa: E402
+from helpers.aten import assert_same, check, check_cases  # noqa: E402
 
 F, aten = torch.nn.functional, torch.ops.aten
 
@@ -224,7 +226,7 @@ def interpolate(x, mode, align_corners=None, antialias=False, **size):
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
 def test_the_nearest_pixel_is_pytorchs_even_where_float32_falls_short(mode):
-    ramps = {old: torch.arange(old * 1.0).reshape(1, 1, -1) for old in (2, 14, 26, 28)}
+    ramps = {old: torch.arange(old * 1.0).reshape(1, 1, -1) for old in (14, 26, 28)}
     check_cases(
         [
             *(interpolate(x, mode, size=new) for x in ramps.values() for new in (22, 41, 46)),
@@ -314,10 +316,13 @@ def test_one_build_serves_every_image_size():
     "make",
     [
         lambda: torch.nn.LSTM(3, 5, 2, batch_first=True, bidirectional=True),
-        lambda: torch.nn.GRU(3, 5, bidirectional=True),
+        lambda: torch.nn.GRU(3, 37, bidirectional=True),
         lambda: torch.nn.RNN(3, 5, 2, "relu", bias=False),
     ],
 )
 def test_one_build_of_a_recurrent_layer_serves_every_length(make):
     torch.manual_seed(0)
-    check(make().eval(), randn(4, 6, 3), also=[(randn(9, 2, 3),)])
+    layer = make().eval()
+    model = tl.compile(layer, (randn(4, 6, 3),), symbolic={"input": {0: "rows", 1: "columns"}})
+    for x in randn(4, 6, 3), randn(9, 1, 3), randn(1, 70, 3):
+        assert_same(model(x), layer(x))

@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
 from tenloom.relax.frontend.torch.guards import user_inputs
 from tenloom.relax.frontend.torch.nodes import ROOT, first_line
+from tenloom.relax.frontend.torch.recurrences import recurrences_kept_whole
 from tenloom.relax.frontend.torch.symbols import expression, numbers_in
 from tenloom.topi.shapes import refuse
 
@@ -62,7 +63,7 @@ class Exporter:
         stand_ins = [self._stand_in(n, units) for n in range(len(self._leaves))]
         leaves, dims = ([x[n] for x in stand_ins] for n in range(2))
         try:
-            with tracing.patch(backed_size_oblivious=True):
+            with tracing.patch(backed_size_oblivious=True), recurrences_kept_whole():
                 flat = _Flat(self._module, call)
                 program = torch.export.export(flat, (leaves,), dynamic_shapes=(dims,))
         except Exception as fault:  # The module's own code runs here, and may raise anything.

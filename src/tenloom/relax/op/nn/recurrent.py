@@ -16,7 +16,7 @@ def _layer(define: Callable[..., Any], operands: str) -> Callable[..., Expr]:
 
     def one_batch(shapes: Sequence[Shape], attrs: object) -> Any:
         yield [(0, 1), *((n, 0) for n in range(lengths, len(shapes)))]
-        yield [(1, 1), *((n, 1) for n in range(lengths + 1, len(shapes)))]
+        yield [(1, 0), *((n, 1) for n in range(lengths + 1, len(shapes)))]
 
     return operator(f"nn.{define.__name__}", operands, one_batch, alike=None)(define)
 

@@ -60,7 +60,7 @@ class _Layer:
     def projected(self, direction: int, bias: Expr) -> tuple[Expr, Expr]:
         """The inputs of the gates, and the recurrent weight."""
         inputs = R.linear(self.x, self.part(self.w, direction), None if self.b is None else bias)
-        return inputs, self.part(self.r, direction)
+        return inputs, R.permute_dims(self.part(self.r, direction))
 
     def results(self, run: Callable[..., Any]) -> tuple[Expr, ...]:
         """The outputs, where `run(direction, **options)` is the call for each direction."""

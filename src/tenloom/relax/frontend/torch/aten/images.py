@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tenloom.ir import ops
 from tenloom.relax import op as R
 from tenloom.relax.expr import Expr
 from tenloom.relax.frontend.layers import padded, spatial_axes
@@ -55,8 +56,11 @@ def _resized(ctx: Context, x: Expr, sizes: Sequence[Any], options: Sequence[Any]
     scales = scales[0] or [None] * len(axes) if name.endswith(".vec") else scales
     olds, is_antialiased = shape_of(x)[2:], "_aa" in name
     if align_corners:
-        scales = [(new - 1, old - 1) for old, new in zip(olds, sizes, strict=True)]
-    elif "cubic" not in name and not is_antialiased:  # An axis that keeps its size is copied.
+        scales = [
+            (ops.maximum(new - 1, 1), ops.select(new > 1, old - 1, 0))
+            for old, new in zip(olds, sizes, strict=True)
+        ]
+    elif "cubic" not in name or is_antialiased:  # An axis that keeps its size is copied.
         kept = map(are_equal, olds, sizes)
         scales = [None if is_kept else x for x, is_kept in zip(scales, kept, strict=True)]
     if "nearest" in name:

@@ -20,7 +20,7 @@ def _direction(
     of_inputs, recurrent, *biases = weights
     (steps, batch, _), (gates, width) = shape_of(x), shape_of(recurrent)
     dtype, lengths = x.struct_info.dtype, R.full([batch], steps, "int64")
-    biases = biases or [R.zeros([gates], dtype)] * 2
+    recurrent, biases = R.permute_dims(recurrent), biases or [R.zeros([gates], dtype)] * 2
     if kind == "gru":
         bias, last = gru_biases(*biases)
         return R.nn.gru(R.linear(x, of_inputs, bias), recurrent, last, lengths, *states, reverse)
