@@ -63,7 +63,9 @@ def test_pads_crop_and_come_with_the_call():
 
 def test_long_reflections_go_back_and_forth():
     model = graph("float[n] x", 'y = Pad <mode = "reflect"> (x, pads)', pads=[7, 5])
-    check(model, *([floats(n)] for n in (2, 3, 9)))
+    compiled = tl.compile(model)
+    for x in map(floats, (1, 2, 3, 9)):
+        np.testing.assert_array_equal(compiled(x), np.pad(x, (7, 5), "reflect"))
 
 
 def test_resizing_to_sizes_that_only_the_call_knows():
