@@ -176,8 +176,8 @@ class BlockBuilder:
         if isinstance(predicate, Constant):
             return self.emit((if_true if predicate.data.memory.item() else if_false)())
         graphs, captured = closed([self.trace(side, []) for side in (if_true, if_false)])
-        names = map(self._part, graphs, ["if_true", "if_false"])
-        return self.emit(cond(predicate, *names, captured))
+        first, second = map(self._part, graphs, ["if_true", "if_false"])
+        return self.emit(cond(predicate, first, second, captured))
 
     def while_loop(self, body: Callable[..., Any], predicate: Any, carried: Sequence[Any]) -> Expr:
         """Emit a loop. `body(*carried)` emits a trip, and returns `(predicate, *carried, *slices)`.
@@ -201,8 +201,7 @@ class BlockBuilder:
                 body = self._with_steady_slices(body, predicate[0], list(first), unsteady)
             infos = wider
         [graph], captured = closed([trip])
-        name = self._part(graph, "loop_body")
-        return self.emit(while_loop(name, predicate[0], first, captured))
+        return self.emit(while_loop(self._part(graph, "loop_body"), predicate[0], first, captured))
 
     def _part(self, graph: Function, hint: str) -> GlobalVar:
         name = self._functions.add_unique(graph, hint)

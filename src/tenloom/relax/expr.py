@@ -98,7 +98,7 @@ class Expr:
 
     def __iter__(self) -> Iterator[Any]:
         if isinstance(self.struct_info, ShapeStructInfo):
-            return iter(self.struct_info.values)
+            return iter(Shape(self))
         return iter([self[n] for n in range(len(_fields(self)))])
 
     def __bool__(self) -> bool:

@@ -62,7 +62,7 @@ def as_predicate(value: Any) -> Expr:
         flag = size(ops.select(value, ops.const(1, INT64), ops.const(0, INT64)))
         if flag.free_vars:
             return from_sizes([flag], (), "bool")
-        value = bool(int(flag))
+        value = bool(as_number(flag))
     return require_predicate("a condition", as_value(value))
 
 
@@ -219,11 +219,12 @@ def linked(call: Call, functions: Mapping[str, Any]) -> Call:
     """A call that is inferred again, from what the module now has for the graphs that it names."""
     if not call.graphs:
         return call
-    op, *args = (
-        GlobalVar(x.name, functions.get(x.name)) if isinstance(x, GlobalVar) else x
-        for x in (call.op, *call.args)
-    )
-    return Call(op, args)
+
+    def current(part: Any) -> Any:
+        is_name = isinstance(part, GlobalVar)
+        return GlobalVar(part.name, functions.get(part.name)) if is_name else part
+
+    return Call(current(call.op), map(current, call.args))
 
 
 def restored(op: ControlOp, args: Sequence[Expr], result: StructInfo) -> Call:

@@ -21,7 +21,8 @@ from tenloom.tensor.tensor import Tensor, placeholder
 from tenloom.topi.indexing import block_place
 from tenloom.topi.shapes import as_axis, as_int, described, refuse
 
-Shapes, Attributes = Sequence[Shape], Mapping[str, Any]
+Shapes = Sequence[Shape]
+Attributes = Mapping[str, Any]
 
 
 def sized_by(count: Expr, among: Expr) -> tuple[Expr, Any]:
@@ -105,8 +106,8 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, reduction: str = 
 
 
 def _sliced(shapes: Shapes, attrs: Attributes) -> Any:
-    span = ([attrs[key]] for key in ("start", "end", "step", "axis"))
-    part = topi.strided_slice(placeholder(shapes[0]), *span)
+    start, end, step, axis = ([attrs[key]] for key in ("start", "end", "step", "axis"))
+    part = topi.strided_slice(placeholder(shapes[0]), start, end, step, axis)
     return [[extent, (1, n)] for n, extent in enumerate(part.shape)]
 
 

@@ -206,8 +206,8 @@ def _embedding_backward(
 @translates("embedding_bag.padding_idx")
 def _padded_embedding_bag(ctx: Context, table: Expr, *args: Any) -> Any:
     *others, padding = args
-    padding = -1 if padding is None else size(padding % shape_of(table)[0])
-    return _embedding_bag(ctx, table, *others, padding=padding)
+    others.append(-1 if padding is None else size(padding % shape_of(table)[0]))
+    return _embedding_bag(ctx, table, *others)
 
 
 @translates("_embedding_bag _embedding_bag_forward_only embedding_bag")

@@ -13,6 +13,8 @@ from tenloom.relax.frontend.torch.table import Context, translates
 from tenloom.relax.frontend.torch.tensors import dtype_of, reshaped, shape_of
 from tenloom.relax.sizes import size
 
+Choice = Callable[[Expr, Expr, int], Expr]
+
 
 @translates("nonzero argwhere")
 def _nonzero(ctx: Context, x: Expr) -> Any:
@@ -27,7 +29,7 @@ def _nonzero_static(ctx: Context, x: Expr, *, size: Any, fill_value: int) -> Any
 @translates("nonzero_numpy where")
 def _nonzero_columns(ctx: Context, x: Expr) -> Any:
     found = ctx.translator.builder.emit(R.nonzero(with_an_axis(x)))
-    return [R.take(found, n, 0) for n in range(int(shape_of(found)[0]))]
+    return [R.take(found, n, 0) for n in range(max(x.ndim, 1))]
 
 
 @translates("masked_select")
@@ -61,19 +63,21 @@ def _kth_value(ctx: Context, x: Expr, rank: Any, axis: int, keep: bool) -> Any:
     return [reshaped(R.narrow(y, axis, size(rank - 1), 1), ctx.shape) for y in found]
 
 
-def _by_rank(names: str) -> Any:
+def _by_rank(names: str) -> Callable[[Choice], Choice]:
     """Translate the choice of one element of each row, and of its position if an axis is given.
 
     The function takes the rows, the positions that sort them, and their axis. It gives a position.
     """
 
-    def register(choose: Callable[[Expr, Expr, int], Expr]) -> None:
+    def register(choose: Choice) -> Choice:
         @translates(names)
         def translation(ctx: Context, x: Expr, axis: int | None = None, keep: bool = False) -> Any:
             x, at = flat(x) if axis is None else with_an_axis(x), axis or 0
             place = choose(x, R.argsort(x, at), at)
             results = [reshaped(y, ctx.shape) for y in (R.gather_elements(x, place, at), place)]
             return results[0] if axis is None else results
+
+        return choose
 
     return register
 
