@@ -347,7 +347,9 @@ def from_front(given: Any, default: Any, extent: Expr) -> Expr:
     """The position of one end of a slice, which counts from the back if it is negative."""
     if given is None:
         return as_index(default)
-    index = as_index(_clamped(given))
+    if isinstance(end := _clamped(given), int) and abs(end) == INDEX_LIMIT:  # Past every axis.
+        return as_index(extent if end > 0 else -1)
+    index = as_index(end)
     return ops.select(index < 0, index + as_index(extent), index)
 
 

@@ -48,6 +48,22 @@ def test_a_size_that_is_multiplied_and_divided_is_itself():
     assert operators(model) == ["full", "add"]
 
 
+def test_sizes_that_come_through_a_convolution_and_a_slice_stay_plain():
+    model = parsed(
+        """g (float[1, 1, h, w] x) => (y) {
+            c = Conv(x, filter)
+            whole = Slice(c, zero, most, last)
+            shape = Shape(whole)
+            is_kept = Equal(shape, last)
+            asked = Where(is_kept, zero, shape)
+            same = Reshape(whole, asked)
+            y = Add(same, c)
+        }""",
+        **{"filter": floats(1, 1, 3, 3), "zero": [0], "most": [MOST], "last": [-1]},
+    )
+    assert not {"stretch", "match_cast", "reshape"}.intersection(operators(model))
+
+
 def test_the_expand_that_pytorch_writes_folds():
     model = parsed(
         """g (float[1, 3] x, float[n, m] like) => (float[] y) {

@@ -128,7 +128,7 @@ def _quotient(a: Array, b: Array) -> Any:
 def _astype(call: Call, x: Array) -> Any:
     dtype = dtype_of(call)
     if x.dtype == object:
-        return _on_sizes(ops.as_condition, x) if dtype.is_bool else x
+        return _on_sizes(_truth, x) if dtype.is_bool else x
     if dtype.is_integer and x.dtype.kind not in "biu":
         least, greatest = dtype.limits
         if not all(least <= float(item) <= greatest for item in x.flat):
@@ -136,12 +136,20 @@ def _astype(call: Call, x: Array) -> Any:
     return x
 
 
+def _truth(value: tir.Expr) -> tir.Expr:
+    """The condition that a symbolic bool stands for."""
+    match value:
+        case tir.Select(condition, tir.IntImm(_, 1), tir.IntImm(_, 0)):
+            return condition
+    return ops.not_equal(value, 0)
+
+
 def _where(call: Call, condition: Array, a: Array, b: Array) -> Any:
     if condition.dtype != object:
         return np.where(condition, a, b)
     if dtype_of(call) not in _SIZE_TYPES:
         raise _Unfoldable
-    return _on_sizes(ops.select, condition, a, b)
+    return _on_sizes(lambda test, *sides: ops.select(_truth(test), *sides), condition, a, b)
 
 
 def _take(call: Call, x: Array, positions: Array) -> Any:

@@ -44,6 +44,7 @@ class Importer:
         self.functions = local_functions(model)
         # For each size that a broadcast gave, the sizes that met in it.
         self.broadcasts: dict[tir.Expr, frozenset[tir.Expr]] = {}
+        self.extents: set[int | tir.Expr] = set()  # The sizes that were read from shapes.
         # What the translation gave for each variable, with its known operands still in place.
         self.bindings: dict[Expr, Expr] = {}
         self.seed, self.draws = Var("seed", TensorStructInfo((), INT64)), 0

@@ -27,6 +27,7 @@ from tenloom.relax.frontend.onnx.values import (
 )
 from tenloom.relax.op.base import attribute
 from tenloom.relax.op.elementwise import converted
+from tenloom.relax.sizes import may_be_negative
 from tenloom.topi.shapes import refuse
 
 if TYPE_CHECKING:
@@ -157,6 +158,19 @@ class Node:
         if isinstance(bound, Call) and bound.op.name == "relax.concat" and rank_of(value) == 1:
             return [x for part in bound.args[0] for x in self.known_sizes(part)]
         return [None] * math.prod(self.ints(shape_of(value), "number of sizes"))
+
+    def may_be_negative(self, size: Any) -> bool:
+        """An extent is never negative, even where its formula could be, as a convolution's can."""
+        match size := attribute(size):
+            case int():
+                return bool(size < 0)
+            case _ if size in self.scope.importer.extents:
+                return False
+            case tir.Add(a, b) | tir.Mul(a, b) | tir.FloorDiv(a, b) | tir.Min(a, b) if not (
+                self.may_be_negative(a) or self.may_be_negative(b)
+            ):
+                return False
+        return may_be_negative(size)
 
     def inline(self, graph: Any, inputs: Sequence[Value] = ()) -> list[Value]:
         """Emit a subgraph's nodes into the builder's open function, and give its outputs."""

@@ -12,7 +12,15 @@ from tenloom.relax.expr import Constant, Expr
 from tenloom.relax.frontend.onnx.broadcasting import broadcast
 from tenloom.relax.frontend.onnx.node import Node
 from tenloom.relax.frontend.onnx.table import translates
-from tenloom.relax.frontend.onnx.values import dtype_of, elements, rank_of
+from tenloom.relax.frontend.onnx.values import (
+    dtype_of,
+    elements,
+    is_known,
+    known_tensor,
+    objects,
+    rank_of,
+    shape_of,
+)
 from tenloom.relax.op.elementwise import converted
 from tenloom.topi.dtypes import working_type
 from tenloom.topi.shapes import check_choice
@@ -27,8 +35,6 @@ _BINARY = {
     "Add": "add",
     "Sub": "subtract",
     "Mul": "multiply",
-    "Div": "divide",
-    "Equal": "equal",
     "Less": "less",
     "LessOrEqual": "less_equal",
     "Greater": "greater",
@@ -50,6 +56,29 @@ def _unary(node: Node, x: Expr) -> Expr:
 @translates(" ".join(_BINARY))
 def _binary(node: Node, a: Expr, b: Expr) -> Expr:
     return getattr(R, _BINARY[node.op_type])(*broadcast(node, a, b))  # type: ignore[no-any-return]
+
+
+@translates("Div")
+def _div(node: Node, a: Expr, b: Expr) -> Expr:
+    """Sizes divide as a convolution's do, rounding down, so that equal ones look the same."""
+    are_sizes = _is_symbolic(a) or _is_symbolic(b)
+    are_sizes = are_sizes and all(
+        is_known(x) and not any(map(node.may_be_negative, elements(x).flat)) for x in (a, b)
+    )
+    return (R.floor_divide if are_sizes else R.divide)(*broadcast(node, a, b))
+
+
+def _is_symbolic(x: Expr) -> bool:
+    return is_known(x) and not isinstance(x, Constant)
+
+
+@translates("Equal")
+def _equal(node: Node, a: Expr, b: Expr) -> Expr:
+    """PyTorch's exporter compares each shape that it expands to with -1."""
+    if _is_symbolic(a) and isinstance(b, Constant) and (elements(b) < 0).all():
+        sizes = objects(x if node.may_be_negative(x) else 0 for x in elements(a).flat)
+        a = known_tensor(sizes.reshape(shape_of(a)), dtype_of(a))
+    return R.equal(*broadcast(node, a, b))
 
 
 @translates("Reciprocal")

@@ -23,7 +23,7 @@ from tenloom.relax.frontend.onnx.values import (
     shape_of,
 )
 from tenloom.relax.op.base import attribute
-from tenloom.relax.sizes import may_be_negative, product
+from tenloom.relax.sizes import product
 from tenloom.topi.shapes import check_choice, quotient, refuse
 
 
@@ -34,6 +34,7 @@ def _identity(node: Node, x: Value) -> Value:
 
 @translates("Shape", takes=Takes.ANYTHING)
 def _shape(node: Node, x: Expr) -> Expr:
+    node.scope.importer.extents.update(shape_of(x))
     return known_tensor(objects(shape_of(x)[node["start"] : node["end"]]), "int64")
 
 
@@ -62,8 +63,9 @@ def _reshape(node: Node, x: Expr, shape: Expr) -> Expr:
     if not is_known(shape):
         return reshaped(x, _computed_shape(node, old, shape, copies_zeros))
     new = node.sizes(shape)
-    if any(isinstance(extent, tir.Expr) and may_be_negative(extent) for extent in new):
-        new = [_unless_rest(extent, old, new[:n] + new[n + 1 :]) for n, extent in enumerate(new)]
+    for n, extent in enumerate(new):
+        if isinstance(extent, tir.Expr) and node.may_be_negative(extent):
+            new[n] = _unless_rest(extent, old, new[:n] + new[n + 1 :])
     if copies_zeros and 0 in new[len(old) :]:
         refuse(f"the 0 in the new shape {tuple(new)} is past the axes of its input")
     return reshaped(
@@ -73,7 +75,7 @@ def _reshape(node: Node, x: Expr, shape: Expr) -> Expr:
 
 def _unless_rest(extent: Any, old: Sequence[Any], others: Sequence[Any]) -> Any:
     """A symbolic extent, or what the others leave if it is -1 at the call."""
-    if isinstance(extent, int) or not may_be_negative(extent) or {-1, 0}.intersection(others):
+    if {-1, 0}.intersection(others):
         return extent
     rest = quotient(product(old), ops.maximum(product(others), 1))
     return ops.select(ops.equal(extent, -1), rest, extent)

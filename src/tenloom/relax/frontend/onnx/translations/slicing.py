@@ -47,7 +47,14 @@ def _slice(
         if steps[n] < 0 and not (isinstance(starts[n], int) and starts[n] >= -1):
             start = max(starts[n], -INDEX_LIMIT) if isinstance(starts[n], int) else starts[n]
             starts[n] = attribute(ops.maximum(size(0) + start, -extent))
-    return R.strided_slice(x, axes, starts, ends, steps)
+    cuts = [
+        span for span in zip(axes, starts, ends, steps, strict=True) if not _is_whole(*span[1:])
+    ]
+    return R.strided_slice(x, *zip(*cuts, strict=True)) if cuts else x
+
+
+def _is_whole(start: Any, end: Any, step: int) -> bool:
+    return (start, step) == (0, 1) and isinstance(end, int) and end >= INDEX_LIMIT
 
 
 def cut(node: Node, x: Expr, lengths: Sequence[Any], axis: int) -> list[Expr]:
