@@ -12,7 +12,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import ONE, ZERO, Expr, FloatImm, IntImm, Var
 from tenloom.ir.function import Function
-from tenloom.ir.numerics.fold import INTEGER_RESULTS, fold
+from tenloom.ir.numerics.fold import COMPARISONS, INTEGER_RESULTS, fold
 from tenloom.ir.visit import walk
 
 
@@ -110,6 +110,10 @@ def evaluate(extent: Expr, values: Mapping[Var, float]) -> int:
                 known[node] = node.value
             case e.Binary(a, b) if node.dtype == INDEX:
                 known[node] = INTEGER_RESULTS[type(node)](int(known[a]), int(known[b]))
+            case e.Compare(a, b):
+                known[node] = COMPARISONS[type(node)](known[a], known[b])
+            case e.Select(condition, if_true, if_false):
+                known[node] = known[if_true if known[condition] else if_false]
             case e.Cast(dtype, value) if dtype == INDEX and value.dtype.is_integer:
                 known[node] = known[value]
             case _:

@@ -182,6 +182,15 @@ def test_sizes_divide_and_choose_as_in_python(target):
         assert main(whole(n)) == ((n - 7) // 2 + 4, (n - 7) % 3, n * n if n < 3 else max(n - 9, 1))
 
 
+@both_runners
+def test_only_the_chosen_side_of_a_size_may_not_overflow(target):
+    size = "T.if_then_else(k < n, k + n, T.if_then_else(n < 9, n, k * n))"
+    main = graph(lambda *_: R.shape([size]), target, sizes=R.Shape(["k"]), x=ROW)
+    assert main([1 << 62], whole(4)) == (4,)
+    with pytest.raises(tl.ArgumentError, match=f"'k' is {1 << 62}"):
+        main([1 << 62], whole(12))
+
+
 def test_a_size_that_an_empty_axis_leaves_open_is_still_solved():
     main = graph(lambda _, x: (R.shape(["k"]), -x), x=R.Tensor(("2 * k",), "float32"))
     for k in 0, 3:

@@ -8,6 +8,7 @@ from itertools import islice
 
 from tenloom.codegen.common import passed
 from tenloom.codegen.llvm import arithmetic
+from tenloom.codegen.llvm.builder import Builder
 from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.foreign import ForeignCalls
 from tenloom.codegen.llvm.frame import StackFrame
@@ -96,24 +97,9 @@ class Evaluation:
                 args = yield from self._visit_all(passed(node))
                 return self._foreign.call(self._frame, node, args, is_used=True)
         operands = yield from self._visit_all(node.operands)
-        match node:
-            case e.Binary() if self._frame.is_narrow and _is_index_arithmetic(node):
-                return arithmetic.narrow_binary(code, node, *operands)
-            case e.Binary():
-                return arithmetic.binary(code, node, *operands)
-            case e.Ramp():
-                return code.ramp(operands[0], operands[1], node.lanes)
-            case e.Broadcast():
-                return code.splat(operands[0], node.lanes)
-            case e.Cast():
-                return convert(code, operands[0], node.value.dtype, node.dtype)
-            case e.Not():
-                return code.op("xor", operands[0], 1)
-            case e.Select():
-                return code.select(*operands)
-            case e.Call():
-                return arithmetic.builtin(code, node, operands)
-        raise InternalError(f"a flat function cannot hold a {type(node).__name__}")
+        if isinstance(node, e.Binary) and self._frame.is_narrow and _is_index_arithmetic(node):
+            return arithmetic.narrow_binary(code, node, *operands)
+        return operation(code, node, operands)
 
     def _place(
         self, buffer: Buffer, indices: tuple[Expr, ...], mask: Expr | None
@@ -202,6 +188,26 @@ class Evaluation:
     @cached_property
     def _ranks(self) -> dict[Expr, int]:
         return {node: rank for rank, node in enumerate(walk(*self._roots))}
+
+
+def operation(code: Builder, node: Expr, operands: list[Value]) -> Value:
+    """The value of a node that touches no memory, from those of all its operands."""
+    match node:
+        case e.Binary():
+            return arithmetic.binary(code, node, *operands)
+        case e.Ramp():
+            return code.ramp(operands[0], operands[1], node.lanes)
+        case e.Broadcast():
+            return code.splat(operands[0], node.lanes)
+        case e.Cast():
+            return convert(code, operands[0], node.value.dtype, node.dtype)
+        case e.Not():
+            return code.op("xor", operands[0], 1)
+        case e.Select():
+            return code.select(*operands)
+        case e.Call():
+            return arithmetic.builtin(code, node, operands)
+    raise InternalError(f"a flat function cannot hold a {type(node).__name__}")
 
 
 def _fuses(node: e.Binary) -> bool:

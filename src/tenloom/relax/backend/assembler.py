@@ -110,11 +110,8 @@ class Assembler:
             known = math.prod(max(x.value, 1) for x in shape if isinstance(x, IntImm))
             factors = [ops.maximum(x, ONE) for x in shape if not isinstance(x, IntImm)]
             if factors or known > _MOST_ELEMENTS:
-                count, most = (
-                    reduce(e.Mul, factors or [ONE]),
-                    IntImm(INDEX, _MOST_ELEMENTS // known),
-                )
-                self.require(e.LE(count, most), Fault.MEMORY, [what])
+                most = IntImm(INDEX, _MOST_ELEMENTS // known)
+                self.require(e.LE(reduce(e.Mul, factors or [ONE]), most), Fault.MEMORY, [what])
         # A tensor's extents cannot overflow by now, but a shape's still may.
         is_doubtful = may_be_negative if value.dtype else lambda extent: bool(extent.operands)
         if doubtful := [x for x in shape if is_doubtful(x)]:

@@ -15,14 +15,17 @@ table of the constants' addresses as `tenloom_constants`.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial, reduce
+from typing import NamedTuple
 
 from tenloom.codegen.llvm import arithmetic
 from tenloom.codegen.llvm.builder import Builder, Module
-from tenloom.codegen.llvm.conversions import convert
+from tenloom.codegen.llvm.expressions import operation
 from tenloom.codegen.llvm.values import (
     I8,
     I32,
     I64,
+    NO,
     PTR,
     VOID,
     Type,
@@ -31,7 +34,6 @@ from tenloom.codegen.llvm.values import (
     memory_type,
 )
 from tenloom.codegen.llvm.values import Value as Register
-from tenloom.errors import InternalError
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import INDEX, as_dtype
 from tenloom.ir.expr import Expr, Var
@@ -78,6 +80,11 @@ def emit_program(program: Program, symbols: Mapping[str, str], target: Target) -
     return module.text()
 
 
+class _Size(NamedTuple):
+    value: Register
+    has_overflowed: Register
+
+
 class _Function:
     def __init__(self, program: Program, symbols: Mapping[str, str], code: Builder) -> None:
         self._program, self._code = program, code
@@ -85,8 +92,7 @@ class _Function:
         self._symbols = {name: f"@{symbols[name]}" for name in program.kernels}
         self._sizes = p.prototype(program.name, program.inputs).sizes
         self._cells = {x: self._slot(n) for n, x in enumerate(self._sizes, len(program.inputs))}
-        self._known: dict[Expr, Register] = {}  # What holds on every way to the current block.
-        self._overflows: list[Register] | None = None  # Those of the `Require` being written.
+        self._known: dict[Expr, _Size] = {}  # What holds on every way to the current block.
         widest = max((len(x.args) + len(x.sizes) for x in program.steps), default=0)
         self._arguments = code.alloca(8 * widest, 8, "arguments")
         self._place, self._second = code.alloca(8, 8, "place"), code.alloca(8, 8, "second")
@@ -192,12 +198,9 @@ class _Function:
         self._succeed(self._code.call(I32, "@tenloom_reserve", *args))
 
     def _require(self, check: p.Require) -> None:
-        code, self._overflows = self._code, []
-        holds = self._size(check.condition)
-        for overflowed in self._overflows:
-            holds = code.op("and", holds, code.op("xor", overflowed, 1))
-        self._overflows, known = None, dict(self._known)
-        with code.unless(holds):
+        code, (holds, has_overflowed) = self._code, self._evaluated(check.condition)
+        known = dict(self._known)
+        with code.unless(code.select(has_overflowed, NO, holds)):
             shown = [self._size(part) for part in check.message if isinstance(part, Expr)]
             self._store([constant(I64, REFUSED), *shown], _FAILURE)
             code.jump("failed")
@@ -242,30 +245,27 @@ class _Function:
         return self._size(size)
 
     def _size(self, size: Expr) -> Register:
+        return self._evaluated(size).value
+
+    def _evaluated(self, size: Expr) -> _Size:
         if size not in self._known:
             for node in walk(size, enter=lambda node: node not in self._known):
                 self._known[node] = self._operation(node)
         return self._known[size]
 
-    def _operation(self, node: Expr) -> Register:
-        code, operands = self._code, [self._known[x] for x in node.operands]
+    def _operation(self, node: Expr) -> _Size:
+        code, operands = self._code, [self._known[x].value for x in node.operands]
+        flags = [self._known[x].has_overflowed for x in node.operands]
         match node:
             case Var():
-                return code.load(I64, self._cells[node], 8)
+                value = code.load(I64, self._cells[node], 8)
             case e.IntImm() | e.FloatImm():
-                return literal(node.dtype, node.value)
-            case e.Add() | e.Sub() | e.Mul() if self._overflows is not None and node.dtype == INDEX:
-                result, overflowed = code.checked(arithmetic.INTEGER_OPCODES[type(node)], *operands)
-                self._overflows.append(overflowed)
-                return result
-            case e.Binary():
-                return arithmetic.binary(code, node, *operands)
-            case e.Cast():
-                return convert(code, operands[0], node.value.dtype, node.dtype)
-            case e.Not():
-                return code.op("xor", operands[0], 1)
-            case e.Select():
-                return code.select(*operands)
-            case e.Call():
-                return arithmetic.builtin(code, node, operands)
-        raise InternalError(f"a size cannot hold a {type(node).__name__}")
+                value = literal(node.dtype, node.value)
+            case e.Add() | e.Sub() | e.Mul() if node.dtype == INDEX:
+                value, flag = code.checked(arithmetic.INTEGER_OPCODES[type(node)], *operands)
+                flags.append(flag)
+            case e.Select():  # The side that is not chosen does no harm.
+                value, flags[1:] = code.select(*operands), [code.select(operands[0], *flags[1:])]
+            case _:
+                value = operation(code, node, operands)
+        return _Size(value, reduce(partial(code.op, "or"), [x for x in flags if x != NO] or [NO]))

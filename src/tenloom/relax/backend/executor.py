@@ -9,7 +9,6 @@ from typing import Any
 from tenloom.errors import BoundsError
 from tenloom.ir.dtype import INT64, as_dtype
 from tenloom.ir.expr import Expr, Var
-from tenloom.ir.numerics.fold import COMPARISONS
 from tenloom.relax.backend import program as p
 from tenloom.relax.backend.arguments import Parameters
 from tenloom.relax.backend.failures import in_step, refusal
@@ -83,8 +82,8 @@ class Run:
         try:
             kernel(*args)
         except BoundsError as error:
-            text = in_step(str(error), self._executor.program, step, kernel.prototype)
-            raise BoundsError(text) from None
+            error.args = (in_step(str(error), self._executor.program, step, kernel.prototype),)
+            raise
 
     def _run(self, body: Sequence[p.Instruction]) -> None:
         blocks = self._blocks
@@ -95,8 +94,8 @@ class Run:
                 case p.Allocate(value):
                     self._reserve(value.place, self.bytes_in(value))
                 case p.Require(condition, _, message):
-                    a, b = map(self.size, condition.operands)
-                    if not (COMPARISONS[type(condition)](a, b) and INT64.holds(b)):
+                    sides = map(self.size, condition.operands)
+                    if not (self.size(condition) and all(map(INT64.holds, sides))):
                         shown = [self.size(part) for part in message if isinstance(part, Expr)]
                         raise refusal(instruction, shown)
                 case p.Read(variables, source):

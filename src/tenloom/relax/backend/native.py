@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
+import numpy as np
+
 from tenloom.codegen.llvm.entry import emit_solver
 from tenloom.driver.cache import CacheEntry
 from tenloom.driver.shipping.archive import Record
@@ -32,9 +34,8 @@ def compile_program(program: Program, target: Target) -> bytes:
     """An object file for any CPU of the target's architecture, through the disk cache."""
     from tenloom.codegen.llvm import toolchain
 
-    text = emit_program(program, _symbols(program), target) + emit_solver(
-        _signature(program), target
-    )
+    text = emit_program(program, _symbols(program), target)
+    text += emit_solver(_signature(program), target)
     entry = CacheEntry(["graph", hashlib.sha256(text.encode()).hexdigest()], target)
     if record := entry.read():
         return bytes(record.blobs["object"])
@@ -52,11 +53,9 @@ class NativeFunction:
         self, program: Program, code: bytes, kernels: Mapping[str, Any], constants: Sequence[Any]
     ) -> None:
         self._program, self._kernels, self._constants = program, kernels, constants
-        self._addresses = (ctypes.c_void_p * (len(constants) + 1))(
-            *(x.ctypes.data for x in constants)
-        )
+        self._addresses = np.array([x.ctypes.data for x in constants], np.uintp)
         imports = {symbol: kernels[x].library[RUN] for x, symbol in _symbols(program).items()}
-        imports[CONSTANTS] = ctypes.addressof(self._addresses)
+        imports[CONSTANTS] = self._addresses.ctypes.data
         self._library = link(code, [RELEASE], imports)
         weakref.finalize(self, _release, self._library).atexit = False
         self._signature = _signature(program)
@@ -68,7 +67,11 @@ class NativeFunction:
     def function(self, parameters: Parameters) -> Callable[..., tuple[Any, ...]]:
         """A built-in from flat arguments to flat results. The usual call runs no Python."""
         on_arrays = self._builtin(lambda *arrays: self._call(arrays, parameters.sizes(arrays)))
-        converting = lambda *args: on_arrays(*parameters.arrays(args))  # noqa: E731
+
+        def converting(*args: Any) -> Any:
+            return on_arrays(*parameters.arrays(args))
+
+        # A shape is always converted, lest an array pass for one.
         takes_shapes = not all(x.dtype for x in self._program.inputs)
         return converting if takes_shapes else self._builtin(converting)
 
