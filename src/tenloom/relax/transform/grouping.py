@@ -19,6 +19,7 @@ from tenloom.relax.sizes import are_equal, may_be_negative, product
 from tenloom.relax.transform.base import plain_definition, sizes_at
 from tenloom.target import Target
 from tenloom.tensor.definition import Definition
+from tenloom.tensor.graph import producers_first
 from tenloom.tensor.tensor import Tensor
 
 
@@ -74,7 +75,14 @@ def fused_calls(function: Function, functions: Mapping[str, Any], most: int) -> 
         exits[node] = homes if may_join else [node]
         for home in exits[node]:
             kernels.setdefault(home, []).append(node)
-    return [[node.var for node in reversed(calls)] for calls in reversed(kernels.values())]
+    return [_in_order_of_use(calls) for calls in reversed(kernels.values())]
+
+
+def _in_order_of_use(calls: list[Node]) -> list[Var]:
+    """Like layers then get equal kernels, wherever in the graph a call that they share was made."""
+    members = set(calls)
+    order = producers_first(calls[:1], lambda node: [x for x in node.sources if x in members])
+    return [node.var for node in order]
 
 
 def _nodes(function: Function, functions: Mapping[str, Any]) -> list[Node]:
