@@ -1,5 +1,7 @@
 """Attention is one kernel, however it is spelled."""
 
+import re
+
 import numpy as np
 import pytest
 from helpers.attention import Graph, expected, packed
@@ -143,6 +145,21 @@ def test_layers_that_share_a_mask_share_its_margins_and_skip_what_it_hides(hidde
     assert_allclose(graph(q, k, v, mask), want, atol=2e-6)
     v[0, 96:] = np.nan
     assert_allclose(graph(q, k, v, mask)[0, :96], want[0, :96], atol=2e-6)
+
+
+def test_a_mask_of_keys_that_a_library_expands_is_never_stored_for_each_query():
+    def define(q, k, v, keep):
+        b, n = keep.struct_info.shape
+        every_query = R.reshape(R.arange(0, n), (1, 1, n, 1)) >= 0
+        seen = R.logical_and(every_query, R.reshape(keep, (b, 1, 1, n)))
+        return eager(q, k, v, R.where(R.broadcast_to(seen, (b, 1, n, n)), 0.0, LEAST))
+
+    graph = Graph(define, *[("b", "n", HEADS * WIDTH)] * 3, (("b", "n"), "bool"))
+    stored = re.findall(r"allocate \w+: \w+\[(.*)\]", graph.built.as_text())
+    assert stored and all(shape.count("n") <= 1 for shape in stored)
+    arrays, keep = operands(3, 61), np.arange(61) < np.array([[61], [7], [0]])
+    want = expected(*by_head(arrays), np.where(keep, 0, LEAST)[:, None, None])
+    assert_allclose(graph(*arrays, keep), want.reshape(3, 61, -1), atol=2e-6)
 
 
 def test_a_row_that_a_band_and_a_bias_hide_between_them_takes_the_mean_of_its_band():

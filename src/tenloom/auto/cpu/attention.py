@@ -93,6 +93,7 @@ def _in_blocks(
         _transposing(leader.stage, rows, column, lanes)
     is_even = scores.is_constant(attention.key) and not work[-1].is_ragged
     tile = _along_queries(block, scores, attention.host, (attention.key, query), is_even)
+    block.prefetch_keys(attention.host.stage.leaf_iter_vars[-4])
     block.pack_queries(tile)
     block.pack_shared(tile, scores, scores.op.reduce_axis[0])
     for pattern in (x for x in attention.stages[1:-1] if x is not attention.host):

@@ -19,6 +19,7 @@ from tenloom.tensor.graph import producers_first
 from tenloom.tensor.tensor import tensor_of
 
 _NARROW_SIDE = 4
+_TILES_AHEAD = 2
 _MIN_REUSE = 8  # Blocks, to repay a copy of the keys or the values.
 
 
@@ -56,6 +57,15 @@ class QueryBlock:
                 else:
                     copy = copy_for(tile, scores, read, self.flow)
                 self._transpose(copy, scores, read)
+
+    def prefetch_keys(self, tiles: IterVar) -> None:
+        """A tile reads a few lines from each of several rows, which no CPU learns to foresee."""
+        scores = self.attention.scores
+        for read in self.attention.along_keys(scores):
+            step = scores.stride(read, self.attention.key) or 0
+            is_apart = step > 2 * scores.volume(scores.op.reduce_axis)
+            if is_apart and self.choices.pick(f"{scores.stage.index}.prefetch", 1, [0]):
+                self.attention.host.stage.prefetch(tensor_of(read), tiles, _TILES_AHEAD)
 
     def transpose_biases(self) -> None:
         """Copy each block of a mask or a bias that has a row for each query."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from tenloom.analysis.context import (
     calls_out,
@@ -20,7 +21,7 @@ from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import ZERO, Expr, Load
 from tenloom.ir.function import Function
-from tenloom.ir.stmt import NEVER, Allocate, Block, For, If, Let, LoopKind, Stmt, Store
+from tenloom.ir.stmt import NEVER, Allocate, Block, Check, For, If, Let, LoopKind, Stmt, Store
 from tenloom.ir.visit import (
     expressions,
     loaded_buffers,
@@ -126,11 +127,13 @@ def _tile_in(block: Block) -> _Tile | None:
 
 
 def _is_known(end: Expr, block: Block) -> bool:
-    """Whether it is known before the block. It may load what the first loop there does."""
+    """Whether it is known before the block. It may load what a loop does before any check."""
     if not end.has_load:
         return True
-    first = next(stmt for stmt in block if not isinstance(stmt, Allocate))
-    return isinstance(first, For) and first.stop is end and is_stable(end, block)
+    early = takewhile(
+        lambda stmt: not any(isinstance(x, Check) for x in statements((stmt,))), block
+    )
+    return any(isinstance(x, For) and x.stop is end for x in early) and is_stable(end, block)
 
 
 def _dispatch(extent: Poly, versions: Mapping[int, Block], otherwise: Block) -> Block:

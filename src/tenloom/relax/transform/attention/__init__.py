@@ -1,0 +1,119 @@
+"""Attention fusion: however it was spelled, attention takes the form that makes one fast kernel.
+
+    w = softmax(reshape(matmul(q, k * s)) + mask)         scores = matmul(q * s, k) + mask
+    y = matmul(reshape(where(isnan(w), 0, w)), v)   ->    y = softmax_matmul(scores, v, "nan")
+
+The calls between the products may be any that work element by element. They all get one batch of
+axes, fine enough that no operand is copied to merge or to repeat its heads.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+
+from tenloom.auto.attention import QUERY_BLOCK
+from tenloom.ir.function import IRModule
+from tenloom.relax.expr import Call, Expr, in_layers
+from tenloom.relax.function import Function, variables
+from tenloom.relax.kernels.members import Functions
+from tenloom.relax.kernels.reindexing import is_unit
+from tenloom.relax.op.nn.scores import bounded_softmax_matmul, softmax_matmul
+from tenloom.relax.rewriting import GraphBody, rewritten
+from tenloom.relax.sizes import size
+from tenloom.relax.transform.attention.masks import in_query_blocks, margins_of, unexpanded
+from tenloom.relax.transform.attention.matching import (
+    SOFTMAXES,
+    Values,
+    first_product,
+    has_own_weights,
+    is_product,
+    name_of,
+    view_of,
+    weights_of,
+)
+from tenloom.relax.transform.attention.views import (
+    VIEWS,
+    Factor,
+    View,
+    regrouped,
+    reshaped,
+)
+from tenloom.relax.transform.base import with_graphs
+
+
+def fuse_attention(mod: IRModule) -> IRModule:
+    """Rewrite each graph that has a softmax."""
+
+    def change(function: Function, functions: Functions) -> Function:
+        values = {x.var: x.value for x in function.bindings}
+        if not any(name_of(x) in SOFTMAXES for x in values.values()):
+            return function
+        uses = Counter(var for x in (function.body.body, *values.values()) for var in variables(x))
+        private = (has_own_weights(x, values, uses) for x in values.values() if isinstance(x, Call))
+        results: set[Expr] = set()
+
+        def fused(call: Call, body: GraphBody) -> Expr:
+            if next(private) and (result := _fused(call, body)) is not None:
+                results.add(result)
+                return reshaped(result, call.struct_info.shape)
+            # Heads that were split for the kernel's sake must not be merged before a transpose.
+            if results and name_of(call) in VIEWS:
+                view = view_of(call.args[0], body.values)[0].after(call)
+                return view.spelled(merges_first=False) if view and view.base in results else call
+            return call
+
+        return rewritten(function, fused)
+
+    return with_graphs(mod, change)
+
+
+def _fused(call: Call, body: GraphBody) -> Expr | None:
+    """The second product as `softmax_matmul`, with the batch in axes of its own choice."""
+    values: Values = body.values
+    weights = weights_of(call.args[0], values)
+    if weights is None or (found := first_product(weights.scores, values)) is None:
+        return None
+    first, steps = found
+    (query, key), scales = zip(*(view_of(x, values, True) for x in first.args), strict=True)
+    operands = [(query, first), (key, first), (view_of(call.args[1], values)[0], call)]
+    operands += [(unexpanded(x, body), step.call) for step in steps for x in step.others]
+    if (fitted := _in_one_batch(operands)) is None:
+        return None
+    members = [first, *(x.call for x in steps), *(values[x] for x in weights.path), call]
+    with in_layers(name for x in members if isinstance(x, Call) for name in x.layers):
+        query, key, value, *others = (body.bind(x.spelled()) for x in fitted)
+        for scale in chain(*scales):
+            query = scale.on([reshaped(x, ()) for x in scale.others]).applied(query)
+        scores: Expr = Call(first.op, [query, key], first.attrs)
+        moved = [step.on([others.pop(0) for _ in step.others]) for step in steps]
+        for step in moved:
+            scores = step.on([in_query_blocks(x, scores) for x in step.others]).applied(scores)
+        options = weights.guard, f"{call.struct_info.dtype}"
+        if (margins := margins_of(moved, scores, body)) is None:
+            return body.bind(softmax_matmul(scores, value, *options))
+        return body.bind(bounded_softmax_matmul(scores, value, *margins, QUERY_BLOCK, *options))
+
+
+def _in_one_batch(operands: Sequence[tuple[View, Call]]) -> list[View] | None:
+    """The operands of some calls, with the same leading axes in place of each call's own."""
+    whole = []
+    for view, call in operands:
+        shape = [*call.struct_info.shape[:-2], *[size(1), size(1), *view.shape][-2:]]
+        if (broadcast := view.broadcast(shape)) is None:
+            return None
+        whole.append(broadcast)
+    batch = list(whole[0].shape[:-2])
+    for view in whole:
+        pieces = [x.extent for axis in view.axes[:-2] for x in axis]
+        if (axes := regrouped([Factor(x) for x in batch if not is_unit(x)], pieces)) is None:
+            return None
+        batch = [x.extent for axis in axes for x in axis]
+    fitted = []
+    for (own, call), view in zip(operands, whole, strict=True):
+        if (new := view.reshaped([*batch, *view.shape[-2:]])) is None:
+            return None
+        stretchy = len(batch) if is_product(call) else len(new.axes)
+        fitted.append(new.unrepeated(stretchy) if own.axes else own)
+    return fitted
