@@ -122,6 +122,28 @@ def test_unsupported_operators_stay_in_pytorch_with_one_warning(builds):
     assert len(builds) == 3
 
 
+def test_branches_and_sizes_may_depend_on_data():
+    def function(x):
+        y = torch.cond(x.sum() > 0, torch.sin, lambda x: x + torch.tensor([1.0, 2, 3]), (x,))
+        kept = y[y > 0]
+        return kept * kept.shape[0], torch.cond(x[0] > 0, torch.lgamma, torch.exp, (kept,))
+
+    model = compiled(function)
+    with pytest.warns(UserWarning, match="aten.lgamma"):
+        for x in torch.tensor([[1.0, -2, 3], [-4, 1, 1]]):
+            assert_same(model(x), function(x))
+
+
+def test_a_convolutional_network_trains_and_moves_its_statistics():
+    layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.MaxPool2d(2)]
+    nets = [net := nn.Sequential(*layers, nn.Flatten(), nn.Linear(36, 3)), copy.deepcopy(net)]
+    x, labels, seen = tensor(2, 3, 8, 8), torch.tensor([2, 0]), []
+    for model in compiled(nets[0]), nets[1]:
+        F.cross_entropy(model(x), labels).backward()
+        seen.append([*(p.grad for p in model.parameters()), *model.buffers()])
+    assert_same(*seen)
+
+
 def test_random_numbers_follow_the_seed_and_the_gradient_follows_the_mask():
     model, x = compiled(partial(F.dropout, p=0.25)), torch.ones(4000, requires_grad=True)
     torch.manual_seed(1)

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
 from torch._dynamo.backends.common import aot_autograd
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from tenloom.errors import ArgumentError, diagnosis
-from tenloom.frontend.dynamo.partition import partitioned
+from tenloom.frontend.dynamo.partition import ORIGINAL, partitioned
 from tenloom.frontend.dynamo.subgraph import Subgraph
 from tenloom.relax.frontend.torch.unsupported import Refusal, Unsupported
 
@@ -39,13 +40,14 @@ def _compiled(
     module: torch.fx.GraphModule, inputs: Sequence[Any], target: str, warned: set[str]
 ) -> Callable[[list[Any]], Any]:
     """A functional graph of ATen's operators, with all that can be translated compiled."""
-    left: dict[str, Refusal] = {}
+    left: dict[torch.fx.Node, Refusal] = {}
     while True:
         try:
-            outer = partitioned(module, left.keys(), Subgraph)
+            with unset_fake_temporarily():  # The graph's constants are real tensors.
+                outer = partitioned(module, left.keys(), Subgraph)
             break
         except Unsupported as fault:
-            left |= {x.owner.name: x for x in fault.refusals}
+            left |= {x.owner.meta[ORIGINAL]: x for x in fault.refusals}
     for subgraph in outer.children():
         if isinstance(subgraph, Subgraph):
             subgraph.build(target)

@@ -20,9 +20,11 @@ from torch.utils import _pytree as pytree
 from tenloom.relax.frontend.torch.nodes import has_effect, reads_data
 from tenloom.relax.frontend.torch.symbols import SYMBOLIC, expression, numbers_in
 
+ORIGINAL = "tenloom_original"  # In the `meta` of a subgraph's node, the node that it is a copy of.
+
 
 def partitioned(
-    module: GraphModule, left: Collection[str], compile: Callable[[GraphModule], torch.nn.Module]
+    module: GraphModule, left: Collection[Node], compile: Callable[[GraphModule], torch.nn.Module]
 ) -> GraphModule:
     """`module`, with calls of what `compile` makes of subgraphs, but for the nodes in `left`."""
     stages = _stages(module.graph, left)
@@ -49,13 +51,13 @@ def partitioned(
     return GraphModule(parts | stored, graph)
 
 
-def _stages(graph: Graph, left: Collection[str]) -> dict[Node, int]:
+def _stages(graph: Graph, left: Collection[Node]) -> dict[Node, int]:
     """The earliest stage of each node. PyTorch runs the even ones, and the odd are subgraphs."""
     stages: dict[Node, int] = {}
     for node in [*graph.nodes][:-1]:
         stage = max((stages[x] for x in node.all_input_nodes), default=0)
         is_arithmetic = isinstance(node.meta.get("val"), (*SYMBOLIC, int)) and not reads_data(node)
-        if node.name in left:
+        if node in left:
             stage += stage % 2
         elif node.op == "call_function" and node.target is not operator.getitem:
             stage |= not is_arithmetic
@@ -107,6 +109,7 @@ def _extracted(
         _placeholder(graph, f"{node.name}_extent_{axis}", node.meta["val"].shape[axis])
     for node in [*(x for x in reads if x not in copies), *nodes]:
         copies[node] = graph.node_copy(node, copies.__getitem__)
+        copies[node].meta[ORIGINAL] = node
     graph.output([copies[x] for x in results])
     return GraphModule(module, graph), inputs, extents
 

@@ -69,7 +69,6 @@ class Subgraph(torch.nn.Module):  # type: ignore[misc]
 
     def _argument(self, position: int, name: str, fake: Any) -> Any:
         """What stands for a placeholder, or None if the graph cannot read it or need not."""
-        symbols, formula = self._translator.symbols, isinstance(fake, SYMBOLIC) and expression(fake)
         if isinstance(fake, torch.Tensor):
             try:
                 info = self._translator.parameter(name, fake).struct_info
@@ -80,7 +79,10 @@ class Subgraph(torch.nn.Module):  # type: ignore[misc]
             info = info if order is None else info.shaped(info.shape[n] for n in order)
             param = self._taken(position, relax.Var(name, info), convert)
             return param if order is None else R.permute_dims(param, np.argsort(order))
-        if not formula or not formula.is_Symbol or formula in self._bare_extents:
+        if not isinstance(fake, SYMBOLIC):
+            return None
+        symbols, formula = self._translator.symbols, expression(fake)
+        if not formula.is_Symbol or formula in self._bare_extents:
             return None
         if formula in self._extents or _is_size(fake):
             symbols.declare(fake)

@@ -219,6 +219,20 @@ def test_random_numbers_have_their_distributions_and_follow_the_seed():
     assert dropped.unique().tolist() == [0, 4] and abs(dropped.mean() - 1) < 0.06
 
 
+def test_classes_are_drawn_by_their_weights():
+    def function(weights):
+        return torch.multinomial(weights[0], 9000, True), torch.multinomial(weights, 2)
+
+    weights = torch.tensor([1.0, 0, 3]).repeat(9000, 1)
+    model = tl.compile(Function(function), (weights,))
+    with_replacement, without = model(weights)
+    for drawn in with_replacement, without[:, 0]:
+        assert 1 not in drawn and abs((drawn == 2).float().mean() - 0.75) < 0.03
+    assert (without.sum(1) == 2).all()
+    with pytest.raises(tl.BoundsError, match="not negative"):
+        model(-weights)
+
+
 def _norm_backward(name, *sizes):
     def both(x, weight):
         if name == "layer":

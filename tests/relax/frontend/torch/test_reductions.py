@@ -88,6 +88,8 @@ def test_products():
         (F.linear, BLOCK, b, a[0]),
         (F.linear, BLOCK, b[0]),
         (F.linear, EMPTY, b, a[0]),
+        (partial(torch.addbmm, alpha=2), SCALAR, BLOCK, tensor(2, 4, 5)),
+        (F.bilinear, a, tensor(2, 4), BLOCK, a[:, 0]),
         (torch.outer, a[0], b[0]),
         (partial(torch.einsum, "...ij,jk->...ki"), a, b),
         (partial(torch.einsum, "ij,jk,ljk"), a, b, BLOCK),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import string
 from typing import Any
 
 from tenloom.relax import op as R
@@ -36,6 +37,26 @@ def _add_product(ctx: Context, bias: Expr, a: Expr, b: Expr, beta: Any, alpha: A
 @translates("linalg_det")
 def _determinant(ctx: Context, matrices: Expr) -> Any:
     return R.det(matrices)
+
+
+@translates("addbmm")
+def _add_products(ctx: Context, bias: Expr, a: Expr, b: Expr, **factors: Any) -> Any:
+    (count, rows, depth), columns = shape_of(a), shape_of(b)[2]
+    beside = reshaped(R.permute_dims(a, [1, 0, 2]), [rows, terms := product([count, depth])])
+    return _add_product(ctx, bias, beside, reshaped(b, [terms, columns]), **factors)
+
+
+@translates("_trilinear")
+def _trilinear(ctx: Context, *args: Any) -> Any:
+    """`nn.Bilinear` and its gradients. Each operand comes with the axes that it lacks."""
+    operands, lacking, summed = args[:3], args[3:6], args[6]
+    letters = string.ascii_lowercase[: len(shape_of(operands[0])) + len(lacking[0])]
+
+    def without(axes: list[int]) -> str:
+        return "".join(x for x in letters if x not in [letters[n] for n in axes])
+
+    equation = f"{','.join(map(without, lacking))}->{without(summed)}"
+    return R.einsum(operands, equation, out_dtype=ctx.dtype)
 
 
 @translates("einsum")

@@ -8,14 +8,17 @@ from typing import Any
 from tenloom.relax import op as R
 from tenloom.relax.expr import Expr
 from tenloom.relax.frontend.torch.table import Context, translates
+from tenloom.relax.frontend.torch.tensors import shape_of
 from tenloom.topi.shapes import refuse
 
 
-def _drawn(ctx: Context, operator: Callable[..., Expr], dtype: str, generator: Any = None) -> Expr:
+def _drawn(
+    ctx: Context, operator: Callable[..., Expr], dtype: str, generator: Any, shape: Any = None
+) -> Expr:
     if generator is not None:
         refuse("it has a generator of its own")
     seed, stream = ctx.translator.draw(ctx.node)
-    return operator(seed, ctx.shape, dtype, stream)
+    return operator(seed, shape or ctx.shape, dtype, stream)
 
 
 @translates("rand rand.generator rand_like")
@@ -59,6 +62,20 @@ translates("randint_like.low_dtype")(lambda ctx, like, low, high: _randint(ctx, 
 @translates("randperm randperm.generator")
 def _randperm(ctx: Context, count: Any, generator: Any = None) -> Any:
     return R.argsort(_drawn(ctx, R.random_uniform, "float64", generator), dtype="int64")
+
+
+@translates("multinomial")
+def _multinomial(ctx: Context, weights: Expr, count: Any, replaces: bool, generator: Any) -> Any:
+    """A race: each class waits an exponential time at the rate of its weight, and the first win."""
+    rates = ctx.cast(weights, "float64")
+    is_valid = R.all((rates >= 0) & R.isfinite(rates)) & R.all(R.sum(rates, -1) > 0)
+    ctx.translator.check(
+        is_valid, "multinomial needs finite weights that are not negative or all 0"
+    )
+    rates = R.expand_dims(rates, -2) if replaces else rates
+    shape = [*ctx.shape, shape_of(rates)[-1]] if replaces else shape_of(rates)
+    speeds = rates / -R.log(_drawn(ctx, R.random_uniform, "float64", generator, shape))
+    return R.argmax(speeds, -1) if replaces else R.topk(speeds, count, -1)[1]
 
 
 @translates("bernoulli bernoulli.p bernoulli.Tensor")
