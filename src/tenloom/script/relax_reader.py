@@ -16,7 +16,7 @@ from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.closures import If, OpenGraph, branch
 from tenloom.relax.expr import Call, DataflowVar, Expr, Tuple, Var, as_value
 from tenloom.relax.function import Function, out_of_scope
-from tenloom.relax.op import match_cast, nn
+from tenloom.relax.op import image, match_cast, nn
 from tenloom.relax.op.calls import checked, kernel_name
 from tenloom.relax.op.control import as_predicate, tensor_to_shape
 from tenloom.relax.op.versions import as_printed
@@ -299,11 +299,12 @@ class GraphReader(Reader):
     def attribute(self, owner: Any, name: str, node: ast.expr) -> Any:
         if name in MISSING and getattr(owner, "__name__", None) == "tenloom.script.relax":
             raise self.error(node, f"R.{name} is not supported", MISSING[name])
-        if owner is not nn:
+        if owner is not nn and owner is not image:
             return super().attribute(owner, name, node)
-        if name not in nn.__all__:
-            raise self.error(node, f"R.nn has no operator '{name}'", *suggestion(name, nn.__all__))
-        return getattr(nn, name)
+        if name not in owner.__all__:
+            what = f"R.{owner.__name__.rpartition('.')[2]} has no operator '{name}'"
+            raise self.error(node, what, *suggestion(name, owner.__all__))
+        return getattr(owner, name)
 
     def call(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         if callee is emit_te and self.fellows is not None:

@@ -9,7 +9,7 @@ from tenloom import topi
 from tenloom.relax.op.base import operator
 from tenloom.relax.struct_info import Shape
 from tenloom.tensor.tensor import Tensor
-from tenloom.topi.image import resampling
+from tenloom.topi.image.coordinates import CROP
 
 __all__ = [
     "affine_grid",
@@ -21,14 +21,13 @@ __all__ = [
     "roi_pool",
 ]
 
-resize = operator("image.resize")(resampling.resize)
+resize = operator("image.resize")(topi.image.resize)
 
 
 @operator("image.crop_and_resize", "data roi", alike=None)
 def crop_and_resize(data: Tensor, roi: Tensor, size: Any, axes: Any, options: Any = ()) -> Any:
     """`resize` of a box that is data. `options` are its other arguments, as pairs."""
-    mode = resampling.CROP
-    return resampling.resize(data, size, axes, roi=roi, coordinates=mode, **dict(options))
+    return topi.image.resize(data, size, axes, roi=roi, coordinates=CROP, **dict(options))
 
 
 @operator("image.resize2d")

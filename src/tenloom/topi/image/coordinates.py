@@ -57,7 +57,8 @@ class Axis(NamedTuple):
         """The `scale` is a number, a numerator and a denominator, or by default `new / old`."""
         old, new = as_index(old), as_index(new)
         if isinstance(scale, tuple | list):
-            return Axis(old, new, *map(as_index, scale))
+            made, per = map(as_index, scale)
+            return Axis(old, new, made, per)
         if scale is not None:
             return Axis(old, new, *_ratio(scale))
         factor = quotient(new, old)

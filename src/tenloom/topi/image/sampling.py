@@ -93,8 +93,8 @@ def grid_sample(
             return interpolated(read, extents, [taps(method, x(n, *point)) for x in positions])
         # Too many taps to write out, and each is brought inside by itself.
         ks = [reduce_axis((0, 4), f"tap{axis}") for axis in range(len(extents))]
-        each = [tap("cubic", x(n, *point), k) for x, k in zip(positions, ks, strict=True)]
-        each = [[(bounded(x, extent), w)] for (x, w), extent in zip(each, extents, strict=True)]
+        free = [tap("cubic", x(n, *point), k) for x, k in zip(positions, ks, strict=True)]
+        each = [[(bounded(x, extent), w)] for (x, w), extent in zip(free, extents, strict=True)]
         return sum_(interpolated(read, extents, each), ks)
 
     sums = compute([*data.shape[:2], *points], body, "grid_sample")

@@ -21,12 +21,13 @@ from tenloom.topi.transform import rearranged
 Boundary = Callable[[Expr, Any, Expr, Any], Expr]
 
 
-def _sides(operator: str, data: Tensor, before: Any, after: Any) -> list[list[Any]]:
+def _sides(operator: str, data: Tensor, before: Any, after: Any) -> tuple[list[Any], list[Any]]:
     check_tensors(operator, data)
-    return [
+    low, high = (
         [tidy(x) for x in one_each(side, data.ndim, f"the padding of '{data.name}'")]
         for side in (before, before if after is None else after)
-    ]
+    )
+    return low, high
 
 
 def pad(

@@ -180,7 +180,9 @@ class _Recurrence:
         self.work = working_type(inputs.dtype)
         self.shape = tidy(as_index(self.steps) + 1), batch, self.width
         self.states = [placeholder(self.shape, self.work, f"{name}_state") for _ in firsts]
-        self.before = [lambda t, *at, state=x: state(t - 1, *at) for x in self.states]
+        self.before: list[Element] = [
+            lambda t, *at, state=x: state(t - 1, *at) for x in self.states
+        ]
 
     def check_shape(self, x: Tensor, shape: Sequence[Any]) -> None:
         check_tensors(self.name, x, rank=len(shape))

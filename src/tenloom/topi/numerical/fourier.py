@@ -102,7 +102,7 @@ def _parts(operator: str, data: Tensor) -> int:
     check_floats(operator, data)
     if data.ndim < 2 or not (data.shape[-1] == 1 or data.shape[-1] == 2):
         refuse(f"{operator} needs a last axis of 1 or 2 after the signal's: {described(data)}")
-    return int(data.shape[-1])
+    return as_int(data.shape[-1], "the number of parts")
 
 
 def _transformed(

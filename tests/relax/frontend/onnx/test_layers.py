@@ -1,6 +1,7 @@
 """What the onnx package's own cases leave out of the layers, against ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 from helpers.onnx_text import check, floats, is_built_once, operators, parsed
 
@@ -224,3 +225,17 @@ def test_what_cannot_be_right_is_refused_by_its_node(node, message):
     model = graph("float[1, 2, 9] x", node, w=floats(1, 2, 3), three=[1, 2, 3], row=floats(3))
     with pytest.raises(tl.TenloomError, match=f"'y'(?s:.*){message}"):
         tl.compile(model)
+
+
+def test_a_dynamically_quantized_encoder_agrees_to_within_its_own_noise():
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    except OSError as error:
+        pytest.skip(f"cannot download the model: {error}")
+    ids = np.random.default_rng(0).integers(1000, 20000, (2, 20))
+    inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+    got, [wanted] = tl.compile(path)(**inputs), runtime(onnx.load(path)).run(None, inputs)
+    # One last bit may move a code, and later layers magnify that. ONNX Runtime's own optimizer
+    # changes its results by about a tenth of their norm.
+    assert np.linalg.norm(got - wanted) < 0.15 * np.linalg.norm(wanted)

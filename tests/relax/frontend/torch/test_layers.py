@@ -326,3 +326,26 @@ def test_one_build_of_a_recurrent_layer_serves_every_length(make):
     model = tl.compile(layer, (randn(4, 6, 3),), symbolic={"input": {0: "rows", 1: "columns"}})
     for x in randn(4, 6, 3), randn(9, 1, 3), randn(1, 70, 3):
         assert_same(model(x), layer(x))
+
+
+class Tagger(torch.nn.Module):
+    def __init__(self, **options):
+        super().__init__()
+        self.lstm = torch.nn.LSTM(3, 5, **options)
+
+    def forward(self, x):
+        y, _ = self.lstm(x)
+        y[:, 0] = 1  # A write through a view has the whole program traced again.
+        return y
+
+
+def test_the_length_stays_symbolic_through_a_write_and_after_a_plain_export():
+    tagger = Tagger().eval()
+    torch.export.export(tagger, (randn(4, 2, 3),))
+    model = tl.compile(tagger, (randn(4, 2, 3),), symbolic={"x": {0: "length"}})
+    assert_same(model(randn(7, 2, 3)), tagger(randn(7, 2, 3)))
+
+
+def test_an_lstm_with_projections_is_unrolled_for_one_length():
+    tagger = Tagger(proj_size=2).eval()
+    assert_same(tl.compile(tagger, (randn(2, 2, 3),))(randn(2, 2, 3)), tagger(randn(2, 2, 3)))

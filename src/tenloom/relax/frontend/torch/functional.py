@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.relax.frontend.torch.mutation import writes_are_local
 from tenloom.relax.frontend.torch.nodes import all_nodes, first_line, operator_name, user_path
+from tenloom.relax.frontend.torch.recurrences import recurrences_kept_whole
 from tenloom.topi.shapes import refuse
 
 STORED = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
@@ -30,7 +31,10 @@ def functional(program: ExportedProgram) -> ExportedProgram:
         x.target is region and x.args[2] for x in all_nodes(module)
     ):
         try:
-            with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch's own.
+            with (
+                warnings.catch_warnings(action="ignore", category=FutureWarning),  # PyTorch's own.
+                recurrences_kept_whole(),
+            ):
                 program = _prepared(program).run_decompositions({})
         except Exception as fault:  # PyTorch raises errors of every type.
             what = "PyTorch cannot rewrite the operators that the module runs in place"

@@ -13,6 +13,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
@@ -24,9 +25,11 @@ def recurrences_kept_whole() -> Iterator[None]:
     """Within this, fake tensors go through an LSTM, a GRU or an RNN in one step."""
     with ExitStack() as patches:
         for name in "lstm", "gru", "rnn_tanh", "rnn_relu":
-            kernels = getattr(torch.ops.aten, name).input.py_kernels
-            stand_in = partial(_results_like, kernels[_COMPOSITE])
-            patches.enter_context(patch.dict(kernels, {_COMPOSITE: stand_in}))
+            layer = getattr(torch.ops.aten, name).input
+            stand_in = partial(_results_like, layer.py_kernels[_COMPOSITE])
+            patches.enter_context(patch.dict(layer.py_kernels, {_COMPOSITE: stand_in}))
+            patches.enter_context(patch.dict(decomposition_table, {layer: stand_in}))
+            patches.enter_context(patch.dict(layer._dispatch_cache, clear=True))
         yield
 
 

@@ -33,7 +33,7 @@ def _pad(
     node: Node,
     x: Expr,
     pads: Expr | None = None,
-    value: Expr | None = None,
+    value: Any = None,
     axes: Expr | None = None,
 ) -> Any:
     check_choice("its mode", node["mode"], list(_PAD_MODES))

@@ -130,8 +130,9 @@ def _conv_integer(node: Node, x: Expr, w: Expr, x_zero: Any = None, w_zero: Any 
 
 
 @translates("QLinearConv")
-def _qlinear_conv(node: Node, x: Expr, *others: Any) -> Any:
-    x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = [*others, None][:8]
+def _qlinear_conv(node: Node, x: Expr, *others: Expr) -> Any:
+    x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = others[:7]
+    bias = others[7] if others[7:] else None
     total = _conv_integer(node, x, w, x_zero, w_zero)
     total = total if bias is None else total + by_channel(bias, x)
     return _requantized(total, x_scale, by_channel(R.flatten(w_scale), x), y_scale, y_zero)

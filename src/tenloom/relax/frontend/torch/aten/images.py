@@ -52,8 +52,9 @@ def _edge_pad_backward(ctx: Context, grad: Expr, x: Expr, amounts: Sequence[Any]
 def _resized(ctx: Context, x: Expr, sizes: Sequence[Any], options: Sequence[Any]) -> Any:
     """`options` are align_corners, unless it takes the nearest pixel, and then the scales."""
     name, axes = str(ctx.node.target), spatial_axes(x)
-    align_corners, *scales = [False, *options] if "nearest" in name else options
-    scales = scales[0] or [None] * len(axes) if name.endswith(".vec") else scales
+    align_corners, scales = (False, options) if "nearest" in name else (options[0], options[1:])
+    if name.endswith(".vec"):
+        scales = scales[0] or [None] * len(axes)
     olds, is_antialiased = shape_of(x)[2:], "_aa" in name
     if align_corners:
         scales = [

@@ -51,7 +51,8 @@ def _recurrent(
         str(ctx.node.target).split(".")[1],
         firsts if isinstance(firsts, list) else [firsts],
     )
-    x, lasts = R.permute_dims(x, _SWAP) if batch_first else x, []
+    x = R.permute_dims(x, _SWAP) if batch_first else x
+    lasts: list[list[Expr]] = []
     for _ in range(layers):
         outputs = []
         for reverse in reverses:
