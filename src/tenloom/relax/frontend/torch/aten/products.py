@@ -12,6 +12,7 @@ from tenloom.relax.frontend.torch.aten.pointwise import scaled
 from tenloom.relax.frontend.torch.table import Context, translates
 from tenloom.relax.frontend.torch.tensors import reshaped, shape_of, stretched
 from tenloom.relax.sizes import are_equal, product
+from tenloom.relax.struct_info import Shape
 from tenloom.topi.shapes import as_int, refuse
 
 _SWAP_HEADS = [0, 2, 1, 3]
@@ -89,7 +90,7 @@ def _attention(
         if not is_mask or (len(own) > 1 and any(n != 1 for n in own)):
             own, count = batch, heads if x is query else count
             x = stretched(x, [*own, count, rows, columns])
-        return reshaped(x, [product(own), count, rows, columns])
+        return reshaped(x, [product(Shape(own)), count, rows, columns])
 
     q, k, v = (R.permute_dims(in_four_axes(x), _SWAP_HEADS) for x in (query, key, value))
     bias = None if mask is None else in_four_axes(mask, is_mask=True)

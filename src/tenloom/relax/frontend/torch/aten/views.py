@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 from itertools import accumulate
 from typing import Any
@@ -13,13 +14,14 @@ from tenloom.ir import ops
 from tenloom.ir.index import as_index
 from tenloom.relax import op as R
 from tenloom.relax.expr import Expr
-from tenloom.relax.frontend.torch.table import Context, translates
+from tenloom.relax.frontend.torch.table import Context, Translation, translates
 from tenloom.relax.frontend.torch.tensors import reshaped, shape_of, stretched
 from tenloom.relax.sizes import are_equal, may_be_negative, product, size
+from tenloom.relax.struct_info import Shape
 from tenloom.topi.shapes import as_number, refuse, spliced
 
 
-def _views(names: str) -> Any:
+def _views(names: str) -> Callable[[Translation], Translation]:
     """`translates`, for some views and for the copies that functionalization makes of them."""
     copies = ["{}_copy{}{}".format(*name.partition(".")) for name in names.split()]
     return translates(" ".join([names, *copies]))
@@ -106,7 +108,7 @@ def _select(ctx: Context, x: Expr, axis: int, position: Any) -> Any:
 def _split(ctx: Context, x: Expr, *args: Any) -> Any:
     axis, parts = args[-1], [ctx.translator.symbols.shape(y) for y in ctx.node.meta["val"]]
     lengths = [shape[axis] if len(args) > 1 else 1 for shape in parts]
-    starts = accumulate(lengths, lambda a, b: size(as_index(a) + as_index(b)), initial=0)
+    starts = map(size, accumulate(map(as_index, [0, *lengths])))
     pieces = zip(starts, lengths, parts, strict=False)
     return [reshaped(_narrowed(x, axis, start, length), shape) for start, length, shape in pieces]
 
@@ -131,7 +133,7 @@ def _select_scatter(ctx: Context, x: Expr, part: Expr, axis: int, position: Any)
 @translates("cat concat concatenate prims.cat")
 def _concatenate(ctx: Context, parts: list[Expr], axis: int) -> Any:
     # An empty vector may stand among tensors of any rank.
-    parts = [x for x in parts if shape_of(x) != (0,) and shape_of(x)[axis] != 0]
+    parts = [x for x in parts if shape_of(x) != Shape([0]) and shape_of(x)[axis] != 0]
     parts = [ctx.cast(x, ctx.dtype) for x in parts] or [R.zeros(ctx.shape, ctx.dtype)]
     return R.concat(parts, axis) if parts[1:] else parts[0]
 
@@ -190,7 +192,7 @@ def _in_memory(ctx: Context, node: torch.fx.Node) -> tuple[Expr, Any] | None:
 
     It is None if they have gaps between them, or overlap.
     """
-    fake, order = node.meta["val"], []
+    fake, order = node.meta["val"], list[int]()
     rest = [n for n in range(fake.ndim) if not statically_known_true(fake.shape[n] == 1)]
     units, span = [n for n in range(fake.ndim) if n not in rest], 1
     while found := [n for n in rest if statically_known_true(fake.stride(n) == span)]:
@@ -216,7 +218,7 @@ def _storage(ctx: Context) -> tuple[Expr, Any]:
 
 def _shares_memory(view: Any) -> bool:
     own, base = view.meta["val"], view.args[0].meta["val"]
-    return own.dtype == base.dtype and torch._C._is_alias_of(own, base)
+    return bool(own.dtype == base.dtype and torch._C._is_alias_of(own, base))
 
 
 @_views("as_strided")
