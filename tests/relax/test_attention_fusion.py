@@ -118,9 +118,9 @@ def test_weights_that_are_also_a_result_are_computed_once():
 def test_a_few_queries_attend_to_a_cache_of_any_length(rows, shared):
     cache = (1, "n", shared, 20)
     graph = Graph(R.nn.attention, (1, rows, 6, 20), cache, cache)
-    assert len(graph.kernels) == 1
-    for length in 1, 37, 409:
-        q = random(1, 1 if rows == "m" else rows, 6, 20)
+    assert len(graph.kernels) == (2 if rows == "m" else 1)
+    for length, count in (1, 2), (53, 0), (37, 50), (409, 1):
+        q = random(1, count if rows == "m" else rows, 6, 20)
         k, v = (random(1, length, shared, 20, seed=n) for n in (1, 2))
         assert_allclose(graph(q, k, v), expected(q, k, v), atol=2e-6)
     assert not graph(q, k[:, :0], v[:, :0]).any()
@@ -172,13 +172,30 @@ def test_a_row_that_a_band_and_a_bias_hide_between_them_takes_the_mean_of_its_ba
     assert_allclose(graph(q, k, v, bias), want, atol=2e-6)
 
 
+def test_one_build_masks_a_cache_for_one_query_and_for_many():
+    cache = "b", "n", 2, WIDTH
+    mask = ("b", 1, "m", "n"), "bool"
+    graph = Graph(R.nn.attention, ("b", "m", HEADS, WIDTH), cache, cache, mask)
+    k, v = (random(2, 131, 2, WIDTH, seed=n) for n in (1, 2))
+    for rows in 1, 2, 59:
+        q, seen = (
+            random(2, rows, HEADS, WIDTH),
+            np.tri(rows, 131, 40, bool) & np.ones((2, 1, 1, 1), bool),
+        )
+        seen[1, ..., :45] = False
+        want = expected(q, k, v, seen)
+        poisoned = np.where(np.arange(131)[:, None, None] < 40 + rows, v, np.nan)
+        assert_allclose(graph(q, k, poisoned, seen)[0], want[0], atol=2e-6)
+        assert_allclose(graph(q, k, v, seen), want, atol=2e-6)
+
+
 def test_a_causal_window_skips_the_keys_on_both_sides():
     shape = 1, "n", 2, WIDTH
     options = {"causal_mask": "BottomRight", "window_size": 10}
     graph = Graph(lambda *x: R.nn.attention(*x, **options), (1, "m", 2, WIDTH), shape, shape)
-    assert len(graph.kernels) == 1
     q, k, v = (random(1, size, 2, WIDTH, seed=n) for n, size in enumerate((103, 211, 211)))
     want = expected(q, k, v, (np.tri(103, 211, 108) - np.tri(103, 211, 98)) > 0)
+    assert_allclose(graph(q[:, -1:], k, v), want[:, -1:], atol=2e-6)
     v[:, :99] = v[:, 156:] = np.nan
     assert_allclose(graph(q, k, v)[:, :48], want[:, :48], atol=2e-6)
 

@@ -40,7 +40,7 @@ def schedule_attention(
     attention: Attention, flow: Dataflow, machine: Cpu, choices: Choices
 ) -> None:
     scores, query = attention.scores, attention.query
-    few = machine.lanes(scores.itemsize) // 8
+    few = machine.lanes(scores.itemsize) // 5
     if query is None or (scores.is_constant(query) and scores.extents[query] <= few):
         bound_keys(attention, None, 1, flow, machine, choices)
         _row_by_row(attention, machine, choices)
@@ -98,7 +98,11 @@ def _in_blocks(
     block.pack_shared(tile, scores, scores.op.reduce_axis[0])
     for pattern in (x for x in attention.stages[1:-1] if x is not attention.host):
         stage = pattern.stage
-        panel, lane = block.in_lanes(stage, attention.own(pattern, query), _width(block))
+        # A reduction needs several vectors in flight. A map takes only as many as have queries.
+        is_whole = stage.op.reduce_axis or scores.is_constant(query)
+        width = _width(block) if is_whole else lanes
+        panel, lane = block.in_lanes(stage, attention.own(pattern, query), width)
+        stage.tail(panel, "guard", peel=False)
         put_last(stage, [panel, *(x for x in stage.leaf_iter_vars if x not in {panel, lane}), lane])
     block.transpose_biases()
 

@@ -130,6 +130,16 @@ def from_query_blocks(blocks: Tensor, rows: Any, keys: Any, block: int) -> Any:
     return compute((*blocks.shape[:-2], rows, keys), body, "T_from_query_blocks")
 
 
+def first_query(x: Tensor) -> Any:
+    """The first row of each matrix, or zeros if it has none."""
+    *batch, rows, width = x.shape
+
+    def body(*i: Expr) -> Expr:
+        return ops.select(rows > 0, x(*i[:-2], 0, i[-1]), ops.const(0, x.dtype))
+
+    return compute((*batch, 1, width), body, "T_first_query")
+
+
 def segment_bounds(offsets: Tensor, tokens: Any) -> Any:
     """Where the segment of each token starts and where it ends. One in no segment has no range."""
     check_tensors("segment_bounds", offsets, rank=1)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tenloom.ir import ops
 from tenloom.ir.expr import Expr
-from tenloom.relax.op.base import operator
+from tenloom.relax.op.base import broadcasting, operator
 from tenloom.relax.op.reductions import matrix_agreement, out_type
 from tenloom.relax.struct_info import Shape
 from tenloom.tensor.axis import IterVar, reduce_axis
+from tenloom.tensor.compute import broadcast
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.nn import attention
 
@@ -63,6 +65,19 @@ def query_blocks(bias: Tensor, block: int) -> Any:
 def from_query_blocks(blocks: Tensor, rows: Any, keys: Any, block: int) -> Any:
     """The inverse of `query_blocks`. Fused with its reader, it copies nothing."""
     return attention.from_query_blocks(blocks, rows, keys, block)
+
+
+@operator("nn.first_query")
+def first_query(x: Tensor) -> Any:
+    """The first row of each matrix, or zeros if it has none."""
+    return attention.first_query(x)
+
+
+@operator("nn.if_one_query", "one many", broadcasting)
+def if_one_query(one: Tensor, many: Tensor, queries: Any) -> Any:
+    """Chooses by the size `queries`. A kernel does no work for the side that is not chosen."""
+    is_one = ops.equal(queries, 1)
+    return broadcast(lambda x, y: ops.select(is_one, x, y), [one, many], "T_if_one_query")
 
 
 @operator("nn.segment_bounds")

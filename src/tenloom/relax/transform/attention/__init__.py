@@ -10,7 +10,7 @@ axes, fine enough that no operand is copied to merge or to repeat its heads.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 
 from tenloom.auto.attention import QUERY_BLOCK
@@ -19,12 +19,23 @@ from tenloom.relax.expr import Call, Expr, in_layers
 from tenloom.relax.function import Function, variables
 from tenloom.relax.kernels.members import Functions
 from tenloom.relax.kernels.reindexing import is_unit
-from tenloom.relax.op.nn.scores import bounded_softmax_matmul, softmax_matmul
+from tenloom.relax.op.nn.scores import (
+    bounded_softmax_matmul,
+    first_query,
+    if_one_query,
+    softmax_matmul,
+)
 from tenloom.relax.rewriting import GraphBody, rewritten
-from tenloom.relax.sizes import size
-from tenloom.relax.transform.attention.masks import in_query_blocks, margins_of, unexpanded
+from tenloom.relax.sizes import are_equal, size
+from tenloom.relax.transform.attention.masks import (
+    in_query_blocks,
+    is_on_gpu,
+    margins_of,
+    unexpanded,
+)
 from tenloom.relax.transform.attention.matching import (
     SOFTMAXES,
+    Step,
     Values,
     first_product,
     has_own_weights,
@@ -86,14 +97,41 @@ def _fused(call: Call, body: GraphBody) -> Expr | None:
         query, key, value, *others = (body.bind(x.spelled()) for x in fitted)
         for scale in chain(*scales):
             query = scale.on([reshaped(x, ()) for x in scale.others]).applied(query)
-        scores: Expr = Call(first.op, [query, key], first.attrs)
-        moved = [step.on([others.pop(0) for _ in step.others]) for step in steps]
-        for step in moved:
-            scores = step.on([in_query_blocks(x, scores) for x in step.others]).applied(scores)
+        query = body.bind(query)
+        steps = [step.on([others.pop(0) for _ in step.others]) for step in steps]
         options = weights.guard, f"{call.struct_info.dtype}"
-        if (margins := margins_of(moved, scores, body)) is None:
-            return body.bind(softmax_matmul(scores, value, *options))
-        return body.bind(bounded_softmax_matmul(scores, value, *margins, QUERY_BLOCK, *options))
+        scores = _scores(first, query, key, steps, in_query_blocks)
+        if (margins := margins_of(steps, scores, body)) is None:
+            result = softmax_matmul(scores, value, *options)
+        else:
+            result = bounded_softmax_matmul(scores, value, *margins, QUERY_BLOCK, *options)
+        if _may_be_decoding(scores):
+            rows = scores.struct_info.shape[-2]
+            scores = _scores(first, first_query(query), key, steps, _first_row)
+            alone = if_one_query(softmax_matmul(scores, value, *options), 0, rows)
+            result = if_one_query(alone, result, rows)
+        return body.bind(result)
+
+
+def _scores(
+    first: Call, query: Expr, key: Expr, steps: Sequence[Step], fit: Callable[[Expr, Expr], Expr]
+) -> Expr:
+    """The first product and its steps. `fit` gives their operands for the scores so far."""
+    scores: Expr = Call(first.op, [query, key], first.attrs)
+    for step in steps:
+        scores = step.on([fit(x, scores) for x in step.others]).applied(scores)
+    return scores
+
+
+def _may_be_decoding(scores: Expr) -> bool:
+    """Whether a call may bring one query for many keys. That is worth a kernel of its own."""
+    *_, rows, keys = scores.struct_info.shape
+    return bool(rows.free_vars) and not are_equal(rows, keys) and not is_on_gpu()
+
+
+def _first_row(operand: Expr, scores: Expr) -> Expr:
+    shape = operand.struct_info.shape
+    return operand if len(shape) < 2 or is_unit(shape[-2]) else first_query(operand)
 
 
 def _in_one_batch(operands: Sequence[tuple[View, Call]]) -> list[View] | None:

@@ -35,7 +35,7 @@ def margins_of(steps: Sequence[Step], scores: Expr, body: GraphBody) -> list[Exp
     A band alone is left to the schedule, which needs no data for it.
     """
     *_, rows, keys = scores.struct_info.shape
-    if _is_on_gpu() or (not keys.free_vars and int(keys) <= QUERY_BLOCK):
+    if is_on_gpu() or (not keys.free_vars and int(keys) <= QUERY_BLOCK):
         return None
     steps = list(dropwhile(_is_uniform, steps))  # Layers that scale differently still share.
     if not all(map(_is_steady, steps)) or not any(_may_mask(x, body.values) for x in steps):
@@ -113,12 +113,13 @@ def in_query_blocks(operand: Expr, scores: Expr) -> Expr:
     """A mask that heads share is transposed once, and not by each of them in each layer."""
     shape, whole = operand.struct_info.shape, scores.struct_info.shape
     is_shared = sum(map(is_unit, shape)) > sum(map(is_unit, whole))
-    if _is_on_gpu() or len(shape) < 2 or any(map(is_unit, shape[-2:])) or not is_shared:
+    if is_on_gpu() or len(shape) < 2 or any(map(is_unit, shape[-2:])) or not is_shared:
         return operand
     return from_query_blocks(query_blocks(operand, QUERY_BLOCK), *shape[-2:], QUERY_BLOCK)
 
 
-def _is_on_gpu() -> bool:
+def is_on_gpu() -> bool:
+    """Whether the target is one for which no block of queries has a kernel."""
     return (target := Target.current()) is not None and target.is_gpu
 
 
