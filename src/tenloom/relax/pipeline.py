@@ -9,6 +9,7 @@ from tenloom.ir.function import IRModule
 from tenloom.ir.transform import Pass, Sequential
 from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.relax import transform
+from tenloom.relax.padding.skipping import skip_padding
 from tenloom.relax.transform.attention import fuse_attention
 from tenloom.relax.transform.base import TUNED, reachable, with_graphs
 from tenloom.relax.transform.coalescing import coalesce_axes
@@ -54,7 +55,7 @@ def lowered(mod: IRModule, entries: list[str], target: Target, fast_math: bool) 
     ]
     mod = inline_calls(transform.FuseTIR()(reachable(mod, entries)), lambda graph: True)
     mod = Sequential(on_operators)(reachable(mod, entries))
-    mod = Sequential(list(filter(None, on_kernels)))(legalize(mod, {}))
+    mod = Sequential(list(filter(None, on_kernels)))(skip_padding(legalize(mod, {})))
     mod = reachable(inline_calls(note_typical_sizes(mod), lambda graph: True), entries)
     return with_graphs(mod, lambda graph, _: plan_memory(graph))
 

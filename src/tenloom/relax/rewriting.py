@@ -118,12 +118,12 @@ class GraphBody:
         self._sizes: set[tir.Var] = set()  # Those of the parameters, and those defined so far.
         self._depth = 0  # How many functions are being copied, one within another.
 
-    def bind(self, value: Expr) -> Expr:
-        """An operand that stands for `value`. It takes the name of the binding being copied."""
+    def bind(self, value: Expr, name: str = "") -> Expr:
+        """An operand that stands for `value`, by default named as the binding being copied."""
         value = normalized(value, self.bind, {})
         if not isinstance(value, Call | TupleGetItem):
             return value
-        var = DataflowVar(self._name, value.struct_info)
+        var = DataflowVar(name or self._name, value.struct_info)
         self.values[var] = value
         self._sizes.update(value.new_sizes)
         return var

@@ -129,7 +129,7 @@ def test_examples_give_the_sizes_to_plan_for(monkeypatch):
     ("source", "options", "message"),
     [
         (Scaled, {"precision": "int8"}, "does not support precision='int8'"),
-        (Scaled, {"padding": "x"}, "does not support padding='x'"),
+        (Scaled, {"padding": "mask"}, "padding='mask' names no input"),
         (Scaled, {"inputs": "llvm"}, "inputs must be a tuple or a dict"),
         (Scaled, {"symbolic": {"x": 1}}, "axis 1 of 'x', which the model fixes at 4"),
         (Scaled, {"symbolic": {"y": 0}}, "'y', which is no parameter"),

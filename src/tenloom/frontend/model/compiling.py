@@ -28,6 +28,7 @@ from tenloom.ir.visit import substitute
 from tenloom.relax import function as graphs
 from tenloom.relax.building import build
 from tenloom.relax.frontend.imported import Imported, Known, NeedsInput, Passing
+from tenloom.relax.padding.skipping import PADDING_MASK
 from tenloom.runtime.signature import Signature
 from tenloom.target import Target
 
@@ -52,17 +53,36 @@ def compile(
 
     `source` is the path of an `.onnx` or `.pt2` file, an `onnx.ModelProto`, a `torch.nn.Module`, an
     `ExportedProgram` or an `IRModule`. `inputs` is a tuple or a dict of example inputs, which a
-    module needs, and whose sizes are those to plan for. `symbolic` is as for `jit`. `precision` and
-    `padding` must be None.
+    module needs, and whose sizes are those to plan for. `symbolic` is as for `jit`. `padding` names
+    the input that marks the real positions of a batch: only those are computed, and results are
+    zero at the others. `precision` must be None.
     """
-    for option, value in ("precision", precision), ("padding", padding):
-        if value is not None:
-            what = f"tl.compile does not support {option}={value!r}"
-            raise ArgumentError(diagnosis(what, "Leave it out, to run the model as it is."))
+    if precision is not None:
+        what = f"tl.compile does not support precision={precision!r}"
+        raise ArgumentError(diagnosis(what, "Leave it out, to run the model in its own types."))
     machine, examples = Target(target), _examples(inputs)
     opened = _source(source, examples, symbolic)
     _require_symbolic(opened.interface, symbolic)
-    return compiled(settled(opened), machine, examples)
+    return compiled(settled(with_padding(opened, padding)), machine, examples)
+
+
+def with_padding(source: Source, padding: str | None) -> Source:
+    """A source whose graph is marked to skip the positions that the input `padding` marks."""
+
+    def translate(known: Known) -> Any:
+        imported, result = source.translate(known)
+        names = [x.name for x in imported.inputs if x.passing != Passing.FIXED]
+        if padding not in names:
+            what = f"padding={padding!r} names no input of the model"
+            raise ArgumentError(diagnosis(what, f"Its inputs are {', '.join(map(repr, names))}."))
+        for position in imported.written:
+            name = imported.inputs[position].name
+            what = f"padding= cannot apply to a model that writes to its input '{name}'"
+            raise ArgumentError(diagnosis(what))
+        main = imported.mod["main"].with_attr(PADDING_MASK, names.index(padding))
+        return replace(imported, mod=IRModule({**imported.mod, "main": main})), result
+
+    return source if padding is None else source._replace(translate=translate)
 
 
 def settled(source: Source) -> Source:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from dataclasses import replace
+from functools import lru_cache, wraps
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -12,14 +13,15 @@ from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
 from tenloom.errors import TenloomError
 from tenloom.ir import expr as e
+from tenloom.ir import ops
 from tenloom.ir.index import as_index
-from tenloom.ir.visit import substitute, walk
+from tenloom.ir.visit import has_load, rewrite, substitute, walk
 from tenloom.relax.sizes import Sizes, size_facts, size_vars, substituted
-from tenloom.tensor.axis import IterVar
+from tenloom.tensor.axis import IterVar, axis_vars
 from tenloom.tensor.compute import ComputeOp, spatial_axis
 from tenloom.tensor.definition import Definition
 from tenloom.tensor.graph import operations
-from tenloom.tensor.tensor import Tensor, reads_in, redirected
+from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
 from tenloom.topi import identity, reshape
 
 T = TypeVar("T")
@@ -88,7 +90,7 @@ def is_reshape(definition: Definition) -> bool:
         if any(extent == 0 for extent in op.shape):
             return False  # Anything at all holds of the elements of an empty slice.
         axes: Sizes = {x.var: y.var for x, y in zip(twin.axis, op.axis, strict=True)}
-        facts = _facts(op)
+        facts = facts_in(op)
         if simplify(substitute(twin.body[0], axes), facts) is not simplify(op.body[0], facts):
             return False
         source = op.output(0)
@@ -102,7 +104,7 @@ def strided_view(op: ComputeOp, read: Any) -> tuple[int, list[int]] | None:
 
         B[i, j] = A[j, 2 + i], with A of shape (8, 5)    ->    2, [1, 5]
     """
-    facts, position = _facts(op), poly(e.ZERO)
+    facts, position = facts_in(op), poly(e.ZERO)
     for index, extent in zip(read.indices, read.tensor.shape, strict=True):
         at = poly(simplify(index, facts))
         if not (facts.proves(at) and facts.proves(-at + (int(extent) - 1))):
@@ -125,26 +127,52 @@ def applied(definition: Definition, inputs: Sequence[Tensor], sizes: Sizes) -> l
     return [tensors[output] for output in definition.outputs]
 
 
-def _facts(op: ComputeOp) -> Facts:
-    facts = size_facts(*op.shape)
-    for axis, extent in zip(op.axis, op.shape, strict=True):
-        index = as_index(axis.var)
-        facts = facts.assuming(e.And(e.LE(e.ZERO, index), e.LT(index, as_index(extent))))
+def facts_in(op: ComputeOp) -> Facts:
+    """What holds of its axes. A range that is loaded or that varies tells nothing."""
+    spans = zip(op.root_axes, op.root_ranges, strict=True)
+    fixed = [(x, y) for x, y in spans if not (axis_vars(y) or any(end.has_load for end in y))]
+    return _within(tuple((as_index(x.var), span.min, span.extent) for x, span in fixed))
+
+
+@lru_cache(maxsize=64)
+def _within(spans: tuple[tuple[e.Expr, e.Expr, e.Expr], ...]) -> Facts:
+    facts = size_facts(*(extent for _, _, extent in spans))
+    for index, start, extent in spans:
+        facts = facts.assuming(e.And(e.LE(start, index), e.LT(index, ops.add(start, extent))))
     return facts
 
 
-def _copy(op: ComputeOp, tensors: dict[Tensor, Tensor], sizes: Sizes) -> ComputeOp:
-    values = {var: as_index(value) for var, value in sizes.items()}
+def copied(
+    op: ComputeOp,
+    axes: Sequence[IterVar],
+    values: Sizes,
+    moved: Callable[[e.Read], e.Expr],
+    terms: Sequence[IterVar] | None = None,
+) -> ComputeOp:
+    """A stage over new `axes`, with `values` in place of its own variables, and its reads `moved`.
+
+    It reduces over copies of its reduction axes, or of the `terms` among them.
+    """
+    values, spans = dict(values), dict(zip(op.reduce_axis, op.formula.ranges, strict=True))
+    terms = op.reduce_axis if terms is None else terms
 
     def change(expr: e.Expr) -> e.Expr:
-        return redirected(substitute(expr, values), tensors)
+        expr = substitute(expr, values)
+        return rewrite(expr, lambda x: moved(x) if isinstance(x, e.Read) else x, enter=has_load)
 
-    axis = [
-        spatial_axis(x.name, substituted(n, sizes)) for x, n in zip(op.axis, op.shape, strict=True)
-    ]
-    values.update((old.var, new.var) for old, new in zip(op.axis, axis, strict=True))
-    reduce_axis = []
-    for old in op.reduce_axis:
-        reduce_axis.append(IterVar(old.name, old.kind, old.dom and old.dom.map(change)))
-        values[old.var] = reduce_axis[-1].var
-    return ComputeOp(op.name, axis, reduce_axis, op.formula.map(change), op.tag, op.attrs)
+    reducing = []
+    for axis in terms:
+        reducing.append(IterVar(axis.name, axis.kind, axis.dom and axis.dom.map(change)))
+        values[axis.var] = reducing[-1].var
+    formula = replace(op.formula, ranges=tuple(spans[axis] for axis in terms)).map(change)
+    return ComputeOp(op.name, axes, reducing, formula, op.tag, op.attrs)
+
+
+def _copy(op: ComputeOp, tensors: dict[Tensor, Tensor], sizes: Sizes) -> ComputeOp:
+    pairs = zip(op.axis, op.shape, strict=True)
+    axes = [spatial_axis(axis.name, substituted(extent, sizes)) for axis, extent in pairs]
+    values = {var: as_index(value) for var, value in sizes.items()}
+    values.update((old.var, new.var) for old, new in zip(op.axis, axes, strict=True))
+    return copied(
+        op, axes, values, lambda x: e.Read(tensors.get(tensor_of(x), x.tensor), x.indices)
+    )

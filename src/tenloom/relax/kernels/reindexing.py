@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from tenloom.arith.poly import poly
 from tenloom.ir import ops
@@ -11,7 +10,7 @@ from tenloom.ir.dtype import INDEX, INT64
 from tenloom.ir.expr import ONE, ZERO, Expr, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import has_load, rewrite, substitute
-from tenloom.relax.kernels.definitions import computes, kernel_definition
+from tenloom.relax.kernels.definitions import computes, copied, kernel_definition
 from tenloom.relax.sizes import product
 from tenloom.tensor.axis import IterVar, axis_vars, var
 from tenloom.tensor.compute import ComputeOp, compute, is_map, spatial_axis
@@ -108,22 +107,12 @@ def _copy(
         spatial.append(spatial_axis(op.axis[run[-1]].name, ops.convert(extent)))
         values[op.axis[run[-1]].var] = spatial[-1].var
 
-    def moved(node: Expr) -> Expr:
-        if not isinstance(node, Read):
-            return node
-        old, indices = tensor_of(node), node.indices
+    def moved(read: Read) -> Expr:
+        old, indices = tensor_of(read), read.indices
         runs = axes.get(old.op, in_order(range(old.ndim)))
         flat = (ravel([indices[n] for n in run], [old.shape[n] for n in run]) for run in runs)
         return Read(tensors[old], tuple(x if x.has_load else poly(x).expr for x in flat))
 
-    def change(expr: Expr) -> Expr:
-        return rewrite(substitute(expr, values), moved, enter=has_load)
-
-    reducing = []
-    for axis in terms:
-        reducing.append(IterVar(axis.name, axis.kind, axis.dom and axis.dom.map(change)))
-        values[axis.var] = reducing[-1].var
-    formula = replace(op.formula, ranges=tuple(spans[axis] for axis in terms)).map(change)
-    copy = ComputeOp(op.name, spatial, reducing, formula, op.tag, op.attrs)
+    copy = copied(op, spatial, values, moved, terms)
     copy.line = op.line
     return copy

@@ -1,0 +1,1 @@
+"""Computing only the real positions of a padded batch. See docs/padding.md."""
