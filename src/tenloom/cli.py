@@ -80,6 +80,9 @@ def _add_model_commands(commands: argparse._SubParsersAction[argparse.ArgumentPa
     profile = _command(commands, "profile", "time each kernel of a model")
     profile.add_argument("file", type=Path, help="a model file, or an .onnx or a .pt2 file")
     for command, use in (build, "to plan for"), (profile, "to run on"):
+        command.add_argument(
+            "--padding", metavar="NAME", help="the input that marks real positions"
+        )
         command.add_argument("--target", help="llvm (the default), opencl, cuda, or with options")
         given = command.add_mutually_exclusive_group()
         given.add_argument(
@@ -103,7 +106,7 @@ def _size(text: str) -> tuple[str, int]:
 def _run_model_command(options: argparse.Namespace) -> None:
     from tenloom.frontend.model import commands
 
-    shared = options.target, dict(options.size), options.inputs
+    shared = options.target, dict(options.size), options.inputs, options.padding
     if options.command == "compile":
         commands.compile_file(options.file, options.output, options.library, *shared)
     else:

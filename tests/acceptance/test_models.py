@@ -125,3 +125,28 @@ def test_a_file_that_is_not_whole_is_refused(exported):
     exported.write_bytes(exported.read_bytes()[:300])
     with pytest.raises(tl.TenloomError, match=r"encoder\.onnx"):
         tl.compile(exported)
+
+
+# Padding costs nothing.
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_padding_gives_the_same_values_where_the_mask_is_set_and_zeros_elsewhere(encoder, side):
+    model = tl.compile(encoder, batch(5, 9), symbolic=ANY_SIZE, padding="mask")
+    ids, mask = batch(3, 40, 0, 17)
+    mask = mask.flip(1) if side == "left" else mask
+    close(model(ids, mask), encoder(ids, mask) * mask[..., None])
+
+
+def test_padding_is_right_or_refused_where_padded_positions_reach_real_ones():
+    class Leaky(Encoder):
+        def forward(self, ids, mask):
+            x = super().forward(ids, mask)
+            return x + x.mean(1, keepdim=True)
+
+    leaky, (ids, mask) = Leaky().eval().requires_grad_(False), batch(3, 9)
+    try:
+        model = tl.compile(leaky, (ids, mask), padding="mask")
+    except tl.TenloomError:
+        return
+    close(model(ids, mask) * mask[..., None], leaky(ids, mask) * mask[..., None])

@@ -135,3 +135,16 @@ def test_a_batch_of_one_row_may_be_constant():
     inputs = batch(["01101"])
     expected = module.requires_grad_(False)(**inputs) * inputs["attention_mask"][..., None]
     close(compiled(module, None, ["01101"])(**inputs), expected)
+
+
+def test_an_onnx_pooler_gets_its_position_even_where_that_is_padding():
+    onnx = pytest.importorskip("onnx")
+    text = """<ir_version: 10, opset_import: ["" : 18]>
+        pooled (float[b, n, 2] x, int64[b, n] mask) => (float[b, 2] y)
+        <float[2, 2] w = {1, 2, 3, 4}, int64 first = {0}> {
+            z = MatMul(x, w)
+            y = Gather<axis = 1>(z, first)
+        }"""
+    model, x = tl.compile(onnx.parser.parse_model(text), padding="mask"), torch.randn(2, 3, 2)
+    got = model(x, torch.tensor([[0, 1, 1], [1, 0, 0]]))
+    close(got, x[:, 0] @ torch.tensor([[1.0, 2], [3, 4]]))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
-from tenloom.frontend.model.compiling import SUFFIXES, compiled, file_source, settled
+from tenloom.frontend.model.compiling import SUFFIXES, compiled, file_source, settled, with_padding
 from tenloom.frontend.model.interface import Interface, Slot
 from tenloom.frontend.model.model import load
 from tenloom.frontend.model.sources import Examples
@@ -32,10 +32,11 @@ def compile_file(
     target: str | None,
     sizes: Mapping[str, int],
     inputs: Path | None,
+    padding: str | None,
 ) -> None:
     """Write a model file, or a library and its header, or both."""
     machine, examples = Target(target or "llvm"), _examples(inputs)
-    source = settled(file_source(path, examples, None))
+    source = settled(with_padding(file_source(path, examples, None), padding))
     output = output or (None if library else path.with_suffix(".tenloom"))
     for written in filter(None, [output, library]):
         if written.resolve() in (path.resolve(), inputs and inputs.resolve()):
@@ -58,17 +59,25 @@ def compile_file(
 
 
 def profile_file(
-    path: Path, target: str | None, sizes: Mapping[str, int], inputs: Path | None
+    path: Path,
+    target: str | None,
+    sizes: Mapping[str, int],
+    inputs: Path | None,
+    padding: str | None,
 ) -> None:
     """Print the profile of a model file or of a source, on the arrays given or on made-up ones."""
     examples = _examples(inputs)
     if path.suffix.lower() in SUFFIXES:
-        machine, source = Target(target or "llvm"), settled(file_source(path, examples, None))
+        machine, source = (
+            Target(target or "llvm"),
+            settled(with_padding(file_source(path, examples, None), padding)),
+        )
         examples = examples or _made_up(source.interface, sizes)
         model = compiled(source, machine, examples)
-    elif target:
-        what = f"'{path}' is compiled already, so it cannot take another target"
-        raise ArgumentError(diagnosis(what, "Leave out --target, or give its source."))
+    elif target or padding:
+        option = "target" if target else "padding"
+        what = f"'{path}' is compiled already, so it cannot take another {option}"
+        raise ArgumentError(diagnosis(what, f"Leave out --{option}, or give its source."))
     else:
         model = load(path)
         examples = examples or _made_up(model.interface, sizes)

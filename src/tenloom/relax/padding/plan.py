@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from tenloom.errors import DefinitionError, diagnosis
-from tenloom.relax.expr import Call, Expr, TupleGetItem, Var
+from tenloom.ir import ops
+from tenloom.relax.expr import Call, Constant, Expr, TupleGetItem, Var
 from tenloom.relax.function import Function, variables
 from tenloom.relax.kernels.definitions import applied, rearranges
 from tenloom.relax.kernels.members import Functions
@@ -15,7 +16,7 @@ from tenloom.relax.op.calls import MATCH_CAST, is_kernel_call, kernel_name
 from tenloom.relax.padding.tokens import LeakError, Place, Token, TokenAnalysis
 from tenloom.relax.struct_info import TensorStructInfo
 from tenloom.relax.transform.base import plain_definition, sizes_at
-from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.compute import ComputeOp, compute
 from tenloom.tensor.definition import Definition
 from tenloom.tensor.graph import producers_first
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
@@ -59,7 +60,11 @@ class PackingPlan:
 
     def _tensor(self, value: Expr) -> Tensor:
         if value not in self.tensors:
-            self.tensors[value] = [tensor := as_placeholder(value)]
+            tensor = as_placeholder(value)
+            if isinstance(value, Constant) and value.data.memory.size == 1:  # It may be a position.
+                number = ops.const(value.data.memory.item(), tensor.dtype)
+                tensor = compute(tensor.shape, lambda *_: number, tensor.name)
+            self.tensors[value] = [tensor]
             if isinstance(value, Var) and value not in self.function.params:
                 self.analysis.tokens[tensor] = self.analysis.by_shape(tensor)
         return self.tensors[value][0]

@@ -161,7 +161,7 @@ class TokenAnalysis:
             is_negligible(fill) and step and isinstance(step.result[0], e.Max)
         ):
             return
-        position = token[1]
+        position = _simplified(self._inlined(token[1], op), op)
         if position.has_load and not step and not any(map(self.is_spoiled, tensors_in(token))):
             self.looked_up.append((op, token))
         elif position.has_load or axis_vars([position]):
