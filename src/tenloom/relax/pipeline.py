@@ -55,7 +55,7 @@ def lowered(mod: IRModule, entries: list[str], target: Target, fast_math: bool) 
     ]
     mod = inline_calls(transform.FuseTIR()(reachable(mod, entries)), lambda graph: True)
     mod = Sequential(on_operators)(reachable(mod, entries))
-    mod = Sequential(list(filter(None, on_kernels)))(skip_padding(legalize(mod, {})))
+    mod = Sequential([step for step in on_kernels if step])(skip_padding(legalize(mod, {})))
     mod = reachable(inline_calls(note_typical_sizes(mod), lambda graph: True), entries)
     return with_graphs(mod, lambda graph, _: plan_memory(graph))
 

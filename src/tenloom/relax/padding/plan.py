@@ -73,7 +73,7 @@ class PackingPlan:
         analysis, inputs = self.analysis, list(map(self._tensor, call.args[1]))
         self.tensors[var] = outputs = applied(definition, inputs, sizes_at(call, definition))
         given = {tensor.op for tensor in inputs}
-        stages = producers_first(
+        stages: list[Any] = producers_first(
             [x.op for x in outputs],
             lambda op: [x.op for x in op.input_tensors if x.op not in given],
         )

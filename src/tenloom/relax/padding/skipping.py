@@ -73,7 +73,7 @@ def _skip(name: str, mask: int, functions: Functions, known: Places) -> Places |
 def _only_branch(function: Function, mask: int) -> Any:
     """The branch that gives all the results, in order, if it is handed the mask."""
     values: dict[Any, Any] = {x.var: x.value for x in function.bindings}
-    fields = [values.get(x) for x in function.body.body.operands]
+    fields: list[Any] = [values.get(x) for x in function.body.body.operands]
     if not fields or not all(isinstance(x, TupleGetItem) for x in fields):
         return None
     (source, *others), places = (x.tuple_value for x in fields), [x.index for x in fields]

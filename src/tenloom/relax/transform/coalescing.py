@@ -96,7 +96,7 @@ def _coalesced(call: Call, definition: Definition) -> Definition | None:
     fixed = {tensor_of(read).op for read in reads if _may_be_checked(read)}
     kept = _kept_joints(formulas, fixed)
     axes = {op: _runs(op, kept) for op in ops if op not in fixed}
-    terms = {op: _longer_terms(op) for op in stages}
+    terms: dict[Operation, list[IterVar]] = {op: _longer_terms(op) for op in stages}
     is_same = all(len(x) == len(op.shapes[0]) for op, x in axes.items())
     return None if is_same else reindexed(definition, axes, terms)
 

@@ -30,7 +30,7 @@ def fold_batch_norms(mod: IRModule) -> IRModule:
         def folded(call: Call, body: GraphBody) -> Expr:
             if call.op is not Op.get("relax.nn.batch_norm") or not _is_constant(call):
                 return call
-            data, *given = call.args
+            data, given = call.args[0], [x for x in call.args[1:] if isinstance(x, Constant)]
             # Each lies along the channels' axis, so that the scale and the shift broadcast.
             after = data.struct_info.ndim - 1 - call.attrs.axis % data.struct_info.ndim
             along = [

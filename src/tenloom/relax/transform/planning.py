@@ -55,7 +55,7 @@ def note_typical_sizes(mod: IRModule) -> IRModule:
     One that several calls share is planned for the largest of theirs.
     """
     noted: dict[str, list[int]] = {}
-    calls = (x.value for graph in graphs(mod).values() for x in graph.bindings)
+    calls: list[Any] = [x.value for graph in graphs(mod).values() for x in graph.bindings]
     for call in {signature_of(x): x for x in calls if is_kernel_call(x)}.values():
         if isinstance(kernel := mod[name := kernel_name(call)], DefinedFunction):
             given = sizes_at(call, kernel.definition)

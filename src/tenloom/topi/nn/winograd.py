@@ -96,7 +96,7 @@ class Winograd:
 
         def result(n: Expr, y: Expr, x: Expr, f: Expr) -> Expr:
             # Choosing the weights, and not the formula, leaves a plain map for an epilogue to join.
-            def term(a: int) -> Expr:
+            def term(a: int) -> Any:
                 weights = [ops.const(row[a], image.dtype) for row in self.for_results]
                 return _chosen(y % tile, weights) * columns(n, y // tile, a, x // tile, x % tile, f)
 
