@@ -11,6 +11,7 @@ An operation on vectors works lane by lane.
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from tenloom.ir.buffer import Buffer
 
 _serials = itertools.count(1)
+# Most integers are dropped at once, and soon wanted again. Making one takes five times finding it.
+_recent_integers: deque[Expr] = deque(maxlen=1024)
 _set = object.__setattr__
 _BITWISE = {"&": "bitwise_and", "|": "bitwise_or", "^": "bitwise_xor"}
 _BITWISE |= {"<<": "shift_left", ">>": "shift_right"}
@@ -135,6 +138,7 @@ class IntImm(Expr):
             raise DefinitionError(diagnosis(f"{self.value} is not an integer of type {dtype}"))
         _set(self, "value", int(self.value))
         self._derive(dtype)
+        _recent_integers.append(self)
 
     def __index__(self) -> int:
         return self.value

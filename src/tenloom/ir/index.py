@@ -25,8 +25,6 @@ def as_index(value: ops.Value, role: str = "an index") -> Expr:
     of uint64 has no index, so it is divided as data, and saturates under `min` and `max`.
     """
     root = ops.convert(value)
-    if root.dtype == INDEX:
-        return root
     if root.dtype.lanes > 1 or not (root.dtype.is_integer or root.dtype.is_bool):
         raise DefinitionError(
             diagnosis(
@@ -34,6 +32,8 @@ def as_index(value: ops.Value, role: str = "an index") -> Expr:
                 "Convert it with int(...) or .astype('int32').",
             )
         )
+    if root.dtype == INDEX or not root.operands:
+        return ops.astype(root, INDEX)
     done: dict[Expr, Expr] = {}
 
     def converted(node: Expr) -> Expr:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 from itertools import islice
@@ -61,18 +61,21 @@ class Statements:
         # Inside a loop: the heap memory that was requested before the outermost one.
         self._requested: dict[Buffer, scratch.HeapBlock] | None = None
         self._streamed: Sequence[s.Store] = ()
-        self._loaded: dict[Expr, Value] = {}  # What a run of stores shares.
+        # The values on the way here. Only in a run of stores do they include reads of memory.
+        self._known: dict[Expr, Value] = {}
 
     def block(self, block: s.Block) -> None:
         live: list[Buffer] = []
         parts = set() if self._code.target.is_gpu else _own_functions(block)
         columns = {} if self._code.target.is_gpu else columns_in(block)
         written = {stmt.buffer for stmt in block if isinstance(stmt, s.Store)}
+        outside = before_run = len(self._known)
         for position, stmt in enumerate(block):
             if not isinstance(stmt, s.Store):
-                self._loaded = {}
+                self._forget(before_run, has_load)
+                before_run = len(self._known)
             for loads in columns.get(position, ()):
-                self._loaded |= load_columns(self._frame, self._evaluation(loads), loads)
+                self._known |= load_columns(self._frame, self._evaluation(loads), loads)
             match stmt:
                 case s.Allocate(buffer):
                     self._allocate(buffer)
@@ -86,39 +89,41 @@ class Statements:
                     moved = hardware.shuffle(self._code, self._value(value), var.dtype, distance)
                     self._frame.variables[var] = moved
                 case s.Let(var, value):
-                    self._frame.variables[var] = self._value(value)
+                    self._frame.variables[var] = self._remembered(value)
                 case s.Store():
-                    shared = len(self._loaded)
+                    before = len(self._known)
                     self._statement(stmt)
-                    self._forget_changing(len(self._loaded) - shared, written)
+                    self._forget(before, partial(self._may_change, written=written))
                 case _ if stmt in parts:
                     part = StackFrame(self._kernel.module, self._frame)
                     Statements(self._kernel, part, self._in_task)._statement(stmt)
                     call_part(part)
                 case _:
                     self._statement(stmt)
-        self._loaded = {}
+        self._forget(outside, lambda node: True)
         for buffer in reversed(live):
             self._free(buffer)
 
-    def _forget_changing(self, count: int, written: set[Buffer]) -> None:
-        """Of the last `count` values, keep for the next store only what no store can change."""
-        nodes = [node for node in islice(reversed(self._loaded), count) if node.has_load]
-        for node in nodes:
-            if self._kernel.calls_out or not _is_plain_read(node, written):
-                del self._loaded[node]
+    def _forget(self, kept: int, is_stale: Callable[[Expr], bool]) -> None:
+        """Drop the stale values among all but the first `kept`."""
+        newer = islice(reversed(self._known), len(self._known) - kept)
+        for node in list(filter(is_stale, newer)):
+            del self._known[node]
+
+    def _may_change(self, node: Expr, written: set[Buffer]) -> bool:
+        return node.has_load and (self._kernel.calls_out or not _is_plain_read(node, written))
 
     def _statement(self, stmt: s.Stmt) -> None:
         code = self._code
         evaluation = self._evaluation(stmt.exprs)
         match stmt:
             case s.Store(buffer, indices, value, mask):
-                evaluation.known = self._loaded
+                evaluation.known = self._known
                 stored = evaluation.value(value)
                 write = streaming.stream if stmt in self._streamed else memory.store
                 write(code, evaluation.place(buffer, indices, mask), stored)
             case s.For():
-                start, stop = evaluation.value(stmt.start), evaluation.value(stmt.stop)
+                start, stop = map(self._remembered, stmt.exprs)
                 with code.when(code.compare("slt", start, stop)):
                     if self._becomes_tasks(stmt):
                         self._parallel_loop(stmt, start, stop)
@@ -127,7 +132,7 @@ class Statements:
             case s.While():
                 self._while(stmt)
             case s.If():
-                self._if(stmt, evaluation.value(stmt.condition))
+                self._if(stmt, self._remembered(stmt.condition))
             case s.Check():
                 self._check(stmt, evaluation)
             case s.Prefetch(buffer, indices):
@@ -145,6 +150,14 @@ class Statements:
 
     def _value(self, expr: Expr) -> Value:
         return self._evaluation([expr]).value(expr)
+
+    def _remembered(self, expr: Expr) -> Value:
+        """`_value`, whose arithmetic the rest of the current block may use again."""
+        evaluation, before = self._evaluation([expr]), len(self._known)
+        evaluation.known = self._known
+        value = evaluation.value(expr)
+        self._forget(before, has_load)
+        return value
 
     def _if(self, stmt: s.If, condition: Value) -> None:
         code = self._code

@@ -83,6 +83,8 @@ def astype(value: Value, dtype: object) -> Expr:
     node = _double(value) if isinstance(value, float) else convert(value)
     if node.dtype.lanes == 1 and kind.lanes > 1:
         return e.Broadcast(astype(node, kind.element), kind.lanes)
+    if isinstance(node, IntImm) and kind.is_integer:
+        return IntImm(kind, kind.wrap(node.value))
     if isinstance(node, _WEAK):
         match node := _double(node):
             case e.Select(condition, FloatImm() as a, FloatImm() as b):
