@@ -17,21 +17,19 @@ from tenloom.codegen.llvm.frame import StackFrame
 from tenloom.codegen.llvm.loop_hints import loop_hints, only_checks
 from tenloom.codegen.llvm.memory import accesses as memory
 from tenloom.codegen.llvm.memory import scratch, streaming
+from tenloom.codegen.llvm.memory.prefetch import prefetch
 from tenloom.codegen.llvm.memory.spare_lanes import buffers_with_spare_lanes
 from tenloom.codegen.llvm.memory.transposes import columns_in, load_columns
 from tenloom.codegen.llvm.outline import call_part, run_as_tasks
-from tenloom.codegen.llvm.values import I32, I64, VOID, Value, constant
+from tenloom.codegen.llvm.values import I32, I64, Value
 from tenloom.errors import InternalError
 from tenloom.ir import stmt as s
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INT64
-from tenloom.ir.expr import Broadcast, Expr, Load
+from tenloom.ir.expr import Broadcast, Expr, Load, Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier, Shuffle
 from tenloom.ir.visit import has_load, statements
-
-# A read, kept in every level of the cache, of data.
-_PREFETCH_HINTS = tuple(constant(I32, hint) for hint in (0, 3, 1))
 
 # LLVM takes quadratic time on the loops of one function: a minute for a thousand in a row.
 _MAX_LOOPS_IN_A_ROW = 100
@@ -61,6 +59,7 @@ class Statements:
         # Inside a loop: the heap memory that was requested before the outermost one.
         self._requested: dict[Buffer, scratch.HeapBlock] | None = None
         self._streamed: Sequence[s.Store] = ()
+        self._step: Var | None = None  # The variable of the innermost loop.
         # The values on the way here. Only in a run of stores do they include reads of memory.
         self._known: dict[Expr, Value] = {}
 
@@ -136,8 +135,7 @@ class Statements:
             case s.Check():
                 self._check(stmt, evaluation)
             case s.Prefetch(buffer, indices):
-                pointer = evaluation.address(buffer, indices)
-                code.call(VOID, "@llvm.prefetch", pointer, *_PREFETCH_HINTS)
+                prefetch(code, evaluation, buffer, indices, self._step)
             case Barrier():
                 hardware.barrier(code, may_leave=bool(self._kernel.checks))
             case s.Evaluate(value):
@@ -215,7 +213,9 @@ class Statements:
                 f"{index.ref} = phi {kind} [{start.ref}, %{before}], [{following.ref}, %{latch}]"
             )
             self._frame.variables[loop.var] = code.cast("sext", index, "i64")
+            outer, self._step = self._step, loop.var
             self.block(loop.body)
+            self._step = outer
             code.jump(latch)
             code.start(latch)
             code.write(f"{following.ref} = add nsw {index}, 1")
