@@ -87,6 +87,7 @@ class Pattern:
         self.vars = {axis: _variable(n) for n, axis in enumerate(self.op.root_axes)}
         renamed: dict[Var, Expr] = {axis.var: var for axis, var in self.vars.items()}
         self.formula = self.op.formula.map(lambda expr: substitute(expr, renamed))
+        self._indices: dict[Read, list[Poly]] = {}
         self._strides: dict[tuple[Read, IterVar], int | None] = {}
         ranges = (tuple(substitute(end, renamed) for end in span) for span in spans.values())
         self._facts = _inside(tuple(ranges))
@@ -175,7 +176,9 @@ class Pattern:
         return [axis for axis, var in self.vars.items() if var in used]
 
     def indices(self, read: Read) -> list[Poly]:
-        return [poly(simplify(index, self._facts)) for index in read.indices]
+        if read not in self._indices:
+            self._indices[read] = [poly(simplify(index, self._facts)) for index in read.indices]
+        return self._indices[read]
 
     def uses(self, read: Read, axis: IterVar) -> bool:
         return any(self.vars[axis] in index.free_vars for index in self.indices(read))

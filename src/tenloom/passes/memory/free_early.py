@@ -34,7 +34,7 @@ def _block(block: Block) -> Block:
     for stmt in reversed(block):
         if isinstance(stmt, Allocate) and stmt.buffer in pending:
             continue
-        last_used = pending & used_buffers((stmt,))
+        last_used = pending & used_buffers((stmt,)) if pending else set()
         pending -= last_used
         if backwards:
             backwards += map(Free, sorted(last_used, key=order.__getitem__))
