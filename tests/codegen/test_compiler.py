@@ -12,7 +12,6 @@ from helpers.llvm_machines import buffer, compiled, function, run
 
 import tenloom as tl
 from tenloom import te
-from tenloom.codegen.llvm.loop_hints import is_vectorized
 from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.stmt import For, LoopKind, Store
@@ -39,18 +38,17 @@ def test_another_process_makes_the_same_bytes():
     assert output.decode().strip() == digest()
 
 
-def tiled_product(terms, has_scalar_stage=False):
+def tiled_product(terms):
     """Four rows of one vector, and the arguments."""
     A, B = te.placeholder((4, terms)), te.placeholder((terms, 4))
     k = te.reduce_axis((0, terms))
     C = te.compute((4, 4), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k))
-    outputs = [C, te.compute(A.shape, lambda i, j: -A[i, j])] if has_scalar_stage else [C]
-    schedule = te.create_schedule([x.op for x in outputs])
+    schedule = te.create_schedule(C.op)
     rows, columns = C.op.axis
     schedule[C].reorder(k, rows, columns)
     schedule[C].unroll(rows)
     schedule[C].vectorize(columns)
-    return schedule, [A, B, *outputs]
+    return schedule, [A, B, C]
 
 
 def test_a_tiles_long_loop_is_compiled_as_written_and_a_short_one_may_vanish():
@@ -60,12 +58,6 @@ def test_a_tiles_long_loop_is_compiled_as_written_and_a_short_one_may_vanish():
         a, c = np.arange(4 * terms, dtype="float32").reshape(4, -1) % 7, np.zeros((4, 4), "float32")
         kernel(a, a.T.copy(), c)
         assert np.array_equal(c, a @ a.T)
-
-
-def test_llvm_still_vectorizes_a_scalar_loop_beside_a_tile():
-    assert is_vectorized(tl.lower(*tiled_product(256))["main"])
-    source = tl.build(*tiled_product(256, has_scalar_stage=True)).get_source("ll")
-    assert "fneg <" in source
 
 
 def test_threads_may_compile_at_once():

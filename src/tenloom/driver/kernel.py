@@ -9,7 +9,6 @@ from tenloom.codegen.common import KernelSource, defined_in_llvm, foreign_calls
 from tenloom.codegen.llvm import Compiled, compile_ir, emit_kernel
 from tenloom.codegen.llvm.entry import emit_entry
 from tenloom.codegen.llvm.imports import require_symbol
-from tenloom.codegen.llvm.loop_hints import is_vectorized
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.foreign import Language
 from tenloom.ir.function import Function
@@ -65,8 +64,7 @@ def target_for(processor: Processor) -> Target:
 
 def _compile(signature: Signature, target: Target) -> tuple[KernelSource, Compiled]:
     source = emit_kernel(signature.function, target)
-    text = source.text + emit_entry(signature, source.symbol, target)
-    return source, compile_ir(text, target, is_vectorized(signature.function))
+    return source, compile_ir(source.text + emit_entry(signature, source.symbol, target), target)
 
 
 def _sources(compiled: Callable[[], Compiled]) -> dict[str, Callable[[], str]]:

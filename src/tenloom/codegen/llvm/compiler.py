@@ -17,12 +17,11 @@ class Compiled:
     Its IR and its assembly are seldom wanted, so each is made on request, by compiling again.
     """
 
-    def __init__(self, text: str, target: Target, is_vectorized: bool) -> None:
+    def __init__(self, text: str, target: Target) -> None:
         from tenloom.codegen.llvm import toolchain
 
         self._text = text
         self._target = target
-        self._is_vectorized = is_vectorized
         self.object_code = self._compile(toolchain.object_code)
 
     @cached_property
@@ -37,15 +36,11 @@ class Compiled:
         from tenloom.codegen.llvm import toolchain
 
         machine = toolchain.machine(self._target.triple, self._target.cpu, self._target.features)
-        optimize = toolchain.optimize_vectorized if self._is_vectorized else toolchain.optimize
         with toolchain.parsed(machine, self._text) as module:
-            optimize(machine, module)
+            toolchain.optimize(machine, module)
             return finish(machine, module)
 
 
-def compile_ir(text: str, target: Target, is_vectorized: bool = False) -> Compiled:
-    """Compile a module that tenloom wrote. Any thread may call this.
-
-    One that `is_vectorized` has nothing left for LLVM to vectorize or to unroll in part.
-    """
-    return Compiled(text, target, is_vectorized)
+def compile_ir(text: str, target: Target) -> Compiled:
+    """Compile a module that tenloom wrote. Any thread may call this."""
+    return Compiled(text, target)

@@ -6,7 +6,6 @@ from tenloom.arith.poly import poly
 from tenloom.codegen.llvm.builder import Module
 from tenloom.ir import expr as e
 from tenloom.ir import stmt as s
-from tenloom.ir.function import Function
 from tenloom.ir.visit import expressions, statements, walk
 
 # A body this long has been unrolled by its schedule. More copies would only be slow to compile.
@@ -29,13 +28,6 @@ def loop_hints(loop: s.For, module: Module, is_streamed: bool) -> str:
     return f", !llvm.loop {node}"
 
 
-def is_vectorized(function: Function) -> bool:
-    """Whether it has a register tile's loop, and no innermost loop that is scalar."""
-    innermost = (x for x in _loops(function.body) if not _loops(x.body) and not only_checks(x))
-    has_scalar_loop = any(not any(map(_stores_a_vector, statements(x.body))) for x in innermost)
-    return _has_finished_loop(function.body) and not has_scalar_loop and not function.llvm_imports
-
-
 def only_checks(stmt: s.Stmt) -> bool:
     return all(isinstance(inner, s.Check | s.For | s.If) for inner in statements((stmt,)))
 
@@ -46,7 +38,7 @@ def _hints(loop: s.For, registers: int, is_streamed: bool) -> str:
     # tile that fills the registers would be interleaved, which spills it.
     totals = [x for x in loop.body if isinstance(x, s.Store) and _is_total(x, loop)]
     is_fixed = loop.options.stays_rolled or only_checks(loop) or only_prefetches or is_streamed
-    if is_fixed or len(totals) > registers * 2 // 3 or _has_finished_loop((loop,)):
+    if is_fixed or len(totals) > registers * 2 // 3 or _has_tile_loop(loop):
         return _AS_WRITTEN
     # The end of a ragged loop is mispredicted, and a loop over the remainder's would be too.
     is_ragged = any(end.has_load for end in loop.exprs)
@@ -57,21 +49,17 @@ def _hints(loop: s.For, registers: int, is_streamed: bool) -> str:
     return ", ".join([*hints, _NO_VECTORS] if stays_as_wide else hints)
 
 
-def _has_finished_loop(block: s.Block) -> bool:
-    """Whether it holds a long loop that its schedule has unrolled and vectorized.
+def _has_tile_loop(nest: s.For) -> bool:
+    """Whether it is or holds a long loop that its schedule has unrolled and vectorized.
 
-    Copies of such a loop, or of its body, save nothing, and take a third of LLVM's time.
+    Copies of such a loop, or of its body, save nothing, and are slow to compile.
     """
-    for loop in _loops(block):
+    for loop in (x for x in statements((nest,)) if isinstance(x, s.For)):
         vectors = sum(map(_stores_a_vector, loop.body))
         steps = poly(loop.stop) - poly(loop.start)
         if vectors >= _UNROLLED_STATEMENTS and (steps.terms or steps.constant > _FEW_STEPS):
             return True
     return False
-
-
-def _loops(block: s.Block) -> list[s.For]:
-    return [stmt for stmt in statements(block) if isinstance(stmt, s.For)]
 
 
 def _stores_a_vector(stmt: s.Stmt) -> bool:

@@ -66,22 +66,6 @@ def optimize(machine: Any, module: Any) -> None:
         _run(builder.getModulePassManager(), module, builder)
 
 
-def optimize_vectorized(machine: Any, module: Any) -> None:
-    """For code that is vectorized and unrolled already: O2 without its first and last phases.
-
-    What is left simplifies each function and hoists from its loops, in about half the time.
-    """
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
-    passes.add_ipsccp_pass()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    with llvm.create_pass_builder(machine, options) as builder:
-        _run(passes, module, builder)
-    for function in (x for x in module.functions if not x.is_declaration):
-        with llvm.create_pass_builder(machine, options) as builder:
-            _run(builder.getFunctionPassManager(), function, builder)
-
-
 def object_code(machine: Any, module: Any) -> bytes:
     """An object file, or for NVPTX, which has none, the text that its driver loads."""
     if machine.triple.startswith("nvptx"):
@@ -97,11 +81,8 @@ def drop_unused(machine: Any, module: Any) -> None:
         _run(passes, module, builder)
 
 
-def _run(passes: Any, code: Any, builder: Any) -> None:
-    passes.run(code, builder)
+def _run(passes: Any, module: Any, builder: Any) -> None:
+    passes.run(module, builder)
     # The manager's own `close` frees nothing: an empty method of a base class hides the real one.
-    if isinstance(passes, llvm.ModulePassManager):
-        llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
-    else:
-        llvm.ffi.lib.LLVMPY_DisposeNewFunctionPassManger(passes)
+    llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
     passes.detach()
