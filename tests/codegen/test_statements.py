@@ -57,6 +57,27 @@ def test_the_ends_of_a_loop_and_the_value_of_a_let_are_read_once():
     assert array.tolist() == [10, 5]
 
 
+def test_a_value_is_used_again_only_while_it_holds():
+    a, b, out = buffer("a", "int64", 2), buffer("b", "int64", 1), buffer("out", "int64", 6)
+    n, x = e.SizeVar("n"), e.Var("x")
+    first, other = e.Load(a, (e.ZERO,)), e.Load(b, (e.ZERO,))
+
+    def put(where, place, value):
+        return Store(where, (index(place),), ops.astype(value, "int64"))
+
+    kernel = function(
+        [a, b, out, n],
+        *(put(out, 0, first + other), put(a, 0, first + 1), put(out, 1, first + other)),
+        If(other > 0, (put(b, 0, other * 2), Let(x, n), put(out, 2, x // 3 + n // 2))),
+        If(n > 0, (Let(x, n * 2), put(out, 3, x // 3))),
+        *(put(out, 4, other), put(out, 5, n // 2)),
+    )
+    for given, expected in (10, [11, 12, 7, 6, 20, 4]), (-1, [0, 1, 0, 6, -1, 4]):
+        result = np.zeros(6, "int64")
+        run(kernel, np.int64([1, 0]), np.int64([given]), result, 9)
+        assert result.tolist() == expected
+
+
 def test_while_and_if_count_the_collatz_steps():
     x, steps = buffer("x", "int32"), buffer("steps", "int32")
     is_even = ops.equal(load(x) % 2, 0)

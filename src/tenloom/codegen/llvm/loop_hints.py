@@ -43,10 +43,9 @@ def _hints(loop: s.For, registers: int, is_streamed: bool) -> str:
     # The end of a ragged loop is mispredicted, and a loop over the remainder's would be too.
     is_ragged = any(end.has_load for end in loop.exprs)
     hints = [_NO_REMAINDER] if is_ragged or len(loop.body) >= _UNROLLED_STATEMENTS else []
-    stays_as_wide = any(map(_stores_a_vector, statements(loop.body))) or _may_divide_in_a_branch(
-        loop
-    )
-    return ", ".join([*hints, _NO_VECTORS] if stays_as_wide else hints)
+    if any(map(_stores_a_vector, statements(loop.body))) or _may_divide_in_a_branch(loop):
+        hints.append(_NO_VECTORS)
+    return ", ".join(hints)
 
 
 def _has_tile_loop(nest: s.For) -> bool:
