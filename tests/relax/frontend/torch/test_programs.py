@@ -135,6 +135,18 @@ def test_each_choice_of_sizes_that_are_one_has_its_own_result():
         assert_same(model(x := tensor(*shape)), function(x))
 
 
+def test_a_size_may_be_tested_only_where_another_is_one_and_may_be_a_result():
+    def function(x):
+        rows, columns = x.shape
+        return x + (10 if rows == 1 and columns == 1 else 0), rows
+
+    model = tl.compile(Function(function), (tensor(3, 2),), symbolic={0: ("rows", "columns")})
+    for shape in (1, 1), (1, 3), (4, 1):
+        got, rows = model(x := tensor(*shape))
+        assert_same(got, function(x)[0])
+        assert rows == shape[0]
+
+
 def test_a_size_of_one_that_would_change_a_rank_is_refused():
     model = tl.compile(Function(torch.squeeze), (tensor(3, 1),), symbolic={0: {0: "batch"}})
     assert_same(model(x := tensor(5, 1)), x[:, 0])

@@ -15,7 +15,16 @@ from tenloom.relax.frontend.torch.symbols import SYMBOLIC, expression
 from tenloom.relax.frontend.torch.tensors import as_array
 
 # Each gives its operand if it keeps the shape.
-_VIEWS = {"view", "reshape", "_unsafe_view", "expand", "slice.Tensor", "contiguous", "clone"}
+_VIEWS = {
+    "view",
+    "reshape",
+    "_unsafe_view",
+    "expand",
+    "slice.Tensor",
+    "contiguous",
+    "clone",
+    "alias",
+}
 
 
 class ValueNumbering:
@@ -66,6 +75,8 @@ class ValueNumbering:
         name, given = operator_name(node.target), arguments_of(node)
         if name in _VIEWS and self._shape(node) == self._shape(given["self"]):
             return numbers[given["self"]]
+        if name == "slice.Tensor":  # It has several spellings, and its shape says where it ends.
+            given |= {"start": given["start"] or 0, "end": [*node.meta["val"].shape]}
         if name == "scaled_dot_product_attention" and self._shape(given["key"])[-2] == 1:
             given["is_causal"] = False  # Every query sees the first key.
         key = name, self._key([*given.items()], numbers)

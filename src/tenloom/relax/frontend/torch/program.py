@@ -60,7 +60,7 @@ def import_variants(
         main.builder.emit_func_output(Tuple(results), main.params())
     outputs = [
         _port(spec.arg, fake)._replace(name=spec.arg.name or f"output_{n}")
-        for n, (spec, fake) in enumerate(_outputs(program))
+        for n, (spec, fake) in enumerate(outputs_of(program))
         if spec.kind == OutputKind.USER_OUTPUT
     ]
     has_seed = bool(main.translator.draws)
@@ -100,7 +100,8 @@ def _inputs(program: ExportedProgram) -> Iterable[tuple[Any, Any]]:
     return zip(program.graph_signature.input_specs, fakes, strict=True)
 
 
-def _outputs(program: ExportedProgram) -> Iterable[tuple[Any, Any]]:
+def outputs_of(program: ExportedProgram) -> Iterable[tuple[Any, Any]]:
+    """The spec of each output, and what PyTorch traced for it."""
     fakes = torch.fx.map_arg(program.graph.output_node().args[0], lambda x: x.meta.get("val"))
     return zip(program.graph_signature.output_specs, fakes, strict=True)
 
@@ -180,7 +181,7 @@ class _Main:
             translator.finish()
             outputs = [
                 (spec.kind != OutputKind.USER_OUTPUT, as_tensor(value, dtype_of(fake)))
-                for value, (spec, fake) in zip(results, _outputs(program), strict=True)
+                for value, (spec, fake) in zip(results, outputs_of(self.program), strict=True)
                 if not isinstance(spec.arg, ConstantArgument)
             ]
         return [value for _, value in sorted(outputs, key=lambda x: x[0])]

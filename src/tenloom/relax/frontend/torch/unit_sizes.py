@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from itertools import product
 from typing import Any, NamedTuple
 
 import sympy
@@ -24,8 +23,9 @@ from tenloom.relax.frontend.torch.equivalence import ValueNumbering
 from tenloom.relax.frontend.torch.export import CallSpec, Exporter, Place, register_containers
 from tenloom.relax.frontend.torch.functional import functional, written_inputs
 from tenloom.relax.frontend.torch.guards import guards_of, user_inputs
-from tenloom.relax.frontend.torch.program import Variant, import_variants
-from tenloom.relax.frontend.torch.symbols import expression, numbers_in
+from tenloom.relax.frontend.torch.program import Variant, import_variants, outputs_of
+from tenloom.relax.frontend.torch.symbols import SYMBOLIC, expression, numbers_in
+from tenloom.relax.frontend.torch.tensors import dtype_of
 
 _MOST_SPECIAL_SIZES = 3  # Each doubles the number of exports.
 
@@ -51,13 +51,28 @@ class _Trace(NamedTuple):
         kept = [x for x in self.guards if not (x.free_symbols <= symbols and _excludes_one(x))]
         return self._replace(guards=kept)
 
-    def signature(self) -> Any:
-        """What two programs must share to be the sides of a branch."""
-        results = torch.fx.map_arg(
-            self.program.graph.output_node().args[0], lambda x: x.meta["val"]
-        )
-        kinds = [(x.dtype, x.ndim) if isinstance(x, torch.Tensor) else str(x) for x in results]
-        return self.call, kinds, written_inputs(self.program)
+    def tested(self) -> list[str]:
+        """The sizes that a guard keeps from being 1."""
+        symbols = {s for guard in self.guards if _excludes_one(guard) for s in guard.free_symbols}
+        return sorted({name for symbol, name in self.names.items() if symbol in symbols})
+
+    def has_results_like(self, general: _Trace) -> bool:
+        """Whether the two can be the sides of a branch. A size may be a constant here."""
+        if (self.call, written_inputs(self.program)) != (
+            general.call,
+            written_inputs(general.program),
+        ):
+            return False
+        pairs = zip(outputs_of(self.program), outputs_of(general.program), strict=True)
+        return all(_is_like(own, other) for (_, own), (_, other) in pairs)
+
+
+def _is_like(own: Any, general: Any) -> bool:
+    if isinstance(own, torch.Tensor) and isinstance(general, torch.Tensor):
+        return bool((own.dtype, own.ndim) == (general.dtype, general.ndim))
+    if isinstance(general, SYMBOLIC) and isinstance(own, (*SYMBOLIC, int, float)):
+        return dtype_of(own) == dtype_of(general)
+    return type(own) is type(general) and bool(own == general)
 
 
 def import_module(
@@ -73,18 +88,39 @@ def import_module(
     program, call = exporter.exported()
     places = exporter.size_names(program)
     general = _Trace.of(program, call, places)
-    tested = {general.names[s] for x in general.guards if _excludes_one(x) for s in x.free_symbols}
-    special = sorted(tested)[:_MOST_SPECIAL_SIZES]
+    special, traces = _at_one(exporter, general, places)
     general = general.admitting_one(special)
-    _, *choices = product([False, True], repeat=len(special))
     found = [
-        _variant(exporter, general, places, dict(zip(special, x, strict=True))) for x in choices
+        _variant(general, x, {name: name in units for name in special})
+        for units, x in traces.items()
     ]
     names = {str(symbol): name for symbol, name in general.names.items()}
     variants = [x for x in found if x]
     return import_variants(
         general.program, names, general.guards, variants, exporter.input_names
     ), call
+
+
+def _at_one(
+    exporter: Exporter, general: _Trace, places: Mapping[Place, str]
+) -> tuple[list[str], dict[frozenset[str], _Trace | str]]:
+    """The sizes that the module treats apart at 1, and its trace with each set of those at 1.
+
+    Where export fails, the reason stands for the trace. One trace may show another such size.
+    """
+    special, traces = list[str](), dict[frozenset[str], _Trace | str]()
+    waiting = general.tested()
+    while waiting and len(special) < _MOST_SPECIAL_SIZES:
+        special.append(new := waiting[0])
+        for units in [others | {new} for others in (frozenset[str](), *traces)]:
+            try:
+                exported = exporter.exported([x for x, name in places.items() if name in units])
+                traces[units] = trace = _Trace.of(*exported, places)
+                waiting += trace.tested()
+            except TenloomError as fault:
+                traces[units] = ": ".join(fault.args[0].parts[:2])
+        waiting = [name for name in waiting if name not in special]
+    return special, traces
 
 
 def _excludes_one(guard: Any) -> bool:
@@ -95,17 +131,13 @@ def _excludes_one(guard: Any) -> bool:
     return bound_sympy(guard, ranges).lower is sympy.true
 
 
-def _variant(
-    exporter: Exporter, general: _Trace, places: Mapping[Place, str], lengths: Mapping[str, bool]
-) -> Variant | None:
+def _variant(general: _Trace, own: _Trace | str, lengths: Mapping[str, bool]) -> Variant | None:
     """What the module does at `lengths`, or None if `general` does that too."""
-    units = [place for place, name in places.items() if lengths.get(name)]
-    try:
-        own = _Trace.of(*exporter.exported(units), places).admitting_one(lengths)
-    except TenloomError as fault:
-        return Variant(lengths, reason=": ".join(fault.args[0].parts[:2]))
-    if own.signature() != general.signature():
+    if isinstance(own, str):
+        return Variant(lengths, reason=own)
+    if not own.has_results_like(general):
         return Variant(lengths, reason="the module's results then have another structure or rank")
+    own = own.admitting_one(lengths)
     numbering = ValueNumbering([name for name, is_one in lengths.items() if is_one])
     first, assumed = numbering.of_program(general.program, general.names, general.guards)
     second, needed = numbering.of_program(own.program, own.names, own.guards)
