@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import tenloom as tl
 from tenloom import te, topi
-from tenloom.ir.stmt import Allocate
+from tenloom.ir.stmt import Allocate, For, Prefetch
 from tenloom.ir.visit import statements
 
 LEAST = np.finfo("float32").min
@@ -166,6 +166,16 @@ def test_ragged_attention_needs_memory_linear_in_the_tokens(target):
     lowered = tl.lower(tl.autoschedule(args[-1], target), args, target=target)["main"]
     sizes = [int(x.buffer.size) for x in statements(lowered.body) if isinstance(x, Allocate)]
     assert max(sizes) <= 8192 * 32
+
+
+def test_a_tile_of_ragged_attention_prefetches_only_its_own_keys():
+    args = [te.placeholder((8192, 12, 32)) for _ in "QKV"]
+    args += te.placeholder((257,), "int32"), te.placeholder((8192,), "int32")
+    args.append(ragged(*args))
+    lowered = tl.lower(tl.autoschedule(args[-1], AVX2), args, target=AVX2)["main"]
+    loops = [x for x in statements(lowered.body) if isinstance(x, For)]
+    hinting = [x for x in loops if all(isinstance(y, For | Prefetch) for y in statements(x.body))]
+    assert hinting and all(int(x.stop) <= 8 for x in hinting)
 
 
 def test_a_schedule_with_bounds_prints_as_python_that_makes_it_again():

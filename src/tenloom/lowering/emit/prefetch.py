@@ -23,7 +23,8 @@ from tenloom.schedule.directives import Lookahead
 from tenloom.schedule.loops import surviving
 from tenloom.schedule.stage import Stage
 from tenloom.target.machines import CACHE_LINE
-from tenloom.tensor.tensor import PlaceholderOp
+from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.tensor import PlaceholderOp, Tensor
 
 
 def prefetches(stage: Stage, bounds: Bounds, storage: Storage) -> Iterator[tuple[Frame, Block]]:
@@ -44,9 +45,13 @@ def _hints(request: Lookahead, frame: Frame, bounds: Bounds, storage: Storage) -
     made_inside = producer in bounds.plans and bounds.plans[producer].nest.site.is_within(frame)
     if not accesses or not loop or made_inside:
         return ()
-    finder = RegionFinder(
-        frame, lambda t: isinstance(t.op, PlaceholderOp) and t not in scan_of, interface.shape_of
-    )
+
+    def is_ready(source: Tensor) -> bool:
+        plan = bounds.plans.get(bounds.schedule[source])
+        is_early = plan and plan.nest.site is bounds.root and isinstance(source.op, ComputeOp)
+        return bool(is_early or isinstance(source.op, PlaceholderOp)) and source not in scan_of
+
+    finder = RegionFinder(frame, is_ready, interface.shape_of)
     variables = [Var(f"ax{n}") for n in range(tensor.ndim)]
     region = finder.region(accesses, variables, as_box=False)
     window, offset = storage.windows[tensor], interface.index(request.offset)
@@ -54,7 +59,7 @@ def _hints(request: Lookahead, frame: Frame, bounds: Bounds, storage: Storage) -
         box = [span.map(storage.loaded) for span in region.box]
         elements = _shared_lines(box, offset, CACHE_LINE // tensor.dtype.itemsize, loop, frame)
         hints = tuple(Prefetch(window.buffer, window.indices(x)) for x in elements)
-        return _made_safe(hints, interface.params)
+        return _made_safe(hints, interface.params, loop)
     ahead = {loop.var: ops.add(loop.var, offset)}
     box = [span.map(lambda x: storage.loaded(substitute(x, ahead))) for span in region.box]
     steps = [1] * (tensor.ndim - 1) + [max(1, CACHE_LINE // tensor.dtype.itemsize)]
@@ -65,7 +70,7 @@ def _hints(request: Lookahead, frame: Frame, bounds: Bounds, storage: Storage) -
         body = (
             For(var, ZERO, rules.ceildiv(poly(span.extent), Poly(step), frame.facts).expr, body),
         )
-    return _made_safe(body, interface.params)
+    return _made_safe(body, interface.params, loop)
 
 
 def _shared_lines(
@@ -103,13 +108,14 @@ def _shared_lines(
         yield tuple(element)
 
 
-def _made_safe(hints: Block, params: Iterable[Buffer | Var]) -> Block:
+def _made_safe(hints: Block, params: Iterable[Buffer | Var], loop: For) -> Block:
     """Prefetches, with the loads that find their addresses kept in range, since they run ahead.
 
-    Scratch may not be written that far yet, so hints that would load from it are dropped.
+    Scratch may not be written that far yet, so hints that would run ahead in it are dropped.
     """
-    sources = dict.fromkeys(load.buffer for load in loads_in(*expressions(hints)))
-    if not set(sources) <= set(params):
+    loads = loads_in(*expressions(hints))
+    sources = dict.fromkeys(load.buffer for load in loads)
+    if not {load.buffer for load in loads if loop.var in load.free_vars} <= set(params):
         return ()
     clamped = map_exprs(hints, lambda expr: rewrite(unchecked(expr), _clamped, enter=has_load))
     has_elements = ops.all_of(*(LT(ZERO, extent) for source in sources for extent in source.shape))
