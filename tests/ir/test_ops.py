@@ -149,7 +149,7 @@ def test_the_extreme_values_are_the_last_finite_ones(name):
     ("build", "message"),
     [
         (lambda: i / 2, "ambiguous"),
-        (lambda: i**i, "cannot raise"),
+        (lambda: i**-1, "cannot raise"),
         (lambda: x & 1, "integer operands"),
         (lambda: x + "1", "cannot use a str"),
         (lambda: x + 1j, "cannot use a complex"),

@@ -123,9 +123,6 @@ def test_two_stages_may_share_a_reduction_axis():
 
 pair = te.comm_reducer(lambda x, y: (x[0] + y[0], x[1] + y[1]), lambda t0, t1: (0, 0), name="pair")
 BAD = {
-    "inside an expression": (lambda i: te.sum(A[i, k], axis=k) / 7, "a te.compute of its own"),
-    "two at once": (lambda i: (te.sum(A[i, k], k), te.max(A[i, k], k)), "te.comm_reducer"),
-    "half a tuple": (lambda i: pair((A[i, k], 1), axis=k)[0], "return all of it"),
     "no axis": (lambda i: te.sum(A[i, 0]), "te.reduce_axis"),
     "a numbered axis": (lambda i: te.sum(A[i, 0], axis=0), "cannot reduce over '0'"),
     "a spatial axis": (lambda i: te.sum(A[i, 0], axis=i), "cannot reduce over 'i'"),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tenloom.autodiff.derivatives import Flow, pulled_back
 from tenloom.autodiff.reducers import Shares, shares
 from tenloom.autodiff.stages import added_up, inside
-from tenloom.autodiff.sums import Sum, solved, within
+from tenloom.autodiff.sums import Sum, solved
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
 from tenloom.ir import ops
@@ -18,7 +18,7 @@ from tenloom.ir.expr import ZERO, Expr, IntImm, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import ordered, substitute, walk
-from tenloom.tensor.axis import AxisVar, same_size
+from tenloom.tensor.axis import AxisVar, same_size, within
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.graph import operations
 from tenloom.tensor.tensor import Operation, Shape, Tensor, as_tensors, tensor_of, tensors_in

@@ -13,7 +13,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tenloom.autodiff.derivatives import Flow, pulled_back
-from tenloom.autodiff.sums import is_fixed
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
 from tenloom.ir import ops
@@ -22,6 +21,7 @@ from tenloom.ir.expr import Expr, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.numerics.math import isnan
 from tenloom.ir.visit import substitute
+from tenloom.tensor.axis import is_fixed
 from tenloom.tensor.compute import ComputeOp, Formula, spatial_axis
 from tenloom.tensor.reduction import Combiner, Reducer
 

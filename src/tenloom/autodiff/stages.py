@@ -12,7 +12,7 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
 from tenloom.autodiff.derivatives import Flow
-from tenloom.autodiff.sums import Sum, in_range, is_fixed, is_short
+from tenloom.autodiff.sums import Sum, is_short
 from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, INT64, DType
@@ -20,10 +20,10 @@ from tenloom.ir.expr import TRUE, ZERO, Expr, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import rewrite, substitute, walk
-from tenloom.tensor.axis import AxisKind, IterVar
+from tenloom.tensor.axis import AxisKind, IterVar, is_fixed
 from tenloom.tensor.compute import compute
 from tenloom.tensor.reduction import Reducer, sum_, widened
-from tenloom.tensor.tensor import reads_in, tensor_of
+from tenloom.tensor.tensor import in_range, reads_in, tensor_of
 
 _MAX_PADDING = 256
 _FAR = 1 << 48  # Past every position.

@@ -22,12 +22,11 @@ from tenloom.arith.simplify import simplify, slack_of
 from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX
-from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Read, Var
-from tenloom.ir.index import as_index
+from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Var
 from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import rewrite, substitute
-from tenloom.tensor.axis import AxisVar
-from tenloom.tensor.tensor import reads_in, tensor_of
+from tenloom.tensor.axis import is_fixed, within
+from tenloom.tensor.tensor import in_range, reads_in
 
 _SYMBOLIC_EXTENT = 1 << 24  # Stands for one when loops are compared.
 _SHORT_LOOP = 16  # Up to this a loop keeps its constant extent, so that it can be unrolled.
@@ -83,23 +82,8 @@ class _Change(NamedTuple):
     unblocks: bool = False
 
 
-def within(index: Expr, span: Interval) -> Expr:
-    return e.And(e.LE(span.min, index), e.LT(index, ops.add(span.min, span.extent)))
-
-
-def is_fixed(size: Expr) -> bool:
-    """Whether `size` is the same for every element."""
-    return not size.has_load and not any(isinstance(v, AxisVar) for v in size.free_vars)
-
-
 def is_short(span: Interval) -> bool:
     return isinstance(span.extent, IntImm) and span.extent.value <= _SHORT_LOOP
-
-
-def in_range(read: Read) -> list[Expr]:
-    """What must hold for a read to be made."""
-    pairs = zip(read.indices, tensor_of(read).shape, strict=True)
-    return [x for i, n in pairs for x in within(i, Interval(ZERO, as_index(n))).operands]
 
 
 def solved(total: Sum, outer: Facts, choices: int = _MAX_CHOICES) -> Iterator[Sum]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -101,18 +101,34 @@ class Operand:
         return self.apply("astype", self, dtype)
 
     def __bool__(self) -> bool:
+        return self.truth(sys._getframe(1))
+
+    def truth(self, caller: FrameType) -> bool:
         """An axis or a tensor is true, as any object is. A traced function would mean its value."""
-        if _asks_for_a_value(sys._getframe(1)):
+        if _asks_for_a_value(caller):
             raise _undecided(getattr(self, "name", None) or repr(self))
         return True
 
     def __eq__(self, other: object) -> Any:
-        return Equality(self, other, True) if _is_value(other) else _unrelated(self, other)
+        return _compared(self, other, True) if _is_value(other) else _unrelated(self, other)
 
     def __ne__(self, other: object) -> Any:
-        return Equality(self, other, False) if _is_value(other) else _unrelated(self, other)
+        return _compared(self, other, False) if _is_value(other) else _unrelated(self, other)
 
     __hash__ = object.__hash__
+
+
+def _compared(a: Operand, b: Any, wants_equal: bool) -> Any:
+    """Whole tensors give a mask, but not to the compiler, which only looks for them in lists."""
+    equality = Equality(a, b, wants_equal)
+    if a.broadcasts or (isinstance(b, Operand) and b.broadcasts):
+        whole = [x for x in (a, b) if _is_whole_tensor(x)]
+        if whole and not follows_tvm() and not is_ours(sys._getframe(2)):
+            with suppress(DefinitionError):  # Tensors of any shapes may be in one list.
+                mask = equality.as_expr()
+                cast(Any, mask).op.equality = equality
+                return mask
+    return equality
 
 
 def _unrelated(symbol: Operand, other: object) -> Any:
@@ -143,16 +159,18 @@ class Equality(Operand):
         return self.as_expr().dtype
 
     def as_expr(self) -> Expr:
-        return self.apply("equal" if self.wants_equal else "not_equal", self.a, self.b)
+        owner = next((x for x in (self.a, self.b) if _is_whole_tensor(x)), self)
+        name = "equal" if self.wants_equal else "not_equal"
+        return cast(Operand, owner).apply(name, self.a, self.b)
 
-    def __bool__(self) -> bool:
+    def truth(self, caller: FrameType) -> bool:
         a, b = _plain(self.a), _plain(self.b)
         same = a is b if isinstance(a, Operand) or isinstance(b, Operand) else bool(a == b)
         is_open = not same and (isinstance(a, Operand) or isinstance(b, Operand))
-        if is_open and (_converts(a, b) or _converts(b, a)) and not is_ours(sys._getframe(1)):
+        if is_open and (_converts(a, b) or _converts(b, a)) and not is_ours(caller):
             return self.wants_equal
         may_be_nan = same and "float" in str(getattr(a, "dtype", "")) and not _is_whole_tensor(a)
-        if not ((is_open or may_be_nan) and _asks_for_a_value(sys._getframe(1))):
+        if not ((is_open or may_be_nan) and _asks_for_a_value(caller)):
             return same == self.wants_equal
         is_scalar = not any(map(_is_whole_tensor, (self.a, self.b)))
         if is_scalar and not (test := self.as_expr()).operands:

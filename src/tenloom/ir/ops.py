@@ -170,17 +170,32 @@ def bitwise_not(a: Value) -> Expr:
 
 @weakly_typed
 def power(a: Value, b: Value) -> Expr:
-    """`a` to the power `b`. An integer base needs a constant exponent from 0 to 64."""
+    """`a` to the power `b`. For integers it is `integer_power`, less constants below zero."""
     x, y = promote(a, b)
     if x.dtype.is_float:
         return multiply(x, x) if isinstance(y, FloatImm) and y.value == 2 else call("pow", x, y)
-    if not isinstance(y, IntImm) or not 0 <= y.value <= 64:
+    if isinstance(y, IntImm) and 0 <= y.value <= 64:
+        return reduce(multiply, [x] * y.value, const(1, x.dtype))
+    if (isinstance(y, IntImm) and y.value < 0) or x.dtype.is_bool or x.dtype.lanes > 1:
         raise DefinitionError(
             diagnosis(
                 f"cannot raise the integer '{x}' to the power '{y}'", "Use astype for a float."
             )
         )
-    return reduce(multiply, [x] * y.value, const(1, x.dtype))
+    return integer_power(astype(x, "int64") if is_weak(x) and is_weak(y) else x, y)
+
+
+def integer_power(a: Value, b: Value) -> Expr:
+    """By repeated squaring. It wraps, and a negative power rounds toward zero."""
+    x, n = promote(a, b)
+    # A signed constant refuses to wrap, and the low bits of a product do not depend on signs.
+    unsigned = f"uint{x.dtype.bits}"
+    result, square = const(1, unsigned), x.astype(unsigned)
+    for bit in range(x.dtype.bits - x.dtype.is_signed):
+        result = select(n >> bit & 1, result * square, result)
+        square = square * square
+    vanishes = all_of(n < 0, not_equal(abs(x), 1))
+    return select(vanishes, const(0, x.dtype), result.astype(x.dtype))
 
 
 def call(name: str, *args: Expr) -> Expr:

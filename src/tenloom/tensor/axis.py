@@ -14,7 +14,7 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.containers import Array
 from tenloom.ir.dtype import INT32, INT64
-from tenloom.ir.expr import ZERO, Expr, IntImm, SizeVar, Var
+from tenloom.ir.expr import LE, LT, ZERO, And, Expr, IntImm, SizeVar, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
 from tenloom.ir.ranges import Interval, Range, fits_int32
@@ -114,6 +114,16 @@ def reduce_axis(dom: Any, name: str = "rv") -> IterVar:
 def axis_vars(exprs: Iterable[Expr]) -> list[Var]:
     """The axis variables that the expressions use."""
     return ordered({v for expr in exprs for v in expr.free_vars if isinstance(v, AxisVar)})
+
+
+def within(index: Expr, span: Interval) -> Expr:
+    """The condition that `index` is in `span`."""
+    return And(LE(span.min, index), LT(index, ops.add(span.min, span.extent)))
+
+
+def is_fixed(size: Expr) -> bool:
+    """Whether `size` is the same for every element."""
+    return not size.has_load and not any(isinstance(v, AxisVar) for v in size.free_vars)
 
 
 def as_size(value: Any, role: str) -> Expr:

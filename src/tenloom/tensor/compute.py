@@ -22,6 +22,7 @@ from tenloom.ir.visit import walk
 from tenloom.tensor.axis import AxisKind, IterVar, as_shape, axis_vars, same_size
 from tenloom.tensor.integers import widen_integers
 from tenloom.tensor.lookups import looks_up, refusing_lookups
+from tenloom.tensor.nested import is_one_reduction, unnested
 from tenloom.tensor.reduction import Combiner, Reduce, in_float32, rounded_types, step_in_float32
 from tenloom.tensor.tags import scoped
 from tenloom.tensor.tensor import Operation, Shape, Tensor, one_or_all, redirected, tensors_in
@@ -165,7 +166,10 @@ def compute(
         )
         raise
     bodies = [ops.convert(x) for x in (body if isinstance(body, tuple | list) else [body])]
-    formula, reduce_axis = _formula(bodies, name)
+    if not bodies:
+        raise DefinitionError(diagnosis(f"the function of '{name}' gives no value"))
+    flat = bodies if follows_tvm() else unnested(bodies, axis, name, compute)
+    formula, reduce_axis = _formula(flat, name)
     formula = _settled(formula, (*axis, *reduce_axis))
     op = ComputeOp(name, axis, reduce_axis, formula, scoped(tag), attrs)
     check_axes(op)
@@ -216,9 +220,8 @@ def axis_names(
     return (names + [f"i{position}" for position in range(len(names), rank)])[:rank]
 
 
-def _formula(bodies: list[Expr], name: str) -> tuple[Formula, tuple[IterVar, ...]]:
-    if not bodies:
-        raise DefinitionError(diagnosis(f"the function of '{name}' gives no value"))
+def _formula(bodies: Sequence[Expr], name: str) -> tuple[Formula, tuple[IterVar, ...]]:
+    """As in TVM, a reduction must by now be the whole of the bodies."""
     first = bodies[0]
     if not isinstance(first, Reduce):
         formula, axes = Formula(tuple(bodies)), tuple[IterVar, ...]()
@@ -226,7 +229,7 @@ def _formula(bodies: list[Expr], name: str) -> tuple[Formula, tuple[IterVar, ...
         ranges = tuple(axis.dom.map(as_index) for axis in first.axis if axis.dom)
         formula = Formula(first.source, first.combiner, ranges, first.condition, first.init)
         axes = first.axis
-        if tuple(bodies) != formula.bodies(axes):
+        if not is_one_reduction(bodies):
             raise DefinitionError(
                 diagnosis(
                     f"the outputs of '{name}' are not the values of one reduction, in order",

@@ -47,7 +47,7 @@ class Combiner:
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Reduce(Expr):
-    """One value of a reduction. It can only be the whole body of a `compute`.
+    """One value of a reduction. `compute` gives it a stage, of which it is the whole body.
 
     It is `init`, or else the identity, combined with `source` wherever `condition` holds.
     """

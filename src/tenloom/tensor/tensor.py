@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from types import FrameType
 from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis, user_line
 from tenloom.ir import ops
 from tenloom.ir.dtype import DType, as_dtype
-from tenloom.ir.expr import Expr, Read, Var
+from tenloom.ir.expr import ZERO, Expr, Read, Var
 from tenloom.ir.index import as_index
-from tenloom.ir.operand import Operand, follows_tvm
+from tenloom.ir.operand import Equality, Operand, follows_tvm
+from tenloom.ir.ranges import Interval
 from tenloom.ir.saving.pickling import Saved
 from tenloom.ir.visit import has_load, rewrite, walk
-from tenloom.tensor.axis import IterVar, as_shape
+from tenloom.tensor.axis import IterVar, as_shape, within
 
 Shape = tuple[Expr, ...]
 
@@ -26,6 +28,7 @@ class Operation:
     reduce_axis: tuple[IterVar, ...] = ()
     shapes: tuple[Shape, ...]
     dtypes: tuple[DType, ...]
+    equality: Equality | None = None  # The `==` or `!=` that made it, if one did.
 
     def __init__(self, name: str, tag: str = "", attrs: Mapping[str, Any] | None = None) -> None:
         if not isinstance(attrs, Mapping | None):
@@ -143,6 +146,11 @@ class Tensor(Operand, Saved):
             return broadcast(build, operands, f"T_{name}")
         return build(*operands)
 
+    def truth(self, caller: FrameType) -> bool:
+        """The mask `A == B` is true if they are one tensor, so that lists can be searched."""
+        equality = self.op.equality
+        return super().truth(caller) if equality is None else equality.truth(caller)
+
     def same_as(self, other: object) -> bool:
         return self is other
 
@@ -182,6 +190,12 @@ def tensor_of(read: Read) -> Tensor:
 
 def reads_in(*exprs: Expr) -> list[Read]:
     return [node for node in walk(*exprs, enter=has_load) if isinstance(node, Read)]
+
+
+def in_range(read: Read) -> list[Expr]:
+    """What must hold for a read to be made."""
+    pairs = zip(read.indices, tensor_of(read).shape, strict=True)
+    return [x for i, n in pairs for x in within(i, Interval(ZERO, as_index(n))).operands]
 
 
 def tensors_in(exprs: Iterable[Expr]) -> tuple[Tensor, ...]:

@@ -83,19 +83,7 @@ copysign, nextafter = _binary("copysign", math.copysign), _binary("nextafter", m
 
 def integer_power(base: Any, exponent: Any) -> Any:
     """`power` of integers, for any exponent. It wraps, and a negative power rounds toward zero."""
-
-    def raised(a: Any, b: Any) -> Expr:
-        x, n = ops.promote(a, b)
-        # A signed constant refuses to wrap, and the low bits of a product do not depend on signs.
-        unsigned = f"uint{x.dtype.bits}"
-        result, square = ops.const(1, unsigned), x.astype(unsigned)
-        for bit in range(x.dtype.bits - x.dtype.is_signed):
-            result = ops.select(n >> bit & 1, result * square, result)
-            square = square * square
-        vanishes = ops.all_of(n < 0, ops.not_equal(abs(x), 1))
-        return ops.select(vanishes, ops.const(0, x.dtype), result.astype(x.dtype))
-
-    return broadcast(raised, [base, exponent], "T_integer_power")
+    return broadcast(ops.integer_power, [base, exponent], "T_integer_power")
 
 
 def round_away(x: Any) -> Any:

@@ -86,10 +86,10 @@ def take(
     return rearranged(a, spliced(a.shape, at, *added, count=len(taken)), source, "T_take")
 
 
-def gather(data: Tensor, axis: int, indices: Tensor, mode: str = "fast") -> Any:
+def gather(data: Tensor, axis: int, indices: Tensor, mode: str = "raise") -> Any:
     """Each element comes from its own position in `data`, with `indices` in place of one axis.
 
-    With "raise" as the `mode`, a negative position counts from the end.
+    A negative position counts from the end, unless the `mode` is "fast".
     """
     check_choice("the mode of gather", mode, ("fast", "raise"))
     check_tensors("gather", data)
@@ -114,8 +114,8 @@ def indexed_axes(operator: str, a: Tensor, indices: Tensor) -> int:
 def gather_nd(a: Tensor, indices: Tensor, batch_dims: int = 0, mode: str = "fast") -> Any:
     """`a[indices[0], indices[1], ...]`, as in NumPy.
 
-    The first `batch_dims` axes of `a` go together with those of each `indices[n]`. The `mode` is
-    that of `gather`.
+    The first `batch_dims` axes of `a` go together with those of each `indices[n]`. With "raise" as
+    the `mode`, a negative position counts from the end.
     """
     check_choice("the mode of gather_nd", mode, ("fast", "raise"))
     count, rank = indexed_axes("gather_nd", a, indices), indices.ndim - 1

@@ -53,7 +53,7 @@ def argsort(
 def sort(data: Tensor, axis: int = -1, is_ascend: bool = True) -> Any:
     """`data` in order along an axis. NaN is greatest."""
     check_tensors("sort", data)
-    return gather(data, axis, _order(data, as_axis(axis, data), is_ascend))
+    return gather(data, axis, _order(data, as_axis(axis, data), is_ascend), mode="fast")
 
 
 def topk(
