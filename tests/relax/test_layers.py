@@ -68,3 +68,21 @@ def test_scales_are_compared_with_their_axis_at_the_call():
 def test_patches_that_do_not_fill_the_image_are_refused_at_the_call():
     with pytest.raises(tl.TenloomError):
         run(lambda x: R.nn.fold(x, [6], 2), random(1, 2, 4), symbolic=True)
+
+
+@pytest.mark.parametrize("disabled", [[], ["SplitTransposedConvolutions"]])
+def test_a_transposed_convolution_of_symbolic_length_is_the_same_split_or_whole(disabled):
+    weight = random(2, 2, 3)
+
+    def define(x):
+        return [R.nn.conv1d_transpose(x, const(weight), 3, [2, 1], 2, dilation=2, groups=2)]
+
+    def reference(x):
+        full = np.zeros((2, 4, 3 * x.shape[2] + 4), "float32")
+        for group, output, tap in np.ndindex(weight.shape):
+            pixels = full[:, 2 * group + output, 2 * tap :: 3]
+            pixels[:, : x.shape[2]] += x[:, group] * weight[group, output, tap]
+        return [full[..., 2:-1]]
+
+    with tl.transform.PassContext(disabled_pass=disabled):
+        assert_graph_gives(define, reference, random(2, 2, 5))

@@ -22,6 +22,7 @@ from tenloom.relax.transform.planning import flush_subnormals, note_typical_size
 from tenloom.relax.transform.softmax import recognize_softmax
 from tenloom.relax.transform.tidy import inline_calls
 from tenloom.relax.transform.tied_weights import share_tied_weights
+from tenloom.relax.transform.transposed import split_transposed_convolutions
 from tenloom.relax.transform.winograd import use_winograd
 from tenloom.target import Target
 
@@ -40,6 +41,7 @@ def lowered(mod: IRModule, entries: list[str], target: Target, fast_math: bool) 
         _optional("FuseAttention", fuse_attention),
         transform.EliminateCommonSubexpr(),
         _optional("FoldBatchNorms", fold_batch_norms),
+        _optional("SplitTransposedConvolutions", split_transposed_convolutions),
     ]
     on_kernels = [
         transform.FoldConstant(),

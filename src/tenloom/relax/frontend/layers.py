@@ -49,8 +49,9 @@ def same_padding(
     """The padding that gives a window for each stride, with the larger half last unless `lower`."""
     before, after = [], []
     for extent, span, stride in zip(map(as_index, extents), spans, strides, strict=True):
-        # It is left negative where the last pixels go unread, so that the count is a plain one.
-        total = (ops.ceildiv(extent, stride) - 1) * stride + span - extent
+        total = tidy((ops.ceildiv(extent, stride) - 1) * stride + span - extent)
+        # A symbolic one is left negative where the last pixels go unread, so the count stays plain.
+        total = max(total, 0) if isinstance(total, int) and not extent.free_vars else total
         before.append(tidy((ops.maximum(total, 0) + int(lower)) // 2))
         after.append(tidy(total - before[-1]))
     return before + after

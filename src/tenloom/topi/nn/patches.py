@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import product
 from typing import Any, NamedTuple
 
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
-from tenloom.tensor.axis import IterVar, reduce_axis
+from tenloom.tensor.axis import reduce_axis
 from tenloom.tensor.compute import compute
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.dtypes import converted, plain_sum, widened
@@ -25,6 +27,8 @@ from tenloom.topi.shapes import (
     volume,
 )
 from tenloom.topi.transform import rearranged, reshape, transpose
+
+_MOST_WRITTEN_OUT = 9
 
 
 def fold(
@@ -89,23 +93,33 @@ def overlap_add(
     """
     rank = len(axes)
 
-    def phase(n: Expr, c: Expr, *rest: Expr) -> Any:
-        turns: list[IterVar] = []
+    def on_pixel(i: Sequence[Expr], turns: Sequence[Any]) -> Expr:
         taps, patches, is_there = [], [], []
-        for axis, r, q in zip(axes, rest[:rank], rest[rank:], strict=True):
-            turns.append(turn := reduce_axis((0, axis.turns), f"turn{len(turns)}"))
+        for axis, r, q, turn in zip(axes, i[2 : 2 + rank], i[2 + rank :], turns, strict=True):
             offset = (r + axis.before) % axis.stride + turn * axis.stride
             taps.append(offset // axis.dilation)
             patches.append(q + (r + axis.before) // axis.stride - turn)
             is_there += [ops.equal(offset % axis.dilation, 0), taps[-1] < axis.taps]
             is_there += [patches[-1] >= 0, patches[-1] < axis.patches]
-        value = term(n, c, taps, patches)
-        return plain_sum(ops.select(ops.all_of(*is_there), value, ops.const(0, value.dtype)), turns)
+        value = term(i[0], i[1], taps, patches)
+        return ops.select(ops.all_of(*is_there), value, ops.const(0, value.dtype))
+
+    def phase(*i: Expr) -> Any:
+        turns = [reduce_axis((0, axis.turns), f"turn{n}") for n, axis in enumerate(axes)]
+        return plain_sum(on_pixel(i, turns), turns)
+
+    def written_out(*i: Expr) -> Expr:
+        every = product(*(range(axis.turns) for axis in axes))
+        return reduce(ops.add, (on_pixel(source(i), turns) for turns in every))
 
     def source(i: Sequence[Expr]) -> list[Any]:
         at = [(x, axis.stride) for x, axis in zip(i[2:], axes, strict=True)]
         return [*i[:2], *(x % stride for x, stride in at), *(x // stride for x, stride in at)]
 
+    # The bounds of symbolic phases are so intricate that they may take many seconds to build.
+    terms, pixels = tidy(volume(axis.turns for axis in axes)), tidy(volume(shape[2:]))
+    if isinstance(terms, int) and 0 < terms <= _MOST_WRITTEN_OUT and not isinstance(pixels, int):
+        return compute(shape, written_out, "overlap_add")
     rows = [
         tidy(ops.ceildiv(as_index(size), axis.stride))
         for size, axis in zip(shape[2:], axes, strict=True)
