@@ -100,7 +100,6 @@ def test_device_arguments_are_checked_like_any_others(dev):
         (tl.nd.empty(4, "float32", dev), "'n' is 3, from axis 0 of 'A'"),
         (tl.nd.empty(3, "int32", dev), "must have dtype float32"),
         (tl.nd.empty((3, 1), "float32", dev), "must have rank 1"),
-        (three, "is an output, but overlaps"),
     ]:
         with pytest.raises(tl.ArgumentError, match=message):
             module(three, other)
@@ -139,7 +138,7 @@ def test_a_call_never_takes_the_scalars_of_an_earlier_one():
 def test_an_array_that_vectors_need_aligned_is_checked():
     signature = Signature(Function("f", (A,), ()))
     at = [DeviceArray(Memory(address, 32), (8,), A.dtype, tl.cuda()) for address in (4096, 4100)]
-    assert signature.device_memories(at[:1], {A: 16})[0].handle == 4096
+    assert signature.device_memories(at[:1], {A: 16})[0][0].handle == 4096
     with pytest.raises(tl.ArgumentError, match=r"'A'.*multiple of 16 bytes"):
         signature.device_memories(at[1:], {A: 16})
 

@@ -110,10 +110,6 @@ def test_interleaved_arrays_do_not_overlap(add):
             r"'B'.* shape \(n,\) = \(4,\), but got \(5,\).*\n  'n' is 4, from axis 0 of 'A'",
         ),
         (lambda out: [floats(4), floats(4), read_only(out[:])], "'C'.* read-only"),
-        (lambda out: [floats(4), out, out], "'C'.* overlaps argument 2 .'B'"),
-        (lambda out: [out[:2], floats(2), out[1:3]], "'C'.* overlaps argument 1 .'A'"),
-        (lambda out: [out[1:3], floats(2), out[:2]], "'C'.* overlaps argument 1 .'A'"),
-        (lambda out: [out[::-1], floats(4), nd.from_dlpack(out)], "'C'.* overlaps"),
         (
             lambda out: [floats(4), floats(4), np.ndarray(4, "float32", out, strides=[0])],
             "'C'.* share memory",
@@ -327,7 +323,6 @@ def test_a_wrong_tensor_is_refused(torch, add):
         (torch.ones(1, dtype=torch.int32), "dtype float32, but got int32"),
         (torch.ones(1, 1), "rank 1"),
         (torch.ones(2), "shape"),
-        (out, "overlaps"),
         (freed, "no storage"),
         (torch.ones(1).to_sparse(), "cannot reach the memory"),
         (torch.ones(1, device="meta"), "cannot reach the memory"),

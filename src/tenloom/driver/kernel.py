@@ -49,7 +49,8 @@ def reload_function(function: Function, code: NativeCode, program: Program) -> M
     for name in sorted(calls - defined_in_llvm(function)):
         require_symbol(name, Target("llvm"))
     compiled = cache(lambda: _compile(Signature(program.function), target_for(code.processor))[1])
-    module = NativeModule(Signature(function), code, _sources(compiled))
+    signature = Signature(function, lowered=lambda: program.function)
+    module = NativeModule(signature, code, _sources(compiled))
     module.program = program
     return module
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -56,10 +56,20 @@ class BoundCall:
 
 
 class Signature:
-    """What a function demands of its arguments. `labels` can say how errors name them."""
+    """What a function demands of its arguments. `labels` can say how errors name them.
 
-    def __init__(self, function: Function, labels: Sequence[str] = ()) -> None:
-        self.function = function
+    If `function` is only a prototype, `lowered` gives the whole of it, when that is first needed.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        labels: Sequence[str] = (),
+        lowered: Callable[[], Function] | None = None,
+    ) -> None:
+        self.function, self._lowered = function, lowered
+        # By the positions of an output and an input, whether they may be one array, once known.
+        self.in_place: dict[tuple[int, int], bool] = {}
         self.solver = SizeSolver(function)
         self._shapes = {buffer: array_shape(buffer) for buffer in function.buffers}
         self._dtypes = {buffer: buffer.dtype.numpy for buffer in function.buffers}
@@ -86,8 +96,9 @@ class Signature:
         for output in function.outputs:
             self._check_output(output, arrays)
         copied_outputs = []
+        direct = {x: arrays[x] for x in function.outputs if _is_plain(arrays[x])}
         for buffer, array in arrays.items():
-            if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
+            if not _is_plain(array) or self._would_be_spoiled(buffer, array, direct):
                 # An output is copied in too: the kernel may read it, or write only part of it.
                 copy = arrays[buffer] = aligned_empty(array.shape, self._dtypes[buffer])
                 copy[...] = array
@@ -96,6 +107,24 @@ class Signature:
         self.record_call(*args)
         values = [arrays[p] if isinstance(p, Buffer) else scalars[p] for p in function.params]
         return BoundCall(values, {var: int(scalars[var]) for var in function.sizes}, copied_outputs)
+
+    def _would_be_spoiled(self, buffer: Buffer, array: Array, outputs: dict[Buffer, Array]) -> bool:
+        return any(
+            (array.ctypes.data, array.nbytes) != (written.ctypes.data, written.nbytes)
+            or not self._may_overwrite(buffer, output)
+            for output, written in outputs.items()
+            if output is not buffer and _overlap(array, written)
+        )
+
+    def _may_overwrite(self, source: Buffer, output: Buffer) -> bool:
+        pair = self.function.params.index(output), self.function.params.index(source)
+        if pair not in self.in_place:
+            from tenloom.analysis.in_place import may_overwrite  # Few programs need the prover.
+
+            whole = self._lowered() if self._lowered else self.function
+            params: Sequence[Any] = whole.params
+            self.in_place[pair] = may_overwrite(whole, params[pair[1]], params[pair[0]])
+        return self.in_place[pair]
 
     def record_call(self, *args: object) -> None:
         """Tell PyTorch's autograd which of `args` a call reads, and which it writes."""
@@ -149,21 +178,30 @@ class Signature:
 
     def device_memories(
         self, args: Sequence[object], alignments: Mapping[Buffer, int]
-    ) -> list[Memory]:
-        """The memory of each array, for a launch with what `solve_on_device` would accept."""
+    ) -> tuple[list[Memory], list[int]]:
+        """The memory of each array, for a launch with what `solve_on_device` would accept.
+
+        With them come the positions of the inputs to copy first, since an output would spoil them.
+        """
+        spoiled: dict[int, None] = {}
         storage = [arg.storage for arg in args if isinstance(arg, DeviceArray)]
         memories = dict(zip(self.function.buffers, storage, strict=True))
-        for buffer, memory in memories.items():
+        for position, (buffer, memory) in enumerate(memories.items()):
             if buffer in alignments and not memory.is_aligned(alignments[buffer]):
                 what = f"is used in vectors, so it must start on a multiple of {alignments[buffer]}"
                 raise self._error(buffer, f"{what} bytes", "Pass a copy.")
             if memory.is_read_only and buffer in self.function.outputs:
                 raise self._error(buffer, "is an output, but got a read-only array", "Pass a copy.")
             for output in self.function.outputs:
-                if buffer is not output and memory.overlaps(memories[output]):
+                if buffer is output or not memory.overlaps(written := memories[output]):
+                    continue
+                if buffer in self.function.outputs:
                     raise self._overlap_error(output, buffer)
+                is_same = (memory.handle, memory.size) == (written.handle, written.size)
+                if not (is_same and self._may_overwrite(buffer, output)):
+                    spoiled[position] = None
         self.record_call(*args)
-        return storage
+        return storage, [*spoiled]
 
     def _check_count(self, args: Sequence[object]) -> None:
         function = self.function
@@ -274,13 +312,13 @@ class Signature:
                 f"is an output, but its strides {array.strides} make elements share memory",
                 "Pass a copy.",
             )
-        for buffer, other in arrays.items():
-            if buffer is not output and _overlap(array, other):
+        for buffer in self.function.outputs:
+            if buffer is not output and _overlap(array, arrays[buffer]):
                 raise self._overlap_error(output, buffer)
 
     def _overlap_error(self, output: Buffer, other: Buffer) -> ArgumentError:
         what = f"is an output, but overlaps {self._labels[other]}"
-        return self._error(output, what, "Give the output memory of its own.")
+        return self._error(output, what, "Give each output memory of its own.")
 
 
 def checked_scalar(var: Var, arg: object, label: str) -> float:
@@ -321,6 +359,10 @@ def _shown(value: float) -> str:
     if isinstance(value, int) and value.bit_length() > 256:
         return f"an integer of {value.bit_length()} bits"
     return str(value)
+
+
+def _is_plain(array: Array) -> bool:
+    return array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
 
 
 def _overlap(a: Array, b: Array) -> bool:

@@ -171,7 +171,6 @@ def test_tensors_that_a_kernel_cannot_use_are_refused(make, increment):
         (whole_view.view("complex64"), "code 5, bits 64"),
         (whole_view.view("int32")[:2], "must have dtype float32"),
         (np.broadcast_to(whole_view[:2], 2), "read-only"),
-        (good.view[:], "overlaps"),
     ]:
         bad.view = view
         with pytest.raises(tl.ArgumentError, match=message):

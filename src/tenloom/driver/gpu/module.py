@@ -91,12 +91,16 @@ class GpuModule(Module):
         args = self._signature.device_views(args)
         key = tuple(map(_as_key, args))
         gpu, plan = self._plans.get(key) or self._new_plan(key, args)
-        memories = self._signature.device_memories(args, self._code.alignments)
+        memories, spoiled = self._signature.device_memories(args, self._code.alignments)
         driver = driver_of(gpu)
         scratch = [driver.take_scratch(size) for size in plan.scratch]
         handles = [memory.handle for memory in (*memories, *scratch)]
         try:
             with driver.sharing(memories):
+                for position in spoiled:
+                    scratch.append(driver.take_scratch(size := memories[position].size))
+                    driver.copy(memories[position], scratch[-1], size)
+                    handles[position] = scratch[-1].handle
                 for step in plan.steps:
                     launch_args = [*map(handles.__getitem__, step.memories), *step.scalars]
                     if step.kernel.checks:

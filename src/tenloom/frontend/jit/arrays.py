@@ -22,7 +22,7 @@ from tenloom.ir.operand import Operand
 from tenloom.runtime import ndarray
 from tenloom.runtime.autograd import is_torch
 from tenloom.runtime.devices import Device
-from tenloom.runtime.ndarray import DeviceArray, NDArray, aligned_empty, device_view, host_view
+from tenloom.runtime.ndarray import NDArray, aligned_empty, device_view, host_view
 from tenloom.target.kinds import CPU
 
 FLOATS = (float, np.floating)
@@ -50,23 +50,6 @@ def as_nd(array: object, name: str) -> NDArray:
     except DefinitionError:
         advice = "Convert it to bool, an integer type or a float type of up to 64 bits."
         raise ArgumentError(diagnosis(f"{name} has dtype {memory.dtype}", advice)) from None
-
-
-def apart(value: Any, outputs: list[Any]) -> Any:
-    """An argument, or a copy of it if it may share memory with one of `outputs`."""
-    if not is_array(value):
-        return value
-    own = as_nd(value, "an input")
-    is_shared = any(_may_overlap(own, as_nd(x, "out")) for x in outputs if is_array(x))
-    return own.copyto(own.device) if is_shared else value
-
-
-def _may_overlap(a: NDArray, b: NDArray) -> bool:
-    if a.device != b.device:
-        return False
-    if isinstance(a, DeviceArray) and isinstance(b, DeviceArray):
-        return a.storage.overlaps(b.storage)
-    return np.may_share_memory(a.memory, b.memory)
 
 
 def constant_key(value: Any) -> tuple[Any, ...]:

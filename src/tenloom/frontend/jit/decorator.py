@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce, update_wrapper
-from operator import getitem, is_
+from operator import getitem
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -28,7 +28,6 @@ from tenloom.frontend.jit.arrays import (
     KEY_MAKERS,
     METHOD_OWNERS,
     allocator,
-    apart,
     constant_key,
     is_array,
     is_keyed_by_address,
@@ -41,7 +40,6 @@ from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
 from tenloom.ir.transform import entered_contexts, lowering_settings
 from tenloom.lowering.defined_function import DefinedFunction
-from tenloom.runtime.autograd import record_call
 from tenloom.runtime.devices import device
 from tenloom.runtime.module import Module
 from tenloom.runtime.shapes import evaluate
@@ -148,16 +146,10 @@ class Jitted:
         inputs = args if paths is None else [reduce(getitem, path, args) for path in paths]
         if container is None and not isinstance(out, (tuple, list)):
             result = allocators[0]() if out is None else out
-            try:
-                run(*inputs, result)
-            except ArgumentError as error:
-                _run_apart(self._name, run, inputs, [result], error)
+            run(*inputs, result)
             return result
         results = [make() for make in allocators] if out is None else self._given(out, allocators)
-        try:
-            run(*inputs, *results)
-        except ArgumentError as error:
-            _run_apart(self._name, run, inputs, results, error)
+        run(*inputs, *results)
         return packed(container, results) if container else results[0]
 
     def trace(self, /, *args: Any, **kwargs: Any) -> list[Any]:
@@ -306,17 +298,6 @@ class Jitted:
             function = DefinedFunction(traced.definition, name=self._name)
             version.kernels[kind] = build_kernels([function], target, self._log)[0].module
         return version.kernels[kind]
-
-
-def _run_apart(
-    name: str, run: Callable[..., None], inputs: Sequence[Any], outputs: list[Any], error: Exception
-) -> None:
-    """A kernel refuses an output that overlaps an input. As in NumPy, the input is then copied."""
-    copies = [apart(x, outputs) for x in inputs]
-    if all(map(is_, copies, inputs)):
-        raise error
-    record_call(name, inputs, outputs)  # The copies have no gradients.
-    run(*copies, *outputs)
 
 
 def _oldest(cache: dict[Hashable, Any]) -> Hashable:

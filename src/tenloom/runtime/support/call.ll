@@ -14,6 +14,7 @@
   i64,  ; 7: the size of an object's header, which ends with its type
   ptr,  ; 8: tenloom's type for a view of a PyTorch tensor
   ptr,  ; 9: null, or the collector: ptr collect(ptr object, ptr slots) makes a call's result
+  ptr,  ; 10: a byte for each output and each parameter: whether they are known to work as one array
   [0 x %Parameter]
 }
 %Parameter = type {
@@ -61,7 +62,7 @@ unpack:
   %slot = getelementptr i64, ptr %slots, i64 %i
   %shape = getelementptr ptr, ptr %shapes, i64 %i
   %end = getelementptr i64, ptr %ends, i64 %i
-  %parameter = getelementptr %Table, ptr %table, i64 0, i32 10, i64 %i
+  %parameter = getelementptr %Table, ptr %table, i64 0, i32 11, i64 %i
   %kind = load i64, ptr %parameter
   %is.array = icmp ult i64 %kind, 2
   br i1 %is.array, label %array, label %scalar
@@ -98,7 +99,7 @@ find.recorder:
   %no.recorder = icmp eq ptr %recorder, null
   br i1 %no.recorder, label %python, label %record
 record:
-  %parameters = getelementptr %Table, ptr %table, i64 0, i32 10
+  %parameters = getelementptr %Table, ptr %table, i64 0, i32 11
   %record.call = call ptr @PyTuple_GetItem(ptr %self, i64 3)
   %recorded = call i1 %recorder(ptr %parameters, ptr %args, i64 %count, ptr %record.call)
   br i1 %recorded, label %run, label %raised
@@ -287,7 +288,8 @@ no:
   ret i1 false
 }
 
-; Whether an output shares memory with another argument. A scalar ends at 0, and so shares none.
+; Whether an output shares memory with another argument, but for an input that it may replace.
+; A scalar ends at 0, and so shares none.
 define internal i1 @overlaps(ptr %table, ptr %starts, ptr %ends) nounwind {
 entry:
   %count = load i64, ptr %table
@@ -302,12 +304,12 @@ output:
   %start = load i64, ptr %start.field
   %end.field = getelementptr i64, ptr %ends, i64 %i
   %end = load i64, ptr %end.field
-  %parameter = getelementptr %Table, ptr %table, i64 0, i32 10, i64 %i
+  %parameter = getelementptr %Table, ptr %table, i64 0, i32 11, i64 %i
   %kind = load i64, ptr %parameter
   %is.output = icmp eq i64 %kind, 1
   br i1 %is.output, label %next.other, label %next.output
 next.other:
-  %j = phi i64 [ 0, %output ], [ %j.next, %other ]
+  %j = phi i64 [ 0, %output ], [ %j.next, %other ], [ %j.next, %shared ]
   %compared = icmp eq i64 %j, %count
   br i1 %compared, label %next.output, label %other
 other:
@@ -321,7 +323,20 @@ other:
   %meet = and i1 %starts.before, %ends.after
   %distinct = icmp ne i64 %i, %j
   %clash = and i1 %meet, %distinct
-  br i1 %clash, label %yes, label %next.other
+  br i1 %clash, label %shared, label %next.other
+shared:
+  %in.place.field = getelementptr %Table, ptr %table, i64 0, i32 10
+  %in.place = load ptr, ptr %in.place.field
+  %row = mul i64 %i, %count
+  %pair = add i64 %row, %j
+  %proof.field = getelementptr i8, ptr %in.place, i64 %pair
+  %proof = load i8, ptr %proof.field
+  %proved = icmp ne i8 %proof, 0
+  %same.start = icmp eq i64 %start, %other.start
+  %same.end = icmp eq i64 %end, %other.end
+  %same = and i1 %same.start, %same.end
+  %harmless = and i1 %proved, %same
+  br i1 %harmless, label %next.other, label %yes
 yes:
   ret i1 true
 no:

@@ -58,7 +58,8 @@ def fast_function(
     count = len(function.params)
     words = [count, results.slot_count if results else count + len(function.sizes), solve, run]
     words += id(np.ndarray), id(NDArray), _memory_offset(), object.__basicsize__, id(TensorView)
-    words.append(results.collector if results else 0)
+    in_place = (ctypes.c_bool * count**2)()
+    words += results.collector if results else 0, ctypes.addressof(in_place)
     for param in function.params:
         words += _describe(param, function)
     table = struct.pack(f"{len(words)}q", *words)
@@ -66,7 +67,10 @@ def fast_function(
     def unusual_call(*args: object) -> Any:
         if any(autograd.tensor_of(arg) is not None for arg in args):
             _admit_torch()
-        return checked_call(*args)
+        result = checked_call(*args)
+        for (output, source), is_safe in signature.in_place.copy().items():
+            in_place[output * count + source] = is_safe
+        return result
 
     _, method = _method()
     own = table, unusual_call, report_failure, signature.record_call, results and results.layout
