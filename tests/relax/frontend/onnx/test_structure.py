@@ -133,6 +133,15 @@ def test_before_opset_13_softmax_takes_all_the_last_axes_together():
     np.testing.assert_allclose(tl.compile(model)(x), expected, rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_activations_of_special_values():
+    names = "Relu Sign Softplus Softsign Elu Selu Celu Mish HardSigmoid HardSwish Shrink Gelu"
+    nodes = " ".join(f"y{name} = {name}(x)" for name in names.split())
+    outputs = ", ".join(f"y{name}" for name in names.split())
+    x = np.float32([np.nan, np.inf, -np.inf, -0.0, -100, 100, 0.5, -2.5])
+    check(parsed(f"g (float[n] x) => ({outputs}) {{ {nodes} }}", opset=20), [x])
+
+
 def test_sequences_of_a_known_length_leave_no_trace():
     model = parsed(
         """g (float[5, n] x) => (y, z, count) {

@@ -166,12 +166,12 @@ def _boxed(item: Any) -> Any:
 
 def _strided_slice(call: Call, x: Array) -> Any:
     axes, begin, end, strides = (call.attrs[key] for key in ("axes", "begin", "end", "strides"))
-    slices = [slice(None)] * x.ndim
+    slices: list[Any] = [slice(None)] * x.ndim
     for axis, *ends in zip(axes, begin, end, strides or [1] * len(axes), strict=True):
         if any(isinstance(n, tir.Expr) for n in ends):
             raise _Unfoldable
         slices[axis] = slice(*ends)
-    return x[*slices, ...]
+    return x[tuple(slices)]
 
 
 def _arange(call: Call) -> Any:

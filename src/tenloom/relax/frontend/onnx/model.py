@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx
 
@@ -22,7 +22,7 @@ from tenloom.relax.op.base import attribute
 from tenloom.relax.sizes import size
 from tenloom.topi.shapes import refuse
 
-Source = onnx.ModelProto | str | os.PathLike[str]
+Source: TypeAlias = "onnx.ModelProto | str | os.PathLike[str]"
 Dtypes = str | Mapping[str, str] | None  # For the inputs that declare no type.
 
 

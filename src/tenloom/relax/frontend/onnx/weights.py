@@ -51,7 +51,7 @@ class Weights:
     """`file` is the model's, if it has one. `inline` has the bytes of its large initializers."""
 
     def __init__(self, file: MappedFile | None, inline: Inline) -> None:
-        self._path, self._inline = file and file.path, inline
+        self._path, self._inline = file.path if file else None, inline
         self._files: dict[str | None, MappedFile] = {None: file} if file else {}
         # By the identity of each graph, which is kept so that no other takes it.
         self._initializers: dict[int, tuple[Any, dict[str, Any]]] = {}
@@ -103,13 +103,13 @@ class Weights:
         elif id(tensor) in self._inline:
             _, data = self._inline[id(tensor)]
         else:
-            return onnx.numpy_helper.to_array(tensor)
+            return np.asarray(onnx.numpy_helper.to_array(tensor))
         if is_narrow(dtype.name) and len(data) != math.prod(tensor.dims):  # Several in a byte.
             packed = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type)
             packed.raw_data = bytes(data)
-            return onnx.numpy_helper.to_array(packed)
+            return np.asarray(onnx.numpy_helper.to_array(packed))
         if dtype.kind == "b":  # A kernel takes no byte but 0 and 1 for one.
-            return (np.frombuffer(data, np.uint8) != 0).reshape(tuple(tensor.dims))
+            return np.frombuffer(data, np.uint8).astype(bool).reshape(tuple(tensor.dims))
         return np.frombuffer(data, dtype).reshape(tuple(tensor.dims))
 
     def _external(self, tensor: Any, name: str, dtype: np.dtype[Any]) -> memoryview:

@@ -27,7 +27,7 @@ from tenloom.topi.shapes import check_choice
 
 _NAMESAKES = """
     Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Round
-    Sigmoid Sign Sin Sinh Sqrt Tan Tanh
+    Sigmoid Sin Sinh Sqrt Tan Tanh
 """
 _UNARY = {name: name.lower() for name in _NAMESAKES.split()}
 _UNARY |= {"Neg": "negative", "Not": "logical_not", "BitwiseNot": "bitwise_not"}
@@ -79,6 +79,11 @@ def _equal(node: Node, a: Expr, b: Expr) -> Expr:
         sizes = objects(x if node.may_be_negative(x) else 0 for x in elements(a).flat)
         a = known_tensor(sizes.reshape(shape_of(a)), dtype_of(a))
     return R.equal(*broadcast(node, a, b))
+
+
+@translates("Sign")
+def _sign(node: Node, x: Expr) -> Expr:
+    return R.where(R.isnan(x), x, R.sign(x)) if dtype_of(x).is_float else R.sign(x)
 
 
 @translates("Reciprocal")

@@ -102,7 +102,7 @@ def _converted(node: Node, x: Expr | Narrow, dtype: str) -> Value:
     if not is_narrow(dtype):
         return converted(x, dtype)  # type: ignore[no-any-return]
     if "int" in dtype and dtype_of(x).is_float:  # ONNX leaves it open. This is ml_dtypes' answer.
-        limits = ml_dtypes.iinfo(dtype)
+        limits = _limits(dtype)
         x = R.where((x > int(limits.min) - 1) & (x < int(limits.max) + 1), x, 0.0)
     saturate = bool(saturate) if dtype.startswith("float8") else dtype.startswith("float")
     return Narrow(R.encode(x, dtype, saturate, rounding if "e8m0" in dtype else "nearest"), dtype)
@@ -121,10 +121,14 @@ def _bit_cast(node: Node, x: Expr | Narrow) -> Value:
     return Narrow(bits, dtype) if is_narrow(dtype) else bits
 
 
+def _limits(dtype: str) -> Any:
+    describe: Any = ml_dtypes.finfo if "float" in dtype else ml_dtypes.iinfo
+    return describe(f"{dtype}")
+
+
 def _width(dtype: str) -> int:
     """In bits. A bool takes a byte."""
-    limits = ml_dtypes.finfo if "float" in dtype else ml_dtypes.iinfo
-    return 8 if dtype == "bool" else int(limits(f"{dtype}").bits)
+    return 8 if dtype == "bool" else int(_limits(dtype).bits)
 
 
 def _drawn(node: Node, distribution: Any, shape: Any, dtype: Any) -> Any:

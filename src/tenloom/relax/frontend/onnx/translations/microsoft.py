@@ -212,8 +212,8 @@ def _group_query_attention(
     past_value: Expr | None,
     last: Expr,
     total: Expr,
-    cos: Expr | None = None,
-    sin: Expr | None = None,
+    cos: Any = None,
+    sin: Any = None,
     place_ids: Expr | None = None,
     bias: Expr | None = None,
 ) -> Any:
@@ -236,8 +236,8 @@ def _group_query_attention(
     starts = R.where(R.equal(R.reshape(total, ()), rows), 0, ends - rows)
     places = starts + R.arange(rows)
     if node["do_rotary"]:
-        angles = [R.take(x, places if place_ids is None else place_ids, 0) for x in (cos, sin)]
-        q, k = (rotated(x, *angles, bool(node["rotary_interleaved"])) for x in (q, k))
+        cos, sin = (R.take(x, places if place_ids is None else place_ids, 0) for x in (cos, sin))
+        q, k = (rotated(x, cos, sin, bool(node["rotary_interleaved"])) for x in (q, k))
     node.ignore("rotary_interleaved")
     columns = attribute(ops.maximum(longest, 0 if past_key is None else shape_of(past_key)[2]))
     keys, values = (_cache(*pair, starts, columns) for pair in ((past_key, k), (past_value, v)))
