@@ -151,8 +151,10 @@ def _arrangements(layout: str, mode: str) -> tuple[str, str]:
 
 
 def depth_to_space(data: Tensor, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Any:
-    """Each pixel becomes a square of pixels. Each takes a run of its channels, or with "CDR" the
-    channels go round them."""
+    """Each pixel becomes a square of pixels, which share out its channels.
+
+    With "DCR" each takes a run of them, and with "CDR" they take turns.
+    """
     parts = _extents(data, layout, block_size)
     parts["C"] = quotient(parts["C"], block_size**2)
     return _blocks_moved(data, parts, *_arrangements(layout, mode))

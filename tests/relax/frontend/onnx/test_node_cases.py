@@ -15,12 +15,16 @@ from tenloom.relax.frontend.onnx import from_onnx
 
 # That Scan is of opset 8.
 REFUSED = re.compile("test_(dequantizepacked_|image_decoder_|tfidfvectorizer_|scan_sum$)")
-ROUNDED_OTHERWISE = "test_attention_4d_causal_fp16_expanded"
+ATTENTION = "test_attention_4d_causal_fp16_expanded"
+INVERSE_DFTS = "test_dft_inverse", "test_dft_inverse_opset19"
+ROUNDED_OTHERWISE = ATTENTION, *INVERSE_DFTS
 SHARDS = 32
 
 
 def test_nearly_all_cases_must_be_right():
-    right = [name for name in all_cases() if not REFUSED.match(name) and name != ROUNDED_OTHERWISE]
+    right = [
+        name for name in all_cases() if not REFUSED.match(name) and name not in ROUNDED_OTHERWISE
+    ]
     assert len(right) >= max(0.98 * len(all_cases()), 1850)
 
 
@@ -31,7 +35,7 @@ def test_each_case_is_right_or_is_listed_and_refused(shard):
         if REFUSED.match(case.name):
             with pytest.raises(tl.TenloomError, match="does not support"):
                 tl.compile(case.model)
-        elif case.name != ROUNDED_OTHERWISE:
+        elif case.name not in ROUNDED_OTHERWISE:
             try:
                 check(case)
             except (AssertionError, tl.TenloomError) as fault:
@@ -50,10 +54,20 @@ def test_a_float16_attention_that_is_written_out_rounds_each_node_once():
             powers = np.exp(x.astype("float64"))
             return ((powers / powers.sum(axis, keepdims=True)).astype(x.dtype),)
 
-    case = all_cases()[ROUNDED_OTHERWISE]
+    case = all_cases()[ATTENTION]
     named = dict(zip((x.name for x in case.model.graph.input), case.data_sets[0][0], strict=True))
     expected = ReferenceEvaluator(case.model, new_ops=[Softmax]).run(None, named)
     compare(case, [tl.compile(case.model)(**named)], expected)
+
+
+@pytest.mark.parametrize("name", INVERSE_DFTS)
+def test_an_inverse_transform_is_numpys_in_float64(name):
+    """The case's own values are NumPy's in float32: 1.9e-7 for an exact 0, where it allows 1e-7."""
+    case = all_cases()[name]
+    inputs, _ = case.data_sets[0]
+    exact = np.fft.ifft(inputs[0].astype("float64") @ [1, 1j], axis=1)
+    expected = np.stack([exact.real, exact.imag], -1).astype("float32")
+    compare(case, [tl.compile(case.model)(*inputs)], [expected])
 
 
 def test_cases_that_fold_at_import_are_right_too():

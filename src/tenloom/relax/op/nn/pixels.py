@@ -24,26 +24,6 @@ def pad(data: Tensor, pad_width: Any, pad_value: float = 0.0, pad_mode: str = "c
     return extended(data, widths[::2], widths[1::2], pad_mode)
 
 
-@operator("nn.fold")
-def fold(
-    data: Tensor,
-    output_size: Any,
-    kernel_size: Any,
-    strides: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-) -> Any:
-    """The sum of some patches, each at its place in an image. It is also called col2im."""
-    return topi.nn.fold(data, output_size, kernel_size, strides, padding, dilation)
-
-
-@operator("nn.depth_to_space")
-def depth_to_space(data: Tensor, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Any:
-    """Each pixel becomes a square of pixels, which share out its channels."""
-    return topi.nn.depth_to_space(data, block_size, layout, mode)
-
-
-@operator("nn.space_to_depth")
-def space_to_depth(data: Tensor, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Any:
-    """The inverse of `depth_to_space`."""
-    return topi.nn.space_to_depth(data, block_size, layout, mode)
+fold = operator("nn.fold")(topi.nn.fold)
+depth_to_space = operator("nn.depth_to_space")(topi.nn.depth_to_space)
+space_to_depth = operator("nn.space_to_depth")(topi.nn.space_to_depth)
