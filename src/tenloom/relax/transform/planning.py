@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tenloom.auto.building.packing import CONSTANTS
 from tenloom.auto.typical_sizes import TYPICAL_SIZES, estimate, is_typical, sizes_of
 from tenloom.ir.dtype import FLOAT32

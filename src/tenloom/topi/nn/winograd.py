@@ -94,7 +94,7 @@ class Winograd:
         def back(n: Expr, y: Expr, a: Expr, x: Expr, j: Expr, f: Expr) -> Expr:
             return _row_times(self.for_results, j, lambda b: products(a, b, n, y, x, f))
 
-        def result(n: Expr, y: Expr, x: Expr, f: Expr) -> Expr:
+        def result(n: Expr, y: Expr, x: Expr, f: Expr) -> Any:
             # Choosing the weights, and not the formula, leaves a plain map for an epilogue to join.
             def term(a: int) -> Any:
                 weights = [ops.const(row[a], image.dtype) for row in self.for_results]
