@@ -203,16 +203,18 @@ def test_narrow_floats_are_summed_wide():
 
 def test_what_cannot_be_differentiated_is_named():
     A, N = te.placeholder((4,), name="A"), te.placeholder((4,), "int32", name="N")
-    state = te.placeholder((4,))
+    state = te.placeholder((4,), name="state")
     first, rest = te.compute((1,), lambda t: A[0]), te.compute((4,), lambda t: state[t - 1] + A[t])
     Sums = te.scan(first, rest, state, name="Sums")
+    Outside = te.extern((4,), [A], lambda ins, outs: tir.call_packed("f", *ins, *outs), "Outside")
     scaled = te.comm_reducer(lambda x, y: x + y + A[0] * x * y, lambda t: 0)
     for output, inputs, head, text in [
         (A, N, None, "'N' is int32"),
         (N, A, None, "'N' is int32"),
         (A, [np.zeros(4)], None, "must be tensors"),
         (A, A, te.placeholder((4, 2), name="H"), r"head 'H' does not end in the shape"),
-        (Sums, A, None, "through 'Sums'"),
+        (Outside, A, None, "through 'Outside'"),
+        (Sums, state, None, "by 'state', which is in the step of 'Sums'"),
         (te.compute((4,), lambda i: tir.call_extern("float32", "f", A[i]), "E"), A, None, "in 'E'"),
         (topi.reinterpret(topi.exp(A), "int32").astype("bool"), A, None, "is bool"),
         (te.compute((4,), lambda i: along(i, either, A), "R"), A, None, "varying range of 'R'"),

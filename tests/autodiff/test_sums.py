@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from helpers.gradients import backward, check_gradient
+from helpers.gradients import check_gradient
 from helpers.operators import random
 
 from tenloom import te, topi
@@ -61,20 +61,6 @@ def test_the_gradient_of_a_convolution_is_as_large_as_one(stride, dilation, taps
 )
 def test_rearrangements_are_inverted(define, terms, n):
     assert terms_per_element(*gradients(define, (n, 6, n))) == terms
-
-
-@pytest.mark.parametrize(
-    ("define", "positions"),
-    [
-        (lambda a, i: topi.take(a, i, 0), np.random.default_rng(0).permutation(30)[:20]),
-        (topi.segment_sum, np.sort(np.random.default_rng(0).integers(0, 30, 20))),
-    ],
-)
-def test_the_rows_of_a_gather_or_a_segment_are_searched_for_once(define, positions):
-    arrays = random(30, 4, dtype="float64"), positions
-    check_gradient(define, *arrays)
-    _, run, _ = backward(define, *arrays)
-    assert "A.grad.ends" in [x.op.name for x in run.tensors[0].op.input_tensors]
 
 
 def random_index(rng, axes):

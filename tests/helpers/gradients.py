@@ -3,7 +3,8 @@
 import numpy as np
 from helpers.operators import Run, random
 
-from tenloom import te
+import tenloom as tl
+from tenloom import te, topi
 
 
 def backward(define, *arrays, **options):
@@ -39,3 +40,15 @@ def check_gradient(define, *arrays, symbolic=None, target="interp"):
                 totals.append((forward.outputs[0] * head).sum())
             slope = (totals[0] - totals[1]) / 2e-6
             np.testing.assert_allclose((found * step).sum(), slope, 1e-5, 1e-6, equal_nan=False)
+
+
+def loads_of_gradient(define, *arrays):
+    """How many elements the gradient by the first array reads, under the automatic schedule."""
+
+    def slope(*inputs):
+        return te.gradient(topi.sum(topi.sin(define(*inputs))), inputs[0])[0]
+
+    args = tl.jit(slope).trace(*arrays)
+    kernel = tl.build(tl.autoschedule(args[-1]), args, "interp")
+    kernel(*arrays, np.empty_like(arrays[0]))
+    return kernel.stats.loads.total()

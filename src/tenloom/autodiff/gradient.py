@@ -1,37 +1,38 @@
-"""The walk from an output back to the inputs, one tensor at a time."""
+"""The walk from the outputs back to the inputs, one tensor at a time."""
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Set
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from functools import partial, reduce
+from typing import Any
 
-from tenloom.autodiff.derivatives import Flow, pulled_back
-from tenloom.autodiff.reducers import Shares, shares
-from tenloom.autodiff.stages import added_up, inside
-from tenloom.autodiff.sums import Sum, solved
+from tenloom.autodiff.adjoints import adjoint
+from tenloom.autodiff.derivatives import Flow
+from tenloom.autodiff.replay import replayed
+from tenloom.autodiff.scatter import Owners, ScatterAdd
+from tenloom.autodiff.uses import (
+    Use,
+    as_compute,
+    check_floats,
+    uses_by,
+    uses_in,
+    whole_use,
+    without_pairs,
+)
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Expr, IntImm, Read, Var
+from tenloom.ir.expr import Expr, Var
 from tenloom.ir.index import as_index
-from tenloom.ir.ranges import Interval
-from tenloom.ir.visit import ordered, substitute, walk
-from tenloom.tensor.axis import AxisVar, same_size, within
-from tenloom.tensor.compute import ComputeOp
+from tenloom.ir.visit import substitute
+from tenloom.tensor.axis import AxisVar, same_size
+from tenloom.tensor.compute import compute
 from tenloom.tensor.graph import operations
-from tenloom.tensor.tensor import Operation, Shape, Tensor, as_tensors, tensor_of, tensors_in
+from tenloom.tensor.scan import ScanOp
+from tenloom.tensor.tensor import Operation, Shape, Tensor, as_tensors, placeholder
 
-_MAX_PERIOD = 256
-
-
-class _Use(NamedTuple):
-    """The adjoint of one read, at each point of its reader's `loops`."""
-
-    loops: dict[Var, Interval]
-    indices: tuple[Expr, ...]
-    flow: Flow
+Seed = Callable[..., Flow]  # The adjoint of an element, from its indices.
 
 
 def gradient(output: Tensor, inputs: Any, head: Tensor | None = None) -> list[Tensor]:
@@ -43,54 +44,27 @@ def gradient(output: Tensor, inputs: Any, head: Tensor | None = None) -> list[Te
     (output,) = as_tensors([output], "the output and inputs of a gradient")
     wanted = as_tensors(inputs, "the output and inputs of a gradient")
     for tensor in output, *wanted:
-        _check_floats(tensor)
+        check_floats(tensor)
     prefix: dict[Var, Expr] = {AxisVar(f"h{n}"): x for n, x in enumerate(_prefix(output, head))}
-    order = operations([output.op])
-    moving = set(wanted)
-    for op in order:
-        if not moving.isdisjoint(op.input_tensors):
-            moving.update(x for x in op.outputs if x.dtype.is_float)
 
-    def seed(indices: Sequence[Expr]) -> Flow:
+    def seed(*indices: Expr) -> Flow:
         if head is not None:
             return Flow((), head(*prefix, *indices))
         same = (e.EQ(as_index(i), h) for i, h in zip(indices, prefix, strict=True))
         return Flow(tuple(same), ops.const(1, output.dtype))
 
-    uses: dict[Tensor, list[_Use]] = defaultdict(list)
-    own: dict[Var, Interval] = {
-        AxisVar(f"i{n}"): Interval(ZERO, as_index(x)) for n, x in enumerate(output.shape)
-    }
-    uses[output].append(_Use(own, tuple(own), seed(list(own))))
-    adjoints: dict[Tensor, Tensor] = {}
-    for op in reversed(order):
-        reached = [x for x in op.outputs if x in uses]
-        adjoints |= {x: _adjoint(x, uses[x], prefix) for x in reached}
-        if reached and not moving.isdisjoint(op.input_tensors):
-            at = [axis.var for axis in _as_compute(op).axis]
-            flows = {
-                x.value_index: seed(at) if x is output else Flow((), adjoints[x](*prefix, *at))
-                for x in reached
-            }
-            for tensor, use in _uses_by(_as_compute(op), flows, moving):
-                uses[tensor].append(use)
-    return [adjoints[x] if x in adjoints else _adjoint(x, [], prefix) for x in wanted]
+    return _pulled_back({output: seed}, wanted, prefix)
 
 
-def _check_floats(tensor: Tensor) -> None:
-    if not tensor.dtype.is_float or tensor.dtype.lanes > 1:
-        raise DefinitionError(
-            diagnosis(
-                f"a gradient needs tensors of scalar floats, but '{tensor.name}' is {tensor.dtype}",
-                "Differentiate a float tensor by float tensors. Others may take part as constants.",
-            )
-        )
+def joint_gradient(heads: Mapping[Tensor, Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+    """The sum of the gradients of several outputs, each with a head of its own shape."""
+    return _pulled_back({x: partial(_element, head) for x, head in heads.items()}, inputs, {})
 
 
 def _prefix(output: Tensor, head: Tensor | None) -> Shape:
     if head is None:
         return output.shape
-    _check_floats(*as_tensors([head], "the head, output and inputs of a gradient"))
+    check_floats(*as_tensors([head], "the head, output and inputs of a gradient"))
     count = head.ndim - output.ndim
     if count < 0 or not all(map(same_size, head.shape[count:], output.shape)):
         raise DefinitionError(
@@ -103,85 +77,148 @@ def _prefix(output: Tensor, head: Tensor | None) -> Shape:
     return head.shape[:count]
 
 
-def _as_compute(op: Operation) -> ComputeOp:
-    if not isinstance(op, ComputeOp):
-        raise DefinitionError(
-            diagnosis(
-                f"cannot differentiate through '{op.name}', which is not a te.compute",
-                "Take the gradient by its result, write its own backward step, and pass that",
-                "as the head of a second te.gradient.",
-                line=op.line,
-            )
-        )
-    return op
+def _element(tensor: Tensor, *indices: Expr) -> Flow:
+    return Flow((), tensor(*indices))
 
 
-def _uses_by(
-    op: ComputeOp, flows: dict[int, Flow], moving: Set[Tensor]
-) -> Iterator[tuple[Tensor, _Use]]:
-    """The adjoint of each read that `op` makes of a `moving` tensor, from those of its outputs."""
-    formula, step = op.formula, op.formula.combiner
-    flows = {n: flow.given(formula.domain) for n, flow in flows.items()}
-    for tensor in tensors_in(step.result + step.identity_element) if step else ():
-        if tensor in moving:
-            raise DefinitionError(
-                diagnosis(
-                    f"cannot differentiate '{op.name}' by '{tensor.name}', which its reducer reads",
-                    "Read it in the terms, or in init=.",
-                    line=op.line,
+def _pulled_back(
+    seeds: Mapping[Tensor, Seed], wanted: Sequence[Tensor], prefix: dict[Var, Expr]
+) -> list[Tensor]:
+    order = operations(x.op for x in seeds)
+    backward = _Backward(prefix, set(wanted), Owners())
+    backward.through(order, seeds, _dependents(wanted, order))
+    return [*map(backward.adjoint, wanted)]
+
+
+def _dependents(sources: Iterable[Tensor], order: Sequence[Operation]) -> set[Tensor]:
+    """The sources, and the floats that `order` makes from them."""
+    moving = set(sources)
+    for op in order:
+        if not moving.isdisjoint(op.input_tensors):
+            moving.update(x for x in op.outputs if x.dtype.is_float)
+    return moving
+
+
+class _Backward:
+    """The reads that have been found so far. Every adjoint has the leading axes `prefix`."""
+
+    def __init__(self, prefix: dict[Var, Expr], wanted: Set[Tensor], owners: Owners | None) -> None:
+        self._prefix, self._wanted, self._owners = prefix, wanted, owners
+        self._uses: dict[Tensor, list[Use]] = defaultdict(list)
+        self._adjoints: dict[Tensor, Tensor] = {}
+
+    def adjoint(self, tensor: Tensor) -> Tensor:
+        """Ask only once all the readers of `tensor` have been passed."""
+        if tensor not in self._adjoints:
+            uses = self._uses.get(tensor, [])
+            self._adjoints[tensor] = adjoint(tensor, uses, self._prefix, self._owners)
+        return self._adjoints[tensor]
+
+    def through(
+        self, order: Sequence[Operation], seeds: Mapping[Tensor, Seed], moving: Set[Tensor]
+    ) -> None:
+        """Pass the adjoints `seeds` back through `order`, to its reads of `moving` tensors."""
+        for tensor, seed in seeds.items():
+            self._uses[tensor].append(whole_use(tensor, seed))
+        for op in reversed(order):
+            reached = [x for x in op.outputs if x in self._uses]
+            if not reached or moving.isdisjoint(op.input_tensors):
+                continue
+            flows = {
+                x: seeds[x]
+                if x in seeds and len(self._uses[x]) == 1
+                else partial(_element, self.adjoint(x), *self._prefix)
+                for x in reached
+            }
+            if isinstance(op, ScanOp):
+                self._through_scan(op, flows, moving)
+                continue
+            for tensor, use in self._uses_by(op, flows, moving):
+                self._uses[tensor].append(use)
+
+    def _uses_by(
+        self, op: Operation, flows: Mapping[Tensor, Seed], moving: Set[Tensor]
+    ) -> Iterable[tuple[Tensor, Use]]:
+        if isinstance(op, ScatterAdd):
+            found: list[tuple[Tensor, Use]] = []
+            for loops, indices, (conditions, amount) in op.uses:
+                arriving = flows[op.output(0)](*indices)
+                flow = Flow((*conditions, *arriving.conditions), arriving.amount)
+                found += uses_in([(amount, flow)], loops, moving, op)
+            return found
+        at = [axis.var for axis in as_compute(op).axis]
+        given = {tensor.value_index: flow(*at) for tensor, flow in flows.items()}
+        return uses_by(without_pairs(as_compute(op), moving - self._wanted), given, moving)
+
+    def _through_scan(self, op: ScanOp, heads: Mapping[Tensor, Seed], moving: Set[Tensor]) -> None:
+        """Backpropagation through time.
+
+        A scan from the last row back finds the whole adjoint of each row. With those known, the
+        step's other inputs get theirs from all steps at once, in stages that are in no scan.
+        """
+        copies = replayed(op)
+        for tensor in filter(self._wanted.__contains__, copies):
+            what = f"cannot differentiate by '{tensor.name}', which is in the step of '{op.name}'"
+            raise DefinitionError(diagnosis(what, "Differentiate by what the step reads."))
+        step = [x for x in dict.fromkeys(x.op for x in copies.values()) if x is not op]
+        rows = self._reverse_scan(op, heads, copies, step)
+        for output, row in rows.items():
+            if (init := op.init[output.value_index]) in moving:
+                self._uses[init].append(whole_use(init, row))
+        outer = moving - set(op.outputs)
+        self.through(step, _step_seeds(op, rows, copies), _dependents(outer, step))
+
+    def _reverse_scan(
+        self,
+        op: ScanOp,
+        heads: Mapping[Tensor, Seed],
+        copies: Mapping[Tensor, Tensor],
+        step: Sequence[Operation],
+    ) -> dict[Tensor, Seed]:
+        """The adjoint of each float output: what arrives from outside, and from later steps."""
+        outputs = [x for x in op.outputs if x.dtype.is_float]
+        prefix, last = self._prefix, as_index(op.shapes[0][0]) - 1
+        states = [
+            placeholder((x.shape[0], *prefix.values(), *x.shape[1:]), x.dtype, f"{x.name}.later")
+            for x in outputs
+        ]
+
+        def by_time(tensors: Sequence[Tensor]) -> dict[Tensor, Seed]:
+            def row(tensor: Tensor, t: Expr, *rest: Expr) -> Flow:
+                return _element(tensor, last - as_index(t), *prefix, *rest)
+
+            return {x: partial(row, y) for x, y in zip(outputs, tensors, strict=True)}
+
+        inner = _Backward(prefix, set(outputs), None)
+        inner.through(step, _step_seeds(op, by_time(states), copies), _dependents(outputs, step))
+
+        def total(output: Tensor, is_last: bool, back: Expr, *indices: Expr) -> Expr:
+            leading, at = indices[: len(prefix)], (last - as_index(back), *indices[len(prefix) :])
+            value = ops.const(0, output.dtype) if is_last else inner.adjoint(output)(*leading, *at)
+            if output in heads:
+                value += substitute(
+                    heads[output](*at).expr, dict(zip(prefix, leading, strict=True))
                 )
-            )
-    plain = Shares([(formula.values[n], flow) for n, flow in flows.items()], [])
-    terms, starts = shares(op, flows) if step else plain
-    for seeds, axes in (terms, op.root_axes), (starts, op.axis):
-        loops = dict[Var, Interval](zip((x.var for x in axes), op.root_ranges, strict=False))
-        wanted = pulled_back(seeds, lambda x: isinstance(x, Read) and tensor_of(x) in moving, op)
-        for read, flow in wanted:
-            assert isinstance(read, Read)
-            _check_floats(tensor_of(read))
-            yield tensor_of(read), _Use(loops, read.indices, flow)
+            return value.astype(output.dtype)
+
+        inits, updates = [], []
+        for x, state in zip(outputs, states, strict=True):
+            inits.append(compute((1, *state.shape[1:]), partial(total, x, True), f"{x.name}.last"))
+            updates.append(compute(state.shape, partial(total, x, False), f"{x.name}.back"))
+        reverse = ScanOp(f"{op.name}.reversed", tuple(inits), tuple(updates), tuple(states))
+        return by_time(reverse.outputs)
 
 
-def _adjoint(tensor: Tensor, uses: list[_Use], prefix: dict[Var, Expr]) -> Any:
-    """For each element of `tensor`, the sum over every read that lands on it."""
-    own: dict[Var, Expr] = {AxisVar(f"ax{n}"): extent for n, extent in enumerate(tensor.shape)}
-    axes, name = prefix | own, f"{tensor.name}.grad"
-    sums = [part for use in uses for part in solved(_landing(use, list(own)), inside(axes))]
-    periods = _periods(sums, own)
-    if not periods:
-        return added_up(sums, axes, tensor.dtype, name)
-    # Under a stride, each phase is a plain convolution of its own, whose loops divide nothing.
-    phases: dict[Var, Var] = {var: AxisVar(f"{var.name}.phase") for var in periods}
-    split = {phases[var]: ops.const(period) for var, period in periods.items()} | axes
-    split |= {var: ops.ceildiv(own[var], period) for var, period in periods.items()}
-    element = [var * periods[var] + phases[var] if var in periods else var for var in own]
-    sums = [part for use in uses for part in solved(_landing(use, element), inside(split))]
-    parts = added_up(sums, split, tensor.dtype, f"{name}.phases")
-    whole = parts(*(v % n for v, n in periods.items()), *(v // periods.get(v, 1) for v in axes))
-    return added_up([Sum({}, (), whole)], axes, tensor.dtype, name)
+def _step_seeds(
+    op: ScanOp, rows: Mapping[Tensor, Seed], copies: Mapping[Tensor, Tensor]
+) -> dict[Tensor, Seed]:
+    """An update gets the adjoint of the rows that it gives, from each state that it gives them."""
 
+    def seed(update: Tensor, t: Expr, *rest: Expr) -> Flow:
+        own = (
+            row(t, *rest).amount for x, row in rows.items() if op.update[x.value_index] is update
+        )
+        return Flow((e.LE(op.steps.min, as_index(t)),), reduce(ops.add, own))
 
-def _periods(sums: list[Sum], axes: dict[Var, Expr]) -> dict[Var, int]:
-    """The small constants that the reductions divide some of the axes by."""
-    periods: dict[Var, int] = {}
-    for node in walk(*(total.term for total in sums if total.spans)):
-        if isinstance(node, e.FloorDiv) and isinstance(node.b, IntImm) and node.b.value > 1:
-            for var in ordered(node.free_vars & axes.keys()):
-                period = math.lcm(periods.get(var, 1), node.b.value)
-                if period <= _MAX_PERIOD:
-                    periods[var] = period
-    return periods
-
-
-def _landing(use: _Use, element: Sequence[Expr]) -> Sum:
-    """The sum of a read's adjoints where it reads `element`."""
-    fresh: dict[Var, Var] = {var: AxisVar(var.name) for var in use.loops}
-    spans: dict[Var, Interval] = {}
-    for var, given in use.loops.items():
-        span = given.map(lambda end: substitute(end, fresh))
-        # An outer variable may be solved for a value outside its range, with no bound to load.
-        used = {v for end in span for v in end.free_vars}
-        is_safe = ops.all_of(*(within(v, outer) for v, outer in spans.items() if v in used))
-        spans[fresh[var]] = span.map(lambda x: ops.select(is_safe, x, ZERO) if x.has_load else x)
-    equations = map(e.EQ, use.indices, element)
-    return Sum(spans, (*use.flow.conditions, *equations), use.flow.amount).substituted({**fresh})
+    updates = (op.update[x.value_index] for x in rows)
+    return {copies.get(x, x): partial(seed, x) for x in updates}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import takewhile
@@ -12,21 +12,19 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
 from tenloom.autodiff.derivatives import Flow
-from tenloom.autodiff.sums import Sum, is_short
+from tenloom.autodiff.sums import Sum
 from tenloom.ir import expr as e
 from tenloom.ir import ops
-from tenloom.ir.dtype import FLOAT32, INT64, DType
+from tenloom.ir.dtype import FLOAT32, DType
 from tenloom.ir.expr import TRUE, ZERO, Expr, Read, Var
 from tenloom.ir.index import as_index
-from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import rewrite, substitute, walk
 from tenloom.tensor.axis import AxisKind, IterVar, is_fixed
 from tenloom.tensor.compute import compute
-from tenloom.tensor.reduction import Reducer, sum_, widened
+from tenloom.tensor.reduction import sum_, widened
 from tenloom.tensor.tensor import in_range, reads_in, tensor_of
 
 _MAX_PADDING = 256
-_FAR = 1 << 48  # Past every position.
 
 
 def inside(axes: dict[Var, Expr]) -> Facts:
@@ -44,17 +42,16 @@ def added_up(sums: Sequence[Sum], axes: dict[Var, Expr], dtype: DType, name: str
         if not total.spans:
             parts.append(Flow(total.conditions, total.term).expr)
             continue
-        label = name if len(sums) == 1 else f"{name}.{len(parts)}"
         term = total.term if total.term.dtype.bits >= 32 else widened(total.term, FLOAT32)
-        total = _with_padding(_located(replace(total, term=term), axes, label), inside(axes))
+        total = _with_padding(replace(total, term=term), inside(axes))
         if len(sums) == 1 and term.dtype == dtype:
-            return _stage(total, axes, name, sum_)
-        parts.append(_stage(total, axes, f"{name}.{len(parts)}", sum_)(*axes))
+            return _stage(total, axes, name)
+        parts.append(_stage(total, axes, f"{name}.{len(parts)}")(*axes))
     whole = reduce(ops.add, parts) if parts else ops.const(0)
-    return _stage(Sum({}, (), whole.astype(dtype)), axes, name, sum_)
+    return _stage(Sum({}, (), whole.astype(dtype)), axes, name)
 
 
-def _stage(total: Sum, axes: dict[Var, Expr], name: str, reducer: Callable[..., Any]) -> Any:
+def _stage(total: Sum, axes: dict[Var, Expr], name: str) -> Any:
     def body(*indices: Expr) -> Any:
         values = dict(zip(axes, indices, strict=True))
         reducing: list[IterVar] = []
@@ -66,41 +63,13 @@ def _stage(total: Sum, axes: dict[Var, Expr], name: str, reducer: Callable[..., 
         # Tests of positions leave terms out. Tests of floats choose a value, which vectorizes.
         where = _position_tests(own)
         term = Flow(own.conditions[len(where) :], own.term).expr
-        return reducer(term, axis=reducing, where=ops.all_of(*where)) if reducing else term
+        return sum_(term, axis=reducing, where=ops.all_of(*where)) if reducing else term
 
     return compute(list(axes.values()), body, name, varargs_names=[var.name for var in axes])
 
 
 def _position_tests(total: Sum) -> list[Expr]:
     return list(takewhile(lambda x: not any(y.dtype.is_float for y in walk(x)), total.conditions))
-
-
-def _located(total: Sum, axes: dict[Var, Expr], name: str) -> Sum:
-    """`total` with a loop cut to between the first and the last points that its loaded tests allow.
-
-    A stage of its own searches for those, once for a whole row of a gather or of a segment.
-    """
-    tests = _position_tests(total)
-    used = {var for test in tests for var in test.free_vars}
-    for var, span in reversed(total.spans.items()):
-        used |= span.min.free_vars | span.extent.free_vars if var in used else set()
-    spans = {var: span for var, span in total.spans.items() if var in used}
-    rows = {var: extent for var, extent in axes.items() if var in used}
-    if not (spans and any(x.has_load for x in tests) and {*axes, *total.spans} - used):
-        return total
-    var, span = next(iter(spans.items()))
-    if is_short(span):
-        return total
-    ends = Reducer(
-        lambda x, y: (ops.minimum(x[0], y[0]), ops.maximum(x[1], y[1])),
-        lambda *_: (_FAR, -_FAR),
-        "ends",
-    )
-    search = Sum(spans, tuple(tests), var.astype(INT64))
-    first, last = _stage(search, rows, f"{name}.ends", lambda x, **rest: ends((x, x), **rest))
-    start = ops.maximum(as_index(first(*rows)), span.min)
-    stop = ops.minimum(as_index(last(*rows)) + 1, span.min + span.extent)
-    return replace(total, spans={**total.spans, var: Interval(start, stop - start)})
 
 
 def _with_padding(total: Sum, outer: Facts) -> Sum:

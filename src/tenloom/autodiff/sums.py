@@ -293,6 +293,7 @@ def _narrowed(total: Sum, outer: Facts, facts: Facts) -> Sum:
     """`total` with each loop cut to the limits of its variable, which may vary with outer ones."""
     spans: dict[Var, Interval] = {}
     loops, tests = total.in_loops(outer), tuple(x for x in total.conditions if not x.has_load)
+    loaded = tuple(x for x in total.conditions if x.has_load)
     for var, given in total.spans.items():
         span = given.map(lambda x: simplify(x, outer))
         ends = {1: [poly(span.min)], -1: [poly(span.min) + poly(span.extent) - 1]}
@@ -302,6 +303,11 @@ def _narrowed(total: Sum, outer: Facts, facts: Facts) -> Sum:
             for most in relaxation.highs(rest, loops)[:1]:
                 if not most.expr.has_load and not (is_short(span) and (most.terms or scale.terms)):
                     ends[sign].append(rules.floordiv(most, scale, outer) * -sign)
+        for sign, scale, rest, test in _limits(var, () if is_short(span) else loaded, facts):
+            if scale.expr is ONE and inner.isdisjoint(rest.expr.free_vars):
+                needs = (x for read in reads_in(test) for x in in_range(read))
+                if all(simplify(x, outer) is e.TRUE for x in needs):
+                    ends[sign].append(rest * -sign)
         first, last = rules.maximum(ends[1], outer), rules.minimum(ends[-1], outer)
         spans[var] = Interval(first.expr, (last - first + 1).expr)
         outer = outer.assuming(within(var, spans[var]))

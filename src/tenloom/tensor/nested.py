@@ -55,13 +55,25 @@ def unnested(
     return [descend(stages.visit(body, loops, ())) for body in bodies]
 
 
-def guarded(total: Reduce, guard: Expr) -> tuple[Expr, ...]:
-    """The values of a reduction that reads nothing where `guard` fails."""
+def guarded_at(
+    bodies: Sequence[Expr],
+    values: Mapping[Var, Expr],
+    guard: Expr,
+    change: Callable[[Expr], Expr] = lambda expr: expr,
+) -> Sequence[Expr]:
+    """A stage's `bodies` after `change`, at `values` of its axes.
+
+    They read nothing where `guard` fails.
+    """
+    guard = substitute(guard, values)
 
     def safe(value: Expr) -> Expr:
         return ops.select(guard, value, ops.const(0, value.dtype)) if value.has_load else value
 
-    total = _on_new_axes(total, {}, safe)
+    if not isinstance(total := bodies[0], Reduce):
+        return [safe(substitute(change(body), values)) for body in bodies]
+    changed: Any = total.with_operands([*map(change, total.operands)])
+    total = _on_new_axes(_on_new_axes(changed, values, change), {}, safe)
     where = ops.all_of(guard, total.condition)
     return _values(replace(total, condition=where, init=tuple(map(safe, total.init))))
 
@@ -142,7 +154,7 @@ class _Stages:
             for (var, span), index in zip(box.items(), indices, strict=True):
                 start = substitute(span.min, values)
                 values[var] = index if start is ZERO else start + as_index(index)
-            return guarded(_on_new_axes(total, values), substitute(guard, values))
+            return guarded_at([total], values, guard)
 
         name = f"{self._name}.{total.combiner.name}{self._count or ''}"
         self._count += 1

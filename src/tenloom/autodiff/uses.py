@@ -1,0 +1,120 @@
+"""From the adjoint of a stage to those of the reads that it makes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Set
+from typing import NamedTuple
+
+from tenloom.autodiff.derivatives import Flow, pulled_back
+from tenloom.autodiff.reducers import Shares, shares
+from tenloom.errors import DefinitionError, diagnosis
+from tenloom.ir.expr import ZERO, Expr, Read, Var
+from tenloom.ir.index import as_index
+from tenloom.ir.ranges import Interval
+from tenloom.ir.visit import has_load, rewrite, substitute
+from tenloom.tensor.axis import AxisVar
+from tenloom.tensor.compute import ComputeOp, is_map
+from tenloom.tensor.tensor import Operation, Tensor, tensor_of, tensors_in
+
+Loops = dict[Var, Interval]  # The outermost first.
+
+
+class Use(NamedTuple):
+    """The adjoint of one read, at each point of its reader's `loops`."""
+
+    loops: Loops
+    indices: tuple[Expr, ...]
+    flow: Flow
+
+
+def whole_use(tensor: Tensor, flow: Callable[..., Flow]) -> Use:
+    """Each element is read once, with the adjoint `flow(*indices)`."""
+    own: Loops = {AxisVar(f"i{n}"): Interval(ZERO, as_index(x)) for n, x in enumerate(tensor.shape)}
+    return Use(own, tuple(own), flow(*own))
+
+
+def ragged_vars(loops: Loops) -> list[Var]:
+    return [var for var, span in loops.items() if any(map(has_load, span))]
+
+
+def check_floats(tensor: Tensor) -> None:
+    if not tensor.dtype.is_float or tensor.dtype.lanes > 1:
+        raise DefinitionError(
+            diagnosis(
+                f"a gradient needs tensors of scalar floats, but '{tensor.name}' is {tensor.dtype}",
+                "Differentiate a float tensor by float tensors. Others may take part as constants.",
+            )
+        )
+
+
+def as_compute(op: Operation) -> ComputeOp:
+    if not isinstance(op, ComputeOp):
+        raise DefinitionError(
+            diagnosis(
+                f"cannot differentiate through '{op.name}', which is not a te.compute",
+                "Take the gradient by its result, write its own backward step, and pass that",
+                "as the head of a second te.gradient.",
+                line=op.line,
+            )
+        )
+    return op
+
+
+def uses_by(
+    op: ComputeOp, given: Mapping[int, Flow], moving: Set[Tensor]
+) -> Iterator[tuple[Tensor, Use]]:
+    """The adjoint of each read that `op` makes of a `moving` tensor, from those of its outputs."""
+    formula, step = op.formula, op.formula.combiner
+    flows = {n: flow.given(formula.domain) for n, flow in given.items()}
+    for tensor in tensors_in(step.result + step.identity_element) if step else ():
+        if tensor in moving:
+            raise DefinitionError(
+                diagnosis(
+                    f"cannot differentiate '{op.name}' by '{tensor.name}', which its reducer reads",
+                    "Read it in the terms, or in init=.",
+                    line=op.line,
+                )
+            )
+    plain = Shares([(formula.values[n], flow) for n, flow in flows.items()], [])
+    terms, starts = shares(op, flows) if step else plain
+    for seeds, axes in (terms, op.root_axes), (starts, op.axis):
+        loops = Loops(zip((x.var for x in axes), op.root_ranges, strict=False))
+        yield from uses_in(seeds, loops, moving, op)
+
+
+def uses_in(
+    seeds: list[tuple[Expr, Flow]], loops: Loops, moving: Set[Tensor], owner: Operation
+) -> Iterator[tuple[Tensor, Use]]:
+    """The same for expressions with adjoints, which `owner` evaluates in `loops`."""
+    for read, flow in pulled_back(seeds, lambda x: _reads_one_of(x, moving), owner):
+        assert isinstance(read, Read)
+        check_floats(tensor_of(read))
+        yield tensor_of(read), Use(loops, read.indices, flow)
+
+
+def _reads_one_of(node: Expr, tensors: Set[Tensor]) -> bool:
+    return isinstance(node, Read) and tensor_of(node) in tensors
+
+
+def without_pairs(op: ComputeOp, inlinable: Set[Tensor]) -> ComputeOp:
+    """`op`, with the formula in place of each map that it reads by both segment and row.
+
+    Such a map is defined for all pairs and read at few. Its adjoint would be summed over all.
+    """
+    loops = Loops(zip((x.var for x in op.root_axes), op.root_ranges, strict=True))
+    ragged = ragged_vars(loops)
+    owners = {x for var in ragged for end in loops[var] for x in end.free_vars if x in loops}
+
+    def inlined(node: Expr) -> Expr:
+        if not (isinstance(node, Read) and tensor_of(node) in inlinable):
+            return node
+        source = tensor_of(node).op
+        if not is_map(source) or any(node.free_vars.isdisjoint(x) for x in (ragged, owners)):
+            return node
+        values = {axis.var: index for axis, index in zip(source.axis, node.indices, strict=True)}
+        return rewrite(substitute(as_compute(source).body[0], values), inlined, enter=has_load)
+
+    if not owners:
+        return op
+    formula = op.formula.map(lambda x: rewrite(x, inlined, enter=has_load))
+    return op.with_formula(formula, op.reduce_axis)
