@@ -107,6 +107,17 @@ def test_equal_constants_are_stored_once_and_come_back_as_views_of_the_file():
 
 
 @pytest.mark.skipif(not IS_X86_LINUX, reason="its machine code is for x86-64 Linux")
+def test_a_kernel_that_is_stored_as_its_loops_runs_and_is_compiled_for_another_runtime(monkeypatch):
+    for abi in records.ABI, records.ABI + 1:
+        monkeypatch.setattr(records, "ABI", abi)
+        kernel = tl.runtime.load_module(DATA / "kernel_as_loops_version_2.tenloom")
+        x, y = whole((3, 5)), np.empty(3, "float32")
+        kernel(x, y)
+        assert_array_equal(y, x.sum(1))
+        assert "fadd" in kernel.get_source("ll")
+
+
+@pytest.mark.skipif(not IS_X86_LINUX, reason="its machine code is for x86-64 Linux")
 def test_the_sample_of_version_2_runs():
     check_results(CASE, tl.runtime.load_module(DATA / "graph_version_2.tenloom"))
 

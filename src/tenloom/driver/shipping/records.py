@@ -33,6 +33,8 @@ from tenloom.runtime.native import ABI, NativeCode, NativeModule, require_runnab
 from tenloom.target import Target
 from tenloom.target.processor import Processor
 
+KERNEL_VERSION = 2  # A kernel that has its flat function is still written as version 1.
+
 # Each kind's newest version, and the function that reads every version of it.
 READERS: Registry[tuple[int, Callable[[Record], Any]]] = Registry()
 
@@ -80,6 +82,8 @@ def module_record(module: Module) -> Record:
         raise ArgumentError(
             diagnosis(f"cannot store {module!r} on its own", "Store the module that build gave.")
         )
+    if isinstance(module.program, _DeferredProgram):
+        return module.program.record
     return kernel_record(module.program, module.code if isinstance(module, NativeModule) else None)
 
 
@@ -102,7 +106,7 @@ def kernel_record(program: Program, code: NativeCode | None = None) -> Record:
 
 
 def deferred_record(program: Program, code: NativeCode | None, loops: Function) -> Record:
-    """For the cache: a kernel whose function is made only if someone asks for more than a call.
+    """A kernel whose function is made only if someone asks for more than a call.
 
     A stub that writes the same outputs takes the function's place. The `loops` that lower to it
     are kept too, since they take a tenth of the time to save.
@@ -112,18 +116,21 @@ def deferred_record(program: Program, code: NativeCode | None, loops: Function) 
         return kernel_record(program, code)
     writes = tuple(Store(x, (ZERO,), Load(x, (ZERO,))) for x in function.outputs)
     record = kernel_record(Program(replace(function, body=writes), program.target), code)
-    return replace(record, blobs={**record.blobs, "function": save_json(loops).encode()})
+    blobs = {**record.blobs, "function": save_json(loops).encode()}
+    return replace(record, version=KERNEL_VERSION, blobs=blobs)
 
 
 class _DeferredProgram(Program):
-    saved: bytes
+    record: Record
 
-    def __init__(self, saved: bytes, target: str) -> None:
-        vars(self).update(saved=saved, target=target)
+    def __init__(self, record: Record) -> None:
+        vars(self).update(record=record, target=record.fields["target"])
 
     def _lowered(self) -> Function:
         with PassContext():  # No kernel is cached that a user's own passes changed.
-            return flat_function(load_json(self.saved), Target(self.target))
+            return flat_function(
+                load_json(bytes(self.record.blobs["function"])), Target(self.target)
+            )
 
     function: Any = cached_property(_lowered)
 
@@ -142,18 +149,18 @@ def processor_of(record: Record) -> Processor:
 def read_kernel(record: Record) -> Module:
     saved = load_json(bytes(record.blobs["program"]))
     program = Program(saved["function"], record.fields["target"])
+    if "function" in record.blobs:
+        program = _DeferredProgram(record)
     if "machine" not in record.fields:
         return compile_flat(program.function, Target(program.target))
     processor = processor_of(record)
-    require_runnable(program.function.name, processor)
+    require_runnable(record.fields["name"], processor)
     if record.fields["machine"]["abi"] != ABI:
         # The code expects another runtime than this one, so it is made again from the program.
         return compile_flat(program.function, Target("llvm"))
     object_code = bytes(record.blobs["object"])
     code = NativeCode(processor, object_code, saved["checks"], saved["python_calls"])
-    if "function" in record.blobs:
-        program = _DeferredProgram(bytes(record.blobs["function"]), program.target)
     return reload_function(saved["function"], code, program)
 
 
-READERS.update(kernel=(1, read_kernel), group=(1, read_group))
+READERS.update(kernel=(KERNEL_VERSION, read_kernel), group=(1, read_group))

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from tenloom.driver.shipping.archive import Record
-from tenloom.driver.shipping.records import processor_of, restore
+from tenloom.driver.shipping.records import KERNEL_VERSION, processor_of, restore
 from tenloom.runtime.module import Module
 from tenloom.runtime.native import ABI, link
 from tenloom.target.processor import host_processor
@@ -17,7 +17,7 @@ def stored_kernel(record: Record) -> Module:
 
     Code that cannot run here as it is takes the usual way, and is refused or compiled again.
     """
-    is_current = record.version == 1 and record.fields["machine"]["abi"] == ABI
+    is_current = record.version <= KERNEL_VERSION and record.fields["machine"]["abi"] == ABI
     if is_current and host_processor().can_run(processor_of(record)):
         return StoredKernel(record)
     module: Module = restore(record)
