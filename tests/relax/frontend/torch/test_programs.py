@@ -71,6 +71,21 @@ def test_a_module_that_writes_its_buffers_is_refused():
         tl.compile(nn.BatchNorm1d(3), (tensor(2, 3),))
 
 
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+@pytest.mark.parametrize("name", ["buffer", "attribute"])
+def test_a_module_that_replaces_a_tensor_that_it_reads_is_refused(name):
+    class Total(nn.Module):
+        def forward(self, x):
+            self.unread = x * 2
+            setattr(self, name, getattr(self, name) + x)
+            return getattr(self, name)
+
+    total = Total()
+    total.buffer, total.attribute, total.unread = nn.Buffer(tensor(2)), tensor(2), tensor(2)
+    with pytest.raises(tl.DefinitionError, match=rf"writes its own '{name}' \("):
+        tl.compile(total, (tensor(2),))
+
+
 def test_inputs_that_the_module_writes_are_written():
     def function(x, pair):
         pair[1][0].add_(x)
@@ -145,6 +160,30 @@ def test_a_size_may_be_tested_only_where_another_is_one_and_may_be_a_result():
         got, rows = model(x := tensor(*shape))
         assert_same(got, function(x)[0])
         assert rows == shape[0]
+
+
+def test_an_extent_inside_the_model_may_be_one_unless_the_module_asks():
+    def function(x):
+        y = x.diff(dim=1).mT
+        return y @ y.mT, F.conv1d(x.mT, torch.ones(2, 4, 1), stride=2).mT.reshape(-1)
+
+    def asks(x):
+        return function(x), x + (1 if x.diff(dim=1).shape[1] == 1 else 2)
+
+    options = {"inputs": (tensor(2, 9, 4),), "symbolic": {0: ("batch", "length")}}
+    model = tl.compile(Function(function), **options)
+    for shape in (1, 2, 4), (3, 2, 4), (1, 5, 4):
+        assert_same(model(x := tensor(*shape)), function(x))
+    with pytest.raises(tl.BoundsError, match="exported for sizes with"):
+        tl.compile(Function(asks), **options)(tensor(2, 2, 4))
+
+
+def test_a_position_past_a_size_of_one_is_an_error():
+    function = Function(lambda x: (x[:2], x[-2:], x[1]))
+    model = tl.compile(function, (tensor(5),), symbolic=True)
+    assert_same(model(x := tensor(2)), function(x))
+    with pytest.raises(tl.BoundsError):
+        model(tensor(1))
 
 
 def test_a_size_of_one_that_would_change_a_rank_is_refused():

@@ -19,6 +19,7 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_f
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
+from tenloom.relax.frontend.torch.branches import only_chooses_strides
 from tenloom.relax.frontend.torch.mutation import writes_are_local
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -62,7 +63,7 @@ def traced(
         graph = make_fx(call)(*fakes)
         if not writes_are_local(graph):
             graph = make_fx(dispatch_functionalize(call, FunctionalTensorMode()))(*fakes)
-    return graph, guards
+    return graph, [x for x in guards if not only_chooses_strides(x)]
 
 
 @contextmanager

@@ -14,6 +14,8 @@ from torch.fx.experimental import _config as tracing
 from torch.utils import _pytree as pytree
 
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
+from tenloom.relax.frontend.torch.branches import recording_branches
+from tenloom.relax.frontend.torch.functional import refuse_state
 from tenloom.relax.frontend.torch.guards import user_inputs
 from tenloom.relax.frontend.torch.nodes import ROOT, first_line
 from tenloom.relax.frontend.torch.recurrences import recurrences_kept_whole
@@ -47,30 +49,45 @@ class Exporter:
                 what = f"the axes named '{name}' have the lengths {sorted(lengths)} in the examples"
                 raise ArgumentError(diagnosis(what, "Axes with one name must have one length."))
 
-    def exported(self, units: Collection[Place] = ()) -> tuple[ExportedProgram, CallSpec]:
-        """The program, from leaves to leaves, for calls in which `units` are the constant 1."""
-        out_specs = []
+    def exported(
+        self, units: Collection[Place] = ()
+    ) -> tuple[ExportedProgram, CallSpec, list[Any]]:
+        """The program, from leaves to leaves, for calls in which `units` are the constant 1.
+
+        The conditions that the module branched on come last.
+        """
+        out_specs, replaced = [], list[str]()
 
         def call(leaves: Sequence[Any]) -> tuple[Any, ...]:
             for (first, along), *others in self._named.values():
                 for position, axis in others:
                     torch._check(leaves[position].shape[axis] == leaves[first].shape[along])
             args, kwargs = self._spec.unflatten(leaves)
+            before = _attributes(self._module)
             results, spec = pytree.tree_flatten(self._module(*args, **kwargs))
             out_specs.append(spec)
+            after = _attributes(self._module)
+            replaced.extend(name for name, x in before.items() if after.get(name) is not x)
             return tuple(results)
 
         stand_ins = [self._stand_in(n, units) for n in range(len(self._leaves))]
         leaves, dims = ([x[n] for x in stand_ins] for n in range(2))
         try:
-            with tracing.patch(backed_size_oblivious=True), recurrences_kept_whole():
+            with (
+                tracing.patch(backed_size_oblivious=True),
+                recurrences_kept_whole(),
+                recording_branches() as branches,
+            ):
                 flat = _Flat(self._module, call)
                 program = torch.export.export(flat, (leaves,), dynamic_shapes=(dims,))
         except Exception as fault:  # The module's own code runs here, and may raise anything.
             what = f"torch.export cannot export '{type(self._module).__name__}'"
             advice = "The module must run on the example inputs, and branch on data by torch.cond."
             raise DefinitionError(diagnosis(what, first_line(fault), advice)) from fault
-        return program, CallSpec(self._spec, out_specs[-1])
+        # Export puts back an attribute that was assigned. If the old value was read, it is state.
+        kept = {*program.state_dict, *program.constants}
+        refuse_state([name for name in replaced if name in kept])
+        return program, CallSpec(self._spec, out_specs[-1]), branches
 
     def _stand_in(self, position: int, units: Collection[Place]) -> tuple[Any, Any]:
         """What export sees of an example, and how it may vary. No two inputs are one tensor."""
@@ -116,6 +133,16 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, leaves: Sequence[Any]) -> Any:
         return self._call(leaves)
+
+
+def _attributes(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """The buffers, and the other tensors that layers hold, under export's names for them."""
+    return {
+        f"{path}.{name}": value
+        for path, layer in module.named_modules(prefix=ROOT)
+        for name, value in (*vars(layer).items(), *layer.named_buffers(recurse=False))
+        if isinstance(value, torch.Tensor)
+    }
 
 
 def _input_names(module: torch.nn.Module, args: Sequence[Any], kwargs: Any) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
+from collections.abc import Sequence
 
 import torch
 from torch.export import ExportedProgram
@@ -12,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.relax.frontend.torch.mutation import writes_are_local
-from tenloom.relax.frontend.torch.nodes import all_nodes, first_line, operator_name, user_path
+from tenloom.relax.frontend.torch.nodes import ROOT, all_nodes, first_line, operator_name, user_path
 from tenloom.relax.frontend.torch.recurrences import recurrences_kept_whole
 from tenloom.topi.shapes import refuse
 
@@ -38,17 +39,24 @@ def functional(program: ExportedProgram) -> ExportedProgram:
                 program = _prepared(program).run_decompositions({})
         except Exception as fault:  # PyTorch raises errors of every type.
             what = "PyTorch cannot rewrite the operators that the module runs in place"
-            raise DefinitionError(diagnosis(what, first_line(fault))) from fault
+            raise DefinitionError(
+                diagnosis(what, first_line(fault).replace(f"{ROOT}.", ""))
+            ) from fault
     signature = program.graph_signature
-    if state := [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]:
-        refuse(
-            f"the module writes its own {', '.join(repr(user_path(x)) for x in state)}",
-            "A compiled model keeps no state. Call .eval() first, or pass the state as an input.",
-        )
+    refuse_state([*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()])
     for spec in signature.input_specs:
         if spec.kind not in (*STORED, InputKind.USER_INPUT):
             refuse(f"the program has a side effect or an opaque object, '{spec.arg.name}'")
     return program
+
+
+def refuse_state(written: Sequence[str]) -> None:
+    """Refuse a module that writes any of its own tensors."""
+    if written:
+        refuse(
+            f"the module writes its own {', '.join(repr(user_path(x)) for x in written)}",
+            "A compiled model keeps no state. Call .eval() first, or pass the state as an input.",
+        )
 
 
 def written_inputs(program: ExportedProgram) -> list[int]:

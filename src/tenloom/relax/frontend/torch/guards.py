@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import sympy
@@ -15,6 +15,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 from torch.utils._sympy import functions as symbolic
 
+from tenloom.relax.frontend.torch.branches import only_chooses_strides
 from tenloom.relax.frontend.torch.symbols import expression, numbers_in
 from tenloom.topi.shapes import refuse
 
@@ -55,11 +56,12 @@ def user_inputs(program: ExportedProgram) -> list[Any]:
     return [node.meta.get("val") for node, spec in pairs if spec.kind.name == "USER_INPUT"]
 
 
-def guards_of(program: ExportedProgram) -> list[Any]:
+def guards_of(program: ExportedProgram, branches: Sequence[Any] | None = None) -> list[Any]:
     """SymPy's conditions on the symbols of the inputs.
 
     As in PyTorch's own check, a range that starts at 2 admits 0 and 1. The start says only that
-    export did not consider those, and any guard that excludes them is listed.
+    export did not consider those, and any guard that excludes them is listed. If the module's own
+    `branches` are known, the guards that only chose strides are left out.
     """
     fakes = user_inputs(program)
     numbers = [n for x in fakes for n in numbers_in(x)]
@@ -67,7 +69,12 @@ def guards_of(program: ExportedProgram) -> list[Any]:
     if (mode := detect_fake_mode(fakes)) is None:
         return []
     traced = [mode.shape_env.replace(x.expr) for x in mode.shape_env.guards]
-    found = [*(traced or _saved(program)), *_squeezed(program)]
+    if branches is None:
+        found = traced or [*_saved(program)]
+    else:
+        found = [x for x in traced if not only_chooses_strides(x)]
+        found += map(mode.shape_env.replace, branches)
+    found += _squeezed(program)
     for symbol, limits in program.range_constraints.items():
         found += [symbol >= limits.lower] if limits.lower > 2 else []
         found += [symbol <= limits.upper] if limits.upper.is_Integer else []

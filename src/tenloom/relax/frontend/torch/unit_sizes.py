@@ -39,11 +39,16 @@ class _Trace(NamedTuple):
     guards: Sequence[Any]
 
     @staticmethod
-    def of(program: ExportedProgram, call: CallSpec, places: Mapping[Place, str]) -> _Trace:
+    def of(
+        program: ExportedProgram,
+        call: CallSpec,
+        branches: Sequence[Any],
+        places: Mapping[Place, str],
+    ) -> _Trace:
         fakes = user_inputs(program)
         names = {expression(numbers_in(fakes[n])[axis]): x for (n, axis), x in places.items()}
         names = {formula: name for formula, name in names.items() if formula.is_Symbol}
-        return _Trace(functional(program), call, names, guards_of(program))
+        return _Trace(functional(program), call, names, guards_of(program, branches))
 
     def admitting_one(self, special: Collection[str]) -> _Trace:
         """Without the guards that only keep some of the `special` sizes from being 1."""
@@ -85,9 +90,9 @@ def import_module(
     """
     register_containers()
     exporter = Exporter(module, (tuple(args), dict(kwargs)), marks)
-    program, call = exporter.exported()
+    program, call, branches = exporter.exported()
     places = exporter.size_names(program)
-    general = _Trace.of(program, call, places)
+    general = _Trace.of(program, call, branches, places)
     special, traces = _at_one(exporter, general, places)
     general = general.admitting_one(special)
     found = [
