@@ -4,7 +4,7 @@ import pytest
 import tenloom as tl
 from tenloom import relax
 from tenloom.relax import op as R
-from tenloom.relax.transform.softmax import recognize_softmax
+from tenloom.relax.network.softmax import recognize_softmax
 
 
 def written_out(is_log, max_axis=1, sum_axis=-1, keepdims=True):

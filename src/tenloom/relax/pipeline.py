@@ -9,21 +9,21 @@ from tenloom.ir.function import IRModule
 from tenloom.ir.transform import Pass, Sequential
 from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.relax import transform
+from tenloom.relax.network.attention import fuse_attention
+from tenloom.relax.network.coalescing import coalesce_axes
+from tenloom.relax.network.layouts import assign_layouts
+from tenloom.relax.network.linear_layers import unflatten_linear_layers
+from tenloom.relax.network.normalizations import fold_batch_norms
+from tenloom.relax.network.planning import flush_subnormals, note_typical_sizes, pack_weights
+from tenloom.relax.network.softmax import recognize_softmax
+from tenloom.relax.network.tied_weights import share_tied_weights
+from tenloom.relax.network.transposed import split_transposed_convolutions
+from tenloom.relax.network.winograd import use_winograd
 from tenloom.relax.padding.skipping import skip_padding
-from tenloom.relax.transform.attention import fuse_attention
 from tenloom.relax.transform.base import TUNED, reachable, with_graphs
-from tenloom.relax.transform.coalescing import coalesce_axes
-from tenloom.relax.transform.layouts import assign_layouts
 from tenloom.relax.transform.legalize import legalize
-from tenloom.relax.transform.linear_layers import unflatten_linear_layers
 from tenloom.relax.transform.memory import plan_memory
-from tenloom.relax.transform.normalizations import fold_batch_norms
-from tenloom.relax.transform.planning import flush_subnormals, note_typical_sizes, pack_weights
-from tenloom.relax.transform.softmax import recognize_softmax
 from tenloom.relax.transform.tidy import inline_calls
-from tenloom.relax.transform.tied_weights import share_tied_weights
-from tenloom.relax.transform.transposed import split_transposed_convolutions
-from tenloom.relax.transform.winograd import use_winograd
 from tenloom.target import Target
 
 

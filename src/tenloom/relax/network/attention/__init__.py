@@ -19,21 +19,13 @@ from tenloom.relax.expr import Call, Expr, in_layers
 from tenloom.relax.function import Function, variables
 from tenloom.relax.kernels.members import Functions
 from tenloom.relax.kernels.reindexing import is_unit
-from tenloom.relax.op.nn.scores import (
-    bounded_softmax_matmul,
-    first_query,
-    if_one_query,
-    softmax_matmul,
-)
-from tenloom.relax.rewriting import GraphBody, rewritten
-from tenloom.relax.sizes import are_equal, size
-from tenloom.relax.transform.attention.masks import (
+from tenloom.relax.network.attention.masks import (
     in_query_blocks,
     is_on_gpu,
     margins_of,
     unexpanded,
 )
-from tenloom.relax.transform.attention.matching import (
+from tenloom.relax.network.attention.matching import (
     SOFTMAXES,
     Step,
     Values,
@@ -44,13 +36,21 @@ from tenloom.relax.transform.attention.matching import (
     view_of,
     weights_of,
 )
-from tenloom.relax.transform.attention.views import (
+from tenloom.relax.network.attention.views import (
     VIEWS,
     Factor,
     View,
     regrouped,
     reshaped,
 )
+from tenloom.relax.op.nn.scores import (
+    bounded_softmax_matmul,
+    first_query,
+    if_one_query,
+    softmax_matmul,
+)
+from tenloom.relax.rewriting import GraphBody, rewritten
+from tenloom.relax.sizes import are_equal, size
 from tenloom.relax.transform.base import with_graphs
 
 

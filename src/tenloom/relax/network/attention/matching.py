@@ -10,13 +10,13 @@ from typing import Any
 from tenloom.relax.expr import Call, Constant, Expr
 from tenloom.relax.function import variables
 from tenloom.relax.kernels.reindexing import is_unit
-from tenloom.relax.op.base import TensorOp, broadcasting
-from tenloom.relax.sizes import are_equal, product
-from tenloom.relax.transform.attention.views import (
+from tenloom.relax.network.attention.views import (
     RESHAPES,
     VIEWS,
     View,
 )
+from tenloom.relax.op.base import TensorOp, broadcasting
+from tenloom.relax.sizes import are_equal, product
 
 SOFTMAXES = {"relax.nn.softmax": "none", "relax.nn.safe_softmax": "empty"}  # With their guards.
 _UNARY = "relax.astype", "relax.tanh", "relax.clip", "relax.negative", "relax.nn.band_mask"

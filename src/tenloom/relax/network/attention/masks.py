@@ -13,12 +13,12 @@ from typing import Any, TypeGuard
 from tenloom.auto.attention import QUERY_BLOCK
 from tenloom.relax.expr import Call, Constant, Expr, TupleGetItem, const, in_layers
 from tenloom.relax.kernels.reindexing import is_unit
+from tenloom.relax.network.attention.matching import Step, Values, name_of, view_of
+from tenloom.relax.network.attention.views import VIEWS, View
 from tenloom.relax.op.base import broadcasting
 from tenloom.relax.op.nn.scores import from_query_blocks, key_margins, query_blocks
 from tenloom.relax.op.shapes import broadcast_to
 from tenloom.relax.rewriting import GraphBody
-from tenloom.relax.transform.attention.matching import Step, Values, name_of, view_of
-from tenloom.relax.transform.attention.views import VIEWS, View
 from tenloom.target import Target
 from tenloom.tensor.masks import MASKED
 

@@ -1,0 +1,1 @@
+"""The passes that `relax.build` adds for whole networks. See docs/networks.md."""
