@@ -154,3 +154,8 @@ def test_varlen_attention(target, depth, causal):
 def test_an_example_runs_by_itself(name, shown, capsys):
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert shown in capsys.readouterr().out
+
+
+def test_a_model_learns_through_a_ragged_layer():
+    pytest.importorskip("torch")
+    assert runpy.run_path(str(EXAMPLES / "ragged_training.py"))["train"](60) > 0.95

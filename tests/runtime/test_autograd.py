@@ -91,12 +91,6 @@ def test_no_gradient_reaches_the_values_that_were_overwritten(square):
         hidden.sum().backward()
 
 
-def test_a_gradient_through_jit_is_not_dropped_in_silence():
-    w = torch.ones(3, requires_grad=True)
-    with pytest.raises(tl.ArgumentError, match=NO_GRADIENT):
-        (squared(w).sum() + w.sum()).backward()
-
-
 def test_a_backward_that_needs_no_kernel_is_right(square, graph):
     w = torch.full((3,), 2.0, requires_grad=True)
     metric, positive = squared(w), tl.jit(lambda X: (X * 2).astype("int32"))(w)

@@ -1,7 +1,7 @@
 """Telling PyTorch's autograd what a call does, so that `backward` is right or an error.
 
 A write raises the tensor's version counter, by which autograd sees that a value it saved is gone.
-A kernel has no derivative, so an output that should carry a gradient gets a node that raises.
+A built kernel has no derivative, so an output that should carry a gradient gets a node that raises.
 `torch.ll` does the first of these natively, and calls `record_call` only for the second.
 """
 
@@ -107,8 +107,8 @@ def _refuse(name: str, line: str) -> NoReturn:
             f"backward needs the gradient of '{name}', which PyTorch cannot differentiate",
             "The call took a tensor that requires grad, and a kernel has no derivative.",
             "If no gradient should pass through it, call it under torch.no_grad() or pass",
-            "x.detach(). Otherwise call it in a torch.autograd.Function: te.gradient can define",
-            "the backward kernel.",
+            "x.detach(). Otherwise use a function under tl.jit that returns PyTorch tensors, with",
+            "no out=, or call the kernel in a torch.autograd.Function.",
             line=line,
         )
     )

@@ -128,7 +128,9 @@ class _KeyMakers(dict[type, Callable[[Any], Hashable]]):
             maker = _plain_key
         elif issubclass(kind, np.ndarray):
             maker = attrgetter("shape", "dtype")
-        elif issubclass(kind, NDArray) or is_torch(kind):
+        elif is_torch(kind):
+            maker = attrgetter("shape", "dtype", "device", "requires_grad")
+        elif issubclass(kind, NDArray):
             maker = attrgetter("shape", "dtype", "device")
         elif issubclass(kind, FLOATS):
             maker = type  # Its value is for the kernel.

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 import threading
 import warnings
 import weakref
@@ -36,10 +37,12 @@ from tenloom.frontend.jit.forms import Call, Fixed, Path
 from tenloom.frontend.jit.guards import Guard, Guards, Unguarded
 from tenloom.frontend.jit.marks import Marks
 from tenloom.frontend.jit.tracing import Trace, packed, trace
+from tenloom.frontend.jit.training import Kernel
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
 from tenloom.ir.transform import entered_contexts, lowering_settings
 from tenloom.lowering.defined_function import DefinedFunction
+from tenloom.runtime.autograd import is_torch
 from tenloom.runtime.devices import device
 from tenloom.runtime.module import Module
 from tenloom.runtime.shapes import evaluate
@@ -66,6 +69,8 @@ class _Plan(NamedTuple):
     allocators: Sequence[Callable[[], Any]]
     container: type | None
     guard: Guard | None
+    kernel: Kernel
+    requires_grad: bool
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ class _Version:
 
     trace: Trace | None
     guard: Guard | None
-    kernels: dict[str, Module] = field(default_factory=dict)
+    kernels: dict[str, Kernel] = field(default_factory=dict)
     plan_keys: set[Hashable] = field(default_factory=set)
     watchers: list[weakref.ref[Any]] = field(default_factory=list)
 
@@ -132,6 +137,10 @@ class Jitted:
         names: tuple[str, ...] = ()
         if kwargs:
             args, names = self._in_order(args, kwargs)
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            from tenloom.frontend.jit.custom_op import traced_call
+
+            return traced_call(self, args, names, out)
         key: tuple[Any, ...] = (*names, *lowering_settings()) if entered_contexts() else names
         for x in args:  # In the usual case, this takes half the time of a comprehension.
             key += (x.shape, x.dtype) if type(x) is ndarray else (None, KEY_MAKERS[type(x)](x))
@@ -142,15 +151,27 @@ class Jitted:
             plan = self._new_plan(key, args, names)
         elif (guard := plan.guard) and not guard(args):
             plan = self._new_plan(key, args, names)
-        run, paths, allocators, container, _ = plan
+        run, paths, allocators, container, _, kernel, requires_grad = plan
         inputs = args if paths is None else [reduce(getitem, path, args) for path in paths]
-        if container is None and not isinstance(out, (tuple, list)):
+        if requires_grad and out is None and torch and torch.is_grad_enabled():
+            results = kernel.tracked(inputs, allocators)
+        elif container is None and not isinstance(out, (tuple, list)):
             result = allocators[0]() if out is None else out
             run(*inputs, result)
             return result
-        results = [make() for make in allocators] if out is None else self._given(out, allocators)
-        run(*inputs, *results)
+        else:
+            results = [new() for new in allocators] if out is None else self._given(out, allocators)
+            run(*inputs, *results)
         return packed(container, results) if container else results[0]
+
+    def _planned(self, args: tuple[Any, ...], names: tuple[str, ...]) -> tuple[_Plan, list[Any]]:
+        """The plan of a call from a graph of PyTorch's, and what its kernel takes."""
+        key = "graph", names, lowering_settings(), *(KEY_MAKERS[type(x)](x) for x in args)
+        plan = self._plans.get(key) or self._plans.get((key, _float_keys(args)))
+        if plan is None or (plan.guard and not plan.guard(args)):
+            plan = self._new_plan(key, args, names)
+        paths = plan.paths
+        return plan, [*args] if paths is None else [reduce(getitem, x, args) for x in paths]
 
     def trace(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """The tensors and scalars that the kernel of this call takes, the outputs last."""
@@ -160,7 +181,7 @@ class Jitted:
     def build(self, /, *args: Any, **kwargs: Any) -> Module:
         """The kernel of this call, which is not run."""
         with _building:
-            return self._kernel(*self._traced(*self._in_order(args, kwargs)))
+            return self._kernel(*self._traced(*self._in_order(args, kwargs))).module
 
     def cache_clear(self) -> None:
         """Forget what is in memory, so that the function and the tuning log are read again."""
@@ -172,7 +193,11 @@ class Jitted:
         METHOD_OWNERS.add(owner)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        if instance is None:
+            return self
+        torch = sys.modules.get("torch")
+        is_traced = torch and torch.compiler.is_dynamo_compiling()  # Dynamo cannot make a method.
+        return partial(self, instance) if is_traced else MethodType(self, instance)
 
     def __reduce__(self) -> str:
         """By name, as a function is."""
@@ -199,17 +224,25 @@ class Jitted:
             raise ArgumentError(diagnosis(what, "Give a tuple with an array or None for each."))
         return [make() if x is None else x for x, make in zip(given, allocators, strict=True)]
 
+    def _forms_and_trace(self, args: tuple[Any, ...], names: tuple[str, ...]) -> tuple[Any, Trace]:
+        with _building:
+            call, traced, _ = self._traced(args, names)
+        return call.forms, traced
+
     def _new_plan(self, key: Hashable, args: tuple[Any, ...], names: tuple[str, ...]) -> _Plan:
         with _building:
             call, traced, version = self._traced(args, names)
-            module = self._kernel(call, traced, version)
+            kernel = self._kernel(call, traced, version)
+            module = kernel.module
             sizes = {traced.variables[name]: size for name, size in call.sizes.items()}
             home = call.devices[0] if call.devices else device(module.device_type)
             allocators = [
                 allocator(call.arrays, home, _shape(x, sizes), x.dtype) for x in traced.outputs
             ]
             paths = None if call.paths == [(n,) for n in range(len(args))] else call.paths
-            plan = _Plan(module.__call__, paths, allocators, traced.container, version.guard)
+            requires_grad = any(is_torch(type(x)) and x.requires_grad for x in call.arrays)
+            steps = module.__call__, paths, allocators, traced.container
+            plan = _Plan(*steps, version.guard, kernel, requires_grad)
             self._plans.pop(key, None)
             if any(isinstance(x, FLOATS) and (n,) not in call.paths for n, x in enumerate(args)):
                 key = key, _float_keys(args)
@@ -291,13 +324,17 @@ class Jitted:
                 labels[position] = name, parameter
         return [labels[position] for position in sorted(labels)]
 
-    def _kernel(self, call: Call, traced: Trace, version: _Version) -> Module:
+    def _kernel(self, call: Call, traced: Trace, version: _Version) -> Kernel:
         kind = _GPU_TARGETS.get(call.devices[0].device_type, "llvm") if call.devices else "llvm"
         if kind not in version.kernels:
-            target = self._target or Target(kind)
-            function = DefinedFunction(traced.definition, name=self._name)
-            version.kernels[kind] = build_kernels([function], target, self._log)[0].module
+            build = partial(_built, self._target or Target(kind), self._log)
+            version.kernels[kind] = Kernel(self._name, traced, build)
         return version.kernels[kind]
+
+
+def _built(target: Target, log: LogName, name: str, traced: Trace) -> Module:
+    with _building:
+        return build_kernels([DefinedFunction(traced.definition, name=name)], target, log)[0].module
 
 
 def _oldest(cache: dict[Hashable, Any]) -> Hashable:
