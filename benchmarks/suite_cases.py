@@ -50,7 +50,7 @@ def writing(function, *arrays):
     return run
 
 
-def onnx_side(operator, count, inputs, weights, out, **attributes):
+def onnx_side(operator, count, inputs, weights, out, opset=17, **attributes):
     """ONNX Runtime on one operator. It may pack the `weights` ahead of time."""
     names = [f"x{n}" for n in range(len(inputs) + len(weights))]
     fed = dict(zip(names, inputs, strict=False))
@@ -66,7 +66,7 @@ def onnx_side(operator, count, inputs, weights, out, **attributes):
         [described("y", out)],
         list(map(onnx.numpy_helper.from_array, weights, names[len(inputs) :])),
     )
-    opsets = [onnx.helper.make_opsetid("", 17)]
+    opsets = [onnx.helper.make_opsetid(*x) for x in (("", opset), ("com.microsoft", 1))]
     model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = count
