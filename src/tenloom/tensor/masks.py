@@ -140,7 +140,12 @@ def _is_infinite(value: Expr) -> bool:
 def _is_max(op: ComputeOp) -> bool:
     step = op.formula.combiner
     is_single = len(op.reduce_axis) == op.num_outputs == 1 and op.dtypes[0].is_float
-    return bool(step and is_single and step.result[0] is e.Max(step.lhs[0], step.rhs[0]))
+    return bool(
+        step
+        and is_single
+        and isinstance(x := step.result[0], e.Max)
+        and {x.a, x.b} == {*step.lhs, *step.rhs}
+    )
 
 
 def _expanded(value: Expr) -> Expr:

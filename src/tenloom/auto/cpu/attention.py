@@ -99,8 +99,7 @@ def _in_blocks(
     for pattern in (x for x in attention.stages[1:-1] if x is not attention.host):
         stage = pattern.stage
         # A reduction needs several vectors in flight. A map takes only as many as have queries.
-        is_whole = stage.op.reduce_axis or scores.is_constant(query)
-        width = _width(block) if is_whole else lanes
+        width = _width(block) if stage.op.reduce_axis else lanes
         panel, lane = block.in_lanes(stage, attention.own(pattern, query), width)
         stage.tail(panel, "guard", peel=False)
         put_last(stage, [panel, *(x for x in stage.leaf_iter_vars if x not in {panel, lane}), lane])

@@ -17,12 +17,11 @@ from tenloom.tensor.axis import AxisKind, IterVar, reduce_axis
 from tenloom.tensor.compute import broadcast, compute, stretched
 from tenloom.tensor.margins import block_margins, block_of, inside, scanned_margins
 from tenloom.tensor.masks import is_live
-from tenloom.tensor.reduction import max_, sum_
+from tenloom.tensor.reduction import comm_reducer, extreme, sum_
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.dtypes import product_type, widened, working_type
 from tenloom.topi.elementwise import arange
 from tenloom.topi.nn.channels import check_floats
-from tenloom.topi.reduction import finite_max
 from tenloom.topi.shapes import as_axis, check_choice, check_extents, check_tensors
 from tenloom.topi.sorting import searchsorted
 
@@ -46,7 +45,9 @@ def softmax_matmul(
     check_tensors("softmax_matmul", values, rank=max(2, scores.ndim))
     check_extents("softmax_matmul", scores, scores.ndim - 1, values, values.ndim - 2)
     rows, work = scores.shape[:-1], working_type(scores.dtype)
-    maximum = finite_max if guard == "empty" else max_
+    start = ops.min_value(work) if guard == "empty" else extreme(work, -1)
+    # With the term first, a step tests that for NaN, and need not wait for a test of the total.
+    maximum = comm_reducer(lambda x, y: ops.maximum(y, x), lambda _: start, "max")
     over = keys or (lambda *row: reduce_axis((0, scores.shape[-1]), "key"))
     # Smaller weights change no total, and their products may be subnormal, which some CPUs trap on.
     least = math.log(np.finfo(work.numpy).tiny / np.finfo(work.numpy).eps)
