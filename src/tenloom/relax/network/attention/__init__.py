@@ -27,7 +27,6 @@ from tenloom.relax.network.attention.masks import (
 )
 from tenloom.relax.network.attention.matching import (
     SOFTMAXES,
-    Step,
     Values,
     first_product,
     has_own_weights,
@@ -95,38 +94,36 @@ def _fused(call: Call, body: GraphBody) -> Expr | None:
     members = [first, *(x.call for x in steps), *(values[x] for x in weights.path), call]
     with in_layers(name for x in members if isinstance(x, Call) for name in x.layers):
         query, key, value, *others = (body.bind(x.spelled()) for x in fitted)
-        for scale in chain(*scales):
-            query = scale.on([reshaped(x, ()) for x in scale.others]).applied(query)
-        query = body.bind(query)
+        scaling = [x.on([reshaped(y, ()) for y in x.others]) for x in chain(*scales)]
         steps = [step.on([others.pop(0) for _ in step.others]) for step in steps]
         options = weights.guard, f"{call.struct_info.dtype}"
-        scores = _scores(first, query, key, steps, in_query_blocks)
+
+        def scores_of(queries: Expr, fit: Callable[[Expr, Expr], Expr]) -> Expr:
+            """`fit` gives each operand of the steps, for the scores so far."""
+            for scale in scaling:
+                queries = scale.applied(queries)
+            scores: Expr = Call(first.op, [queries, key], first.attrs)
+            for step in steps:
+                scores = step.on([fit(x, scores) for x in step.others]).applied(scores)
+            return scores
+
+        scores = scores_of(query, in_query_blocks)
         if (margins := margins_of(steps, scores, body)) is None:
             result = softmax_matmul(scores, value, *options)
         else:
             result = bounded_softmax_matmul(scores, value, *margins, QUERY_BLOCK, *options)
         if _may_be_decoding(scores):
             rows = scores.struct_info.shape[-2]
-            scores = _scores(first, first_query(query), key, steps, _first_row)
+            scores = scores_of(first_query(query), _first_row)
             alone = if_one_query(softmax_matmul(scores, value, *options), 0, rows)
             result = if_one_query(alone, result, rows)
         return body.bind(result)
 
 
-def _scores(
-    first: Call, query: Expr, key: Expr, steps: Sequence[Step], fit: Callable[[Expr, Expr], Expr]
-) -> Expr:
-    """The first product and its steps. `fit` gives their operands for the scores so far."""
-    scores: Expr = Call(first.op, [query, key], first.attrs)
-    for step in steps:
-        scores = step.on([fit(x, scores) for x in step.others]).applied(scores)
-    return scores
-
-
 def _may_be_decoding(scores: Expr) -> bool:
     """Whether a call may bring one query for many keys. That is worth a kernel of its own."""
     *_, rows, keys = scores.struct_info.shape
-    return bool(rows.free_vars) and not are_equal(rows, keys) and not is_on_gpu()
+    return are_equal(rows, size(1)) is None and not are_equal(rows, keys) and not is_on_gpu()
 
 
 def _first_row(operand: Expr, scores: Expr) -> Expr:
