@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 import scipy.special
 
+from tenloom.ir.numerics.functions import FLOAT_BINARY
 from tenloom.target import Target
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from helpers.math_reference import NUMPY, Truth, compiled, sample
+from helpers.math_reference import NUMPY, Truth, compiled, samples
 
 REFERENCES = NUMPY | {"erf": scipy.special.erf}
 DTYPES = ("float32", "float64")
@@ -22,22 +23,28 @@ BLOCK = 1 << 14
 
 
 def float32_sweep():
-    """Every float32 of a size from 1/32 to 16, and one in 256 of all others."""
+    """One float32 in 7 of a size from 1/32 to 16, and one in 1024 of all others."""
     steps = np.arange(BLOCK, dtype="uint32")
-    for start in range(*np.float32([1 / 32, 16]).view("uint32"), BLOCK):
-        x = (steps + start).view("float32")
+    for start in range(*np.float32([1 / 32, 16]).view("uint32"), 7 * BLOCK):
+        x = (7 * steps + start).view("float32")
         yield from (x, -x)
     # Vary the low bits too: an argument that ends in zeros has less to round.
-    for start in range(0, 1 << 32, 256 * BLOCK):
-        yield (steps * 256 + steps * 37 % 256 + start).view("float32")
+    for start in range(0, 1 << 32, 1024 * BLOCK):
+        yield (steps * 1024 + steps * 37 % 1024 + start).view("float32")
+
+
+def arguments(name, dtype):
+    if dtype == "float32" and name not in FLOAT_BINARY:
+        return ((x,) for x in float32_sweep())
+    return [samples(name, dtype, 4_000_000 if dtype == "float32" else 20_000)]
 
 
 def greatest_errors(name, dtype, targets):
     kernels = [compiled(name, dtype, 8, target) for target in targets]
     worst = np.zeros(len(kernels))
-    for x in float32_sweep() if dtype == "float32" else [sample(name, dtype, 100_000)]:
-        truth = Truth(name, x, REFERENCES)
-        worst = np.maximum(worst, [truth.errors(kernel(x)).max() for kernel in kernels])
+    for args in arguments(name, dtype):
+        truth = Truth(name, *args, references=REFERENCES)
+        worst = np.maximum(worst, [truth.errors(kernel(*args)).max() for kernel in kernels])
     return worst
 
 
@@ -56,12 +63,13 @@ def report_errors(names):
 def nanoseconds(name, dtype):
     """For one element, in tenloom and in NumPy, on arrays that stay in the cache."""
     target, reference = Target(), REFERENCES[name]
-    x = np.random.default_rng(0).uniform(-5, 5, 4 * BLOCK).astype(dtype)
-    x = np.abs(x) if name.startswith("log") else x
+    low, high = (1, 5) if name == "acosh" else (0.01, 1)
+    x, y = np.random.default_rng(0).uniform(low, high, (2, 2 * BLOCK)).astype(dtype)
+    args = (x, y) if name in FLOAT_BINARY else (x,)
     out = np.empty_like(x)
     kernel = compiled(name, dtype, target.vector_bytes // x.itemsize, target)
     into = {"out": out} if isinstance(reference, np.ufunc) else {}
-    calls = (lambda: kernel(x, out=out), lambda: reference(x, **into))
+    calls = (lambda: kernel(*args, out=out), lambda: reference(*args, **into))
     return [min(timeit.repeat(call, number=1, repeat=200)) / len(x) * 1e9 for call in calls]
 
 
@@ -78,14 +86,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("functions", nargs="*", help=f"any of {', '.join(REFERENCES)}")
     parser.add_argument("--only", choices=["errors", "speed"])
-    arguments = parser.parse_args()
-    names = arguments.functions or list(REFERENCES)
+    options = parser.parse_args()
+    names = options.functions or list(REFERENCES)
     if unknown := [name for name in names if name not in REFERENCES]:
         parser.error(f"unknown function {unknown[0]!r}; use any of {', '.join(REFERENCES)}")
     print(f"CPU {Target().cpu}, NumPy {np.__version__}")
-    if arguments.only != "speed":
+    if options.only != "speed":
         report_errors(names)
-    if arguments.only != "errors":
+    if options.only != "errors":
         report_speed(names)
 
 

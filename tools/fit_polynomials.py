@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import mpmath as mp
+import numpy as np
 
 # The normal equations in powers of x lose tens of digits.
 mp.mp.dps = 100
@@ -52,7 +53,72 @@ PROBLEMS = (
         {"float": (0, 4), "double": (0, 6)},
         {"float": 9, "double": 25},
     ),
+    Problem(
+        "ATANH_TAIL",
+        "2 atanh(s) = 2 s + 2/3 s^3 + s^5 P(s^2)",
+        lambda z: (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2 - 2 * z / 3) / z**2,
+        lambda z: z**2 / 2,
+        {"float": (0, 0.02944), "double": (0, 0.02944)},
+        {"float": 3, "double": 7},
+    ),
+    Problem(
+        "SINH",
+        "sinh(x) = x + x^3 P(x^2)",
+        lambda z: (mp.sinh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+        lambda z: z,
+        {"float": (0, 1), "double": (0, 1)},
+        {"float": 4, "double": 7},
+    ),
+    Problem(
+        "SIN",
+        "sin(r) = r + r^3 P(r^2)",
+        lambda z: (mp.sin(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+        lambda z: z,
+        {"float": (0, 0.63), "double": (0, 0.617)},
+        {"float": 3, "double": 6},
+    ),
+    Problem(
+        "COS",
+        "cos(r) = 1 - r^2 / 2 + r^4 P(r^2)",
+        lambda z: (mp.cos(mp.sqrt(z)) - 1 + z / 2) / z**2,
+        lambda z: z**2 / mp.cos(mp.sqrt(z)),
+        {"float": (0, 0.63), "double": (0, 0.617)},
+        {"float": 3, "double": 6},
+    ),
+    Problem(
+        "ASIN",
+        "asin(x) = x + x^3 P(x^2)",
+        lambda z: (mp.asin(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+        lambda z: z,
+        {"float": (0, 0.25), "double": (0, 0.25)},
+        {"float": 5, "double": 12},
+    ),
+    Problem(
+        "ATAN",
+        "atan(x) = x + x^3 P(x^2)",
+        lambda z: (mp.atan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+        lambda z: z * mp.sqrt(z) / mp.atan(mp.sqrt(z)),
+        {"float": (0, 1), "double": (0, 1)},
+        {"float": 9, "double": 20},
+    ),
 )
+ERF_PIECES, ERF_TERMS = 16, 6
+
+
+def erf_piece(number: int) -> list[float]:
+    """The float32 polynomial in t for erf(number / 4 + t), where t is within 1/8 of zero."""
+    centre = mp.mpf(number) / 4
+    # The first piece has no constant term, so that its error is relative down to zero.
+    power = int(number == 0)
+    problem = Problem(
+        "",
+        "",
+        lambda t: mp.erf(centre + t) / t**power,
+        lambda t: t**power / mp.erf(centre + t),
+        {"float": (-0.125 if number else 0, 0.125)},
+        {"float": ERF_TERMS - power},
+    )
+    return [0.0] * power + fit(problem, "float")[0]
 
 
 def fit(problem: Problem, element: str) -> tuple[list[float], float]:
@@ -96,6 +162,10 @@ def main() -> None:
             print(f'    "{element}": (', *(f"        {c!r}," for c in coefficients), sep="\n")
             print("    ),")
         print("}")
+    print("\n# erf(n / 4 + t) = P(t) in float32, with a row for each n\n# fmt: off\nERF_PIECES = (")
+    for number in range(ERF_PIECES):
+        print(f"    ({', '.join(str(np.float32(c)) for c in erf_piece(number))}),")
+    print(")\n# fmt: on")
 
 
 if __name__ == "__main__":

@@ -13,25 +13,22 @@ from tenloom.ir.numerics.functions import FLOAT_BINARY
 from tenloom.runtime.support.jit import load_object, procedure
 from tenloom.target import Target
 
+_SAME_NAME = ["exp", "expm1", "log", "log10", "log1p", "sin", "cos", "tan", "asin", "acos", "atan"]
+_SAME_NAME += ["atan2", "hypot", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"]
 # In float64, these are as good as exact for a float32 result.
-NUMPY = {
-    "exp": np.exp,
-    "exp2": np.exp2,
-    "log": np.log,
-    "log2": np.log2,
-    "tanh": np.tanh,
+NUMPY = {name: getattr(np, name) for name in [*_SAME_NAME, "exp2", "log2", "pow"]} | {
+    "exp10": lambda x: np.power(10, x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": np.vectorize(math.erf, otypes=[float]),
 }
-_MPMATH = {
-    "exp": mpmath.exp,
+_MPMATH = {name: getattr(mpmath, name) for name in [*_SAME_NAME, "sigmoid", "erf"]} | {
     "exp2": lambda x: mpmath.power(2, x),
-    "log": mpmath.log,
+    "exp10": lambda x: mpmath.power(10, x),
     "log2": lambda x: mpmath.log(x, 2),
-    "tanh": mpmath.tanh,
-    "sigmoid": mpmath.sigmoid,
-    "erf": mpmath.erf,
+    "pow": mpmath.power,
 }
+# Past 2000 these do not change in float64, and mpmath gets slow.
+_SETTLED = {"exp", "exp2", "exp10", "expm1", "sigmoid", "sinh", "cosh", "tanh", "erf"}
 
 _LOOP = """
 define void @run(ptr %xs, ptr %ys, ptr %results, i64 %count) {{
@@ -97,13 +94,35 @@ def sample(name, dtype, count):
         rng.uniform(-1.2, 1.2, quarter) * info.maxexp,
     ]
     x = np.concatenate(sizes).astype(dtype)
-    return np.abs(x) if name.startswith("log") else x
+    match name:
+        case "log" | "log2" | "log10":
+            return np.abs(x)
+        case "log1p":
+            return np.where(x <= -1, -x, x)
+        case "acosh":
+            return 1 + np.abs(x)
+        case "asin" | "acos" | "atanh":
+            return np.where(np.abs(x) < 1, x, np.fmod(x, 1))
+        case "sin" | "cos" | "tan":  # The hard ones are next to a multiple of pi / 2.
+            x[::8] = np.rint(np.exp2(rng.uniform(0, 32, len(x[::8])))) * (np.pi / 2)
+    return x
 
 
-def _exact(name, x):
-    # Past 2000 nothing but a logarithm changes in float64, and mpmath gets slow.
-    within = x if name.startswith("log") else x.clip(-2000, 2000)
-    return np.array([_MPMATH[name](mpmath.mpf(value)) for value in within])
+def samples(name, dtype, count):
+    """A `sample` for each argument. Powers take every size, and so do their exponents."""
+    x, rng = sample(name, dtype, count), np.random.default_rng(1)
+    if name not in FLOAT_BINARY:
+        return (x,)
+    if name != "pow":
+        return x, np.concatenate([rng.permutation(part) for part in np.split(x, 4)])
+    results = rng.uniform(-1.2, 1.2, count) * np.finfo(dtype).maxexp
+    y = np.where(np.arange(count) % 2, results / np.log2(np.abs(x)), rng.uniform(-4, 4, count))
+    return x, np.where(x < 0, np.rint(y), y).astype(dtype)
+
+
+def _exact(name, *args):
+    within = [x.clip(-2000, 2000) if name in _SETTLED else x for x in args]
+    return np.array([_MPMATH[name](*map(mpmath.mpf, each)) for each in zip(*within, strict=True)])
 
 
 class Truth:
@@ -111,8 +130,9 @@ class Truth:
 
     @np.errstate(all="ignore")
     @mpmath.workprec(100)
-    def __init__(self, name, x, references=NUMPY):
-        exact = references[name](x.astype("float64")) if x.dtype == "float32" else _exact(name, x)
+    def __init__(self, name, x, *others, references=NUMPY):
+        wide = [each.astype("float64") for each in (x, *others)]
+        exact = references[name](*wide) if x.dtype == "float32" else _exact(name, *wide)
         self.nearest = exact.astype(x.dtype)
         # A true value just short of a power of two has the smaller ULP of the floats below it.
         size = np.abs(self.nearest)

@@ -1,23 +1,24 @@
 """Floating-point functions as LLVM IR, for scalars and vectors. docs/math.md gives their errors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from tenloom.codegen.llvm.math import approximations
-from tenloom.codegen.llvm.math import gpu as gpu_math
+from tenloom.codegen.llvm.math import exact, exponentials, logarithms, trigonometry
 from tenloom.codegen.llvm.math.float_code import FloatCode
 from tenloom.ir.numerics.functions import FLOAT_BINARY
 from tenloom.target import Target
 
-_APPROXIMATIONS = {
-    "exp": approximations.exp,
-    "exp2": approximations.exp2,
-    "log": approximations.log,
-    "log2": approximations.log2,
-    "tanh": approximations.tanh,
-    "sigmoid": approximations.sigmoid,
-    "erf": approximations.erf,
-}
+# Each is one sequence of correctly rounded operations, so every lane count gives the same bits.
+_WRITTEN_OUT: dict[str, Callable[..., str]] = {
+    name: getattr(module, name)
+    for module, names in (
+        (exponentials, "exp exp2 exp10 expm1 sigmoid sinh cosh tanh erf"),
+        (logarithms, "log log2 log10 log1p asinh acosh atanh"),
+        (trigonometry, "sin cos tan asin acos atan atan2 hypot"),
+    )
+    for name in names.split()
+} | {"pow": logarithms.power, "nextafter": exact.nextafter, "fmod": exact.fmod}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,18 +46,15 @@ def has_fma(target: Target) -> bool:
 def _define(
     name: str, element: str, lanes: int, fused: bool, avx512: bool, on_gpu: bool
 ) -> MathFunction:
-    code = FloatCode(element, lanes, fused, avx512)
+    code = FloatCode(element, lanes, fused, avx512, on_gpu)
     arguments = ("%x", "%y") if name in FLOAT_BINARY or name == "fmod" else ("%x",)
-    result = _emit(code, name, on_gpu, *arguments)
+    result = _emit(code, name, *arguments)
     symbol = f"tenloom.{name}.{code.suffix}"
     return MathFunction(symbol, code.finish(symbol, arguments, result))
 
 
-def _emit(code: FloatCode, name: str, on_gpu: bool, *arguments: str) -> str:
-    library = gpu_math.call if on_gpu else FloatCode.libm
+def _emit(code: FloatCode, name: str, *arguments: str) -> str:
     match name:
-        case _ if name in _APPROXIMATIONS:
-            return _APPROXIMATIONS[name](code, *arguments)
         case "sqrt" | "floor" | "ceil" | "trunc" | "nearbyint" | "copysign":
             return code.intrinsic(name, *arguments)
         case "rsqrt":
@@ -64,15 +62,5 @@ def _emit(code: FloatCode, name: str, on_gpu: bool, *arguments: str) -> str:
         case "round":
             # Without SSE4.1 this becomes a call, and not every libm has `roundeven`.
             return code.intrinsic("nearbyint", *arguments)
-        case "fmod" if not on_gpu:
-            return code.arithmetic("frem", *arguments)
-        case "exp10" if not on_gpu:
-            # Not every libm has `exp10`.
-            return code.libm("pow", 10.0, *arguments)
-        case "pow":
-            # A constant exponent of 2 leaves only the product.
-            x, y = arguments
-            is_square = code.compare("oeq", y, 2.0)
-            return code.select(is_square, code.mul(x, x), library(code, name, x, y))
         case _:
-            return library(code, name, *arguments)
+            return _WRITTEN_OUT[name](code, *arguments)
