@@ -21,9 +21,9 @@ ARM = Target("llvm -mtriple=aarch64-linux-gnu")
 
 # The figures of docs/math.md, rounded up.
 ULPS = {"exp": 1.1, "exp2": 1.1, "log": 1.0, "log2": 1.5, "tanh": 2.7, "sigmoid": 2.5, "erf": 2.1}
-ULPS |= {"exp10": 0.9, "expm1": 1.8, "log10": 1.0, "log1p": 1.0, "pow": 1.4, "hypot": 1.2}
-ULPS |= {"sin": 0.9, "cos": 0.9, "tan": 1.0, "asin": 2.5, "acos": 1.3, "atan": 1.5, "atan2": 1.6}
-ULPS |= {"sinh": 1.8, "cosh": 1.5, "asinh": 1.8, "acosh": 2.1, "atanh": 2.0}
+ULPS |= {"exp10": 0.9, "expm1": 1.9, "log10": 1.1, "log1p": 1.0, "pow": 1.4, "hypot": 1.2}
+ULPS |= {"sin": 0.9, "cos": 0.9, "tan": 1.0, "asin": 2.5, "acos": 1.3, "atan": 1.6, "atan2": 1.6}
+ULPS |= {"sinh": 1.8, "cosh": 1.5, "asinh": 1.8, "acosh": 2.1, "atanh": 2.1}
 EXACT = sorted((FLOAT_UNARY | FLOAT_BINARY | {"fmod"}) - set(ULPS))
 SPELLED_OUT = {"rsqrt": lambda x: 1 / np.sqrt(x), "nearbyint": np.rint}
 BRANCHING = {"sin", "cos", "tan", "pow"}

@@ -31,6 +31,36 @@ def test_topk_gives_the_greatest_and_their_positions(k, count):
     check(lambda a: topi.topk(a, k, 0), [-np.sort(-x, 0)[:count], np.argsort(-x, 0)[:count]], x)
 
 
+def test_one_build_sorts_rows_of_every_length():
+    A = te.placeholder((te.var("n"),), "float32", name="A")
+    results = [topi.sort(A), topi.argsort(A), topi.argsort(A.astype("float64"), is_ascend=False)]
+    kernel = tl.build(tl.autoschedule(results, "llvm"), [A, *results])
+    rng = np.random.default_rng(0)
+    for n in [*range(300), 1023, 2048, 2049, 4097, 12_289, 33_000, 65_536, 300_001]:
+        a = rng.integers(-n, n + 1, n).astype("float32")
+        values, up, down = np.empty_like(a), np.empty(n, "int64"), np.empty(n, "int64")
+        kernel(a, values, up, down)
+        np.testing.assert_array_equal(values, np.sort(a))
+        np.testing.assert_array_equal(up, np.argsort(a, kind="stable"))
+        np.testing.assert_array_equal(down, np.argsort(-a, kind="stable"))
+
+
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int8", "uint16", "uint32", "int64", "uint64", "float16", "float64"]
+)
+def test_every_type_is_sorted_up_to_its_limits(dtype):
+    a = np.random.default_rng(0).integers(0, 256, 40 * 8, "uint8")
+    a = a[:40] > 99 if dtype == "bool" else a.view(dtype)[:40].copy()
+    if a.dtype.kind == "f":
+        a[:8] = [np.nan, np.inf, 0.0, -0.0, -np.nan, -np.inf, 0.0, np.nan]
+    elif dtype != "bool":
+        a[:4] = [np.iinfo(dtype).max, np.iinfo(dtype).min] * 2
+    up, down, order = tl.jit(lambda a: [topi.sort(a), topi.sort(a, 0, False), topi.argsort(a)])(a)
+    np.testing.assert_array_equal(up, np.sort(a), strict=True)
+    np.testing.assert_array_equal(down, np.sort(a)[::-1], strict=True)
+    np.testing.assert_array_equal(order, np.argsort(a, kind="stable"))
+
+
 def test_a_sort_is_scheduled_automatically():
     X, x, got = te.placeholder((6, 50)), random(6, 50), np.empty((6, 3), "float32")
     Y = topi.topk(X * 2, 3, ret_type="values") + 1

@@ -12,14 +12,15 @@ from typing import Any
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.ir.numerics import math
-from tenloom.tensor.builder import IRBuilder
+from tenloom.tensor.builder import BufferVar, IRBuilder
 from tenloom.tensor.compute import compute
 from tenloom.tensor.extern import extern
 from tenloom.tensor.tensor import Tensor
+from tenloom.topi.bitonic import counter
 from tenloom.topi.dtypes import widened
 from tenloom.topi.scattering import every_index
 from tenloom.topi.shapes import check_extents, check_tensors, described, refuse
-from tenloom.topi.sorting import MergeSort, counter
+from tenloom.topi.sorting import StableOrder
 
 
 def nonzero(data: Tensor, size: Any, fill_value: int = -1) -> Any:
@@ -52,36 +53,68 @@ def unique(rows: Tensor, is_sorted: bool = True) -> Any:
     of each group. Past the last group there are zeros. A NaN equals nothing.
     """
     check_tensors("unique", rows, rank=2)
-    count, width = rows.shape
+    count = rows.shape[0]
 
     def body(ins: Any, outs: Any) -> Any:
         ib = IRBuilder()
         total, first, groups, sizes = map(ib.buffer_ptr, outs)
-        order = MergeSort(ib, rows.dtype, count)
-        with ib.for_range(0, width) as column:
-            order.sort(count, lambda row: rows(row, width - 1 - column))
-        # Until they are numbered, `groups` holds the first row that equals each.
-        with ib.for_range(0, count) as rank:
-            row, before = ib.let("row", order[rank]), order[ops.maximum(rank - 1, 0)]
-            differences = counter(ib, "differences", ops.equal(rank, 0))
-            with ib.for_range(0, width) as column:
-                differs = ops.not_equal(rows(row, column), rows(before, column))
-                differences[0] += differs.astype("int64")
-            groups[row] = ops.select(differences[0] > 0, row, groups[before])
-            first[rank] = sizes[rank] = ops.const(0, "int64")
+        order, is_new = _sorted_rows(ib, rows)
         found = counter(ib, "found")
+        with ib.for_range(0, count, kind="vectorize") as rank:
+            first[rank] = sizes[rank] = ops.const(0, "int64")
+        # No branch here depends on the data. The least row of a group is the first of its ranks.
+        start = counter(ib, "start")
         with ib.for_range(0, count) as rank:
-            row = ib.let("row", order[rank] if is_sorted else rank.astype("int64"))
-            with ib.if_scope(ops.equal(groups[row], row)):
-                first[found[0]], groups[row] = row, found[0]
-                found[0] += 1
-            with ib.else_scope():
-                groups[row] = groups[groups[row]]
-            sizes[groups[row]] += 1
+            found[0] += is_new[rank].astype("int64")
+            start[0] += (rank - start[0]) * is_new[rank].astype("int64")
+            group = ib.let("group", found[0] - 1)
+            groups[order[rank]] = group if is_sorted else order[start[0]]
+            if is_sorted:
+                first[group], sizes[group] = order[start[0]], rank + 1 - start[0]
+        if not is_sorted:
+            # Until they are numbered, `groups` holds the first row that equals each.
+            found[0] = ops.const(0, "int64")
+            with ib.for_range(0, count, dtype="int64") as row:
+                with ib.if_scope(ops.equal(groups[row], row)):
+                    first[found[0]], groups[row] = row, found[0]
+                    found[0] += 1
+                with ib.else_scope():
+                    groups[row] = groups[groups[row]]
+                sizes[groups[row]] += 1
         total[()] = found[0]
         return ib.get()
 
     return extern([(), (count,), (count,), (count,)], [rows], body, "T_unique", "int64")
+
+
+def _sorted_rows(ib: IRBuilder, rows: Tensor) -> tuple[BufferVar, BufferVar]:
+    """For each rank, the row that has it, and whether that differs from the row before."""
+    count, width = rows.shape
+    order, is_new = ib.allocate("int64", [count], "order"), ib.allocate("bool", [count], "is_new")
+    by_column = StableOrder(ib, rows.dtype, count)
+    if width == 1:  # The keys tell what is equal, with no reads at random.
+        by_column.sort(count, lambda row: rows(row, 0))
+        with ib.for_range(0, count) as rank:
+            order[rank] = by_column[rank]
+            differs = ops.not_equal(by_column.key(rank), by_column.key(ops.maximum(rank - 1, 0)))
+            is_new[rank] = ops.equal(rank, 0) | differs | by_column.is_nan(rank)
+        return order, is_new
+
+    moved = ib.allocate("int64", [count], "moved")
+    with ib.for_range(0, count) as rank:
+        order[rank] = rank.astype("int64")
+    with ib.for_range(0, width) as column:
+        by_column.sort(count, lambda rank: rows(order[rank], width - 1 - column))
+        with ib.for_range(0, count) as rank:
+            moved[rank] = order[by_column[rank]]
+        with ib.for_range(0, count) as rank:
+            order[rank] = moved[rank]
+    with ib.for_range(0, count) as rank:
+        row, before = ib.let("row", order[rank]), order[ops.maximum(rank - 1, 0)]
+        is_new[rank] = ops.equal(rank, 0)
+        with ib.for_range(0, width) as column:
+            is_new[rank] |= ops.not_equal(rows(row, column), rows(before, column))
+    return order, is_new
 
 
 def non_max_suppression(
@@ -118,7 +151,7 @@ def non_max_suppression(
                 with ib.if_scope(ops.any_of(is_good, math.isnan(score_threshold()))):
                     passing[passed[0]] = n.astype("int64")
                     passed[0] += 1
-            order, candidates = MergeSort(ib, scores.dtype, count), ib.let("count", passed[0])
+            order, candidates = StableOrder(ib, scores.dtype, count), ib.let("count", passed[0])
             order.sort(candidates, lambda n: scores(image, label, passing[n]), is_ascend=False)
             kept, found = ib.allocate(corners.dtype, (4, count), "kept"), counter(ib, "found")
             with ib.for_range(0, candidates) as rank, ib.if_scope(found[0] < max_boxes()):

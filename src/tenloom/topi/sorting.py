@@ -1,4 +1,4 @@
-"""Sorting by a stable merge sort, the top k by a heap, and binary search."""
+"""Sorting by a network, the top k by a heap, and binary search."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 from tenloom.ir import ops
+from tenloom.ir.dtype import INT32, INT64, DType
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.ir.numerics import math
-from tenloom.tensor.builder import BufferVar, IRBuilder
+from tenloom.tensor.builder import IRBuilder
 from tenloom.tensor.extern import extern
 from tenloom.tensor.tensor import Tensor
-from tenloom.topi.dtypes import converted
-from tenloom.topi.indexing import gather
+from tenloom.topi.bitonic import Network, counter
+from tenloom.topi.dtypes import converted, widened, working_type
 from tenloom.topi.scattering import every_index
 from tenloom.topi.shapes import (
     as_axis,
@@ -51,9 +52,21 @@ def argsort(
 
 
 def sort(data: Tensor, axis: int = -1, is_ascend: bool = True) -> Any:
-    """`data` in order along an axis. NaN is greatest."""
+    """`data` in order along an axis. NaN is greatest, and -0.0 counts as less than 0.0."""
     check_tensors("sort", data)
-    return gather(data, axis, _order(data, as_axis(axis, data), is_ascend), mode="fast")
+    at = as_axis(axis, data)
+
+    def body(ins: Any, outs: Any) -> Any:
+        ib, count = IRBuilder(), data.shape[at]
+        with every_index(ib, spliced(data.shape, at), parallel=True) as row:
+            network = Network(ib, _key_type(data.dtype), 1, count)
+            network.sort(count, lambda i: [_key(data(*spliced(row, at, i, count=0)), is_ascend)])
+            with ib.for_range(0, count, kind="vectorize") as i:
+                value = _from_key(network[i][0], data.dtype, is_ascend)
+                ib.emit(outs[0].vstore(spliced(row, at, i, count=0), value))
+        return ib.get()
+
+    return extern([data.shape], [data], body, "T_sort", data.dtype)
 
 
 def topk(
@@ -129,13 +142,6 @@ def searchsorted(
     return extern([values.shape], inputs, body, "T_searchsorted", out_dtype)
 
 
-def counter(ib: IRBuilder, name: str, start: Any = 0) -> BufferVar:
-    """An int64 variable of hand-written loops, which is element 0 of what this gives."""
-    cell = ib.allocate("int64", 1, name, "local")
-    cell[0] = ops.astype(start, "int64")
-    return cell
-
-
 def _is_less(a: Expr, b: Expr) -> Any:
     if not a.dtype.is_float:
         return a < b
@@ -152,70 +158,97 @@ def _order(data: Tensor, axis: int, is_ascend: bool, valid: Tensor | None = None
     def body(ins: Any, outs: Any) -> Any:
         ib = IRBuilder()
         with every_index(ib, spliced(data.shape, axis), parallel=True) as row:
-            used = count if valid is None else ops.maximum(ops.minimum(valid(*row), count), 0)
-            order = MergeSort(ib, data.dtype, count)
-            order.sort(used, lambda i: data(*spliced(row, axis, i, count=0)), is_ascend)
-            with ib.for_range(0, count) as i:
-                ib.emit(outs[0].vstore(spliced(row, axis, i, count=0), order[i]))
+
+            def place(i: Expr) -> list[Expr]:
+                return spliced(row, axis, i, count=0)
+
+            used = count
+            if valid is not None:
+                used = ib.let("used", ops.maximum(ops.minimum(valid(*row), count), 0))
+            order = StableOrder(ib, data.dtype, count)
+            order.sort(used, lambda i: data(*place(i)), is_ascend)
+            with ib.for_range(0, used, kind="vectorize") as i:
+                ib.emit(outs[0].vstore(place(i), order[i]))
+            with ib.for_range(used, count) as i:
+                ib.emit(outs[0].vstore(place(i), i.astype("int64")))
         return ib.get()
 
     inputs = [data] if valid is None else [data, valid]
     return extern([data.shape], inputs, body, "T_sort_order", "int64")
 
 
-class MergeSort:
-    """The positions up to `count`, in an order that each `sort` refines. Index it for one of them.
+def _key_type(dtype: DType) -> DType:
+    return INT64 if dtype.bits == 64 else INT32
 
-    Runs are merged from one half of its memory to the other. Each key moves with its position, so
-    that a merge reads memory in order, and it has no branch that the keys decide.
+
+def _key(x: Expr, is_ascend: bool) -> Expr:
+    """A signed integer that is less for what goes earlier. Every NaN has the same."""
+    kind = _key_type(x.dtype)
+    if x.dtype.is_float:
+        bits = _sign_to_complement(math.reinterpret(kind, widened(x)))
+        key = ops.select(math.isnan(x), ops.max_value(kind), bits)
+    else:
+        key = x.astype(kind) ^ _offset(x.dtype)
+    return key if is_ascend else ops.bitwise_not(key)
+
+
+def _from_key(key: Expr, dtype: DType, is_ascend: bool) -> Expr:
+    key = key if is_ascend else ops.bitwise_not(key)
+    if dtype.is_float:
+        return math.reinterpret(working_type(dtype), _sign_to_complement(key)).astype(dtype)
+    return ops.astype(key ^ _offset(dtype), dtype)
+
+
+def _sign_to_complement(bits: Expr) -> Any:
+    """From sign and magnitude to the order of two's complement, or back."""
+    return bits ^ ((bits >> (bits.dtype.bits - 1)) & ops.max_value(bits.dtype))
+
+
+def _offset(dtype: DType) -> Expr:
+    kind = _key_type(dtype)
+    return ops.min_value(kind) if dtype.is_unsigned and dtype.bits >= 32 else ops.const(0, kind)
+
+
+class StableOrder:
+    """The positions that sort up to `capacity` keys, with ties in order. Index it by rank.
+
+    Each key is sorted with its position after it: in the same word, where 32 bits hold both.
     """
 
-    def __init__(self, ib: IRBuilder, dtype: object, count: Any) -> None:
-        self._ib, self._side = ib, counter(ib, "side")
-        self._keys = ib.allocate(dtype, (2, count), "keys")
-        self._order = ib.allocate("int64", (2, count), "order")
-        with ib.for_range(0, count) as i:
-            self._order[0, i] = self._order[1, i] = i.astype("int64")
+    def __init__(self, ib: IRBuilder, dtype: DType, capacity: Any) -> None:
+        self._dtype = dtype
+        self._is_packed = dtype.bits <= 32 and not (isinstance(capacity, int) and capacity >> 32)
+        if self._is_packed and not isinstance(capacity, int):
+            # A longer row is out of this range, so it raises.
+            ib.allocate("bool", 1, "rows_of_under_2_to_the_32")[as_index(capacity) // 2**32] = True
+        self._network = Network(ib, INT64, 1 if self._is_packed else 2, capacity)
 
-    def __getitem__(self, rank: Any) -> Expr:
-        return self._order[self._side[0], rank]
+    def __getitem__(self, rank: Any) -> Any:
+        position = self._network[rank][-1]
+        return position & 0xFFFFFFFF if self._is_packed else position
+
+    def key(self, rank: Any) -> Any:
+        """An integer that is the same for equal keys, and for NaNs."""
+        first = self._network[rank][0]
+        return first >> 32 if self._is_packed else first
+
+    def is_nan(self, rank: Any) -> Any:
+        """Whether the key of this rank is NaN, in ascending order."""
+        return (
+            ops.equal(self.key(rank), ops.max_value(_key_type(self._dtype))) & self._dtype.is_float
+        )
 
     def sort(self, count: Any, key: Callable[[Expr], Expr], is_ascend: bool = True) -> None:
-        """Put the first `count` in the order of `key(position)`. Ties keep their order."""
-        ib, side = self._ib, self._side
-        with ib.for_range(0, count) as i:
-            self._keys[side[0], i] = key(self[i])
-        width = counter(ib, "width", 1)
-        with ib.while_loop(width[0] < count):
-            start = counter(ib, "start")
-            with ib.while_loop(start[0] < count):
-                middle = ib.let("middle", ops.minimum(start[0] + width[0], count))
-                end = ib.let("end", ops.minimum(middle + width[0], count))
-                self._merge(ib.let("first", start[0]), middle, end, _comparison(is_ascend))
-                start[0] = end
-            side[0], width[0] = 1 - side[0], 2 * width[0]
+        """Order the first `count` positions by `key(position)`."""
 
-    def _merge(self, first: Expr, middle: Expr, end: Expr, goes_before: Comparison) -> None:
-        ib, keys, order = self._ib, self._keys, self._order
-        side = ib.let("source", self._side[0])
-        left, right = counter(ib, "left", first), counter(ib, "right", middle)
+        def record(i: Expr) -> list[Expr]:
+            x = key(i)
+            if x.dtype.is_float:  # The two zeros tie.
+                x = ops.select(ops.equal(x, 0), ops.const(0, x.dtype), x)
+            first, position = _key(x, is_ascend).astype(INT64), i.astype(INT64)
+            return [first << 32 | position] if self._is_packed else [first, position]
 
-        def move(source: Expr) -> None:
-            target = left[0] + right[0] - middle
-            keys[1 - side, target], order[1 - side, target] = (
-                keys[side, source],
-                order[side, source],
-            )
-
-        with ib.while_loop(ops.all_of(left[0] < middle, right[0] < end)):
-            a, b = ib.let("a", keys[side, left[0]]), ib.let("b", keys[side, right[0]])
-            from_right = ib.let("from_right", goes_before(b, a).astype("int64"))
-            move(ib.let("chosen", left[0] + from_right * (right[0] - left[0])))
-            left[0], right[0] = left[0] + 1 - from_right, right[0] + from_right
-        for rest, stop in (left, middle), (right, end):
-            with ib.while_loop(rest[0] < stop):
-                move(rest[0])
-                rest[0] += 1
+        self._network.sort(count, record)
 
 
 class _Heap:
