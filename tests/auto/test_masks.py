@@ -122,10 +122,39 @@ def test_a_masked_softmax_keeps_its_zeros_and_its_nans():
         M = te.compute(X.shape, lambda i, j: te.if_then_else(j < i, X[i, j], -np.inf))
         return topi.nn.softmax(M)
 
-    x = random(131, 137)
-    powers = np.exp(np.float64(x)) * np.tri(131, 137, -1)
+    x = random(131, 257)
+    powers = np.exp(np.float64(x)) * np.tri(131, 257, -1)
     with np.errstate(invalid="ignore"):
         assert_allclose(tl.jit(function)(x), powers / powers.sum(1, keepdims=True), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("stop", "where"),
+    [
+        (lambda i: i + 1, lambda j: None),
+        (lambda i: te.min(i // 7 * 7 + 7, 101), lambda j: None),
+        (lambda i: te.min(i // 32 * 32 + 32, 101), lambda j: None),
+        (lambda i: i + 1, lambda j: j % 3 == 0),
+    ],
+)
+def test_attention_may_be_defined_with_ranges_in_place_of_a_mask(stop, where):
+    def function(X):
+        def over(reducer, i, term):
+            j = te.reduce_axis((0, stop(i)), "j")
+            return reducer(term(j), j, where=where(j))
+
+        S = topi.einsum("id,jd->ij", X, X)
+        Peak = te.compute((101,), lambda i: over(te.max, i, lambda j: S[i, j]))
+        Exp = te.compute(S.shape, lambda i, j: te.exp(S[i, j] - Peak[i]))
+        Total = te.compute((101,), lambda i: over(te.sum, i, lambda j: Exp[i, j]))
+        Sum = te.compute(X.shape, lambda i, d: over(te.sum, i, lambda j: Exp[i, j] * X[j, d]))
+        return te.compute(X.shape, lambda i, d: Sum[i, d] / Total[i])
+
+    x, keys = random(101, 16) / 2, np.arange(101)
+    stops = np.array([int(stop(i)) for i in range(101)])
+    seen = (keys < stops[:, None]) & (True if where(0) is None else where(keys))
+    want = dense(4 * x[:, None], x[:, None], x[:, None], seen)[:, 0]
+    assert_allclose(tl.jit(function)(x), want, atol=2e-6)
 
 
 def ragged(Q, K, V, Starts, Owner):

@@ -22,8 +22,8 @@ from tenloom.schedule.stage import Stage, add_stage, replace_op
 from tenloom.tensor.axis import IterVar, axis_vars
 from tenloom.tensor.compute import ComputeOp, Formula, compute
 from tenloom.tensor.graph import operations
-from tenloom.tensor.margins import as_margin, block_margins, block_of, inside, scanned_margins
-from tenloom.tensor.masks import mask_of
+from tenloom.tensor.masks.conditions import mask_of
+from tenloom.tensor.masks.margins import as_margin, block_margins, block_of, inside, scanned_margins
 from tenloom.tensor.reduction import extreme, is_sum
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
 

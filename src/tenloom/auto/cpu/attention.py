@@ -7,8 +7,8 @@ parallel: batch, block of queries
     store register tiles of the second product, which broadcast the weights
 
 Where each query has a range of its own, the second product has its lanes along them too, so that a
-mask of lanes can keep each to its range.
-Too few queries to fill the lanes go through the stages one at a time, with vectors along the rows.
+mask of lanes can keep each to its range. Too few queries to fill the lanes go through the stages
+one at a time, with vectors along the rows.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from tenloom.auto.attention import QUERY_BLOCK, Attention
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import hosted
 from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
-from tenloom.auto.cpu.masks import bound_keys, has_own_ranges, range_period
+from tenloom.auto.cpu.masks import bound_keys, can_share_ranges, has_own_ranges, range_period
 from tenloom.auto.cpu.query_blocks import QueryBlock
 from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.cpu.tiling import attach_members, leading_body, tile_leader
@@ -32,6 +32,7 @@ from tenloom.tensor.axis import IterVar
 
 _VECTORS = 3  # Of queries, in a tile of the scores.
 _MAX_HEIGHT = 8
+_LANES_FOR_EACH_QUERY = 5  # With more, it is quicker to take the queries one at a time.
 _RAGGED_VECTORS = 2  # A block that has the ends of two sequences takes the keys of both.
 _DISCOUNT = 8  # Most of the work is multiply-adds in register tiles.
 
@@ -39,9 +40,11 @@ _DISCOUNT = 8  # Most of the work is multiply-adds in register tiles.
 def schedule_attention(
     attention: Attention, flow: Dataflow, machine: Cpu, choices: Choices
 ) -> None:
+    """In blocks of queries where that can be, and otherwise a query at a time."""
     scores, query = attention.scores, attention.query
-    few = machine.lanes(scores.itemsize) // 5
-    if query is None or (scores.is_constant(query) and scores.extents[query] <= few):
+    few = machine.lanes(scores.itemsize) // _LANES_FOR_EACH_QUERY
+    is_few = query is None or (scores.is_constant(query) and scores.extents[query] <= few)
+    if query is None or is_few or not can_share_ranges(attention, query):
         bound_keys(attention, None, 1, flow, machine, choices)
         _row_by_row(attention, machine, choices)
     else:
@@ -93,7 +96,8 @@ def _in_blocks(
         _transposing(leader.stage, rows, column, lanes)
     is_even = scores.is_constant(attention.key) and not work[-1].is_ragged
     tile = _along_queries(block, scores, attention.host, (attention.key, query), is_even)
-    block.prefetch_keys(attention.host.stage.leaf_iter_vars[-4])
+    *_, key_tiles, _, _, _ = attention.host.stage.leaf_iter_vars
+    block.prefetch_keys(key_tiles)
     block.pack_queries(tile)
     block.pack_shared(tile, scores, scores.op.reduce_axis[0])
     for pattern in (x for x in attention.stages[1:-1] if x is not attention.host):
@@ -130,7 +134,7 @@ def _height(block: QueryBlock, width: int) -> int:
 def _along_queries(
     block: QueryBlock, product: Pattern, host: Pattern, axes: tuple[IterVar, IterVar], is_even: bool
 ) -> Stage:
-    """Tiles whose columns are the queries. Rows that are known can be cut `is_even`ly."""
+    """Tiles whose columns are the queries. If `is_even`, the rows are known and cut evenly."""
     stage, tile, width = host.stage, _register_tile(product, host, *axes), _width(block)
     row, query = (hosted(product, host, axis) for axis in axes)
     height = evened(host.extents[row], _height(block, width)) if is_even else _height(block, width)

@@ -21,7 +21,8 @@ from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.tensor import Tensor
 
-_MIN_TERMS = 128  # Fewer take no longer than a row's margins do.
+_BLOCKS = range(16, 2 * QUERY_BLOCK + 1, 16)  # Whole vectors, of any width.
+_MIN_TERMS = 256  # Fewer take no longer than a row's margins do.
 
 
 def bound_masked_terms(flow: Dataflow, machine: Cpu, choices: Choices) -> None:
@@ -55,13 +56,21 @@ def bound_keys(
     for pattern in (x for x in attention.stages[1:] if x.op.reduce_axis):
         rows = query and attention.own(pattern, query)
         if pattern.is_ragged:
-            is_wanted = bool(rows and has_own_ranges(pattern, rows) and walked_axis(pattern.op))
+            period = rows and range_period(pattern, rows)
+            is_wanted = rows in set(pattern.bounding) and not (period and period % block == 0)
         else:
             is_wanted = is_long and term_bounds(pattern.op, scan=True) is not None
         if is_wanted:
             stage = pattern.stage
             made = stage.schedule.bound_terms(stage.origin_op.output(0), rows, block, scan=True)
             _schedule_margins(made, pattern, flow, machine, choices)
+
+
+def can_share_ranges(attention: Attention, query: IterVar) -> bool:
+    """Whether `bound_keys` can give a block of queries, and all their columns, one range."""
+    ragged = [x for x in attention.stages if attention.own(x, query) in set(x.bounding)]
+    is_even = attention.column not in set(attention.product.bounding)
+    return is_even and all(walked_axis(x.op) for x in ragged)
 
 
 def has_own_ranges(pattern: Pattern, rows: IterVar) -> bool:
@@ -73,7 +82,7 @@ def range_period(pattern: Pattern, rows: IterVar) -> int | None:
     """So many rows share each range, if the definition says so and a block may be that long."""
     row, ends = pattern.vars[rows], [simplify(x, Facts()) for x in pattern.formula.ranges[0]]
     match [x for x in walk(*ends) if isinstance(x, FloorDiv) and x.a is row]:
-        case [FloorDiv(_, IntImm(_, size)) as block] if 0 < size <= 2 * QUERY_BLOCK:
+        case [FloorDiv(_, IntImm(_, size)) as block] if size in _BLOCKS:
             rest = (rewrite(end, lambda x: ZERO if x is block else x) for end in ends)
             return None if any(row in x.free_vars for x in rest) else size
     return None

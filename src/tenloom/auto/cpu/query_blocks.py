@@ -46,13 +46,13 @@ class QueryBlock:
         return panel, lane
 
     def pack_queries(self, tile: Stage) -> None:
+        """Give the first product's `tile` a transposed copy of the block's queries."""
         scores, schedule = self.attention.scores, tile.schedule
         for read in scores.written:
             if scores.uses(read, self.query) and _is_only_read(scores, read):
                 source = self.flow.patterns.get(scores.producer(read))
-                if (
-                    source and len(source.reads) > 1
-                ):  # Such as a rotation, which is quicker by rows.
+                # A stage such as a rotation is quicker along its own rows.
+                if source and len(source.reads) > 1:
                     copy = schedule[schedule.cache_read(tensor_of(read), "global", [tile])]
                 else:
                     copy = copy_for(tile, scores, read, self.flow)
@@ -117,12 +117,10 @@ class QueryBlock:
         size = attention.product.volume(attention.product.op.reduce_axis) * product.extents[feature]
         is_apart = max(steps, default=0) > 2 * product.extents[feature]
         is_reread = attention.scores.extents[self.query] >= _MIN_REUSE * self.size
-        wanted = (
-            is_apart and is_reread and size * product.itemsize > self.machine.second_cache // 8
-        ) or (
-            product is attention.product
-            and any(product.stride(x, feature) != 1 for x in attention.along_keys(product))
-        )
+        is_large = size * product.itemsize > self.machine.second_cache // 8
+        is_dense = all(product.stride(x, feature) == 1 for x in attention.along_keys(product))
+        is_gathered = product is attention.product and not is_dense
+        wanted = is_gathered or (is_apart and is_reread and is_large)
         if not self.choices.pick(f"{product.stage.index}.pack", int(wanted), [0, 1]):
             return
         for read in attention.along_keys(product, is_written=True):

@@ -15,8 +15,8 @@ from tenloom.ir.numerics.math import exp, isnan
 from tenloom.ir.ranges import Interval
 from tenloom.tensor.axis import AxisKind, IterVar, reduce_axis
 from tenloom.tensor.compute import broadcast, compute, stretched
-from tenloom.tensor.margins import block_margins, block_of, inside, scanned_margins
-from tenloom.tensor.masks import is_live
+from tenloom.tensor.masks.conditions import is_live
+from tenloom.tensor.masks.margins import block_margins, block_of, inside, scanned_margins
 from tenloom.tensor.reduction import comm_reducer, extreme, sum_
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.dtypes import product_type, widened, working_type

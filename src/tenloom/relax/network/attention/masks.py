@@ -20,7 +20,7 @@ from tenloom.relax.op.nn.scores import from_query_blocks, key_margins, query_blo
 from tenloom.relax.op.shapes import broadcast_to
 from tenloom.relax.rewriting import GraphBody
 from tenloom.target import Target
-from tenloom.tensor.masks import MASKED
+from tenloom.tensor.masks.conditions import MASKED
 
 _BAND = "relax.nn.band_mask"
 _UNARY = "relax.astype", "relax.logical_not", "relax.bitwise_not"

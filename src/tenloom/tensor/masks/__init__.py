@@ -1,0 +1,1 @@
+"""The masks of reductions, and the ranges of terms that they leave."""
