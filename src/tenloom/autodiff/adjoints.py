@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tenloom.autodiff.scatter import Owners, is_gather, scatter_add
+from tenloom.autodiff.scatter import Owners, is_scattered, scatter_add
 from tenloom.autodiff.stages import added_up, inside
 from tenloom.autodiff.sums import Sum, solved
 from tenloom.autodiff.uses import Loops, Use
@@ -32,9 +32,9 @@ def adjoint(tensor: Tensor, uses: list[Use], prefix: dict[Var, Expr], owners: Ow
     if owners:
         leading: Loops = {var: Interval(ZERO, as_index(x)) for var, x in prefix.items()}
         gathers = [
-            Use(leading | x.loops, (*prefix, *x.indices), x.flow) for x in uses if is_gather(x)
+            Use(leading | x.loops, (*prefix, *x.indices), x.flow) for x in uses if is_scattered(x)
         ]
-        uses = [owners.limited(use, tensor) for use in uses if not is_gather(use)]
+        uses = [owners.limited(use, tensor) for use in uses if not is_scattered(use)]
         if gathers:
             scattered = scatter_add(gathers, [*axes.values()], f"{name}.scattered")
             if not uses and scattered.dtype == tensor.dtype:

@@ -19,7 +19,7 @@ from tenloom.arith.relax import Relaxation
 from tenloom.arith.simplify import simplify
 from tenloom.autodiff.uses import as_compute
 from tenloom.ir import ops
-from tenloom.ir.expr import LE, Expr, Read
+from tenloom.ir.expr import LE, Expr, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.tensor.axis import is_fixed, within
 from tenloom.tensor.compute import ComputeOp, compute
@@ -85,7 +85,7 @@ def _requests(
 
 def _copy(op: ComputeOp, limit: Expr, copies: dict[Tensor, Tensor]) -> Sequence[Tensor]:
     def body(*indices: Expr) -> Sequence[Expr]:
-        values = {axis.var: index for axis, index in zip(op.axis, indices, strict=True)}
+        values = dict[Var, Expr](zip((x.var for x in op.axis), indices, strict=True))
         return guarded_at(op.body, values, limit, lambda x: redirected(x, copies))
 
     made = compute(op.shape, body, f"{op.name}.again", varargs_names=[x.name for x in op.axis])

@@ -1,7 +1,7 @@
 """Adjoints of reads at positions that are data. No equation finds who read an element.
 
 So the reader's own loops run again, and store. For a gather they add up the adjoint itself. For
-segments they only note which segments hold each row, so that the sum is still an ordinary stage.
+segments of rows they only note which segments hold each row, and the sum is an ordinary stage.
 """
 
 from __future__ import annotations
@@ -36,9 +36,25 @@ class ScatterAdd(ExternOp):
     uses: Sequence[Use]
 
 
-def is_gather(use: Use) -> bool:
-    """Whether an index is loaded, from a place that varies."""
-    return any(not x.free_vars.isdisjoint(use.loops) for x in reads_in(*use.indices))
+def is_scattered(use: Use) -> bool:
+    """Whether it is a gather, or reads segments of single elements, too few for a loop each."""
+    if any(not x.free_vars.isdisjoint(use.loops) for x in reads_in(*use.indices)):
+        return True
+    loops, unsolved = _segment_loops(use)
+    return bool(unsolved) and len(loops) == len(use.loops)
+
+
+def _segment_loops(use: Use) -> tuple[Loops, list[Var]]:
+    """The loops that pick a row of a segment, and those among them that no index gives away."""
+    ragged = ragged_vars(use.loops)
+    needed = {var for x in use.indices if not x.free_vars.isdisjoint(ragged) for var in x.free_vars}
+    owners: set[Var] = set()
+    for var, span in reversed(use.loops.items()):
+        if var in needed | owners:
+            owners |= {x for end in span for x in end.free_vars if x in use.loops}
+    loops = {var: span for var, span in use.loops.items() if var in needed | owners}
+    moved_by = [index.free_vars & use.loops.keys() for index in use.indices]
+    return loops, [var for var in loops if var in owners and {var} not in moved_by]
 
 
 def scatter_add(uses: Sequence[Use], shape: Sequence[Expr], name: str) -> Tensor:
@@ -121,16 +137,8 @@ class Owners:
 
         They are true of every term, and are there for the solver to make into a loop's ends.
         """
-        ragged = ragged_vars(use.loops)
-        axes = [n for n, x in enumerate(use.indices) if not x.free_vars.isdisjoint(ragged)]
-        needed = {var for n in axes for var in use.indices[n].free_vars}
-        owners: set[Var] = set()
-        for var, span in reversed(use.loops.items()):
-            if var in needed | owners:
-                owners |= {x for end in span for x in end.free_vars if x in use.loops}
-        loops = {var: span for var, span in use.loops.items() if var in needed | owners}
+        loops, unsolved = _segment_loops(use)
         moved_by = [index.free_vars & use.loops.keys() for index in use.indices]
-        unsolved = [var for var in loops if var in owners and {var} not in moved_by]
         axes = [n for n, moving in enumerate(moved_by) if moving and moving <= loops.keys()]
         at, shape = [use.indices[n] for n in axes], [tensor.shape[n] for n in axes]
         flow = use.flow

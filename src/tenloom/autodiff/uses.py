@@ -111,7 +111,7 @@ def without_pairs(op: ComputeOp, inlinable: Set[Tensor]) -> ComputeOp:
         source = tensor_of(node).op
         if not is_map(source) or any(node.free_vars.isdisjoint(x) for x in (ragged, owners)):
             return node
-        values = {axis.var: index for axis, index in zip(source.axis, node.indices, strict=True)}
+        values = dict[Var, Expr](zip((x.var for x in source.axis), node.indices, strict=True))
         return rewrite(substitute(as_compute(source).body[0], values), inlined, enter=has_load)
 
     if not owners:

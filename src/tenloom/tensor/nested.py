@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly
@@ -95,8 +95,7 @@ class _Stages:
             else:
                 found = yield self._operands(node, loops, guards)
             self._done[key].append((set() if found is node else set(guards), found))
-        result: Expr = found[node.value_index] if isinstance(node, Reduce) else found
-        return result
+        return cast(Expr, found[node.value_index] if isinstance(node, Reduce) else found)
 
     def flat(self, total: Reduce, loops: Loops, guards: Guards) -> Descent[Reduce]:
         """`total`, with no other reduction inside it."""

@@ -129,3 +129,37 @@ def test_torch_compile_takes_methods_constants_and_out():
         x, out = torch.randn(2, width), torch.empty(2, width)
         torch.testing.assert_close(compiled(x, out), (x.flip(1) * model.factor).amax(0) + 1)
         torch.testing.assert_close(out, x.flip(1))
+
+
+def test_a_repeated_call_on_tensors_notices_all_that_may_differ(monkeypatch):
+    settings = {"scale": 2}
+    picked = tl.jit(lambda pair, Ids: topi.take(pair[0] + pair[1], Ids) * settings["scale"])
+    x, ids = torch.arange(4.0), torch.tensor([3, 0])
+
+    def check(pair, positions=ids, scale=2):
+        picked((x, x), ids)
+        settings["scale"] = scale
+        found, expected = picked(pair, positions), (pair[0] + pair[1])[positions] * scale
+        torch.testing.assert_close(found, expected)
+        assert found.requires_grad == expected.requires_grad
+
+    for other in x + 1, x.double(), x[:1], x.repeat(2)[::2], x.clone().requires_grad_():
+        check((x, other))
+    check([x, x])
+    check((x, x, x))
+    check((x, x), torch.tensor([1, 1, 2]))
+    check((x, x), scale=3)
+    with pytest.raises(tl.BoundsError):
+        check((x, x), ids + 1)
+    with pytest.raises(tl.ArgumentError, match="negation is pending"):
+        check((x, torch._neg_view(x)))
+    picked((x, x), ids)
+    monkeypatch.setattr(picked, "_plans", None)  # No Python code looks the call up.
+    first, second = picked((x, x), ids), picked((x, -x), ids)
+    assert (first.tolist(), second.tolist()) == ([12, 0], [0, 0])
+
+
+def test_a_large_result_is_an_ordinary_tensor():
+    x = torch.arange(2.0**21)
+    result = tl.jit(lambda X: -X)(x)
+    assert torch.equal(result, -x) and result.resize_(2**22).numel() == 2**22

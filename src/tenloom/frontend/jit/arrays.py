@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
+import mmap
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
 from types import FunctionType, MethodType, NoneType
 from typing import Any
@@ -29,6 +31,8 @@ FLOATS = (float, np.floating)
 _PLAIN = (bool, int, str, NoneType)
 # NumPy aligns to 16 bytes. From this size on, a whole cache line repays its two microseconds.
 _BYTES_TO_ALIGN = 32 * 1024
+_MOST_SAMPLE_BYTES = 4096  # Up to this, a plan keeps a tensor like its result.
+_BYTES_FOR_HUGE_PAGES = 4 << 20
 
 METHOD_OWNERS: WeakSet[type] = WeakSet()  # The classes that have a method under `jit`.
 
@@ -169,10 +173,34 @@ def allocator(
     """What makes an output: PyTorch's if any of `arrays` is, else tenloom's, else NumPy's."""
     extents = shape + (dtype.lanes,) * (dtype.lanes > 1)
     if tensors := [x for x in arrays if is_torch(type(x))]:
-        torch = sys.modules["torch"]
-        element = getattr(torch, dtype.numpy.name)
-        return partial(torch.empty, extents, dtype=element, device=tensors[0].device)
+        element = getattr(sys.modules["torch"], dtype.numpy.name)
+        return tensor_allocator(extents, element, tensors[0].device)
     if device.device_type != CPU or any(isinstance(x, NDArray) for x in arrays):
         return partial(ndarray.empty, shape, dtype, device)
     is_large = math.prod(shape) * dtype.itemsize >= _BYTES_TO_ALIGN
     return partial(aligned_empty if is_large else np.empty, extents, dtype.numpy)
+
+
+def tensor_allocator(shape: Sequence[int], dtype: Any, device: Any) -> Callable[[], Any]:
+    """What makes a contiguous PyTorch tensor."""
+    torch, size = sys.modules["torch"], math.prod(shape) * dtype.itemsize
+    make = partial(torch.empty, shape, dtype=dtype, device=device)
+    if device.type != "cpu":
+        return make
+    if size <= _MOST_SAMPLE_BYTES:  # PyTorch takes as long to parse the options as to allocate.
+        return partial(torch.empty_like, make())
+    has_advice = hasattr(mmap, "MADV_HUGEPAGE") and size >= _BYTES_FOR_HUGE_PAGES
+    return (lambda: _in_huge_pages(make())) if has_advice else make
+
+
+def _in_huge_pages(tensor: Any) -> Any:
+    """As NumPy asks for its own arrays. The faults of small pages take longer than most kernels."""
+    skipped = -tensor.data_ptr() % mmap.PAGESIZE
+    _madvise()(tensor.data_ptr() + skipped, tensor.nbytes - skipped, mmap.MADV_HUGEPAGE)
+    return tensor
+
+
+@cache
+def _madvise() -> Callable[[int, int, int], int]:
+    kind = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    return kind(("madvise", ctypes.CDLL(None)))

@@ -1,7 +1,8 @@
 """`jit` itself.
 
 A call is looked up three times, each slower and more general than the last: a plan by its exact
-shapes, a kernel by its form, and machine code on disk by its definition.
+shapes, a kernel by its form, and machine code on disk by its definition. Before all those, native
+code tries whether a call on PyTorch tensors is like the last one.
 """
 
 from __future__ import annotations
@@ -46,6 +47,7 @@ from tenloom.runtime.autograd import is_torch
 from tenloom.runtime.devices import device
 from tenloom.runtime.module import Module
 from tenloom.runtime.shapes import evaluate
+from tenloom.runtime.support.fastcall import shortcut
 from tenloom.target import Target
 from tenloom.target.kinds import CUDA, OPENCL
 from tenloom.tensor.tensor import Tensor
@@ -71,6 +73,7 @@ class _Plan(NamedTuple):
     guard: Guard | None
     kernel: Kernel
     requires_grad: bool
+    shortcut: Callable[[tuple[Any, ...]], Any] | None
 
 
 @dataclass(frozen=True)
@@ -131,16 +134,21 @@ class Jitted:
         self._log = None if log is None else log_path(log).absolute()
         self._plans: dict[Hashable, _Plan] = {}
         self._versions: dict[Hashable, _Version] = {}
+        self._shortcut: Callable[[tuple[Any, ...]], Any] | None = None  # The last plan's.
         self._idle_traces = 0
+        compiler = getattr(sys.modules.get("torch"), "compiler", None)
+        self._is_compiling = compiler.is_dynamo_compiling if compiler else _is_compiling
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if self._is_compiling():
+            from tenloom.frontend.jit.custom_op import traced_call
+
+            return traced_call(self, *self._in_order(args, kwargs), out)
         names: tuple[str, ...] = ()
         if kwargs:
             args, names = self._in_order(args, kwargs)
-        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
-            from tenloom.frontend.jit.custom_op import traced_call
-
-            return traced_call(self, args, names, out)
+        elif (repeat := self._shortcut) and out is None and (result := repeat(args)) is not None:
+            return result
         key: tuple[Any, ...] = (*names, *lowering_settings()) if entered_contexts() else names
         for x in args:  # In the usual case, this takes half the time of a comprehension.
             key += (x.shape, x.dtype) if type(x) is ndarray else (None, KEY_MAKERS[type(x)](x))
@@ -151,9 +159,9 @@ class Jitted:
             plan = self._new_plan(key, args, names)
         elif (guard := plan.guard) and not guard(args):
             plan = self._new_plan(key, args, names)
-        run, paths, allocators, container, _, kernel, requires_grad = plan
-        inputs = args if paths is None else [reduce(getitem, path, args) for path in paths]
-        if requires_grad and out is None and torch and torch.is_grad_enabled():
+        run, paths, allocators, container, _, kernel, requires_grad, self._shortcut = plan
+        inputs = args if paths is None else _picked(args, paths)
+        if requires_grad and out is None and sys.modules["torch"].is_grad_enabled():
             results = kernel.tracked(inputs, allocators)
         elif container is None and not isinstance(out, (tuple, list)):
             result = allocators[0]() if out is None else out
@@ -164,14 +172,13 @@ class Jitted:
             run(*inputs, *results)
         return packed(container, results) if container else results[0]
 
-    def _planned(self, args: tuple[Any, ...], names: tuple[str, ...]) -> tuple[_Plan, list[Any]]:
+    def _planned(self, args: tuple[Any, ...], names: tuple[str, ...]) -> tuple[_Plan, Any]:
         """The plan of a call from a graph of PyTorch's, and what its kernel takes."""
         key = "graph", names, lowering_settings(), *(KEY_MAKERS[type(x)](x) for x in args)
         plan = self._plans.get(key) or self._plans.get((key, _float_keys(args)))
         if plan is None or (plan.guard and not plan.guard(args)):
             plan = self._new_plan(key, args, names)
-        paths = plan.paths
-        return plan, [*args] if paths is None else [reduce(getitem, x, args) for x in paths]
+        return plan, args if plan.paths is None else _picked(args, plan.paths)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """The tensors and scalars that the kernel of this call takes, the outputs last."""
@@ -186,6 +193,7 @@ class Jitted:
     def cache_clear(self) -> None:
         """Forget what is in memory, so that the function and the tuning log are read again."""
         with _building:
+            self._shortcut = None
             self._plans.clear()
             self._versions.clear()
 
@@ -195,9 +203,8 @@ class Jitted:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
             return self
-        torch = sys.modules.get("torch")
-        is_traced = torch and torch.compiler.is_dynamo_compiling()  # Dynamo cannot make a method.
-        return partial(self, instance) if is_traced else MethodType(self, instance)
+        # Dynamo cannot trace the making of a method.
+        return partial(self, instance) if self._is_compiling() else MethodType(self, instance)
 
     def __reduce__(self) -> str:
         """By name, as a function is."""
@@ -242,7 +249,11 @@ class Jitted:
             paths = None if call.paths == [(n,) for n in range(len(args))] else call.paths
             requires_grad = any(is_torch(type(x)) and x.requires_grad for x in call.arrays)
             steps = module.__call__, paths, allocators, traced.container
-            plan = _Plan(*steps, version.guard, kernel, requires_grad)
+            is_plain = call.arrays and not (names or traced.container or entered_contexts())
+            repeat = None
+            if is_plain and not requires_grad and not isinstance(version.guard, Unguarded):
+                repeat = shortcut(module.__call__, args, allocators[0], version.guard)
+            plan = _Plan(*steps, version.guard, kernel, requires_grad, repeat)
             self._plans.pop(key, None)
             if any(isinstance(x, FLOATS) and (n,) not in call.paths for n, x in enumerate(args)):
                 key = key, _float_keys(args)
@@ -302,6 +313,7 @@ class Jitted:
         The garbage collector may call this at any point of any thread, so it takes no lock.
         """
         if version := self._versions.pop(form, None):
+            self._shortcut = None
             for key in [*version.plan_keys]:
                 self._plans.pop(key, None)
         return version
@@ -335,6 +347,16 @@ class Jitted:
 def _built(target: Target, log: LogName, name: str, traced: Trace) -> Module:
     with _building:
         return build_kernels([DefinedFunction(traced.definition, name=name)], target, log)[0].module
+
+
+def _is_compiling() -> bool:
+    """Whether `torch.compile` is tracing this code, for a function that is older than PyTorch."""
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def _picked(args: Sequence[Any], paths: Sequence[Path]) -> Sequence[Any]:
+    """Inside `__call__`, this would make `args` a cell, which every call would pay for."""
+    return [reduce(getitem, path, args) for path in paths]
 
 
 def _oldest(cache: dict[Hashable, Any]) -> Hashable:

@@ -9,11 +9,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any
 
 from tenloom.autodiff.gradient import joint_gradient
-from tenloom.frontend.jit.arrays import as_nd, is_array
+from tenloom.frontend.jit.arrays import as_nd, is_array, tensor_allocator
 from tenloom.frontend.jit.tracing import Trace
 from tenloom.runtime.autograd import is_torch, record_escape
 from tenloom.runtime.module import Module
@@ -47,7 +47,8 @@ class Kernel:
             trace = _backward_trace(self.trace, needed, reached)
             self._backward[needed, reached] = Kernel(f"{self.name}_backward", trace, self.build)
         backward, given = self._backward[needed, reached], [heads[n].contiguous() for n in reached]
-        allocators = [partial(inputs[n].new_empty, inputs[n].shape) for n in needed]
+        sources = [inputs[n] for n in needed]
+        allocators = [tensor_allocator(x.shape, x.dtype, x.device) for x in sources]
         if sys.modules["torch"].is_grad_enabled():  # For a second derivative.
             return backward.tracked([*inputs, *given], allocators)
         return backward.run([*inputs, *given], allocators)

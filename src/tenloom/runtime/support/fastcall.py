@@ -6,6 +6,7 @@ import ctypes
 import struct
 import sys
 from collections.abc import Callable
+from types import BuiltinFunctionType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +15,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, FLOAT64, INT64
 from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
+from tenloom.ir.transform import entered_contexts
 from tenloom.runtime import autograd, dlpack
 from tenloom.runtime.ndarray import NDArray, TensorView
 from tenloom.runtime.signature import Signature, scalar_limits
@@ -22,7 +24,7 @@ from tenloom.runtime.support import jit
 from tenloom.runtime.support.results import Results
 
 _INPUT, _OUTPUT, _INTEGER, _FLOAT = range(4)
-_METH_FASTCALL = 0x80
+_METH_O, _METH_FASTCALL = 0x8, 0x80
 # Each of these variables in `call.ll` is for the address of a function in `torch.ll`.
 _TORCH_HOOKS = {"tenloom_other_array": "tenloom_tensor", "tenloom_recorder": "tenloom_record"}
 
@@ -78,6 +80,40 @@ def fast_function(
     return builtin
 
 
+def shortcut(
+    kernel: Callable[..., Any],
+    args: tuple[Any, ...],
+    allocate: Callable[[], Any],
+    guard: Callable[[Any], object] | None,
+) -> Callable[[tuple[Any, ...]], Any] | None:
+    """A built-in function from arguments like `args` to the one result of `kernel`, or else None.
+
+    There is one only if `kernel` came from `fast_function`, and `args` are PyTorch tensors and
+    tuples. It holds none of them.
+    """
+    layout = _layout(args)
+    if not (layout and isinstance(kernel, BuiltinFunctionType) and _admit_torch()):
+        return None
+    words = [id(x) if isinstance(x, type) else x for x in layout]
+    own = kernel.__self__, struct.pack(f"{len(words)}q", *words), allocate, guard, entered_contexts
+    builtin: Callable[..., Any] = _new_builtin(
+        ctypes.addressof(_shortcut_method()), (*own, layout), None
+    )
+    return builtin
+
+
+def _layout(value: Any) -> list[int | type] | None:
+    """As `@matches` in `shortcut.ll` reads it."""
+    if not isinstance(value, tuple):
+        return [0, *value.shape] if autograd.is_torch(type(value)) else None
+    layout: list[int | type] = [type(value), len(value)]
+    for part in map(_layout, value):
+        if part is None:
+            return None
+        layout += part
+    return layout
+
+
 def _describe(param: Buffer | Var, function: Function) -> tuple[int, int, int, int, int]:
     """A parameter's row in the table."""
     dtype = param.dtype
@@ -106,10 +142,21 @@ def _memory_offset() -> int:
 @jit.once
 def _method() -> tuple[jit.Library, _MethodDef]:
     library = jit.load_support("call.ll", ["tenloom_call", *_TORCH_HOOKS])
-    method = _MethodDef(b"kernel", library["tenloom_call"], _METH_FASTCALL, None)
+    return library, _definition(library["tenloom_call"], _METH_FASTCALL)
+
+
+@jit.once
+def _shortcut_method() -> _MethodDef:
+    library = _admit_torch()
+    assert library is not None
+    return _definition(library["tenloom_shortcut"], _METH_O)
+
+
+def _definition(function: int, flags: int) -> _MethodDef:
+    method = _MethodDef(b"kernel", function, flags, None)
     # Built-ins point to the definition without owning it, and may outlive this module at exit.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))
-    return library, method
+    return method
 
 
 @jit.once
@@ -119,7 +166,8 @@ def _admit_torch() -> jit.Library | None:
     exporter = dlpack.native_exporter(torch.Tensor)
     if exporter is None:
         return None
-    library = jit.load_support("torch.ll", ["tenloom_torch", *_TORCH_HOOKS.values()])
+    exports = "tenloom_torch", "tenloom_shortcut", *_TORCH_HOOKS.values()
+    library = jit.load_support("torch.ll", exports, jit.support_text("shortcut.ll"))
     # These come from PyTorch's C module, since the public names for them run Python code.
     objects = [torch.Tensor, torch.nn.Parameter, torch.Tensor.__base__.is_neg]
     objects += torch._C._increment_version, torch._C.is_grad_enabled

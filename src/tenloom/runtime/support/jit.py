@@ -70,13 +70,17 @@ def load_object(code: bytes, exports: Iterable[str], imports: Mapping[str, int])
     return library
 
 
+def support_text(filename: str) -> str:
+    return Path(__file__).with_name(filename).read_text(encoding="utf-8")
+
+
 def load_support(
     filename: str, exports: Iterable[str], more: str = "", imports: Mapping[str, int] | None = None
 ) -> Library:
     """Compile and load one of the runtime's own files of LLVM IR, followed by the text `more`."""
     import llvmlite.binding as llvm
 
-    text = Path(__file__).with_name(filename).read_text(encoding="utf-8") + more
+    text = support_text(filename) + more
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         return load_object(_machine().emit_object(module), exports, imports or {})
 
