@@ -30,9 +30,24 @@ def coupled(X, W):
     return te.scan(inits, te.compute(X.shape, step), [a, b, n])[0]
 
 
+def gated(X, W):
+    """One of its sums does not depend on the state, and has no row 0."""
+    shape = X.shape[0] + 1, X.shape[1]
+    state, k = te.placeholder(shape, X.dtype), te.reduce_axis((0, X.shape[1]))
+
+    def gate(t, j):
+        return te.sum(X[t - 1, k] * W[j, k], axis=k) + te.sum(state[t - 1, k] * W[k, j], axis=k)
+
+    Gate = te.compute((shape[0], 6), lambda t, j: gate(t, j % 3) * j)
+    update = te.compute(shape, lambda t, j: te.sigmoid(Gate[t, j]) * te.tanh(Gate[t, j + 3]))
+    return te.scan(te.compute((1, X.shape[1]), lambda _, j: W[0, j]), update, state)
+
+
 CASES = {
+    "gated": gated,
     "recurrent": recurrent,
     "coupled": coupled,
+    "stacked": lambda X, W: gated(recurrent(X, W), W),
     "cumsum": lambda X, W: topi.cumsum(topi.matmul(X, W), 0) * X,
     "cumprod": lambda X, W: topi.cumprod(X, 1, exclusive=True) + topi.sum(W),
 }

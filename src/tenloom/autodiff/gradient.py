@@ -156,11 +156,10 @@ class _Backward:
         A scan from the last row back finds the whole adjoint of each row. With those known, the
         step's other inputs get theirs from all steps at once, in stages that are in no scan.
         """
-        copies = replayed(op)
+        copies, step = replayed(op, self._wanted)
         for tensor in filter(self._wanted.__contains__, copies):
             what = f"cannot differentiate by '{tensor.name}', which is in the step of '{op.name}'"
             raise DefinitionError(diagnosis(what, "Differentiate by what the step reads."))
-        step = [x for x in dict.fromkeys(x.op for x in copies.values()) if x is not op]
         rows = self._reverse_scan(op, heads, copies, step)
         for output, row in rows.items():
             if (init := op.init[output.value_index]) in moving:

@@ -52,6 +52,8 @@ def _compiled(
         if isinstance(subgraph, Subgraph):
             subgraph.build(target)
     reasons = {str(x.node.target): x.reason for x in left.values()}
+    # A call under `jit` runs a kernel of its own.
+    reasons = {name: why for name, why in reasons.items() if not name.startswith("tenloom.")}
     if lines := [f"\n  {name}: {why}." for name, why in reasons.items() if name not in warned]:
         warnings.warn(f"tenloom leaves these operators to PyTorch:{''.join(lines)}", stacklevel=1)
     warned.update(reasons)
