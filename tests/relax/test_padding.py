@@ -77,12 +77,19 @@ def attend(x, bias):
     return (x @ x.mT + bias).softmax(-1) @ x
 
 
+def cosines(x):
+    norms = x.norm(dim=-1, keepdim=True)
+    return x @ x.mT / (norms * norms.mT)
+
+
 SAFE = {
     "mean": lambda _, x, mask: (x * mask).sum(1) / mask.sum(1).clamp(min=1),
     "max": lambda _, x, mask: x.masked_fill(mask == 0, -1e9).amax(1) * mask.amax(1),
     "last": lambda _, x, mask: x[:, -1],
     "convolution": lambda net, x, mask: net.first(net.mixer((x * mask).mT).mT + x) * mask,
     "additive mask": lambda _, x, mask: attend(x, (1.0 - mask.mT) * -10000) * mask,
+    "unit vectors": lambda _, x, mask: (x * mask / x.norm(dim=-1, keepdim=True)).sum(1),
+    "cosines": lambda _, x, mask: (cosines(x) + (1.0 - mask.mT) * -1e9).softmax(-1) @ x * mask,
 }
 
 
@@ -104,6 +111,7 @@ LEAKS = {
     "mask on the queries": lambda _, x, mask: attend(x, (1.0 - mask) * -10000),
     "inverted mask": lambda _, x, mask: attend(x, mask.mT * -10000.0),
     "mild mask": lambda _, x, mask: attend(x, (1.0 - mask.mT) * -20),
+    "scaled mask": lambda _, x, m: ((x @ x.mT - 1e4 * (1 - m.mT)) / 16 / 16 / 16).softmax(-1) @ x,
     "another row's mask": lambda _, x, mask: (x * mask.flip(0)).sum(1),
     "bias after the mask": lambda _, x, mask: (x * mask + x).sum(1),
 }

@@ -22,12 +22,14 @@ from tenloom.ir.visit import rewrite
 
 _LOW = -1e4  # The mildest bias that models mask with.
 _MODERATE = -400  # A negligible score stays below this, even once it is scaled down.
-_LEAST_SCALE = 0.05
+
+_bounds: dict[Expr, float] = {}  # What each negligible score is at most, but for what is small.
 
 
 @cache
-def negligible(dtype: DType) -> Var:
-    return Var("negligible", dtype)
+def _negligible(dtype: DType, bound: float) -> Var:
+    _bounds[score := Var("negligible", dtype)] = bound
+    return score
 
 
 def is_constant(value: Expr | None) -> bool:
@@ -35,9 +37,14 @@ def is_constant(value: Expr | None) -> bool:
 
 
 def is_negligible(value: Expr | None) -> bool:
+    return value is not None and _bound(value) < math.inf
+
+
+def _bound(value: Expr) -> float:
+    """That of a negligible score. Any other has none."""
     if isinstance(value, FloatImm):
-        return value.value <= _LOW
-    return value is not None and value is negligible(value.dtype)
+        return value.value if value.value <= _LOW else math.inf
+    return _bounds.get(value, math.inf)
 
 
 def fill_of(value: Expr, known: Callable[[Read], Expr | None]) -> Expr | None:
@@ -72,24 +79,26 @@ def _step(node: Expr) -> Expr:
             return TRUE
         case e.Max(a, FloatImm(_, bound) as b) if is_negligible(a) and bound > _MODERATE:
             return b
-    return negligible(node.dtype) if _stays_negligible(node) else node
+    bound = _bound_after(node)
+    return _negligible(node.dtype, bound) if bound <= _MODERATE else node
 
 
-def _stays_negligible(node: Expr) -> bool:
+def _bound_after(node: Expr) -> float:
+    """The bound of one operation on a negligible score, which scaling down can use up."""
     match node:
         case e.Add(a, b):
-            return any(is_negligible(x) and _cannot_cancel(y) for x, y in ((a, b), (b, a)))
-        case e.Sub(a, b):
-            return is_negligible(a) and not (_is_low(b) or is_constant(b))
-        case e.Mul(a, FloatImm(_, scale)) | e.Mul(FloatImm(_, scale), a):
-            return is_negligible(a) and scale >= _LEAST_SCALE
-        case e.Div(a, FloatImm(_, divisor)):
-            return is_negligible(a) and 0 < divisor * _LEAST_SCALE <= 1
-        case e.Cast(dtype, a):
-            return dtype.is_float and is_negligible(a)
+            return min(_bound(x) if _cannot_cancel(y) else math.inf for x, y in ((a, b), (b, a)))
+        case e.Sub(a, b) if not (_is_low(b) or is_constant(b)):
+            return _bound(a)
+        case e.Mul(a, FloatImm(_, scale)) | e.Mul(FloatImm(_, scale), a) if scale > 0:
+            return _bound(a) * scale
+        case e.Div(a, FloatImm(_, divisor)) if divisor > 0:
+            return _bound(a) / divisor
+        case e.Cast(dtype, a) if dtype.is_float:
+            return _bound(a)
         case e.Max(a, b) | e.Select(_, a, b):
-            return is_negligible(a) and is_negligible(b)
-    return False
+            return max(_bound(a), _bound(b))
+    return math.inf
 
 
 def _cannot_cancel(value: Expr) -> bool:
@@ -102,7 +111,7 @@ def _is_low(value: Expr) -> bool:
     """Whether it may be negligible or come of what is, and so may be infinite."""
     if isinstance(value, FloatImm):
         return not math.isfinite(value.value)
-    return any(var is negligible(var.dtype) for var in value.free_vars)
+    return any(map(is_negligible, value.free_vars))
 
 
 def is_zero(value: Expr | None) -> bool:

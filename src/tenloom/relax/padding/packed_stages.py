@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Expr, Read, Var
+from tenloom.ir.expr import ONE, ZERO, Expr, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.relax.kernels.definitions import copied
 from tenloom.relax.padding.tokens import Place, TokenAnalysis
@@ -47,13 +47,20 @@ def unpack(
     place: Place,
     analysis: TokenAnalysis,
 ) -> Any:
-    """The dense tensor of that `shape`, with zeros for the tokens that are not kept."""
+    """The dense tensor of that `shape`. A token that is not kept repeats its row's first that is.
+
+    Zeros would not do: a division by a norm of 0 gives a NaN, which no mask clears. With no
+    tokens at all, it holds ones.
+    """
+    count = as_index(values.shape[place.position])
 
     def element(*at: Expr) -> Expr:
         row, position = analysis.token_at(place, at)
-        token = as_index(ranks(row * analysis.length + position)) - 1
-        zero = ops.const(0, values.dtype)
-        return ops.select(kept(row, position), values(*packed(at, place, 0, token)), zero)
+        position = ops.select(kept(row, position), position, ZERO)
+        rank = as_index(ranks(row * analysis.length + position))
+        token = ops.minimum(rank - ops.select(kept(row, position), ONE, ZERO), count - 1)
+        one = ops.const(1, values.dtype)
+        return ops.select(count > 0, values(*packed(at, place, 0, token)), one)
 
     return compute(shape, element, "unpacked")
 
