@@ -162,6 +162,26 @@ def test_a_size_may_be_tested_only_where_another_is_one_and_may_be_a_result():
         assert rows == shape[0]
 
 
+@pytest.mark.parametrize("example", [(3, 5), (1, 7), (4, 0)])
+@pytest.mark.parametrize("pads", [False, True])
+def test_a_mask_stays_as_long_as_the_cache_and_the_new_tokens(example, pads):
+    def function(new, mask, past):
+        keys = torch.cat([past, new])
+        if pads and (missing := keys.shape[0] - mask.shape[0]) > 0:
+            mask = F.pad(mask, (0, missing))
+        if pads and mask.shape[0] > keys.shape[0]:
+            mask = mask[: keys.shape[0]]
+        return keys * mask + (10 if new.shape[0] > 1 else 20)
+
+    def inputs(new, past):
+        return tensor(new), tensor(new + past), tensor(past)
+
+    names = {0: ("new",), 1: ("total",), 2: ("past",)}
+    model = tl.compile(Function(function), inputs(*example), symbolic=names)
+    for args in inputs(1, 9), inputs(6, 2), inputs(*example):
+        assert_same(model(*args), function(*args))
+
+
 def test_an_extent_inside_the_model_may_be_one_unless_the_module_asks():
     def function(x):
         y = x.diff(dim=1).mT

@@ -19,10 +19,9 @@ from tenloom.relax.frontend.torch.functional import refuse_state
 from tenloom.relax.frontend.torch.guards import user_inputs
 from tenloom.relax.frontend.torch.nodes import ROOT, first_line
 from tenloom.relax.frontend.torch.recurrences import recurrences_kept_whole
+from tenloom.relax.frontend.torch.stand_ins import Lengths, Place
 from tenloom.relax.frontend.torch.symbols import expression, numbers_in
 from tenloom.topi.shapes import refuse
-
-Place = tuple[int, int]  # An input among the leaves, and one of its axes. An integer has axis 0.
 
 
 class CallSpec(NamedTuple):
@@ -40,19 +39,25 @@ class Exporter:
         self._leaves, self._spec = pytree.tree_flatten(examples)
         self.input_names = _input_names(module, *examples)
         self._named: dict[str, list[Place]] = {}
-        for position, axes in enumerate(marks):
+        self.lengths: Lengths = {}  # Of the examples, at each place that is marked.
+        self.given_names: dict[Place, str | Place] = {}  # A place with no name stands for itself.
+        for position, (value, axes) in enumerate(zip(self._leaves, marks, strict=True)):
+            if axes is True and type(value) is int:
+                self.lengths[position, 0], self.given_names[position, 0] = value, (position, 0)
             for axis, name in axes.items() if isinstance(axes, Mapping) else ():
+                self.lengths[place := (position, axis)] = value.shape[axis]
+                self.given_names[place] = name if isinstance(name, str) else place
                 if isinstance(name, str):
-                    self._named.setdefault(name, []).append((position, axis))
+                    self._named.setdefault(name, []).append(place)
         for name, places in self._named.items():
-            if len(lengths := {self._leaves[n].shape[axis] for n, axis in places}) > 1:
+            if len(lengths := {self.lengths[place] for place in places}) > 1:
                 what = f"the axes named '{name}' have the lengths {sorted(lengths)} in the examples"
                 raise ArgumentError(diagnosis(what, "Axes with one name must have one length."))
 
     def exported(
-        self, units: Collection[Place] = ()
+        self, lengths: Lengths, units: Collection[Place] = ()
     ) -> tuple[ExportedProgram, CallSpec, list[Any]]:
-        """The program, from leaves to leaves, for calls in which `units` are the constant 1.
+        """The program, from leaves to leaves, traced at `lengths`. The `units` are constants.
 
         The conditions that the module branched on come last.
         """
@@ -70,7 +75,7 @@ class Exporter:
             replaced.extend(name for name, x in before.items() if after.get(name) is not x)
             return tuple(results)
 
-        stand_ins = [self._stand_in(n, units) for n in range(len(self._leaves))]
+        stand_ins = [self._stand_in(n, lengths, units) for n in range(len(self._leaves))]
         leaves, dims = ([x[n] for x in stand_ins] for n in range(2))
         try:
             with (
@@ -89,19 +94,20 @@ class Exporter:
         refuse_state([name for name in replaced if name in kept])
         return program, CallSpec(self._spec, out_specs[-1]), branches
 
-    def _stand_in(self, position: int, units: Collection[Place]) -> tuple[Any, Any]:
+    def _stand_in(
+        self, position: int, lengths: Lengths, units: Collection[Place]
+    ) -> tuple[Any, Any]:
         """What export sees of an example, and how it may vary. No two inputs are one tensor."""
         value, marks = self._leaves[position], self._marks[position]
         if marks is True and type(value) is int:
-            return (1, None) if (position, 0) in units else (value, Dim.AUTO)
+            return (1, None) if (position, 0) in units else (lengths[position, 0], Dim.AUTO)
         if not isinstance(value, torch.Tensor):
             return value, None
         shape, dims = list(value.shape), {}
         for axis in marks or ():
-            if (position, axis) in units:
-                shape[axis] = 1
-            else:
-                shape[axis], dims[axis] = max(shape[axis], 2), Dim.AUTO
+            shape[axis] = lengths[position, axis]
+            if (position, axis) not in units:
+                dims[axis] = Dim.AUTO
         return torch.empty(shape, dtype=value.dtype, device=value.device), dims
 
     def size_names(self, program: ExportedProgram) -> dict[Place, str]:

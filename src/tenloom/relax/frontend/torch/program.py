@@ -170,6 +170,9 @@ class _Main:
         translator, values = self.translator, iter(self._values)
         stored = {**program.state_dict, **program.constants}
         with translator.symbols.scope(keep=program is self.program):
+            given = [fake for spec, fake in _inputs(program) if spec.kind not in STORED]
+            for fake, value in zip(given, self._values, strict=True):
+                translator.define(fake, value)  # An extent may be a formula of later inputs'.
             args = [
                 self._weight(stored[spec.target], user_path(spec.target))
                 if spec.kind in STORED

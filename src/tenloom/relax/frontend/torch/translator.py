@@ -78,7 +78,7 @@ class Translator:
         placeholders = module.graph.find_nodes(op="placeholder")
         values = dict(zip(placeholders, args, strict=True))
         for node, value in values.items():
-            self._define(node.meta.get("val"), value)
+            self.define(node.meta.get("val"), value)
         for node in live_nodes(module.graph):
             if node.op == "get_attr":
                 value = operator.attrgetter(node.target)(module)
@@ -195,7 +195,7 @@ class Translator:
             return (self.symbols.size if is_size else self.symbols.scalar)(fake)
         return values[given] if isinstance(given, torch.fx.Node) else given
 
-    def _define(self, fake: Any, value: Any) -> None:
+    def define(self, fake: Any, value: Any) -> None:
         """Let the new symbols of a placeholder stand for the sizes, or the number, of `value`."""
         if isinstance(fake, SYMBOLIC) and value is not None:
             self.symbols.define(fake, value)
@@ -214,7 +214,7 @@ class Translator:
             return self._conformed_number(result, fake)
         value = self._emitted(as_tensor(result, dtype_of(fake)))
         if len(shape_of(value)) == fake.ndim:
-            self._define(fake, value)
+            self.define(fake, value)
         shape = self.symbols.shape(fake)
         if len(shape) == len(shape_of(value)) and all(map(are_equal, shape, shape_of(value))):
             return value

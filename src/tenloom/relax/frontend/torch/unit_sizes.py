@@ -20,10 +20,11 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 from tenloom.errors import TenloomError
 from tenloom.relax.frontend.imported import Imported
 from tenloom.relax.frontend.torch.equivalence import ValueNumbering
-from tenloom.relax.frontend.torch.export import CallSpec, Exporter, Place, register_containers
+from tenloom.relax.frontend.torch.export import CallSpec, Exporter, register_containers
 from tenloom.relax.frontend.torch.functional import functional, written_inputs
 from tenloom.relax.frontend.torch.guards import guards_of, user_inputs
 from tenloom.relax.frontend.torch.program import Variant, import_variants, outputs_of
+from tenloom.relax.frontend.torch.stand_ins import Lengths, Place, for_any_size, for_units
 from tenloom.relax.frontend.torch.symbols import SYMBOLIC, expression, numbers_in
 from tenloom.relax.frontend.torch.tensors import dtype_of
 
@@ -49,6 +50,19 @@ class _Trace(NamedTuple):
         names = {expression(numbers_in(fakes[n])[axis]): x for (n, axis), x in places.items()}
         names = {formula: name for formula, name in names.items() if formula.is_Symbol}
         return _Trace(functional(program), call, names, guards_of(program, branches))
+
+    def extents(self, places: Collection[Place]) -> dict[Place, Any]:
+        """The formula at each of some places."""
+        fakes = user_inputs(self.program)
+        return {(n, axis): expression(numbers_in(fakes[n])[axis]) for n, axis in places}
+
+    def admits(self, lengths: Lengths) -> bool:
+        """Whether it holds at `lengths`, but for the guards that only exclude a 1."""
+        extents = self.extents(lengths)
+        values = {x: sympy.Integer(lengths[place]) for place, x in extents.items() if x.is_Symbol}
+        guards = [x for x in self.guards if not _excludes_one(x)]
+        is_whole = all(x.xreplace(values) == lengths[place] for place, x in extents.items())
+        return is_whole and all(x.xreplace(values) is not sympy.false for x in guards)
 
     def admitting_one(self, special: Collection[str]) -> _Trace:
         """Without the guards that only keep some of the `special` sizes from being 1."""
@@ -90,10 +104,8 @@ def import_module(
     """
     register_containers()
     exporter = Exporter(module, (tuple(args), dict(kwargs)), marks)
-    program, call, branches = exporter.exported()
-    places = exporter.size_names(program)
-    general = _Trace.of(program, call, branches, places)
-    special, traces = _at_one(exporter, general, places)
+    general, places, lengths = _general(exporter)
+    special, traces = _at_one(exporter, general, places, lengths)
     general = general.admitting_one(special)
     found = [
         _variant(general, x, {name: name in units for name in special})
@@ -103,11 +115,32 @@ def import_module(
     variants = [x for x in found if x]
     return import_variants(
         general.program, names, general.guards, variants, exporter.input_names
-    ), call
+    ), general.call
+
+
+def _general(exporter: Exporter) -> tuple[_Trace, dict[Place, str], Lengths]:
+    """The trace for any size, the names of its sizes, and the lengths at which it was made.
+
+    It is the first that admits the examples themselves, if any does.
+    """
+    traces, faults = [], []
+    for lengths in for_any_size(exporter.lengths, exporter.given_names):
+        try:
+            program, call, branches = exporter.exported(lengths)
+            places = exporter.size_names(program)
+        except TenloomError as fault:
+            faults.append(fault)
+            continue
+        traces.append((trace := _Trace.of(program, call, branches, places), places, lengths))
+        if trace.admits(exporter.lengths):
+            return traces[-1]
+    if not traces:
+        raise faults[0]
+    return traces[0]
 
 
 def _at_one(
-    exporter: Exporter, general: _Trace, places: Mapping[Place, str]
+    exporter: Exporter, general: _Trace, places: Mapping[Place, str], lengths: Lengths
 ) -> tuple[list[str], dict[frozenset[str], _Trace | str]]:
     """The sizes that the module treats apart at 1, and its trace with each set of those at 1.
 
@@ -118,8 +151,12 @@ def _at_one(
     while waiting and len(special) < _MOST_SPECIAL_SIZES:
         special.append(new := waiting[0])
         for units in [others | {new} for others in (frozenset[str](), *traces)]:
+            ones = [x for x, name in places.items() if name in units]
+            guesses = list(for_units(lengths, general.extents(lengths), ones))
             try:
-                exported = exporter.exported([x for x, name in places.items() if name in units])
+                exported = exporter.exported(
+                    next(filter(general.admits, guesses), guesses[0]), ones
+                )
                 traces[units] = trace = _Trace.of(*exported, places)
                 waiting += trace.tested()
             except TenloomError as fault:
