@@ -13,6 +13,7 @@ from tenloom.relax.struct_info import Shape
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import reduction
 from tenloom.topi.dtypes import converted
+from tenloom.topi.nn import linear as layers
 from tenloom.topi.shapes import refuse
 
 
@@ -85,6 +86,16 @@ def matrix_agreement(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
 def matmul(x1: Tensor, x2: Tensor, out_dtype: str | None = None) -> Any:
     """NumPy's `matmul`."""
     return topi.nn.matmul(x1, x2, out_dtype=out_type(out_dtype))
+
+
+def _gathered(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
+    return [(0, 1), (1, 1)], [(0, 0), (2, 0)]
+
+
+@operator("gather_matmul", "data weights choices", _gathered, alike=None)
+def gather_matmul(data: Tensor, weights: Tensor, choices: Tensor) -> Any:
+    """Row `i` of `data` times the matrix `weights[choices[i]]`."""
+    return layers.gather_matmul(data, weights, choices)
 
 
 def _labelled(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:

@@ -7,11 +7,11 @@ from typing import Any
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.expr import Expr
 from tenloom.ir.numerics.promotion import common_type
-from tenloom.tensor.axis import as_shape, same_size
-from tenloom.tensor.compute import broadcast
+from tenloom.tensor.axis import as_shape, reduce_axis, same_size
+from tenloom.tensor.compute import broadcast, compute
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.contraction import matrix_product
-from tenloom.topi.dtypes import product_type, widened, working_type
+from tenloom.topi.dtypes import Accumulation, converted, product_type, widened, working_type
 from tenloom.topi.shapes import check_extents, check_tensors, refuse
 
 
@@ -77,3 +77,19 @@ def batch_matmul(
     if len(shape) != 3 or not all(map(same_size, shape, product.shape)):
         refuse(f"oshape is {shape}, but the product has the shape {product.shape}")
     return product
+
+
+def gather_matmul(data: Tensor, weights: Tensor, choices: Tensor) -> Any:
+    """Row `i` of `data` times the matrix `weights[choices[i]]`, as in a mixture of experts."""
+    check_tensors("gather_matmul", data, rank=2)
+    check_tensors("gather_matmul", weights, rank=3)
+    check_tensors("gather_matmul", choices, rank=1)
+    check_extents("gather_matmul", data, 1, weights, 1)
+    check_extents("gather_matmul", data, 0, choices, 0)
+    sums, k = Accumulation.of([data, weights], None), reduce_axis((0, data.shape[1]), "k")
+
+    def body(i: Expr, j: Expr) -> Any:
+        return sums.total([data(i, k), weights(choices(i), k, j)], [k])
+
+    total = compute((data.shape[0], weights.shape[2]), body, "T_gather_matmul", "gather_matmul")
+    return converted(total, sums.result)

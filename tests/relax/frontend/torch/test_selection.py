@@ -132,6 +132,24 @@ def test_shapes_that_depend_on_data():
     )
 
 
+def test_rows_are_counted_into_bins_and_multiplied_in_groups():
+    def experts(rows, weights, ends):
+        return torch._grouped_mm(rows, weights, ends)
+
+    check_cases(
+        [
+            (lambda x: x.histc(4, 0, 3), WHOLE.float()),
+            (lambda x: (x.histc(5, -1, 0.5), x.histc(3), (x * 0).histc(3)), X),
+            (
+                experts,
+                torch.randn(9, 8).bfloat16(),
+                torch.randn(4, 8, 16).bfloat16(),
+                tensor([2, 2, 8, 9]).int(),
+            ),
+        ]
+    )
+
+
 def test_selected_elements_are_changed_in_place():
     def rectified(x):
         y = x.clone()

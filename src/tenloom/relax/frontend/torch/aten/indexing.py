@@ -191,6 +191,19 @@ def _bincount(ctx: Context, x: Expr, weights: Expr | None, least: Any) -> Any:
     return R.index_put(R.zeros([bins], ctx.dtype), [x], ctx.cast(weights, ctx.dtype), True)
 
 
+@translates("histc")
+def _histogram(ctx: Context, x: Expr, bins: int, low: Any, high: Any) -> Any:
+    """With equal limits, the range is the data's. What lies outside goes to a spare bin."""
+    x, start, stop = ctx.cast(flat(x)), ctx.cast(low), ctx.cast(high)
+    if low == high and not _is_empty(x):
+        start, stop = R.min(x), R.max(x)
+    spare = ctx.cast(R.equal(start, stop))
+    start, stop = start - spare, stop + spare
+    places = R.minimum((x - start) * bins / (stop - start), bins - 1)
+    places = R.where(R.logical_and(x >= start, x <= stop), places, bins)
+    return R.narrow(_counts(ctx.cast(places, INT64), bins + 1), 0, 0, bins)
+
+
 @translates("embedding_dense_backward")
 def _embedding_backward(
     ctx: Context, gradient: Expr, ids: Expr, count: Any, padding: Any, by_frequency: bool

@@ -6,6 +6,7 @@ import math
 import string
 from typing import Any
 
+from tenloom.ir.dtype import INT64
 from tenloom.relax import op as R
 from tenloom.relax.expr import Expr
 from tenloom.relax.frontend.torch.aten.pointwise import scaled
@@ -33,6 +34,19 @@ def _add_product(ctx: Context, bias: Expr, a: Expr, b: Expr, beta: Any, alpha: A
     total = scaled(ctx, R.matmul(a, b, ctx.work), alpha)
     # A bias that counts for nothing may hold NaN.
     return total if isinstance(beta, int | float) and beta == 0 else total + scaled(ctx, bias, beta)
+
+
+@translates("_grouped_mm transformers.grouped_mm_fallback")
+def _grouped_product(ctx: Context, rows: Expr, weights: Expr, ends: Any, *options: Any) -> Any:
+    """Each run of rows has a matrix of its own. Rows after the last run give zeros."""
+    if (len(shape_of(rows)), len(shape_of(weights))) != (2, 3) or any(
+        x is not None for x in options[:1]
+    ):
+        refuse("it has a translation only for a matrix and a stack of matrices, with no bias")
+    last = shape_of(weights)[0] - 1
+    groups = R.searchsorted(ctx.cast(ends, INT64), R.arange(shape_of(rows)[0]), right=True)
+    products = R.gather_matmul(rows, weights, R.minimum(groups, last))
+    return R.where(R.expand_dims(groups <= last, 1), products, 0)
 
 
 @translates("linalg_det")
