@@ -15,6 +15,7 @@ from tenloom.ir.dtype import INDEX, DType
 _FLOAT_OPCODES = {e.Add: "fadd", e.Sub: "fsub", e.Mul: "fmul", e.Div: "fdiv"}
 _FLOAT_PREDICATES = {e.EQ: "oeq", e.NE: "une", e.LT: "olt", e.LE: "ole"}
 INTEGER_OPCODES: dict[type[e.Expr], str] = {e.Add: "add", e.Sub: "sub", e.Mul: "mul"}
+_ROUNDINGS = frozenset({"floor", "ceil", "trunc", "round", "nearbyint"})
 _BIT_OPCODES = {e.BitAnd: "and", e.BitOr: "or", e.BitXor: "xor"}
 
 
@@ -69,6 +70,10 @@ def builtin(code: Builder, node: e.Call, args: list[Value]) -> Value:
             return code.intrinsic("abs", args[0], NO)
         case "nextafter" if dtype.is_half:
             return _next_half(code, dtype, *args)
+        case name if name in _ROUNDINGS and dtype.is_half and not code.target.is_gpu:
+            # Without the fence, LLVM rounds in float16 itself, and so one lane at a time.
+            wide = code.intrinsic("arithmetic.fence", widen(code, args[0], dtype))
+            return narrow(code, _math(code, name, wide), dtype)
         case name:
             return narrow(code, _math(code, name, *(widen(code, x, dtype) for x in args)), dtype)
 

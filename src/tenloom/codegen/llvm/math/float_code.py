@@ -198,12 +198,17 @@ class FloatCode:
 
     def scale(self, x: str, n: str) -> str:
         """`x * 2^n`, rounded once, where `can_scale`."""
-        callee = f"@llvm.x86.avx512.mask.scalef.p{'s' if self.width == 32 else 'd'}.512"
-        return self._by_register(
-            lambda row, a, b: f"call {row} {callee}({a}, {b}, {a}, i{row.lanes} -1, i32 4)",
-            Value(self._float, x),
-            Value(self._float, n),
-        )
+        return self._avx512("scalef", "{0}, {1}, {0}, {all}, i32 4", x, n)
+
+    def exponent_and_significand(self, x: str) -> tuple[str, str]:
+        """n and m, for which |x| = 2^n m with m in [1, 2), where `can_scale`."""
+        exponent = self._avx512("getexp", "{0}, {0}, {all}, i32 4", x)
+        return exponent, self._avx512("getmant", "{0}, i32 4, {0}, {all}, i32 4", x)
+
+    def fix_up(self, result: str, x: str, table: int) -> str:
+        """`result`, or what `table` has for the class of `x`, where `can_scale`."""
+        cases = constant(Type(self._integer.element, 512 // self.width), table)
+        return self._avx512("fixupimm", f"{{0}}, {{1}}, {cases}, i32 0, {{all}}, i32 4", result, x)
 
     def look_up(self, table: Sequence[float], bits: str) -> str:
         """The entry that the low bits choose, of `TABLE_LANES` in a register, if `can_look_up`."""
@@ -262,6 +267,14 @@ class FloatCode:
 
     def _arguments(self, operands: Sequence[Operand]) -> str:
         return ", ".join(f"{self._float} {self._value(operand)}" for operand in operands)
+
+    def _avx512(self, name: str, arguments: str, *operands: str) -> str:
+        callee = f"@llvm.x86.avx512.mask.{name}.p{'s' if self.width == 32 else 'd'}.512"
+
+        def call(row: Type, *parts: Value) -> str:
+            return f"call {row} {callee}({arguments.format(*parts, all=f'i{row.lanes} -1')})"
+
+        return self._by_register(call, *(Value(self._float, x) for x in operands))
 
     def _by_register(self, instruction: Callable[..., str], *operands: Value) -> str:
         """Apply an instruction of AVX-512 to each register's worth of the operands."""

@@ -8,6 +8,8 @@ from tenloom.codegen.llvm.math.coefficients import ATANH, ATANH_TAIL
 from tenloom.codegen.llvm.math.exponentials import LN2, LN10, LOG2_E, exp_of_product
 from tenloom.codegen.llvm.math.float_code import DoubleWord, FloatCode, Operand
 
+# For `vfixupimm`, from the right: NaNs stay, 0 gives -inf, inf stays, and negatives give NaN.
+_LOGARITHM_EDGES = 0x03530422
 _HIDES_ONE = 2.0**60  # In either type, 1 is lost beside this, and its square is finite.
 
 
@@ -122,6 +124,11 @@ def _natural(code: FloatCode, parts: _Logarithm) -> str:
 
 def _normalized(code: FloatCode, x: str, may_be_subnormal: bool = True) -> tuple[str, str]:
     """n and f, from a positive, finite x = 2^n (1 + f) with 1 + f in [sqrt(1/2), sqrt(2))."""
+    if code.can_scale:
+        n, significand = code.exponent_and_significand(x)
+        is_high = code.compare("oge", significand, math.sqrt(2))
+        significand = code.select(is_high, code.mul(significand, 0.5), significand)
+        return code.select(is_high, code.add(n, 1.0), n), code.sub(significand, 1.0)
     digits, unbiased = code.fraction_bits, code.shifter + code.exponent_bias
     zero: Operand = unbiased
     if may_be_subnormal:
@@ -175,5 +182,7 @@ def _precise_logarithm(code: FloatCode, x: str) -> DoubleWord:
 
 
 def _with_edges(code: FloatCode, x: str, result: str) -> str:
+    if code.can_scale:
+        return code.fix_up(result, x, _LOGARITHM_EDGES)
     result = code.where(x, "olt", math.inf, result, x)
     return code.where(x, "ole", 0.0, code.where(x, "oeq", 0.0, -math.inf, math.nan), result)
