@@ -190,7 +190,8 @@ class Pattern:
 
     def period(self, axis: IterVar) -> int | None:
         """If the reads divide an axis by constants, the steps for which no quotient changes."""
-        indices = (index.expr for read in self.reads for index in self.indices(read))
+        reads = [read for read in self.reads if self._flat_stride(read, axis) is None]
+        indices = (index.expr for read in reads for index in self.indices(read))
         divisors = [self._divisor(node, axis) for node in walk(*indices)]
         return math.gcd(*divisors) or None
 
@@ -201,6 +202,8 @@ class Pattern:
         return self._strides[read, axis]
 
     def _stride(self, read: Read, axis: IterVar) -> int | None:
+        if (flat := self._flat_stride(read, axis)) is not None:
+            return flat
         var, total = self.vars[axis], 0
 
         def within_period(node: Expr) -> Expr:
@@ -215,6 +218,18 @@ class Pattern:
             step = _planned(line[0].expr) if line[0].terms else line[0].constant
             total = total * _planned(extent) + step
         return total
+
+    def _flat_stride(self, read: Read, axis: IterVar) -> int | None:
+        """The stride of a read of a reshaped tensor, whose quotients and remainders cancel."""
+        indices, extents = self.indices(read), list(map(as_index, tensor_of(read).shape))
+        is_divided = any(isinstance(x, e.FloorMod) for x in walk(*(i.expr for i in indices)))
+        if not is_divided or not all(isinstance(extent, IntImm) for extent in extents[1:]):
+            return None
+        offset = poly(ZERO)
+        for index, extent in zip(indices, extents, strict=True):
+            offset = offset * _planned(extent) + index
+        line = poly(simplify(offset.expr, self._facts)).linear_in(self.vars[axis])
+        return None if line is None or line[0].terms else line[0].constant
 
     def overlap(self, reads: Iterable[Read], axis: IterVar) -> float:
         """The share of `reads` that the step before along `axis` has made already."""

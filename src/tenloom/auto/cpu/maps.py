@@ -34,7 +34,7 @@ def map_body(pattern: Pattern, machine: Cpu, rows: int = STENCIL_ROWS) -> InnerL
 
     def cut(position: int, size: int) -> IterVar:
         outer, inner = stage.split(strides[position].loop, size)
-        strides[position] = Stride(strides[position].axes, outer, size)
+        strides[position] = Stride(strides[position].axes, outer, strides[position].size * size)
         return inner
 
     if across is not None:
@@ -42,6 +42,8 @@ def map_body(pattern: Pattern, machine: Cpu, rows: int = STENCIL_ROWS) -> InnerL
     elif not cases and rows > 1 and is_stencil(pattern):
         inside.append(cut(-2, rows))
     period = pattern.period(last)
+    if not inside and period and 1 < period < _MIN_TRANSPOSED:
+        inside.append(cut(-1, period))  # Each of these steps then reads a dense vector.
     width = lanes if inside else period if period and period >= _MIN_TRANSPOSED else None
     vector = strides[-1].loop if width is None else cut(-1, width)
     put_last(stage, [*(x.loop for x in strides if x.loop is not vector), *inside, vector])

@@ -21,6 +21,7 @@ _JOINING_COST = 12  # Of adding up a vector's lanes, in vector operations.
 _SCALAR_COST = 2  # Of a term, when each waits for the one before.
 _SHUFFLING_COST = 3
 _PARTS = 32
+_SHORT_ROW = 256
 _TREE = 4  # Lanes are joined this many at a time.
 
 
@@ -33,10 +34,12 @@ def share_terms(pattern: Pattern, machine: Cpu) -> Stage | None:
     rows = pattern.volume(spatial[:-1] if is_wide else spatial)
     terms = pattern.volume(pattern.reducing)
     if rows < min(machine.cores, _PARTS // 4) and terms >= 8 * _PARTS and commutes(combiner):
-        first = pattern.reducing[0]
-        part, _ = pattern.stage.split(
-            first, nparts=min(_PARTS, terms // 64, pattern.extents[first])
-        )
+        # Short rows are joined to the axis that is cut, so that they still fill vectors.
+        run = pattern.runs(pattern.reducing)[0]
+        is_joined = pattern.volume(run[1:]) < _SHORT_ROW and all(map(pattern.is_constant, run[1:]))
+        run = run if is_joined else run[:1]
+        parts = min(_PARTS, terms // 64, pattern.volume(run))
+        part, _ = pattern.stage.split(joined(pattern.stage, run), nparts=parts)
         return factored(pattern.stage, part, 0)
     return None
 
