@@ -61,6 +61,21 @@ def test_every_type_is_sorted_up_to_its_limits(dtype):
     np.testing.assert_array_equal(order, np.argsort(a, kind="stable"))
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((2, 20_001), 1), ((1500, 7), None)])
+def test_a_long_search_finds_the_first_or_the_last_of_the_best(shape, axis):
+    def define(a):
+        return [topi.argmax(a, axis, True), topi.argmin(a, axis, select_last_index=True)]
+
+    search, rng = tl.jit(define), np.random.default_rng(0)
+    for special, places in (9, [-1]), (-9, [0]), (-9, [-2000, -3]), (9, [-900, -2]), (np.nan, [77]):
+        a = rng.integers(-5, 5, shape).astype("float32")
+        a.flat[places] = special
+        rows = a.ravel() if axis is None else a
+        first, last = search(a)
+        np.testing.assert_array_equal(first, a.argmax(axis, keepdims=True), strict=True)
+        np.testing.assert_array_equal(last, rows.shape[-1] - 1 - rows[..., ::-1].argmin(-1))
+
+
 def test_a_sort_is_scheduled_automatically():
     X, x, got = te.placeholder((6, 50)), random(6, 50), np.empty((6, 3), "float32")
     Y = topi.topk(X * 2, 3, ret_type="values") + 1

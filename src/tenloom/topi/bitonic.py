@@ -10,14 +10,16 @@ comparison puts the lesser first, so padding that is greatest never moves, and t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from tenloom.ir import ops
 from tenloom.ir.dtype import INT32, INT64, DType
 from tenloom.ir.expr import Expr, Ramp
 from tenloom.ir.index import as_index
-from tenloom.tensor.builder import BufferVar, IRBuilder
+from tenloom.tensor.builder import IRBuilder
+from tenloom.topi.loops import counter
 from tenloom.topi.shapes import tidy
 
 Record = list[Expr]  # One integer, or two that are compared in turn.
@@ -25,13 +27,6 @@ Record = list[Expr]  # One integer, or two that are compared in turn.
 _VECTOR_BYTES = 64
 _STAGES = 3  # Of one pass over memory, which holds 2^3 vectors in registers.
 _BLOCK_LEVELS = 8  # Runs of up to 2^8 vectors are merged within the L1 cache.
-
-
-def counter(ib: IRBuilder, name: str, start: Any = 0) -> BufferVar:
-    """An int64 variable of hand-written loops, which is element 0 of what this gives."""
-    cell = ib.allocate("int64", 1, name, "local")
-    cell[0] = ops.astype(start, "int64")
-    return cell
 
 
 class Network:
@@ -51,7 +46,7 @@ class Network:
 
     def sort(self, count: Any, record: Callable[[Expr], Record]) -> None:
         """Put the records of the first `count` positions in ascending order."""
-        ib, lanes, block = self._ib, self._lanes, 1 << _BLOCK_LEVELS
+        ib, lanes = self._ib, self._lanes
         vectors = self._vectors = tidy((as_index(count) + lanes - 1) // lanes)
         padding = [ops.max_value(self._dtype)] * len(self._words)
         for vector in vectors, ops.maximum(vectors - 1, 0):
@@ -60,70 +55,73 @@ class Network:
         with ib.for_range(0, count, kind="vectorize") as i:
             self._put(i, record(i))
 
-        with ib.for_range(0, (vectors + block - 1) // block) as number:
-            start = as_index(number) * block
-            stop = ops.minimum(start + block, vectors)
-            self._within_vectors(start, stop, range(1, lanes.bit_length()))
-            if self._may_exceed(1):
-                level = counter(ib, "level", 1)
-                with ib.while_loop(self._has_two_runs(level[0], stop - start)):
-                    merged = ib.let("level", level[0])
-                    self._finish(start, stop, self._mirror(start, stop, merged))
+        with self._blocks(0, vectors) as (start, stop):
+            self._within_pairs(start, stop, is_sorting=True)
+            if self._may_exceed(2):
+                level = counter(ib, "level", 2)
+                with ib.while_loop(_has_two_runs(level[0], stop - start)):
+                    self._finish(start, stop, self._mirror(start, stop, ib.let("level", level[0])))
                     level[0] += 1
-        if self._may_exceed(block):
-            self._merge_blocks()
+            if self._may_exceed(1 << _BLOCK_LEVELS):
+                self._merge_runs_ending_at(stop)
 
-    def _merge_blocks(self) -> None:
-        ib, vectors, block = self._ib, self._vectors, 1 << _BLOCK_LEVELS
-        level = counter(ib, "level", _BLOCK_LEVELS + 1)
-        with ib.while_loop(self._has_two_runs(level[0], vectors)):
+    @contextmanager
+    def _blocks(self, start: Any, stop: Any) -> Iterator[tuple[Any, Any]]:
+        size = 1 << _BLOCK_LEVELS
+        with self._ib.for_range(0, (stop - start + size - 1) // size) as number:
+            first = start + as_index(number) * size
+            yield first, ops.minimum(first + size, stop)
+
+    def _merge_runs_ending_at(self, stop: Any) -> None:
+        """Depth first, so that each size of cache is reused for as long as it can be."""
+        ib, level = self._ib, counter(self._ib, "level", _BLOCK_LEVELS + 1)
+        is_end = ops.any_of(_is_aligned(stop, level[0]), ops.equal(stop, self._vectors))
+        with ib.while_loop(ops.all_of(is_end, _has_two_runs(level[0], stop))):
             merged = ib.let("level", level[0])
-            self._pass(0, vectors, merged, _STAGES, is_mirrored=True)
-            left = self._halve(0, vectors, merged - _STAGES, _BLOCK_LEVELS)
-            with ib.for_range(0, (vectors + block - 1) // block) as number:
-                start = as_index(number) * block
-                self._finish(start, ops.minimum(start + block, vectors), left)
+            start = ib.let("start", ops.astype(stop - 1, INT64) & -_power_of_two(merged))
+            with ib.if_scope(_has_two_runs(merged, stop - start)):
+                self._pass(start, stop, merged, _STAGES, is_mirrored=True)
+                with self._blocks(start, stop) as (first, last):
+                    left = counter(ib, "left", merged - _STAGES)
+                    with ib.while_loop(left[0] > _BLOCK_LEVELS):
+                        with ib.if_scope(_is_aligned(first, left[0])):
+                            self._pass(first, first + 1, ib.let("top", left[0]), _STAGES)
+                        left[0] -= _STAGES
+                    self._finish(first, last, left[0])
             level[0] += 1
 
     def _may_exceed(self, vectors: int) -> bool:
         return not isinstance(self._room, int) or self._room > vectors
 
-    def _has_two_runs(self, level: Expr, vectors: Any) -> Any:
-        return _power_of_two(level - 1) < vectors
-
     def _mirror(self, start: Any, stop: Any, level: Expr) -> Expr:
         """Start merging into runs of 2^level vectors. Gives the level that is left to do."""
-        stages = ops.minimum(level, _STAGES)
+        stages = ops.minimum(level - 1, _STAGES)
         for count in range(1, _STAGES + 1):
-            if self._may_exceed(1 << count - 1):
+            if self._may_exceed(1 << count):
                 with self._ib.if_scope(ops.equal(stages, count)):
                     self._pass(start, stop, level, count, is_mirrored=True)
         return ops.convert(level - stages)
 
-    def _halve(self, start: Any, stop: Any, level: Expr, goal: int) -> Expr:
-        """Go on with a merge, until each 2^goal vectors or fewer hold the right records."""
-        ib, left = self._ib, counter(self._ib, "left", level)
-        with ib.while_loop(left[0] > goal):
-            # Where too few stages are left, it does no harm to repeat the last ones.
-            self._pass(start, stop, ib.let("top", ops.maximum(left[0], _STAGES)), _STAGES)
-            left[0] -= _STAGES
-        return ib.let("left", left[0])
-
     def _finish(self, start: Any, stop: Any, level: Expr) -> None:
-        if self._may_exceed(1 << _STAGES):
-            self._halve(start, stop, level, 0)
-        self._within_vectors(start, stop, ())
+        """End a merge, where each 2^level vectors already hold the right records."""
+        if self._may_exceed(2 << _STAGES):
+            ib, left = self._ib, counter(self._ib, "left", level)
+            with ib.while_loop(left[0] > 1):
+                # Where too few stages are left, it does no harm to repeat the last ones.
+                self._pass(start, stop, ib.let("top", ops.maximum(left[0], _STAGES)), _STAGES)
+                left[0] -= _STAGES
+        self._within_pairs(start, stop)
 
     def _pass(
         self, start: Any, stop: Any, level: Expr, stages: int, is_mirrored: bool = False
     ) -> None:
-        """The first `stages` comparisons between the vectors of each run of 2^level."""
+        """The first `stages` comparisons within each run of 2^level that starts in a range."""
         ib, count = self._ib, 1 << stages
         span, step = (ib.let("span", _power_of_two(n)) for n in (level, level - stages))
         first = counter(ib, "first", start)
         with ib.while_loop(first[0] < stop):
             run = ib.let("run", first[0])
-            with ib.for_range(0, ops.minimum(step, stop - run)) as offset:
+            with ib.for_range(0, ops.minimum(step, self._vectors - run)) as offset:
                 places = [run + offset + n * step for n in range(count)]
                 mirrored = range(count // 2, count) if is_mirrored else ()
                 for n in mirrored:
@@ -140,21 +138,28 @@ class Network:
                     self._put(self._slice(place), value)
             first[0] += span
 
-    def _within_vectors(self, start: Any, stop: Any, levels: Sequence[int]) -> None:
-        """Merge each vector's lanes into runs of each 2^level, or else end a longer merge."""
+    def _within_pairs(self, start: Any, stop: Any, is_sorting: bool = False) -> None:
+        """Sort the records of each two vectors, or else end a longer merge within them.
+
+        Before each stage, shuffles bring the records that it compares into the same lane.
+        """
+        ib, lanes, last = self._ib, self._lanes, self._lanes.bit_length()
         flips = [
-            (2 << stage) - 1 if stage == level - 1 else 1 << stage
-            for level in levels or [self._lanes.bit_length()]
+            (2 << stage) - 1 if is_sorting and stage == level - 1 else 1 << stage
+            for level in range(1 if is_sorting else last, last + 1)
             for stage in reversed(range(level))
         ]
-        with self._ib.for_range(start, stop) as vector:
-            value = self._get(as_index(vector))
-            for flip in (flip for flip in flips if flip < self._lanes):
-                low, high = self._ordered(value, [self._flipped(x, flip) for x in value])
-                lane = ops.astype(_ramp(0, 1, self._lanes), low[0].dtype)
-                is_first = ops.equal(lane & (1 << flip.bit_length() - 1), 0)
-                value = self._named(ops.select(is_first, *x) for x in zip(low, high, strict=True))
-            self._put(self._slice(as_index(vector)), value)
+        with ib.for_range(0, (stop - start + 1) // 2) as number:
+            places = [start + 2 * as_index(number) + n for n in range(2)]
+            pair, ranks = [self._get(x) for x in places], list(range(2 * lanes))
+            for flip in flips:
+                firsts = [rank for rank in range(2 * lanes) if rank < rank ^ flip]
+                wanted = firsts + [rank ^ flip for rank in firsts]
+                pair, ranks = list(self._ordered(*self._shuffled(pair, ranks, wanted))), wanted
+            for place, value in zip(
+                places, self._shuffled(pair, ranks, sorted(ranks)), strict=True
+            ):
+                self._put(self._slice(place), value)
 
     def _ordered(self, a: Record, b: Record) -> tuple[Record, Record]:
         if len(a) == 1:
@@ -164,14 +169,20 @@ class Network:
         low, high = ([ops.select(stays, *x[::way]) for x in pairs] for way in (1, -1))
         return self._named(low), self._named(high)
 
-    def _flipped(self, vector: Expr, flip: int) -> Expr:
-        """Lane n gets lane `n ^ flip`. LLVM makes one shuffle of these moves."""
-        ib, whole = self._ib, slice(0, self._lanes)
-        old, new = (ib.allocate(self._dtype, self._lanes, "lanes", "local") for _ in range(2))
-        old[whole] = vector
-        for lane in range(self._lanes):
-            new[lane] = old[lane ^ flip]
-        return ib.let("flipped", new[whole])
+    def _shuffled(self, pair: list[Record], ranks: list[int], wanted: list[int]) -> list[Record]:
+        """Two vectors whose lanes hold the `wanted` ranks, from two that hold `ranks`."""
+        if ranks == wanted:
+            return pair
+        ib, sources = self._ib, [ranks.index(rank) for rank in wanted]
+        result: list[Record] = [[], []]
+        for halves in zip(*pair, strict=True):
+            old, new = (ib.allocate(self._dtype, len(ranks), "pair", "local") for _ in range(2))
+            old[self._slice(0)], old[self._slice(1)] = halves
+            with ib.for_range(0, len(ranks), kind="vectorize") as lane:
+                new[lane] = old[_source_lane(sources, lane)]
+            for n, record in enumerate(result):
+                record.append(ib.let("word", new[self._slice(n)]))
+        return result
 
     def _clamped(self, vector: Any) -> Expr:
         return ops.maximum(ops.minimum(vector, self._vectors), 0)
@@ -192,8 +203,25 @@ class Network:
         return [self._ib.let("word", x) for x in record]
 
 
+def _has_two_runs(level: Expr, vectors: Any) -> Any:
+    """Whether so many vectors are more than half of 2^level."""
+    return _power_of_two(level - 1) < vectors
+
+
+def _is_aligned(vector: Any, level: Expr) -> Any:
+    return ops.equal(ops.astype(vector, INT64) & _power_of_two(level) - 1, 0)
+
+
 def _power_of_two(level: Any) -> Expr:
     return ops.shift_left(ops.const(1, "int64"), level)
+
+
+def _source_lane(sources: Sequence[int], lane: Expr) -> Any:
+    """`sources[lane]`, where each bit of `lane` flips some bits of that whatever the others are."""
+    result: Any = sources[0]
+    for bit in range(len(sources).bit_length() - 1):
+        result = result ^ (lane >> bit & 1) * (sources[1 << bit] ^ sources[0])
+    return ops.maximum(ops.minimum(result, len(sources) - 1), 0)
 
 
 def _ramp(base: Any, step: int, lanes: int) -> Expr:

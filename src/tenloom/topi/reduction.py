@@ -35,6 +35,8 @@ finite_max = Reducer(ops.maximum, ops.min_value, "max")
 finite_min = Reducer(ops.minimum, ops.max_value, "min")
 product = Reducer(ops.multiply, lambda dtype: ops.const(1, dtype), "prod")
 
+_LONG_SEARCH, _SEARCHED_BLOCK = 8192, 2048
+
 Reduction = Callable[[Expr, list[IterVar]], Any]
 
 
@@ -180,6 +182,12 @@ def position_of_best(
     count = tidy(volume(data.shape[n] for n in as_axes(axis, data)))
     if isinstance(count, int) and not dtype.holds(count - 1):
         refuse(f"{name} gives {dtype} positions, which cannot count the {count} of '{data.name}'")
+    along = sorted(as_axes(axis, data))
+    is_trailing = along == list(range(data.ndim - len(along), data.ndim))
+    if is_trailing and isinstance(count, int) and count >= _LONG_SEARCH:
+        kept = list(data.shape[: along[0]])
+        position = _search_by_blocks(reshape(data, [*kept, count]), last, name)
+        return converted(reshape(position, kept + [1] * len(along) * keepdims), dtype)
     # A vector holds twice as many narrow positions.
     is_narrow = isinstance(count, int | Var) and ops.convert(count).dtype == INT32
     counter = INT32 if is_narrow else INT64
@@ -188,6 +196,29 @@ def position_of_best(
     where = reduced(found, axis, keepdims, place, f"{data.name}_red_temp", tag.COMM_REDUCE_IDX)
     return broadcast(
         lambda x: (x.astype(counter) - int(last)).astype(dtype), [where], f"{data.name}_red"
+    )
+
+
+def _search_by_blocks(rows: Tensor, last: bool, name: str) -> Any:
+    """The best block of each row, then the best place in that, so that a row is read only once."""
+    *kept, count = rows.shape
+    size = min(_SEARCHED_BLOCK, count // 16)
+
+    def start(block: Expr) -> Any:
+        return ops.minimum(as_index(block) * size, count - size)  # The last one may overlap.
+
+    def best_in(*i: Expr) -> Any:
+        k = reduce_axis((0, size), "k")
+        return (greatest if name == "argmax" else least)(rows(*i[:-1], start(i[-1]) + k), k)
+
+    bests = compute([*kept, -(-count // size)], best_in, f"{rows.name}_blocks", tag.COMM_REDUCE)
+    block = position_of_best(bests, -1, False, last, name)
+    chosen = compute(
+        [*kept, size], lambda *i: rows(*i[:-1], start(block(*i[:-1])) + i[-1]), f"{rows.name}_block"
+    )
+    within = position_of_best(chosen, -1, False, last, name)
+    return broadcast(
+        lambda n, at: ops.astype(start(n), INT64) + at, [block, within], f"{rows.name}_red"
     )
 
 

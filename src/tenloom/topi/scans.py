@@ -15,11 +15,14 @@ from tenloom.ir.dtype import FLOAT32, FLOAT64, DType, as_dtype
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.ir.numerics import math
+from tenloom.tensor.builder import IRBuilder
 from tenloom.tensor.compute import compute
+from tenloom.tensor.extern import extern
 from tenloom.tensor.scan import scan
 from tenloom.tensor.tensor import Tensor, placeholder
 from tenloom.topi import tag
 from tenloom.topi.dtypes import total_type, working_type
+from tenloom.topi.loops import every_index
 from tenloom.topi.shapes import as_axis, check_tensors, spliced, tidy
 from tenloom.topi.transform import reshape
 
@@ -32,7 +35,11 @@ _Terms = Callable[..., Expr]
 
 def is_short(count: Any) -> bool:
     """Whether so many steps may round to float32 one after another."""
-    return isinstance(count := tidy(count), int) and count <= SHORT
+    return _is_within(count, SHORT)
+
+
+def _is_within(count: Any, most: int) -> bool:
+    return isinstance(count := tidy(count), int) and count <= most
 
 
 def cumsum(data: Tensor, axis: Any = None, dtype: object = None, exclusive: Any = None) -> Any:
@@ -57,12 +64,15 @@ def _running(name: str, data: Tensor, axis: Any, dtype: object, exclusive: bool)
     def term(t: Expr, *rest: Expr) -> Expr:
         return rows(*spliced(rest, at, t, count=0)).astype(work)
 
-    if is_long and name == "cumsum":
-        is_last = all(extent == 1 for extent in rows.shape[at + 1 :])
-        sums = _in_lanes if is_last else _in_blocks
-        total = sums(term, rows.shape, at, exclusive)
+    is_last = all(extent == 1 for extent in rows.shape[at + 1 :])
+    step, start = (ops.add, 0) if name == "cumsum" else (ops.multiply, 1)
+    if is_last and work.is_integer and result.is_integer:
+        return _row_by_row(rows, at, step, ops.const(start, result), exclusive, f"T_{name}")
+    if name == "cumsum" and is_last and work.is_float and not _is_within(count, 2 * _LANES[0]):
+        total = _in_lanes(term, rows.shape, at, exclusive)
+    elif name == "cumsum" and is_long:
+        total = _in_blocks(term, rows.shape, at, exclusive)
     else:
-        step, start = (ops.add, 0) if name == "cumsum" else (ops.multiply, 1)
         states = _scanned(
             lambda before, *i: step(before, term(*i)), start, count, others, work, name
         )
@@ -72,6 +82,25 @@ def _running(name: str, data: Tensor, axis: Any, dtype: object, exclusive: bool)
         return total(i[at], *spliced(i, at)).astype(result)
 
     return compute(rows.shape, body, f"T_{name}", tag.INJECTIVE)
+
+
+def _row_by_row(
+    rows: Tensor, at: int, step: _Terms, start: Expr, exclusive: bool, name: str
+) -> Any:
+    """A loop along each row. Integers add in one cycle, and have no gradient to keep."""
+
+    def body(ins: Any, outs: Any) -> Any:
+        ib = IRBuilder()
+        with every_index(ib, spliced(rows.shape, at), parallel=True) as row:
+            total = ib.allocate(start.dtype, 1, "total", "local")
+            total[0] = start
+            with ib.for_range(0, rows.shape[at]) as t:
+                place, before = spliced(row, at, t, count=0), ib.let("before", total[0])
+                total[0] = step(before, rows(*place).astype(start.dtype))
+                ib.emit(outs[0].vstore(place, before if exclusive else total[0]))
+        return ib.get()
+
+    return extern([rows.shape], [rows], body, name, start.dtype)
 
 
 def _after(states: _Terms, exclusive: bool) -> _Terms:
@@ -93,14 +122,15 @@ def _scanned(
 def _compensated(term: _Terms, count: Any, others: Sequence[Any]) -> _Terms:
     """Row `t` is the sum of `t` terms. What one addition loses goes into the next."""
     shape = (tidy(as_index(count) + 1), *others)
-    total, lost = (placeholder(shape, FLOAT32, f"cumsum_{x}") for x in ("total", "lost"))
+    dtype = term(*[ops.const(0, "int64")] * len(shape)).dtype
+    total, lost = (placeholder(shape, dtype, f"cumsum_{x}") for x in ("total", "lost"))
 
     def following(t: Expr, *rest: Expr) -> tuple[Expr, Expr]:
         old, added = total(t - 1, *rest), term(t - 1, *rest) + lost(t - 1, *rest)
         new = old + added
         return new, ops.select(math.isfinite(new), added - (new - old), 0)
 
-    first = compute((1, *others), lambda *_: [ops.const(0, FLOAT32)] * 2, "cumsum_carry_init")
+    first = compute((1, *others), lambda *_: [ops.const(0, dtype)] * 2, "cumsum_carry_init")
     steps = compute(shape, following, "cumsum_carry_step")
     sums: Tensor = scan(first, steps, [total, lost], name="cumsum_carry")[0]
     return sums

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, FLOAT64, DType
-from tenloom.ir.expr import Expr, Var
+from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.tensor.axis import same_size
 from tenloom.tensor.builder import IRBuilder
@@ -21,6 +20,7 @@ from tenloom.topi import tag
 from tenloom.topi.dtypes import converted, promoted, total_type, working_type
 from tenloom.topi.elementwise import broadcast_to, full
 from tenloom.topi.indexing import AdvancedIndex, indexed_axes, position_in
+from tenloom.topi.loops import every_index
 from tenloom.topi.scans import SHORT, cumsum, is_short
 from tenloom.topi.shapes import (
     as_axis,
@@ -42,19 +42,6 @@ _UPDATES: dict[str, Update] = {
     **{"add": ops.add, "mul": ops.multiply, "min": ops.minimum, "max": ops.maximum},
 }
 _SPARSE = 8  # With more elements for each update, only those that are hit get a wide total.
-
-
-@contextmanager
-def every_index(ib: IRBuilder, shape: Sequence[Any], parallel: bool = False) -> Iterator[list[Var]]:
-    """A loop for each axis. With `parallel`, the outermost is that has more than one step."""
-    shared = next((axis for axis, extent in enumerate(shape) if parallel and extent != 1), None)
-    with ExitStack() as loops:
-        yield [
-            loops.enter_context(
-                ib.for_range(0, extent, kind="parallel" if axis == shared else "serial")
-            )
-            for axis, extent in enumerate(shape)
-        ]
 
 
 def scatter_elements(

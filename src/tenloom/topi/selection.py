@@ -16,9 +16,8 @@ from tenloom.tensor.builder import BufferVar, IRBuilder
 from tenloom.tensor.compute import compute
 from tenloom.tensor.extern import extern
 from tenloom.tensor.tensor import Tensor
-from tenloom.topi.bitonic import counter
 from tenloom.topi.dtypes import widened
-from tenloom.topi.scattering import every_index
+from tenloom.topi.loops import counter, every_index
 from tenloom.topi.shapes import check_extents, check_tensors, described, refuse
 from tenloom.topi.sorting import StableOrder
 

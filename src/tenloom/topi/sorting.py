@@ -11,11 +11,14 @@ from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.ir.numerics import math
 from tenloom.tensor.builder import IRBuilder
+from tenloom.tensor.compute import compute
 from tenloom.tensor.extern import extern
 from tenloom.tensor.tensor import Tensor
-from tenloom.topi.bitonic import Network, counter
+from tenloom.topi import tag
+from tenloom.topi.bitonic import Network
 from tenloom.topi.dtypes import converted, widened, working_type
-from tenloom.topi.scattering import every_index
+from tenloom.topi.indexing import gather
+from tenloom.topi.loops import counter, every_index
 from tenloom.topi.shapes import (
     as_axis,
     as_int,
@@ -30,6 +33,8 @@ from tenloom.topi.shapes import (
 from tenloom.topi.transform import reshape
 
 Comparison = Callable[[Expr, Expr], Any]  # Whether one key goes strictly before another.
+
+_SORTED_SHARE = 32  # For one element in so many or more, a sort beats a heap.
 
 
 def argsort(
@@ -93,6 +98,16 @@ def exactly_topk(
     if isinstance(spare := tidy(as_index(data.shape[at]) - as_index(k)), int) and spare < 0:
         refuse(f"topk cannot take {k} elements along axis {at} of {described(data)}")
 
+    shape, extent = spliced(data.shape, at, k), tidy(data.shape[at])
+    if (
+        isinstance(few := tidy(k), int)
+        and isinstance(extent, int)
+        and extent <= few * _SORTED_SHARE
+    ):
+        order = _order(data, at, is_ascend)
+        first = compute(shape, lambda *i: order(*i), "T_topk_order", tag.INJECTIVE)
+        return _chosen(ret_type, gather(data, at, first), converted(first, dtype))
+
     def body(ins: Any, outs: Any) -> Any:
         ib = IRBuilder()
         with every_index(ib, spliced(data.shape, at), parallel=True) as row, ib.if_scope(k > 0):
@@ -104,8 +119,11 @@ def exactly_topk(
                 ib.emit(outs[1].vstore(place, heap.positions[i].astype(dtype)))
         return ib.get()
 
-    shape = spliced(data.shape, at, k)
     values, indices = extern([shape, shape], [data], body, "T_topk", [data.dtype, dtype])
+    return _chosen(ret_type, values, indices)
+
+
+def _chosen(ret_type: str, values: Tensor, indices: Tensor) -> Any:
     return {"both": [values, indices], "values": values, "indices": indices}[ret_type]
 
 
@@ -212,25 +230,28 @@ def _offset(dtype: DType) -> Expr:
 class StableOrder:
     """The positions that sort up to `capacity` keys, with ties in order. Index it by rank.
 
-    Each key is sorted with its position after it: in the same word, where 32 bits hold both.
+    Each key is sorted with its position after it, in the fewest bits that hold both.
     """
 
     def __init__(self, ib: IRBuilder, dtype: DType, capacity: Any) -> None:
-        self._dtype = dtype
-        self._is_packed = dtype.bits <= 32 and not (isinstance(capacity, int) and capacity >> 32)
+        self._dtype, capacity = dtype, tidy(capacity)
+        self._shift = capacity.bit_length() if isinstance(capacity, int) else 32
+        bits = self._shift + (working_type(dtype).bits if dtype.is_float else dtype.bits)
+        self._is_packed = dtype.bits <= 32 and self._shift <= 32
+        self._word = INT32 if bits < 32 else INT64
         if self._is_packed and not isinstance(capacity, int):
             # A longer row is out of this range, so it raises.
             ib.allocate("bool", 1, "rows_of_under_2_to_the_32")[as_index(capacity) // 2**32] = True
-        self._network = Network(ib, INT64, 1 if self._is_packed else 2, capacity)
+        self._network = Network(ib, self._word, 1 if self._is_packed else 2, capacity)
 
     def __getitem__(self, rank: Any) -> Any:
         position = self._network[rank][-1]
-        return position & 0xFFFFFFFF if self._is_packed else position
+        return (position & (1 << self._shift) - 1 if self._is_packed else position).astype(INT64)
 
     def key(self, rank: Any) -> Any:
         """An integer that is the same for equal keys, and for NaNs."""
         first = self._network[rank][0]
-        return first >> 32 if self._is_packed else first
+        return first >> self._shift if self._is_packed else first
 
     def is_nan(self, rank: Any) -> Any:
         """Whether the key of this rank is NaN, in ascending order."""
@@ -245,8 +266,8 @@ class StableOrder:
             x = key(i)
             if x.dtype.is_float:  # The two zeros tie.
                 x = ops.select(ops.equal(x, 0), ops.const(0, x.dtype), x)
-            first, position = _key(x, is_ascend).astype(INT64), i.astype(INT64)
-            return [first << 32 | position] if self._is_packed else [first, position]
+            first, position = _key(x, is_ascend).astype(self._word), i.astype(self._word)
+            return [first << self._shift | position] if self._is_packed else [first, position]
 
         self._network.sort(count, record)
 

@@ -14,8 +14,8 @@ from tenloom.tensor.compute import compute
 from tenloom.tensor.extern import extern
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.dtypes import Accumulation, converted, promoted, working_type
+from tenloom.topi.loops import every_index
 from tenloom.topi.nn.padding import padded
-from tenloom.topi.scattering import every_index
 from tenloom.topi.shapes import (
     as_int,
     check_choice,

@@ -10,8 +10,8 @@ from tenloom.tensor.builder import IRBuilder
 from tenloom.tensor.extern import extern
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.dtypes import widened, working_type
+from tenloom.topi.loops import every_index
 from tenloom.topi.nn.channels import check_floats
-from tenloom.topi.scattering import every_index
 from tenloom.topi.shapes import check_extents, described, refuse
 
 

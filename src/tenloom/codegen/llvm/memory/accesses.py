@@ -14,6 +14,7 @@ from tenloom.ir.dtype import DType
 MAX_SHUFFLED_STRIDE = 4
 # Past this many lanes, an instruction for each would take too long to compile.
 _MAX_SPELLED_LANES = 64
+_MAX_TABLE = 32
 PADDING = 64
 
 
@@ -141,12 +142,23 @@ def _load(code: Builder, place: Place) -> Value:
     is_short = place.lanes <= _MAX_SPELLED_LANES
     if step is not None and 0 < step <= MAX_SHUFFLED_STRIDE and can_load_gaps and is_short:
         return _load_with_gaps(code, place, step)
+    if not (mask or place.stride) and is_short and 0 < place.memory.private_elements <= _MAX_TABLE:
+        return _look_up(code, place)
     if mask or not place.stride or not is_short:
         pointers, mask = _scattered(code, place)
         return code.call(kind, "@llvm.masked.gather", pointers, mask, constant(kind, 0))
     result = Value(kind, "poison")
     for lane, pointer in enumerate(_lane_pointers(code, place, place.stride)):
         result = code.with_lane(result, lane, code.load(place.element, pointer, place.alignment))
+    return result
+
+
+def _look_up(code: Builder, place: Place) -> Value:
+    """Lane by lane from a small private table. Of constant offsets, LLVM makes a shuffle."""
+    result = Value(place.type, "poison")
+    for lane in range(place.lanes):
+        one = place._replace(lanes=1, offset=code.lane(place.offset, lane))
+        result = code.with_lane(result, lane, _load_one(code, one))
     return result
 
 
