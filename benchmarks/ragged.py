@@ -138,8 +138,8 @@ def training_sides(width: int, count: int) -> Sides:
         return torch.zeros(SEGMENTS, width).index_add_(0, Owner, Weighted)
 
     def step(forward: Callable[[], torch.Tensor]) -> torch.Tensor:
-        # Adding 1 makes the comparison absolute, since these gradients cancel to near zero.
-        return torch.autograd.grad(forward(), [Scores, Data], Head)[0] + 1
+        # These gradients cancel to near zero, so they are moved to where a ratio can compare them.
+        return torch.autograd.grad(forward(), [Scores, Data], Head)[0] + 4
 
     ours = runpy.run_path(str(EXAMPLES / "ragged_training.py"))["softmax_pooling"]
     return {

@@ -163,7 +163,7 @@ class Jitted:
         inputs = args if paths is None else _picked(args, paths)
         if requires_grad and out is None and sys.modules["torch"].is_grad_enabled():
             results = kernel.tracked(inputs, allocators)
-        elif container is None and not isinstance(out, (tuple, list)):
+        elif container is None and (out is None or not isinstance(out, (tuple, list))):
             result = allocators[0]() if out is None else out
             run(*inputs, result)
             return result
