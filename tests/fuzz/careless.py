@@ -95,6 +95,16 @@ class Careless:
     def widen_carry(self):
         self._stage.widen_carry()
 
+    def slide_input(self):
+        stage = self._s[self._input()]
+        stage.compute_at(self._stage, self._axis())
+        stage.rolling_buffer()
+
+    def tile_scan(self):
+        scans = [x for x in self._s.stages if isinstance(x.op, te.ScanOp)] or [self._stage]
+        is_parallel = self._rng.random() < 0.5
+        self._rng.choice(scans).tile_scan(self._rng.randint(1, 2), self._factor(), is_parallel)
+
     def double_buffer(self):
         self._stage.double_buffer()
 

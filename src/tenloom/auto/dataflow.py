@@ -40,6 +40,7 @@ class Dataflow:
         self.patterns: dict[Stage, Pattern] = {}
         self.readers: dict[Stage, dict[Stage, Pattern]] = defaultdict(dict)
         self.whole = {schedule[op] for op in schedule.outputs}
+        self.scans = [stage for stage in stages if isinstance(stage.op, ScanOp)]
         self.stepped = inside_scans(stages)
         self._uses = Counter(x for stage in stages for x in stage.op.input_tensors)
         self.taken = set(self.stepped)

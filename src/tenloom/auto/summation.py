@@ -52,6 +52,7 @@ def _needs_wide_carry(stage: Stage, state: Tensor) -> bool:
 
 
 def block_if_long(stage: Stage, terms: int) -> None:
+    """A sum that just fits a large block gets it too, or it would later be cut into small ones."""
     if not isinstance(stage.op, ComputeOp) or stage.tensorized:
         return
     formula = stage.op.formula.accumulated
@@ -59,5 +60,5 @@ def block_if_long(stage: Stage, terms: int) -> None:
     if step is None or not any(x.element == FLOAT32 for x in rounded_types(step)):
         return
     most = math.prod(max(1, Facts().most(poly(span.extent))) for span in formula.ranges)
-    if most > terms and commutes(step):
+    if most > BLOCK and commutes(step):
         stage.sum_in_blocks(terms)

@@ -70,3 +70,12 @@ class Tensorization:
     intrin: TensorIntrin
     tail: Tail
     line: str
+
+
+@dataclass(frozen=True, eq=False)
+class ScanTile:
+    """A loop around a scan's steps, over `factor` positions at a time of a state's `dimension`."""
+
+    dimension: int
+    factor: int
+    mark: Mark

@@ -11,7 +11,15 @@ from tenloom.ir.foreign import Import
 from tenloom.ir.index import INDEX_LIMIT, as_index
 from tenloom.ir.stmt import NEVER, LoopKind, checked_options
 from tenloom.schedule import layout, pragmas
-from tenloom.schedule.directives import Attachment, Blocking, Lookahead, Mark, Tail, Tensorization
+from tenloom.schedule.directives import (
+    Attachment,
+    Blocking,
+    Lookahead,
+    Mark,
+    ScanTile,
+    Tail,
+    Tensorization,
+)
 from tenloom.schedule.groups import Group, smallest_group
 from tenloom.schedule.history import primitive
 from tenloom.schedule.inspection import Inspectable
@@ -25,6 +33,7 @@ from tenloom.schedule.loops import (
 )
 from tenloom.schedule.options import Request, as_size_condition, request
 from tenloom.schedule.relations import Fuse, Relation, Singleton, Split
+from tenloom.schedule.scans import scan_tile
 from tenloom.schedule.threads import ThreadAxis, as_predicate, require_bindable, require_unbound
 from tenloom.tensor.axis import AxisKind, IterVar, as_size
 from tenloom.tensor.compute import ComputeOp, is_map
@@ -59,6 +68,8 @@ class Stage(Inspectable):
         self.tensorized: Tensorization | None = None
         self.blocking: Blocking | None = None
         self.carry_widened_at: str | None = None
+        self.scan_tiles: list[ScanTile] = []
+        self.rolled_at: str | None = None
         self.store_predicate: Expr | None = None
         self.is_double_buffered = False
         self.lookaheads: list[Lookahead] = []
@@ -81,9 +92,6 @@ class Stage(Inspectable):
     def all_iter_vars(self) -> list[IterVar]:
         made = [axis for relation in self.relations for axis in relation.results]
         return [*self.op.root_axes, *made]
-
-    def rolling_buffer(self) -> None:
-        """TVM's hint to keep what neighbouring tiles share. Here each tile computes its own."""
 
     def __repr__(self) -> str:
         return f"Stage({self.name!r}, loops={self.leaf_iter_vars})"
@@ -229,6 +237,25 @@ class Stage(Inspectable):
     def compute_root(self) -> None:
         """Compute all that is read, once, before the readers. This is the default."""
         self.attachment, self.is_inlined = None, False
+
+    @primitive
+    def rolling_buffer(self) -> None:
+        """Keep what one iteration of the loop that the stage is computed at shares with the next.
+
+        It is then stored outside that loop, in a circular buffer, and computes each row once.
+        """
+        require_loops(self, "roll the buffer of")
+        self.rolled_at = user_line()
+
+    @primitive
+    def tile_scan(
+        self, dimension: int, factor: int, parallel: bool = False, min_work: int | None = None
+    ) -> None:
+        """Run all of a scan's steps for `factor` positions at a time of an independent axis.
+
+        `dimension` is its number in the state. `min_work` is as in `parallel`.
+        """
+        self.scan_tiles.append(scan_tile(self, dimension, factor, parallel, min_work))
 
     @primitive
     def set_scope(self, scope: str) -> None:

@@ -15,7 +15,7 @@ from tenloom.auto.cpu.options import choose_memory_options
 from tenloom.auto.cpu.products import Product
 from tenloom.auto.cpu.reductions import share_terms
 from tenloom.auto.cpu.register_tiles import best_register_tile
-from tenloom.auto.cpu.steps import schedule_step
+from tenloom.auto.cpu.steps import schedule_scans
 from tenloom.auto.cpu.tiling import schedule_group
 from tenloom.auto.cpu.windows import schedule_window
 from tenloom.auto.dataflow import Dataflow, inside_scans
@@ -39,10 +39,9 @@ def schedule_cpu(
     ]
     flow = Dataflow(schedule, choices, STENCIL_ROWS, constants)
     flow.whole.update(filter(None, parts))
+    schedule_scans(flow, machine, choices)
     for stage, pattern in list(flow.patterns.items()):
-        if stage in stepped:
-            schedule_step(pattern, machine)
-        elif tensorize_bytes(pattern, flow, target, machine, choices):
+        if stage not in stepped and tensorize_bytes(pattern, flow, target, machine, choices):
             flow.taken.add(stage)
     for attention in attentions(flow):
         schedule_attention(attention, flow, machine, choices)

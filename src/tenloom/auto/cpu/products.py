@@ -92,19 +92,28 @@ class Product:
             stage.specialize(EQ(ops.floormod(reduce(Mul, columns), self.plan.width), ZERO))
 
     def schedule_inside(self, leader: Stage, around: IterVar, members: Set[Stage]) -> None:
-        """For a few rows, inside a group's loop. Each panel serves them all while it is near."""
+        """By panels, inside a group's loop."""
+        _, copies = self.schedule_by_panels(members)
+        for stage in self.host.stage, *copies:
+            stage.compute_at(leader, around)
+
+    def schedule_by_panels(self, members: Set[Stage]) -> tuple[IterVar, list[Stage]]:
+        """For a few rows. Each panel serves them all while it is near.
+
+        The result is the loop over panels, and the copies that `members` feed. Others are whole.
+        """
         stage = self.host.stage
         tile, panels = self._tile_and_panels()
         batch, rows, panel, stores = self._tiled_loops()
         put_last(stage, [*batch, *stage.op.reduce_axis, panel, *rows, *stores])
         tile.compute_at(stage, rows[-1])
-        stage.compute_at(leader, around)
+        fed = [copy for copy in panels if not members.isdisjoint(Pattern(copy).producers)]
         for copy in panels:
-            if members.isdisjoint(Pattern(copy).producers):
-                fill_whole(copy, self.machine, self.choices)
-            else:
-                copy.compute_at(leader, around)
+            if copy in fed:
                 self._fill(copy)
+            else:
+                fill_whole(copy, self.machine, self.choices)
+        return panel, fed
 
     def _tile_and_panels(self) -> tuple[Stage, list[Stage]]:
         """The register tile, and the copies of the right side that it reads."""

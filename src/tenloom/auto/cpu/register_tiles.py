@@ -54,7 +54,8 @@ def best_register_tile(
     """None if the stage runs faster with its vectors along the terms."""
     ways = [way for way in contractions(pattern, host) if way.columns[-1] not in pattern.tile]
     known = {x for x in map(tensor_of, pattern.written) if flow.is_packed_ahead(x, pattern.stage)}
-    plans = [plan for way in ways for plan in _plans(way, machine, known)]
+    is_step = pattern.stage in flow.stepped
+    plans = [plan for way in ways for plan in _plans(way, machine, known, is_step)]
     plans.sort(key=lambda plan: plan.cycles)
     if not plans:
         return None
@@ -75,7 +76,7 @@ def usual_width(machine: Cpu, itemsize: int) -> int:
     return machine.lanes(itemsize) * machine.vector_registers // 8
 
 
-def _plans(way: Contraction, machine: Cpu, known: Set[Tensor]) -> list[RegisterTile]:
+def _plans(way: Contraction, machine: Cpu, known: Set[Tensor], is_step: bool) -> list[RegisterTile]:
     p, lanes = way.pattern, machine.lanes(way.pattern.itemsize)
     rows, columns = p.volume(way.rows), p.volume(way.columns)
     most = ceil_div(min(columns, p.period(way.columns[-1]) or columns), lanes)
@@ -83,6 +84,8 @@ def _plans(way: Contraction, machine: Cpu, known: Set[Tensor]) -> list[RegisterT
     widths = _sizes(p, way.columns, [lanes * n for n in range(1, most + 1)])
     packable = {tensor_of(read) for read in way.packable(way.columns, way.rows)}
     is_free = bool(packable) and packable <= known and len(way.columns) == 1
+    # In a scan, one copy of the weights serves every step.
+    is_once = is_free or (is_step and not any(p.uses(read, p.op.axis[0]) for read in way.right))
     plans = []
     for width in widths:
         vectors = ceil_div(width, lanes)
@@ -94,9 +97,9 @@ def _plans(way: Contraction, machine: Cpu, known: Set[Tensor]) -> list[RegisterT
         for height in _sizes(
             p, way.rows, list(range(1, min(p.period(way.rows[-1]) or rows, tallest) + 1))
         ):
-            packs = bool(packable) and (is_free or _should_pack(way, height, width, machine))
+            packs = bool(packable) and (is_once or _should_pack(way, height, width, machine))
             cycles = _cycles(way, height, width, packs, machine)
-            cycles += _cycles_of_packing(way, lanes) if packs and not is_free else 0
+            cycles += _cycles_of_packing(way, lanes) if packs and not is_once else 0
             if should_pack_left(way, width, machine):
                 cycles += _PACKING_LEFT * p.volume([*way.rows, *way.more_rows, *p.reducing])
             if right_bytes(way, width) > machine.second_cache // 2:

@@ -1,31 +1,109 @@
-"""The stages within a scan, whose first axis is the step."""
+"""Scans, and the stages within them, whose first axis is the step.
+
+parallel: tile of an independent axis
+    steps
+        panel of the weights, rows
+            register tile of a product
+        update, in vectors
+"""
 
 from __future__ import annotations
 
-from tenloom.auto.cpu.inner_loops import put_last
+from tenloom.auto.choices import Choices
+from tenloom.auto.contraction import Contraction
+from tenloom.auto.cpu.inner_loops import ceil_div, evened
+from tenloom.auto.cpu.products import PRODUCT_DISCOUNT, Product
+from tenloom.auto.cpu.register_tiles import RegisterTile, best_register_tile
+from tenloom.auto.cpu.threads import shared_out
+from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern
+from tenloom.schedule.scans import independent_axes, state_stages, step_stages
+from tenloom.schedule.stage import Stage
 from tenloom.target.machines import Cpu
+from tenloom.tensor.scan import ScanOp
+from tenloom.tensor.tensor import tensor_of
 
-_VECTORS = 4  # Across a tile of totals.
+_MIN_ROWS = 8  # Of a tile with a product. Each tile reads all the weights at each step.
+_UNKNOWN_ROWS = 16
+_MIN_VECTORS, _MAX_VECTORS = 8, 256  # Of a tile along the last axis.
+_ROW_VECTORS = 8  # Of a register tile of one row: enough sums to hide their latency.
 
 
-def schedule_step(pattern: Pattern, machine: Cpu) -> None:
-    """Vectors go along the last axis. A product of rows and weights gets a register tile."""
+def schedule_scans(flow: Dataflow, machine: Cpu, choices: Choices) -> None:
+    """Each scan's tiles, and the loops of every stage that runs in one."""
+    left = {stage: x for stage, x in flow.patterns.items() if stage in flow.stepped}
+    for scan in flow.scans:
+        members = step_stages(scan)
+        patterns = [left.pop(stage) for stage in members if stage in left]
+        dimension, factor = _tile(scan, patterns, machine, choices) if patterns else (0, 0)
+        axes = independent_axes(scan, dimension) if dimension else {}
+        assert not isinstance(axes, str)
+        for stage in (x.stage for x in patterns if x.op.axis):
+            tile = {axes[stage]: factor} if dimension else {}
+            pattern = Pattern(stage, tile | {stage.op.axis[0]: 1})
+            if plan := _register_tile(pattern, flow, machine, choices):
+                product = Product(plan, flow, machine, choices)
+                panel, _ = product.schedule_by_panels({*members, *state_stages(scan)})
+                if not dimension:
+                    discount = min(PRODUCT_DISCOUNT, 2 * pattern.volume(plan.way.rows))
+                    shared_out(stage, [panel], [pattern], machine, choices, discount)
+            else:
+                _vectorize(pattern)
+        # A stage that packs the state may have fused the independent axis with another.
+        if dimension and not isinstance(independent_axes(scan, dimension), str):
+            is_counted = not any(x.is_ragged for x in patterns)
+            scan.tile_scan(dimension, factor, True, machine.wake_cost if is_counted else None)
+    for pattern in left.values():
+        _vectorize(pattern)
+
+
+def _tile(scan: Stage, patterns: list[Pattern], machine: Cpu, choices: Choices) -> tuple[int, int]:
+    """The outermost independent dimension that gives several tiles, and their size. Or zeros."""
+    assert isinstance(scan.op, ScanOp)
+    is_known = all(x.is_constant(axis) for x in patterns for axis in x.op.root_axes)
+    if is_known and sum(x.work for x in patterns) < 2 * machine.wake_cost:
+        return 0, 0
+    last, rank = patterns[-1], len(scan.op.shapes[0])
+    for dimension in range(1, rank):
+        if isinstance(axes := independent_axes(scan, dimension), str):
+            continue
+        axis, lanes = axes[last.stage], machine.lanes(last.itemsize)
+        extent, unit = last.extents[axis], 1
+        least, most = _MIN_ROWS if any(x.reducing for x in patterns) else 1, extent
+        if dimension == rank - 1:
+            unit, least, most = lanes, _MIN_VECTORS * lanes, _MAX_VECTORS * lanes
+        if last.is_constant(axis):
+            factor = evened(extent, min(most, max(least, ceil_div(extent, machine.cores))), unit)
+            if extent < 2 * least:
+                continue
+        else:
+            factor = most // 4 if dimension == rank - 1 else _UNKNOWN_ROWS
+        factor = choices.pick(f"{scan.index}.tile", factor, [2 * factor, ceil_div(factor, 2), 0])
+        return (dimension, factor) if factor else (0, 0)
+    return 0, 0
+
+
+def _register_tile(
+    pattern: Pattern, flow: Dataflow, machine: Cpu, choices: Choices
+) -> RegisterTile | None:
+    """For a product of the state and weights. With one row, the step stands in for the rows."""
+    if not pattern.reducing or not pattern.spatial or pattern.is_ragged:
+        return None
+    if plan := best_register_tile(pattern, pattern, flow, machine, choices):
+        return plan
+    column, lanes = pattern.spatial[-1], machine.lanes(pattern.itemsize)
+    way = Contraction(pattern, pattern, (pattern.op.axis[0],), (column,))
+    weights = [tensor_of(read) for read in way.packable(way.columns, way.rows)]
+    if not (weights and way.left) or column in pattern.tile or pattern.extents[column] < lanes:
+        return None
+    width = evened(pattern.extents[column], _ROW_VECTORS * lanes, lanes)
+    is_free = all(flow.is_packed_ahead(tensor, pattern.stage) for tensor in weights)
+    return RegisterTile(way, 1, width, True, is_free, 0)
+
+
+def _vectorize(pattern: Pattern) -> None:
     stage, axes, terms = pattern.stage, pattern.op.axis[1:], pattern.op.reduce_axis
-    if not axes or not pattern.is_dense(axes[-1]) or pattern.is_ragged:
-        return
-    width = _VECTORS * machine.lanes(pattern.itemsize)
-    if not terms or len(axes) != 2 or pattern.extents[axes[-1]] < width:
+    if axes and pattern.is_dense(axes[-1]) and not pattern.is_ragged:
         if terms:
             stage.reorder(*terms, axes[-1])
         stage.vectorize(axes[-1])
-        return
-    totals = stage.schedule[stage.schedule.cache_write(list(stage.origin_op.outputs), "local")[0]]
-    height = machine.vector_registers // 2 // _VECTORS
-    (rows, row), (columns, column) = stage.split(axes[0], height), stage.split(axes[1], width)
-    put_last(stage, [columns, rows, row, column])
-    stage.vectorize(column)
-    totals.compute_at(stage, rows)
-    put_last(totals, [*totals.op.reduce_axis, *totals.op.axis[1:]])
-    totals.unroll(totals.op.axis[1])
-    totals.vectorize(totals.op.axis[2])

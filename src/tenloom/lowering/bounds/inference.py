@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tenloom.arith.paths import loads_with_paths
+from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir.expr import FALSE, ZERO, Expr, InRange, Min, Read, Var
+from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import substitute, walk
 from tenloom.lowering.bounds.formulas import StageFormula, StageFormulas
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.bounds.nest import Nest, NestBuilder
-from tenloom.lowering.bounds.region import Access, Region, RegionFinder
+from tenloom.lowering.bounds.region import Access, Region, RegionFinder, Span
+from tenloom.lowering.bounds.scan_regions import box_of, needed_ranges, open_tiles
+from tenloom.lowering.bounds.sliding_windows import SlidingWindow, require_rollable, slide
 from tenloom.lowering.bounds.thread_extents import copy_loops
 from tenloom.lowering.bounds.thread_scopes import ThreadScopes, holding_loop
 from tenloom.lowering.interface import Interface
 from tenloom.schedule.loops import refusal, surviving
 from tenloom.schedule.options import loop_options, require_applicable
+from tenloom.schedule.scans import independent_axes, step_stages
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
+from tenloom.schedule.threads import bindings
+from tenloom.tensor.axis import IterVar
 from tenloom.tensor.compute import ComputeOp, Formula
 from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
@@ -39,17 +46,23 @@ class Copy:
     core: Frame
     indices: tuple[Expr, ...]
     value: Expr
+    box: tuple[Interval, ...]  # Of the last indices, which those loops go through.
 
 
 @dataclass(frozen=True, eq=False)
 class StagePlan:
-    """Where a stage runs and over what. `formula` and `element` are in its loops' variables."""
+    """Where a stage runs and over what. `formula` and `element` are in its loops' variables.
+
+    A scan's `element` is its step, and `parts` has each dimension that it computes only in part.
+    """
 
     region: Region
     nest: Nest
     formula: Formula
     element: tuple[Expr, ...] = ()
     copies: tuple[Copy, ...] = ()
+    parts: dict[int, Interval] = field(default_factory=dict)
+    window: SlidingWindow | None = None
 
 
 class Bounds:
@@ -68,9 +81,12 @@ class Bounds:
         self._scans = self.definitions.enclosing
         self.team = ThreadScopes(schedule, self._scans)
         self._steps: dict[Var, Expr] = {}
+        self._confined: dict[Stage, list[tuple[IterVar, Interval]]] = defaultdict(list)
         read = {schedule[tensor] for stage in self._order for tensor in stage.op.input_tensors}
         for stage in reversed(self._order):
             require_applicable(stage)
+            if stage.rolled_at:
+                require_rollable(stage, self)
             if stage not in read and (stage.is_inlined or stage.attachment):
                 raise ScheduleError(
                     diagnosis(
@@ -125,8 +141,20 @@ class Bounds:
         if is_whole or stage in self.read_whole:
             shape = self.interface.shape_of(stage.origin_op.output(0))
             region = replace(region, box=Region.whole(shape).box, limits=(), run=None)
+        window = None
+        if stage.rolled_at and accesses:
+            assert stage.attachment is not None
+            host, shape = (
+                self.plans[stage.attachment.host].nest,
+                self.interface.shape_of(op.output(0)),
+            )
+            region, window = slide(stage, host, region, variables, shape)
+        limits = list(region.limits)
+        for axis, part in self._confined[stage] + self._copied_box(stage, site):
+            allowed = Span([poly(part.min)], [poly(part.min) + poly(part.extent) - 1])
+            limits += allowed.limits(poly(definition.variables[axis]))
         builder = NestBuilder(stage, definition, site, self.interface, self.team)
-        nest = builder.build(region.box, region.limits, self._steps)
+        nest = builder.build(region.box, tuple(limits), self._steps)
         formula = definition.formula.map(lambda expr: substitute(expr, nest.values))
         start = formula.init or (formula.combiner.identity_element if formula.combiner else ())
         formula = Formula(
@@ -141,7 +169,8 @@ class Bounds:
         self._record(stage, nest.init_core, *formula.init)
         steps = formula.combiner.result if formula.combiner else ()
         self._record(stage, nest.core, *formula.values, *steps)
-        return StagePlan(region, nest, formula, tuple(nest.values[var] for var in variables))
+        element = tuple(nest.values[var] for var in variables)
+        return StagePlan(region, nest, formula, element, window=window)
 
     def _extern_plan(self, stage: Stage, op: ExternOp, site: Frame) -> StagePlan:
         if scan := self._scans.get(stage):
@@ -171,25 +200,66 @@ class Bounds:
 
     def _scan_plan(self, stage: Stage, op: ScanOp, site: Frame) -> StagePlan:
         step, shape_of = self.definitions.steps[stage], self.interface.shape_of
-        definition = StageFormula({op.scan_axis: step}, Formula(()), site.facts)
-        builder = NestBuilder(stage, definition, site, self.interface, self.team)
+        shape, ranges = shape_of(stage.origin_op.output(0)), self._scan_ranges(stage, site)
+        inner, tile = open_tiles(stage, site, shape, ranges)
+        self._confine(stage, tile)
+        definition = StageFormula({op.scan_axis: step}, Formula(()), inner.facts)
+        builder = NestBuilder(stage, definition, inner, self.interface, self.team)
         # One that nothing reads is not where the schedule put it, so it must not run at all.
         is_needed = bool(self.accesses[stage]) or self.is_kept_whole(stage)
-        limits = () if is_needed else (FALSE,)
-        nest = builder.build((op.steps.map(self.interface.index),), limits, self._steps)
+        first, end = (
+            self.interface.index(op.steps.min),
+            ranges[0].extent if 0 in ranges else shape[0],
+        )
+        steps = Interval(first, (poly(end) - poly(first)).expr)
+        nest = replace(
+            builder.build((steps,), () if is_needed else (FALSE,), self._steps), site=site
+        )
         self._steps[step] = nest.values[step]
+        # The result may have fewer rows than the init.
+        rows = Interval(ZERO, simplify(Min(first, end), site.facts) if is_needed else ZERO)
         copies: list[Copy] = []
         for init, update, target in zip(op.init, op.update, stage.origin_op.outputs, strict=True):
-            # The result may have fewer rows than the init, when sizes are symbolic.
-            rows = simplify(Min(shape_of(init)[0], shape_of(target)[0]), site.facts)
-            rows = rows if is_needed else ZERO
-            first = self._copy(stage, init, target, site, (), (rows, *shape_of(init)[1:]))
-            later = self._copy(
-                stage, update, target, nest.core, (self._steps[step],), shape_of(update)[1:]
-            )
-            copies += first, later
-        region = Region.whole(shape_of(stage.origin_op.output(0)))
-        return StagePlan(region, nest, Formula(()), copies=tuple(copies))
+            start, row = (box_of(shape_of(target), x)[1:] for x in (ranges, tile))
+            copies.append(self._copy(stage, init, target, site, (), (rows, *start)))
+            copies.append(self._copy(stage, update, target, nest.core, (self._steps[step],), row))
+        region = Region(box_of(shape, ranges))
+        return StagePlan(region, nest, Formula(()), (nest.values[step],), tuple(copies), ranges)
+
+    def _scan_ranges(self, scan: Stage, site: Frame) -> dict[int, Interval]:
+        accesses = self.accesses[scan]
+        # A stage that serves all the threads needs more than this thread's part.
+        is_joint = bool(site.threads) and any(
+            bindings(x) or self.team.is_shared(x) for x in step_stages(scan)
+        )
+        is_whole = self.is_kept_whole(scan) or scan in self.read_whole or scan.layout
+        if is_whole or is_joint or not accesses:
+            return {}
+        shape = self.interface.shape_of(scan.origin_op.output(0))
+        return needed_ranges(scan, shape, accesses, self.finder(scan, site))
+
+    def _confine(self, scan: Stage, tile: dict[int, Interval]) -> None:
+        """Keep a step's stages inside the scan's tile: a spare element has no state to read."""
+        for dimension in tile.keys() - {0}:
+            axes = independent_axes(scan, dimension)
+            assert not isinstance(axes, str)
+            for stage, axis in axes.items():
+                self._confined[stage].append((axis, tile[dimension]))
+
+    def _copied_box(self, stage: Stage, site: Frame) -> list[tuple[IterVar, Interval]]:
+        """What a scan takes of a stage that may write straight into the part of it that is kept."""
+        frames = {access.frame for access in self.accesses[stage]}
+        scan = self.accesses[stage][0].reader if frames else stage
+        if scan not in self.plans or not (self.plans[scan].parts or scan.scan_tiles):
+            return []
+        copies = [copy for copy in self.plans[scan].copies if copy.core in frames]
+        if len(copies) != len(frames) or len({copy.outer for copy in copies}) != 1:
+            return []
+        relaxed = copies[0].core.variables - self.finder(stage, site).fixed
+        ranges = zip(stage.op.axis[::-1], copies[0].box[::-1], strict=False)
+        return [
+            (x, span) for x, span in ranges if all(relaxed.isdisjoint(y.free_vars) for y in span)
+        ]
 
     def _copy(
         self,
@@ -198,13 +268,13 @@ class Bounds:
         target: Tensor,
         outer: Frame,
         indices: tuple[Expr, ...],
-        extents: tuple[Expr, ...],
+        box: tuple[Interval, ...],
     ) -> Copy:
-        core, element = copy_loops(stage, self.team, outer, extents, len(indices))
-        indices += element
+        core, offsets = copy_loops(stage, self.team, outer, [x.extent for x in box], len(indices))
+        indices += tuple((poly(x.min) + poly(n)).expr for x, n in zip(box, offsets, strict=True))
         value = substitute(self.definitions.inlined(Read(source, indices)), self._steps)
         self._record(stage, core, value)
-        return Copy(source, target, outer, core, indices, value)
+        return Copy(source, target, outer, core, indices, value, box)
 
     def _record_frames(self, stage: Stage, outer: Frame, inner: Frame) -> None:
         """A load in a loop's end or in a guard is a dependency like any other."""
@@ -235,7 +305,18 @@ class Bounds:
             return self.plans[host].nest.inside[axis] if host in self.plans and axis else None
         if scan := self._scans.get(stage):
             return self._step_frame(scan) if scan in self.plans else None
-        return self.root
+        return self._init_frame(stage) or self.root
+
+    def _init_frame(self, stage: Stage) -> Frame | None:
+        """Where a scan starts, if the stage is its init and no more. It fills just one tile."""
+        readers = {reader for reader, _ in self._uses[stage]}
+        if len(readers) != 1 or self.is_kept_whole(stage) or self.team.has_kernels:
+            return None
+        (scan,) = readers
+        is_init = isinstance(scan.op, ScanOp) and stage in map(
+            self.schedule.__getitem__, scan.op.init
+        )
+        return self.plans[scan].nest.site if is_init and scan in self.plans else None
 
     def _step_frame(self, scan: Stage) -> Frame:
         return self.plans[scan].nest.inside[scan.leaf_iter_vars[-1]]

@@ -133,7 +133,7 @@ class RegionFinder:
         for reader in dict.fromkeys(access.reader for access in accesses):
             own = [access for access in accesses if access.reader is reader]
             requests[reader] = [
-                Span.united([self._span(a, poly(a.read.indices[n])) for a in own], facts)
+                Span.united([self.span(a, poly(a.read.indices[n])) for a in own], facts)
                 for n in range(len(shape))
             ]
         union = tuple(Span.united(spans, facts) for spans in zip(*requests.values(), strict=True))
@@ -179,7 +179,7 @@ class RegionFinder:
             for access in accesses:
                 values = zip(variables, map(poly, access.read.indices), strict=True)
                 along = normalized(direction.replace(dict(values)), access.facts)
-                spans.append(self._span(access, along))
+                spans.append(self.span(access, along))
             span = Span.united(spans, self.site.facts)
             # A slant only saves work, which a long test on every iteration would cost again. So
             # would a division by a size, unless it cuts out a small piece that moves.
@@ -191,7 +191,8 @@ class RegionFinder:
             )
             yield direction, Span(lows, highs)
 
-    def _span(self, access: Access, index: Poly) -> Span:
+    def span(self, access: Access, index: Poly) -> Span:
+        """Bounds, known at the site, on an index of the access."""
         relaxation = Relaxation(self.varying(access), self.site.facts)
         return Span(relaxation.lows(index, access.facts), relaxation.highs(index, access.facts))
 

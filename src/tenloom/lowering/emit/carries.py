@@ -91,9 +91,10 @@ def carried_update(stage: Stage, bounds: Bounds, storage: Storage, result: Load)
     if plan.nest.stores is not TRUE:
         return without("Its store predicate may skip a step.")
 
-    rows = storage.windows[state].buffer
+    window = storage.windows[state]
+    rows, at = window.buffer, window.indices((step, *place))[1:]
     dtype = (FLOAT64 if stage.carry_widened_at else FLOAT32).with_lanes(value.dtype.lanes)
-    carry = Load(Buffer(f"{scan.name}.carry", dtype, rows.shape[1:], rows.scope), tuple(place))
+    carry = Load(Buffer(f"{scan.name}.carry", dtype, rows.shape[1:], rows.scope), at)
     storage.allocations[scan].append(carry.buffer)
     is_first = ops.equal(step, bounds.interface.index(scan.op.steps.min))
     wide: dict[Expr, Expr] = {}

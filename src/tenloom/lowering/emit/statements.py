@@ -62,7 +62,8 @@ def program_body(bounds: Bounds, directives: Directives) -> Block:
         for frame, hints in prefetches(stage, bounds, storage):
             contents[frame][:0] = hints
         writer = _StageWriter(stage, plan, storage, contents, directives)
-        contents[plan.nest.site] += map(Allocate, storage.allocations[stage])
+        home = plan.window.home if plan.window else plan.nest.site
+        contents[home] += map(Allocate, storage.allocations[stage])
         if stage.tensorized:
             tensorizer = Tensorizer(matches[stage], storage)
             contents[bounds.root][:0] = tensorizer.entry_checks
@@ -192,7 +193,8 @@ class _StageWriter:
         blocks: dict[Frame, Block] = {nest.site: (), nest.core: ()}
         for copy in self.plan.copies:
             if copy not in self.storage.elided:
-                store = Store(self.storage.windows[copy.target].buffer, copy.indices, copy.value)
+                window = self.storage.windows[copy.target]
+                store = Store(window.buffer, window.indices(copy.indices), copy.value)
                 blocks[copy.outer] += self._nested(copy.outer, copy.core, (store,))
         return blocks[nest.site] + self._nested(nest.site, nest.core, blocks[nest.core])
 

@@ -16,6 +16,7 @@ from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import has_load, rewrite
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.bounds.inference import Bounds, Copy
+from tenloom.lowering.bounds.scan_regions import box_of, rows_in_use
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.extern import ExternOp
@@ -31,11 +32,13 @@ class Window:
     """A tensor's element at `origin` is the buffer's first.
 
     The axes in `weights` hold a `Run`: the last of them takes their weighted sum, the others zero.
+    An axis in `folds` is a circular buffer of so many rows.
     """
 
     buffer: Buffer
     origin: tuple[Expr, ...]
     weights: dict[int, Poly] = field(default_factory=dict)
+    folds: dict[int, int] = field(default_factory=dict)
 
     @staticmethod
     def whole(buffer: Buffer) -> Window:
@@ -45,6 +48,8 @@ class Window:
         at = [Poly() if n in self.weights else poly(x) for n, x in enumerate(element)]
         for n, weight in self.weights.items():
             at[max(self.weights)] += poly(element[n]) * weight
+        for n, rows in self.folds.items():
+            at[n] = rules.floormod(at[n], Poly(rows), Facts())
         return tuple((x - poly(low)).expr for x, low in zip(at, self.origin, strict=True))
 
 
@@ -96,7 +101,11 @@ class Storage:
             # A scan's state, or an input that was not listed: that prints, and does not build.
             return Window.whole(Buffer(tensor.name, tensor.dtype, shape))
         plan = bounds.plans[stage]
-        box = plan.region.box if isinstance(stage.op, ComputeOp) else plan.region.whole(shape).box
+        box = plan.region.box if isinstance(stage.op, ComputeOp) else box_of(shape, plan.parts)
+        folds = self._folds(stage, tensor)
+        box = tuple(
+            Interval(ZERO, Poly(folds[n]).expr) if n in folds else x for n, x in enumerate(box)
+        )
         run = plan.region.run if self._may_wrap(stage) else None
         if run:
             # Keep the run itself, and not the whole rows that it touches.
@@ -120,7 +129,32 @@ class Storage:
         buffer = Buffer(tensor.name, tensor.dtype, caps, bounds.team.scope(stage), strides)
         self.allocations[stage].append(buffer)
         origin = tuple(self.loaded(span.min) for span in box)
-        return Window(buffer, origin, run.weights if run else {})
+        return Window(buffer, origin, run.weights if run else {}, folds)
+
+    def _folds(self, stage: Stage, tensor: Tensor) -> dict[int, int]:
+        """Storage folding: the axis of which only the latest few rows are in use, and how many."""
+        bounds, plan = self._bounds, self._bounds.plans[stage]
+        if plan.window:
+            return {plan.window.dimension: plan.window.rows}
+        if not isinstance(stage.op, ScanOp) or stage in bounds.read_whole or stage.layout:
+            return {}
+        state, schedule = stage.op.state_placeholder[tensor.value_index], bounds.schedule
+        inside = bounds.accesses[schedule[state]] if state in schedule else []
+        after = [x for x in bounds.accesses[stage] if x.read.tensor is tensor]
+        users = [
+            *(x.reader for x in inside + after),
+            *(schedule[x] for x in stage.op.input_tensors),
+        ]
+        if bounds.team.has_kernels or any(x.tensorized or x.layout for x in users):
+            return {}
+        count = poly(plan.region.box[0].extent)
+        rows = max(
+            self.facts.most(poly(self._interface.index(stage.op.steps.min))),
+            rows_in_use(poly(plan.element[0]), inside),
+            rows_in_use(count - 1, after),
+        )
+        is_fewer = rows <= _SMALL_EXTENT and rows < plan.nest.site.facts.most(count)
+        return {0: max(1, int(rows))} if is_fewer else {}
 
     def _may_wrap(self, stage: Stage) -> bool:
         """Whether nothing relies on the stage's rows being a fixed stride apart."""
@@ -153,9 +187,13 @@ class Storage:
             return
         is_first = copy.outer is nest.site
         site = nest.site if is_first else nest.inside[scan.leaf_iter_vars[-1]]
-        readers = [a for a in bounds.accesses[source] if a.read.tensor is copy.source]
+        # All of a stage's outputs share its region, so all must be read for these rows alone.
+        alike = {(x.core, x.source) for x in bounds.plans[scan].copies if x.outer is copy.outer}
+        reads = [x.read.tensor for x in bounds.accesses[source]]
         is_alone = (
-            len(readers) == 1 and source.op.num_outputs == 1 and isinstance(source.op, ComputeOp)
+            isinstance(source.op, ComputeOp)
+            and reads.count(copy.source) == 1
+            and all((x.frame, tensor_of(x.read)) in alike for x in bounds.accesses[source])
         )
         is_alike = bounds.team.is_shared(source) == bounds.team.is_shared(scan)
         if is_alone and is_alike and bounds.plans[source].nest.site is site:

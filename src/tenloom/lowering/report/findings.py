@@ -183,7 +183,7 @@ class Examiner:
         causes = union_widenings(self.accesses, union, self.shape, self.finder, self.say.text)
         is_compute = isinstance(self.stage.op, ComputeOp)
         if self.bounds.is_kept_whole(self.stage) or not is_compute:
-            asked = zip(self._exact(union), self.shape, strict=True)
+            asked = zip(self._exact(union), (x.extent for x in plan.region.box), strict=True)
             if causes or not all(facts.proves(poly(x.extent) - poly(n)) for x, n in asked):
                 causes = [self._kept_whole()]
         counts = census(plan, self.accesses, self.shape) if is_compute else None
@@ -202,8 +202,13 @@ class Examiner:
     def _kept_whole(self) -> Widening:
         if self.bounds.is_kept_whole(self.stage):
             return Widening("output", "the caller gets all of it, though its readers need less")
-        kind = "a scan" if isinstance(self.stage.op, ScanOp) else "hand-written code"
-        return Widening("whole", f"{kind} computes all of its result, though its readers need less")
+        if isinstance(self.stage.op, ScanOp):
+            why = (
+                "a scan computes all earlier rows, and all of each axis that its step reads across"
+            )
+            return Widening("whole", why)
+        why = "hand-written code computes all of its result, though its readers need less"
+        return Widening("whole", why)
 
     def _axes(self, plan: StagePlan) -> None:
         found, say, stage, ranges = self.found, self.say, self.stage, plan.nest.ranges
