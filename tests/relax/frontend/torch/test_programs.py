@@ -11,6 +11,7 @@ torch = pytest.importorskip("torch")
 from helpers.aten import Function, assert_same, built, check_cases, exported, tensor  # noqa: E402
 
 from tenloom.relax.frontend.torch import from_exported_program, import_module  # noqa: E402
+from tenloom.relax.frontend.torch.branches import only_chooses_strides  # noqa: E402
 from tenloom.relax.frontend.torch.nodes import operator_name  # noqa: E402
 from tenloom.relax.frontend.torch.table import TRANSLATIONS  # noqa: E402
 
@@ -196,6 +197,13 @@ def test_an_extent_inside_the_model_may_be_one_unless_the_module_asks():
         assert_same(model(x := tensor(*shape)), function(x))
     with pytest.raises(tl.BoundsError, match="exported for sizes with"):
         tl.compile(Function(asks), **options)(tensor(2, 2, 4))
+
+
+def test_a_comparison_of_two_strides_does_not_exclude_one_row():
+    sympy = pytest.importorskip("sympy")
+    rows, n = sympy.symbols("rows n", integer=True)
+    assert only_chooses_strides(8 * n < 8 * rows * n)
+    assert not any(map(only_chooses_strides, [n < rows, n < 8, n > 8, 8 * n < rows * n]))
 
 
 def test_a_position_past_a_size_of_one_is_an_error():

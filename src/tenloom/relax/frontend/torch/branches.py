@@ -60,4 +60,7 @@ def only_chooses_strides(guard: Any) -> bool:
     """
     if isinstance(guard, sympy.Ne):
         return 1 in guard.args
+    if isinstance(guard, sympy.Lt | sympy.Gt):  # One stride exceeds another: 8 * n < 8 * b * n.
+        ratio = sympy.cancel(guard.gts / guard.lts)
+        return bool(guard.lts.free_symbols) and all(x.is_Symbol for x in sympy.Mul.make_args(ratio))
     return isinstance(guard, sympy.Ge) and guard.rhs == 2
