@@ -120,3 +120,18 @@ def test_a_state_that_no_step_reads_is_tiled_too():
     s[Before].compute_at(s[Y], s[Y].split(Y.op.axis[0], 4)[0])
     x = numbers(4, 6)
     assert (run(s, X, Y, x, 6)[0] == x[:3].sum(0)).all()
+
+
+@pytest.mark.parametrize("back", [0, 1])
+def test_an_update_that_another_reads_is_in_place_if_only_its_own_row_is(back):
+    X = te.placeholder((5, 6), name="X")
+    a, b = (te.placeholder(X.shape, name=name) for name in "ab")
+    first = te.compute((1, 6), lambda t, j: (X[t, j], X[t, j]))
+    A = te.compute(X.shape, lambda t, j: a[t - 1, j] + X[t, j], name="A")
+    B = te.compute(X.shape, lambda t, j: b[t - 1, j] + A[te.max(t - back, 1), j], name="B")
+    _, Sums = te.scan(first, [A, B], [a, b])
+    x = numbers(5, 6)
+    y, kernel = run(te.create_schedule(Sums.op), X, Sums, x, x.shape)
+    terms = x.cumsum(0)[[0, *(max(t - back, 1) for t in range(1, 5))]]
+    assert (y == terms.cumsum(0)).all()
+    assert ("A" in kernel.stats.stores) == bool(back)

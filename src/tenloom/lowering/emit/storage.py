@@ -179,7 +179,7 @@ class Storage:
         return rules.maximum([rules.minimum(caps, facts), least, Poly()], facts).expr
 
     def _compute_in_place(self, scan: Stage, copy: Copy) -> None:
-        """Let a stage that only a scan reads write its rows straight into the scan's result."""
+        """Let an init or an update write its rows straight into the scan's result."""
         bounds = self._bounds
         source, nest = bounds.schedule[copy.source], bounds.plans[scan].nest
         own = self.windows.get(copy.source)
@@ -195,8 +195,17 @@ class Storage:
             and reads.count(copy.source) == 1
             and all((x.frame, tensor_of(x.read)) in alike for x in bounds.accesses[source])
         )
+        # An update may have other readers in the step, if they read no other row.
+        is_one_row = (
+            not is_first
+            and isinstance(source.op, ComputeOp)
+            and bounds.definitions.enclosing.get(source) is scan
+            and bounds.plans[source].region.box[0].extent is ONE
+            and not bounds.team.has_kernels
+            and self._may_wrap(source)
+        )
         is_alike = bounds.team.is_shared(source) == bounds.team.is_shared(scan)
-        if is_alone and is_alike and bounds.plans[source].nest.site is site:
+        if (is_alone or is_one_row) and is_alike and bounds.plans[source].nest.site is site:
             window = self.windows[copy.source] = self.windows[copy.target]
             self.allocations[source].remove(own.buffer)
             self.elided.add(copy)

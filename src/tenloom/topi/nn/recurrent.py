@@ -62,7 +62,9 @@ def rnn(
     """Elman's recurrence, `h = f(x + h @ weight)`. `clip` bounds what goes into a gate."""
     layer = _Recurrence("rnn", inputs, weight, lengths, [hidden], "h", "h", reverse)
     [f], fed_back = _functions(activations, 1, clip), layer.product(layer.before[0], "h")
-    return layer.results(lambda *at: [f(layer.input("h", *at) + fed_back("h", *at))])
+    return layer.results(
+        [layer.update(0, lambda *at: f(layer.input("h", *at) + fed_back("h", *at)))]
+    )
 
 
 def gru(
@@ -95,13 +97,13 @@ def gru(
         reset = compute(layer.shape, lambda *at: gate("r", *at) * before(*at), "gru_reset")
         new = layer.product(reset, "n")
 
-    def step(*at: Expr) -> list[Any]:
+    def step(*at: Expr) -> Any:
         recalled = new("n", *at) + bias[at[-1]].astype(layer.work)
         recalled = gate("r", *at) * recalled if linear_before_reset else recalled
         candidate = g(layer.input("n", *at) + recalled)
-        return [candidate + gate("z", *at) * (before(*at) - candidate)]
+        return candidate + gate("z", *at) * (before(*at) - candidate)
 
-    return layer.results(step)
+    return layer.results([layer.update(0, step)])
 
 
 def lstm(
@@ -127,17 +129,19 @@ def lstm(
     [f, g], [h] = _functions(activations[:2], 2, clip), _functions(activations[2:], 1, None)
     fed_back = layer.product(layer.before[0], "ifgo")
 
-    def step(*at: Expr) -> list[Any]:
-        def gate(name: str, memory: Expr) -> Any:
-            seen = peepholes["iof".index(name), at[-1]].astype(layer.work) * memory
-            return f(layer.input(name, *at) + fed_back(name, *at) + seen)
+    def gate(name: str, memory: Expr, *at: Expr) -> Any:
+        seen = peepholes["iof".index(name), at[-1]].astype(layer.work) * memory
+        return f(layer.input(name, *at) + fed_back(name, *at) + seen)
 
+    def remembered(*at: Expr) -> Any:
         old = layer.before[1](*at)
-        kept = 1 - gate("i", old) if input_forget else gate("f", old)
-        new = kept * old + gate("i", old) * g(layer.input("g", *at) + fed_back("g", *at))
-        return [gate("o", new) * h(new), new]
+        let_in = gate("i", old, *at)
+        kept = 1 - let_in if input_forget else gate("f", old, *at)
+        return kept * old + let_in * g(layer.input("g", *at) + fed_back("g", *at))
 
-    return layer.results(step)
+    cells = layer.update(1, remembered)
+    shown = layer.update(0, lambda *at: gate("o", cells(*at), *at) * h(cells(*at)))
+    return layer.results([shown, cells])
 
 
 def _functions(activations: Any, count: int, clip: float | None) -> list[Callable[[Expr], Any]]:
@@ -208,21 +212,24 @@ class _Recurrence:
             t, item, (self.order.index(gate) - first) * self.width + j
         ]
 
-    def results(self, step: Callable[..., Sequence[Expr]]) -> list[Tensor]:
-        """The outputs and the last states, where `step` gives an element of each new state."""
+    def update(self, state: int, step: Element) -> Tensor:
+        """The later rows of the state of that number, where `step` gives an element of one."""
 
-        def following(t: Expr, item: Expr, j: Expr) -> list[Expr]:
+        def following(t: Expr, item: Expr, j: Expr) -> Expr:
             is_running = self._time(t) < self.lengths[item]
-            pairs = zip(step(t, item, j), self.before, strict=True)
-            return [ops.select(is_running, new, old(t, item, j)) for new, old in pairs]
+            return ops.select(is_running, step(t, item, j), self.before[state](t, item, j))
 
+        result: Tensor = compute(self.shape, following, f"{self.name}_step")
+        return result
+
+    def results(self, updates: list[Tensor]) -> list[Tensor]:
+        """The outputs and the last states."""
         first = compute(
             (1, *self.shape[1:]),
             lambda _, *at: [x(*at).astype(self.work) for x in self.firsts],
             f"{self.name}_init",
         )
-        steps = compute(self.shape, following, f"{self.name}_step")
-        scanned = scan(_listed(first), _listed(steps), self.states, name=self.name)
+        scanned = scan(_listed(first), updates, self.states, name=self.name)
         states, dtype = _listed(scanned), self.inputs.dtype
 
         def output(time: Expr, item: Expr, j: Expr) -> Expr:
