@@ -16,7 +16,7 @@ from tenloom.auto.cpu.products import PRODUCT_DISCOUNT, Product
 from tenloom.auto.cpu.register_tiles import RegisterTile, best_register_tile
 from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.dataflow import Dataflow
-from tenloom.auto.pattern import Pattern
+from tenloom.auto.pattern import Pattern, elements
 from tenloom.schedule.scans import independent_axes, state_stages, step_stages
 from tenloom.schedule.stage import Stage
 from tenloom.target.machines import Cpu
@@ -49,6 +49,8 @@ def schedule_scans(flow: Dataflow, machine: Cpu, choices: Choices) -> None:
                     shared_out(stage, [panel], [pattern], machine, choices, discount)
             else:
                 _vectorize(pattern)
+                if any(x.reducing for x in patterns):
+                    _prefetch_inputs(pattern, flow, machine, choices)
         # A stage that packs the state may have fused the independent axis with another.
         if dimension and not isinstance(independent_axes(scan, dimension), str):
             is_counted = not any(x.is_ragged for x in patterns)
@@ -107,3 +109,22 @@ def _vectorize(pattern: Pattern) -> None:
         if terms:
             stage.reorder(*terms, axes[-1])
         stage.vectorize(axes[-1])
+
+
+def _prefetch_inputs(pattern: Pattern, flow: Dataflow, machine: Cpu, choices: Choices) -> None:
+    """Ask for the next row of a large input. The hardware loses that stream during a product."""
+    if pattern.reducing or len(pattern.spatial) != 2:
+        return
+    stage, (rows, columns) = pattern.stage, pattern.spatial
+    inside = flow.stepped.union(*map(state_stages, flow.scans))
+    for tensor in dict.fromkeys(map(tensor_of, pattern.reads)):
+        source, itemsize = stage.schedule[tensor], tensor.dtype.itemsize
+        reads = pattern.reads_of(source)
+        if (
+            source not in inside
+            and elements(tensor) * itemsize > 4 * machine.second_cache
+            and len(reads) * pattern.extents[columns] * itemsize <= machine.first_cache // 2
+            and all(pattern.uses(x, rows) and pattern.stride(x, columns) == 1 for x in reads)
+            and choices.pick(f"{stage.index}.prefetch", 1, [0])
+        ):
+            stage.prefetch(tensor, rows, 1)
