@@ -25,7 +25,7 @@ import tenloom as tl
 from tenloom import relax, te
 
 FLOOR = 0.7
-DRAWS = 2  # Of each operation.
+DRAWS = 3  # Of each operation.
 BATCH = 24  # Cases that one library runs in a row, so that few pauses are needed.
 SECONDS = 0.004  # For one turn of one side.
 # The least and the most rows, and then columns.

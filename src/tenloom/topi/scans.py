@@ -1,6 +1,6 @@
 """Running sums and products, whose error does not grow with their length.
 
-A long float32 sum is the sum so far within a block, plus the total of the blocks before it. Only
+A long float sum is the sum so far within a block, plus the total of the blocks before it. Only
 those totals are scanned to the end, by Kahan's compensated summation, so no GPU needs float64.
 """
 

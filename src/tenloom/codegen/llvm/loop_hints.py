@@ -12,6 +12,7 @@ from tenloom.ir.visit import expressions, statements, walk
 _UNROLLED_STATEMENTS = 4
 # A loop this short may vanish instead, as a window's does, and its steps then share their loads.
 _FEW_STEPS = 16
+_MAX_INTERLEAVED = 8  # Up to this stride, LLVM stores whole vectors after shuffles.
 
 _NO_REMAINDER = '!{!"llvm.loop.unroll.runtime.disable"}'
 _NO_VECTORS = '!{!"llvm.loop.vectorize.enable", i1 false}'
@@ -43,7 +44,10 @@ def _hints(loop: s.For, registers: int, is_streamed: bool) -> str:
     # The end of a ragged loop is mispredicted, and a loop over the remainder's would be too.
     is_ragged = any(end.has_load for end in loop.exprs)
     hints = [_NO_REMAINDER] if is_ragged or len(loop.body) >= _UNROLLED_STATEMENTS else []
-    if any(map(_stores_a_vector, statements(loop.body))) or _may_divide_in_a_branch(loop):
+    inner = list(statements(loop.body))
+    if any(_stores_a_vector(x) or _scatters(x, loop) for x in inner) or _may_divide_in_a_branch(
+        loop
+    ):
         hints.append(_NO_VECTORS)
     return ", ".join(hints)
 
@@ -63,6 +67,14 @@ def _has_tile_loop(nest: s.For) -> bool:
 
 def _stores_a_vector(stmt: s.Stmt) -> bool:
     return isinstance(stmt, s.Store) and stmt.value.dtype.lanes > 1
+
+
+def _scatters(stmt: s.Stmt, loop: s.For) -> bool:
+    """Whether steps store far apart. LLVM would scatter vectors, at a tenth of scalars' speed."""
+    if not isinstance(stmt, s.Store):
+        return False
+    line = poly(stmt.indices[-1]).linear_in(loop.var) if stmt.indices else None
+    return line is not None and abs(line[0].constant) > _MAX_INTERLEAVED
 
 
 def _is_total(store: s.Store, loop: s.For) -> bool:
