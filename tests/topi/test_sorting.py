@@ -76,6 +76,20 @@ def test_a_long_search_finds_the_first_or_the_last_of_the_best(shape, axis):
         np.testing.assert_array_equal(last, rows.shape[-1] - 1 - rows[..., ::-1].argmin(-1))
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_only_updates_that_cannot_meet_are_shared_among_threads(axis):
+    rng = np.random.default_rng(0)
+    a, places = rng.integers(0, 9, (2, 700, 600))
+    A, Places = (te.placeholder(a.shape, "int64") for _ in range(2))
+    B = topi.scatter_elements(A, Places, A, axis, "add")
+    schedule, actual, expected = tl.autoschedule(B, "llvm"), np.empty_like(a), a.copy()
+    assert str(tl.lower(schedule, [A, Places, B])).count("T.parallel") == 1 + axis
+    tl.build(schedule, [A, Places, B])(a, places, actual)
+    rows, columns = np.indices(a.shape)
+    np.add.at(expected, (rows, places) if axis else (places, columns), a)
+    np.testing.assert_array_equal(actual, expected)
+
+
 def test_a_sort_is_scheduled_automatically():
     X, x, got = te.placeholder((6, 50)), random(6, 50), np.empty((6, 3), "float32")
     Y = topi.topk(X * 2, 3, ret_type="values") + 1

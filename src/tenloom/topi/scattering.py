@@ -262,6 +262,7 @@ class _Scatter:
     def _each_update(
         self, ib: IRBuilder, target: DeclaredBuffer, value: Callable[[Any, Expr], Expr]
     ) -> None:
-        with every_index(ib, self.updates.shape) as i:
+        outermost = next((n for n, extent in enumerate(self.updates.shape) if extent != 1), None)
+        with every_index(ib, self.updates.shape, parallel=outermost not in self.colliding) as i:
             new = value(self.place(i), self.updates(*i).astype(target.dtype))
             ib.emit(target.vstore(self.place(i), new.astype(target.dtype)))
