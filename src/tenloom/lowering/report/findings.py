@@ -186,7 +186,8 @@ class Examiner:
             asked = zip(self._exact(union), (x.extent for x in plan.region.box), strict=True)
             if causes or not all(facts.proves(poly(x.extent) - poly(n)) for x, n in asked):
                 causes = [self._kept_whole()]
-        counts = census(plan, self.accesses, self.shape) if is_compute else None
+        # A sliding window's reads are also of what earlier iterations computed.
+        counts = census(plan, self.accesses, self.shape) if is_compute and not plan.window else None
         if counts is None:
             found.widenings += causes
             return
