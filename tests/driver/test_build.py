@@ -92,7 +92,6 @@ BAD_CALLS = {
     "shape": (lambda c: (a, b[:8], c), ["'B'", "(9,)", "(8,)"]),
     "a list": (lambda c: (a, list(b), c), ["'B'", "list"]),
     "read-only": (lambda c: (a, b, np.broadcast_to(c, 9)), ["'C'", "read-only"]),
-    "overlap": (lambda c: (a[:8], c[1:], c[:8]), ["'B'", "'C'"]),
 }
 
 

@@ -163,7 +163,7 @@ def test_every_damaged_or_shortened_file_is_refused(kernel, tmp_path):
 
 def test_a_later_format_asks_for_a_newer_tenloom(kernel, monkeypatch):
     with pytest.raises(tl.TenloomError, match="newer"):
-        records.loads(archive.pack(replace(kernel.to_record(), version=2)))
+        records.loads(archive.pack(replace(kernel.to_record(), version=records.KERNEL_VERSION + 1)))
     with monkeypatch.context() as patch:
         patch.setattr(archive, "VERSION", 3)
         pickled = pickle.dumps(kernel)
