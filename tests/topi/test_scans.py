@@ -49,3 +49,13 @@ def test_a_long_running_sum_needs_no_float64_on_a_gpu(axis):
     assert "double" not in tl.build(schedule, [X, Y], "opencl").imported_modules[0].get_source()
     tl.build(schedule, [X, Y], "interp")(x, got)
     np.testing.assert_allclose(got, x.cumsum(axis, "float64"), atol=2e-5)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "int64"])
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_blocks_of_integers_wrap_as_one_running_sum_does(dtype, exclusive):
+    info = np.iinfo(dtype)
+    a = np.random.default_rng(0).integers(info.min, info.max, (3, 531), dtype)
+    expected = a.cumsum(1, dtype) - a * np.array(exclusive, dtype)
+    actual = tl.jit(lambda x: topi.cumsum(x, 1, dtype, exclusive))(a)
+    np.testing.assert_array_equal(actual, expected, strict=True)

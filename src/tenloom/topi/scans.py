@@ -1,6 +1,6 @@
 """Running sums and products, whose error does not grow with their length.
 
-A long float sum is the sum so far within a block, plus the total of the blocks before it. Only
+A long sum is the sum so far within a block, plus the total of the blocks before it. Only
 those totals are scanned to the end, by Kahan's compensated summation, so no GPU needs float64.
 """
 
@@ -15,14 +15,11 @@ from tenloom.ir.dtype import FLOAT32, FLOAT64, DType, as_dtype
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.ir.numerics import math
-from tenloom.tensor.builder import IRBuilder
 from tenloom.tensor.compute import compute
-from tenloom.tensor.extern import extern
 from tenloom.tensor.scan import scan
 from tenloom.tensor.tensor import Tensor, placeholder
 from tenloom.topi import tag
 from tenloom.topi.dtypes import total_type, working_type
-from tenloom.topi.loops import every_index
 from tenloom.topi.shapes import as_axis, check_tensors, spliced, tidy
 from tenloom.topi.transform import reshape
 
@@ -65,14 +62,12 @@ def _running(name: str, data: Tensor, axis: Any, dtype: object, exclusive: bool)
         return rows(*spliced(rest, at, t, count=0)).astype(work)
 
     is_last = all(extent == 1 for extent in rows.shape[at + 1 :])
-    step, start = (ops.add, 0) if name == "cumsum" else (ops.multiply, 1)
-    if is_last and work.is_integer and result.is_integer:
-        return _row_by_row(rows, at, step, ops.const(start, result), exclusive, f"T_{name}")
-    if name == "cumsum" and is_last and work.is_float and not _is_within(count, 2 * _LANES[0]):
+    if name == "cumsum" and is_last and not work.is_bool and not _is_within(count, 2 * _LANES[0]):
         total = _in_lanes(term, rows.shape, at, exclusive)
     elif name == "cumsum" and is_long:
         total = _in_blocks(term, rows.shape, at, exclusive)
     else:
+        step, start = (ops.add, 0) if name == "cumsum" else (ops.multiply, 1)
         states = _scanned(
             lambda before, *i: step(before, term(*i)), start, count, others, work, name
         )
@@ -82,25 +77,6 @@ def _running(name: str, data: Tensor, axis: Any, dtype: object, exclusive: bool)
         return total(i[at], *spliced(i, at)).astype(result)
 
     return compute(rows.shape, body, f"T_{name}", tag.INJECTIVE)
-
-
-def _row_by_row(
-    rows: Tensor, at: int, step: _Terms, start: Expr, exclusive: bool, name: str
-) -> Any:
-    """A loop along each row. Integers add in one cycle, and have no gradient to keep."""
-
-    def body(ins: Any, outs: Any) -> Any:
-        ib = IRBuilder()
-        with every_index(ib, spliced(rows.shape, at), parallel=True) as row:
-            total = ib.allocate(start.dtype, 1, "total", "local")
-            total[0] = start
-            with ib.for_range(0, rows.shape[at]) as t:
-                place, before = spliced(row, at, t, count=0), ib.let("before", total[0])
-                total[0] = step(before, rows(*place).astype(start.dtype))
-                ib.emit(outs[0].vstore(place, before if exclusive else total[0]))
-        return ib.get()
-
-    return extern([rows.shape], [rows], body, name, start.dtype)
 
 
 def _after(states: _Terms, exclusive: bool) -> _Terms:
@@ -123,6 +99,9 @@ def _compensated(term: _Terms, count: Any, others: Sequence[Any]) -> _Terms:
     """Row `t` is the sum of `t` terms. What one addition loses goes into the next."""
     shape = (tidy(as_index(count) + 1), *others)
     dtype = term(*[ops.const(0, "int64")] * len(shape)).dtype
+    if dtype.is_integer:  # Nothing is lost.
+        carry: Tensor = _scanned(lambda old, *i: old + term(*i), 0, count, others, dtype, "cumsum")
+        return carry
     total, lost = (placeholder(shape, dtype, f"cumsum_{x}") for x in ("total", "lost"))
 
     def following(t: Expr, *rest: Expr) -> tuple[Expr, Expr]:
