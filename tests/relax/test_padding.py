@@ -43,6 +43,7 @@ ARCHITECTURES = {
     "T5EncoderModel": {"d_kv": 8, "d_ff": 48},
     "GPT2Model": {"use_cache": False},
     "OPTModel": {"ffn_dim": 48, "word_embed_proj_dim": 32, "use_cache": False},
+    "BloomModel": {"use_cache": False},
     "LlamaModel": {"intermediate_size": 48, "num_key_value_heads": 2, "use_cache": False},
 }
 
@@ -82,7 +83,16 @@ def cosines(x):
     return x @ x.mT / (norms * norms.mT)
 
 
+def in_heads(x, mask):
+    """Attention with two heads that share the batch's axis. `mask` has a row for each."""
+    rows, length, _ = x.shape
+    heads = x.view(rows, length, 2, 8).transpose(1, 2).reshape(rows * 2, length, 8)
+    y = attend(heads, (1.0 - mask.mT) * -1e9)
+    return y.view(rows, 2, length, 8).transpose(1, 2).reshape(x.shape)
+
+
 SAFE = {
+    "heads": lambda net, x, mask: net.first(in_heads(x, mask.repeat_interleave(2, 0))) * mask,
     "mean": lambda _, x, mask: (x * mask).sum(1) / mask.sum(1).clamp(min=1),
     "max": lambda _, x, mask: x.masked_fill(mask == 0, -1e9).amax(1) * mask.amax(1),
     "last": lambda _, x, mask: x[:, -1],
@@ -112,6 +122,7 @@ LEAKS = {
     "inverted mask": lambda _, x, mask: attend(x, mask.mT * -10000.0),
     "mild mask": lambda _, x, mask: attend(x, (1.0 - mask.mT) * -20),
     "scaled mask": lambda _, x, m: ((x @ x.mT - 1e4 * (1 - m.mT)) / 16 / 16 / 16).softmax(-1) @ x,
+    "heads in another order": lambda _, x, mask: in_heads(x, mask.repeat(2, 1, 1)),
     "another row's mask": lambda _, x, mask: (x * mask.flip(0)).sum(1),
     "bias after the mask": lambda _, x, mask: (x * mask + x).sum(1),
 }

@@ -109,7 +109,7 @@ class PackingPlan:
         analysis = self.analysis
         tensors = [*inputs, *(x for op in stages for x in op.outputs)]
         places = {x: next(iter(own)) for x in tensors if (own := analysis.tokens[x])}
-        if any(len(analysis.tokens[x]) > 1 for x in places):
+        if any(len(analysis.tokens[x]) > 1 or place.heads > 1 for x, place in places.items()):
             return {}
         for op in stages:
             for read in reads_in(*op.formula.exprs):

@@ -34,6 +34,7 @@ class Place(NamedTuple):
 
     batch: int | None
     position: int
+    heads: int = 1  # The steps along the batch's axis for each row, where that also has heads.
 
 
 class Held(NamedTuple):
@@ -126,7 +127,8 @@ class TokenAnalysis:
         at = as_index(indices[place.position])
         if place.batch == place.position:
             return ops.floordiv(at, self.length), ops.floormod(at, self.length)
-        return ZERO if place.batch is None else as_index(indices[place.batch]), at
+        row = ZERO if place.batch is None else as_index(indices[place.batch])
+        return row if place.heads == 1 else ops.floordiv(row, place.heads), at
 
     def _read_tokens(self, read: Read, op: ComputeOp) -> Iterator[tuple[Token, Held]]:
         for place, held in self.tokens[tensor_of(read)].items():
@@ -145,6 +147,10 @@ class TokenAnalysis:
         extents = {row: self.rows, position: self.length}
         if row == position:
             extents[position] = ops.multiply(self.rows, self.length)
+        match token[0]:
+            case e.FloorDiv(_, e.IntImm(_, heads)) if row != position:
+                place = Place(row, position, heads)
+                extents[row] = ops.multiply(self.rows, heads)
         own = (_simplified(x, op) for x in self.token_at(place, [axis.var for axis in op.axis]))
         is_whole = all(n is None or same_size(op.shape[n], x) for n, x in extents.items())
         return place if is_whole and all(x is y for x, y in zip(own, token, strict=True)) else None

@@ -25,7 +25,7 @@ from tenloom.relax.expr import Expr
 from tenloom.relax.frontend.torch.tensors import as_tensor
 from tenloom.relax.sizes import size
 from tenloom.relax.struct_info import Shape
-from tenloom.topi.shapes import as_number, refuse
+from tenloom.topi.shapes import as_number, quotient, refuse
 
 SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
 
@@ -37,7 +37,7 @@ _FOLDS: dict[str, tuple[Callable[..., Any] | None, str]] = {
     "Min": (ops.minimum, "minimum"),
     "And": (ops.all_of, "logical_and"),
     "Or": (ops.any_of, "logical_or"),
-    **dict.fromkeys(("FloorDiv", "CleanDiv"), (ops.floordiv, "floor_divide")),
+    **dict.fromkeys(("FloorDiv", "CleanDiv"), (quotient, "floor_divide")),
     **dict.fromkeys(("Mod", "PythonMod"), (ops.floormod, "floor_mod")),
     "Equality": (ops.equal, "equal"),
     "Unequality": (ops.not_equal, "not_equal"),
