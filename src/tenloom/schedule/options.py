@@ -81,7 +81,7 @@ def require_applicable(stage: Stage) -> None:
         what = f"cannot specialize stage '{stage.name}', which is inlined"
         raise ScheduleError(diagnosis(what, "Specialize a stage that reads it."))
     for loop, mark in stage.marks.items():
-        if mark.options.min_work and any(map(_is_ragged, _inside(stage))):
+        if mark.options.min_work and has_ragged_work(stage):
             advice = "Its work depends on lengths in memory, so it is always shared. Omit min_work."
             raise refusal(stage, "count the work of", loop, advice, line=mark.line)
     for (primitive, axis), asked in _in_force(stage).items():
@@ -92,6 +92,11 @@ def require_applicable(stage: Stage) -> None:
             what = f"cannot use {primitive} on stage '{stage.name}'"
             advice = f"Or turn it off, with {primitive}({_OFF[primitive]})."
             raise ScheduleError(diagnosis(what, why, advice, line=asked.line))
+
+
+def has_ragged_work(stage: Stage) -> bool:
+    """Whether it, or a stage that is attached to it, reduces over a length in memory."""
+    return any(map(_is_ragged, _inside(stage)))
 
 
 def obstacle(stage: Stage, primitive: str, axis: IterVar | None = None) -> str | None:

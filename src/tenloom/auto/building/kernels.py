@@ -89,7 +89,9 @@ class _Job:
         self.kernel = BuiltKernel(module, lowered.packings)
         if is_storable and self.entry.limit:
             code = module.code if isinstance(module, NativeModule) else None
-            self.entry.write(self._record(lowered, code))
+            self.entry.write(record := self._record(lowered, code))
+            if code:  # It is then saved as a cached one is.
+                self.load(record)
 
     def archive(self) -> bytes:
         """A worker's task, which loads nothing. A record holds code only for LLVM."""

@@ -16,6 +16,7 @@ from tenloom.auto.cpu.products import Product
 from tenloom.auto.cpu.reductions import share_terms
 from tenloom.auto.cpu.register_tiles import best_register_tile
 from tenloom.auto.cpu.steps import schedule_scans
+from tenloom.auto.cpu.threads import share_ragged_work
 from tenloom.auto.cpu.tiling import schedule_group
 from tenloom.auto.cpu.windows import schedule_window
 from tenloom.auto.dataflow import Dataflow, inside_scans
@@ -62,6 +63,7 @@ def schedule_cpu(
     for group in groups_of(flow, {}):
         schedule_group(group, machine, choices)
     for stage in schedule.stages:
+        share_ragged_work(stage)
         choose_memory_options(stage, machine, choices)
 
 

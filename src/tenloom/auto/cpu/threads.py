@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tenloom.auto.choices import Choices
 from tenloom.auto.pattern import Pattern
 from tenloom.schedule.loops import joined
+from tenloom.schedule.options import has_ragged_work
 from tenloom.schedule.stage import Stage
 from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar
@@ -39,3 +40,10 @@ def shared_out(
         others = [worth // 8, 8 * worth]
         stage.parallel(loop, choices.pick(f"{stage.index}.min_work", worth, others))
     return loop
+
+
+def share_ragged_work(stage: Stage) -> None:
+    """A call cannot count work that depends on data, which a stage may have taken on since."""
+    for loop in [x for x, mark in stage.marks.items() if mark.options.min_work]:
+        if has_ragged_work(stage):
+            stage.parallel(loop)
