@@ -77,6 +77,7 @@ TUNED_ON = [
     ("ResNet-50", RESNET, images(1)),
     ("MobileNetV2", Network("mobilenet-v2", _mobilenet), images(1)),
     ("ViT-B/16", VIT, images(1)),
+    ("RegNetY-4GF", Network("regnet", lambda: hf.RegNetModel(hf.RegNetConfig())), images(1)),
 ]
 
 # No kernel of these was looked at before they were timed.
@@ -88,7 +89,11 @@ UNSEEN = [
         text(1, 64),
     ),
     ("DINOv2-S", pretrained("facebook/dinov2-small"), images(1)),
-    ("RegNetY-4GF", Network("regnet", lambda: hf.RegNetModel(hf.RegNetConfig())), images(1)),
+    (
+        "PoolFormer-S12",
+        Network("poolformer", lambda: hf.PoolFormerModel(hf.PoolFormerConfig())),
+        images(1),
+    ),
     (
         "Audio spectrogram transformer, 2.5 s",
         Network("ast", lambda: hf.ASTModel(hf.ASTConfig(max_length=256, num_hidden_layers=6))),

@@ -13,7 +13,7 @@ def report() -> str:
     from model_cases import TUNED_ON
     from models import compared
 
-    return compared({"Geometric mean": TUNED_ON}, "llvm -mcpu=x86-64-v3")
+    return compared({"Geometric mean": TUNED_ON[:5]}, "llvm -mcpu=x86-64-v3")
 
 
 if __name__ == "__main__":

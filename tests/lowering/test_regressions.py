@@ -152,3 +152,16 @@ def test_a_fixed_part_of_a_triangle_moves_outside_a_loaded_axis(count):
     outer, inner = s[Sum].split(r, 2)
     s[Sum].reorder(inner, k, outer)
     check(s, {A: a, Count: np.array(count, "int32")}, {Sum: np.tril(a)[:count].sum()})
+
+
+def test_a_readers_fused_loop_leaves_the_constant_extents_of_a_stored_stage():
+    A = te.placeholder((te.var("n"), 128), name="A")
+    B = te.compute(A.shape, lambda i, j: A[i, j] + 1, name="B")
+    C = te.compute(A.shape, lambda i, j: B[i, j] * 2, name="C")
+    s = te.create_schedule(C.op)
+    s[C].fuse(C.op.axis[0], s[C].split(C.op.axis[1], 64)[0])
+    assert "T.min" not in str(tl.lower(s, [A, C]))
+    for rows in 0, 3:
+        a, c = np.ones((rows, 128), "float32"), np.empty((rows, 128), "float32")
+        tl.build(s, [A, C])(a, c)
+        assert (c == 4).all()

@@ -194,6 +194,20 @@ def test_winograd_convolution_is_chosen_only_if_asked_and_is_as_good(shape):
         assert_allclose(run(executable, x), network(Plain, x), atol=3e-5)
 
 
+def test_winograd_convolution_takes_groups():
+    def network(N, x):
+        return N.relu(
+            N.conv(N.conv(x, filters(96, 5, 1)), filters(144, 32, 3), 1, 3) + normal(144, 1, 1)
+        )
+
+    executable, x = (
+        built(lambda x: network(Graph, x), ("n", 5, 15, 18), fast_math=True),
+        normal(2, 5, 15, 18),
+    )
+    assert any("winograd" in name for name in executable.kernels)
+    assert_allclose(run(executable, x), network(Plain, x), atol=3e-5)
+
+
 def test_a_build_for_typical_sizes_is_right_at_any(definitions):
     def network(x):
         return R.nn.softmax(R.nn.relu(x @ normal(24, 40, seed=1)) + R.sum(x, [1, 2], True))

@@ -17,6 +17,7 @@ from tenloom.tensor.tensor import PlaceholderOp, tensor_of
 
 _STEPS_FOR_EACH_HALO = 16  # So that little is computed twice.
 _TASK_ELEMENTS = 256  # Tasks that part a row do so at multiples of this, so at whole vectors.
+_VECTORS_IN_A_ROW = 4  # Of a tile, at least. Single lines at a long stride evict one another.
 
 
 def body_of(pattern: Pattern, machine: Cpu, choices: Choices) -> InnerLoops:
@@ -130,7 +131,7 @@ def _cached_tile(
     leader, lanes = group.leader, machine.lanes(group.leader.itemsize)
     units = {x.axes[0]: x.size for x in body.strides if x.axes[0] in set(group.shared)}
     if leader.spatial[-1] in units and leader.is_dense(leader.spatial[-1]):
-        units[leader.spatial[-1]] = max(units[leader.spatial[-1]], lanes)
+        units[leader.spatial[-1]] = max(units[leader.spatial[-1]], _VECTORS_IN_A_ROW * lanes)
     least = {x: max(unit, _STEPS_FOR_EACH_HALO * group.halo(x)) for x, unit in units.items()}
     tile = {x: min(leader.extents[x], ceil_div(least[x], units[x]) * units[x]) for x in units}
     uncut = {x: leader.extents[x] if group.halo(x) else size for x, size in tile.items()}

@@ -138,7 +138,11 @@ class RegionFinder:
             ]
         union = tuple(Span.united(spans, facts) for spans in zip(*requests.values(), strict=True))
         box, limits = [], [self._needed(accesses)]
+        inside = facts
+        for var, extent in () if self.fixed else zip(variables, shape, strict=True):
+            inside = inside.in_loop(var, ZERO, extent)
         for var, span, extent in zip(variables, union, shape, strict=True):
+            span = self._binding(span, poly(var), inside)
             clipped = span.clipped(extent, facts)
             tile = None if as_box and len(clipped.lows) > 1 else span.tile()
             if tile and as_box and not facts.proves(poly(tile.min) - clipped.lows[0]):
@@ -147,10 +151,21 @@ class RegionFinder:
             limits += clipped.limits(poly(var)) if tile else []
         runs: list[Run] = []
         for direction, span in () if as_box else self._slants(accesses, variables):
+            span = self._binding(span, direction, inside)
             limits += span.limits(direction)
             runs += self._run(direction, span, variables, shape)
         longest = max(runs, key=lambda run: len(run.weights), default=None)
         return Region(tuple(box), tuple(limits), requests, union, longest)
+
+    def _binding(self, span: Span, value: Poly, inside: Facts) -> Span:
+        """At the root, without the bounds that hold for every element `inside` the tensor.
+
+        A reader's fused loop gives `j < 512 * batch`, which would make a constant extent symbolic.
+        """
+        if self.fixed:
+            return span
+        lows = [x for x in span.lows if not inside.proves(value - x)]
+        return Span(lows, [x for x in span.highs if not inside.proves(x - value)])
 
     def _run(
         self, direction: Poly, span: Span, variables: Sequence[Var], shape: Sequence[Expr]

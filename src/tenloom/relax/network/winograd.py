@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenloom.arith.poly import poly
+from tenloom.arith.poly import Poly, poly
 from tenloom.auto.typical_sizes import estimate
 from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32
@@ -40,6 +40,7 @@ from tenloom.tensor.definition import Definition
 from tenloom.tensor.reduction import is_sum
 from tenloom.tensor.tensor import Tensor, placeholder, tensor_of
 from tenloom.topi.nn.winograd import ALGORITHMS, Winograd
+from tenloom.topi.transform import reshape
 
 _TRANSFORM_CYCLES = 7  # For each vector of a transformed patch, on the way in or out.
 _LEAST_GAIN = 1.15
@@ -56,7 +57,7 @@ class _Choice(NamedTuple):
 
 def use_winograd(mod: IRModule, machine: Cpu) -> IRModule:
     def change(function: Function, functions: Functions) -> Function:
-        earlier: dict[object, tuple[Call, dict[int, Winograd]] | None] = {}
+        earlier: dict[object, tuple[Call, dict[int, _Choice]] | None] = {}
 
         def replaced(call: Call, body: GraphBody) -> Value:
             written = plain_definition(call, functions)
@@ -70,7 +71,7 @@ def use_winograd(mod: IRModule, machine: Cpu) -> IRModule:
                 choices = _choices(
                     definition, {x for x, y in pairs if isinstance(y, Constant)}, machine
                 )
-                places = {definition.inputs.index(x.filters): x.algorithm for x in choices}
+                places = {definition.inputs.index(x.filters): x for x in choices}
                 earlier[key] = None
                 if choices:
                     operands = _transformed(args, places, body, functions)
@@ -104,15 +105,23 @@ def _choices(definition: Definition, constants: set[Tensor], machine: Cpu) -> li
 
 
 def _is_3x3(op: ComputeOp) -> bool:
-    """Whether it is `sum(image[n, y + i, x + j, c] * filters[i, j, c, f])`, over all of both."""
+    """Whether it is `sum(image[n, y + i, x + j, c] * filters[i, j, c, f])`, over all of both.
+
+    With groups, an axis for the group comes before `f`, and is part of both channels' indices.
+    """
     conv, formula = convolution(op), op.formula
-    if conv is None or (len(op.axis), len(op.reduce_axis), op.dtypes) != (4, 3, (FLOAT32,)):
+    if (
+        not conv
+        or len(op.axis) not in (4, 5)
+        or (len(op.reduce_axis), op.dtypes) != (3, (FLOAT32,))
+    ):
         return False
-    n, y, x, f, i, j, c = (poly(as_index(axis.var)) for axis in op.root_axes)
-    batch, height, width, outputs = op.shape
-    terms = [span.extent for span in formula.ranges]
-    wanted: list[Any] = [n, y + i, x + j, c, i, j, c, f]
-    shapes = [batch, height + 2, width + 2, terms[2], 3, 3, terms[2], outputs, 3, 3]
+    n, y, x, *grouped, f, i, j, c = (poly(as_index(axis.var)) for axis in op.root_axes)
+    (batch, height, width, *_, outputs), groups = op.shape, _groups(op)
+    *window, inputs = (span.extent for span in formula.ranges)
+    g, each = grouped[0] if grouped else Poly(), [poly(as_index(k)) for k in (inputs, outputs)]
+    wanted: list[Any] = [n, y + i, x + j, g * each[0] + c, i, j, c, g * each[1] + f]
+    shapes = [batch, height + 2, width + 2, inputs * groups, 3, 3, inputs, outputs * groups, 3, 3]
     reads = conv.image, conv.filters
     return (
         formula.values[0] in (Mul(*reads), Mul(*reads[::-1]))
@@ -122,8 +131,12 @@ def _is_3x3(op: ComputeOp) -> bool:
         and all(span.min is ZERO for span in formula.ranges)
         and [len(read.indices) for read in reads] == [4, 4]
         and _are_same([k for read in reads for k in read.indices], [k.expr for k in wanted])
-        and _are_same([*(k for read in reads for k in tensor_of(read).shape), *terms[:2]], shapes)
+        and _are_same([*(k for read in reads for k in tensor_of(read).shape), *window], shapes)
     )
+
+
+def _groups(op: ComputeOp) -> int:
+    return estimate(op.shape[3]) if len(op.axis) == 5 else 1
 
 
 def _are_same(these: Sequence[Expr], those: Sequence[Any]) -> bool:
@@ -131,8 +144,11 @@ def _are_same(these: Sequence[Expr], those: Sequence[Any]) -> bool:
 
 
 def _cycles(op: ComputeOp, algorithm: Winograd | None, machine: Cpu) -> float:
-    """The filters come from memory as the products run, so only the slower of the two counts."""
-    batch, height, width, outputs = map(estimate, op.shape)
+    """The filters come from memory as the products run, so only the slower of the two counts.
+
+    This is for one group.
+    """
+    batch, height, width, *_, outputs = map(estimate, op.shape)
     inputs, lanes = estimate(op.formula.ranges[2].extent), machine.lanes(FLOAT32.itemsize)
     tile, products = (algorithm.tile, algorithm.patch**2) if algorithm else (1, 9)
     rows = batch * math.ceil(height / tile) * math.ceil(width / tile)
@@ -150,12 +166,13 @@ def _with(definition: Definition, choices: Sequence[_Choice]) -> Definition:
     for op in computes(definition):
         if choice := chosen.get(op):
             _, image, filters, algorithm = choice
-            shape = filters.shape[2], algorithm.patch, algorithm.patch, filters.shape[3]
-            tensors[filters] = placeholder(shape, FLOAT32, filters.name)
-            image = tensors.get(image, image)
-            tensors[op.output(0)] = algorithm.convolve(
-                image, op.shape[3], lambda a, b, c, f: tensors[filters](c, a, b, f)
+            groups, outputs = _groups(op), op.shape[-1]
+            shape = filters.shape[2], algorithm.patch, algorithm.patch, groups, outputs
+            tensors[filters] = own = placeholder(shape, FLOAT32, filters.name)
+            result = algorithm.convolve(
+                tensors.get(image, image), outputs, lambda a, b, c, g, f: own(c, a, b, g, f), groups
             )
+            tensors[op.output(0)] = reshape(result, op.shape) if len(op.axis) == 5 else result
         elif not tensors.keys().isdisjoint(op.input_tensors):
             tensors.update(zip(op.outputs, op.reading(tensors).outputs, strict=True))
     inputs, outputs = (
@@ -165,33 +182,35 @@ def _with(definition: Definition, choices: Sequence[_Choice]) -> Definition:
 
 
 def _transformed(
-    args: Sequence[Any], places: dict[int, Winograd], body: GraphBody, functions: Functions
+    args: Sequence[Any], places: dict[int, _Choice], body: GraphBody, functions: Functions
 ) -> list[Value]:
     """The operands, with a call that transforms each of the filters at some `places`."""
     operands = list(args)
-    for place, algorithm in places.items():
+    for place, (op, _, filters, algorithm) in places.items():
         kernel = functions.add(_filter_kernel(algorithm.patch), "winograd_filters")
         weights = np.einsum("ai,bj->abij", algorithm.for_filters, algorithm.for_filters)
-        inputs, outputs = args[place].struct_info.shape[2:]
-        info = TensorStructInfo([inputs, *weights.shape[:2], outputs], FLOAT32)
-        operands[place] = body.bind(call_tir(kernel, [args[place], const(weights, FLOAT32)], info))
+        channels = [filters.shape[2], _groups(op), op.shape[-1]]
+        info = TensorStructInfo([channels[0], *weights.shape[:2], *channels[1:]], FLOAT32)
+        grouped = args[place].data.memory.reshape(3, 3, *map(int, channels))
+        given = [Constant.borrowed(grouped, args[place].name), const(weights, FLOAT32)]
+        operands[place] = body.bind(call_tir(kernel, given, info))
     return operands
 
 
 @cache
 def _filter_kernel(patch: int) -> DefinedFunction:
     """It serves filters with any numbers of channels, and so is compiled once."""
-    channels = var("inputs", "int64"), var("outputs", "int64")
+    channels = [var(name, "int64") for name in ("inputs", "groups", "outputs")]
     filters = placeholder((3, 3, *channels), FLOAT32, "filters")
     weights = placeholder((patch, patch, 3, 3), FLOAT32, "weights")
 
-    def element(c: Expr, a: Expr, b: Expr, f: Expr) -> Expr:
+    def element(c: Expr, a: Expr, b: Expr, g: Expr, f: Expr) -> Expr:
         return reduce(
-            ops.add, (weights(a, b, i, j) * filters(i, j, c, f) for i, j in np.ndindex(3, 3))
+            ops.add, (weights(a, b, i, j) * filters(i, j, c, g, f) for i, j in np.ndindex(3, 3))
         )
 
     # With the inputs outermost, each filter is read from memory once.
-    result = compute((channels[0], patch, patch, channels[1]), element, "transformed")
+    result = compute((channels[0], patch, patch, *channels[1:]), element, "transformed")
     return DefinedFunction(
         kernel_definition([filters, weights], [result]), name="winograd_filters", is_private=True
     )

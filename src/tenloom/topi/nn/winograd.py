@@ -26,7 +26,15 @@ from tenloom.tensor.tensor import Tensor
 from tenloom.topi.dtypes import converted, promoted, widened, working_type
 from tenloom.topi.nn.padding import padded
 from tenloom.topi.nn.utils import get_pad_tuple, window_count
-from tenloom.topi.shapes import check_extents, check_tensors, described, refuse, steps, tidy
+from tenloom.topi.shapes import (
+    check_extents,
+    check_tensors,
+    described,
+    quotient,
+    refuse,
+    steps,
+    tidy,
+)
 from tenloom.topi.transform import transpose
 
 _Matrix = Sequence[Sequence[float]]
@@ -67,11 +75,14 @@ class Winograd:
         """`At`."""
         return [[*(p**n for p in self.points), int(n == self.tile - 1)] for n in range(self.tile)]
 
-    def convolve(self, image: Tensor, outputs: Any, filters: Callable[..., Expr]) -> Any:
+    def convolve(
+        self, image: Tensor, outputs: Any, filters: Callable[..., Expr], groups: int = 1
+    ) -> Any:
         """The convolution of an NHWC `image`, with no padding.
 
-        `filters(a, b, input, output)` is an element of the transformed filters. Each transform goes
-        along one axis and then the other, which takes far less code than both at once.
+        `filters(a, b, input, group, output)` is an element of the transformed filters, and each
+        group has so many `outputs`. Each transform goes along one axis and then the other, which
+        takes far less code than both at once.
         """
         tile, patch = self.tile, self.patch
         batch, channels = image.shape[0], image.shape[3]
@@ -80,7 +91,8 @@ class Winograd:
         image = padded(
             image, (1, 2), (0, 0, tidy(high * tile - size[0]), tidy(wide * tile - size[1]))
         )
-        k = reduce_axis((0, channels), "rc")
+        inputs, every = quotient(channels, groups), tidy(groups * outputs)
+        k = reduce_axis((0, inputs), "rc")
 
         def down(n: Expr, y: Expr, a: Expr, x: Expr, c: Expr) -> Expr:
             return _row_times(self.for_patches, a, lambda i: image(n, y * tile + i, x, c))
@@ -88,11 +100,13 @@ class Winograd:
         def across(a: Expr, b: Expr, n: Expr, y: Expr, x: Expr, c: Expr) -> Expr:
             return _row_times(self.for_patches, b, lambda j: rows(n, y, a, x * tile + j, c))
 
-        def product(a: Expr, b: Expr, n: Expr, y: Expr, x: Expr, f: Expr) -> Any:
-            return sum_(patches(a, b, n, y, x, k) * filters(a, b, k, f), k)
+        def product(a: Expr, b: Expr, n: Expr, y: Expr, x: Expr, g: Expr, f: Expr) -> Any:
+            group = g if groups > 1 else 0
+            return sum_(patches(a, b, n, y, x, group * inputs + k) * filters(a, b, k, group, f), k)
 
         def back(n: Expr, y: Expr, a: Expr, x: Expr, j: Expr, f: Expr) -> Expr:
-            return _row_times(self.for_results, j, lambda b: products(a, b, n, y, x, f))
+            channel = (f // outputs, f % outputs) if groups > 1 else (0, f)
+            return _row_times(self.for_results, j, lambda b: products(a, b, n, y, x, *channel))
 
         def result(n: Expr, y: Expr, x: Expr, f: Expr) -> Any:
             # Choosing the weights, and not the formula, leaves a plain map for an epilogue to join.
@@ -104,9 +118,11 @@ class Winograd:
 
         rows = compute((batch, high, patch, *image.shape[2:]), down, "winograd_rows")
         patches = compute((patch, patch, batch, high, wide, channels), across, "winograd_input")
-        products = compute((patch, patch, batch, high, wide, outputs), product, "winograd_product")
-        columns = compute((batch, high, patch, wide, tile, outputs), back, "winograd_columns")
-        return compute((batch, *size, outputs), result, "conv2d_winograd")
+        products = compute(
+            (patch, patch, batch, high, wide, groups, outputs), product, "winograd_product"
+        )
+        columns = compute((batch, high, patch, wide, tile, every), back, "winograd_columns")
+        return compute((batch, *size, every), result, "conv2d_winograd")
 
 
 # Users keep filters that are transformed for these points.
@@ -180,7 +196,7 @@ def conv2d_winograd_nchw(
     image = padded(transpose(converted(data, dtype), (0, 2, 3, 1)), (1, 2), pads)
     panels, width = tidy(filters.shape[2]), tidy(filters.shape[4])
 
-    def element(a: Expr, b: Expr, k: Expr, f: Expr) -> Expr:
+    def element(a: Expr, b: Expr, k: Expr, group: int, f: Expr) -> Expr:
         panel, lane = (0, f) if panels == 1 else (f // width, f % width)
         return ops.astype(filters(a, b, panel, k, lane), dtype)
 
