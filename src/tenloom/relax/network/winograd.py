@@ -166,11 +166,11 @@ def _with(definition: Definition, choices: Sequence[_Choice]) -> Definition:
     for op in computes(definition):
         if choice := chosen.get(op):
             _, image, filters, algorithm = choice
-            groups, outputs = _groups(op), op.shape[-1]
-            shape = filters.shape[2], algorithm.patch, algorithm.patch, groups, outputs
+            groups, each = _groups(op), op.shape[-1]
+            shape = filters.shape[2], algorithm.patch, algorithm.patch, groups, each
             tensors[filters] = own = placeholder(shape, FLOAT32, filters.name)
             result = algorithm.convolve(
-                tensors.get(image, image), outputs, lambda a, b, c, g, f: own(c, a, b, g, f), groups
+                tensors.get(image, image), each, lambda a, b, c, g, f: own(c, a, b, g, f), groups
             )
             tensors[op.output(0)] = reshape(result, op.shape) if len(op.axis) == 5 else result
         elif not tensors.keys().isdisjoint(op.input_tensors):
@@ -189,7 +189,7 @@ def _transformed(
     for place, (op, _, filters, algorithm) in places.items():
         kernel = functions.add(_filter_kernel(algorithm.patch), "winograd_filters")
         weights = np.einsum("ai,bj->abij", algorithm.for_filters, algorithm.for_filters)
-        channels = [filters.shape[2], _groups(op), op.shape[-1]]
+        channels: list[Any] = [filters.shape[2], _groups(op), op.shape[-1]]
         info = TensorStructInfo([channels[0], *weights.shape[:2], *channels[1:]], FLOAT32)
         grouped = args[place].data.memory.reshape(3, 3, *map(int, channels))
         given = [Constant.borrowed(grouped, args[place].name), const(weights, FLOAT32)]
