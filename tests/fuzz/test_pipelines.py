@@ -5,7 +5,8 @@ from fuzz.cases import Case
 from fuzz.choices import Choices, shrunk
 from fuzz.schedules import PRIMITIVES
 
-SEEDS = range(120)
+# The last three divide a sum by a constant where the carry decides a bound, which few cases do.
+SEEDS = [*range(120), 209, 222, 393]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
