@@ -10,7 +10,12 @@ import tenloom as tl
 def import_below(package):
     for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
         if found.name not in ("tenloom.compat", "tenloom.cli", "tenloom.__main__"):
-            module = importlib.import_module(found.name)
+            try:
+                module = importlib.import_module(found.name)
+            except ModuleNotFoundError as error:
+                if error.name != "torch":  # The PyTorch front end is an extra.
+                    raise
+                continue
             if found.ispkg:
                 import_below(module)
 
