@@ -20,7 +20,7 @@ from tenloom.ir.visit import has_load, rewrite, substitute, walk
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.compute import ComputeOp
-from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
+from tenloom.tensor.tensor import Tensor, reads_in, tensor_of, without_reads
 
 Run = tuple[IterVar, ...]  # Adjacent axes that act as one.
 
@@ -252,7 +252,7 @@ class Pattern:
         axes = [x for x in self.op.root_axes if self.ends[x] is not e.ONE]
         if outer in self.tile or inner in self.tile or not _follows(axes, outer, inner):
             return False
-        hidden = (rewrite(x, _without_indices, enter=has_load) for x in self.formula.exprs[:-1])
+        hidden = map(without_reads, self.formula.exprs[:-1])
         if not {outer, inner}.isdisjoint(self.axes_in(*hidden)):
             return False
         return all(self._is_merged(read, outer, inner) for read in self.reads)
@@ -286,7 +286,3 @@ class Pattern:
 
 def _follows(axes: list[IterVar] | list[IterVar | None], first: IterVar, second: IterVar) -> bool:
     return any(a is first and b is second for a, b in pairwise(axes))
-
-
-def _without_indices(node: Expr) -> Expr:
-    return Var("element", node.dtype) if isinstance(node, Read) else node

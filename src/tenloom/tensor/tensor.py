@@ -192,6 +192,15 @@ def reads_in(*exprs: Expr) -> list[Read]:
     return [node for node in walk(*exprs, enter=has_load) if isinstance(node, Read)]
 
 
+def without_reads(expr: Expr) -> Expr:
+    """With a new variable for each read, so that an axis remains only if it is used as a value."""
+
+    def hidden(node: Expr) -> Expr:
+        return Var("element", node.dtype) if isinstance(node, Read) else node
+
+    return rewrite(expr, hidden, enter=has_load)
+
+
 def in_range(read: Read) -> list[Expr]:
     """What must hold for a read to be made."""
     pairs = zip(read.indices, tensor_of(read).shape, strict=True)

@@ -18,7 +18,7 @@ from tenloom.ir.callees import Op
 from tenloom.ir.expr import ZERO, Expr, Read, Var
 from tenloom.ir.function import IRModule
 from tenloom.ir.index import as_index
-from tenloom.ir.visit import has_load, rewrite, substitute
+from tenloom.ir.visit import substitute
 from tenloom.lowering.size_limits import INDEX_BITS
 from tenloom.relax.expr import Call, Constant, Tuple
 from tenloom.relax.expr import Expr as Value
@@ -43,7 +43,7 @@ from tenloom.relax.transform.kernel_calls import (
 from tenloom.tensor.axis import IterVar, same_size
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.definition import Definition
-from tenloom.tensor.tensor import Operation, reads_in, tensor_of
+from tenloom.tensor.tensor import Operation, reads_in, tensor_of, without_reads
 
 Joint = tuple[Operation, int]  # Between an axis and the last one before it whose extent is not 1.
 
@@ -139,7 +139,7 @@ def _kept_joints(formulas: Mapping[ComputeOp, Sequence[Expr]], fixed: set[Operat
     links: dict[Joint, list[Joint]] = defaultdict(list)
     for op, exprs in formulas.items():
         pairs = {(op, n): (op.axis[m].var, op.axis[n].var) for m, n in pairwise(_longer_axes(op))}
-        outside = frozenset().union(*(rewrite(x, _hidden, enter=has_load).free_vars for x in exprs))
+        outside = frozenset().union(*(without_reads(x).free_vars for x in exprs))
         kept.update(joint for joint, pair in pairs.items() if not outside.isdisjoint(pair))
         for read in reads_in(*exprs):
             source, indices = tensor_of(read).op, [poly(x).expr for x in read.indices]
@@ -170,7 +170,3 @@ def _kept_joints(formulas: Mapping[ComputeOp, Sequence[Expr]], fixed: set[Operat
 
 def _are(pair: Sequence[Var], *indices: Expr) -> bool:
     return all(as_index(var) is index for var, index in zip(pair, indices, strict=True))
-
-
-def _hidden(node: Expr) -> Expr:
-    return Var("element", node.dtype) if isinstance(node, Read) else node
