@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs check-install bench gpu gpu-present
+.PHONY: demo test test-slow lint docs check-install bench gpu gpu-present
 
 demo: .venv/.has-tenloom
 	$(BIN)/python examples/demo.py
 
 test: .venv/.has-test
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not slow"
+
+test-slow: .venv/.has-test
+	$(BIN)/pytest -q -n auto --dist worksteal -m slow
 
 # The last line finds the imports that neither ruff nor import-linter can see.
 lint: .venv/.has-lint

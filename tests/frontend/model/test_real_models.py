@@ -11,6 +11,7 @@ import tenloom as tl
 from tenloom.cli import main
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+pytestmark = pytest.mark.slow
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = [

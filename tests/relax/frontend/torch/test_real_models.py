@@ -9,9 +9,10 @@ import tenloom as tl
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 from helpers.aten import assert_same, tensor  # noqa: E402
 
-pytestmark = pytest.mark.skipif(
+asked_for = pytest.mark.skipif(
     not os.environ.get("TENLOOM_LARGE_MODELS"), reason="TENLOOM_LARGE_MODELS is not set"
 )
+pytestmark = [asked_for, pytest.mark.slow]
 
 
 def pretrained(kind, name):
