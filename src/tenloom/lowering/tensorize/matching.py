@@ -28,7 +28,7 @@ from tenloom.tensor.axis import IterVar
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
 
 _POINT = Loop(None, ONE, LoopKind.SERIAL)  # For an axis with no loop in the tile.
-_COMMUTING = e.Add, e.Mul, e.Min, e.Max, e.BitAnd, e.BitOr, e.BitXor, e.EQ, e.NE
+COMMUTING = e.Add, e.Mul, e.Min, e.Max, e.BitAnd, e.BitOr, e.BitXor, e.EQ, e.NE
 _MAX_ORDERS = 64
 
 
@@ -241,9 +241,9 @@ class Match:
                 self._bind(scalar, theirs, ours)
             elif isinstance(theirs, Read) and isinstance(ours, Read):
                 stack += reversed(self._pair_reads(theirs, ours))
-            elif _is_same_operation(theirs, ours):
+            elif is_same_operation(theirs, ours):
                 operands = ours.operands
-                if isinstance(ours, _COMMUTING):
+                if isinstance(ours, COMMUTING):
                     swaps += [False] * (choices == len(swaps))
                     operands = operands[::-1] if swaps[choices] else operands
                     choices += 1
@@ -343,7 +343,8 @@ def _uncast(expr: Expr) -> Expr:
     return expr.value if isinstance(expr, Cast) else expr
 
 
-def _is_same_operation(a: Expr, b: Expr) -> bool:
+def is_same_operation(a: Expr, b: Expr) -> bool:
+    """Whether two nodes differ in nothing but their operands."""
     if type(a) is not type(b) or len(a.operands) != len(b.operands):
         return False
     if any(x.dtype != y.dtype for x, y in zip(a.operands, b.operands, strict=True)):
