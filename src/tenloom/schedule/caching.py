@@ -44,7 +44,7 @@ def cache_read(tensor: Tensor, scope: str, readers: list[Stage]) -> Tensor:
     return cache.output(0)
 
 
-def cache_write(stage: Stage, scope: str) -> tuple[Tensor, ...]:
+def cache_write(stage: Stage, scope: str, is_wide: bool = False) -> tuple[Tensor, ...]:
     op, schedule = stage.op, stage.schedule
     if not isinstance(op, ComputeOp):
         raise ScheduleError(
@@ -56,7 +56,8 @@ def cache_write(stage: Stage, scope: str) -> tuple[Tensor, ...]:
     leaves = [leaf for leaf in stage.leaf_iter_vars if leaf.kind is AxisKind.SPATIAL]
     axes = {leaf: spatial_axis(f"{leaf}.c", extents[leaf].expr) for leaf in leaves}
     new = rebased(relations, roots, extents, axes)
-    formula = op.formula.map(lambda expr: substitute(expr, new.values))
+    formula = op.formula.accumulated if is_wide else op.formula
+    formula = formula.map(lambda expr: substitute(expr, new.values))
     formula = replace(formula, domain=ops.all_of(new.exists, formula.domain))
     cache = ComputeOp(f"{op.name}.{scope}", list(axes.values()), op.reduce_axis, formula, op.tag)
     cache.line = op.line
@@ -65,7 +66,8 @@ def cache_write(stage: Stage, scope: str) -> tuple[Tensor, ...]:
     writer.blocking, stage.blocking = stage.blocking, None
 
     positions = positions_down(relations, extents, {axis: index_of(axis) for axis in op.axis})
-    copies = tuple(t(*(positions[leaf].expr for leaf in leaves)) for t in cache.outputs)
+    reads = (t(*(positions[leaf].expr for leaf in leaves)) for t in cache.outputs)
+    copies = tuple(ops.astype(x, dtype) for x, dtype in zip(reads, op.dtypes, strict=True))
     replace_op(stage, op.with_formula(Formula(copies, domain=op.formula.domain), ()))
     stage.leaf_iter_vars, stage.relations = list(op.axis), []
     stage.marks = {axis: stage.marks[axis] for axis in op.axis if axis in stage.marks}

@@ -90,6 +90,11 @@ class _Script:
         if step.primitive == "transform_layout":
             parameters = ", ".join([self._new(var, var.name) for var in given[0]])
             return [f"lambda {parameters}: {self._value(given[1], hosts)}"]
+        if step.primitive == "precompute":
+            tensor, (first, *path), *rest = given
+            part = f"{self._stage(hosts[0])}.op.formula.values[{first}]"
+            part += "".join(f".operands[{n}]" for n in path)
+            return [self._tensor(tensor), part, *(self._value(x, hosts) for x in rest)]
         signature = inspect.signature(PRIMITIVES[step.primitive, step.stage is not None])
         texts = []
         for name, arg in list(signature.bind(None, *given).arguments.items())[1:]:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tenloom.errors import ScheduleError, diagnosis
+from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.ir.saving.pickling import Saved
-from tenloom.schedule import bounding, caching, factoring
+from tenloom.schedule import bounding, caching, factoring, precomputing
 from tenloom.schedule.groups import Group
 from tenloom.schedule.history import Step, primitive
 from tenloom.schedule.stage import Stage, add_stage, as_scope, original
@@ -105,6 +106,29 @@ class Schedule(Saved):
         outputs = caching.cache_write(self[tensors[0]], as_scope(scope))
         chosen = [outputs[tensor.value_index] for tensor in tensors]
         return chosen[0] if isinstance(tensor, Tensor) else chosen
+
+    @primitive
+    def cache_accumulators(self, tensor: Tensor, scope: str) -> Any:
+        """`cache_write`, but in float32 for a sum of 16-bit floats, which accumulates in that."""
+        return one_or_all(caching.cache_write(self[tensor], as_scope(scope), is_wide=True))
+
+    def precompute(self, tensor: Tensor, value: Any, axes: Any, scope: str) -> Tensor:
+        """A stage in `scope` that holds `value`, a part of `tensor`'s formula, which then reads it.
+
+        Its dimensions are `axes`, which are the stage's own in any order, spatial or reduction.
+        None gives a dimension of one element.
+        """
+        path = precomputing.path_to(self[tensor], ops.convert(value))
+        return self._precompute(tensor, path, list(axes), scope)
+
+    @primitive
+    def _precompute(self, tensor: Tensor, path: list[int], axes: list[Any], scope: str) -> Tensor:
+        return precomputing.precompute(self[tensor], path, axes, as_scope(scope))
+
+    @primitive
+    def absorb_inlined(self, tensor: Tensor) -> None:
+        """Write the stages that are inlined into `tensor`'s formula, for `precompute` to cut."""
+        precomputing.absorb_inlined(self[tensor])
 
     @primitive
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from tenloom.errors import TargetError, diagnosis
 from tenloom.target.scopes import Scope, named_scopes
@@ -62,6 +63,12 @@ class TargetKind:
     limits: Limits = Limits()
     scopes: tuple[tuple[str, Scope], ...] = ()
     copy: Callable[..., object] | None = field(default=None, compare=False)
+    intrinsics: tuple[Any, ...] = field(default=(), compare=False)
+
+    @property
+    def is_accelerator(self) -> bool:
+        """Whether it has memories or instructions of its own, which its schedules must use."""
+        return bool(self.scopes or self.intrinsics)
 
     @property
     def device_type(self) -> int:
@@ -91,12 +98,14 @@ def register(
     base: str,
     scopes: Mapping[str, Scope] | None = None,
     copy: Callable[..., object] | None = None,
+    intrinsics: Sequence[Any] = (),
     **limits: int,
 ) -> None:
     """Describe a device of your own, as another kind with other limits.
 
     An accelerator has named `scopes`. `copy(src, dst, pad_before, pad_after, pad_value)` gives the
     statement that replaces loops which copy into or out of them, or None to keep the outermost.
+    Automatic schedules use its `intrinsics`, which come from `te.decl_tensor_intrin`.
 
     After that, `Target(name)` and `tl.device(name)` know it. Registering a name again replaces it.
     """
@@ -121,6 +130,24 @@ def register(
         raise TargetError(
             diagnosis(f"the copy of {name!r} must be a function, and needs scopes to copy to")
         )
+    parent = replace(parent, intrinsics=parent.intrinsics + _checked(intrinsics, parent, memories))
     KINDS[name] = replace(
         parent, name=name, limits=changed, scopes=tuple(memories.items()), copy=copy or parent.copy
     )
+
+
+def _checked(intrinsics: Any, base: TargetKind, scopes: Mapping[str, Scope]) -> tuple[Any, ...]:
+    is_list = isinstance(intrinsics, list | tuple)
+    if not is_list or not all(hasattr(x, "reduce_update") for x in intrinsics):
+        advice = "Give a list of what te.decl_tensor_intrin returns."
+        raise TargetError(diagnosis(f"cannot use {intrinsics!r} as a device's intrinsics", advice))
+    if intrinsics and "gpu" in base.keys:
+        what = f"a target based on {base.name!r} takes no intrinsics"
+        raise TargetError(diagnosis(what, "Base it on 'c' or 'llvm'."))
+    for intrin in intrinsics:
+        for scope in (buffer.scope() for buffer in intrin.buffers):
+            if scope not in ("global", *scopes):
+                what = f"the intrinsic '{intrin.name}' needs the scope '{scope}'"
+                known = ", ".join(map(repr, scopes)) or "none"
+                raise TargetError(diagnosis(what, f"The device's scopes are {known}."))
+    return tuple(intrinsics)

@@ -1,0 +1,158 @@
+"""`precompute` and `absorb_inlined`, which move the boundaries between stages.
+
+C[i, j] = sum(f(A[k, i]) * B[k, j])    ->    P[i, k] = f(A[k, i])
+                                             C[i, j] = sum(P[i, k] * B[k, j])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tenloom.arith.facts import Facts
+from tenloom.arith.paths import loads_with_paths
+from tenloom.arith.poly import poly
+from tenloom.arith.simplify import simplify
+from tenloom.errors import ScheduleError, diagnosis
+from tenloom.ir import ops
+from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Read, Var
+from tenloom.ir.index import as_index
+from tenloom.ir.ranges import Interval
+from tenloom.ir.visit import choice, has_load, rebuilt, rewrite, substitute, walk
+from tenloom.schedule.stage import Stage, add_stage, replace_op
+from tenloom.tensor.axis import IterVar, axis_vars
+from tenloom.tensor.compute import ComputeOp, Formula, spatial_axis
+from tenloom.tensor.tensor import Tensor, in_range, reads_in, tensor_of
+
+
+def path_to(stage: Stage, value: Expr) -> list[int]:
+    """Which of the formula's values has `value` in it, and which operands lead there."""
+    values = _compute_op(stage).formula.values
+    paths = {root: [n] for n, root in enumerate(values)}
+    for node in reversed(list(walk(*values, enter=lambda x: not isinstance(x, Read)))):
+        for n, operand in enumerate(node.operands):
+            paths.setdefault(operand, [*paths[node], n])
+    if value not in paths:
+        written = ", ".join(map(repr, values))
+        raise _refusal(stage, value, f"It is not a part of the stage's formula, {written}.")
+    return paths[value]
+
+
+def precompute(
+    stage: Stage, path: Sequence[int], axes: Sequence[IterVar | None], scope: str
+) -> Tensor:
+    op = _compute_op(stage)
+    value = op.formula.values[path[0]]
+    for n in path[1:]:
+        value = value.operands[n]
+    if why := obstacle(op, value, axes):
+        raise _refusal(stage, value, why)
+    spans = [Interval(ZERO, ONE) if x is None else _span(op, x, value) for x in axes]
+    own, renamed, indices = [], dict[Var, Expr](), []
+    for axis, span in zip(axes, spans, strict=True):
+        assert span is not None
+        own.append(spatial_axis("unit" if axis is None else axis.name, span.extent))
+        indices.append(ZERO if axis is None else (poly(as_index(axis)) - poly(span.min)).expr)
+        if axis is not None:
+            renamed[axis.var] = (poly(as_index(own[-1])) + poly(span.min)).expr
+    name = f"{tensor_of(value).name if isinstance(value, Read) else op.name}.{scope}"
+    part = ComputeOp(name, own, (), Formula((substitute(value, renamed),)))
+    part.line = op.line
+    add_stage(stage.schedule, part).scope = scope
+    values = tuple(
+        _replaced(x, value, Read(part.output(0), tuple(indices))) for x in op.formula.values
+    )
+    replace_op(stage, op.with_formula(replace(op.formula, values=values), op.reduce_axis))
+    return part.output(0)
+
+
+def obstacle(op: ComputeOp, value: Expr, axes: Sequence[IterVar | None]) -> str | None:
+    """Why a part of the formula cannot be computed ahead over `axes`, if it cannot."""
+    given = [axis for axis in axes if axis is not None]
+    if len(set(given)) < len(given) or not set(op.root_axes).issuperset(given):
+        return f"Give each axis once, from among the stage's own: {list(op.root_axes)}."
+    for axis in op.root_axes:
+        if axis.var in value.free_vars and axis not in set(given):
+            return f"It depends on the axis '{axis}', which must be listed."
+    for axis in given:
+        if _span(op, axis, value) is None:
+            return f"The range of '{axis}' varies, and it indexes no tensor that would bound it."
+    if _is_conditional(op.formula, value) and doubtful_reads(op, value):
+        return "A condition keeps its reads in range. Precompute the whole choice."
+    return None
+
+
+def absorb_inlined(stage: Stage) -> None:
+    """A read that may be out of range stays a read, so that it is still checked."""
+    op, schedule = _compute_op(stage), stage.schedule
+    values = op.formula.values
+
+    def expanded(node: Expr) -> Expr:
+        if not isinstance(node, Read) or node not in chosen:
+            return node
+        source = _compute_op(schedule[tensor_of(node)])
+        at: dict[Var, Expr] = {x.var: i for x, i in zip(source.axis, node.indices, strict=True)}
+        return substitute(source.formula.values[tensor_of(node).value_index], at)
+
+    while inlined := {x for x in reads_in(*values) if schedule[tensor_of(x)].is_inlined}:
+        if not (chosen := inlined - doubtful_reads(op, *values)):
+            break
+        values = tuple(rewrite(x, expanded, has_load) for x in values)
+    values = tuple(simplify(x, Facts()) for x in values)
+    replace_op(stage, op.with_formula(replace(op.formula, values=values), op.reduce_axis))
+
+
+def doubtful_reads(op: ComputeOp, *values: Expr) -> set[Read]:
+    """The reads in `values` that are not sure to be in range at every step of the stage."""
+    spans = zip(map(as_index, op.root_axes), op.root_ranges, strict=True)
+    inside = (ops.all_of(span.min <= x, x < span.min + span.extent) for x, span in spans)
+    return {
+        node
+        for node, path in loads_with_paths(Facts().assuming(ops.all_of(*inside)), *values)
+        if isinstance(node, Read)
+        and any(simplify(test, path.facts) is not TRUE for test in in_range(node))
+    }
+
+
+def _span(op: ComputeOp, axis: IterVar, value: Expr) -> Interval | None:
+    """A fixed range that has all the steps of an axis, at least those whose reads succeed."""
+    span = op.root_ranges[op.root_axes.index(axis)]
+    if not any(end.has_load or axis_vars([end]) for end in span):
+        return span
+    position = as_index(axis)
+    for read in reads_in(value):
+        for index, extent in zip(read.indices, tensor_of(read).shape, strict=True):
+            step, rest = poly(index).split(position)
+            is_shifted = span.min is ZERO and step.expr is ONE and axis.var not in rest.free_vars
+            if (index is position or is_shifted) and not _is_conditional(Formula((value,)), read):
+                return Interval(ZERO, as_index(extent))
+    return None
+
+
+def _is_conditional(formula: Formula, value: Expr) -> bool:
+    """Whether some step of the stage does not evaluate `value`."""
+    certain, waiting = set[Expr](), list(formula.values)
+    while waiting:
+        if (node := waiting.pop()) not in certain:
+            certain.add(node)
+            waiting += node.operands[:1] if choice(node) else node.operands
+    return formula.where is not TRUE or formula.domain is not TRUE or value not in certain
+
+
+def _replaced(root: Expr, old: Expr, new: Expr) -> Expr:
+    """The indices of a read are positions and not values, so they stay as they are."""
+    done = {old: new}
+    for node in walk(root, enter=lambda x: x is not old and not isinstance(x, Read)):
+        done[node] = rebuilt(node, [done.get(x, x) for x in node.operands])
+    return done.get(root, root)
+
+
+def _compute_op(stage: Stage) -> ComputeOp:
+    if not isinstance(stage.op, ComputeOp):
+        what = f"cannot change the formula of '{stage.name}'"
+        raise ScheduleError(diagnosis(what, "Only a te.compute has one."))
+    return stage.op
+
+
+def _refusal(stage: Stage, value: Expr, why: str) -> ScheduleError:
+    return ScheduleError(diagnosis(f"cannot precompute {value} for stage '{stage.name}'", why))
