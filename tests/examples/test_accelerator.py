@@ -76,7 +76,7 @@ def test_a_run_time_tile_size_until_it_overflows(base):
         kernel(a, b, c, rows)
         assert_array_equal(c, a.astype("int32") @ b)
     a, b, c = operands(200, 16, 16)
-    with pytest.raises(tl.BoundsError, match=r"(?s)holds 8192 .*'C\.local\.UB' takes 12800 bytes"):
+    with pytest.raises(tl.BoundsError, match=r"(?s)holds 8192 .*'C\.local\.UB' takes 13312 bytes"):
         kernel(a, b, c, 200)
     assert_array_equal(c, stale(c.shape, "int32"))
 

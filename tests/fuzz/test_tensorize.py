@@ -57,7 +57,7 @@ def scheduled(rng, tensors, factors, intrin, tail):
     A, B, C = tensors
     s = te.create_schedule(C.op)
     stage, host = s[C], None
-    if rng.random() < 0.25:
+    if rng.random() < 0.4:
         stage = s[s.cache_write(C, "local")]
         host = s[C].tile(*C.op.axis, *(x * rng.randint(1, 2) for x in factors[:2]))[1]
         stage.compute_at(s[C], host)
@@ -72,7 +72,7 @@ def scheduled(rng, tensors, factors, intrin, tail):
     if outside[0].kind is outside[1].kind and rng.random() < 0.3:
         outside[:2] = [stage.fuse(*outside[:2])]
     for tensor in A, B:
-        if rng.random() < 0.3:
+        if rng.random() < 0.6:
             s[s.cache_read(tensor, "local", [stage])].compute_at(stage, rng.choice(outside))
     stage.tensorize(inside[0], intrin, tail)
     return s

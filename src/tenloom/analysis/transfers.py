@@ -84,10 +84,11 @@ def _parts(value: Expr) -> tuple[Expr, Load | None, Expr]:
     match value:
         case Load():
             return TRUE, value, ops.const(0, value.dtype)
-        case Select(test, Load() as load, pad) if test.dtype.lanes == 1:
-            return test, load, pad
-        case Select(test, pad, Load() as load) if test.dtype.lanes == 1:
-            return _negated(test), load, pad
+        case Select(test, a, b) if test.dtype.lanes == 1:
+            for holds, inner, pad in (test, a, b), (_negated(test), b, a):
+                inner_test, load, inner_pad = _parts(inner)
+                if load is not None and (inner_test is TRUE or inner_pad is pad):
+                    return ops.all_of(holds, inner_test), load, pad
     return TRUE, None, value
 
 

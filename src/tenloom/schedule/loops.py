@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir.expr import Expr, IntImm
 from tenloom.ir.index import INDEX_LIMIT, as_index
 from tenloom.schedule.relations import ancestors, descendants
 from tenloom.tensor.axis import AxisKind, IterVar, as_size
+from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.tensor import PlaceholderOp
 
 if TYPE_CHECKING:
@@ -109,3 +110,34 @@ def split_size(stage: Stage, parent: IterVar, factor: Any, nparts: Any) -> tuple
     if isinstance(size, IntImm) and size.value > INDEX_LIMIT:
         size = IntImm(size.dtype, INDEX_LIMIT)  # One tile either way, and sums cannot wrap.
     return size, role
+
+
+def dimension_of(stage: Stage, axis: IterVar, verb: str) -> int:
+    """Which dimension of the stage's tensors `axis` runs along."""
+    for dimension, own in enumerate(stage.op.axis):
+        if own is axis:
+            return dimension
+    raise refusal(stage, verb, axis, f"Use one of its own axes: {list(stage.op.axis)}.")
+
+
+def element_count(stage: Stage, axis: IterVar, count: object, verb: str) -> int:
+    """What a user gave as a number of elements along an axis of a `te.compute`."""
+    if not isinstance(stage.op, ComputeOp):
+        raise refusal(stage, verb, axis, "Only a te.compute is computed in parts.")
+    if not isinstance(count, SupportsIndex) or not 1 <= int(count) <= INDEX_LIMIT:
+        raise refusal(stage, verb, axis, f"Give a constant count of at least 1, not {count!r}.")
+    return int(count)
+
+
+def whole_tiles(stage: Stage, axis: IterVar, multiple: object) -> int:
+    """The size of the tiles that `axis` is to be rounded up to, once the tensor has room."""
+    size = element_count(stage, axis, multiple, "round up")
+    if axis.dom and isinstance(extent := axis.dom.extent, IntImm) and extent.value % size:
+        raise refusal(
+            stage,
+            "round up",
+            axis,
+            f"Its {extent.value} elements are not whole tiles of {size}, and it has no others.",
+            "Pad the definition, or let tensorize do that with tail='pad'.",
+        )
+    return size

@@ -24,12 +24,14 @@ from tenloom.schedule.groups import Group, smallest_group
 from tenloom.schedule.history import primitive
 from tenloom.schedule.inspection import Inspectable
 from tenloom.schedule.loops import (
+    dimension_of,
     position_of,
     refusal,
     require_independent,
     require_loops,
     set_loops,
     split_size,
+    whole_tiles,
 )
 from tenloom.schedule.options import Request, as_size_condition, request
 from tenloom.schedule.relations import Fuse, Relation, Singleton, Split
@@ -74,6 +76,7 @@ class Stage(Inspectable):
         self.is_double_buffered = False
         self.lookaheads: list[Lookahead] = []
         self.alignments: dict[int, tuple[int, int]] = {}
+        self.roundings: dict[int, int] = {}
         self.imports: list[Import] = []
         self.unroll_limits: dict[IterVar, int] = {}
         self.requests: list[Request] = []
@@ -407,13 +410,20 @@ class Stage(Inspectable):
     @primitive
     def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
         """Pad the storage so that the stride of `axis` leaves `offset` when divided by `factor`."""
-        dimension = next((n for n, own in enumerate(self.op.axis) if own is axis), None)
-        if dimension is None:
-            raise refusal(self, "align", axis, f"Use one of its own axes: {list(self.op.axis)}.")
+        dimension = dimension_of(self, axis, "align")
         if not all(isinstance(x, SupportsIndex) for x in (factor, offset)) or int(factor) < 1:
             why = f"Give constant integers, the factor at least 1, not {factor!r} and {offset!r}."
             raise refusal(self, "align", axis, why)
         self.alignments[dimension] = int(factor), int(offset) % int(factor)
+
+    @primitive
+    def round_up(self, axis: IterVar, multiple: int) -> None:
+        """Compute whole tiles of `multiple` elements along `axis`, however few of them are read.
+
+        That stops where the tensor does, so it serves a definition that is padded by hand.
+        """
+        dimension = dimension_of(self, axis, "round up")
+        self.roundings[dimension] = whole_tiles(self, axis, multiple)
 
     def transform_layout(self, mapping_function: Callable[..., Any]) -> list[IterVar] | None:
         """Store the element `[i, j]` at `mapping_function(i, j)`, such as `[j // 4, i, j % 4]`.

@@ -16,10 +16,12 @@ from tenloom.lowering.bounds.formulas import StageFormula, StageFormulas
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.bounds.nest import Nest, NestBuilder
 from tenloom.lowering.bounds.region import Access, Region, RegionFinder, Span
+from tenloom.lowering.bounds.rounding import rounded
 from tenloom.lowering.bounds.scan_regions import box_of, needed_ranges, open_tiles
 from tenloom.lowering.bounds.sliding_windows import SlidingWindow, require_rollable, slide
 from tenloom.lowering.bounds.thread_extents import copy_loops
 from tenloom.lowering.bounds.thread_scopes import ThreadScopes, holding_loop
+from tenloom.lowering.bounds.widening import Widening
 from tenloom.lowering.interface import Interface
 from tenloom.schedule.loops import refusal, surviving
 from tenloom.schedule.options import loop_options, require_applicable
@@ -80,6 +82,7 @@ class Bounds:
         self._order = {stage: n for n, stage in enumerate(schedule.stages)}
         self._scans = self.definitions.enclosing
         self.team = ThreadScopes(schedule, self._scans)
+        self.widening = Widening(self)
         self._steps: dict[Var, Expr] = {}
         self._confined: dict[Stage, list[tuple[IterVar, Interval]]] = defaultdict(list)
         read = {schedule[tensor] for stage in self._order for tensor in stage.op.input_tensors}
@@ -97,6 +100,7 @@ class Bounds:
                 )
             if not stage.is_inlined and not isinstance(stage.op, PlaceholderOp):
                 self.plans[stage] = self._plan(stage)
+                self.widening.widen_accumulator(stage)
         self.plans = dict(reversed(self.plans.items()))
 
     def is_kept_whole(self, stage: Stage) -> bool:
@@ -135,9 +139,12 @@ class Bounds:
         if _is_whole_tile(stage, definition.formula):
             accesses = [replace(x, conditions=(), facts=x.frame.facts) for x in accesses]
         if accesses:
-            region = self.finder(stage, site).region(
-                accesses, variables, as_box=bool(stage.tensorized)
-            )
+            as_box = stage.tensorized or stage.roundings or self.widening.padding_reader(stage)
+            region = self.finder(stage, site).region(accesses, variables, bool(as_box))
+            shape = self.interface.shape_of(stage.origin_op.output(0))
+            for n, multiple in stage.roundings.items():
+                region = rounded(region, n, variables[n], multiple, site.facts, shape[n])
+            region, definition = self.widening.padded(stage, region, definition, site.facts)
         if is_whole or stage in self.read_whole:
             shape = self.interface.shape_of(stage.origin_op.output(0))
             region = replace(region, box=Region.whole(shape).box, limits=(), run=None)

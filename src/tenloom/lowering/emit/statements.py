@@ -27,7 +27,6 @@ from tenloom.lowering.emit.prefetch import prefetches
 from tenloom.lowering.emit.specialize import specialized
 from tenloom.lowering.emit.storage import Storage
 from tenloom.lowering.tensorize.calls import Tensorizer
-from tenloom.lowering.tensorize.matching import Match
 from tenloom.lowering.tensorize.windows import demanded_extents
 from tenloom.lowering.thread_reductions import across_threads, private
 from tenloom.passes.memory.layouts import Relayout
@@ -50,11 +49,8 @@ class Directives:
 
 def program_body(bounds: Bounds, directives: Directives) -> Block:
     """The loop IR of a whole schedule. It adds to `directives`."""
-    plans = bounds.plans.items()
-    matches = {
-        stage: Match(stage, plan, bounds.interface) for stage, plan in plans if stage.tensorized
-    }
-    storage = Storage(bounds, demanded_extents(matches.values()))
+    edges = {stage: bounds.widening.edges(stage) for stage in bounds.plans if stage.tensorized}
+    storage = Storage(bounds, demanded_extents(x.match for x in edges.values()))
     # Each frame starts with what is attached to it. Producers come first, so by the time a stage
     # is built, everything inside its loops is.
     contents: dict[Frame, list[Stmt]] = defaultdict(list)
@@ -65,7 +61,7 @@ def program_body(bounds: Bounds, directives: Directives) -> Block:
         home = plan.window.home if plan.window else plan.nest.site
         contents[home] += map(Allocate, storage.allocations[stage])
         if stage.tensorized:
-            tensorizer = Tensorizer(matches[stage], storage)
+            tensorizer = Tensorizer(edges[stage], storage)
             contents[bounds.root][:0] = tensorizer.entry_checks
             loops = writer.tensorized(tensorizer)
         elif isinstance(stage.op, ExternOp):

@@ -16,6 +16,7 @@ from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import has_load, rewrite
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.bounds.inference import Bounds, Copy
+from tenloom.lowering.bounds.rounding import round_up
 from tenloom.lowering.bounds.scan_regions import box_of, rows_in_use
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.compute import ComputeOp
@@ -119,6 +120,11 @@ class Storage:
         caps = tuple(
             self._cap(span.extent, whole, plan.nest.site, self._least.get((tensor, n), Poly()))
             for n, (span, whole) in enumerate(zip(box, shape, strict=True))
+        )
+        multiples = bounds.widening.multiples.get(stage, {})
+        caps = tuple(
+            round_up(poly(cap), multiples[n], self.facts).expr if n in multiples else cap
+            for n, cap in enumerate(caps)
         )
         if isinstance(stage.op, ExternOp) or stage in bounds.read_whole:
             # Hand-written code knows the tensor's shape, and takes its strides from that.

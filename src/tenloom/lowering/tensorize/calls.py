@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from dataclasses import replace
 
 from tenloom.arith.paths import loads_with_paths
 from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
 from tenloom.errors import ScheduleError
 from tenloom.ir import ops
-from tenloom.ir.expr import FALSE, LE, LT, TRUE, ZERO, Expr, FloatImm, InRange, IntImm
+from tenloom.ir.expr import FALSE, LE, LT, TRUE, ZERO, Expr, InRange
 from tenloom.ir.stmt import Allocate, Block, Check, Evaluate, If
 from tenloom.ir.visit import substitute
 from tenloom.lowering.bounds.frames import Frame
@@ -18,12 +18,12 @@ from tenloom.lowering.bounds.tile import tile_refusal
 from tenloom.lowering.emit.binding import View, instantiate
 from tenloom.lowering.emit.storage import Storage
 from tenloom.lowering.tensorize.coverage import Coverage
-from tenloom.lowering.tensorize.matching import Match, Side
-from tenloom.lowering.tensorize.padding import NoPadding, pad_values
-from tenloom.lowering.tensorize.windows import Windows
+from tenloom.lowering.tensorize.edges import Edges
+from tenloom.lowering.tensorize.matching import Side
+from tenloom.lowering.tensorize.padding import NoPadding
+from tenloom.lowering.tensorize.windows import Windows, cleared
 from tenloom.schedule.directives import Tail
-from tenloom.tensor.compute import ComputeOp
-from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
+from tenloom.tensor.tensor import Tensor
 
 
 class Tensorizer:
@@ -34,22 +34,17 @@ class Tensorizer:
     else: C[tile] += ...              # Or with padding: copy in, body, copy out.
     """
 
-    def __init__(self, match: Match, storage: Storage) -> None:
-        stage = match.stage
-        assert isinstance(stage.op, ComputeOp)
-        self._match, self._stage, self._plan, self._storage = match, stage, match.plan, storage
+    def __init__(self, edges: Edges, storage: Storage) -> None:
+        match, self._edges, self._coverage = edges.match, edges, edges.coverage
+        self._match, self._stage, self._plan = match, match.stage, match.plan
+        self._storage = storage
         self.tile, self._intrin, self._tail = match.tile, match.intrin, match.tail
         tensors = *match.intrin.inputs, *match.intrin.op.outputs
         self._declared = dict(zip(tensors, match.intrin.buffers, strict=True))
         self._user = f"the intrinsic '{match.intrin.name}'"
-        self._has_init = bool(stage.op.formula.init)
         # The intrinsic's body and reset start from its identity, which may not be the stage's init.
-        self._can_start = bool(match.intrin.op.formula.init) or not self._has_init
+        self._can_start = bool(match.intrin.op.formula.init) or not match.has_init
         self._steps = [step.var for step in self.tile.steps if step.var is not None]
-        self._conditions = [*self.tile.bounds, *self.tile.term_bounds]
-        if match.pattern.where is TRUE:
-            self._conditions.append(self.tile.where)
-        self._coverage = Coverage(match.sides, self._conditions, self.tile.site.facts)
         self._require_boxes()
         self._starts_with_body = self._chooses_body()
         checks = self._size_checks()
@@ -62,14 +57,18 @@ class Tensorizer:
             return ()
         site, reset = self.tile.init_site, self._intrin.reduce_init
         start = _around(site, self._plan.nest.init_core, stores)
+        outputs, coverage = self._intrin.op.outputs, self._edges.init_coverage
+        is_widened = outputs[0] in self._edges.widened
+        takes_edges = is_widened or self._tail is Tail.PARTIAL
         if reset is not None and self._can_start:
-            sides = self._match.sides[: len(self._intrin.op.axis)]
-            coverage = Coverage(sides, self.tile.bounds, site.facts)
-            fits = coverage.has_start if self._tail is Tail.PARTIAL else coverage.is_full
+            fits = coverage.has_start if takes_edges else coverage.is_full
             if fits is not FALSE:
-                outputs = self._intrin.op.outputs
+                sides = self._edges.spatial
                 call = self._direct(reset, outputs, sides, coverage, site.guarded(fits))
                 start = _branch(fits, call, start)
+        elif is_widened:
+            is_edge = ops.all_of(coverage.has_start, ops.logical_not(coverage.is_full))
+            start = _branch(simplify(is_edge, site.facts), self._cleared(site), ()) + start
         if not self._starts_with_body:
             return start
         return _branch(simplify(ops.logical_not(self._first_is_called()), site.facts), start, ())
@@ -95,6 +94,11 @@ class Tensorizer:
         calls = _around(site, core, self._demands()) + _branch(is_later, later, first)
         return self._checks + _branch(is_called, calls, loops)
 
+    def _cleared(self, site: Frame) -> Block:
+        """Zeros all over the outputs' tile, so that an update finds no spare lane unwritten."""
+        windows = self._windows({side: side.extent for side in self._edges.spatial}, site)
+        return tuple(x for t in self._intrin.op.outputs for x in cleared(self._view(windows, t)))
+
     def _chooses_body(self) -> bool:
         intrin = self._intrin
         has_body = intrin.body is not None and self._can_start
@@ -115,7 +119,7 @@ class Tensorizer:
         """A condition, known at the init, under which the body is sure to start the tile."""
         firsts = dict.fromkeys(self._steps, ZERO)
         runs = [LT(ZERO, step.extent) for step in self.tile.steps]
-        conditions = [substitute(test, firsts) for test in (*runs, *self._conditions)]
+        conditions = [substitute(test, firsts) for test in (*runs, *self._edges.conditions)]
         ends = [side.loop.extent for side in self._match.sides]
         # What these read may be computed only inside the reduction's loops.
         if self.tile.steps and any(x.has_load for x in (*conditions, *ends)):
@@ -125,7 +129,7 @@ class Tensorizer:
 
     def _call(self, code: Block, site: Frame, is_update: bool) -> Block:
         tensors, sides, coverage = list(self._declared), self._match.sides, self._coverage
-        if self._tail is not Tail.PAD:
+        if self._tail is not Tail.PAD or not self._edges.copied:
             return self._direct(code, tensors, sides, coverage, site)
         is_full = simplify(coverage.is_full, site.facts)
         full: Block = ()
@@ -147,20 +151,17 @@ class Tensorizer:
         is_partial = self._tail is Tail.PARTIAL
         valid = {side: coverage.valid(side) if is_partial else side.extent for side in sides}
         windows = self._windows(valid, site)
-        return self._instantiated(code, {t: windows.view(t) for t in tensors}, site)
+        return self._instantiated(code, {t: self._view(windows, t) for t in tensors}, site)
 
     def _padded(self, code: Block, site: Frame, is_update: bool) -> Block:
         valid = {side: self._coverage.valid(side) for side in self._match.sides}
-        windows, op = self._windows(valid, site), self._intrin.op
-        short = {side.axis.var for side in self._short_sides}
-        reads = [*reads_in(*op.formula.exprs), *(tensor(*op.axis) for tensor in op.outputs)]
-        copied = {tensor_of(read) for read in reads_in(*reads) if read.free_vars & short}
+        windows, op, copied = self._windows(valid, site), self._intrin.op, self._edges.copied
         views: dict[Tensor, View] = {}
         before: Block = ()
         after: Block = ()
         for tensor, declared in self._declared.items():
             if tensor not in copied:
-                views[tensor] = windows.view(tensor)
+                views[tensor] = self._view(windows, tensor)
                 continue
             scratch, is_output = windows.scratch(tensor, declared), tensor.op is op
             if not all(map(self._match.is_fixed, scratch.shape)):
@@ -168,27 +169,21 @@ class Tensorizer:
             views[tensor] = View.whole(scratch, is_output)
             before += (Allocate(scratch),)
             if is_update or not is_output:
-                pad = ops.const(0, tensor.dtype) if is_output else self._pads[tensor]
+                pad = ops.const(0, tensor.dtype) if is_output else self._pad(tensor)
                 before += windows.copy_in(tensor, scratch, pad)
             if is_output:
                 after += windows.copy_out(tensor, scratch)
         return before + self._instantiated(code, views, site) + after
 
-    @cached_property
-    def _short_sides(self) -> list[Side]:
-        facts, valid = self.tile.site.facts, self._coverage.valid
-        return [x for x in self._match.sides if not facts.proves(poly(valid(x)) - poly(x.extent))]
-
-    @cached_property
-    def _pads(self) -> dict[Tensor, Expr]:
-        op, values = self._intrin.op, self._match.values
-        constants = {v: x for v, x in values.items() if isinstance(x, IntImm | FloatImm)}
-        formula = op.formula.map(lambda expr: substitute(expr, constants))
-        axes = [side.axis for side in self._short_sides if side.axis in set(op.reduce_axis)]
+    def _pad(self, tensor: Tensor) -> Expr:
         try:
-            return pad_values(formula, axes, self._has_init)
+            return self._edges.pads[tensor]
         except NoPadding as reasons:
             raise self._cannot_pad(*reasons.args) from None
+
+    def _view(self, windows: Windows, tensor: Tensor) -> View:
+        view = windows.view(tensor)
+        return replace(view, valid_shape=view.shape) if tensor in self._edges.widened else view
 
     def _windows(self, valid: Mapping[Side, Expr], site: Frame) -> Windows:
         by_var = {side.loop.var: x for side, x in valid.items() if side.loop.var is not None}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from tenloom.arith.paths import loads_with_paths
 from tenloom.arith.poly import poly
@@ -17,7 +17,6 @@ from tenloom.ir.index import as_index
 from tenloom.ir.stmt import LoopKind
 from tenloom.ir.visit import substitute
 from tenloom.lowering.bounds.frames import Loop
-from tenloom.lowering.bounds.inference import StagePlan
 from tenloom.lowering.bounds.tile import tile_refusal
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.tensorize.mismatch import Listing, listed, loop_line, side_by_side
@@ -25,7 +24,11 @@ from tenloom.passes.safety.check_ranges import unchecked
 from tenloom.schedule.directives import Tail
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import IterVar
+from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
+
+if TYPE_CHECKING:
+    from tenloom.lowering.bounds.inference import StagePlan
 
 _POINT = Loop(None, ONE, LoopKind.SERIAL)  # For an axis with no loop in the tile.
 COMMUTING = e.Add, e.Mul, e.Min, e.Max, e.BitAnd, e.BitOr, e.BitXor, e.EQ, e.NE
@@ -70,6 +73,7 @@ class Match:
         assert stage.tensorized is not None and plan.nest.tile is not None
         self.stage, self.plan, self.tile = stage, plan, plan.nest.tile
         self.intrin, self.tail = stage.tensorized.intrin, stage.tensorized.tail
+        self.has_init = isinstance(stage.op, ComputeOp) and bool(stage.op.formula.init)
         self.values: dict[Var, Expr] = {}
         self.operands: dict[Tensor, Operand] = {}
         self.sides: list[Side] = []

@@ -134,6 +134,14 @@ class Windows:
         return {var: self._valid[var] for var in used}
 
 
+def cleared(view: View) -> Block:
+    """Loops that store zeros all over the view."""
+    extents = {Var(f"ax{n}"): extent for n, extent in enumerate(view.shape)}
+    steps = (poly(var) * poly(stride) for var, stride in zip(extents, view.strides, strict=True))
+    offset = sum(steps, poly(view.offset)).expr
+    return _looped(extents, (Store(view.buffer, (offset,), ops.const(0, view.buffer.dtype)),))
+
+
 def demanded_extents(matches: Iterable[Match]) -> dict[tuple[Tensor, int], Poly]:
     """The extents that would give axes of the tensors the strides that their intrinsics declare.
 

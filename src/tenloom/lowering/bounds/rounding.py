@@ -1,0 +1,50 @@
+"""Regions rounded up to whole tiles."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tenloom.arith import rules
+from tenloom.arith.facts import Facts
+from tenloom.arith.poly import Poly, poly
+from tenloom.arith.simplify import at_least_zero, slack_of
+from tenloom.ir.expr import ONE, Expr, Min, Var
+from tenloom.ir.ranges import Interval
+from tenloom.lowering.bounds.region import Region
+
+
+def round_up(value: Poly, multiple: int, facts: Facts) -> Poly:
+    """The least multiple that is no less than `value`."""
+    parts = rules.operands_of(Min, value)
+    return rules.minimum([rules.ceildiv(x, Poly(multiple), facts) * multiple for x in parts], facts)
+
+
+def stops_of(region: Region, dimension: int, var: Var) -> list[Poly]:
+    """The region, which is a box, ends at the least of these along the `dimension` of `var`."""
+    span = region.box[dimension]
+    stops = [poly(span.min) + x for x in rules.operands_of(Min, poly(span.extent))]
+    return stops + [stop for limit in region.limits if (stop := _stop(limit, var))]
+
+
+def rounded(
+    region: Region, dimension: int, var: Var, multiple: int, facts: Facts, end: Expr | None = None
+) -> Region:
+    """The region with a whole `multiple` of elements along a dimension, but none past the `end`."""
+    span = region.box[dimension]
+    start = poly(span.min)
+    sizes = [round_up(x - start, multiple, facts) for x in stops_of(region, dimension, var)]
+    sizes += [] if end is None else [poly(end) - start]
+    # A tile keeps its nominal extent at an edge.
+    is_tile = not poly(span.extent).terms and bool(start.terms)
+    extent = sizes[0] if is_tile else rules.minimum(sizes, facts)
+    box = (*region.box[:dimension], Interval(span.min, extent.expr), *region.box[dimension + 1 :])
+    limits = [limit for limit in region.limits if _stop(limit, var) is None]
+    limits += [at_least_zero(start + size - 1 - poly(var)) for size in sizes[1:] if is_tile]
+    return replace(region, box=box, limits=tuple(limits))
+
+
+def _stop(limit: Expr, var: Var) -> Poly | None:
+    """What the limit keeps `var` below, if it does."""
+    slack = slack_of(limit)
+    line = slack and slack.linear_in(var)
+    return line[1] + 1 if line and (-line[0]).expr is ONE else None

@@ -1,0 +1,88 @@
+"""A simulated accelerator whose DMA ends each transfer as late as it may, and a product on it."""
+
+from collections import Counter
+
+import numpy as np
+from helpers.loop_intrinsics import strided
+
+import tenloom as tl
+from tenloom import te, tir
+
+UB, LEFT, RIGHT = "local.UB", "local.L0A", "local.L0B"
+SCOPES = "global", UB, LEFT, RIGHT
+
+
+class Device:
+    """Registers the target "device". `transfers` counts those made, by source and destination."""
+
+    def __init__(self, base="interp", capacity=1 << 16, most_axes=9, tile=4):
+        self.transfers, self.calls, self.tile = Counter(), Counter(), tile
+        self.most_axes = most_axes
+        for name in ("move", "multiply", "clear"):
+            tl.register_func(f"device.{name}", getattr(self, name), override=True)
+        scopes = {name: tl.target.Scope(capacity, 32) for name in SCOPES[1:]}
+        tl.target.register("device", base=base, scopes=scopes, copy=self.copy)
+
+    def copy(self, src, dst, before, after, value):
+        if len(dst.shape) <= self.most_axes:
+            route = map(SCOPES.index, (src.scope(), dst.scope()))
+            return tir.call_packed("device.move", *route, src, dst, value, *before, *after)
+
+    def move(self, source, destination, src, dst, value, *pads):
+        widths = list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
+        self.transfers[SCOPES[source], SCOPES[destination]] += 1
+        dst.copyfrom(np.pad(src.numpy(), widths, constant_values=value))
+
+    def multiply(self, c, a, b):
+        self.calls["multiply"] += 1
+        with np.errstate(all="ignore"):
+            c.copyfrom(c.numpy() + (a.numpy()[:, :, None] * b.numpy()).sum(1))
+
+    def clear(self, c):
+        self.calls["clear"] += 1
+        c.copyfrom(np.zeros(c.shape, "float32"))
+
+    def unit(self):
+        tensors = product(self.tile, self.tile, self.tile)
+        binds = {x: strided(x, scope=y) for x, y in zip(tensors, (LEFT, RIGHT, UB), strict=True)}
+
+        def implement(ins, outs):
+            clear = tir.call_packed("device.clear", *outs)
+            return None, clear, tir.call_packed("device.multiply", *outs, *ins)
+
+        return te.decl_tensor_intrin(tensors[2].op, implement, "unit", binds)
+
+
+def product(m, n, depth):
+    A, B = te.placeholder((m, depth), name="A"), te.placeholder((depth, n), name="B")
+    k = te.reduce_axis((0, depth), name="k")
+    return A, B, te.compute((m, n), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k), name="C")
+
+
+class Blocked:
+    """`max(A @ B - 1, 0)` in blocks of `block` tiles a side, through two levels of caches."""
+
+    def __init__(self, device, sizes, block=2):
+        A, B, C = product(*sizes)
+        D = te.compute(C.shape, lambda i, j: te.max(C[i, j] - 1, 0), name="D")
+        s, tile = te.create_schedule(D.op), device.tile
+        self.schedule, self.args = s, [A, B, D]
+        self.result, self.total = s[s.cache_write(D, UB)], s[C]
+        blocks = [s.cache_read(x, UB, [C]) for x in (A, B)]
+        tiles = [s.cache_read(x, y, [C]) for x, y in zip(blocks, (LEFT, RIGHT), strict=True)]
+        self.blocks, self.tiles = [s[x] for x in blocks], [s[x] for x in tiles]
+        s[C].set_scope(UB)
+        self.rows, self.columns, _, _ = s[D].tile(*s[D].op.axis, tile * block, tile * block)
+        io, jo, i, j = s[C].tile(*C.op.axis, tile, tile)
+        ko, k = s[C].split(C.op.reduce_axis[0], tile)
+        self.outer, self.inner = s[C].split(ko, block)
+        s[C].reorder(self.outer, self.inner, io, jo, i, j, k)
+        s[C].tensorize(i, device.unit(), tail="pad")
+        for stage in self.result, self.total:
+            stage.compute_at(s[D], self.columns)
+        for stages, loop in (self.blocks, self.outer), (self.tiles, self.inner):
+            for stage in stages:
+                stage.compute_at(s[C], loop)
+
+    def build(self):
+        return tl.build(self.schedule, self.args, "device")
