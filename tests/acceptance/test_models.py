@@ -150,3 +150,28 @@ def test_padding_is_right_or_refused_where_padded_positions_reach_real_ones():
     except tl.TenloomError:
         return
     close(model(ids, mask) * mask[..., None], leaky(ids, mask) * mask[..., None])
+
+
+# State and small weights.
+
+
+class Memory(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("keys", torch.zeros(16, 8))
+
+    def forward(self, x, position):
+        self.keys.index_copy_(0, position, x)
+        scores = (x @ self.keys.T).masked_fill(torch.arange(16) > position[:, None], -torch.inf)
+        return scores.softmax(1) @ self.keys
+
+
+def test_a_buffer_that_the_module_writes_is_kept_from_call_to_call():
+    eager, rows = Memory(), torch.randn(5, 1, 8)
+    model = tl.compile(Memory(), (rows[0], torch.tensor([0])))
+    for n, x in enumerate(rows):
+        close(model(x, torch.tensor([n])), eager(x, torch.tensor([n])))
+    with pytest.raises(tl.BoundsError):
+        model(rows[0], torch.tensor([16]))
+    model.reset()
+    close(model(rows[0], torch.tensor([3])), Memory()(rows[0], torch.tensor([3])))

@@ -18,6 +18,7 @@ from tenloom.errors import ArgumentError, diagnosis
 from tenloom.frontend.model.interface import Interface, input_slots, output_slots
 from tenloom.frontend.model.model import Model, bound_arguments
 from tenloom.frontend.model.sources import Examples, Source, graph_source, marked_axes, onnx_source
+from tenloom.frontend.model.state import State
 from tenloom.frontend.model.versions import Version, Versions
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL
@@ -79,6 +80,10 @@ def with_padding(source: Source, padding: str | None) -> Source:
             name = imported.inputs[position].name
             what = f"padding= cannot apply to a model that writes to its input '{name}'"
             raise ArgumentError(diagnosis(what))
+        for name in imported.state:
+            raise ArgumentError(
+                diagnosis(f"padding= cannot apply to a model that writes its '{name}'")
+            )
         main = imported.mod["main"].with_attr(PADDING_MASK, names.index(padding))
         return replace(imported, mod=IRModule({**imported.mod, "main": main})), result
 
@@ -108,7 +113,8 @@ def compiled(
         versions = Versions(interface.inputs, builder)
         if arguments is not None:
             versions.find(arguments)
-    return Model(interface, versions, target.built_in)
+    state = source.translate(Known())[0].state if source.is_settled else {}
+    return Model(interface, versions, State.starting_at(state), target.built_in)
 
 
 def _examples(inputs: Any) -> Examples | None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from tenloom.frontend.model import arrays, trees
 from tenloom.frontend.model.interface import Interface, Slot, slots_from_json
 from tenloom.frontend.model.profiling import Profile
 from tenloom.frontend.model.shortcut import Shortcut, shortcut
+from tenloom.frontend.model.state import State
 from tenloom.frontend.model.versions import Need, Placed, Version, Versions
 from tenloom.relax.frontend.imported import Passing, is_narrow
 from tenloom.runtime import autograd, devices, ndarray
@@ -24,15 +27,19 @@ from tenloom.runtime.module import FileName, Storable, load_module
 from tenloom.runtime.ndarray import DeviceArray
 from tenloom.target.kinds import CPU
 
+_VERSION = 2  # Of its stored form, which in version 1 had no state.
 _SEEDS = 2**63 - 1
 
 
 class Model(Storable):
-    """What `tl.compile` and `tl.load` give. Any number of threads may call one at once."""
+    """What `tl.compile` and `tl.load` give.
 
-    def __init__(self, interface: Interface, versions: Versions, target: str) -> None:
+    Any number of threads may call one at once. If it has state, their calls take turns.
+    """
+
+    def __init__(self, interface: Interface, versions: Versions, state: State, target: str) -> None:
         self.interface, self._versions, self.target = interface, versions, target
-        self._device = devices.device(target)
+        self._state, self._device = state, devices.device(target)
 
     @property
     def inputs(self) -> Sequence[Slot]:
@@ -44,6 +51,15 @@ class Model(Storable):
         """As `inputs`, for the latest build. There are none before the first."""
         return next((tuple(x.outputs) for x in reversed(self._versions.kept.values())), ())
 
+    @property
+    def state(self) -> dict[str, Any]:
+        """A NumPy copy of each buffer that the model writes, by its name in the module."""
+        return self._state.values()
+
+    def reset(self) -> None:
+        """Put back the values that those buffers had when the model was compiled."""
+        self._state.reset()
+
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """Run the model. Its results are new arrays, of the kind that it was given."""
         if self._shortcut and (result := self._shortcut(args, named)) is not NotImplemented:
@@ -53,9 +69,10 @@ class Model(Storable):
         version = self._versions.find(arguments)
         for position in version.written:
             arrays.require_writable(self.inputs[position], arguments[position], arguments)
-        placed, operands = self._operands(version, arguments)
         make = arrays.result_maker(values, arguments, self.interface.is_pytorch)
-        results = iter(placed.run(*operands))
+        with self._state.lock if self._state.first else nullcontext():
+            placed, operands = self._operands(version, arguments, self._state)
+            results = iter(placed.run(*operands))
         outputs = [_output(slot, results, make) for slot in version.outputs]
         for position, new in zip(version.written, results, strict=True):
             arrays.write_back(values[position], new)
@@ -68,25 +85,29 @@ class Model(Storable):
     def _shortcut(self) -> Shortcut | None:
         version = self._versions.only
         if version and self._device.device_type == CPU:
-            return shortcut(self.interface, version, self._device)
+            return shortcut(self.interface, version, self._state, self._device)
         return None
 
     def profile(self, /, *args: Any, **named: Any) -> Profile:
-        """Time each kernel on these inputs, which it leaves as they are. The table prints."""
+        """Time each kernel on these inputs, into a table. They and the state stay as they are."""
         values = self.interface.bind(args, named)
         arguments = bound_arguments(self.interface.inputs, values)
-        placed, operands = self._operands(self._versions.find(arguments), arguments)
+        version = self._versions.find(arguments)
+        placed, operands = self._operands(version, arguments, self._state.copy())
         placed.run(*operands)  # Its errors have the inputs' own names.
+        placed, operands = self._operands(version, arguments, self._state.copy())
         return Profile(placed.graph.profile(*operands))
 
-    def _operands(self, version: Version, arguments: Sequence[Any]) -> tuple[Placed, list[Any]]:
+    def _operands(
+        self, version: Version, arguments: Sequence[Any], state: State
+    ) -> tuple[Placed, list[Any]]:
         """The graph on the device of a call, and what it takes, copied there if need be."""
         device, operands = self._device, [x for x in arguments if x is not None]
-        if version.has_seed:
-            operands.append(_seed())
         if device.device_type != CPU:
             homes = [x.device for x in operands if isinstance(x, DeviceArray)]
             device = next((x for x in homes if x.device_type == device.device_type), device)
+        operands += [*state.on(device), *([_seed()] if version.has_seed else [])]
+        if device.device_type != CPU:
             operands = [ndarray.array(x, device) if type(x) is np.ndarray else x for x in operands]
         return version.on(device, self.interface), operands
 
@@ -110,6 +131,10 @@ class Model(Storable):
             what = f"cannot export '{self.interface.name}' for C, since no one build serves it"
             why = "It is built anew for each value or shape of some of its inputs."
             raise ArgumentError(diagnosis(what, why, "Make those constants of the model."))
+        if self._state.first:
+            what = f"cannot export '{self.interface.name}' for C, since it has state"
+            why = f"It writes its own '{next(iter(self._state.first))}'."
+            raise ArgumentError(diagnosis(what, why, "Pass what it writes as inputs."))
         outputs = [x.name for x in version.outputs if x.passing != Passing.FIXED]
         outputs += [f"new_{self.inputs[position].name}" for position in version.written]
         name = name or self.interface.name
@@ -132,11 +157,13 @@ class Model(Storable):
             for (needs, key), x in kept.items()
         ]
         fields = {"target": self.target, **self.interface.to_json(), "versions": versions}
-        return Record("model", 1, fields, parts=[x.built.to_record() for x in kept.values()])
+        fields["state"], blobs = self._state.stored()
+        parts = [x.built.to_record() for x in kept.values()]
+        return Record("model", _VERSION, fields, blobs, parts)
 
     def __copy__(self) -> Model:
-        """A copy shares the code and the weights, which never change."""
-        return Model(self.interface, self._versions, self.target)
+        """A copy shares the code and the weights, which never change. Its state is its own."""
+        return Model(self.interface, self._versions, self._state.copy(), self.target)
 
     def __deepcopy__(self, memo: object) -> Model:
         return self.__copy__()
@@ -144,6 +171,9 @@ class Model(Storable):
     def __repr__(self) -> str:
         lines = [f"<Model '{self.interface.name}' for {self.target}"]
         lines += [f"  input  {x}" for x in self.inputs] + [f"  output {x}" for x in self.outputs]
+        if first := self._state.first:
+            size = sum(x.nbytes for x in first.values())
+            lines.append(f"  state  {shorten(', '.join(first), 60)} ({size:,} bytes)")
         if not self._versions.only:
             lines.append(f"  built at the call, {len(self._versions.kept)} times so far")
         return "\n".join(lines) + ">"
@@ -195,7 +225,8 @@ def read_model(record: Record) -> Model:
         outputs, result = slots_from_json(x["outputs"]), trees.from_json(x["result"])
         version = Version(restore(part), outputs, result, x["written"], x["has_seed"])
         kept.append(((needs, key), version))
-    return Model(interface, Versions(interface.inputs, None, kept), record.fields["target"])
+    state = State.restored(record.fields.get("state", ()), record.blobs)
+    return Model(interface, Versions(interface.inputs, None, kept), state, record.fields["target"])
 
 
-READERS["model"] = 1, read_model
+READERS["model"] = _VERSION, read_model

@@ -16,6 +16,7 @@ import numpy as np
 from tenloom.errors import ArgumentError
 from tenloom.frontend.model.arrays import as_tensor
 from tenloom.frontend.model.interface import Interface
+from tenloom.frontend.model.state import State
 from tenloom.frontend.model.trees import unflatten
 from tenloom.frontend.model.versions import Version
 from tenloom.relax.frontend.imported import Passing, is_narrow
@@ -25,7 +26,9 @@ from tenloom.runtime.devices import Device
 Shortcut = Callable[[Sequence[Any], Mapping[str, Any]], Any]
 
 
-def shortcut(interface: Interface, version: Version, device: Device) -> Shortcut | None:
+def shortcut(
+    interface: Interface, version: Version, state: State, device: Device
+) -> Shortcut | None:
     """A function of a call's arguments, which gives the result or else `NotImplemented`."""
     names, result = [*interface.parameters], version.result
     is_flat = [*interface.parameters.values()] == [*range(len(interface.inputs))]
@@ -34,6 +37,8 @@ def shortcut(interface: Interface, version: Version, device: Device) -> Shortcut
     if not (names and is_flat and are_tensors) or version.written or version.has_seed:
         return None
     run = version.on(device, interface).run
+    if state.first:
+        run = partial(_with_state, run, state, state.on(device))
     pack: Any = itemgetter(result) if isinstance(result, int) else partial(unflatten, result)
 
     def call(args: Sequence[Any], named: Mapping[str, Any]) -> Any:
@@ -55,3 +60,8 @@ def shortcut(interface: Interface, version: Version, device: Device) -> Shortcut
         return pack(results if is_numpy else [*map(as_tensor, results)])
 
     return call
+
+
+def _with_state(run: Callable[..., Any], state: State, arrays: Sequence[Any], *args: Any) -> Any:
+    with state.lock:
+        return run(*args, *arrays)

@@ -42,6 +42,7 @@ class Version:
         if device not in self._placed:
             graph = VirtualMachine(self.built, device)["main"]
             labels = [f"input '{x.name}'" for x in interface.inputs if x.passing != Passing.FIXED]
+            labels += ["the state"] * len(self.built.programs["main"].state)
             run = graph.flat(labels + ["the seed"] * self.has_seed)
             self._placed.setdefault(device, Placed(graph, run))
         return self._placed[device]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -136,8 +136,18 @@ class Assembler:
             self._solved[key] = self._kernel_sizes(name, kernel, args)
         self.emit(p.KernelCall(name, args, self._solved[key], **notes))
 
-    def finished(self, keywords: Sequence[str], params: Any, result: Any, line: str) -> p.Program:
-        """The program. A result that shares its memory with anything else is copied."""
+    def finished(
+        self,
+        keywords: Sequence[str],
+        params: Any,
+        result: Any,
+        line: str,
+        state: Mapping[Value, Value] = {},
+    ) -> p.Program:
+        """The program. A result that shares its memory with anything else is copied.
+
+        `state` has the new value of each parameter that is written. They all change at once.
+        """
         taken: set[int] = set()
 
         def owned(nest: Any) -> Any:
@@ -152,7 +162,14 @@ class Assembler:
             return nest
 
         result = owned(result)
-        return p.Program(self.name, keywords, params, self._body(), result, self.block_count, line)
+        places = [x.place for x in state]
+        commits = [
+            p.Commit(old, owned(new) if new.home is Home.PARAMETER else new)
+            for old, new in state.items()
+            if (new.home, new.place) != (old.home, old.place)
+        ]
+        body = [*self._body(), *commits]
+        return p.Program(self.name, keywords, params, body, result, self.block_count, line, places)
 
     def _body(self) -> list[Instruction]:
         return [x for stretch in self._stretches for x in (*stretch.checks, *stretch.rest)]

@@ -157,6 +157,9 @@ class _Function:
                 self._reserve(block, code.op("add", offset, length), offset)
                 target = code.element_pointer(code.load(PTR, self._block(block), 8), I8, offset)
                 code.call(VOID, "@llvm.memcpy", target, self._address(source), length, "i1 false")
+            case p.Commit(state, source):
+                ends = map(self._address, (state, source))
+                code.call(VOID, "@llvm.memcpy", *ends, self._bytes(state), "i1 false")
             case p.Swap(first, second):
                 one, other = self._block(first), self._block(second)
                 held = code.load(_BLOCK, one, 8)

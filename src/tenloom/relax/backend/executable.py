@@ -26,7 +26,7 @@ from tenloom.runtime.ndarray import NDArray
 from tenloom.target import Target
 from tenloom.target.processor import host_processor
 
-VERSION = 2
+VERSION = 3  # Its programs may have state.
 _OBJECT = "object of "  # This and a program's name make that of the blob with its machine code.
 
 

@@ -66,6 +66,14 @@ class Run:
         finally:
             idle.append(self._blocks)
 
+    def copy_state(self) -> None:
+        """Let the call write copies of its state, and leave the arguments as they are."""
+        blocks, program = self._homes[Home.PARAMETER], self._executor.program
+        for place in program.state:
+            copy = self._memory.block(length := self.bytes_in(program.inputs[place]))
+            self._memory.copy(blocks[place], copy, length)
+            blocks[place] = copy
+
     def size(self, size: Expr) -> int:
         """The present value of a size."""
         if size not in self._sizes:
@@ -109,6 +117,8 @@ class Run:
                     offset = length * self.size(position)
                     self._reserve(block, offset + length, kept=offset)
                     self._memory.copy(self._block(source), blocks[block], length, offset)
+                case p.Commit(state, source):
+                    self._memory.copy(self._block(source), self._block(state), self.bytes_in(state))
                 case p.Swap(first, second):
                     blocks[first], blocks[second] = blocks[second], blocks[first]
                 case p.Branch(condition, then, otherwise):

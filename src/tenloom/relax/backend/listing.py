@@ -33,6 +33,8 @@ def _lines(body: Sequence[p.Instruction]) -> Iterator[str]:
             case p.Copy(block, source, position):
                 where = "" if position is ZERO else f", at {position}"
                 yield f"copy {_shown(source)} to block {block}{where}"
+            case p.Commit(state, source):
+                yield f"commit {_shown(source)} to {_shown(state)}"
             case p.Swap(first, second):
                 yield f"swap blocks {first} and {second}"
             case p.Branch(condition, then, otherwise):

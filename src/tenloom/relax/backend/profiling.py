@@ -31,12 +31,10 @@ def profile(
     executor: Executor, parameters: Parameters, args: Sequence[Any], repeat: int
 ) -> list[StepProfile]:
     """The steps that run, in order, each with its median time in `repeat` runs after a first."""
-    runs = [_TimedRun(executor, parameters, args) for _ in range(repeat + 1)]
-    for run in runs:
-        run.results()
+    runs = [_TimedRun(executor, parameters, args).measured() for _ in range(repeat + 1)]
     return [
-        last._replace(seconds=statistics.median(run.steps[step].seconds for run in runs[1:]))
-        for step, last in runs[-1].steps.items()
+        last._replace(seconds=statistics.median(run[step].seconds for run in runs[1:]))
+        for step, last in runs[-1].items()
     ]
 
 
@@ -45,6 +43,11 @@ class _TimedRun(Run):
         super().__init__(executor, parameters, args)
         self.steps: dict[KernelCall, StepProfile] = {}
         self._wait = executor.memory.device.sync
+
+    def measured(self) -> dict[KernelCall, StepProfile]:
+        self.copy_state()
+        self.results()
+        return self.steps
 
     def call(self, step: KernelCall, args: Sequence[Any]) -> None:
         self._wait()

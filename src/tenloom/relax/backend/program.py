@@ -1,7 +1,8 @@
 """A graph as a list of instructions, which `codegen` compiles and `executor` runs in Python.
 
     program      params, body, result
-    instruction  Require | Allocate | KernelCall | Read | Assign | Copy | Swap | Branch | Loop
+    instruction  Require | Allocate | KernelCall | Read | Assign | Copy | Commit | Swap
+                 | Branch | Loop
 
 A size is an index expression. The parameters' shapes settle some of its variables, and `Read` and
 `Assign` set the others. A tensor is a shape laid over a parameter, a constant or a block, so a
@@ -117,6 +118,14 @@ class Copy:
 
 
 @dataclass(frozen=True, eq=False)
+class Commit:
+    """Copy a tensor over a parameter that is state. Nothing that may fail comes after this."""
+
+    state: Value
+    source: Value
+
+
+@dataclass(frozen=True, eq=False)
 class Swap:
     """Exchange the memory of two blocks."""
 
@@ -141,14 +150,15 @@ class Loop:
     body: Sequence[Instruction]
 
 
-Instruction = Require | Allocate | KernelCall | Read | Assign | Copy | Swap | Branch | Loop
+Instruction = Require | Allocate | KernelCall | Read | Assign | Copy | Commit | Swap | Branch | Loop
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
     """`params` and `result` are values, in lists where the graph has tuples.
 
-    `keywords` name the items of `params`. `line` is where the graph was built.
+    `keywords` name the items of `params`. `line` is where the graph was built. `state` has the
+    places of the parameters that it writes.
     """
 
     name: str
@@ -158,6 +168,7 @@ class Program:
     result: Any
     block_count: int
     line: str
+    state: Sequence[int] = ()
 
     @cached_property
     def inputs(self) -> list[Value]:

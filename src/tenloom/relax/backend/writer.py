@@ -42,7 +42,7 @@ from tenloom.relax.signatures import (
 from tenloom.relax.sizes import are_equal, product
 from tenloom.relax.struct_info import TupleStructInfo
 from tenloom.relax.transform.kernel_calls import signature_of
-from tenloom.relax.transform.memory import VIEWS
+from tenloom.relax.transform.memory import STATE, VIEWS
 
 
 def program_of(
@@ -60,7 +60,8 @@ def program_of(
     params = [_nest(x.name_hint, x.struct_info, parameter) for x in function.params]
     code = Assembler(name, inputs)
     result = _Graph(_Shared(code, mod, built, constants), sizes).write(function, params)
-    return code.finished([x.name_hint for x in function.params], params, result, user_line())
+    state = {params[n]: result.pop() for n in reversed(function.attrs.get(STATE, ()))}
+    return code.finished([x.name_hint for x in function.params], params, result, user_line(), state)
 
 
 @dataclass

@@ -1,8 +1,8 @@
 """What an importer gives to `tl.compile`: a module, and how a caller's values reach its graph.
 
-The public graph "main" is flat. It takes each input that is not fixed, and then the seed if it has
-one. It gives a tuple of each output that is not fixed, and then the new value of each input that
-is written.
+The public graph "main" is flat. It takes each input that is not fixed, then its state, and then the
+seed if it has one. It gives a tuple of each output that is not fixed, then the new value of each
+input that is written, and then its new state.
 """
 
 from __future__ import annotations
@@ -50,13 +50,17 @@ def is_narrow(dtype: str) -> bool:
 
 @dataclass(frozen=True)
 class Imported:
-    """`written` has positions in `inputs`. A seed is an int64 with no axes, new at each call."""
+    """`written` has positions in `inputs`. A seed is an int64 with no axes, new at each call.
+
+    `state` has the name and the first value of each array that is kept from call to call.
+    """
 
     mod: IRModule
     inputs: Sequence[Port]
     outputs: Sequence[Port]
     written: Sequence[int] = ()
     has_seed: bool = False
+    state: Mapping[str, np.ndarray[Any, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -67,24 +67,14 @@ def test_one_error_names_every_unsupported_operator_with_its_layer():
     assert "aten.lgamma.default, at node 'lgamma' in layer '1'" in lines[-2]
 
 
-def test_a_module_that_writes_its_buffers_is_refused():
-    with pytest.raises(tl.DefinitionError, match=r"writes its own 'running_mean'"):
-        tl.compile(nn.BatchNorm1d(3), (tensor(2, 3),))
-
-
-@pytest.mark.filterwarnings("ignore:The tensor attribute")
-@pytest.mark.parametrize("name", ["buffer", "attribute"])
-def test_a_module_that_replaces_a_tensor_that_it_reads_is_refused(name):
-    class Total(nn.Module):
-        def forward(self, x):
-            self.unread = x * 2
-            setattr(self, name, getattr(self, name) + x)
-            return getattr(self, name)
-
-    total = Total()
-    total.buffer, total.attribute, total.unread = nn.Buffer(tensor(2)), tensor(2), tensor(2)
-    with pytest.raises(tl.DefinitionError, match=rf"writes its own '{name}' \("):
-        tl.compile(total, (tensor(2),))
+def test_the_importer_alone_takes_and_gives_the_buffers_that_are_written():
+    norm, x = nn.BatchNorm1d(3, affine=False), tensor(4, 3)
+    main = (mod := from_exported_program(torch.export.export(norm, (x,))))["main"]
+    names = [param.name_hint for param in main.params[1:]]
+    graph = relax.VirtualMachine(relax.build(mod), tl.cpu())["main"]
+    results = [torch.from_dlpack(y) for y in graph(x, *map(norm.get_buffer, names))]
+    assert len(names) == 3
+    assert_same(results, [norm(x), *map(norm.get_buffer, names)])
 
 
 def test_inputs_that_the_module_writes_are_written():

@@ -11,8 +11,9 @@ import torch
 from torch.export import ExportedProgram
 
 from tenloom.relax.frontend.torch.nodes import arguments_of, has_effect, operator_name
+from tenloom.relax.frontend.torch.stored import state_of, written_in
 from tenloom.relax.frontend.torch.symbols import SYMBOLIC, expression
-from tenloom.relax.frontend.torch.tensors import as_array
+from tenloom.relax.frontend.torch.tensors import as_array, memory_of
 
 # Each gives its operand if it keeps the shape.
 _VIEWS = {
@@ -46,15 +47,19 @@ class ValueNumbering:
             for symbol, name in names.items()
         }
         inputs: list[Hashable] = []
+        written = set(written_in(program))
         for spec in program.graph_signature.input_specs:
             # The name of a tensor that the module made says only how many came before it.
-            made = (
-                program.constants.get(spec.target) if spec.kind.name == "CONSTANT_TENSOR" else None
-            )
-            contents = made is not None and (made.dtype, made.shape, as_array(made).tobytes())
-            inputs.append(contents or spec.target or spec.arg.name)
+            if (made := program.constants.get(spec.target)) is None:
+                inputs.append(spec.target or spec.arg.name)
+            elif spec.target in written:
+                inputs.append(memory_of(made))
+            else:
+                inputs.append((made.dtype, made.shape, as_array(made).tobytes()))
         conditions = {x.xreplace(self._sizes) for x in guards} - {sympy.true}
-        return self._of_graph(program.graph_module, inputs), conditions
+        return self._number(
+            (self._of_graph(program.graph_module, inputs), *state_of([program]))
+        ), conditions
 
     def _of_graph(self, module: torch.fx.GraphModule, inputs: Sequence[Hashable]) -> int:
         placeholders = module.graph.find_nodes(op="placeholder")

@@ -6,6 +6,8 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -14,8 +16,8 @@ from torch.fx.experimental import _config as tracing
 from torch.utils import _pytree as pytree
 
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
+from tenloom.relax.frontend.torch.attributes import Attributes, hidden_state, name_and_prune
 from tenloom.relax.frontend.torch.branches import recording_branches
-from tenloom.relax.frontend.torch.functional import refuse_state
 from tenloom.relax.frontend.torch.guards import user_inputs
 from tenloom.relax.frontend.torch.nodes import ROOT, first_line
 from tenloom.relax.frontend.torch.recurrences import recurrences_kept_whole
@@ -61,38 +63,50 @@ class Exporter:
 
         The conditions that the module branched on come last.
         """
-        out_specs, replaced = [], list[str]()
+        out_specs, others = [], list[str]()
 
         def call(leaves: Sequence[Any]) -> tuple[Any, ...]:
-            for (first, along), *others in self._named.values():
-                for position, axis in others:
-                    torch._check(leaves[position].shape[axis] == leaves[first].shape[along])
-            args, kwargs = self._spec.unflatten(leaves)
-            before = _attributes(self._module)
-            results, spec = pytree.tree_flatten(self._module(*args, **kwargs))
-            out_specs.append(spec)
-            after = _attributes(self._module)
-            replaced.extend(name for name, x in before.items() if after.get(name) is not x)
-            return tuple(results)
+            with Attributes(self._module) as attributes:
+                results, spec = pytree.tree_flatten(self._forward(leaves))
+                out_specs.append(spec)
+                others.extend(attributes.other_changes())
+                return attributes.assign_in_place(results)
 
+        with recording_branches() as branches:
+            program = self._export(call, lengths, units)
+        name_and_prune(program, self._module)
+        if others:
+            hidden: list[str] = []
+            with suppress(DefinitionError):  # The graph of two calls is of no use.
+                self._export(
+                    lambda x: hidden.extend(hidden_state(self._module, partial(self._forward, x))),
+                    lengths,
+                    units,
+                )
+            if hidden:
+                refuse(*hidden)
+        return program, CallSpec(self._spec, out_specs[-1]), branches
+
+    def _forward(self, leaves: Sequence[Any]) -> Any:
+        for (first, along), *others in self._named.values():
+            for position, axis in others:
+                torch._check(leaves[position].shape[axis] == leaves[first].shape[along])
+        args, kwargs = self._spec.unflatten(leaves)
+        return self._module(*args, **kwargs)
+
+    def _export(
+        self, call: Callable[[Any], Any], lengths: Lengths, units: Collection[Place]
+    ) -> ExportedProgram:
         stand_ins = [self._stand_in(n, lengths, units) for n in range(len(self._leaves))]
         leaves, dims = ([x[n] for x in stand_ins] for n in range(2))
         try:
-            with (
-                tracing.patch(backed_size_oblivious=True),
-                recurrences_kept_whole(),
-                recording_branches() as branches,
-            ):
+            with tracing.patch(backed_size_oblivious=True), recurrences_kept_whole():
                 flat = _Flat(self._module, call)
-                program = torch.export.export(flat, (leaves,), dynamic_shapes=(dims,))
+                return torch.export.export(flat, (leaves,), dynamic_shapes=(dims,))
         except Exception as fault:  # The module's own code runs here, and may raise anything.
             what = f"torch.export cannot export '{type(self._module).__name__}'"
             advice = "The module must run on the example inputs, and branch on data by torch.cond."
             raise DefinitionError(diagnosis(what, first_line(fault), advice)) from fault
-        # Export puts back an attribute that was assigned. If the old value was read, it is state.
-        kept = {*program.state_dict, *program.constants}
-        refuse_state([name for name in replaced if name in kept])
-        return program, CallSpec(self._spec, out_specs[-1]), branches
 
     def _stand_in(
         self, position: int, lengths: Lengths, units: Collection[Place]
@@ -139,16 +153,6 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, leaves: Sequence[Any]) -> Any:
         return self._call(leaves)
-
-
-def _attributes(module: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """The buffers, and the other tensors that layers hold, under export's names for them."""
-    return {
-        f"{path}.{name}": value
-        for path, layer in module.named_modules(prefix=ROOT)
-        for name, value in (*vars(layer).items(), *layer.named_buffers(recurse=False))
-        if isinstance(value, torch.Tensor)
-    }
 
 
 def _input_names(module: torch.nn.Module, args: Sequence[Any], kwargs: Any) -> list[str]:

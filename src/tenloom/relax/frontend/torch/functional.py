@@ -1,62 +1,89 @@
-"""Functionalization: a program whose only writes are new values of its inputs."""
+"""Functionalization: a program whose only writes are new values of its inputs and its state."""
 
 from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import torch
-from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
+from torch.export import ExportedProgram, ExportGraphSignature
+from torch.export.graph_signature import (
+    InputKind,
+    InputSpec,
+    OutputKind,
+    OutputSpec,
+    TensorArgument,
+)
 from torch.utils import _pytree as pytree
 
 from tenloom.errors import DefinitionError, diagnosis
-from tenloom.relax.frontend.torch.mutation import writes_are_local
-from tenloom.relax.frontend.torch.nodes import ROOT, all_nodes, first_line, operator_name, user_path
+from tenloom.relax.frontend.torch.mutation import last_write, writes_are_local
+from tenloom.relax.frontend.torch.nodes import ROOT, all_nodes, first_line, operator_name
 from tenloom.relax.frontend.torch.recurrences import recurrences_kept_whole
+from tenloom.relax.frontend.torch.stored import (
+    HELD_AS,
+    STORED,
+    refuse_shared_state,
+    stored_in,
+    written_in,
+)
 from tenloom.topi.shapes import refuse
 
-STORED = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
-
 _DROPOUTS = "dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"
+_quietly = partial(warnings.catch_warnings, action="ignore", category=FutureWarning)  # PyTorch's.
 
 
 def functional(program: ExportedProgram) -> ExportedProgram:
-    """`program`, with no write that another tensor could see. One that has state is refused.
+    """`program`, with no write that another tensor could see.
 
     The conversions of `torch.autocast` are spelled out too, by the same second trace.
     """
-    module, region = program.graph_module, torch.ops.higher_order.wrap_with_autocast
-    if not writes_are_local(module) or any(
-        x.target is region and x.args[2] for x in all_nodes(module)
-    ):
-        try:
-            with (
-                warnings.catch_warnings(action="ignore", category=FutureWarning),  # PyTorch's own.
-                recurrences_kept_whole(),
-            ):
-                program = _prepared(program).run_decompositions({})
-        except Exception as fault:  # PyTorch raises errors of every type.
-            what = "PyTorch cannot rewrite the operators that the module runs in place"
-            raise DefinitionError(
-                diagnosis(what, first_line(fault).replace(f"{ROOT}.", ""))
-            ) from fault
-    signature = program.graph_signature
-    refuse_state([*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()])
-    for spec in signature.input_specs:
+    for spec in program.graph_signature.input_specs:
         if spec.kind not in (*STORED, InputKind.USER_INPUT):
             refuse(f"the program has a side effect or an opaque object, '{spec.arg.name}'")
+    module, region = program.graph_module, torch.ops.higher_order.wrap_with_autocast
+    stored = _stored_nodes(program)
+    if not writes_are_local(module, stored.keys()) or any(
+        x.target is region and x.args[2] for x in all_nodes(module)
+    ):
+        result = _traced_again(program)
+    elif any(last_write(x) is not x for x in stored):
+        with _quietly():
+            result = _giving_state(_prepared(program))
+    else:
+        result = program
+    result.graph_module.meta[HELD_AS] = module.meta.get(HELD_AS, {})
+    if written := written_in(result):
+        refuse_shared_state(program, written)
+    return result
+
+
+def _traced_again(program: ExportedProgram) -> ExportedProgram:
+    try:
+        with _quietly(), recurrences_kept_whole():
+            return _prepared(program).run_decompositions({})
+    except Exception as fault:  # PyTorch raises errors of every type.
+        refuse_shared_state(program, stored_in(program))
+        what = "PyTorch cannot rewrite the operators that the module runs in place"
+        raise DefinitionError(diagnosis(what, first_line(fault).replace(f"{ROOT}.", ""))) from fault
+
+
+def _stored_nodes(program: ExportedProgram) -> dict[torch.fx.Node, InputSpec]:
+    nodes, specs = program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs
+    return {node: spec for node, spec in zip(nodes, specs, strict=True) if spec.kind in STORED}
+
+
+def _giving_state(program: ExportedProgram) -> ExportedProgram:
+    """Add the last value of each stored tensor to the results. A second trace takes far longer."""
+    output = program.graph.output_node()
+    for node, spec in _stored_nodes(program).items():
+        if (last := last_write(node)) is not node:
+            output.args = ((*output.args[0], last),)
+            new = OutputSpec(OutputKind.BUFFER_MUTATION, TensorArgument(last.name), spec.target)
+            program.graph_signature.output_specs.append(new)
     return program
-
-
-def refuse_state(written: Sequence[str]) -> None:
-    """Refuse a module that writes any of its own tensors."""
-    if written:
-        refuse(
-            f"the module writes its own {', '.join(repr(user_path(x)) for x in written)}",
-            "A compiled model keeps no state. Call .eval() first, or pass the state as an input.",
-        )
 
 
 def written_inputs(program: ExportedProgram) -> list[int]:
@@ -76,7 +103,15 @@ def _prepared(program: ExportedProgram) -> ExportedProgram:
         if operator_name(node.target) in _DROPOUTS and not all(node.args[1:]):
             node.target, node.args = torch.ops.aten.alias.default, node.args[:1]
     module.recompile()
-    prepared = program._update(module, program.graph_signature)
+    # PyTorch follows writes to a buffer, but not those to a tensor that is a plain attribute.
+    inputs = [
+        replace(x, kind=InputKind.BUFFER, persistent=False)
+        if x.kind == InputKind.CONSTANT_TENSOR
+        else x
+        for x in program.graph_signature.input_specs
+    ]
+    outputs = list(program.graph_signature.output_specs)
+    prepared = program._update(module, ExportGraphSignature(inputs, outputs))
     # The trace would take in the constructors of the user's containers, and lose their constants.
     call = prepared.module_call_graph[0].signature
     call.in_spec = pytree.tree_structure(((0,) * call.in_spec.num_leaves, {}))

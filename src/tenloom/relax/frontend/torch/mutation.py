@@ -7,6 +7,7 @@ which traces the whole graph again.
 
 from __future__ import annotations
 
+from collections.abc import Set
 from contextlib import nullcontext
 from functools import cache
 from typing import Any
@@ -20,9 +21,19 @@ from tenloom.relax.frontend.torch.nodes import all_nodes, arguments_of, operator
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
-def writes_are_local(module: torch.fx.GraphModule) -> bool:
-    """Whether each write is to a tensor that the graph made, and that nothing else can see."""
-    return all(_is_local(node) for node in all_nodes(module) if _writes(node))
+def writes_are_local(module: torch.fx.GraphModule, state: Set[torch.fx.Node] = frozenset()) -> bool:
+    """Whether each write is to a tensor that nothing else can see.
+
+    The graph must have made it, or else it is the whole of a placeholder among the `state`.
+    """
+    return all(_is_local(node, state) for node in all_nodes(module) if _writes(node))
+
+
+def last_write(tensor: torch.fx.Node) -> torch.fx.Node:
+    """The node that has the final value of a tensor whose writes are local."""
+    while writer := next((x for x in tensor.users if _writes(x) and x.args[0] is tensor), None):
+        tensor = writer
+    return tensor
 
 
 @cache
@@ -59,7 +70,7 @@ def _writes(node: torch.fx.Node) -> bool:
     return bool(schema.is_mutable or (moves and "functional" not in schema.name))
 
 
-def _is_local(node: torch.fx.Node) -> bool:
+def _is_local(node: torch.fx.Node, state: Set[torch.fx.Node]) -> bool:
     if out_of_place(node.target) is None:
         return False
     reader: Any = node
@@ -67,6 +78,8 @@ def _is_local(node: torch.fx.Node) -> bool:
         written = reader.args[0]
         if any(x > node or _may_alias(x) for x in written.users if x is not reader):
             return False
+        if _first_value(written) in state:
+            return reader is node
         # If an earlier write gave it, the check of that one covers the rest.
         if out_of_place(written.target) is not None or not _may_alias(written):
             return True
@@ -74,6 +87,12 @@ def _is_local(node: torch.fx.Node) -> bool:
         if not isinstance(written.target, torch._ops.OpOverload) or sources != [*written.args[:1]]:
             return False
         reader = written
+
+
+def _first_value(tensor: Any) -> Any:
+    while out_of_place(tensor.target) is not None:
+        tensor = tensor.args[0]
+    return tensor
 
 
 def _may_alias(node: torch.fx.Node) -> bool:

@@ -16,13 +16,21 @@ from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.expr import Constant, Expr, Tuple, Var
 from tenloom.relax.frontend.imported import Imported, Passing, Port
 from tenloom.relax.frontend.parameters import Weight
-from tenloom.relax.frontend.torch.functional import STORED, functional, written_inputs
+from tenloom.relax.frontend.torch.functional import functional, written_inputs
 from tenloom.relax.frontend.torch.guards import guards_of
-from tenloom.relax.frontend.torch.nodes import user_path
+from tenloom.relax.frontend.torch.stored import NEW_STATE, STORED, Stored, state_of, stored_in
 from tenloom.relax.frontend.torch.symbols import numbers_in
-from tenloom.relax.frontend.torch.tensors import Weights, as_tensor, dtype_of
+from tenloom.relax.frontend.torch.tensors import (
+    Weights,
+    as_array,
+    as_tensor,
+    dtype_of,
+    memory_of,
+    require_values,
+)
 from tenloom.relax.frontend.torch.translator import Translator
 from tenloom.relax.struct_info import ShapeStructInfo
+from tenloom.relax.transform.memory import STATE
 from tenloom.topi.shapes import refuse
 
 
@@ -54,8 +62,10 @@ def import_variants(
     input_names: Sequence[str] = (),
 ) -> Imported:
     """`import_program` of a functional program, which serves where no variant does."""
-    main = _Main(program, Weights(borrow=True), names, input_names)
-    with main.builder.function("main"):
+    state = state_of([program, *(x.program for x in variants if x.program)])
+    main = _Main(program, Weights(borrow=True), state, names, input_names)
+    attrs = {STATE: [main.params().index(x) for x in main.state.values()]} if state else {}
+    with main.builder.function("main", attrs=attrs):
         results = main.chosen(guards, variants)
         main.builder.emit_func_output(Tuple(results), main.params())
     outputs = [
@@ -64,7 +74,9 @@ def import_variants(
         if spec.kind == OutputKind.USER_OUTPUT
     ]
     has_seed = bool(main.translator.draws)
-    return Imported(main.builder.get(), main.ports, outputs, written_inputs(program), has_seed)
+    first = {name: as_array(tensor) for name, tensor in state.values()}
+    written = written_inputs(program)
+    return Imported(main.builder.get(), main.ports, outputs, written, has_seed, first)
 
 
 def from_exported_program(
@@ -76,15 +88,16 @@ def from_exported_program(
 ) -> IRModule:
     """A module whose graph "main" is the program, with a copy of its weights.
 
-    The graph takes the program's inputs that are not fixed to a value, and gives a tuple of its
-    results and then of the inputs that it writes. With `keep_params_as_input`, the weights are
-    further parameters, under their own names. Last comes a seed, if the program is random.
+    The graph takes the program's inputs that are not fixed to a value, and then the buffers that it
+    writes. It gives a tuple of its results, and then the new values of the inputs and the buffers
+    that it writes. With `keep_params_as_input`, the weights are further parameters, under their own
+    names. Last comes a seed, if the program is random.
     """
     if not isinstance(exported_program, ExportedProgram):
         what = f"from_exported_program was given a {type(exported_program).__name__}"
         refuse(what, "Give it what torch.export.export returns.")
     program = functional(exported_program)
-    main = _Main(program, Weights(borrow=False), {}, (), keep_params_as_input)
+    main = _Main(program, Weights(borrow=False), state_of([program]), {}, (), keep_params_as_input)
     attrs = {"num_input": len(main.params())} if keep_params_as_input else {}
     with main.builder.function("main", attrs=attrs):
         results = main.chosen(guards_of(exported_program), [])
@@ -101,9 +114,10 @@ def _inputs(program: ExportedProgram) -> Iterable[tuple[Any, Any]]:
 
 
 def outputs_of(program: ExportedProgram) -> Iterable[tuple[Any, Any]]:
-    """The spec of each output, and what PyTorch traced for it."""
+    """The spec of each output that is not state, and what PyTorch traced for it."""
     fakes = torch.fx.map_arg(program.graph.output_node().args[0], lambda x: x.meta.get("val"))
-    return zip(program.graph_signature.output_specs, fakes, strict=True)
+    pairs = zip(program.graph_signature.output_specs, fakes, strict=True)
+    return [(spec, fake) for spec, fake in pairs if spec.kind not in NEW_STATE]
 
 
 def _port(argument: Any, fake: Any) -> Port:
@@ -119,6 +133,7 @@ class _Main:
         self,
         program: ExportedProgram,
         weights: Weights,
+        state: Mapping[object, Stored],
         names: Mapping[str, str],
         input_names: Sequence[str],
         takes_weights: bool = False,
@@ -135,6 +150,9 @@ class _Main:
                     self.translator.symbols.declare(number, names)
                 name = input_names[len(self.ports)] if input_names else spec.arg.name
                 self._add_input(_port(spec.arg, fake)._replace(name=name), fake)
+        for name, tensor in state.values():
+            require_values(tensor, name)
+        self.state = {key: self.translator.parameter(*x) for key, x in state.items()}
 
     def _add_input(self, port: Port, fake: Any) -> None:
         symbols, value = self.translator.symbols, None
@@ -148,7 +166,7 @@ class _Main:
 
     def params(self) -> list[Var]:
         seed = [self.translator.seed] if self.translator.draws else []
-        return [*self._params, *(self._weights or {}).values(), *seed]
+        return [*self._params, *self.state.values(), *(self._weights or {}).values(), *seed]
 
     def chosen(self, guards: Sequence[Any], variants: Sequence[Variant]) -> list[Expr]:
         """The results of the first variant that applies, or else of the program."""
@@ -168,28 +186,37 @@ class _Main:
 
     def _results(self, program: ExportedProgram, guards: Sequence[Any]) -> list[Expr]:
         translator, values = self.translator, iter(self._values)
-        stored = {**program.state_dict, **program.constants}
+        stored, state = stored_in(program), dict[object, Expr](self.state)
         with translator.symbols.scope(keep=program is self.program):
             given = [fake for spec, fake in _inputs(program) if spec.kind not in STORED]
             for fake, value in zip(given, self._values, strict=True):
                 translator.define(fake, value)  # An extent may be a formula of later inputs'.
             args = [
-                self._weight(stored[spec.target], user_path(spec.target))
+                self._stored(*stored[spec.target])
                 if spec.kind in STORED
                 else translator.conformed(next(values), fake)
                 for spec, fake in _inputs(program)
             ]
             translator.assume(guards)
-            results = translator.inline(program.graph_module, args)
+            results, specs = [], program.graph_signature.output_specs
+            for value, spec in zip(
+                translator.inline(program.graph_module, args), specs, strict=True
+            ):
+                if spec.kind in NEW_STATE:
+                    state[memory_of(stored[spec.target].tensor)] = value
+                else:
+                    results.append(value)
             translator.finish()
             outputs = [
                 (spec.kind != OutputKind.USER_OUTPUT, as_tensor(value, dtype_of(fake)))
                 for value, (spec, fake) in zip(results, outputs_of(self.program), strict=True)
                 if not isinstance(spec.arg, ConstantArgument)
             ]
-        return [value for _, value in sorted(outputs, key=lambda x: x[0])]
+        return [*(value for _, value in sorted(outputs, key=lambda x: x[0])), *state.values()]
 
-    def _weight(self, tensor: torch.Tensor, name: str) -> Expr:
+    def _stored(self, name: str, tensor: torch.Tensor) -> Expr:
+        if (key := memory_of(tensor)) in self.state:
+            return self.state[key]
         constant = self.translator.weights.constant(tensor, name)
         if self._weights is None:
             return constant

@@ -77,6 +77,23 @@ def stretched(value: Expr, shape: Sequence[Any]) -> Expr:
     return value if shape_of(value) == Shape(shape) else R.broadcast_to(value, shape)
 
 
+def require_values(tensor: torch.Tensor, name: str) -> None:
+    """Refuse a weight that is only a shape."""
+    if not _has_values(tensor):
+        refuse(f"the weight '{name}' has no values", "Load the model's weights first.")
+
+
+def _has_values(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor))
+
+
+def memory_of(tensor: torch.Tensor) -> object:
+    """A key that is the same for tensors that are the same elements of memory."""
+    if not _has_values(tensor) or tensor.layout != torch.strided or tensor.is_nested:
+        return id(tensor)
+    return tensor.device, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
 class Weights:
     """The constants of a model. Tensors that are the same memory are one constant."""
 
@@ -86,11 +103,8 @@ class Weights:
 
     def constant(self, tensor: torch.Tensor, name: str) -> Constant:
         """The constant for `tensor`, under the first `name` that it was given."""
-        if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
-            refuse(f"the weight '{name}' has no values", "Load the model's weights first.")
-        dtype = dtype_of(tensor)
-        key = tensor.device, tensor.data_ptr(), tensor.shape, tensor.stride(), dtype
-        if key not in self._constants:
+        require_values(tensor, name)
+        if (key := memory_of(tensor)) not in self._constants:
             array = as_array(tensor)
             constant = Constant.borrowed(array if self._borrow else array.copy(), name)
             self._constants[key] = tensor, constant  # While it lives, no other has its address.
