@@ -76,16 +76,20 @@ class Exporter:
             program = self._export(call, lengths, units)
         name_and_prune(program, self._module)
         if others:
-            hidden: list[str] = []
-            with suppress(DefinitionError):  # The graph of two calls is of no use.
-                self._export(
-                    lambda x: hidden.extend(hidden_state(self._module, partial(self._forward, x))),
-                    lengths,
-                    units,
-                )
-            if hidden:
-                refuse(*hidden)
+            self._refuse_hidden_state(lengths, units)
         return program, CallSpec(self._spec, out_specs[-1]), branches
+
+    def _refuse_hidden_state(self, lengths: Lengths, units: Collection[Place]) -> None:
+        fault: list[str] = []
+
+        def calls(leaves: Sequence[Any]) -> None:
+            fresh = partial(pytree.tree_map_only, torch.Tensor, torch.clone, leaves)
+            fault.extend(hidden_state(self._module, lambda: self._forward(fresh())))
+
+        with suppress(DefinitionError):  # The graph of several calls is of no use.
+            self._export(calls, lengths, units)
+        if fault:
+            refuse(*fault)
 
     def _forward(self, leaves: Sequence[Any]) -> Any:
         for (first, along), *others in self._named.values():
