@@ -150,16 +150,18 @@ def test_any_tensor_that_the_module_holds_may_be_state():
         self.plain = self.plain + x
         self.parts[1].inner["sum"].add_(x)
         self.parts[0][1:] *= x[1:]
+        self.pair[0].add_(1)
         with torch.no_grad():
             self.weight.mul_(2)
-        return self.plain + self.parts[0] + self.parts[1].inner["sum"] + self.weight
+        return self.pair[0] * self.plain + self.parts[0] + self.parts[1].inner["sum"] + self.weight
 
     eager = module(step)
     eager.unread, eager.plain, first, total, weight = (x.clone() for x in rows(5, 2))
     eager.parts = [first, SimpleNamespace(inner={"sum": total})]
+    eager.pair = torch.zeros(()), torch.ones(2, dtype=torch.complex64)
     eager.weight = nn.Parameter(weight, requires_grad=False)
     model = follows(eager, [(x,) for x in rows(3, 2)])
-    assert set(model.state) == {"plain", "parts[0]", "parts[1].inner['sum']", "weight"}
+    assert set(model.state) == {"plain", "pair[0]", "parts[0]", "parts[1].inner['sum']", "weight"}
 
 
 @pytest.mark.parametrize("is_exported", [False, True])
@@ -231,7 +233,7 @@ def holding(forward):
         (lazy_in_place, "keeps 'hidden' from call to call"),
         (growing, r"keeps 'history\[0\]' from call to call"),
         (longer, "keeps 'cache' from call to call"),
-        (sharing, "'whole' and 'part' share"),
+        (sharing, "'part' and 'whole' share"),
     ],
 )
 def test_what_cannot_be_state_is_refused_and_the_module_is_left_as_it_was(forward, message):

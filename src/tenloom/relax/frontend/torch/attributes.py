@@ -8,7 +8,7 @@ self.cos = table(x.shape[1])     anything that the next call does not carry on f
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -22,6 +22,8 @@ from torch.utils import _pytree as pytree
 from tenloom.relax.frontend.torch.stored import HELD_AS
 from tenloom.relax.frontend.torch.symbols import SYMBOLIC
 from tenloom.relax.frontend.torch.tensors import memory_of
+
+LOOSE = "loose_"  # Export sees each tensor that is no parameter or buffer under this and a number.
 
 _NUMBERS = int, float, *SYMBOLIC
 _OF_ANY_LAYER = vars(torch.nn.Module()).keys() - {"_buffers", "_parameters"}
@@ -60,6 +62,21 @@ class Attributes:
                     container.update(items)
                 else:
                     container.extend(items.values())
+
+    def substitute(self, tensors: Mapping[int, torch.Tensor]) -> None:
+        """Put another tensor wherever the module holds one with that `id`."""
+
+        def other(value: Any) -> Any:
+            if isinstance(value, tuple) and any(
+                id(x) in tensors for x in pytree.tree_leaves(value)
+            ):
+                return pytree.tree_map(other, value)
+            return tensors.get(id(value), value)
+
+        for container, items, _ in self._holders:
+            for key, value in () if isinstance(container, tuple) else items.items():
+                if (new := other(value)) is not value:
+                    container[key] = new
 
     def changes(self) -> dict[str, Any]:
         """The tensors and the numbers that are new since it was made."""
@@ -134,7 +151,7 @@ def name_and_prune(program: ExportedProgram, module: torch.nn.Module) -> None:
     program.graph_module.meta[HELD_AS] = names
     nodes = program.graph.find_nodes(op="placeholder")
     for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
-        if spec.kind.name == "CONSTANT_TENSOR" and len(node.users) == 1:
+        if (spec.target or "").startswith(LOOSE) and len(node.users) == 1:
             (user,) = node.users
             if (
                 user.target is torch.ops.aten.copy_.default

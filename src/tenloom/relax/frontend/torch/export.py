@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +17,7 @@ from torch.fx.experimental import _config as tracing
 from torch.utils import _pytree as pytree
 
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
-from tenloom.relax.frontend.torch.attributes import Attributes, hidden_state, name_and_prune
+from tenloom.relax.frontend.torch.attributes import LOOSE, Attributes, hidden_state, name_and_prune
 from tenloom.relax.frontend.torch.branches import recording_branches
 from tenloom.relax.frontend.torch.guards import user_inputs
 from tenloom.relax.frontend.torch.nodes import ROOT, first_line
@@ -24,6 +25,8 @@ from tenloom.relax.frontend.torch.recurrences import recurrences_kept_whole
 from tenloom.relax.frontend.torch.stand_ins import Lengths, Place
 from tenloom.relax.frontend.torch.symbols import expression, numbers_in
 from tenloom.topi.shapes import refuse
+
+_PLAIN = torch.Tensor, torch.nn.Parameter
 
 
 class CallSpec(NamedTuple):
@@ -148,15 +151,26 @@ class Exporter:
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
-    """It hides the user's containers from export, which trips on those that copy or change."""
+    """It hides the user's containers from export, which trips on those that copy or change.
+
+    Export puts fakes in place of parameters and buffers only, and would run `x.add_(1)` on any
+    other that the module holds. So those are buffers here, and the module is given their fakes.
+    """
 
     def __init__(self, module: torch.nn.Module, call: Callable[[Any], Any]) -> None:
         super().__init__()
         self.add_module(ROOT, module)
-        self._call = call
+        named = [*self.named_parameters(), *self.named_buffers()]
+        self._call, self._names = call, {id(x): name for name, x in named}
+        for x in Attributes(module).values.values():
+            if type(x) in _PLAIN and x.layout == torch.strided and id(x) not in self._names:
+                self._names[id(x)] = name = f"{LOOSE}{len(self._names)}"
+                self.register_buffer(name, x.detach(), persistent=False)
 
     def forward(self, leaves: Sequence[Any]) -> Any:
-        return self._call(leaves)
+        with Attributes(getattr(self, ROOT)) as attributes:
+            attributes.substitute({key: attrgetter(x)(self) for key, x in self._names.items()})
+            return self._call(leaves)
 
 
 def _input_names(module: torch.nn.Module, args: Sequence[Any], kwargs: Any) -> list[str]:

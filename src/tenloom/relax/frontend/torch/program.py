@@ -191,11 +191,12 @@ class _Main:
             given = [fake for spec, fake in _inputs(program) if spec.kind not in STORED]
             for fake, value in zip(given, self._values, strict=True):
                 translator.define(fake, value)  # An extent may be a formula of later inputs'.
+            nodes = program.graph.find_nodes(op="placeholder")
             args = [
-                self._stored(*stored[spec.target])
+                self._stored(*stored[spec.target], is_used=bool(node.users))
                 if spec.kind in STORED
                 else translator.conformed(next(values), fake)
-                for spec, fake in _inputs(program)
+                for node, (spec, fake) in zip(nodes, _inputs(program), strict=True)
             ]
             translator.assume(guards)
             results, specs = [], program.graph_signature.output_specs
@@ -214,7 +215,9 @@ class _Main:
             ]
         return [*(value for _, value in sorted(outputs, key=lambda x: x[0])), *state.values()]
 
-    def _stored(self, name: str, tensor: torch.Tensor) -> Expr:
+    def _stored(self, name: str, tensor: torch.Tensor, is_used: bool) -> Expr | None:
+        if not is_used and self._weights is None:
+            return None
         if (key := memory_of(tensor)) in self.state:
             return self.state[key]
         constant = self.translator.weights.constant(tensor, name)

@@ -53,7 +53,7 @@ def refuse_shared_state(program: ExportedProgram, written: Collection[str]) -> N
         require_values(tensor, name)
         storages[tensor.untyped_storage().data_ptr()].append(target)
     for pair in (x for targets in storages.values() for x in combinations(targets, 2)):
-        (one, a), (other, b) = (used[x] for x in pair)
+        (one, a), (other, b) = sorted((used[x] for x in pair), key=lambda x: x.name)
         if not set(pair).isdisjoint(written) and np.shares_memory(as_array(a), as_array(b)):
             refuse(
                 f"the module writes memory that its '{one}' and '{other}' share",
