@@ -29,8 +29,10 @@ from tenloom.target import Target
 
 
 def native_calls(function: Function) -> dict[ForeignCall, Callable[..., Any]]:
-    """What runs each call that `function` makes to anything but Python."""
-    calls = [call for call in foreign_calls(function) if call.language is not Language.PYTHON]
+    """What runs each call that `function` makes to C or to an LLVM intrinsic."""
+    calls = [
+        call for call in foreign_calls(function) if call.language in (Language.C, Language.LLVM)
+    ]
     in_c = defined_only_in_c(function)
     runners: dict[ForeignCall, Callable[..., Any]] = {}
     for compile_, imports, own in (

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
 from tenloom.errors import BoundsError, diagnosis
-from tenloom.interp.races import Clock, Worker
+from tenloom.interp.races import Clock, Moment, Worker
 from tenloom.ir.expr import Expr
 from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import Thread
+from tenloom.target.instructions import WARP
 
 Namespace = dict[str, Any]
 NARROW_LIMIT = 1 << 31
@@ -20,16 +21,24 @@ NARROW_LIMIT = 1 << 31
 
 @dataclass(frozen=True, eq=False)
 class Meeting:
-    """One place in the program where threads wait: a shuffle by `distance`, or else a barrier."""
+    """One place in the program where threads wait: a shuffle by `distance`, or else a barrier.
+
+    At an instruction's `opcode` only a warp waits, and `exchange` answers what its lanes offer.
+    """
 
     distance: int | None = None
+    opcode: str = ""
+    exchange: Callable[[Sequence[Any]], Any] | None = None
 
     def __str__(self) -> str:
+        if self.opcode:
+            return self.opcode
         return "a barrier" if self.distance is None else f"a shuffle by {self.distance}"
 
 
 # It yields where it waits and what it offers there, and is sent what its partner offered.
 Running = Generator[tuple[Meeting, Any], Any, None]
+_Stop = tuple[Meeting | None, Any]
 
 
 def start(code: CodeType, namespace: Namespace) -> Running:
@@ -85,13 +94,11 @@ def _run_block(running: Sequence[Running], threads: Sequence[_Position], clock: 
         moments = [(*block, Worker(interval, x.label, is_block=False)) for x in threads]
         received: list[Any] = [None] * count
         while True:  # A shuffle orders no memory, so the interval goes on past it.
-            stops: list[tuple[Meeting | None, Any]] = []
-            for number, thread in enumerate(running):
-                clock.now = moments[number]
-                try:
-                    stops.append(thread.send(received[number]))
-                except StopIteration:
-                    stops.append((None, None))
+            stops: list[_Stop] = []
+            for warp in (slice(first, first + WARP) for first in range(0, count, WARP)):
+                stops += _run_warp(
+                    running[warp], threads[warp], moments[warp], received[warp], clock
+                )
             meeting = _common_meeting([stop[0] for stop in stops], threads)
             if meeting is None:
                 return
@@ -104,8 +111,35 @@ def _run_block(running: Sequence[Running], threads: Sequence[_Position], clock: 
             received = [stops[partner][1] for partner in partners]
 
 
+def _run_warp(
+    running: Sequence[Running],
+    threads: Sequence[_Position],
+    moments: Sequence[Moment],
+    received: Sequence[Any],
+    clock: Clock,
+) -> list[_Stop]:
+    """Run some lanes through their warp's own instructions, up to where the whole block meets."""
+    while True:
+        stops: list[_Stop] = []
+        for thread, moment, value in zip(running, moments, received, strict=True):
+            clock.now = moment
+            try:
+                stops.append(thread.send(value))
+            except StopIteration:
+                stops.append((None, None))
+        reached, offers = zip(*stops, strict=True)
+        exchange = next((x.exchange for x in reached if x and x.exchange), None)
+        if exchange is None:
+            return stops
+        meeting = _common_meeting(reached, threads, "warp")
+        if len(running) < WARP:
+            what = f"a warp of {len(running)} threads reaches {meeting}"
+            raise BoundsError(diagnosis(what, "A block that has it needs whole warps."))
+        received = exchange(offers)
+
+
 def _common_meeting(
-    reached: Sequence[Meeting | None], threads: Sequence[_Position]
+    reached: Sequence[Meeting | None], threads: Sequence[_Position], team: str = "block"
 ) -> Meeting | None:
     """Where all the threads wait, or None if all have finished."""
     first = next((number for number, x in enumerate(reached) if x is not None), 0)
@@ -114,7 +148,7 @@ def _common_meeting(
             other = "has finished" if meeting is None else f"is at {meeting} elsewhere"
             raise BoundsError(
                 diagnosis(
-                    f"only some threads of a block reach {reached[first]}",
+                    f"only some threads of a {team} reach {reached[first]}",
                     f"The thread where {threads[first].label} is there,"
                     f" but the one where {threads[number].label} {other}.",
                 )

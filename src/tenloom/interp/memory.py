@@ -28,6 +28,7 @@ class Stats:
     loads: Counter[str] = field(default_factory=Counter)
     stores: Counter[str] = field(default_factory=Counter)
     peak_elements: Counter[str] = field(default_factory=Counter)  # The largest allocation.
+    bank_conflicts: Counter[str] = field(default_factory=Counter)  # Cycles that `ldmatrix` lost.
 
 
 def _junk(dtype: DType, count: int) -> Array:
@@ -61,7 +62,7 @@ class Memory:
 
         Without a `clock`, races are not looked for.
         """
-        self.buffer = buffer
+        self.buffer, self.stats = buffer, stats
         self._name = buffer.name
         self._shape, self._strides = tuple(shape), tuple(strides)
         self._axes = [(axis, shape[axis], strides[axis]) for axis in range(len(shape))]

@@ -13,7 +13,7 @@ from types import CodeType
 from typing import Any, NoReturn
 
 from tenloom.errors import BoundsError
-from tenloom.interp import foreign, gpu
+from tenloom.interp import foreign, gpu, warps
 from tenloom.interp.gpu import NARROW_LIMIT, Namespace
 from tenloom.interp.operations import operation, scalar
 from tenloom.ir import expr as e
@@ -22,7 +22,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, INDEX
 from tenloom.ir.expr import Expr, IntImm, Var
 from tenloom.ir.foreign import Address, ForeignCall
-from tenloom.ir.gpu import Barrier, Launch, Shuffle, is_shared
+from tenloom.ir.gpu import Barrier, Launch, Shuffle, instruction_of, is_shared
 from tenloom.ir.visit import Descent, choice, descend, walk
 from tenloom.runtime.slots import failure_text
 
@@ -133,6 +133,9 @@ class Translator:
         if isinstance(stmt, s.Let) and isinstance(shuffle := stmt.value, Shuffle):
             meeting = self._object(gpu.Meeting(shuffle.distance))
             return [f"{self.name(stmt.var)} = yield {meeting}, {self._expr(shuffle.value)}"]
+        if instruction := instruction_of(stmt):
+            operands = ", ".join(map(self._operand, stmt.exprs[0].operands))
+            return [f"yield from {self._object(warps.runner(instruction))}({operands})"]
         if isinstance(stmt, s.Evaluate) and isinstance(call := stmt.value, ForeignCall):
             return [self._call(call, [self._expr(x) for x in call.args])]
         values = [self._expr(x) for x in stmt.exprs]
@@ -167,6 +170,12 @@ class Translator:
                 return [f"yield {self._object(gpu.Meeting())}, None"]
         # An `Evaluate` or a `Prefetch`.
         return values
+
+    def _operand(self, node: Expr) -> str:
+        if not isinstance(node, Address):
+            return self._expr(node)
+        offset = self._expr(node.buffer.offset(node.indices))
+        return f"{self._object(warps.Element)}({self.name(node.buffer)}, {offset})"
 
     def _access(self, buffer: Buffer, method: str, rank: int, operands: list[str]) -> str:
         memory = self.name(buffer)

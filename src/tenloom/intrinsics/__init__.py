@@ -2,5 +2,6 @@
 
 from tenloom.intrinsics.float32 import float32_gemm
 from tenloom.intrinsics.int8 import int8_gemm
+from tenloom.intrinsics.mma import mma
 
-__all__ = ["float32_gemm", "int8_gemm"]
+__all__ = ["float32_gemm", "int8_gemm", "mma"]

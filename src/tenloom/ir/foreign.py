@@ -57,6 +57,7 @@ class Language(enum.Enum):
     C = "call_extern"  # In the function's imported code, or in the process.
     LLVM = "call_llvm_pure_intrin"  # An intrinsic.
     PYTHON = "call_packed"  # Registered by name.
+    PTX = "call_ptx"  # One of `target.instructions`. It is all of an `Evaluate`, in a GPU kernel.
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)

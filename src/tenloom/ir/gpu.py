@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Expr, Var
-from tenloom.ir.stmt import Block, ExprMap, Stmt, Thread
+from tenloom.ir.foreign import ForeignCall, Language
+from tenloom.ir.stmt import Block, Evaluate, ExprMap, Stmt, Thread
+from tenloom.target.instructions import INSTRUCTIONS, Instruction
 
 
 def is_hardware(thread: Thread | None) -> bool:
@@ -17,6 +19,19 @@ def is_hardware(thread: Thread | None) -> bool:
 def is_shared(buffer: Buffer) -> bool:
     """Whether a kernel's scratch is one for the whole block. Otherwise each thread has its own."""
     return buffer.scope.startswith(("shared", "warp"))
+
+
+def instruction_of(stmt: Stmt) -> Instruction | None:
+    """The PTX instruction that the statement is, if it is one."""
+    match stmt:
+        case Evaluate(ForeignCall(_, Language.PTX, name)):
+            return INSTRUCTIONS.get(name)
+    return None
+
+
+def is_collective(stmt: Stmt) -> bool:
+    """Whether all the lanes of a warp must run the statement together."""
+    return (instruction := instruction_of(stmt)) is not None and instruction.is_collective
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
 from itertools import takewhile
 
 from tenloom.errors import InternalError
@@ -9,13 +11,14 @@ from tenloom.ir import expr as e
 from tenloom.ir import stmt as s
 from tenloom.ir.blocks import NamedBlock
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.dtype import BOOL, INDEX, DType
+from tenloom.ir.dtype import BOOL, INDEX, UINT32, DType
 from tenloom.ir.expr import Expr, Var
-from tenloom.ir.foreign import Address, ForeignCall, Import
+from tenloom.ir.foreign import Access, Address, ForeignCall, Import, Language
 from tenloom.ir.function import Function, Level
-from tenloom.ir.gpu import Barrier, Combine, Launch, Shuffle, is_hardware, is_shared
+from tenloom.ir.gpu import Barrier, Combine, Launch, Shuffle, instruction_of, is_hardware, is_shared
 from tenloom.ir.numerics import functions
 from tenloom.ir.visit import expressions, ordered, statements, walk
+from tenloom.target.instructions import INSTRUCTIONS, Instruction, MatrixMultiply, Operand
 
 _LOWERED = (
     *(Var, e.IntImm, e.FloatImm, e.Cast, e.Binary, e.Not, e.Select, e.Call, e.Ramp, e.Broadcast),
@@ -104,6 +107,9 @@ class _Verifier:
             if isinstance(stmt, s.Let) and isinstance(stmt.value, Shuffle):
                 self._shuffle(stmt.value)
                 exprs = stmt.value.operands
+            if instruction := instruction_of(stmt):
+                exprs = stmt.exprs[0].operands
+                self._instruction(instruction, exprs)
             for node in walk(*exprs):
                 self._node(node)
             match stmt:
@@ -219,6 +225,13 @@ class _Verifier:
         if shuffle.distance < 1:
             raise self._fault("a shuffle needs a positive distance")
 
+    def _instruction(self, instruction: Instruction, args: Sequence[Expr]) -> None:
+        self._require_convergent(instruction.opcode)
+        kinds = instruction.operands
+        if len(args) != len(kinds) or not all(map(partial(_is_operand, instruction), kinds, args)):
+            wanted = f"Its operands are {'; '.join(kind.value for kind in kinds)}."
+            raise self._fault(f"{instruction.opcode} is given other operands", wanted)
+
     def _require_convergent(self, what: str) -> None:
         if any(isinstance(stmt, s.For) and is_hardware(stmt.thread) for stmt in self._around):
             return  # Launches are yet to be made.
@@ -247,6 +260,9 @@ class _Verifier:
                 self._access(buffer, indices)
                 if layout is not None and len(layout) % 2:
                     raise self._fault("a layout needs as many strides as extents")
+            case ForeignCall(_, Language.PTX, name):
+                known = f"It must be a whole statement, and one of: {', '.join(INSTRUCTIONS)}."
+                raise self._fault(f"cannot call the instruction '{name}'", known)
             case Shuffle():
                 raise self._fault("a shuffle is only ever the whole value of a let")
             case e.Call(_, name):
@@ -280,6 +296,18 @@ class _Verifier:
                     raise self._fault(f"{what}, which is neither a size nor a parameter", _NO_SIZE)
             for node in walk(extent):
                 self._node(node)
+
+
+def _is_operand(instruction: Instruction, kind: Operand, arg: Expr) -> bool:
+    if kind is Operand.WORD or not isinstance(arg, Address):
+        return kind is Operand.WORD and arg.dtype == UINT32
+    buffer = arg.buffer
+    if kind in (Operand.SHARED, Operand.GLOBAL):
+        return is_shared(buffer) if kind is Operand.SHARED else buffer.scope == "global"
+    dtype = instruction.dtypes[-1] if isinstance(instruction, MatrixMultiply) else UINT32
+    return (
+        buffer.dtype == dtype and buffer.scope in ("local", "warp") and Access.WRITE in arg.access
+    )
 
 
 def fits_signature(call: e.Call) -> bool:

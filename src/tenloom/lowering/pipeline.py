@@ -18,8 +18,10 @@ from tenloom.lowering.thread_reductions import reduce_across_threads
 from tenloom.lowering.user_passes import user_passes
 from tenloom.passes.gpu.barriers import place_barriers
 from tenloom.passes.gpu.cross_thread_reduction import expand_combines
+from tenloom.passes.gpu.fragments import distribute_fragments
 from tenloom.passes.gpu.launch import make_launches
 from tenloom.passes.gpu.narrow import narrow_indices
+from tenloom.passes.gpu.swizzle import swizzle
 from tenloom.passes.gpu.virtual_threads import sink_virtual_threads
 from tenloom.passes.loops.accumulator_promotion import promote_accumulators
 from tenloom.passes.loops.auto_unroll import auto_unroll
@@ -90,6 +92,8 @@ def scheduling(directives: Directives) -> Passes:
     return [
         entry("auto unroll", auto_unroll, limits=directives.unroll_limits),
         entry("transform layouts", transform_layouts, layouts=directives.layouts),
+        entry("distribute fragments", distribute_fragments, fragments=directives.fragments),
+        entry("swizzle", swizzle, buffers=directives.swizzled),
         entry("double buffer", double_buffer, buffers=directives.double_buffered),
     ]
 

@@ -112,7 +112,7 @@ class _Script:
     def _value(self, value: Any, hosts: Sequence[Stage]) -> str:
         """`hosts` are the stages whose axes it may use."""
         match value:
-            case list():
+            case list() | tuple():
                 return _list(self._value(item, hosts) for item in value)
             case Stage():
                 return f"{self._tensor(value.origin_op.output(0))}.op"
@@ -217,8 +217,9 @@ class _Script:
         if intrin not in self._names:
             if intrin.recipe:
                 self._imports.add("tl")
-                maker, args = identifier(intrin.recipe[0]), map(quoted, intrin.recipe[1:])
-                self._emit(self._new(intrin, maker), f"tl.intrinsics.{maker}", list(args))
+                maker = identifier(str(intrin.recipe[0]))
+                args = [self._value(arg, []) for arg in intrin.recipe[1:]]
+                self._emit(self._new(intrin, maker), f"tl.intrinsics.{maker}", args)
             else:
                 name = self._new(intrin, intrin.name)
                 self._notes.append(f"# {name} is your intrinsic {quoted(intrin.name)}.")

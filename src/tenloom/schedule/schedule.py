@@ -9,7 +9,7 @@ from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.ir.saving.pickling import Saved
-from tenloom.schedule import bounding, caching, factoring, precomputing
+from tenloom.schedule import bounding, caching, factoring, matrices, precomputing
 from tenloom.schedule.groups import Group
 from tenloom.schedule.history import Step, primitive
 from tenloom.schedule.stage import Stage, add_stage, as_scope, original
@@ -137,6 +137,23 @@ class Schedule(Saved):
         `axis` becomes their spatial axis number `factor_axis`, free to be vectorized or parallel.
         """
         return one_or_all(factoring.rfactor(self[tensor], axis, factor_axis))
+
+    @primitive
+    def as_matmul(
+        self,
+        tensor: Tensor,
+        rows: Any,
+        columns: Any,
+        tile: Any = (1, 1, 1),
+        layout: str = "nn",
+        terms: Any = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Two matrices and their product, of which a sum such as a convolution becomes a copy.
+
+        The axes in `rows` are fused into one, as are `columns` and `terms`, and zeros pad the three
+        to multiples of the `tile`. A "t" in the `layout` transposes that matrix.
+        """
+        return matrices.as_matmul(self[tensor], rows, columns, terms, tile, layout)
 
     @primitive
     def bound_terms(

@@ -37,6 +37,7 @@ from tenloom.schedule.options import Request, as_size_condition, request
 from tenloom.schedule.relations import Fuse, Relation, Singleton, Split
 from tenloom.schedule.scans import scan_tile
 from tenloom.schedule.threads import ThreadAxis, as_predicate, require_bindable, require_unbound
+from tenloom.target.instructions import Fragment
 from tenloom.tensor.axis import AxisKind, IterVar, as_size
 from tenloom.tensor.compute import ComputeOp, is_map
 from tenloom.tensor.imports import PRAGMAS, imported
@@ -74,6 +75,7 @@ class Stage(Inspectable):
         self.rolled_at: str | None = None
         self.store_predicate: Expr | None = None
         self.is_double_buffered = False
+        self.swizzled_at: str | None = None
         self.lookaheads: list[Lookahead] = []
         self.alignments: dict[int, tuple[int, int]] = {}
         self.roundings: dict[int, int] = {}
@@ -86,6 +88,11 @@ class Stage(Inspectable):
     @property
     def name(self) -> str:
         return self.op.name
+
+    @property
+    def fragment(self) -> Fragment | None:
+        """How the lanes of a warp share its result, if it is tensorized for a warp."""
+        return self.tensorized and self.tensorized.intrin.fragment
 
     @property
     def group(self) -> Group | None:
@@ -424,6 +431,12 @@ class Stage(Inspectable):
         """
         dimension = dimension_of(self, axis, "round up")
         self.roundings[dimension] = whole_tiles(self, axis, multiple)
+
+    @primitive
+    def swizzle(self) -> None:
+        """Permute each row of the stage's scratch, so that a column lies in different banks."""
+        require_loops(self, "swizzle")
+        self.swizzled_at = user_line()
 
     def transform_layout(self, mapping_function: Callable[..., Any]) -> list[IterVar] | None:
         """Store the element `[i, j]` at `mapping_function(i, j)`, such as `[j // 4, i, j % 4]`.

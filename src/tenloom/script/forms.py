@@ -258,7 +258,7 @@ def _foreign(language: Language) -> Any:
 
 
 call_extern, call_packed = _foreign(Language.C), _foreign(Language.PYTHON)
-call_llvm_pure_intrin = _foreign(Language.LLVM)
+call_llvm_pure_intrin, call_ptx = _foreign(Language.LLVM), _foreign(Language.PTX)
 
 
 def evaluate(value: Any) -> s.Stmt:

@@ -79,6 +79,7 @@ from tenloom.script.forms import block_attr as block_attr
 from tenloom.script.forms import call_extern as call_extern
 from tenloom.script.forms import call_llvm_pure_intrin as call_llvm_pure_intrin
 from tenloom.script.forms import call_packed as call_packed
+from tenloom.script.forms import call_ptx as call_ptx
 from tenloom.script.forms import check as check
 from tenloom.script.forms import combine as combine
 from tenloom.script.forms import decl_buffer as decl_buffer

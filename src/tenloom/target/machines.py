@@ -59,6 +59,8 @@ class Gpu:
     coalesced: int = 32  # Threads whose reads of neighbours become one.
     store_cost: int = 64  # Of moving an element to global memory and back.
     fetch_cost: int = 16  # What every block may do again for each element that it fetches.
+    multiprocessors: int = 128  # With fewer blocks than this, some of the device is idle.
+    fetch_products: int = 32  # What tensor cores multiply while one element of a tile is fetched.
 
 
 # A CPU is of the first kind whose feature it has. With AVX-512, not all keep up two loads.

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from tenloom.errors import TargetError, diagnosis
+from tenloom.target.instructions import FIRST_ARCHITECTURE, WARP
 from tenloom.target.kinds import KINDS, LIMITS, NO_LIMIT, Limits, TargetKind
 from tenloom.target.machines import Cpu, cpu_of
 from tenloom.target.processor import Processor, find_gpu, find_processor, host_processor
@@ -132,6 +133,13 @@ class Target:
     def thread_warp_size(self) -> int:
         """How many threads can shuffle values among themselves. With 1, none can."""
         return self.limits.thread_warp_size
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        """Whether it has `mma.sync`, `ldmatrix` and `cp.async`. Plain "cuda" is taken to."""
+        if self.kind.base not in ("cuda", "nvptx") or self.thread_warp_size != WARP:
+            return False
+        return not self.cpu or int(self.cpu.strip("sm_af")) >= FIRST_ARCHITECTURE
 
     @property
     def architecture(self) -> str:

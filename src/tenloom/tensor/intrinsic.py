@@ -12,6 +12,7 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir.containers import StmtSeq
 from tenloom.ir.expr import ZERO, Var
 from tenloom.ir.stmt import Block
+from tenloom.target.instructions import Fragment
 from tenloom.tensor.axis import AxisVar
 from tenloom.tensor.builder import as_block
 from tenloom.tensor.compute import ComputeOp
@@ -23,7 +24,10 @@ RECIPE = "tenloom.recipe"  # Among the attrs of an intrinsic's operation, and so
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TensorIntrin:
-    """Make one with `te.decl_tensor_intrin`. `buffers` are the inputs', then the outputs'."""
+    """Make one with `te.decl_tensor_intrin`. `buffers` are the inputs', then the outputs'.
+
+    One that a warp runs has a `fragment`, which says what each lane holds of its result.
+    """
 
     name: str
     op: ComputeOp
@@ -33,16 +37,17 @@ class TensorIntrin:
     reduce_init: Block | None
     reduce_update: Block | None
     partial_tiles: bool
+    fragment: Fragment | None = None
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         return self.op.input_tensors
 
     @property
-    def recipe(self) -> tuple[str, ...]:
+    def recipe(self) -> tuple[Any, ...]:
         """For one of `tl.intrinsics`, its function's name and arguments. Otherwise it is empty."""
         recipe = self.op.attrs.get(RECIPE)
-        return tuple(map(str, recipe)) if isinstance(recipe, tuple) else ()
+        return recipe if isinstance(recipe, tuple) else ()
 
     def __repr__(self) -> str:
         return f"TensorIntrin({self.name!r})"

@@ -25,6 +25,7 @@ from tenloom.ir.saving.forms import (
 from tenloom.ir.saving.kinds import Field, Role, register
 from tenloom.ir.saving.nodes import BLOCK, EXPR, EXPRS, INDICES, NAME, TYPE
 from tenloom.ir.visit import walk
+from tenloom.target.instructions import Fragment
 from tenloom.tensor.axis import AxisKind, AxisVar, IterVar, as_shape
 from tenloom.tensor.compute import ComputeOp, Formula, check_axes
 from tenloom.tensor.declared import DeclaredBuffer
@@ -245,6 +246,7 @@ _register_op(
     make=ExternOp,
     check=_check_extern,
 )
+register("fragment", Fragment, Field("run", one_of({"2": 2, "4": 4})))
 register(
     "intrinsic",
     TensorIntrin,
@@ -256,5 +258,6 @@ register(
     Field("reset", optional(BLOCK), "reduce_init"),
     Field("update", optional(BLOCK), "reduce_update"),
     Field("partial_tiles", FLAG),
+    Field("fragment", optional(node(Fragment)), usual=None),
     check=_check_intrinsic,
 )

@@ -8,6 +8,7 @@ from tenloom.auto.dataflow import Dataflow, inside_scans
 from tenloom.auto.gpu.elements import thread_for_each
 from tenloom.auto.gpu.products import Product
 from tenloom.auto.gpu.rows import Rows, lane_axes, share_terms
+from tenloom.auto.gpu.tensor_cores import use_tensor_cores
 from tenloom.auto.pattern import Pattern, cost, elements
 from tenloom.ir.visit import walk
 from tenloom.schedule.schedule import Schedule
@@ -35,7 +36,9 @@ def schedule_gpu(schedule: Schedule, target: Target, choices: Choices) -> None:
         host = flow.epilogue(pattern.stage) or pattern
         if pattern.stage in lanes or pattern.stage in stepped:
             continue
-        if contractions(pattern, host):
+        if use_tensor_cores(pattern, host, flow, target, choices):
+            pass
+        elif contractions(pattern, host):
             Product(pattern, host, target, choices).schedule(flow)
         else:
             thread_for_each(pattern, host, target, choices)

@@ -9,17 +9,21 @@ from collections.abc import Callable, Mapping
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import hosted
 from tenloom.auto.dataflow import Dataflow
-from tenloom.auto.gpu.launch import bind_blocks, block_size, local_totals, power_below
-from tenloom.auto.pattern import Pattern, cost
+from tenloom.auto.gpu.launch import (
+    bind_blocks,
+    block_size,
+    fetch_together,
+    inline_into_fetch,
+    local_totals,
+    power_below,
+)
+from tenloom.auto.pattern import Pattern
 from tenloom.auto.summation import TILE_BLOCK, block_if_long
 from tenloom.ir.expr import Read
-from tenloom.schedule.loops import joined
-from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import ThreadAxis, thread_axis
 from tenloom.target import Target
 from tenloom.target.machines import GPU
 from tenloom.tensor.axis import IterVar
-from tenloom.tensor.compute import is_map
 from tenloom.tensor.tensor import tensor_of
 
 Tile = dict[IterVar, int]  # An axis that is not listed has one step.
@@ -85,18 +89,10 @@ class Product:
         for read in cached:
             copy = stage.schedule[stage.schedule.cache_read(tensor_of(read), "shared", [totals])]
             copy.compute_at(totals, outside[-1])
-            self._fetch_together(copy, team)
+            fetch_together(copy, list(team.values()))
             if is_doubled:
                 copy.double_buffer()
-            if self._is_made_while_fetched(source := pattern.producer(read), flow):
-                source.compute_inline()
-                flow.taken.add(source)
-
-    def _is_made_while_fetched(self, source: Stage, flow: Dataflow) -> bool:
-        if source not in flow.patterns or source in flow.whole or source in flow.taken:
-            return False
-        is_cheap = cost(*flow.patterns[source].formula.values) <= GPU.fetch_cost
-        return is_cheap and is_map(source.op) and len(flow.readers[source]) == 1
+            inline_into_fetch(pattern.producer(read), flow)
 
     def _bind_host(self, team: Mapping[IterVar, ThreadAxis]) -> IterVar:
         """The result is the innermost loop over threads."""
@@ -123,12 +119,6 @@ class Product:
         for loop in own:
             stage.unroll(loop)
         return real[self.axes[-1]]
-
-    def _fetch_together(self, copy: Stage, team: Mapping[IterVar, ThreadAxis]) -> None:
-        rest = joined(copy, copy.op.axis)
-        for axis, thread in team.items():
-            rest, loop = copy.split(rest, self.threads[axis])
-            copy.bind(loop, thread)
 
     def _depth(self, terms: int) -> Tile:
         """About so many terms that follow one another, so that their order is kept."""

@@ -102,7 +102,7 @@ def _require_expressible(call: ForeignCall, dialect: Dialect) -> None:
     if any(dtype.lanes > 1 for dtype in dtypes):
         what = f"the call {describe(call)} passes a vector, which {target} has no type for"
         raise TargetError(diagnosis(what, "Pass scalars or buffers."))
-    if call.language is Language.PYTHON:
+    if call.language is not Language.C:
         return
     if any(dtype.is_half for dtype in dtypes):
         what = f"the call {describe(call)} passes a 16-bit float, which {target} has no type for"

@@ -16,7 +16,7 @@ from tenloom.lowering.bounds.formulas import StageFormula, StageFormulas
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.bounds.nest import Nest, NestBuilder
 from tenloom.lowering.bounds.region import Access, Region, RegionFinder, Span
-from tenloom.lowering.bounds.rounding import rounded
+from tenloom.lowering.bounds.rounding import rounded, warp_tile
 from tenloom.lowering.bounds.scan_regions import box_of, needed_ranges, open_tiles
 from tenloom.lowering.bounds.sliding_windows import SlidingWindow, require_rollable, slide
 from tenloom.lowering.bounds.thread_extents import copy_loops
@@ -144,6 +144,9 @@ class Bounds:
             shape = self.interface.shape_of(stage.origin_op.output(0))
             for n, multiple in stage.roundings.items():
                 region = rounded(region, n, variables[n], multiple, site.facts, shape[n])
+            if stage.tensorized and stage.fragment:
+                steps = stage.tensorized.intrin.op.shape
+                region = warp_tile(region, variables, steps, site.facts, shape)
             region, definition = self.widening.padded(stage, region, definition, site.facts)
         if is_whole or stage in self.read_whole:
             shape = self.interface.shape_of(stage.origin_op.output(0))

@@ -14,7 +14,7 @@ from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, FloorDiv, Read, Var
 from tenloom.ir.ranges import Interval
-from tenloom.ir.stmt import LoopKind
+from tenloom.ir.stmt import LoopKind, Thread
 from tenloom.ir.visit import substitute, walk
 from tenloom.lowering.bounds.formulas import StageFormula
 from tenloom.lowering.bounds.frames import Frame, Guard, Loop, open_loops
@@ -26,6 +26,7 @@ from tenloom.schedule.loops import refusal
 from tenloom.schedule.options import loop_options
 from tenloom.schedule.relations import (
     ByAxis,
+    ancestors,
     descendants,
     extents_down,
     of_kind,
@@ -78,6 +79,11 @@ class NestBuilder:
         self.loop_vars = {leaf: Var(leaf.name, INDEX, lines.get(leaf)) for leaf in self.leaves}
         self.extents: ByAxis = {}
         self._rigid: set[IterVar] = set()
+        if (
+            team.has_fragments
+        ):  # A lane's share of a fragment is the same however small a tensor is.
+            lanes = (x for x, to in self.threading.bound.items() if to.thread is Thread.X)
+            self._rigid.update(y for x in lanes for y in ancestors(stage.relations, x))
         self.values: dict[Var, Expr] = {}
 
     def build(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tenloom.arith import rules
@@ -9,8 +11,9 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import at_least_zero, slack_of
 from tenloom.ir.expr import ONE, Expr, Min, Var
+from tenloom.ir.index import as_index
 from tenloom.ir.ranges import Interval
-from tenloom.lowering.bounds.region import Region
+from tenloom.lowering.bounds.region import Region, Span
 
 
 def round_up(value: Poly, multiple: int, facts: Facts) -> Poly:
@@ -41,6 +44,27 @@ def rounded(
     limits = [limit for limit in region.limits if _stop(limit, var) is None]
     limits += [at_least_zero(start + size - 1 - poly(var)) for size in sizes[1:] if is_tile]
     return replace(region, box=box, limits=tuple(limits))
+
+
+def warp_tile(
+    region: Region,
+    variables: Sequence[Var],
+    steps: Sequence[Expr],
+    facts: Facts,
+    shape: Sequence[Expr],
+) -> Region:
+    """The most that any warp needs, in whole `steps` of its intrinsic along the last dimensions.
+
+    Only the tensor's own `shape` limits it, so that the warps of a block all do the same.
+    """
+    box = list(region.box)
+    for n, step in zip(reversed(range(len(box))), reversed(steps), strict=False):
+        if math.isfinite(most := facts.most(poly(box[n].extent))):
+            extent = round_up(Poly(int(most)), poly(as_index(step)).constant, facts)
+            box[n] = Interval(box[n].min, extent.expr)
+    ends = zip(variables, shape, strict=True)
+    limits = (x for var, end in ends for x in Span([Poly()], [poly(end) - 1]).limits(poly(var)))
+    return replace(region, box=tuple(box), limits=tuple(limits))
 
 
 def _stop(limit: Expr, var: Var) -> Poly | None:

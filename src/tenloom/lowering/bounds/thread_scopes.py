@@ -11,6 +11,7 @@ from tenloom.ir.gpu import is_hardware
 from tenloom.ir.stmt import For, Thread
 from tenloom.ir.visit import statements
 from tenloom.lowering.bounds.frames import Frame
+from tenloom.lowering.bounds.tile import tile_refusal
 from tenloom.schedule.directives import Attachment
 from tenloom.schedule.loops import refusal, surviving
 from tenloom.schedule.schedule import Schedule
@@ -54,6 +55,7 @@ class ThreadScopes:
         """`scans` has, for each stage that runs in the steps of a scan, that scan."""
         stages = [stage for stage in schedule.stages if not stage.is_inlined]
         self.has_kernels = any(map(_launches, stages))
+        self.has_fragments = any(stage.fragment for stage in stages)
         self._around: dict[Stage, set[Thread]] = defaultdict(set)
         self._meetings: dict[Stage, list[IterVar]] = defaultdict(list)
         for stage in reversed(stages):
@@ -66,6 +68,8 @@ class ThreadScopes:
                 }
                 self._refuse_nested_blocks(stage)
         for stage in stages:
+            if stage.fragment:
+                self._require_whole_warps(stage)
             self._meetings[stage] += crossing(stage)
             has_threads = any(x.thread.is_in_block for x in bindings(stage).values())
             if (place := _place(stage, scans)) and (
@@ -77,7 +81,7 @@ class ThreadScopes:
         return bool(self._around[stage] - {Thread.VIRTUAL})
 
     def is_shared(self, stage: Stage) -> bool:
-        if not self.is_in_kernel(stage):
+        if not self.is_in_kernel(stage) or stage.fragment:
             return False
         bound = bindings(stage)
         if any(x.kind is AxisKind.SPATIAL and bound[x].thread.is_in_block for x in bound):
@@ -114,6 +118,15 @@ class ThreadScopes:
         """The depth of the innermost loop that every thread must enter, to work with the others."""
         depths = {leaf: depth for depth, leaf in enumerate(loop_order(stage))}
         return max((depths[leaf] for leaf in self._meetings[stage]), default=None)
+
+    def _require_whole_warps(self, stage: Stage) -> None:
+        if not self.is_in_kernel(stage) or Thread.X in self._around[stage] or bindings(stage):
+            raise tile_refusal(
+                stage,
+                "A warp runs this intrinsic, and its lanes are the 32 threads along threadIdx.x.",
+                "Bind none of the stage's loops, and compute it inside its reader's kernel, at a",
+                "loop outside the one that is bound to threadIdx.x.",
+            )
 
     def _refuse_nested_blocks(self, stage: Stage) -> None:
         if isinstance(stage.op, ExternOp) and _launches(stage) and self.is_in_kernel(stage):

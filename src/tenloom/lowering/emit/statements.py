@@ -33,6 +33,7 @@ from tenloom.passes.memory.layouts import Relayout
 from tenloom.schedule.loops import surviving
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import bindings
+from tenloom.target.instructions import Fragment
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
@@ -44,6 +45,8 @@ class Directives:
 
     unroll_limits: dict[Var, int] = field(default_factory=dict)
     layouts: dict[Buffer, Relayout] = field(default_factory=dict)
+    fragments: dict[Buffer, Fragment] = field(default_factory=dict)
+    swizzled: dict[Buffer, str] = field(default_factory=dict)
     double_buffered: set[Buffer] = field(default_factory=set)
 
 
@@ -79,6 +82,10 @@ def program_body(bounds: Bounds, directives: Directives) -> Block:
             if stage.layout and len(buffer.shape) == len(stage.layout.roots):
                 directives.layouts[buffer] = Relayout(buffer, stage.layout, bounds.interface.facts)
                 buffer = directives.layouts[buffer].buffer
+            if stage.fragment:
+                directives.fragments[buffer] = stage.fragment
+            if stage.swizzled_at:
+                directives.swizzled[buffer] = stage.swizzled_at
             if stage.is_double_buffered:
                 directives.double_buffered.add(buffer)
     return map_exprs(tuple(contents[bounds.root]), storage.loaded)

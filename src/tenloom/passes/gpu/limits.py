@@ -7,7 +7,7 @@ import math
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.expr import IntImm
 from tenloom.ir.function import Function
-from tenloom.ir.gpu import Launch, is_shared
+from tenloom.ir.gpu import Launch, instruction_of, is_shared
 from tenloom.ir.stmt import Allocate, Store
 from tenloom.ir.visit import rewrite_statements, statements, written_buffers
 from tenloom.target import Target
@@ -19,6 +19,10 @@ def require_within_limits(function: Function, target: Target) -> None:
         if isinstance(launch, Launch):
             _require_room(launch, target)
     if target.is_gpu:
+        used = None if target.has_tensor_cores else map(instruction_of, statements(function.body))
+        for instruction in filter(None, used or ()):
+            what = f"target '{target}' lacks the instruction {instruction.opcode}"
+            raise TargetError(diagnosis(what, "Build for 'cuda', with an -arch of sm_80 or later."))
         host = rewrite_statements(function.body, lambda x: () if isinstance(x, Launch) else (x,))
         for store in (stmt for stmt in statements(host) if isinstance(stmt, Store)):
             raise TargetError(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.ir import ops
+from tenloom.ir.dtype import as_dtype
 from tenloom.ir.expr import ZERO, Expr
 from tenloom.ir.index import as_index
 from tenloom.ir.numerics.math import exp, isnan
@@ -51,10 +52,14 @@ def softmax_matmul(
     over = keys or (lambda *row: reduce_axis((0, scores.shape[-1]), "key"))
     # Smaller weights change no total, and their products may be subnormal, which some CPUs trap on.
     least = math.log(np.finfo(work.numpy).tiny / np.finfo(work.numpy).eps)
+    # A 16-bit result takes 16-bit weights, as a softmax of its own would give, and a matrix unit.
+    result = as_dtype(dtype or product_type(scores, values))
+    is_narrow = result.is_half and values.dtype == result
 
     def weight(*i: Expr) -> Expr:
         gap = widened(scores(*i)) - peak(*i[:-1])
-        return ops.select(gap < least, ops.const(0, work), exp(ops.maximum(gap, least)))
+        power = ops.select(gap < least, ops.const(0, work), exp(ops.maximum(gap, least)))
+        return widened(power.astype(values.dtype)) if is_narrow else power
 
     def weighted(*i: Expr) -> Any:
         key = over(*i[:-1])
@@ -65,7 +70,7 @@ def softmax_matmul(
     def scaled(*i: Expr) -> Expr:
         value, by = sums(*i) * scale(*i[:-1]), scale(*i[:-1])
         value = ops.select(isnan(by), 0, value) if guard == "nan" else value
-        return value.astype(dtype or product_type(scores, values))
+        return value.astype(result)
 
     peak = compute(rows, lambda *i: maximum(widened(scores(*i, k := over(*i))), k), "T_softmax_max")
     weights = compute(scores.shape, weight, "T_softmax_exp")

@@ -14,7 +14,7 @@ from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir import stmt as s
 from tenloom.ir.expr import Expr, Var
-from tenloom.ir.gpu import Barrier, Shuffle
+from tenloom.ir.gpu import Barrier, Shuffle, is_collective
 from tenloom.ir.stmt import Block
 from tenloom.ir.visit import statements
 
@@ -50,7 +50,7 @@ def _guard(block: Block, failed: Var, may_have_failed: bool, unsure: frozenset[V
         if isinstance(stmt, s.Let) and is_unsure:
             unsure |= {stmt.var}
             result.append(s.Let(stmt.var, _unless(failed, stmt.value)))
-        elif isinstance(stmt, s.Let | s.Allocate | s.Free | Barrier):
+        elif isinstance(stmt, s.Let | s.Allocate | s.Free | Barrier) or is_collective(stmt):
             result.append(stmt)
         elif _meets(stmt):
             if is_unsure:  # Threads that disagreed on the path would miss each other's barriers.
@@ -82,7 +82,9 @@ def _unless(failed: Var, value: Expr) -> Expr:
 
 def _meets(stmt: s.Stmt) -> bool:
     return any(
-        isinstance(x, Barrier) or (isinstance(x, s.Let) and isinstance(x.value, Shuffle))
+        isinstance(x, Barrier)
+        or is_collective(x)
+        or (isinstance(x, s.Let) and isinstance(x.value, Shuffle))
         for x in statements((stmt,))
     )
 

@@ -8,6 +8,7 @@ from tenloom.codegen.c.expressions import evaluate
 from tenloom.codegen.c.frame import FunctionState
 from tenloom.codegen.c.gpu.dialects import GpuDialect
 from tenloom.codegen.c.gpu.failures import Guarded, Leave
+from tenloom.codegen.c.gpu.ptx import inline_assembly
 from tenloom.codegen.c.gpu.vectors import Vectors, WideAccess
 from tenloom.codegen.c.statements import Statements
 from tenloom.codegen.c.text import braced
@@ -17,6 +18,7 @@ from tenloom.ir import stmt as s
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, INDEX, INT32
 from tenloom.ir.expr import Expr, IntImm, Load, Select, Var
+from tenloom.ir.foreign import ForeignCall, Language
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier, Shuffle, is_shared
 from tenloom.ir.visit import choice, has_load, rewrite
@@ -46,6 +48,8 @@ class GpuStatements(Statements):
                 return [f"{self.array(buffer)};"]
             case s.Allocate() | s.Free():
                 return []
+            case s.Evaluate(ForeignCall(_, Language.PTX) as call):
+                return inline_assembly(call, self.frame)
             case Guarded(body):
                 return self._guarded(body)
             case Leave(together):
