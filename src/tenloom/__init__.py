@@ -16,6 +16,7 @@ from tenloom.errors import (
 )
 from tenloom.errors import TenloomError as TVMError
 from tenloom.ir.function import IRModule
+from tenloom.runtime import copies as _copies
 from tenloom.runtime import cpu, cuda, device, get_global_func, opencl, register_func, rocm
 from tenloom.runtime.module import Shipping, Storable
 
@@ -96,6 +97,7 @@ def _shipping() -> Shipping:
 # What the lower layers leave open is filled in here, and is still imported only on first use.
 Storable.shipping = staticmethod(_shipping)
 runtime.registry.libraries.append(lambda: import_module("tenloom.compat.packed").REGISTERED)
+_copies.kernels.append(lambda *x: import_module("tenloom.frontend.jit.copying").copy(*x))
 ir.registry.deferred.append(lambda: import_module("tenloom.relax.names"))
 ir.registry.deferred.append(lambda: import_module("tenloom.frontend.model.model"))
 

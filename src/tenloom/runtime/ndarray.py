@@ -254,6 +254,11 @@ def refuse_masked(value: object, what: str) -> None:
             refuse_masked(item, what)
 
 
+def is_plain(array: Array) -> bool:
+    """Whether a kernel can take it as it is."""
+    return array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+
+
 def repeats_elements(array: Array) -> bool:
     """Whether some axis steps by less than the span of the axes with smaller strides."""
     if array.flags.c_contiguous:

@@ -17,16 +17,17 @@ from tenloom.ir.expr import SizeVar, Var
 from tenloom.ir.function import Function
 from tenloom.ir.visit import ordered
 from tenloom.runtime import autograd
+from tenloom.runtime.copies import assign, plain_copy
 from tenloom.runtime.devices import Device
 from tenloom.runtime.dlpack import Array
 from tenloom.runtime.gpu.driver import Memory
 from tenloom.runtime.ndarray import (
     DeviceArray,
     NDArray,
-    aligned_empty,
     as_number,
     device_view,
     host_view,
+    is_plain,
     repeats_elements,
 )
 from tenloom.runtime.shapes import Equation, SizeSolver, array_shape, evaluate
@@ -52,7 +53,7 @@ class BoundCall:
     def __exit__(self, failure: object, *details: object) -> None:
         if failure is None:
             for original, copy in self.copied_outputs:
-                original[...] = copy
+                assign(original, copy)
 
 
 class Signature:
@@ -96,12 +97,11 @@ class Signature:
         for output in function.outputs:
             self._check_output(output, arrays)
         copied_outputs = []
-        direct = {x: arrays[x] for x in function.outputs if _is_plain(arrays[x])}
+        direct = {x: arrays[x] for x in function.outputs if is_plain(arrays[x])}
         for buffer, array in arrays.items():
-            if not _is_plain(array) or self._would_be_spoiled(buffer, array, direct):
+            if not is_plain(array) or self._would_be_spoiled(buffer, array, direct):
                 # An output is copied in too: the kernel may read it, or write only part of it.
-                copy = arrays[buffer] = aligned_empty(array.shape, self._dtypes[buffer])
-                copy[...] = array
+                copy = arrays[buffer] = plain_copy(array)
                 if buffer in function.outputs:
                     copied_outputs.append((array, copy))
         self.record_call(*args)
@@ -359,10 +359,6 @@ def _shown(value: float) -> str:
     if isinstance(value, int) and value.bit_length() > 256:
         return f"an integer of {value.bit_length()} bits"
     return str(value)
-
-
-def _is_plain(array: Array) -> bool:
-    return array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
 
 
 def _overlap(a: Array, b: Array) -> bool:

@@ -42,14 +42,14 @@ def add(A, B):
     return A + B
 
 
-def test_each_shape_and_dtype_is_built_once(builds):
+def test_each_shape_dtype_and_layout_is_built_once(builds):
     f = tl.jit(lambda A, B: A - B)
     for shape, dtype in [((3,), "float32"), ((3,), "int8"), ((2, 3), "float32")] * 2:
         a, b = whole(shape).astype(dtype), whole((3,), seed=1).astype(dtype)
         for result in f(a, b), f(B=b, A=a), f(a[..., ::-1], b[::-1])[..., ::-1]:
             assert type(result) is np.ndarray
             assert_array_equal(result, a - b, strict=True)
-    assert len(builds) == 3
+    assert len(builds) == 3 * 2
 
 
 def test_results_are_new_arrays_and_large_ones_are_aligned():

@@ -18,20 +18,19 @@ from weakref import WeakSet
 import numpy as np
 
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
+from tenloom.frontend.jit.layouts import Order, dense_strides
 from tenloom.frontend.jit.values import has_identity, has_native_state
 from tenloom.ir.dtype import DType, as_dtype
 from tenloom.ir.operand import Operand
 from tenloom.runtime import ndarray
 from tenloom.runtime.autograd import is_torch
 from tenloom.runtime.devices import Device
-from tenloom.runtime.ndarray import NDArray, aligned_empty, device_view, host_view
+from tenloom.runtime.ndarray import NDArray, device_view, host_view
+from tenloom.runtime.support.shortcut import numpy_allocator
 from tenloom.target.kinds import CPU
 
 FLOATS = (float, np.floating)
-_PLAIN = (bool, int, str, NoneType)
-# NumPy aligns to 16 bytes. From this size on, a whole cache line repays its two microseconds.
-_BYTES_TO_ALIGN = 32 * 1024
-_MOST_SAMPLE_BYTES = 4096  # Up to this, a plan keeps a tensor like its result.
+PLAIN = (bool, int, str, NoneType)
 _BYTES_FOR_HUGE_PAGES = 4 << 20
 
 METHOD_OWNERS: WeakSet[type] = WeakSet()  # The classes that have a method under `jit`.
@@ -113,7 +112,7 @@ def _parts_key(value: Any) -> object:
 
 def _field_key(value: Any, is_compared: bool) -> tuple[Any, ...]:
     """A field that `==` leaves out may hold anything, its own owner included."""
-    if is_compared or isinstance(value, (*_PLAIN, *FLOATS)):
+    if is_compared or isinstance(value, (*PLAIN, *FLOATS)):
         with suppress(ArgumentError):
             return type(value), constant_key(value)
     return type(value), MethodType(id, value)  # It holds the value, and compares by `is`.
@@ -128,12 +127,12 @@ class _KeyMakers(dict[type, Callable[[Any], Hashable]]):
 
     def __missing__(self, kind: type) -> Callable[[Any], Hashable]:
         maker: Callable[[Any], Hashable] = constant_key
-        if kind in _PLAIN or issubclass(kind, np.integer | np.bool_ | np.dtype):
+        if kind in PLAIN or issubclass(kind, np.integer | np.bool_ | np.dtype):
             maker = _plain_key
         elif issubclass(kind, np.ndarray):
-            maker = attrgetter("shape", "dtype")
+            maker = attrgetter("__class__", "shape", "dtype", "strides")
         elif is_torch(kind):
-            maker = attrgetter("shape", "dtype", "device", "requires_grad")
+            maker = partial(_tensor_key, sys.modules["torch"].strided)
         elif issubclass(kind, NDArray):
             maker = attrgetter("shape", "dtype", "device")
         elif issubclass(kind, FLOATS):
@@ -153,6 +152,11 @@ class _KeyMakers(dict[type, Callable[[Any], Hashable]]):
 KEY_MAKERS = _KeyMakers()
 
 
+def _tensor_key(strided: object, tensor: Any) -> Hashable:
+    strides = tensor.layout is strided and tensor.stride()
+    return type(tensor), tensor.shape, tensor.dtype, strides, tensor.device, tensor.requires_grad
+
+
 def _sequence_key(items: Any) -> Hashable:
     keys = [constant_key(x) if isinstance(x, FLOATS) else KEY_MAKERS[type(x)](x) for x in items]
     return type(items), *keys
@@ -168,27 +172,30 @@ def _foreign_key(array: object) -> tuple[Any, ...]:
 
 
 def allocator(
-    arrays: list[Any], device: Device, shape: tuple[int, ...], dtype: DType
+    arrays: list[Any], device: Device, shape: tuple[int, ...], dtype: DType, order: Order | None
 ) -> Callable[[], Any]:
     """What makes an output: PyTorch's if any of `arrays` is, else tenloom's, else NumPy's."""
     extents = shape + (dtype.lanes,) * (dtype.lanes > 1)
     if tensors := [x for x in arrays if is_torch(type(x))]:
         element = getattr(sys.modules["torch"], dtype.numpy.name)
-        return tensor_allocator(extents, element, tensors[0].device)
+        return tensor_allocator(extents, element, tensors[0].device, order)
     if device.device_type != CPU or any(isinstance(x, NDArray) for x in arrays):
         return partial(ndarray.empty, shape, dtype, device)
-    is_large = math.prod(shape) * dtype.itemsize >= _BYTES_TO_ALIGN
-    return partial(aligned_empty if is_large else np.empty, extents, dtype.numpy)
+    strides = dense_strides(extents, order, dtype.numpy.itemsize)
+    return numpy_allocator(extents, strides, dtype.numpy)
 
 
-def tensor_allocator(shape: Sequence[int], dtype: Any, device: Any) -> Callable[[], Any]:
-    """What makes a contiguous PyTorch tensor."""
+def tensor_allocator(
+    shape: Sequence[int], dtype: Any, device: Any, order: Order | None = None
+) -> Callable[[], Any]:
+    """What makes a dense PyTorch tensor."""
     torch, size = sys.modules["torch"], math.prod(shape) * dtype.itemsize
-    make = partial(torch.empty, shape, dtype=dtype, device=device)
-    if device.type != "cpu":
-        return make
-    if size <= _MOST_SAMPLE_BYTES:  # PyTorch takes as long to parse the options as to allocate.
-        return partial(torch.empty_like, make())
+    layout = tuple(shape), tuple(dense_strides(shape, order))
+    # Inductor's own allocator skips the dispatcher, which takes longer than a small kernel.
+    direct = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None)
+    if device.type != "cpu" or direct is None:
+        return partial(torch.empty_strided, *layout, dtype=dtype, device=device)
+    make = partial(direct, *layout, dtype)
     has_advice = hasattr(mmap, "MADV_HUGEPAGE") and size >= _BYTES_FOR_HUGE_PAGES
     return (lambda: _in_huge_pages(make())) if has_advice else make
 

@@ -16,6 +16,7 @@ import torch
 
 from tenloom.frontend.jit.forms import Array, Form, Nested, Size
 from tenloom.frontend.jit.tracing import packed
+from tenloom.frontend.jit.training import gradients
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.index import as_index
@@ -99,7 +100,7 @@ def _container(site: str) -> tuple[Any]:
 def _call(key: str, *operands: Any) -> Any:
     site = _SITES[key]
     plan, inputs = site.function._planned(site.arguments(*operands), site.names)
-    return [*map(torch.as_tensor, plan.kernel.run(inputs, plan.allocators))]
+    return [*map(torch.as_tensor, plan.results(inputs))]
 
 
 @_call.register_fake
@@ -170,7 +171,7 @@ def _backward(key: str, tensors: Any, integers: Any, floats: Any, heads: Any, ne
     plan, inputs = site.function._planned(site.arguments(tensors, integers, floats), site.names)
     places = [n for n, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
     with torch.no_grad():
-        return plan.kernel.gradients(inputs, heads, tuple(places[n] for n in needed))
+        return gradients(plan.kernel, inputs, heads, tuple(places[n] for n in needed))
 
 
 @_backward.register_fake
@@ -188,8 +189,8 @@ def _save(ctx: Any, inputs: Any, output: Any) -> None:
 def _differentiate(ctx: Any, heads: Any) -> Any:
     tensors = [*ctx.saved_tensors]
     heads = [x if is_float else None for x, is_float in zip(heads, ctx.is_float, strict=True)]
-    gradients = torch.ops.tenloom.backward(ctx.key, tensors, *ctx.numbers, heads, ctx.needed)
-    found = dict(zip(ctx.needed, gradients, strict=True))
+    derived = torch.ops.tenloom.backward(ctx.key, tensors, *ctx.numbers, heads, ctx.needed)
+    found = dict(zip(ctx.needed, derived, strict=True))
     # PyTorch takes an empty list of numbers for one of tensors.
     return None, [*map(found.get, range(len(tensors)))], *(None if x else [] for x in ctx.numbers)
 

@@ -2,7 +2,7 @@
 
 A call is looked up three times, each slower and more general than the last: a plan by its exact
 shapes, a kernel by its form, and machine code on disk by its definition. Before all those, native
-code tries whether a call on PyTorch tensors is like the last one.
+code tries whether it is like one of the last few.
 """
 
 from __future__ import annotations
@@ -15,10 +15,9 @@ import warnings
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import partial, reduce, update_wrapper
-from operator import getitem
+from functools import partial, update_wrapper
 from types import MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy import ndarray
 
@@ -29,30 +28,27 @@ from tenloom.frontend.jit.arrays import (
     FLOATS,
     KEY_MAKERS,
     METHOD_OWNERS,
-    allocator,
     constant_key,
     is_array,
     is_keyed_by_address,
 )
-from tenloom.frontend.jit.forms import Call, Fixed, Path
+from tenloom.frontend.jit.forms import Call, Fixed
 from tenloom.frontend.jit.guards import Guard, Guards, Unguarded
+from tenloom.frontend.jit.kernels import Kernel
 from tenloom.frontend.jit.marks import Marks
+from tenloom.frontend.jit.plans import Plan, new_plan, shortcut_for
 from tenloom.frontend.jit.tracing import Trace, packed, trace
-from tenloom.frontend.jit.training import Kernel
-from tenloom.ir.index import as_index
+from tenloom.frontend.jit.training import tracked
 from tenloom.ir.operand import Operand
 from tenloom.ir.transform import entered_contexts, lowering_settings
 from tenloom.lowering.defined_function import DefinedFunction
-from tenloom.runtime.autograd import is_torch
-from tenloom.runtime.devices import device
 from tenloom.runtime.module import Module
-from tenloom.runtime.shapes import evaluate
-from tenloom.runtime.support.fastcall import shortcut
+from tenloom.runtime.support.shortcut import Shortcut, try_shortcuts_first
 from tenloom.target import Target
 from tenloom.target.kinds import CUDA, OPENCL
-from tenloom.tensor.tensor import Tensor
 
 _MOST_PLANS, _MOST_KERNELS = 4096, 256  # For each function.
+_MOST_SHORTCUTS = 4
 _IDLE_TRACES_TO_WARN = 20
 _GPU_TARGETS = {CUDA: "cuda", OPENCL: "opencl"}
 
@@ -61,19 +57,6 @@ _building = threading.RLock()
 os.register_at_fork(
     before=_building.acquire, after_in_parent=_building.release, after_in_child=_building.release
 )
-
-
-class _Plan(NamedTuple):
-    """All that a call does. There are no `paths` if the kernel takes the arguments as they are."""
-
-    run: Callable[..., None]
-    paths: Sequence[Path] | None
-    allocators: Sequence[Callable[[], Any]]
-    container: type | None
-    guard: Guard | None
-    kernel: Kernel
-    requires_grad: bool
-    shortcut: Callable[[tuple[Any, ...]], Any] | None
 
 
 @dataclass(frozen=True)
@@ -132,9 +115,9 @@ class Jitted:
         self._marks = Marks(symbolic, self._name, self._order)
         self._target = None if target is None else Target(target)
         self._log = None if log is None else log_path(log).absolute()
-        self._plans: dict[Hashable, _Plan] = {}
+        self._plans: dict[Hashable, Plan] = {}
         self._versions: dict[Hashable, _Version] = {}
-        self._shortcut: Callable[[tuple[Any, ...]], Any] | None = None  # The last plan's.
+        self._shortcuts: tuple[Shortcut, ...] = ()  # Of the last few plans, the newest first.
         self._idle_traces = 0
         compiler = getattr(sys.modules.get("torch"), "compiler", None)
         self._is_compiling = compiler.is_dynamo_compiling if compiler else _is_compiling
@@ -147,38 +130,45 @@ class Jitted:
         names: tuple[str, ...] = ()
         if kwargs:
             args, names = self._in_order(args, kwargs)
-        elif (repeat := self._shortcut) and out is None and (result := repeat(args)) is not None:
-            return result
         key: tuple[Any, ...] = (*names, *lowering_settings()) if entered_contexts() else names
+        is_usual = not key and out is None
+        key += (out is None,)
         for x in args:  # In the usual case, this takes half the time of a comprehension.
-            key += (x.shape, x.dtype) if type(x) is ndarray else (None, KEY_MAKERS[type(x)](x))
+            is_numpy = type(x) is ndarray
+            key += (x.shape, x.dtype, x.strides) if is_numpy else (None, KEY_MAKERS[type(x)](x))
         plan = self._plans.get(key) or self._plans.get((key, _float_keys(args)))
-        if plan is None:
+        if plan is None or (plan.guard and not plan.guard(args)):
             if _holds(args, _is_operand) and not _holds(args, is_array) and out is None:
                 return self._apply(names, *args)
-            plan = self._new_plan(key, args, names)
-        elif (guard := plan.guard) and not guard(args):
-            plan = self._new_plan(key, args, names)
-        run, paths, allocators, container, _, kernel, requires_grad, self._shortcut = plan
-        inputs = args if paths is None else _picked(args, paths)
-        if requires_grad and out is None and sys.modules["torch"].is_grad_enabled():
-            results = kernel.tracked(inputs, allocators)
-        elif container is None and (out is None or not isinstance(out, (tuple, list))):
-            result = allocators[0]() if out is None else out
-            run(*inputs, result)
-            return result
+            plan, is_usual = self._new_plan(key, args, names, reorders=out is None), False
+        inputs = args if plan.paths is None else plan.inputs(args)
+        if out is not None:
+            is_single = plan.container is None and not isinstance(out, (tuple, list))
+            results = [out] if is_single else self._given(out, plan.allocators)
+            plan.run(*inputs, *results)
+        elif plan.requires_grad and sys.modules["torch"].is_grad_enabled():
+            results = tracked(plan.kernel, inputs, plan.results)
         else:
-            results = [new() for new in allocators] if out is None else self._given(out, allocators)
-            run(*inputs, *results)
-        return packed(container, results) if container else results[0]
+            results = plan.results(inputs)
+            if is_usual and plan.shortcut != ():
+                self._note_shortcut(plan, args, results)
+        return packed(plan.container, results) if plan.container else results[0]
 
-    def _planned(self, args: tuple[Any, ...], names: tuple[str, ...]) -> tuple[_Plan, Any]:
+    def _note_shortcut(self, plan: Plan, args: tuple[Any, ...], results: Sequence[Any]) -> None:
+        if plan.shortcut is None:
+            plan.shortcut = shortcut_for(plan, args, results)
+            try_shortcuts_first(Jitted)
+        if plan.shortcut:
+            others = [x for x in self._shortcuts if x is not plan.shortcut]
+            self._shortcuts = plan.shortcut, *others[: _MOST_SHORTCUTS - 1]
+
+    def _planned(self, args: tuple[Any, ...], names: tuple[str, ...]) -> tuple[Plan, Any]:
         """The plan of a call from a graph of PyTorch's, and what its kernel takes."""
         key = "graph", names, lowering_settings(), *(KEY_MAKERS[type(x)](x) for x in args)
         plan = self._plans.get(key) or self._plans.get((key, _float_keys(args)))
         if plan is None or (plan.guard and not plan.guard(args)):
-            plan = self._new_plan(key, args, names)
-        return plan, args if plan.paths is None else _picked(args, plan.paths)
+            plan = self._new_plan(key, args, names, reorders=False)
+        return plan, plan.inputs(args)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """The tensors and scalars that the kernel of this call takes, the outputs last."""
@@ -193,7 +183,7 @@ class Jitted:
     def cache_clear(self) -> None:
         """Forget what is in memory, so that the function and the tuning log are read again."""
         with _building:
-            self._shortcut = None
+            self._shortcuts = ()
             self._plans.clear()
             self._versions.clear()
 
@@ -236,24 +226,14 @@ class Jitted:
             call, traced, _ = self._traced(args, names)
         return call.forms, traced
 
-    def _new_plan(self, key: Hashable, args: tuple[Any, ...], names: tuple[str, ...]) -> _Plan:
+    def _new_plan(
+        self, key: Hashable, args: tuple[Any, ...], names: tuple[str, ...], reorders: bool
+    ) -> Plan:
+        """Only if it `reorders` may its results lie in memory as transposed arguments do."""
         with _building:
             call, traced, version = self._traced(args, names)
             kernel = self._kernel(call, traced, version)
-            module = kernel.module
-            sizes = {traced.variables[name]: size for name, size in call.sizes.items()}
-            home = call.devices[0] if call.devices else device(module.device_type)
-            allocators = [
-                allocator(call.arrays, home, _shape(x, sizes), x.dtype) for x in traced.outputs
-            ]
-            paths = None if call.paths == [(n,) for n in range(len(args))] else call.paths
-            requires_grad = any(is_torch(type(x)) and x.requires_grad for x in call.arrays)
-            steps = module.__call__, paths, allocators, traced.container
-            is_plain = call.arrays and not (names or traced.container or entered_contexts())
-            repeat = None
-            if is_plain and not requires_grad and not isinstance(version.guard, Unguarded):
-                repeat = shortcut(module.__call__, args, allocators[0], version.guard)
-            plan = _Plan(*steps, version.guard, kernel, requires_grad, repeat)
+            plan = new_plan(kernel, call, args, version.guard, reorders)
             self._plans.pop(key, None)
             if any(isinstance(x, FLOATS) and (n,) not in call.paths for n, x in enumerate(args)):
                 key = key, _float_keys(args)
@@ -313,7 +293,7 @@ class Jitted:
         The garbage collector may call this at any point of any thread, so it takes no lock.
         """
         if version := self._versions.pop(form, None):
-            self._shortcut = None
+            self._shortcuts = ()
             for key in [*version.plan_keys]:
                 self._plans.pop(key, None)
         return version
@@ -339,8 +319,10 @@ class Jitted:
     def _kernel(self, call: Call, traced: Trace, version: _Version) -> Kernel:
         kind = _GPU_TARGETS.get(call.devices[0].device_type, "llvm") if call.devices else "llvm"
         if kind not in version.kernels:
-            build = partial(_built, self._target or Target(kind), self._log)
-            version.kernels[kind] = Kernel(self._name, traced, build)
+            target = self._target or Target(kind)
+            build = partial(_built, target, self._log)
+            reads_views = not (target.is_gpu or target.kind.copy)
+            version.kernels[kind] = Kernel(self._name, traced, build, reads_views)
         return version.kernels[kind]
 
 
@@ -354,18 +336,9 @@ def _is_compiling() -> bool:
     return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
-def _picked(args: Sequence[Any], paths: Sequence[Path]) -> Sequence[Any]:
-    """Inside `__call__`, this would make `args` a cell, which every call would pay for."""
-    return [reduce(getitem, path, args) for path in paths]
-
-
 def _oldest(cache: dict[Hashable, Any]) -> Hashable:
     """It looks at a copy, since `_drop` may change `cache` at any time."""
     return next(iter(cache.copy()), None)
-
-
-def _shape(output: Tensor, sizes: dict[Any, Any]) -> tuple[int, ...]:
-    return tuple(max(evaluate(as_index(extent), sizes), 0) for extent in output.shape)
 
 
 def _float_keys(args: Sequence[Any]) -> Hashable:

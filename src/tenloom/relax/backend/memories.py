@@ -9,6 +9,7 @@ import numpy as np
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.dtype import DType
 from tenloom.runtime import ndarray
+from tenloom.runtime.copies import plain_copy
 from tenloom.runtime.devices import Device, driver_of
 from tenloom.runtime.ndarray import DeviceArray, NDArray
 
@@ -27,9 +28,7 @@ class HostMemory:
             what = f"{label} must be an array, but got a value of type {type(value).__name__}"
             advice = "Pass a NumPy array, a tl.nd array or a DLPack tensor."
             raise ArgumentError(diagnosis(what, advice))
-        if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
-            return array
-        return np.array(array, array.dtype.newbyteorder("="), order="C")
+        return array if ndarray.is_plain(array) else plain_copy(array)
 
     def numpy_type(self, array: Any) -> Any:
         return array.dtype

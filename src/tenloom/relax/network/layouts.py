@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenloom.auto.reordering import following
 from tenloom.auto.typical_sizes import estimate
 from tenloom.ir.callees import Op
 from tenloom.ir.expr import Read
@@ -160,16 +161,7 @@ def _wants_channels_last(conv: Convolution, orders: Mapping[Operation, Order]) -
 def _following(
     read: Read, axes: Sequence[IterVar], orders: Mapping[Operation, Order]
 ) -> list[IterVar]:
-    """The axes, in the order of the stored dimensions that they index.
-
-    One that indexes none stays after the axis before it.
-    """
-    order = orders.get(tensor_of(read).op, range(len(read.indices)))
-    places, place = {}, -1
-    for axis in axes:
-        used = (n for n, k in enumerate(order) if axis.var in read.indices[k].free_vars)
-        places[axis] = place = next(used, place)
-    return sorted(axes, key=places.__getitem__)
+    return following(read, axes, orders.get(tensor_of(read).op))
 
 
 def _put_last(tensor: Tensor, last: Sequence[int], orders: dict[Operation, Order]) -> None:

@@ -6,7 +6,6 @@ import ctypes
 import struct
 import sys
 from collections.abc import Callable
-from types import BuiltinFunctionType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,16 +14,16 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, FLOAT64, INT64
 from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
-from tenloom.ir.transform import entered_contexts
 from tenloom.runtime import autograd, dlpack
-from tenloom.runtime.ndarray import NDArray, TensorView
+from tenloom.runtime.copies import plain_copy
+from tenloom.runtime.ndarray import NDArray, TensorView, is_plain
 from tenloom.runtime.signature import Signature, scalar_limits
 from tenloom.runtime.slots import to_slot
 from tenloom.runtime.support import jit
 from tenloom.runtime.support.results import Results
 
 _INPUT, _OUTPUT, _INTEGER, _FLOAT = range(4)
-_METH_O, _METH_FASTCALL = 0x8, 0x80
+METH_NOARGS, _METH_FASTCALL = 0x4, 0x80
 # Each of these variables in `call.ll` is for the address of a function in `torch.ll`.
 _TORCH_HOOKS = {"tenloom_other_array": "tenloom_tensor", "tenloom_recorder": "tenloom_record"}
 
@@ -74,44 +73,29 @@ def fast_function(
             in_place[output * count + source] = is_safe
         return result
 
-    _, method = _method()
-    own = table, unusual_call, report_failure, signature.record_call, results and results.layout
-    builtin: Callable[..., Any] = _new_builtin(ctypes.addressof(method), own, None)
-    return builtin
+    def native(otherwise: Callable[..., Any]) -> Callable[..., Any]:
+        layout = results and results.layout
+        return builtin(
+            _method()[1], (table, otherwise, report_failure, signature.record_call, layout)
+        )
+
+    on_plain_arrays = native(unusual_call)
+    written = {n for n, param in enumerate(function.params) if param in function.outputs}
+
+    def copying_call(*args: Any) -> Any:
+        """Strided inputs are common, and all the checks in Python take far longer than a copy."""
+        strided = [n for n, x in enumerate(args) if type(x) is np.ndarray and not is_plain(x)]
+        if not strided or not written.isdisjoint(strided):
+            return unusual_call(*args)
+        return on_plain_arrays(*[plain_copy(x) if n in strided else x for n, x in enumerate(args)])
+
+    return native(copying_call)
 
 
-def shortcut(
-    kernel: Callable[..., Any],
-    args: tuple[Any, ...],
-    allocate: Callable[[], Any],
-    guard: Callable[[Any], object] | None,
-) -> Callable[[tuple[Any, ...]], Any] | None:
-    """A built-in function from arguments like `args` to the one result of `kernel`, or else None.
-
-    There is one only if `kernel` came from `fast_function`, and `args` are PyTorch tensors and
-    tuples. It holds none of them.
-    """
-    layout = _layout(args)
-    if not (layout and isinstance(kernel, BuiltinFunctionType) and _admit_torch()):
-        return None
-    words = [id(x) if isinstance(x, type) else x for x in layout]
-    own = kernel.__self__, struct.pack(f"{len(words)}q", *words), allocate, guard, entered_contexts
-    builtin: Callable[..., Any] = _new_builtin(
-        ctypes.addressof(_shortcut_method()), (*own, layout), None
-    )
-    return builtin
-
-
-def _layout(value: Any) -> list[int | type] | None:
-    """As `@matches` in `shortcut.ll` reads it."""
-    if not isinstance(value, tuple):
-        return [0, *value.shape] if autograd.is_torch(type(value)) else None
-    layout: list[int | type] = [type(value), len(value)]
-    for part in map(_layout, value):
-        if part is None:
-            return None
-        layout += part
-    return layout
+def builtin(method: _MethodDef, own: object) -> Callable[..., Any]:
+    """A built-in function, whose native code is given `own` as its `self`."""
+    function: Callable[..., Any] = _new_builtin(ctypes.addressof(method), own, None)
+    return function
 
 
 def _describe(param: Buffer | Var, function: Function) -> tuple[int, int, int, int, int]:
@@ -142,17 +126,11 @@ def _memory_offset() -> int:
 @jit.once
 def _method() -> tuple[jit.Library, _MethodDef]:
     library = jit.load_support("call.ll", ["tenloom_call", *_TORCH_HOOKS])
-    return library, _definition(library["tenloom_call"], _METH_FASTCALL)
+    return library, method_definition(library["tenloom_call"], _METH_FASTCALL)
 
 
-@jit.once
-def _shortcut_method() -> _MethodDef:
-    library = _admit_torch()
-    assert library is not None
-    return _definition(library["tenloom_shortcut"], _METH_O)
-
-
-def _definition(function: int, flags: int) -> _MethodDef:
+def method_definition(function: int, flags: int) -> _MethodDef:
+    """What `builtin` takes, for the native function at an address."""
     method = _MethodDef(b"kernel", function, flags, None)
     # Built-ins point to the definition without owning it, and may outlive this module at exit.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))
@@ -166,8 +144,7 @@ def _admit_torch() -> jit.Library | None:
     exporter = dlpack.native_exporter(torch.Tensor)
     if exporter is None:
         return None
-    exports = "tenloom_torch", "tenloom_shortcut", *_TORCH_HOOKS.values()
-    library = jit.load_support("torch.ll", exports, jit.support_text("shortcut.ll"))
+    library = jit.load_support("torch.ll", ["tenloom_torch", *_TORCH_HOOKS.values()])
     # These come from PyTorch's C module, since the public names for them run Python code.
     objects = [torch.Tensor, torch.nn.Parameter, torch.Tensor.__base__.is_neg]
     objects += torch._C._increment_version, torch._C.is_grad_enabled

@@ -37,13 +37,17 @@ class Results:
         return results
 
 
-@jit.once
-def _library() -> jit.Library:
+def numpy_symbols() -> dict[str, int]:
+    """The addresses of the parts of NumPy's C interface that the runtime uses."""
     from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[attr-defined, import-not-found, unused-ignore]
 
     table = ctypes.cast(_capsule_pointer(_ARRAY_API, None), ctypes.POINTER(ctypes.c_size_t))
-    imports = {symbol: table[place] for symbol, place in _NUMPY_SYMBOLS.items()}
-    imports["tenloom_free"] = scratch.allocator()["tenloom_free"]
+    return {symbol: table[place] for symbol, place in _NUMPY_SYMBOLS.items()}
+
+
+@jit.once
+def _library() -> jit.Library:
+    imports = numpy_symbols() | {"tenloom_free": scratch.allocator()["tenloom_free"]}
     library = jit.load_support("results.ll", ["tenloom_collect"], imports=imports)
     # An array may outlive this module at exit, and runs this code when it is freed.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, scratch.allocator())))

@@ -21,6 +21,7 @@
 ; What @array in `call.ll` does, for a tensor.
 define i1 @tenloom_tensor(ptr %parameter, ptr %arg, ptr %slot, ptr %shape, ptr %end) nounwind {
 entry:
+  %tensor = alloca %DLTensor, align 8
   %type = call ptr @PyObject_Type(ptr %arg)
   call void @Py_DecRef(ptr %type)
   %known = call i1 @is_tensor(ptr %type)
@@ -33,19 +34,6 @@ check.sign:
   %settled = icmp eq ptr %negated, @_Py_FalseStruct
   br i1 %settled, label %export, label %clear
 export:
-  %fits = call i1 @exported(ptr %parameter, ptr %arg, ptr %slot, ptr %shape, ptr %end)
-  ret i1 %fits
-clear:
-  call void @PyErr_Clear()
-  br label %no
-no:
-  ret i1 false
-}
-
-; The same, for what is known to be a tensor with no pending negation.
-define internal i1 @exported(ptr %parameter, ptr %arg, ptr %slot, ptr %shape, ptr %end) nounwind {
-entry:
-  %tensor = alloca %DLTensor, align 8
   %exporter = load ptr, ptr @tenloom_torch
   %error = call i32 %exporter(ptr %arg, ptr %tensor)
   %exported = icmp eq i32 %error, 0
