@@ -83,6 +83,9 @@ def _add_model_commands(commands: argparse._SubParsersAction[argparse.ArgumentPa
         command.add_argument(
             "--padding", metavar="NAME", help="the input that marks real positions"
         )
+        command.add_argument(
+            "--precision", choices=["bfloat16", "int8", "int4"], help="of the large products"
+        )
         command.add_argument("--target", help="llvm (the default), opencl, cuda, or with options")
         given = command.add_mutually_exclusive_group()
         given.add_argument(
@@ -106,7 +109,7 @@ def _size(text: str) -> tuple[str, int]:
 def _run_model_command(options: argparse.Namespace) -> None:
     from tenloom.frontend.model import commands
 
-    shared = options.target, dict(options.size), options.inputs, options.padding
+    shared = options.target, dict(options.size), options.inputs, options.padding, options.precision
     if options.command == "compile":
         commands.compile_file(options.file, options.output, options.library, *shared)
     else:

@@ -16,6 +16,7 @@ from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.gpu import Launch
+from tenloom.ir.numerics.functions import DOT_PRODUCT
 from tenloom.ir.stmt import Block, For, If, Let, LoopKind, Store
 from tenloom.ir.visit import statements, walk
 
@@ -101,6 +102,9 @@ class _Finder:
                 for test in ops.conjuncts(simplify(stmt.condition, facts)):
                     if (room := slack_of(test)) and self.loop.var in room.free_vars:
                         self._note(self.tiles, room, dict.fromkeys(inner))
+            if isinstance(stmt, Store):
+                for slack in _whole_step(stmt.value):
+                    self._note(self.tiles, slack, dict.fromkeys(inner))
             if self.interiors and isinstance(stmt, Store | Let):
                 for node in walk(*stmt.exprs, enter=lambda x: self.loop.var in x.free_vars):
                     for slack in _interior(node, self.loop.var):
@@ -171,6 +175,13 @@ def constant_ends(loop: For) -> Iterator[Poly]:
     if not any(constant.terms for constant in constants):
         for options, fixed, sign in zip(sides, constants, (-1, 1), strict=True):
             yield from ((option - fixed) * sign for option in options if option.terms)
+
+
+def _whole_step(value: Expr) -> Iterator[Poly]:
+    """What gives a dot product all its terms, as its instruction needs."""
+    match value:
+        case e.Call(_, name, (*_, e.Select(e.LT(last, count)))) if name == DOT_PRODUCT:
+            yield from (x - poly(last) - 1 for x in rules.operands_of(e.Min, poly(count)))
 
 
 def _interior(node: Expr, var: Var) -> Iterator[Poly]:

@@ -17,7 +17,7 @@ class Contraction:
     """One way to see a reduction as a matrix product, whose results `host` stores.
 
     The host is the reduction itself or its epilogue. The `left` reads move along the `rows` alone,
-    and the `right` ones along the `columns` alone.
+    and the `right` ones along the `columns` alone. A vector times a matrix has no `rows`.
     """
 
     pattern: Pattern
@@ -30,7 +30,7 @@ class Contraction:
         return [
             read
             for read in p.reads
-            if (p.stride(read, self.rows[-1]) != 0) == with_rows
+            if all((p.stride(read, x) != 0) == with_rows for x in self.rows[-1:])
             and (p.stride(read, self.columns[-1]) != 0) == with_columns
             and any(p.uses(read, axis) for axis in p.reducing)
         ]
@@ -45,7 +45,7 @@ class Contraction:
 
     @cached_property
     def unshared(self) -> list[Read]:
-        return self._moving(True, True)
+        return self._moving(True, True) if self.rows else []
 
     @cached_property
     def batch(self) -> list[IterVar]:
@@ -63,6 +63,14 @@ class Contraction:
         """The host's axis for one of the reduction's."""
         return hosted(self.pattern, self.host, axis)
 
+    def within(self, parts: Pattern) -> Contraction:
+        """The same way to see the partial sums that are this one's terms."""
+        rows, columns = (
+            tuple(own_axis(parts, self.pattern, x) for x in run)
+            for run in (self.rows, self.columns)
+        )
+        return Contraction(parts, parts, rows, columns)
+
     def packable(self, along: Run, across: Run) -> list[Read]:
         """The reads, as written, that move `along` some axes, if all can be given a new layout."""
         p = self.pattern
@@ -73,7 +81,7 @@ class Contraction:
             if (
                 [plain[n] for n in places] != list(along)
                 or any(index.has_load for index in read.indices)
-                or p.uses(read, across[-1])
+                or any(p.uses(read, x) for x in across[-1:])
                 or sum(tensor_of(other) is tensor_of(read) for other in p.written) > 1
             ):
                 return []
@@ -85,6 +93,19 @@ def hosted(pattern: Pattern, host: Pattern, axis: IterVar) -> IterVar:
         return axis
     pairs = zip(pattern.op.axis, host.plain_axes(host.reads_of(pattern.stage)[0]), strict=True)
     return next(theirs for ours, theirs in pairs if ours is axis and theirs is not None)
+
+
+def own_axis(pattern: Pattern, host: Pattern, axis: IterVar) -> IterVar:
+    """The inverse of `hosted`."""
+    return pattern.op.axis[host.plain_axes(host.reads_of(pattern.stage)[0]).index(axis)]
+
+
+def vector_product(pattern: Pattern, host: Pattern) -> Contraction | None:
+    """The stage as one row times a matrix, if it is that."""
+    if not pattern.reducing or pattern.is_ragged or len(pattern.spatial) != 1:
+        return None
+    way = Contraction(pattern, host, (), (pattern.spatial[0],))
+    return way if way.left and way.right else None
 
 
 def contractions(pattern: Pattern, host: Pattern) -> list[Contraction]:

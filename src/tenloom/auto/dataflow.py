@@ -12,6 +12,7 @@ from tenloom.ir.visit import walk
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.graph import operations
 from tenloom.tensor.scan import ScanOp
 from tenloom.tensor.tensor import Tensor, tensor_of
 
@@ -82,11 +83,33 @@ class Dataflow:
         is_each = {y for _, y in pairs} == set(reader.spatial) and len(pairs) == len(reader.spatial)
         return reader if is_same and is_each and not others else None
 
+    def partial_sums(self, stage: Stage) -> Pattern | None:
+        """The reduction that only this one reads, each element once, as a factor of its terms."""
+        reader = self.patterns[stage]
+        for source in reader.producers if reader.reducing else ():
+            parts = self.patterns.get(source)
+            if parts and parts.reducing and self._is_private(source, stage):
+                first, *others = (reader.plain_axes(read) for read in reader.reads_of(source))
+                pairs = [x for x in zip(parts.op.axis, first, strict=True) if x[0] in parts.spatial]
+                is_same = all(y is not None and reader.ends[y] is parts.ends[x] for x, y in pairs)
+                is_each = {y for _, y in pairs} == {*reader.spatial, *reader.reducing}
+                if is_same and is_each and not others and not parts.is_ragged:
+                    return parts
+        return None
+
     def is_packed_ahead(self, tensor: Tensor, reader: Stage) -> bool:
         """Whether it is a constant that the caller will lay out as this one reader wants."""
-        source = reader.schedule[tensor]
-        is_private = list(self.readers[source]) == [reader] and source not in self.whole
-        return is_private and tensor in self._constants
+        return self._is_private(reader.schedule[tensor], reader) and tensor in self._constants
+
+    def _is_private(self, source: Stage, reader: Stage) -> bool:
+        return list(self.readers[source]) == [reader] and source not in self.whole
+
+    def _decodes_weights(self, op: ComputeOp) -> bool:
+        """Whether it is made of narrow constants alone, which should stay narrow in memory."""
+        ops = operations([op])
+        sources = [x.output(0) for x in ops if not isinstance(x, ComputeOp)]
+        is_narrow = any(x.dtype.itemsize < 4 for x in sources)
+        return is_narrow and self._constants >= set(sources) and not any(x.reduce_axis for x in ops)
 
     def _note_reads(self, reader: Pattern) -> None:
         for producer in reader.producers:
@@ -120,6 +143,8 @@ class Dataflow:
             growth = size * len(reader.reads_of(stage))
             if growth + sum(1 for _ in walk(*reader.formula.exprs)) > _MAX_NODES:
                 return False
+        if self._constants and self._decodes_weights(op):
+            return True
         repeats = sum(_evaluations(*pair) for pair in reads) / sum(map(elements, op.outputs))
         extra = cost(*op.formula.values) - 1  # Reading it back would cost one.
         if extra > 0 and repeats > 1 and self._follows_a_reduction(op):

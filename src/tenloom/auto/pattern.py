@@ -113,6 +113,10 @@ class Pattern:
         self.formula = self.formula.map(lambda expr: rewrite(expr, expanded, enter=has_load))
         self.reads = reads_in(*self.formula.exprs)
 
+    def own(self, expr: Expr) -> Expr:
+        """A part of the stage's formula, in the variables that `written` has."""
+        return substitute(expr, {axis.var: var for axis, var in self.vars.items()})
+
     def producer(self, read: Read) -> Stage:
         return self.stage.schedule[tensor_of(read)]
 

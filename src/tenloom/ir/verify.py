@@ -316,6 +316,11 @@ def fits_signature(call: e.Call) -> bool:
     if call.name == "reinterpret":
         same_size = len(types) == 1 and types[0].itemsize == dtype.itemsize
         return same_size and not dtype.is_bool and not types[0].is_bool
+    if call.name == functions.DOT_PRODUCT:
+        terms = len(types) // 2
+        is_paired = terms > 0 and types == [dtype, *[types[1]] * terms, *[types[-1]] * terms]
+        is_alike = all(x.lanes == dtype.lanes and x.is_float == dtype.is_float for x in types)
+        return is_paired and is_alike and dtype.element in ("int32", "float32")
     if call.name in functions.PINNED:
         is_wide_float = dtype.is_float and dtype.bits >= 32
         return is_wide_float and types == [dtype] * functions.PINNED[call.name]

@@ -25,6 +25,7 @@ from tenloom.passes.gpu.swizzle import swizzle
 from tenloom.passes.gpu.virtual_threads import sink_virtual_threads
 from tenloom.passes.loops.accumulator_promotion import promote_accumulators
 from tenloom.passes.loops.auto_unroll import auto_unroll
+from tenloom.passes.loops.dot_products import expand_dot_products
 from tenloom.passes.loops.peel import peel_tails
 from tenloom.passes.loops.tail_versioning import version_tails
 from tenloom.passes.loops.unroll import unroll
@@ -144,7 +145,10 @@ def lowering(target: Target, checks: bool) -> Passes:
 
 def placement(target: Target) -> Passes:
     """All that runs on a lowered function, which may have been lowered for another target."""
-    return [entry("pack scopes", pack_scopes, when=bool(target.kind.scopes), target=target)]
+    return [
+        entry("expand dot products", expand_dot_products, target=target),
+        entry("pack scopes", pack_scopes, when=bool(target.kind.scopes), target=target),
+    ]
 
 
 class Snapshot(NamedTuple):

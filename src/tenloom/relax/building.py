@@ -23,6 +23,7 @@ from tenloom.relax.backend.writer import program_of
 from tenloom.relax.function import Function
 from tenloom.relax.kernels.members import named
 from tenloom.relax.pipeline import lowered, with_tuned_kernels
+from tenloom.relax.precision.formats import check_precision
 from tenloom.relax.transform.base import by_name, graphs
 from tenloom.runtime import ndarray
 from tenloom.target import Target
@@ -48,6 +49,7 @@ def build(
     log: LogName = None,
     sizes: Mapping[str, int] | None = None,
     fast_math: bool = False,
+    precision: str | None = None,
 ) -> Executable:
     """Compile the public graphs of a module, through whichever passes it has not had yet.
 
@@ -55,9 +57,10 @@ def build(
     first. `exec_mode` is TVM's, and changes nothing. `log` is where `tune` wrote, if that was not
     the usual place. `sizes` has typical values of symbolic sizes, by name, to plan for. With
     `fast_math`, convolutions may use Winograd's algorithm, which has twice their rounding error,
-    and products may take subnormal numbers for zero.
+    and products may take subnormal numbers for zero. `precision` is as for `tl.compile`.
     """
     machine = Target((Target.current() or "llvm") if target is None else target)
+    check_precision(precision, machine)
     if isinstance(mod, Function):
         mod = IRModule({mod.attrs.get("global_symbol", "main"): mod})
     if not isinstance(mod, IRModule) or not graphs(mod):
@@ -71,10 +74,11 @@ def build(
             mod = pipeline(mod)
         elif pipeline is not None:
             get_pipeline(pipeline)
-        if log is not None or not fast_math:  # A compiled model's kernels are in no default log.
+        # A compiled model's kernels are in no default log, and tuned ones would stay wide.
+        if not precision and (log is not None or not fast_math):
             mod = with_tuned_kernels(mod, entries, machine, log)
         with planning_for(_typical(mod, by_name(sizes, "sizes"))):
-            mod = lowered(mod, entries, machine, fast_math)
+            mod = lowered(mod, entries, machine, fast_math, precision)
     kernels = {name: x for entry in entries for name, x in called_kernels(mod[entry], mod).items()}
     functions = [named(function, name) for name, function in kernels.items()]
     built = dict(zip(kernels, build_kernels(functions, machine, log), strict=True))

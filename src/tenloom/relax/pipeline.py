@@ -20,6 +20,7 @@ from tenloom.relax.network.tied_weights import share_tied_weights
 from tenloom.relax.network.transposed import split_transposed_convolutions
 from tenloom.relax.network.winograd import use_winograd
 from tenloom.relax.padding.skipping import skip_padding
+from tenloom.relax.precision.narrowing import narrow_products
 from tenloom.relax.transform.base import TUNED, reachable, with_graphs
 from tenloom.relax.transform.legalize import legalize
 from tenloom.relax.transform.memory import plan_memory
@@ -27,7 +28,9 @@ from tenloom.relax.transform.tidy import inline_calls
 from tenloom.target import Target
 
 
-def lowered(mod: IRModule, entries: list[str], target: Target, fast_math: bool) -> IRModule:
+def lowered(
+    mod: IRModule, entries: list[str], target: Target, fast_math: bool, precision: str | None = None
+) -> IRModule:
     """The graphs that `entries` need, as calls of kernels with their memory planned.
 
     The `PassContext` can disable each pass in the lists. The others are needed.
@@ -46,6 +49,7 @@ def lowered(mod: IRModule, entries: list[str], target: Target, fast_math: bool) 
     on_kernels = [
         transform.FoldConstant(),
         is_cpu and _optional("AssignLayouts", assign_layouts),
+        precision and Pass(lambda x, _: narrow_products(x, precision, target), "NarrowProducts", 0),
         transform.FuseOps(),
         transform.FuseTIR(),
         is_fast and _optional("UseWinograd", lambda x: use_winograd(x, target.machine)),

@@ -102,6 +102,10 @@ def has_ragged_work(stage: Stage) -> bool:
 def obstacle(stage: Stage, primitive: str, axis: IterVar | None = None) -> str | None:
     """Why the primitive cannot apply to the stage as it now is, if it cannot."""
     op, leaves = stage.op, stage.leaf_iter_vars
+    if stage.tensorized and primitive == "tail" and axis in set(leaves[:-1]):
+        is_around = leaves[leaves.index(axis) + 1] is stage.tensorized.axis
+        if is_around and axis.kind is AxisKind.SPATIAL and _kind(stage, axis) is LoopKind.UNROLLED:
+            return None
     if stage.is_inlined or stage.tensorized or not isinstance(op, ComputeOp) or not leaves:
         return "Only the loops of a te.compute that is neither inlined nor tensorized take it."
     if _is_on_gpu(stage):

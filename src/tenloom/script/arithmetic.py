@@ -18,7 +18,7 @@ from tenloom.ir import ops
 from tenloom.ir.dtype import INDEX, INT64, UINT64, as_dtype
 from tenloom.ir.expr import Expr, IntImm
 from tenloom.ir.index import INDEX_LIMIT, as_index
-from tenloom.ir.numerics.functions import MULTIPLY_ADD, ROUNDED_PRODUCT
+from tenloom.ir.numerics.functions import DOT_PRODUCT, MULTIPLY_ADD, ROUNDED_PRODUCT
 from tenloom.ir.operand import Operand
 from tenloom.ir.verify import fits_signature
 from tenloom.ir.visit import walk
@@ -134,6 +134,16 @@ def multiply_add(a: Any, b: Any, c: Any) -> Expr:
 def rounded_product(a: Any, b: Any) -> Expr:
     """`a * b`, never fused into the sum that uses it."""
     return _pinned(ROUNDED_PRODUCT, a, b)
+
+
+def dot_product(total: Any, *factors: Any) -> Expr:
+    """`total + a0 * b0 + a1 * b1 + ...` in its own type, given each `a` and then each `b`."""
+    args = tuple(map(ops.convert, (total, *factors)))
+    if not fits_signature(call := e.Call(args[0].dtype, DOT_PRODUCT, args)):
+        what = f"T.dot_product cannot take ({', '.join(x.dtype for x in args)})"
+        advice = "Give an int32 or float32 total, and two runs of factors that are equally long."
+        raise DefinitionError(diagnosis(what, advice))
+    return call
 
 
 def _pinned(name: str, *args: Any) -> Expr:

@@ -57,6 +57,7 @@ from tenloom.script.arithmetic import bitwise_or as bitwise_or
 from tenloom.script.arithmetic import bitwise_xor as bitwise_xor
 from tenloom.script.arithmetic import ceil as ceil
 from tenloom.script.arithmetic import ceildiv as ceildiv
+from tenloom.script.arithmetic import dot_product as dot_product
 from tenloom.script.arithmetic import floor as floor
 from tenloom.script.arithmetic import floordiv as floordiv
 from tenloom.script.arithmetic import floormod as floormod

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from tenloom.target.dots import DOT_INSTRUCTIONS, DotInstruction
 from tenloom.target.processor import Processor
 
 CACHE_LINE = 64
@@ -19,6 +21,8 @@ class Cpu:
     vector_bytes: int
     vector_registers: int
     byte_dot: str = "portable"  # Its instruction for dot products of bytes.
+    # Those for whole vectors, with LLVM's names.
+    dots: Mapping[DotInstruction, str] = field(default_factory=dict, compare=False)
     loads_per_cycle: int = 2  # Of whole vectors, beside the multiply-adds.
     fmas_per_cycle: int = 2
     fma_latency: int = 5  # With a cycle to spare.
@@ -79,6 +83,13 @@ BASELINE, GPU = Cpu(16, 16), Gpu()
 def cpu_of(processor: Processor, is_host: bool) -> Cpu:
     """The record of its kind. The host has its own cores, and caches where Linux tells them."""
     kind = next((x for feature, x in CPUS.items() if feature in processor.enabled), BASELINE)
+    dots = {
+        instruction: name
+        for instruction in DOT_INSTRUCTIONS
+        for feature, size, name in instruction.spellings
+        if feature in processor.enabled and size == kind.vector_bytes
+    }
+    kind = replace(kind, dots=dots)
     if not is_host:
         return kind
     caches = {

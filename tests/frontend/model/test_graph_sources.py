@@ -128,7 +128,7 @@ def test_examples_give_the_sizes_to_plan_for(monkeypatch):
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [
-        (Scaled, {"precision": "int8"}, "does not support precision='int8'"),
+        (Scaled, {"precision": "int3"}, "there is no precision 'int3'"),
         (Scaled, {"padding": "mask"}, "padding='mask' names no input"),
         (Scaled, {"inputs": "llvm"}, "inputs must be a tuple or a dict"),
         (Scaled, {"symbolic": {"x": 1}}, "axis 1 of 'x', which the model fixes at 4"),

@@ -23,10 +23,11 @@ from tenloom.auto.dataflow import Dataflow, inside_scans
 from tenloom.auto.grouping import FusionGroup, groups_of, hosted_contractions
 from tenloom.auto.pattern import Pattern
 from tenloom.schedule.schedule import Schedule
+from tenloom.schedule.stage import Stage
 from tenloom.target import Target
 from tenloom.target.machines import Cpu
 from tenloom.tensor.compute import ComputeOp
-from tenloom.tensor.tensor import Tensor
+from tenloom.tensor.tensor import Tensor, tensor_of
 
 
 def schedule_cpu(
@@ -41,8 +42,11 @@ def schedule_cpu(
     flow = Dataflow(schedule, choices, STENCIL_ROWS, constants)
     flow.whole.update(filter(None, parts))
     schedule_scans(flow, machine, choices)
+    for stage in [x for x in flow.patterns if x not in stepped]:
+        if stage in flow.patterns and stage not in flow.taken and _is_narrow(stage, flow):
+            _schedule_product(flow.patterns[stage], flow, machine, choices)
     for stage, pattern in list(flow.patterns.items()):
-        if stage not in stepped and tensorize_bytes(pattern, flow, target, machine, choices):
+        if stage not in flow.taken and tensorize_bytes(pattern, flow, target, machine, choices):
             flow.taken.add(stage)
     for attention in attentions(flow):
         schedule_attention(attention, flow, machine, choices)
@@ -55,9 +59,7 @@ def schedule_cpu(
     for group in chains:
         schedule_chain(group, flow, machine, choices)
     for pattern in (x for x in products.values() if x.stage not in flow.taken):
-        host = flow.epilogue(pattern.stage) or pattern  # A later one may have inlined its epilogue.
-        if plan := best_register_tile(pattern, host, flow, machine, choices):
-            Product(plan, flow, machine, choices).schedule()
+        _schedule_product(pattern, flow, machine, choices)
     for pattern in [x for x in flow.patterns.values() if x.stage not in flow.taken]:
         schedule_window(pattern, flow, machine, choices)
     for group in groups_of(flow, {}):
@@ -65,6 +67,19 @@ def schedule_cpu(
     for stage in schedule.stages:
         share_ragged_work(stage)
         choose_memory_options(stage, machine, choices)
+
+
+def _schedule_product(pattern: Pattern, flow: Dataflow, machine: Cpu, choices: Choices) -> None:
+    host = flow.epilogue(pattern.stage) or pattern  # A later one may have inlined its epilogue.
+    if plan := best_register_tile(pattern, host, flow, machine, choices):
+        Product(plan, flow, machine, choices).schedule()
+
+
+def _is_narrow(stage: Stage, flow: Dataflow) -> bool:
+    """Whether it sums over narrow weights. Those are too few bytes to gain from a chain."""
+    pattern = flow.partial_sums(stage) or flow.patterns[stage]
+    weights = (x for x in map(tensor_of, pattern.reads) if flow.is_packed_ahead(x, pattern.stage))
+    return bool(pattern.reducing) and any(x.dtype.itemsize < 4 for x in weights)
 
 
 def _is_chain(group: FusionGroup, choices: Choices) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction, contractions
+from tenloom.auto.cpu.dots import dot_step
 from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
 from tenloom.auto.cpu.panels import copy_for, panel_order, relaid
 from tenloom.auto.cpu.products import PRODUCT_DISCOUNT
@@ -28,6 +29,8 @@ def tensorize_bytes(
     if target.kind.name != "llvm" or (found := _operands(pattern)) is None:
         return False
     way, left, right = found
+    if dot_step(way, machine):
+        return False
     stage, (k,), i, j = pattern.stage, pattern.op.reduce_axis, way.rows[-1], way.columns[-1]
     intrin = int8_gemm(target, left.dtype)
     depth, width = int(intrin.inputs[0].shape[1]), int(intrin.inputs[1].shape[2])  # type: ignore[call-overload]

@@ -42,26 +42,52 @@ def relaid(copy: Stage) -> Stage:
 
 
 def in_panels(
-    reader: Stage, pattern: Pattern, read: Read, run: Run, width: int, flow: Dataflow
+    reader: Stage,
+    pattern: Pattern,
+    read: Read,
+    run: Run,
+    width: int,
+    flow: Dataflow,
+    together: int = 1,
 ) -> Stage:
-    """A copy for `reader` whose axes are `(..., run // width, terms..., run % width)`."""
+    """A copy for `reader` whose axes are `(..., run // width, terms..., run % width)`.
+
+    Each lane of the last axis holds so many of the last terms `together`.
+    """
     copy = copy_for(reader, pattern, read, flow)
     outside, summed, across = (
         [copy.op.axis[n] for n in x] for x in panel_order(pattern, read, run)
     )
     put_last(copy, across)
     panel, lane = copy.split(joined(copy, across), width)
+    if together > 1:
+        summed[-1], term = copy.split(summed[-1], together)
+        put_last(copy, [lane, term])
+        lane = copy.fuse(lane, term)
     put_last(copy, [*outside, panel, *summed, lane])
     return relaid(copy)
 
 
-def lay_out_in_panels(pattern: Pattern, read: Read, run: Run, width: int) -> None:
+def along_terms(reader: Stage, pattern: Pattern, read: Read, flow: Dataflow) -> Stage:
+    """A copy for `reader` whose last axis is the last reduction axis."""
+    copy = copy_for(reader, pattern, read, flow)
+    put_last(copy, [copy.op.axis[pattern.plain_axes(read).index(pattern.reducing[-1])]])
+    return relaid(copy)
+
+
+def lay_out_in_panels(
+    pattern: Pattern, read: Read, run: Run, width: int, together: int = 1
+) -> None:
     """Give a constant the layout that `in_panels` would copy it to."""
     outside, summed, (across,) = panel_order(pattern, read, run)
 
     def place(*at: Expr) -> list[Expr]:
         before, after = ([at[n] for n in part] for part in (outside, summed))
-        return [*before, at[across] // width, *after, at[across] % width]
+        if together == 1:
+            return [*before, at[across] // width, *after, at[across] % width]
+        *after, term = after
+        lane = at[across] % width, term % together
+        return [*before, at[across] // width, *after, term // together, *lane]
 
     pattern.producer(read).transform_layout(place)
 

@@ -7,10 +7,12 @@ from collections.abc import Set
 from functools import reduce
 
 from tenloom.auto.choices import Choices
+from tenloom.auto.contraction import Contraction
+from tenloom.auto.cpu.dots import DotStep
 from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
 from tenloom.auto.cpu.maps import map_body
 from tenloom.auto.cpu.options import choose_tile_options
-from tenloom.auto.cpu.panels import fill_whole, in_panels, lay_out_in_panels
+from tenloom.auto.cpu.panels import along_terms, fill_whole, in_panels, lay_out_in_panels
 from tenloom.auto.cpu.reductions import factored
 from tenloom.auto.cpu.register_tiles import (
     RegisterTile,
@@ -27,9 +29,10 @@ from tenloom.ir import ops
 from tenloom.ir.expr import EQ, ZERO, Mul
 from tenloom.schedule.loops import joined
 from tenloom.schedule.stage import Stage
+from tenloom.target import defaults
 from tenloom.target.machines import Cpu
-from tenloom.tensor.axis import IterVar
-from tenloom.tensor.tensor import tensor_of
+from tenloom.tensor.axis import AxisKind, IterVar
+from tenloom.tensor.tensor import tensor_of, without_reads
 
 # A tile's multiply-adds are much cheaper than the operations that `Pattern.work` counts.
 PRODUCT_DISCOUNT = 16
@@ -47,30 +50,37 @@ class Product:
             rows, panel of the block
                 tile = sum of terms
                 store epilogue(tile)
+
+    Where each term scales a partial sum, as in a product by groups, that has a tile in the tile.
     """
 
     def __init__(self, plan: RegisterTile, flow: Dataflow, machine: Cpu, choices: Choices) -> None:
         self.plan, self.flow, self.machine, self.choices = plan, flow, machine, choices
-        self.way, self.pattern = plan.way, plan.way.pattern
+        self.way = plan.around or plan.way
+        self.pattern = self.way.pattern
         self.name, self.worth = self.pattern.stage.index, PRODUCT_DISCOUNT * machine.wake_cost
         self._panel_count = ceil_div(self.pattern.volume(self.way.columns), plan.width)
         self.is_in_panels = plan.is_packed_ahead or self._reads_panels()
         self.is_streamed = self._is_streamed()
         self.depth = self._depth()
+        self._left_copies: list[Stage] = []
         # Totals that are stored between parts of the terms are not yet ready for an epilogue.
         self.host = self.pattern if self.depth else self.way.host
 
     def schedule(self) -> None:
         """At the root, with its blocks shared among the threads."""
         stage = self.host.stage
-        self.flow.taken |= {self.pattern.stage, stage}
+        self.flow.taken |= {self.pattern.stage, self.plan.way.pattern.stage, stage}
         tile, panels = self._tile_and_panels()
-        self._pack_left(tile)
+        self._pack_left()
+        for copy in self._left_copies:
+            fill_whole(copy, self.machine, self.choices)
         batch, inside, panel, stores = self._tiled_loops()
         count, parts = self._blocks()
         block, panel = stage.split(panel, count)
         outside, terms = [*batch, block], list(stage.op.reduce_axis)
         has_next = self.is_in_panels and count < self._panel_count
+        parts = parts if self.way.rows else 1
         if parts > 1 and not (terms or panels or has_next):
             outside, inside = outside + inside, []
         elif parts > 1:
@@ -79,8 +89,8 @@ class Product:
             outside.append(part)
         put_last(stage, [*outside, *terms, *inside, panel, *stores])
         tile.compute_at(stage, panel)
-        if inside:
-            self._prefetch_weights(tile, count)
+        if self.way.rows and inside:
+            self._prefetch_weights(count)
         task = shared_out(
             stage, outside, [self.pattern], self.machine, self.choices, PRODUCT_DISCOUNT
         )
@@ -107,6 +117,7 @@ class Product:
         batch, rows, panel, stores = self._tiled_loops()
         put_last(stage, [*batch, *stage.op.reduce_axis, panel, *rows, *stores])
         tile.compute_at(stage, rows[-1])
+        panels += self._left_copies
         fed = [copy for copy in panels if not members.isdisjoint(Pattern(copy).producers)]
         for copy in panels:
             if copy in fed:
@@ -117,26 +128,44 @@ class Product:
 
     def _tile_and_panels(self) -> tuple[Stage, list[Stage]]:
         """The register tile, and the copies of the right side that it reads."""
-        p, way, width = self.pattern, self.way, self.plan.width
-        tile = self._register_tile()
-        right = way.packable(way.columns, way.rows) if self.plan.packs else []
-        if not self.plan.is_packed_ahead:
-            return tile, [in_panels(tile, p, x, way.columns, width, self.flow) for x in right]
-        for read in right:
-            lay_out_in_panels(p, read, way.columns, width)
+        plan, way, dot = self.plan, self.plan.way, self.plan.dot
+        p, together = way.pattern, dot.terms if dot else 1
+        self._inner = tile = self._register_tile(self.way)
+        if plan.around:
+            self._inner = self._register_tile(way)
+            self._inner.compute_at(tile, tile.leaf_iter_vars[-3])
+        if dot and not dot.is_left_in_place(p):
+            self._left_copies.append(along_terms(self._inner, p, dot.left, self.flow))
+        for read in way.right if plan.packs and plan.is_packed_ahead else ():
+            is_paired = dot and p.reducing[-1] in p.plain_axes(read)
+            lay_out_in_panels(p, read, way.columns, plan.width, together if is_paired else 1)
+        is_copied = plan.packs and not plan.is_packed_ahead
+        copies = [
+            in_panels(self._inner, p, read, way.columns, plan.width, self.flow, together)
+            for read in (way.packable(way.columns, way.rows) if is_copied or dot else ())
+        ]
+        if is_copied or not dot:
+            return tile, copies
+        # Weights are unpacked a step at a time, into what LLVM keeps in registers.
+        copies[0].compute_at(self._inner, self._inner.leaf_iter_vars[-4])
+        copies[0].vectorize(copies[0].op.axis[-1])
         return tile, []
 
-    def _prefetch_weights(self, tile: Stage, panels: int) -> None:
+    def _prefetch_weights(self, panels: int) -> None:
         """While the rows go through one block of packed weights, the next comes from memory."""
-        p, way = self.pattern, self.way
+        way, tile = self.plan.way, self._inner
+        p = way.pattern
         if not self.is_in_panels or not all(map(p.is_constant, p.reducing)):
             return
         if self.choices.pick(f"{self.name}.prefetch", 1, [0]):
             first, *others = p.reducing
             terms = (self.depth or p.extents[first]) * p.volume(others)
-            term = [x for x in tile.leaf_iter_vars[:-2] if x not in tile.marks][-1]
-            for read in way.right:
-                tile.prefetch_reused(tensor_of(read), term, panels * terms)
+            loops = [x for x in tile.leaf_iter_vars if x.kind is AxisKind.REDUCTION]
+            term = [x for x in loops[: -1 if self.plan.dot else None] if x not in tile.marks][-1]
+            for tensor in map(tensor_of, way.right):
+                is_paneled = p.period(way.columns[-1]) and tensor.ndim > 2
+                rows = int(tensor.shape[-2]) if is_paneled and not self.depth else terms
+                tile.prefetch_reused(tensor, term, panels * rows)
 
     def _tiled_loops(self) -> tuple[list[IterVar], list[IterVar], IterVar, list[IterVar]]:
         """The host's loops over batches, over rows, over panels, and within a tile."""
@@ -147,7 +176,7 @@ class Product:
         )
         row, tile_row = stage.split(joined(stage, rows), self.plan.height)
         panel, tile_column = stage.split(joined(stage, columns), self.plan.width)
-        is_transposed = self.host.spatial[-1] is rows[-1]
+        is_transposed = self.host.spatial[-1] in rows[-1:]
         stores = [tile_column, tile_row] if is_transposed else [tile_row, tile_column]
         stage.unroll(stores[0])
         stage.vectorize(stores[1])
@@ -160,9 +189,14 @@ class Product:
 
     def _reads_panels(self) -> bool:
         """Whether the definition itself reads its right side a tile's width at a time, in order."""
-        p, width = self.pattern, self.plan.width
-        is_dense = all(p.stride(read, p.reducing[-1]) == width for read in self.way.right)
-        return is_dense and not self.plan.packs and p.period(self.way.columns[-1]) == width
+        way, width = self.plan.way, self.plan.width
+        p = way.pattern
+        is_dense = self.plan.dot or all(p.stride(x, p.reducing[-1]) == width for x in way.right)
+        return bool(is_dense) and not self.plan.packs and p.period(way.columns[-1]) == width
+
+    def _right_bytes(self, columns: int) -> int:
+        groups = self.pattern.volume(self.pattern.reducing) if self.plan.around else 1
+        return right_bytes(self.plan.way, columns) * groups
 
     def _is_streamed(self) -> bool:
         """Whether the right side is large and read in place, so that tiles follow its rows."""
@@ -172,14 +206,14 @@ class Product:
         )
         strides = [abs(p.stride(read, p.reducing[-1]) or 0) for read in way.right]
         is_long = p.volume(p.reducing) >= 4 * self.machine.prefetched_streams
-        is_alone = not (p.tile or self.plan.packs)
+        is_alone = not (p.tile or self.plan.packs or self.plan.dot or self.plan.around)
         return is_large and is_long and is_alone and min(strides) > 4 * self.plan.width
 
     def _depth(self) -> int:
         """How many steps of the first reduction axis a tile takes at a time, or 0 for all."""
         p, first = self.pattern, self.pattern.reducing[0]
         assert p.formula.combiner is not None
-        if not commutes(p.formula.combiner) or p.period(first):
+        if not commutes(p.formula.combiner) or p.period(first) or self.plan.around:
             return 0
         extent, panel = p.extents[first], right_bytes(self.way, self.plan.width)
         if self.is_streamed:
@@ -191,20 +225,29 @@ class Product:
         else:
             return 0
         depth = self.choices.pick(f"{self.name}.depth", usual, others)
-        return evened(extent, depth) if 0 < depth < extent else 0
+        unit = self.plan.dot.terms if self.plan.dot and len(p.reducing) == 1 else 1
+        return evened(extent, depth, unit) if 0 < depth < extent else 0
 
-    def _register_tile(self) -> Stage:
+    def _register_tile(self, way: Contraction) -> Stage:
         """A stage that does the reduction, with the rows and columns as its last two axes."""
-        way, stage = self.way, self.pattern.stage
-        schedule, periods = stage.schedule, [self.pattern.period(k) for k in stage.op.reduce_axis]
+        p, stage = way.pattern, way.pattern.stage
+        dot = self.plan.dot if way is self.plan.way else None
+        schedule, periods = stage.schedule, [p.period(k) for k in stage.op.reduce_axis]
         if self.depth:
-            stage = factored(stage, stage.split(self.pattern.reducing[0], self.depth)[0], -1)
-        own = dict(zip(self.pattern.op.axis, stage.op.axis, strict=False))
+            stage = factored(stage, stage.split(p.reducing[0], self.depth)[0], -1)
+        own = dict(zip(p.op.axis, stage.op.axis, strict=False))
         runs = [joined(stage, [own[axis] for axis in run]) for run in (way.rows, way.columns)]
         put_last(stage, [*runs, *stage.op.reduce_axis])
-        tile = schedule[schedule.cache_write(list(stage.origin_op.outputs), "local")[0]]
+        outputs = list(stage.origin_op.outputs)
+        if dot and outputs[0].dtype.is_half:
+            tile = schedule[schedule.cache_accumulators(outputs[0], "local")]
+        else:
+            tile = schedule[schedule.cache_write(outputs, "local")[0]]
         if stage is not self.host.stage:
             stage.compute_inline()
+        if dot:
+            self._step_by(dot, tile, p)
+            return tile
         for axis, period in zip(tile.op.reduce_axis, periods, strict=True):
             if period:
                 tile.split(axis, period)
@@ -218,12 +261,34 @@ class Product:
         tile.vectorize(column)
         block_if_long(tile, TILE_BLOCK)
         shape, along = (self.plan.height, self.plan.width), (way.rows, way.columns)
-        choose_tile_options(tile, self.pattern, along, shape, self.machine, self.choices)
+        if self.plan.dot:
+            self._version_rows(tile, row)
+        else:
+            choose_tile_options(tile, p, along, shape, self.machine, self.choices)
         return tile
 
-    def _pack_left(self, tile: Stage) -> None:
-        p, way, machine = self.pattern, self.way, self.machine
-        if not may_pack_left(way, self.plan.width, machine):
+    def _step_by(self, dot: DotStep, tile: Stage, pattern: Pattern) -> None:
+        """Give each row of a tile to an instruction, a few terms at a time."""
+        row, column = tile.op.axis[-2:]
+        axis = tile.op.reduce_axis[pattern.op.reduce_axis.index(pattern.reducing[-1])]
+        step, term = tile.split(axis, dot.terms)
+        put_last(tile, [step, row, column, term])
+        # Unrolled, each step that shares its bytes with others knows which bits are its own.
+        if pattern.reducing[-1] in pattern.axes_in(*map(without_reads, pattern.formula.values)):
+            tile.unroll(tile.split(step, 2)[1])
+        tile.unroll(row)
+        tile.tensorize(column, dot.intrin)
+        if not self.plan.around:
+            self._version_rows(tile, row)
+
+    def _version_rows(self, tile: Stage, row: IterVar) -> None:
+        """One row goes as fast as its weights come, so it must not do the work of two."""
+        if not all(map(self.pattern.is_constant, self.way.rows)):
+            tile.tail(row, "round_up", [1, *defaults.tail_heights(self.plan.height - 1)[1:]])
+
+    def _pack_left(self) -> None:
+        p, way, machine, tile = self.pattern, self.way, self.machine, self._inner
+        if self.plan.dot or self.plan.around or not may_pack_left(way, self.plan.width, machine):
             return
         usual = int(should_pack_left(way, self.plan.width, machine))
         packs = self.choices.pick(f"{self.name}.pack_left", usual, [0, 1])
@@ -246,7 +311,7 @@ class Product:
         """The panels in a block, and the parts to cut the rows into, if the blocks are too few."""
         p, way, cores = self.pattern, self.way, self.machine.cores
         panels, batch = self._panel_count, p.volume(way.batch)
-        panel = right_bytes(way, self.plan.width)
+        panel = self._right_bytes(self.plan.width)
         if self.is_streamed:
             totals = p.volume([*way.rows, *way.more_rows]) * self.plan.width * 4
             fits, wanted = max(1, self.machine.first_cache // totals), cores
@@ -274,6 +339,10 @@ class Product:
     def _fill(self, copy: Stage) -> None:
         """The loops of a copy. One that need not transpose follows the rows of its source."""
         pattern, lane = Pattern(copy), copy.op.axis[-1]
+        if self.plan.dot and copy not in self._left_copies:
+            # LLVM interleaves the rows of a step with shuffles.
+            copy.unroll(copy.split(lane, self.plan.dot.terms)[1])
+            return
         if not pattern.is_dense(lane):
             map_body(pattern, self.machine)
             return

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.contraction import Contraction, contractions
+from tenloom.auto.contraction import Contraction, contractions, vector_product
+from tenloom.auto.cpu.dots import DotStep, dot_step
 from tenloom.auto.cpu.inner_loops import ceil_div
 from tenloom.auto.cpu.reductions import dense_terms
 from tenloom.auto.dataflow import Dataflow
@@ -32,7 +33,11 @@ _OFFERED = 8
 
 @dataclass(frozen=True, eq=False)
 class RegisterTile:
-    """A tile of `height` rows by `width` columns. With `packs`, its right side is first copied."""
+    """A tile of `height` rows by `width` columns. With `packs`, its right side is first copied.
+
+    It may step by a `dot`. Its sums may be partial, and then are the terms of the contraction
+    `around` it, which has a tile of the same shape.
+    """
 
     way: Contraction
     height: int
@@ -40,12 +45,14 @@ class RegisterTile:
     packs: bool
     is_packed_ahead: bool
     cycles: float
+    dot: DotStep | None = None
+    around: Contraction | None = None
 
     @property
     def label(self) -> str:
         axes = self.way.pattern.op.axis
-        rows, columns = (axes.index(run[-1]) for run in (self.way.rows, self.way.columns))
-        return f"{self.height} of axis {rows} by {self.width} of axis {columns}"
+        sides = zip((self.height, self.width), (self.way.rows, self.way.columns), strict=True)
+        return " by ".join(f"{size} of axis {axes.index(run[-1])}" for size, run in sides if run)
 
 
 def best_register_tile(
@@ -53,9 +60,18 @@ def best_register_tile(
 ) -> RegisterTile | None:
     """None if the stage runs faster with its vectors along the terms."""
     ways = [way for way in contractions(pattern, host) if way.columns[-1] not in pattern.tile]
-    known = {x for x in map(tensor_of, pattern.written) if flow.is_packed_ahead(x, pattern.stage)}
+    parts = flow.partial_sums(pattern.stage) if not pattern.tile else None
+    summed = parts or pattern
+    known = {x for x in map(tensor_of, summed.reads) if flow.is_packed_ahead(x, summed.stage)}
+    is_narrow = any(x.dtype.itemsize < 4 for x in known)
+    if is_narrow and (row := vector_product(pattern, host)):
+        ways.append(row)
     is_step = pattern.stage in flow.stepped
-    plans = [plan for way in ways for plan in _plans(way, machine, known, is_step)]
+    plans = [
+        replace(plan, around=way if parts else None)
+        for way in ways
+        for plan in _plans(way.within(parts) if parts else way, machine, known, is_step)
+    ]
     plans.sort(key=lambda plan: plan.cycles)
     if not plans:
         return None
@@ -65,7 +81,7 @@ def best_register_tile(
     offered = [*(x for x in close if x is kinds[x.way, x.width]), *close][:_OFFERED]
     options: dict[str, RegisterTile | None] = {plan.label: plan for plan in offered}
     best, dots = plans[0].label, _cycles_of_dots(plans[0].way, machine)
-    if dots < 1.5 * plans[0].cycles:
+    if dots < 1.5 * plans[0].cycles and not (parts or is_narrow):
         options["dots"] = None
         best = "dots" if dots < plans[0].cycles else best
     return options[choices.pick(f"{pattern.stage.index}.tile", best, options)]
@@ -78,12 +94,17 @@ def usual_width(machine: Cpu, itemsize: int) -> int:
 
 def _plans(way: Contraction, machine: Cpu, known: Set[Tensor], is_step: bool) -> list[RegisterTile]:
     p, lanes = way.pattern, machine.lanes(way.pattern.itemsize)
+    if not (way.left and way.right):
+        return []
+    dot = None if is_step else dot_step(way, machine)
     rows, columns = p.volume(way.rows), p.volume(way.columns)
     most = ceil_div(min(columns, p.period(way.columns[-1]) or columns), lanes)
     most = most if most <= _MAX_VECTORS + 2 else _MAX_VECTORS
     widths = _sizes(p, way.columns, [lanes * n for n in range(1, most + 1)])
     packable = {tensor_of(read) for read in way.packable(way.columns, way.rows)}
-    is_free = bool(packable) and packable <= known and len(way.columns) == 1
+    is_free = bool(packable) and _can_lay_out(way, known)
+    if given := _given_width(way, known, dot, lanes):
+        widths, packable, is_free = [given], set(), False
     # In a scan, one copy of the weights serves every step.
     is_once = is_free or (is_step and not any(p.uses(read, p.op.axis[0]) for read in way.right))
     plans = []
@@ -92,25 +113,53 @@ def _plans(way: Contraction, machine: Cpu, known: Set[Tensor], is_step: bool) ->
         tallest = (machine.vector_registers - _SPARE_REGISTERS - vectors) // (
             vectors * len(p.op.dtypes)
         )
-        if any(abs(p.stride(read, way.rows[-1]) or 0) > lanes for read in way.left):
-            tallest = min(tallest, _MAX_APART_ROWS)
-        for height in _sizes(
-            p, way.rows, list(range(1, min(p.period(way.rows[-1]) or rows, tallest) + 1))
-        ):
-            packs = bool(packable) and (is_once or _should_pack(way, height, width, machine))
-            cycles = _cycles(way, height, width, packs, machine)
+        for row in way.rows[-1:]:
+            if any(abs(p.stride(read, row) or 0) > lanes for read in way.left):
+                tallest = min(tallest, _MAX_APART_ROWS)
+            tallest = min(tallest, p.period(row) or rows)
+        for height in _sizes(p, way.rows, list(range(1, min(rows, tallest) + 1))):
+            needs_panels = is_once or dot is not None
+            packs = bool(packable) and (needs_panels or _should_pack(way, height, width, machine))
+            cycles = _cycles(way, height, width, packs or bool(given), machine, dot)
             cycles += _cycles_of_packing(way, lanes) if packs and not is_once else 0
-            if should_pack_left(way, width, machine):
+            if not dot and should_pack_left(way, width, machine):
                 cycles += _PACKING_LEFT * p.volume([*way.rows, *way.more_rows, *p.reducing])
             if right_bytes(way, width) > machine.second_cache // 2:
                 cycles *= _IN_PARTS
-            plans.append(RegisterTile(way, height, width, packs, is_free, cycles))
+            plans.append(RegisterTile(way, height, width, packs, is_free, cycles, dot))
     return plans
+
+
+def _given_width(way: Contraction, known: Set[Tensor], dot: DotStep | None, lanes: int) -> int:
+    """Of the panels that the definition has constant weights in, or else 0."""
+    p, column = way.pattern, way.columns[-1]
+    width = p.period(column) or ceil_div(p.extents[column], lanes) * lanes
+    step = dot.terms if dot else 1
+    is_dense = all(tensor_of(x) in known and p.stride(x, column) == step for x in way.right)
+    is_own = len(way.columns) == 1 and not _can_lay_out(way, known)
+    return (
+        width if is_dense and is_own and width % lanes == 0 and width <= _MAX_VECTORS * lanes else 0
+    )
+
+
+def _can_lay_out(way: Contraction, known: Set[Tensor]) -> bool:
+    """Whether the right side is constants, each with a dimension that is just the columns."""
+    p, tensors = way.pattern, [tensor_of(read) for read in way.right]
+    is_plain = all(
+        [
+            x
+            for x, index in zip(p.plain_axes(read), read.indices, strict=True)
+            if p.vars[way.columns[-1]] in index.free_vars
+        ]
+        == list(way.columns)
+        for read in way.right
+    )
+    return is_plain and known.issuperset(tensors) and len(set(tensors)) == len(tensors)
 
 
 def _sizes(pattern: Pattern, run: Run, wanted: list[int]) -> list[int]:
     """A tile must not straddle a period, because the reads jump there."""
-    period = pattern.period(run[-1])
+    period = pattern.period(run[-1]) if run else None
     if period is None or not wanted:
         return wanted
     return [size for size in range(1, wanted[-1] + 1) if period % size == 0]
@@ -131,7 +180,7 @@ def may_pack_left(way: Contraction, width: int, machine: Cpu) -> bool:
     p = way.pattern
     is_large = p.volume([*way.rows, *p.reducing]) >= machine.first_cache
     is_reused = ceil_div(p.volume(way.columns), width) >= _MIN_PACKED_REUSE
-    return is_large and is_reused and bool(way.packable(way.rows, way.columns))
+    return is_large and is_reused and bool(way.rows and way.packable(way.rows, way.columns))
 
 
 def should_pack_left(way: Contraction, width: int, machine: Cpu) -> bool:
@@ -157,7 +206,9 @@ def _is_dense(way: Contraction) -> bool:
     return all(way.pattern.stride(read, way.columns[-1]) in (-1, 1) for read in way.right)
 
 
-def _cycles(way: Contraction, height: int, width: int, packs: bool, machine: Cpu) -> float:
+def _cycles(
+    way: Contraction, height: int, width: int, packs: bool, machine: Cpu, dot: DotStep | None
+) -> float:
     p, lanes, last = way.pattern, machine.lanes(way.pattern.itemsize), way.columns[-1]
 
     def loading(stride: int | None) -> int:
@@ -169,7 +220,12 @@ def _cycles(way: Contraction, height: int, width: int, packs: bool, machine: Cpu
     unshared = sum(loading(p.stride(read, last)) for read in way.unshared)
 
     is_cold = p.volume([*way.rows, *p.reducing]) > machine.second_cache // 8
-    is_slow = is_cold and _is_left_apart(way, machine) and not may_pack_left(way, width, machine)
+    is_slow = (
+        not dot
+        and is_cold
+        and _is_left_apart(way, machine)
+        and not may_pack_left(way, width, machine)
+    )
     least = machine.fetch_latency if is_slow else machine.fma_latency
     is_far = not packs and right_bytes(way, p.volume(way.columns)) > machine.second_cache
     bytes_per_cycle = machine.third_cache_rate if is_far else machine.second_cache_rate
@@ -189,10 +245,11 @@ def _cycles(way: Contraction, height: int, width: int, packs: bool, machine: Cpu
     )
     stored = way.host.spatial[-1]
     each = 1 / min(lanes, width) if stored is way.hosted(last) else 2
-    if stored is way.hosted(way.rows[-1]):
+    if way.rows and stored is way.hosted(way.rows[-1]):
         each = _TRANSPOSING * lanes / min(lanes, height)
     others = p.volume([*way.batch, *way.more_rows])
-    return others * steps * p.volume(p.reducing) + each * p.volume(p.spatial)
+    terms = p.volume(p.reducing) / (dot.terms if dot else 1)
+    return others * steps * terms + each * p.volume(p.spatial)
 
 
 def _pieces(pattern: Pattern, run: Run, size: int) -> list[tuple[int, float]]:

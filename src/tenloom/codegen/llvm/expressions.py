@@ -10,6 +10,7 @@ from tenloom.codegen.common import passed
 from tenloom.codegen.llvm import arithmetic
 from tenloom.codegen.llvm.builder import Builder
 from tenloom.codegen.llvm.conversions import convert
+from tenloom.codegen.llvm.dot_products import dot_product
 from tenloom.codegen.llvm.foreign import ForeignCalls
 from tenloom.codegen.llvm.frame import StackFrame
 from tenloom.codegen.llvm.memory import accesses as memory
@@ -22,6 +23,7 @@ from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr
 from tenloom.ir.foreign import Address, ForeignCall
 from tenloom.ir.visit import Descent, choice, descend, walk
+from tenloom.passes.loops.dot_products import is_dot_product, selected
 
 # LLVM's passes take quadratic time on one expression: seconds at this size, and soon minutes.
 _MAX_OPTIMIZED_NODES = 5000
@@ -91,6 +93,9 @@ class Evaluation:
                 return code.compare("ult", value, code.intrinsic("smax", limit, 0))
             case e.Select() | e.Logical() if is_lazy(node) and (parts := choice(node)):
                 return (yield from self._choose(*parts))
+            case e.Call() if is_dot_product(node) and (found := selected(node, code.target)):
+                values = yield from self._visit_all([found.total, *found.words])
+                return dot_product(code, found.instruction, *values)
             case Address(buffer, indices):
                 return (yield from self._address(buffer, indices))
             case ForeignCall():

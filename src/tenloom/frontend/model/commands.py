@@ -33,6 +33,7 @@ def compile_file(
     sizes: Mapping[str, int],
     inputs: Path | None,
     padding: str | None,
+    precision: str | None,
 ) -> None:
     """Write a model file, or a library and its header, or both."""
     machine, examples = Target(target or "llvm"), _examples(inputs)
@@ -49,7 +50,7 @@ def compile_file(
     if not (examples or source.is_settled):
         what = f"'{path}' is built for the value or the shape of an input, and there is none"
         raise ArgumentError(diagnosis(what, "Give arrays with --inputs."))
-    model = compiled(source, machine, examples, sizes)
+    model = compiled(source, machine, examples, sizes, precision)
     if library:
         print(f"Wrote {library} and {model.export_for_c(library)}")
     if output:
@@ -64,6 +65,7 @@ def profile_file(
     sizes: Mapping[str, int],
     inputs: Path | None,
     padding: str | None,
+    precision: str | None,
 ) -> None:
     """Print the profile of a model file or of a source, on the arrays given or on made-up ones."""
     examples = _examples(inputs)
@@ -73,9 +75,9 @@ def profile_file(
             settled(with_padding(file_source(path, examples, None), padding)),
         )
         examples = examples or _made_up(source.interface, sizes)
-        model = compiled(source, machine, examples)
-    elif target or padding:
-        option = "target" if target else "padding"
+        model = compiled(source, machine, examples, precision=precision)
+    elif target or padding or precision:
+        option = "target" if target else "padding" if padding else "precision"
         what = f"'{path}' is compiled already, so it cannot take another {option}"
         raise ArgumentError(diagnosis(what, f"Leave out --{option}, or give its source."))
     else:

@@ -30,6 +30,7 @@ from tenloom.relax import function as graphs
 from tenloom.relax.building import build
 from tenloom.relax.frontend.imported import Imported, Known, NeedsInput, Passing
 from tenloom.relax.padding.skipping import PADDING_MASK
+from tenloom.relax.precision.formats import check_precision
 from tenloom.runtime.signature import Signature
 from tenloom.target import Target
 
@@ -56,15 +57,14 @@ def compile(
     `ExportedProgram` or an `IRModule`. `inputs` is a tuple or a dict of example inputs, which a
     module needs, and whose sizes are those to plan for. `symbolic` is as for `jit`. `padding` names
     the input that marks the real positions of a batch: only those are computed, and results are
-    zero at the others. `precision` must be None.
+    zero at the others. `precision` is "bfloat16", "int8" or "int4", for the large products and
+    their weights. Inputs and results keep their types.
     """
-    if precision is not None:
-        what = f"tl.compile does not support precision={precision!r}"
-        raise ArgumentError(diagnosis(what, "Leave it out, to run the model in its own types."))
     machine, examples = Target(target), _examples(inputs)
+    check_precision(precision, machine)
     opened = _source(source, examples, symbolic)
     _require_symbolic(opened.interface, symbolic)
-    return compiled(settled(with_padding(opened, padding)), machine, examples)
+    return compiled(settled(with_padding(opened, padding)), machine, examples, precision=precision)
 
 
 def with_padding(source: Source, padding: str | None) -> Source:
@@ -101,12 +101,16 @@ def settled(source: Source) -> Source:
 
 
 def compiled(
-    source: Source, target: Target, examples: Examples | None, sizes: Mapping[str, int] = {}
+    source: Source,
+    target: Target,
+    examples: Examples | None,
+    sizes: Mapping[str, int] = {},
+    precision: str | None = None,
 ) -> Model:
     """`sizes` are those to plan for where there are no `examples`."""
     interface = source.interface
     arguments = examples and bound_arguments(interface.inputs, interface.bind(*examples))
-    builder = partial(_version, source, target, sizes)
+    builder = partial(_version, source, target, sizes, precision)
     if source.is_settled:  # The model does not keep the builder, which has a copy of the weights.
         versions = Versions(interface.inputs, None, [(((), ()), builder(Known(), arguments))])
     else:
@@ -178,12 +182,13 @@ def _version(
     source: Source,
     target: Target,
     sizes: Mapping[str, int],
+    precision: str | None,
     known: Known,
     arguments: Sequence[Any] | None,
 ) -> Version:
     imported, result = source.translate(known)
     typical = sizes if arguments is None else _typical_sizes(imported, arguments)
-    built = build(imported.mod, target, sizes=typical, fast_math=True)
+    built = build(imported.mod, target, sizes=typical, fast_math=True, precision=precision)
     outputs, written = output_slots(imported), tuple(imported.written)
     return Version(built, outputs, result, written, imported.has_seed)
 

@@ -17,7 +17,11 @@ INTEGER_UNARY = frozenset({"popcount", "clz"})
 MULTIPLY_ADD, ROUNDED_PRODUCT = "multiply_add", "rounded_product"
 PINNED = {MULTIPLY_ADD: 3, ROUNDED_PRODUCT: 2}
 
+# `dot_product(total, a0, a1, ..., b0, b1, ...)` adds each `a * b` to an int32 or a float32, in that
+# type and in any order. Subnormal floats may count as zero.
+DOT_PRODUCT = "dot_product"
+
 # `abs` takes a float or a signed integer. `reinterpret` keeps the bits and changes the type.
-OTHER = frozenset({"abs", "reinterpret", *PINNED})
+OTHER = frozenset({"abs", "reinterpret", DOT_PRODUCT, *PINNED})
 
 ALL = FLOAT_UNARY | FLOAT_BINARY | INTEGER_UNARY | OTHER

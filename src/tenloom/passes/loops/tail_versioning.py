@@ -116,6 +116,11 @@ def _tile_in(block: Block) -> _Tile | None:
     asked = [x for x in sums if x.rows.options.round_up or x.columns.options.round_up]
     first = (asked or sums)[0]
     height, width = first.rows.stop, first.columns.stop
+    if asked:  # A tile of partial sums inside it has the same rows, and takes the same version.
+        nested = {stmt.buffer for stmt in inner if isinstance(stmt, Allocate)} - scratch
+        parts = [nest for stmt in inner if (nest := _as_nest(stmt, nested))]
+        summed = {store.buffer for x in parts if x.accumulates for store in x.stores}
+        nests += [x for x in parts if all(store.buffer in summed for store in x.stores)]
     nests = [x for x in nests if x.rows.stop is height and x.columns.stop is width]
     own = [store.buffer for nest in nests for store in nest.stores]
     buffers = set(own) if asked else scratch

@@ -19,6 +19,7 @@ from tenloom.relax.transform.base import graphs, plain_definition, sizes_at, wit
 from tenloom.relax.transform.kernel_calls import call_like, definition_at, on_operands, signature_of
 from tenloom.runtime.support.float_mode import FLUSHES_SUBNORMALS
 from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.graph import operations
 from tenloom.tensor.tensor import reads_in
 
 
@@ -38,8 +39,10 @@ def pack_weights(mod: IRModule) -> IRModule:
                 return call
             args = list(call.args[1])
             constants = [n for n, arg in enumerate(args) if isinstance(arg, Constant)]
-            reduced = {x for op in computes(definition) if op.reduce_axis for x in op.input_tensors}
-            if reduced.isdisjoint(definition.inputs[n] for n in constants):
+            weights = {definition.inputs[n].op for n in constants}
+            reduced = (x for op in computes(definition) if op.reduce_axis for x in op.input_tensors)
+            sources = ({op for op in operations([x.op]) if not op.input_tensors} for x in reduced)
+            if not any(x and x <= weights for x in sources):
                 return call
             if (key := (signature_of(call), *constants)) not in earlier:
                 own, attrs = definition_at(call, definition), {CONSTANTS: constants}

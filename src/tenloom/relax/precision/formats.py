@@ -1,0 +1,82 @@
+"""What each precision means on a target: the types of the operands, the groups and the panels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tenloom.auto.cpu.inner_loops import evened
+from tenloom.auto.cpu.register_tiles import usual_width
+from tenloom.errors import ArgumentError, TargetError, diagnosis
+from tenloom.target import Target
+from tenloom.topi.quantized.groups import RADIX, Activations, Grouping
+
+BITS = {"bfloat16": 16, "int8": 8, "int4": 4}
+
+# docs/precision.md has the errors that chose these.
+_ROTATION, _LONGEST_GROUP, _NIBBLE_GROUP = 64, 256, 32
+
+
+@dataclass(frozen=True)
+class Format:
+    """Weights of so many `bits`, in panels of `width` columns. A step takes `terms` of each column.
+
+    The product multiplies activations of the type `left` by weights that are unpacked to `right`.
+    """
+
+    bits: int
+    grouping: Grouping
+    left: str
+    right: str
+    terms: int
+    width: int
+
+    @property
+    def zero(self) -> int:
+        """The code of a weight of zero. Half a byte is unsigned, which spares extending a sign."""
+        return 1 << (self.bits - 1) if self.right == "uint8" or self.bits == 4 else 0
+
+    @property
+    def activations(self) -> Activations:
+        return Activations(self.grouping, self.left, self.zero if self.right == "uint8" else 0)
+
+
+def check_precision(precision: object, target: Target) -> None:
+    if precision is None:
+        return
+    if not isinstance(precision, str) or precision not in BITS:
+        known = ", ".join(map(repr, BITS))
+        what = f"there is no precision {precision!r}"
+        raise ArgumentError(diagnosis(what, f"Use {known}, or None for the model's own types."))
+    if BITS[precision] < 16 and not _is_cpu(target):
+        what = f"precision={precision!r} is for CPUs, but the target is '{target}'"
+        raise TargetError(diagnosis(what, "Use 'bfloat16', or leave it out."))
+
+
+def _is_cpu(target: Target) -> bool:
+    return not target.is_gpu and not target.kind.scopes
+
+
+def format_of(bits: int, depth: int, columns: int, target: Target) -> Format:
+    """For weights with so many `columns`, each of which is a sum over `depth` terms."""
+    if not _is_cpu(target):
+        return Format(bits, Grouping(depth, depth), "bfloat16", "bfloat16", 1, columns)
+    machine, total = target.machine, "float32" if bits == 16 else "int32"
+    dot = next((x for x in machine.dots if x.total == total), None)
+    plain = total if bits == 16 else "int16"
+    # The weights take an instruction's unsigned side, as their zero point costs nothing there.
+    right, left, terms = (dot.first, dot.second, dot.terms) if dot else (plain, plain, 1)
+    width = evened(columns, usual_width(machine, 4), machine.lanes(4))
+    return Format(bits, _grouping(bits, depth, terms), left, right, terms, width)
+
+
+def _grouping(bits: int, depth: int, terms: int) -> Grouping:
+    if bits == 16:
+        return Grouping(depth, depth + -depth % terms)
+    if bits == 4:
+        return Grouping(depth, _NIBBLE_GROUP)
+    rotation = _ROTATION if depth > _LONGEST_GROUP or depth % _ROTATION == 0 else RADIX
+    blocks = -(-depth // rotation)
+    # A few blocks of padding are cheaper than groups of one block each.
+    sizes = range(min(blocks, _LONGEST_GROUP // rotation), 0, -1)
+    size = next(x for x in sizes if -blocks % x <= blocks // 16)
+    return Grouping(depth, size * rotation, rotation)

@@ -1,0 +1,209 @@
+"""Symmetric quantization by groups: neighbours along the last axis share a scale of their own.
+
+Activations have outliers, which would leave the rest of a group few levels. A Hadamard rotation
+spreads each over its block first. It is orthogonal, so rotating the weights too keeps the product.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from tenloom.ir import ops
+from tenloom.ir.dtype import FLOAT32, INT32, as_dtype
+from tenloom.ir.expr import Expr
+from tenloom.ir.numerics.math import popcount, reinterpret, round_
+from tenloom.tensor.axis import reduce_axis
+from tenloom.tensor.compute import compute
+from tenloom.tensor.reduction import Reducer
+from tenloom.tensor.tensor import Tensor
+from tenloom.topi.dtypes import plain_sum
+
+RADIX = 16  # So many neighbours are mixed in one step of a rotation.
+
+_LEVELS = 127
+_LEAST_PEAK = 1e-30  # Its reciprocal is finite.
+_TRIALS = 16
+
+# By the bits of a code: where the trials put a group's peak, in units of the greatest code.
+_REACHES = {4: (0.86, 1.16), 8: (0.96, 1.08)}
+
+_greatest = Reducer(ops.maximum, lambda dtype: ops.const(0, dtype), "max")
+_least = Reducer(ops.minimum, lambda dtype: ops.const(dtype.limits[1], dtype), "min")
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A row of `depth` numbers, padded with zeros to groups of `size`, and rotated in blocks.
+
+    `rotation` is the size of a block: 1 for none, or else `RADIX` times a power of two.
+    """
+
+    depth: int
+    size: int
+    rotation: int = 1
+
+    @property
+    def count(self) -> int:
+        return -(-self.depth // self.size)
+
+    def grouped(self, x: Tensor) -> Any:
+        """`x` in float32, with two axes for its last, and rotated."""
+
+        def element(*at: Expr) -> Expr:
+            k = at[-2] * self.size + at[-1]
+            value = x(*at[:-2], k).astype(FLOAT32)
+            return ops.select(k < self.depth, value, 0.0) if self.depth % self.size else value
+
+        shape = *x.shape[:-1], self.count, self.size
+        return self.rotated(compute(shape, element, f"{x.name}_groups"))
+
+    def rotated(self, x: Tensor) -> Any:
+        """The Walsh-Hadamard transform of each block of the last axis. It is its own inverse."""
+        if self.rotation == 1:
+            return x
+        *outer, _ = x.shape
+        runs = self.rotation // RADIX
+        shape = *outer, self.size // self.rotation, runs, RADIX
+
+        def within_runs(*at: Expr) -> Expr:
+            *row, block, run, lane = at
+            first, norm = block * self.rotation + run * RADIX, self.rotation**-0.5
+            terms = (x(*row, first + t) * (_sign(t, lane) * norm) for t in range(RADIX))
+            return reduce(ops.add, terms)
+
+        mixed = near = compute(shape, within_runs, "T_rotate")
+
+        def across_runs(*at: Expr) -> Expr:
+            *row, run, lane = at
+            return reduce(ops.add, (near(*row, t, lane) * _sign(t, run) for t in range(runs)))
+
+        if runs > 1:
+            mixed = compute(shape, across_runs, "T_rotated")
+
+        def flat(*at: Expr) -> Any:
+            k = at[-1]
+            return mixed(*at[:-1], k // self.rotation, k // RADIX % runs, k % RADIX)
+
+        return compute(x.shape, flat, "T_flatten")
+
+
+def _sign(row: int, column: Expr) -> Expr:
+    """An element of Sylvester's Hadamard matrix."""
+    return (1 - 2 * (popcount(column.astype(INT32) & row) & 1)).astype(FLOAT32)
+
+
+@dataclass(frozen=True)
+class Activations:
+    """Rows that are quantized as they come, to codes of `dtype` from -127 to 127.
+
+    Each group's codes are followed by the bytes of its float32 scale, so that one pass writes all.
+    If the weights' codes have a `zero` point, an int32 comes next, which takes that off a product.
+    """
+
+    grouping: Grouping
+    dtype: str
+    zero: int = 0
+
+    def quantize(self, x: Tensor) -> Any:
+        """The shape is that of `x`, with an axis of groups and one within a group for its last."""
+        values, size = self.grouping.grouped(x), self.grouping.size
+        groups, peaks = values.shape[:-1], _peaks(values)
+
+        def peak(at: Any) -> Expr:
+            return reinterpret(FLOAT32, ops.maximum(peaks(*at), _bits(_LEAST_PEAK)))
+
+        def code(*at: Expr) -> Expr:
+            return round_(values(*at) * (_LEVELS / peak(at[:-1]))).astype(INT32)
+
+        codes, k = compute(values.shape, code, "T_codes"), reduce_axis((0, size), "k")
+        sums = compute(groups, lambda *at: plain_sum(codes(*at, k), k), "T_code_sums")
+
+        def element(*at: Expr) -> Expr:
+            place = (at[-1] - size).astype(INT32)
+            word = reinterpret(INT32, peak(at[:-1]) * (1 / _LEVELS))
+            if self.zero:
+                word = ops.select(place < self._parts, word, sums(*at[:-1]) * -self.zero)
+            part = word >> ((place & (self._parts - 1)) * (32 // self._parts))
+            return ops.select(at[-1] < size, codes(*at), part).astype(self.dtype)
+
+        words = 2 if self.zero else 1
+        return compute((*groups, size + words * self._parts), element, "T_quantize")
+
+    def scale(self, blocks: Tensor, *group: Expr) -> Expr:
+        return reinterpret(FLOAT32, self._word(blocks, group, 0))
+
+    def correction(self, blocks: Tensor, *group: Expr) -> Expr | None:
+        """What a sum of products with the weights' codes starts from."""
+        return self._word(blocks, group, 1) if self.zero else None
+
+    @property
+    def _parts(self) -> int:
+        return 4 // as_dtype(self.dtype).itemsize
+
+    def _word(self, blocks: Tensor, group: Any, number: int) -> Expr:
+        first, bits = self.grouping.size + number * self._parts, 32 // self._parts
+        parts = (blocks(*group, first + n).astype(f"uint{bits}") for n in range(self._parts))
+        return reduce(ops.bitwise_or, (x.astype(INT32) << bits * n for n, x in enumerate(parts)))
+
+
+def _bits(number: float) -> Expr:
+    return reinterpret(INT32, ops.const(number, FLOAT32))
+
+
+def _peaks(values: Tensor) -> Any:
+    """The bits of each group's greatest magnitude. As an integer, a NaN is greater than any."""
+    k = reduce_axis((0, values.shape[-1]), "k")
+
+    def peak(*at: Expr) -> Any:
+        return _greatest(reinterpret(INT32, ops.absolute(values(*at, k))), k)
+
+    return compute(values.shape[:-1], peak, "T_peaks")
+
+
+def fitted(values: Tensor, bits: int) -> tuple[Tensor, Tensor]:
+    """The int8 codes and the bfloat16 scale for each row of a matrix, in so many `bits`.
+
+    Each row tries several scales, and keeps the one whose rounding has the least squared error.
+    Its peak takes the sign that has one more code.
+    """
+    (rows, size), half, (near, far) = values.shape, 1 << (bits - 1), _REACHES[bits]
+    k, n, t = (reduce_axis((0, x), "k") for x in (size, size, _TRIALS))
+    peaks = _peaks(values)
+    highs = compute((rows,), lambda i: _greatest(reinterpret(INT32, values(i, n)), n), "T_highs")
+
+    def trial(i: Expr, number: Expr) -> Expr:
+        peak = reinterpret(FLOAT32, peaks(i))
+        reach = half * (near + number.astype(FLOAT32) * ((far - near) / (_TRIALS - 1)))
+        signed = ops.select(ops.equal(highs(i), peaks(i)), -peak, peak)
+        return (signed / reach).astype("bfloat16").astype(FLOAT32)
+
+    def inverse(scale: Expr) -> Expr:
+        return ops.select(ops.absolute(scale) < _LEAST_PEAK, 0.0, 1 / scale)
+
+    def code(steps: Expr) -> Expr:
+        return ops.minimum(ops.maximum(round_(steps), -half), half - 1)
+
+    def error(i: Expr, number: Expr) -> Any:
+        steps = values(i, k) * inverses(i, number)
+        return plain_sum((steps - code(steps)) * (steps - code(steps)), k)
+
+    def ranked(i: Expr) -> Any:
+        """The trial's number takes the place of the error's last bits."""
+        relative = trials(i, t) * inverses(i, 0)
+        rank = reinterpret(INT32, errors(i, t) * relative * relative) & -_TRIALS
+        return _least(rank | t.var.astype(INT32), t)
+
+    trials = compute((rows, _TRIALS), trial, "T_trials")
+    inverses = compute(trials.shape, lambda *at: inverse(trials(*at)), "T_inverses")
+    errors = compute(trials.shape, error, "T_errors")
+    best = compute((rows,), ranked, "T_best")
+    scales = compute(
+        (rows,), lambda i: trial(i, best(i) & (_TRIALS - 1)).astype("bfloat16"), "T_scales"
+    )
+
+    def chosen(i: Expr, j: Expr) -> Expr:
+        return code(values(i, j) * inverse(scales(i).astype(FLOAT32))).astype(INT32).astype("int8")
+
+    return compute(values.shape, chosen, "T_codes"), scales
