@@ -98,6 +98,13 @@ def test_a_version_2_file_still_means_what_it_meant():
     assert structural_equal(loaded["schedule"], programs.new_in_version_2()["schedule"], True)
 
 
+def test_an_update_of_version_3_still_means_what_it_meant():
+    s, args = load_json(VERSION_1.with_name("saved_update_version_3.json").read_bytes())
+    ids, weights = np.int32([2, 0, -1, 2]), np.float32([1, 2, 4, 8])
+    tl.build(s, args)(ids, weights, sums := np.empty(3, "float32"))
+    assert sums.tolist() == [2.5, 0.5, 9.5]
+
+
 def test_the_docs_list_every_kind_with_its_fields():
     importlib.import_module("tenloom.relax")  # It registers the kinds of graphs.
     documented = {}
@@ -259,7 +266,7 @@ def test_the_layout_of_the_text_does_not_matter():
         (b"\xff\xff\xff", "not JSON"),
         ("[" * 100_000, "not JSON"),
         ('{"root": 1, "nodes": [], "attrs": {"tvm_version": "0.19.0"}}', "TVM"),
-        ('{"format": "tenloom", "version": 3, "all": "new"}', "version 3(.|\n)*newer"),
+        ('{"format": "tenloom", "version": 99, "all": "new"}', "version 99(.|\n)*newer"),
         ('{"format": "tenloom", "version": true}', "version is true"),
     ],
     ids=lambda value: str(value)[:12],

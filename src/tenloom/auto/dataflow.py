@@ -15,6 +15,7 @@ from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.graph import operations
 from tenloom.tensor.scan import ScanOp
 from tenloom.tensor.tensor import Tensor, tensor_of
+from tenloom.tensor.update import UpdateOp
 
 _STORING_COST = 4  # In additions: what it is worth to spare an element the trip through memory.
 _MAX_NODES = 200  # Nothing more is inlined into a formula of this size.
@@ -25,9 +26,9 @@ class Dataflow:
     """Inlines each stage that is cheaper to work out again than to store, and describes the rest.
 
     `patterns` has the compute stages that remain, readers first. Those in `whole` must be computed
-    in full where they are, because a caller, a scan or an extern takes them. Those in `stepped`
-    run one row at a time, inside a scan. A rule adds to `taken` the stages that it has scheduled.
-    A stencil will compute that many `rows` together, which then share what they have in common.
+    in full where they are, because a caller or a stage of another kind takes them. Those in
+    `stepped` run one row at a time, inside a scan. A rule adds to `taken` the stages that it has
+    scheduled. A stencil will compute that many `rows` together, which share what is common.
     """
 
     def __init__(
@@ -41,18 +42,26 @@ class Dataflow:
         self.patterns: dict[Stage, Pattern] = {}
         self.readers: dict[Stage, dict[Stage, Pattern]] = defaultdict(dict)
         self.whole = {schedule[op] for op in schedule.outputs}
+        self.updates: list[Pattern] = []
         self.scans = [stage for stage in stages if isinstance(stage.op, ScanOp)]
         self.stepped = inside_scans(stages)
         self._uses = Counter(x for stage in stages for x in stage.op.input_tensors)
         self.taken = set(self.stepped)
         for stage in reversed(stages):
-            if not isinstance(stage.op, ComputeOp):
+            if isinstance(stage.op, UpdateOp):
+                self.whole.update(schedule[tensor] for tensor in stage.op.initial)
+                self.updates.append(Pattern(stage))
+                self._note_reads(self.updates[-1])
+            elif not isinstance(stage.op, ComputeOp):
                 self.whole.update(schedule[tensor] for tensor in stage.op.input_tensors)
             elif self._should_inline(stage, choices):
                 self.inline(stage)
             else:
                 self.patterns[stage] = Pattern(stage)
                 self._note_reads(self.patterns[stage])
+        for update in self.updates:
+            self.whole.update(update.producers)
+            self._forget_reads(update, update.producers)
 
     def inline(self, stage: Stage) -> None:
         stage.compute_inline()

@@ -19,7 +19,7 @@ from tenloom.ir.index import as_index
 from tenloom.ir.visit import has_load, rewrite, substitute, walk
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import IterVar
-from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.compute import ComputeOp, FormulaOp
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of, without_reads
 
 Run = tuple[IterVar, ...]  # Adjacent axes that act as one.
@@ -79,7 +79,7 @@ class Pattern:
     """
 
     def __init__(self, stage: Stage, tile: Mapping[IterVar, int] | None = None) -> None:
-        assert isinstance(stage.op, ComputeOp)
+        assert isinstance(stage.op, FormulaOp)
         self.stage, self.op, self.tile = stage, stage.op, dict(tile or {})
         spans = dict(zip(self.op.root_axes, self.op.root_ranges, strict=True))
         self.ends = {axis: as_index(span.extent) for axis, span in spans.items()}

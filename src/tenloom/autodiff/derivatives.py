@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math as constants
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as e
 from tenloom.ir import ops
-from tenloom.ir.expr import Expr, FloatImm
+from tenloom.ir.expr import Expr, FloatImm, Var
 from tenloom.ir.numerics import math
-from tenloom.ir.visit import walk
+from tenloom.ir.visit import substitute, walk
 from tenloom.tensor.tensor import Operation
 
 
@@ -33,6 +33,10 @@ class Flow(NamedTuple):
         if isinstance(self.amount, FloatImm) and self.amount.value == 1:
             return Flow(self.conditions, ops.promote(self.amount, factor)[1])
         return Flow(self.conditions, self.amount * factor)
+
+    def substituted(self, values: Mapping[Var, Expr]) -> Flow:
+        conditions = tuple(substitute(x, values) for x in self.conditions)
+        return Flow(conditions, substitute(self.amount, values))
 
     @property
     def expr(self) -> Expr:

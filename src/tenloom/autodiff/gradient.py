@@ -10,13 +10,13 @@ from typing import Any
 from tenloom.autodiff.adjoints import adjoint
 from tenloom.autodiff.derivatives import Flow
 from tenloom.autodiff.replay import replayed
-from tenloom.autodiff.scatter import Owners, ScatterAdd
+from tenloom.autodiff.scatter import Owners
 from tenloom.autodiff.uses import (
     Use,
     as_compute,
     check_floats,
     uses_by,
-    uses_in,
+    uses_by_update,
     whole_use,
     without_pairs,
 )
@@ -31,6 +31,7 @@ from tenloom.tensor.compute import compute
 from tenloom.tensor.graph import operations
 from tenloom.tensor.scan import ScanOp
 from tenloom.tensor.tensor import Operation, Shape, Tensor, as_tensors, placeholder
+from tenloom.tensor.update import UpdateOp
 
 Seed = Callable[..., Flow]  # The adjoint of an element, from its indices.
 
@@ -139,13 +140,8 @@ class _Backward:
     def _uses_by(
         self, op: Operation, flows: Mapping[Tensor, Seed], moving: Set[Tensor]
     ) -> Iterable[tuple[Tensor, Use]]:
-        if isinstance(op, ScatterAdd):
-            found: list[tuple[Tensor, Use]] = []
-            for loops, indices, (conditions, amount) in op.uses:
-                arriving = flows[op.output(0)](*indices)
-                flow = Flow((*conditions, *arriving.conditions), arriving.amount)
-                found += uses_in([(amount, flow)], loops, moving, op)
-            return found
+        if isinstance(op, UpdateOp):
+            return uses_by_update(op, flows, moving)
         at = [axis.var for axis in as_compute(op).axis]
         given = {tensor.value_index: flow(*at) for tensor, flow in flows.items()}
         return uses_by(without_pairs(as_compute(op), moving - self._wanted), given, moving)

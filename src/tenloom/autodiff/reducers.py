@@ -22,8 +22,9 @@ from tenloom.ir.index import as_index
 from tenloom.ir.numerics.math import isnan
 from tenloom.ir.visit import substitute
 from tenloom.tensor.axis import is_fixed
-from tenloom.tensor.compute import ComputeOp, Formula, spatial_axis
+from tenloom.tensor.compute import ComputeOp, Formula, FormulaOp, spatial_axis
 from tenloom.tensor.reduction import Combiner, Reducer
+from tenloom.tensor.update import UpdateOp
 
 
 class Shares(NamedTuple):
@@ -33,7 +34,30 @@ class Shares(NamedTuple):
     starts: list[tuple[Expr, Flow]]
 
 
-def shares(op: ComputeOp, adjoints: Mapping[int, Flow]) -> Shares:
+class Reduction:
+    """How a compute or an update makes the element at `element`, from `formula.init` and terms."""
+
+    def __init__(self, source: FormulaOp) -> None:
+        self.source, self.name, self.line = source, source.name, source.line
+        self.element, self.reduce_axis = source.axis, source.reduce_axis
+        self.formula = source.formula
+        if isinstance(source, UpdateOp):
+            self.element = tuple(spatial_axis(f"i{n}", x) for n, x in enumerate(source.shape))
+            init = tuple(x(*self.element) for x in source.initial)
+            self.formula = replace(source.formula, init=init)
+
+    def helper(self, role: str, formula: Formula) -> list[Expr]:
+        """The totals of another reduction over the same axes."""
+        source, name = self.source, f"{self.name}.{role}"
+        helper: FormulaOp = ComputeOp(name, source.axis, source.reduce_axis, formula)
+        if isinstance(source, UpdateOp):
+            initial = ComputeOp(f"{name}.initial", self.element, (), Formula(formula.init)).outputs
+            axes = source.axis, source.reduce_axis
+            helper = UpdateOp(name, source.shape, initial, *axes, replace(formula, init=()))
+        return [total(*self.element) for total in helper.outputs]
+
+
+def shares(op: Reduction, adjoints: Mapping[int, Flow]) -> Shares:
     """From the adjoints of some outputs of `op`, by number."""
     formula, step = op.formula, op.formula.combiner
     assert step is not None
@@ -46,7 +70,7 @@ def shares(op: ComputeOp, adjoints: Mapping[int, Flow]) -> Shares:
             term, start = counted, flow
         elif is_plain and isinstance(result, e.Mul):
             term, start = _among_factors(op, n, counted, flow)
-        elif is_plain and isinstance(result, e.Min | e.Max | e.Select):
+        elif result is step.rhs[n] or (is_plain and isinstance(result, e.Min | e.Max | e.Select)):
             term, start = _to_the_chosen(op, step, n, counted, flow)
         else:
             others[n] = flow
@@ -56,18 +80,12 @@ def shares(op: ComputeOp, adjoints: Mapping[int, Flow]) -> Shares:
     if others:
         found.terms.extend(_through_step(op, step, others, _all_but_one(op, step), False))
     if others and formula.init:
-        rest = _helper(op, "terms", replace(formula, init=()))
+        rest = op.helper("terms", replace(formula, init=()))
         found.starts.extend(_through_step(op, step, others, rest, True))
     return found
 
 
-def _helper(op: ComputeOp, role: str, formula: Formula) -> list[Expr]:
-    """The totals of another reduction over the same axes."""
-    helper = ComputeOp(f"{op.name}.{role}", op.axis, op.reduce_axis, formula)
-    return [total(*op.axis) for total in helper.outputs]
-
-
-def _among_factors(op: ComputeOp, n: int, term: Flow, start: Flow) -> tuple[Flow, Flow]:
+def _among_factors(op: Reduction, n: int, term: Flow, start: Flow) -> tuple[Flow, Flow]:
     """Zeros are counted apart from the product of the other factors, which can then be divided."""
 
     def parted(factor: Expr) -> tuple[Expr, Expr]:
@@ -82,12 +100,12 @@ def _among_factors(op: ComputeOp, n: int, term: Flow, start: Flow) -> tuple[Flow
     reducer = Reducer(lambda x, y: (x[0] * y[0], x[1] + y[1]), lambda *_: (1, 0), "prod")
     step = reducer(parted(value), op.reduce_axis)[0].combiner
     formula = replace(op.formula, values=parted(value), combiner=step)
-    product, zeros = _helper(op, "factors", replace(formula, init=parted(*init) if init else ()))
+    product, zeros = op.helper("factors", replace(formula, init=parted(*init) if init else ()))
     return weighed(term, value), weighed(start, *init) if init else start
 
 
 def _to_the_chosen(
-    op: ComputeOp, step: Combiner, n: int, term: Flow, start: Flow
+    op: Reduction, step: Combiner, n: int, term: Flow, start: Flow
 ) -> tuple[Flow, Flow]:
     """The reduction runs again, carrying each term's position with it.
 
@@ -96,7 +114,10 @@ def _to_the_chosen(
     formula, result = op.formula, step.result[n]
     positions: list[Expr] = [axis.var for axis in op.reduce_axis] or [ops.const(0)]
     left, right = (tuple(Var(side, x.dtype) for x in positions) for side in "pq")
-    if isinstance(result, e.Select):
+    keeps_left: Expr
+    if result is step.rhs[n]:
+        kept, identity, keeps_left = list[int](), tuple[Expr, ...](), e.FALSE
+    elif isinstance(result, e.Select):
         kept, identity = list(range(len(step.result))), step.identity_element
         is_left = result.true_value is step.lhs[n]
         keeps_left = result.condition if is_left else ops.logical_not(result.condition)
@@ -112,13 +133,16 @@ def _to_the_chosen(
         f"arg{step.name}",
         (*(step.lhs[index] for index in kept), *left),
         (*(step.rhs[index] for index in kept), *right),
-        (*picked(step.result), *(e.Select(keeps_left, *x) for x in zip(left, right, strict=True))),
+        (
+            *picked(step.result),
+            *(ops.select(keeps_left, *x) for x in zip(left, right, strict=True)),
+        ),
         (*identity, *(ops.max_value(x.dtype) for x in positions)),
     )
     before_all = [ops.min_value(x.dtype) for x in positions]
     init = (*picked(formula.init), *before_all) if formula.init else ()
     values = *picked(formula.values), *positions
-    totals = _helper(op, "chosen", replace(formula, values=values, combiner=carrying, init=init))
+    totals = op.helper("chosen", replace(formula, values=values, combiner=carrying, init=init))
     pairs = list(zip(totals[len(kept) :], positions, strict=True))
     return (
         term.given(*(e.EQ(as_index(chosen), as_index(own)) for chosen, own in pairs)),
@@ -140,9 +164,13 @@ def _is_first_best(
     return beats(x, y) | (is_earlier & ~beats(y, x))
 
 
-def _all_but_one(op: ComputeOp, step: Combiner) -> list[Expr]:
+def _all_but_one(op: Reduction, step: Combiner) -> list[Expr]:
     """The totals without the term at the reduction's own axes."""
     formula = op.formula
+    if isinstance(op.source, UpdateOp):
+        what = f"cannot differentiate the reducer '{step.name}' of the update '{op.name}'"
+        advice = "Use a sum, a product, a reducer that chooses one term, or none."
+        raise DefinitionError(diagnosis(what, advice, line=op.line))
     if not all(is_fixed(span.extent) for span in formula.ranges):
         raise DefinitionError(
             diagnosis(
@@ -157,21 +185,18 @@ def _all_but_one(op: ComputeOp, step: Combiner) -> list[Expr]:
     offsets = [as_index(axis) - span.min for axis, span in pairs]
     is_other = ops.any_of(*(e.NE(k, as_index(x)) for k, x in zip(offsets, spare, strict=True)))
     without = replace(formula, where=ops.all_of(formula.where, is_other))
-    helper = ComputeOp(f"{op.name}.others", [*op.axis, *spare], op.reduce_axis, without)
-    return [total(*op.axis, *offsets) for total in helper.outputs]
+    helper = ComputeOp(f"{op.name}.others", [*op.element, *spare], op.reduce_axis, without)
+    return [total(*op.element, *offsets) for total in helper.outputs]
 
 
 def _through_step(
-    op: ComputeOp, step: Combiner, adjoints: Mapping[int, Flow], rest: list[Expr], is_start: bool
+    op: Reduction, step: Combiner, adjoints: Mapping[int, Flow], rest: list[Expr], is_start: bool
 ) -> list[tuple[Expr, Flow]]:
     """The adjoints of a term or of the start, which the step joins to the `rest`."""
     own, where = (op.formula.init, e.TRUE) if is_start else (op.formula.values, op.formula.where)
     values = dict(zip(step.lhs + step.rhs, [*rest, *own], strict=True))
     seeds = [(step.result[n], flow.given(where)) for n, flow in adjoints.items()]
     return [
-        (
-            substitute(var, values),
-            Flow(tuple(substitute(x, values) for x in tests), substitute(amount, values)),
-        )
-        for var, (tests, amount) in pulled_back(seeds, set(step.rhs).__contains__, op)
+        (substitute(var, values), flow.substituted(values))
+        for var, flow in pulled_back(seeds, set(step.rhs).__contains__, op.source)
     ]

@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterator, Mapping, Set
 from typing import NamedTuple
 
 from tenloom.autodiff.derivatives import Flow, pulled_back
-from tenloom.autodiff.reducers import Shares, shares
+from tenloom.autodiff.reducers import Reduction, Shares, shares
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir.expr import ZERO, Expr, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import has_load, rewrite, substitute
 from tenloom.tensor.axis import AxisVar
-from tenloom.tensor.compute import ComputeOp, is_map
+from tenloom.tensor.compute import ComputeOp, FormulaOp, is_map
 from tenloom.tensor.tensor import Operation, Tensor, tensor_of, tensors_in
+from tenloom.tensor.update import UpdateOp
 
 Loops = dict[Var, Interval]  # The outermost first.
 
@@ -51,7 +52,7 @@ def as_compute(op: Operation) -> ComputeOp:
     if not isinstance(op, ComputeOp):
         raise DefinitionError(
             diagnosis(
-                f"cannot differentiate through '{op.name}', which is not a te.compute",
+                f"cannot differentiate through '{op.name}', which is hand-written",
                 "Take the gradient by its result, write its own backward step, and pass that",
                 "as the head of a second te.gradient.",
                 line=op.line,
@@ -66,6 +67,32 @@ def uses_by(
     """The adjoint of each read that `op` makes of a `moving` tensor, from those of its outputs."""
     formula, step = op.formula, op.formula.combiner
     flows = {n: flow.given(formula.domain) for n, flow in given.items()}
+    _require_fixed_reducer(op, moving)
+    plain = Shares([(formula.values[n], flow) for n, flow in flows.items()], [])
+    terms, starts = shares(Reduction(op), flows) if step else plain
+    for seeds, axes in (terms, op.root_axes), (starts, op.axis):
+        loops = Loops(zip((x.var for x in axes), op.root_ranges, strict=False))
+        yield from uses_in(seeds, loops, moving, op)
+
+
+def uses_by_update(
+    op: UpdateOp, given: Mapping[Tensor, Callable[..., Flow]], moving: Set[Tensor]
+) -> Iterator[tuple[Tensor, Use]]:
+    """Each element is a reduction, from its initial value, of the points that land on it."""
+    _require_fixed_reducer(op, moving)
+    reduction = Reduction(op)
+    element = [axis.var for axis in reduction.element]
+    terms, starts = shares(reduction, {x.value_index: flow(*element) for x, flow in given.items()})
+    landing = dict[Var, Expr](zip(element, op.formula.position, strict=True))
+    terms = [(term, flow.substituted(landing)) for term, flow in terms]
+    points = Loops(zip((x.var for x in op.root_axes), op.root_ranges, strict=True))
+    yield from uses_in(terms, points, moving, op)
+    whole = Loops({x: Interval(ZERO, as_index(n)) for x, n in zip(element, op.shape, strict=True)})
+    yield from uses_in(starts, whole, moving, op)
+
+
+def _require_fixed_reducer(op: FormulaOp, moving: Set[Tensor]) -> None:
+    step = op.formula.combiner
     for tensor in tensors_in(step.result + step.identity_element) if step else ():
         if tensor in moving:
             raise DefinitionError(
@@ -75,11 +102,6 @@ def uses_by(
                     line=op.line,
                 )
             )
-    plain = Shares([(formula.values[n], flow) for n, flow in flows.items()], [])
-    terms, starts = shares(op, flows) if step else plain
-    for seeds, axes in (terms, op.root_axes), (starts, op.axis):
-        loops = Loops(zip((x.var for x in axes), op.root_ranges, strict=False))
-        yield from uses_in(seeds, loops, moving, op)
 
 
 def uses_in(

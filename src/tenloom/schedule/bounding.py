@@ -20,7 +20,7 @@ from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import substitute, walk
 from tenloom.schedule.stage import Stage, add_stage, replace_op
 from tenloom.tensor.axis import IterVar, axis_vars
-from tenloom.tensor.compute import ComputeOp, Formula, compute
+from tenloom.tensor.compute import ComputeOp, Formula, FormulaOp, compute
 from tenloom.tensor.graph import operations
 from tenloom.tensor.masks.conditions import mask_of
 from tenloom.tensor.masks.margins import as_margin, block_margins, block_of, inside, scanned_margins
@@ -37,11 +37,11 @@ class TermBounds:
     is_stored: bool = False  # For each row, as well as for each block.
 
 
-def is_ragged(op: ComputeOp) -> bool:
+def is_ragged(op: FormulaOp) -> bool:
     return any(x.has_load or axis_vars([x]) for span in op.formula.ranges for x in span)
 
 
-def term_bounds(op: ComputeOp, scan: bool) -> TermBounds | None:
+def term_bounds(op: FormulaOp, scan: bool) -> TermBounds | None:
     """What a reduction's mask says of its terms, if anything. A `scan` may look at them all."""
     if len(op.reduce_axis) != 1 or op.num_outputs != 1 or is_ragged(op):
         return None
@@ -112,7 +112,7 @@ def bound_terms(stage: Stage, rows: IterVar | None, factor: int, scan: bool) -> 
     return [x.op.output(0) for x in stage.schedule.created[count:]]
 
 
-def walked_axis(op: ComputeOp) -> tuple[str, Expr] | None:
+def walked_axis(op: FormulaOp) -> tuple[str, Expr] | None:
     """The name of a tensor that every term reads at its own position, and that axis's extent."""
     key, values = as_index(op.reduce_axis[0]), op.formula.values
     always = walk(*values, enter=lambda x: not isinstance(x, Select | Logical))

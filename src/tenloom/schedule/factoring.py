@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from tenloom.arith import rules
 from tenloom.arith.facts import Facts
@@ -20,16 +22,20 @@ from tenloom.schedule.rebasing import factor_facts, index_of, leaf_extents, reba
 from tenloom.schedule.relations import ancestors, of_kind
 from tenloom.schedule.stage import Stage, add_stage, replace_op
 from tenloom.tensor.axis import AxisKind, IterVar, axis_vars
-from tenloom.tensor.compute import ComputeOp, spatial_axis
-from tenloom.tensor.tensor import Tensor, tensor_of
+from tenloom.tensor.compute import ComputeOp, Formula, FormulaOp, compute, spatial_axis
+from tenloom.tensor.tensor import Tensor, as_tensors, tensor_of
+from tenloom.tensor.update import UpdateOp
 
 
 def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
     position_of(stage, axis, "rfactor")
     op, schedule = stage.op, stage.schedule
-    if not isinstance(op, ComputeOp) or axis.kind is not AxisKind.REDUCTION:
+    if not isinstance(op, FormulaOp) or axis.kind is not AxisKind.REDUCTION:
         raise refusal(stage, "rfactor", axis, "It is not a reduction axis, nor made from one.")
-    rank = len(op.axis) + 1
+    if isinstance(op, UpdateOp) and (op.replaces or not op.initial):
+        why = "Only an update with a reducer and an initial value has parts that can be joined."
+        raise refusal(stage, "rfactor", axis, why)
+    rank = len(op.shape) + 1
     if place not in range(-rank, rank):
         raise refusal(stage, "rfactor", axis, f"Give a factor_axis from {-rank} to {rank - 1}.")
     place, facts = int(place) % rank, factor_facts(schedule.positive)
@@ -63,7 +69,7 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
             is_whole = leaf in roots and roots[leaf].min is ZERO and not _varies(span.extent)
             stand_ins[leaf] = leaf if is_whole else IterVar(leaf.name, leaf.kind, span)
     new = rebased(relations, roots, extents, stand_ins, None if most is count.expr else axis)
-    spatial = [spatial_axis(x.name, extent) for x, extent in zip(op.axis, op.shape, strict=True)]
+    spatial = [spatial_axis(x.name, extent) for x, extent in zip(op.axis, op.extents, strict=True)]
     renamed: dict[e.Var, Expr] = {a.var: b.var for a, b in zip(op.axis, spatial, strict=True)}
     factored, *remaining = stand_ins.values()
     remaining = _dependencies_first(remaining, new.values, stage, axis)
@@ -79,6 +85,9 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
         where=ops.all_of(new.exists, op.formula.where),
         init=(),
     ).map(moved)
+    if isinstance(op, UpdateOp):
+        return _private_copies(stage, op, [factored, *spatial], remaining, partial, place)
+    assert isinstance(op, ComputeOp)
     spatial.insert(place, factored)
     partials = ComputeOp(f"{op.name}.rf", spatial, remaining, partial, op.tag)
     partials.line = op.line
@@ -99,11 +108,43 @@ def rfactor(stage: Stage, axis: IterVar, place: int) -> tuple[Tensor, ...]:
     return partials.outputs
 
 
+def _private_copies(
+    stage: Stage,
+    op: UpdateOp,
+    axes: list[IterVar],
+    terms: list[IterVar],
+    formula: Formula,
+    place: int,
+) -> tuple[Tensor, ...]:
+    """Each step of the first of `axes` updates a copy of its own. The stage then joins them."""
+    own = [spatial_axis(f"ax{n}", extent) for n, extent in enumerate(op.shape)]
+    count = axes[0].dom.extent if axes[0].dom else ZERO
+    joining = IterVar(f"{axes[0]}.v", AxisKind.REDUCTION, Interval(ZERO, as_index(count)))
+
+    def beside(items: Sequence[Any], part: Any) -> list[Any]:
+        return [*items[:place], part, *items[place:]]
+
+    shape, name = beside(op.shape, count), f"{op.name}.rf"
+    blank = compute(shape, lambda *_: op.combiner.identity_element, f"{name}.initial")
+    initial = as_tensors(blank, name)
+    formula = replace(formula, position=tuple(beside(formula.position, as_index(axes[0]))))
+    copies = UpdateOp(name, tuple(shape), initial, axes, terms, formula, op.tag)
+    add_stage(stage.schedule, initial[0].op)
+    add_stage(stage.schedule, copies).blocking = stage.blocking
+    parts = tuple(x(*beside(own, joining)) for x in copies.outputs)
+    init = tuple(x(*own) for x in op.initial)
+    final = Formula(parts, op.combiner, (Interval(ZERO, as_index(count)),), init=init)
+    replace_op(stage, ComputeOp(op.name, own, [joining], final, op.tag, op.attrs))
+    copies.line = stage.op.line = op.line
+    stage.leaf_iter_vars, stage.relations, stage.marks = [*own, joining], [], {}
+    return copies.outputs
+
+
 def _varies(expr: Expr) -> bool:
     return expr.has_load or bool(axis_vars([expr]))
 
 
-def _cap(op: ComputeOp, root: IterVar, stage: Stage, factored: IterVar) -> Poly:
+def _cap(op: FormulaOp, root: IterVar, stage: Stage, factored: IterVar) -> Poly:
     """A bound on a ragged extent, from the axes that it uses or the tensors that it indexes."""
     facts, spans = Facts(), dict(zip(op.root_axes, op.root_ranges, strict=True))
     for axis, span in spans.items():

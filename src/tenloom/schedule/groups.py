@@ -13,6 +13,7 @@ from tenloom.tensor.axis import IterVar
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.tensor import PlaceholderOp, reads_in
+from tenloom.tensor.update import UpdateOp
 
 if TYPE_CHECKING:
     from tenloom.schedule.directives import Attachment
@@ -122,6 +123,7 @@ def _inline(schedule: Schedule, is_wanted: Callable[[ComputeOp], bool]) -> None:
     kept = {schedule[op] for op in schedule.outputs}
     kept |= {x.attachment.host for x in stages if x.attachment}
     kept |= {schedule[t] for x in stages if isinstance(x.op, ExternOp) for t in x.op.inputs}
+    kept |= {schedule[t] for x in stages if isinstance(x.op, UpdateOp) for t in x.op.initial}
     for stage in stages:
         op = stage.op
         is_scheduled = stage.relations or stage.marks or stage.attachment or stage.tensorized

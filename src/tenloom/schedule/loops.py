@@ -12,6 +12,7 @@ from tenloom.schedule.relations import ancestors, descendants
 from tenloom.tensor.axis import AxisKind, IterVar, as_size
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.tensor import PlaceholderOp
+from tenloom.tensor.update import UpdateOp
 
 if TYPE_CHECKING:
     from tenloom.schedule.stage import Stage
@@ -90,6 +91,10 @@ def require_independent(stage: Stage, axis: IterVar, action: str) -> None:
         why = f"{origin}, so each iteration needs the one before."
         raise refusal(stage, action, axis, why, f"Instead {action} an axis of the update.")
     others = [f"'{x}'" for x in stage.leaf_iter_vars if x.kind is AxisKind.SPATIAL]
+    if isinstance(stage.op, UpdateOp) and stage.op.replaces:
+        why = f"{origin}, so its iterations may write the same element, and the last must win."
+        advice = [f"Instead {action} {' or '.join(others)}."] if others else []
+        raise refusal(stage, action, axis, why, *advice)
     raise refusal(
         stage,
         action,

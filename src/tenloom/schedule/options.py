@@ -14,7 +14,7 @@ from tenloom.ir.visit import walk
 from tenloom.schedule.loops import refusal, require_loops, surviving
 from tenloom.schedule.relations import Split, ancestors
 from tenloom.tensor.axis import AxisKind, IterVar, axis_vars
-from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.compute import ComputeOp, FormulaOp
 from tenloom.tensor.graph import producers_first
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
 
@@ -186,7 +186,7 @@ def _is_on_gpu(stage: Stage) -> bool:
 
 
 def _is_ragged(stage: Stage) -> bool:
-    return isinstance(stage.op, ComputeOp) and any(
+    return isinstance(stage.op, FormulaOp) and any(
         x.extent.has_load for x in stage.op.formula.ranges
     )
 

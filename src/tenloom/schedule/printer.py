@@ -76,6 +76,8 @@ class _Script:
         args = self._arguments(step)
         result = take_step(self._schedule, step)
         made = list(result) if isinstance(result, tuple | list) else [result]
+        for op in (x.op for x in made if isinstance(x, Tensor)):
+            self._reader = {t.op: op for t in op.input_tensors} | self._reader
         names = [self._new(x, self._hint(x, stage)) for x in made if x is not None]
         targets = _targets(names) if isinstance(result, tuple | list) else "".join(names)
         self._emit(targets, f"{receiver}.{method}", args)

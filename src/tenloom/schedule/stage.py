@@ -37,9 +37,10 @@ from tenloom.schedule.options import Request, as_size_condition, request
 from tenloom.schedule.relations import Fuse, Relation, Singleton, Split
 from tenloom.schedule.scans import scan_tile
 from tenloom.schedule.threads import ThreadAxis, as_predicate, require_bindable, require_unbound
+from tenloom.schedule.updates import require_same_winner
 from tenloom.target.instructions import Fragment
 from tenloom.tensor.axis import AxisKind, IterVar, as_size
-from tenloom.tensor.compute import ComputeOp, is_map
+from tenloom.tensor.compute import ComputeOp, FormulaOp, is_map
 from tenloom.tensor.imports import PRAGMAS, imported
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.tensor import Operation, Tensor, as_tensors
@@ -139,7 +140,7 @@ class Stage(Inspectable):
         """Make one loop from adjacent ones, given outermost first."""
         if not args:
             require_loops(self, "fuse")
-            if not isinstance(self.op, ComputeOp):
+            if not isinstance(self.op, FormulaOp):
                 raise ScheduleError(
                     diagnosis(
                         f"cannot fuse no axes of stage '{self.name}'",
@@ -193,7 +194,9 @@ class Stage(Inspectable):
         if steps != sorted(steps):
             raise refusal(self, "reorder", args[0], "A scan's steps must stay in order.")
         moved = dict(zip(sorted(positions), args, strict=True))
-        self.leaf_iter_vars = [moved.get(n, axis) for n, axis in enumerate(self.leaf_iter_vars)]
+        loops = [moved.get(n, axis) for n, axis in enumerate(self.leaf_iter_vars)]
+        require_same_winner(self, loops)
+        self.leaf_iter_vars = loops
         self.reordered_at = user_line()
 
     def tile(
@@ -205,6 +208,9 @@ class Stage(Inspectable):
             raise refusal(self, "tile", x_parent, "It is listed twice. Give two different axes.")
         if x_parent.kind is AxisKind.SCAN:
             raise refusal(self, "tile", x_parent, "A scan's steps must stay in order.")
+        if x_parent.kind is y_parent.kind:
+            swapped = {x_parent: y_parent, y_parent: x_parent}
+            require_same_winner(self, [swapped.get(x, x) for x in self.leaf_iter_vars])
         require_unbound(self, y_parent, "tile")
         split_size(self, y_parent, y_factor, None)
         x_outer, x_inner = self.split(x_parent, x_factor)
@@ -345,7 +351,7 @@ class Stage(Inspectable):
         A sum's rounding error then grows with the size of a block, and not with the sum's length.
         """
         why = None
-        if not isinstance(self.op, ComputeOp) or not self.op.formula.combiner:
+        if not isinstance(self.op, FormulaOp) or not self.op.formula.combiner:
             why = "It is no reduction. After cache_write, use the cache's stage."
         elif not isinstance(terms, SupportsIndex) or not 1 <= int(terms) <= INDEX_LIMIT:
             why = f"Give a constant number of terms, at least 1, not {terms!r}."

@@ -12,6 +12,7 @@ from tenloom.ir.ranges import Interval, Range
 from tenloom.ir.stmt import Thread
 from tenloom.schedule.loops import position_of, refusal, require_independent
 from tenloom.tensor.axis import AxisKind, AxisVar, IterVar, as_size, axis_vars
+from tenloom.tensor.update import UpdateOp
 
 if TYPE_CHECKING:
     from tenloom.schedule.stage import Stage
@@ -70,7 +71,7 @@ def require_bindable(stage: Stage, axis: IterVar, to: object) -> None:
     if not isinstance(to, ThreadAxis):
         why = f'{to!r} is no thread axis. Make one with te.thread_axis("threadIdx.x").'
         raise refusal(stage, "bind", axis, why)
-    if axis.kind is AxisKind.SCAN:
+    if axis.kind is AxisKind.SCAN or isinstance(stage.op, UpdateOp):
         require_independent(stage, axis, "bind")
     if axis.kind is AxisKind.REDUCTION and not to.thread.is_in_block:
         raise refusal(

@@ -25,6 +25,8 @@ from tenloom.tensor.tensor import PlaceholderOp as PlaceholderOp
 from tenloom.tensor.tensor import Tensor as Tensor
 from tenloom.tensor.tensor import TensorSlice as TensorSlice
 from tenloom.tensor.tensor import placeholder as placeholder
+from tenloom.tensor.update import UpdateOp as UpdateOp
+from tenloom.tensor.update import update as update
 from tenloom.tir.op import *
 
 if not _TYPE_CHECKING:  # A type checker reads the exports from the imports.

@@ -34,7 +34,7 @@ class Formula:
 
     `ranges` are the reduction axes', as indices. They are kept here and not on the axes, so that a
     cache can redirect their reads while each axis keeps its identity. Elements outside `domain` do
-    not exist: they are the spare part of an uneven tiling.
+    not exist: they are the spare part of an uneven tiling. Only an update has a `position`.
     """
 
     values: tuple[Expr, ...]
@@ -43,12 +43,13 @@ class Formula:
     where: Expr = TRUE
     init: tuple[Expr, ...] = ()
     domain: Expr = TRUE
+    position: tuple[Expr, ...] = ()
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
         step = self.combiner.result + self.combiner.identity_element if self.combiner else ()
         ends = (end for span in self.ranges for end in span)
-        return *self.values, self.where, *self.init, *ends, *step, self.domain
+        return *self.values, self.where, *self.init, *ends, *step, *self.position, self.domain
 
     def map(self, change: ExprMap) -> Formula:
         return Formula(
@@ -58,7 +59,11 @@ class Formula:
             change(self.where),
             tuple(map(change, self.init)),
             change(self.domain),
+            tuple(map(change, self.position)),
         )
+
+    def reading(self, replacements: Mapping[Tensor, Tensor]) -> Formula:
+        return self.map(lambda expr: redirected(expr, replacements))
 
     def bodies(self, axes: tuple[IterVar, ...]) -> tuple[Expr, ...]:
         """An expression for each output, where a reduction runs over `axes`."""
@@ -78,8 +83,8 @@ class Formula:
         return replace(self, values=values, combiner=step_in_float32(step), init=init)
 
 
-class ComputeOp(Operation):
-    """Tensors of one shape, with a formula for the element at `axis`."""
+class FormulaOp(Operation):
+    """Tensors of one shape, from a formula that is evaluated along `axis` and `reduce_axis`."""
 
     def __init__(
         self,
@@ -93,17 +98,16 @@ class ComputeOp(Operation):
         super().__init__(name, tag, attrs)
         self.axis, self.reduce_axis, self.formula = Array(axis), Array(reduce_axis), formula
         self.dtypes = tuple(value.dtype for value in formula.values)
-        self.shape = Array(x.dom.extent for x in axis if x.dom)
+        self.shape = self.extents = Array(x.dom.extent for x in axis if x.dom)
         self.shapes = (self.shape,) * len(self.dtypes)
-
-    @property
-    def body(self) -> tuple[Expr, ...]:
-        return self.formula.bodies(self.reduce_axis)
 
     @property
     def root_ranges(self) -> list[Interval]:
         """The range of each of `root_axes`, in indices."""
-        return [*(Interval(ZERO, as_index(extent)) for extent in self.shape), *self.formula.ranges]
+        return [
+            *(Interval(ZERO, as_index(extent)) for extent in self.extents),
+            *self.formula.ranges,
+        ]
 
     @cached_property
     def input_tensors(self) -> tuple[Tensor, ...]:
@@ -115,7 +119,16 @@ class ComputeOp(Operation):
         bound = [x.var for x in self.root_axes] + [
             *(combiner.lhs + combiner.rhs if combiner else ())
         ]
-        return super().free_vars.union(*(x.free_vars for x in self.formula.exprs)).difference(bound)
+        exprs = *self.extents, *self.formula.exprs
+        return super().free_vars.union(*(x.free_vars for x in exprs)).difference(bound)
+
+
+class ComputeOp(FormulaOp):
+    """The formula gives the element at `axis`."""
+
+    @property
+    def body(self) -> tuple[Expr, ...]:
+        return self.formula.bodies(self.reduce_axis)
 
     def with_formula(self, formula: Formula, reduce_axis: Sequence[IterVar]) -> ComputeOp:
         changed = ComputeOp(self.name, self.axis, reduce_axis, formula, self.tag, self.attrs)
@@ -123,8 +136,7 @@ class ComputeOp(Operation):
         return changed
 
     def reading(self, replacements: Mapping[Tensor, Tensor]) -> Operation:
-        formula = self.formula.map(lambda expr: redirected(expr, replacements))
-        return self.with_formula(formula, self.reduce_axis)
+        return self.with_formula(self.formula.reading(replacements), self.reduce_axis)
 
 
 def is_map(op: Operation) -> bool:
@@ -170,13 +182,13 @@ def compute(
         raise DefinitionError(diagnosis(f"the function of '{name}' gives no value"))
     flat = bodies if follows_tvm() else unnested(bodies, axis, name, compute)
     formula, reduce_axis = _formula(flat, name)
-    formula = _settled(formula, (*axis, *reduce_axis))
+    formula = settled(formula, (*axis, *reduce_axis))
     op = ComputeOp(name, axis, reduce_axis, formula, scoped(tag), attrs)
     check_axes(op)
     return one_or_all(op.outputs)
 
 
-def _settled(formula: Formula, axes: Sequence[IterVar]) -> Formula:
+def settled(formula: Formula, axes: Sequence[IterVar]) -> Formula:
     """`formula`, with each weakly typed number in the type that it is to be worked out in."""
     own = {x.var for x in axes}
 
@@ -186,12 +198,12 @@ def _settled(formula: Formula, axes: Sequence[IterVar]) -> Formula:
         inside = (ops.all_of(span.min <= x, x < span.min + span.extent) for x, span in spans)
         return Facts().assuming(ops.all_of(*inside))
 
-    def settled(expr: Expr) -> Expr:
+    def typed(expr: Expr) -> Expr:
         expr = widen_comparisons(ops.astype(expr, expr.dtype), own)
         return expr if follows_tvm() else widen_integers(expr, facts)
 
     # A reducer's variables are data, so its arithmetic keeps its types.
-    return replace(replace(formula, combiner=None).map(settled), combiner=formula.combiner)
+    return replace(replace(formula, combiner=None).map(typed), combiner=formula.combiner)
 
 
 def axis_names(
@@ -247,7 +259,7 @@ def _formula(bodies: Sequence[Expr], name: str) -> tuple[Formula, tuple[IterVar,
     return formula, axes
 
 
-def check_axes(op: ComputeOp) -> None:
+def check_axes(op: FormulaOp) -> None:
     """Refuse an axis that is used where it has no value."""
     known = {axis.var for axis in op.axis}
     formula = op.formula

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.visit import has_load, walk
-from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.compute import FormulaOp
 from tenloom.tensor.tensor import Operation, Tensor, tensors_in
 
 Node = TypeVar("Node")
@@ -31,7 +31,7 @@ def producers_first(roots: Iterable[Node], inputs: Callable[[Node], Iterable[Nod
 
 def position_inputs(op: Operation) -> tuple[Tensor, ...]:
     """The inputs that give bounds, indices and what those are compared with."""
-    if not isinstance(op, ComputeOp):
+    if not isinstance(op, FormulaOp):
         return ()
     positions = [end for span in op.formula.ranges for end in span]
     positions += [x for x in walk(*op.formula.exprs, enter=has_load) if x.dtype == INDEX]

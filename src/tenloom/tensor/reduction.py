@@ -101,18 +101,19 @@ class Reducer:
         several = isinstance(expr, tuple | list)
         source = tuple(self._as_term(ops.convert(x)) for x in (expr if several else [expr]))
         dtypes = [term.dtype for term in source]
-        combiner = self._combiner(dtypes, several)
+        combiner = self.combiner(dtypes, several)
         fields = (
             combiner if init is None else neutral(combiner),
             source,
             _checked_axes(axis if isinstance(axis, tuple | list) else [axis]),
-            TRUE if where is None else _checked_condition(where),
+            TRUE if where is None else checked_condition(where),
             () if init is None else self._typed(init, dtypes, "init"),
         )
         outputs = tuple(Reduce(*fields, index) for index in range(len(source)))
         return outputs if several else outputs[0]
 
-    def _combiner(self, dtypes: list[DType], several: bool) -> Combiner:
+    def combiner(self, dtypes: list[DType], several: bool) -> Combiner:
+        """Its step for terms of these types, which it takes as a tuple if there are `several`."""
         lhs, rhs = (tuple(Var(name, dtype) for dtype in dtypes) for name in "xy")
         with tracing():
             result = self.fcombine(lhs, rhs) if several else self.fcombine(lhs[0], rhs[0])
@@ -147,7 +148,7 @@ def _looks_like_axes(value: Any) -> bool:
     return is_axis or isinstance(value, tuple | list)
 
 
-def _checked_condition(where: Any) -> Expr:
+def checked_condition(where: Any) -> Expr:
     condition = ops.as_condition(where)
     if condition.dtype.lanes > 1:
         raise DefinitionError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tenloom.ir.buffer import Buffer
@@ -26,18 +27,25 @@ from tenloom.ir.saving.kinds import Field, Role, register
 from tenloom.ir.saving.nodes import BLOCK, EXPR, EXPRS, INDICES, NAME, TYPE
 from tenloom.ir.visit import walk
 from tenloom.target.instructions import Fragment
-from tenloom.tensor.axis import AxisKind, AxisVar, IterVar, as_shape
-from tenloom.tensor.compute import ComputeOp, Formula, check_axes
+from tenloom.tensor.axis import AxisKind, AxisVar, IterVar, as_shape, same_size
+from tenloom.tensor.compute import ComputeOp, Formula, FormulaOp, check_axes
 from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.reduction import Combiner, Reduce
 from tenloom.tensor.scan import ScanOp, scan
 from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor, as_tensors, tensor_of
+from tenloom.tensor.update import UpdateOp, told_apart
 
 _AXES = many(node(IterVar))
 _BUFFERS = many(node(DeclaredBuffer))
 _TENSORS = many(node(Tensor))
+_TERMS = (
+    Field("values", EXPRS, lambda op: op.formula.values),
+    Field("reducer", optional(node(Combiner)), lambda op: op.formula.combiner),
+    Field("ranges", many(node(Range)), lambda op: op.formula.ranges),
+    Field("where", EXPR, lambda op: op.formula.where),
+)
 
 
 def _register_op(
@@ -96,7 +104,7 @@ def _check_reduction(reduction: Reduce) -> None:
     require(not is_nested, "a reduction cannot hold another")
 
 
-def _check_compute(op: ComputeOp) -> None:
+def _check_formula(op: FormulaOp) -> None:
     formula = op.formula
     for axes, kind in (op.axis, AxisKind.SPATIAL), (op.reduce_axis, AxisKind.REDUCTION):
         require(all(x.kind is kind and x.dom for x in axes), f"a {kind.value} axis is expected")
@@ -113,8 +121,27 @@ def _check_compute(op: ComputeOp) -> None:
         require(not op.reduce_axis and not formula.init, "a reduction needs a reducer")
     is_plain = not any(isinstance(x, Reduce | Load) for x in walk(*formula.exprs))
     require(is_plain, "a formula holds no reduction and no load from a buffer")
-    as_shape(op.shape, op.name)
+    as_shape([*op.shape, *op.extents], op.name)
     check_axes(op)
+
+
+def _update(name: str, *fields: Any) -> Operation:
+    shape, initial, axes, reducing, position, *terms = fields
+    formula = replace(Formula(*terms), position=position)
+    return UpdateOp(name, shape, initial, axes, reducing, formula)
+
+
+def _check_update(op: UpdateOp) -> None:
+    _check_formula(op)
+    position, own = op.formula.position, [axis.var for axis in op.axis]
+    require(op.formula.combiner, "an update needs a reducer")
+    require(_dtypes(position) == [INDEX] * len(op.shape), "a position has an index for each axis")
+    apart = told_apart(position, own, [axis.var for axis in op.root_axes])
+    require(len(apart) == len(own), "points along a spatial axis may meet")
+    fits = tuple(x.dtype for x in op.initial) in ((), op.dtypes) and all(
+        x.ndim == len(op.shape) and all(map(same_size, x.shape, op.shape)) for x in op.initial
+    )
+    require(fits, "the initial values do not fit the update")
 
 
 def _scan(name: str, axis: IterVar, *parts: tuple[Tensor, ...]) -> Operation:
@@ -204,14 +231,23 @@ _register_op(
     ComputeOp,
     Field("axes", _AXES, "axis"),
     Field("reduction_axes", _AXES, "reduce_axis"),
-    Field("values", EXPRS, lambda op: op.formula.values),
-    Field("reducer", optional(node(Combiner)), lambda op: op.formula.combiner),
-    Field("ranges", many(node(Range)), lambda op: op.formula.ranges),
-    Field("where", EXPR, lambda op: op.formula.where),
+    *_TERMS,
     Field("init", EXPRS, lambda op: op.formula.init),
     Field("domain", EXPR, lambda op: op.formula.domain),
     make=lambda name, axes, reducing, *formula: ComputeOp(name, axes, reducing, Formula(*formula)),
-    check=_check_compute,
+    check=_check_formula,
+)
+_register_op(
+    "update",
+    UpdateOp,
+    Field("shape", EXPRS),
+    Field("initial", _TENSORS),
+    Field("axes", _AXES, "axis"),
+    Field("reduction_axes", _AXES, "reduce_axis"),
+    Field("position", EXPRS, lambda op: op.formula.position),
+    *_TERMS,
+    make=_update,
+    check=_check_update,
 )
 _register_op(
     "scan",

@@ -104,11 +104,13 @@ from tenloom.topi.reduction import segment_min as segment_min
 from tenloom.topi.reduction import segment_sum as segment_sum
 from tenloom.topi.scans import cumprod as cumprod
 from tenloom.topi.scans import cumsum as cumsum
+from tenloom.topi.scattering import bincount as bincount
 from tenloom.topi.scattering import index_put as index_put
 from tenloom.topi.scattering import masked_scatter as masked_scatter
 from tenloom.topi.scattering import scatter_elements as scatter_elements
 from tenloom.topi.scattering import scatter_nd as scatter_nd
 from tenloom.topi.scattering import slice_scatter as slice_scatter
+from tenloom.topi.scattering import unsorted_segment_sum as unsorted_segment_sum
 from tenloom.topi.selection import non_max_suppression as non_max_suppression
 from tenloom.topi.selection import nonzero as nonzero
 from tenloom.topi.selection import unique as unique

@@ -3,45 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from tenloom.ir import ops
-from tenloom.ir.dtype import FLOAT32, FLOAT64, DType
+from tenloom.ir.dtype import FLOAT32, FLOAT64
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.tensor.axis import same_size
-from tenloom.tensor.builder import IRBuilder
 from tenloom.tensor.compute import broadcast, compute, joined_shape, stretched
-from tenloom.tensor.declared import DeclaredBuffer
-from tenloom.tensor.extern import extern
+from tenloom.tensor.reduction import Reducer, comm_reducer, max_, min_, sum_
 from tenloom.tensor.tensor import Tensor
+from tenloom.tensor.update import update
 from tenloom.topi import tag
 from tenloom.topi.dtypes import converted, promoted, total_type, working_type
 from tenloom.topi.elementwise import broadcast_to, full
 from tenloom.topi.indexing import AdvancedIndex, indexed_axes, position_in
-from tenloom.topi.loops import every_index
-from tenloom.topi.scans import SHORT, cumsum, is_short
+from tenloom.topi.scans import cumsum, is_short
 from tenloom.topi.shapes import (
     as_axis,
     as_int,
     check_choice,
     check_extents,
     check_tensors,
+    described,
     ravel,
+    refuse,
     spliced,
     tidy,
     volume,
 )
 from tenloom.topi.transform import from_front, reshape, strided_slice
 
-Update = Callable[[Expr, Expr], Any]
-
-_UPDATES: dict[str, Update] = {
-    "update": lambda old, new: new,
-    **{"add": ops.add, "mul": ops.multiply, "min": ops.minimum, "max": ops.maximum},
-}
-_SPARSE = 8  # With more elements for each update, only those that are hit get a wide total.
+_PRODUCT = comm_reducer(ops.multiply, lambda dtype: ops.const(1, dtype), "prod")
+_REDUCERS = {"update": None, "add": sum_, "mul": _PRODUCT, "min": min_, "max": max_}
 
 
 def scatter_elements(
@@ -59,8 +53,8 @@ def scatter_elements(
     """
     check_tensors("scatter_elements", data, updates)
 
-    def scatter(base: Tensor, values: Tensor, update: Update) -> Any:
-        return scatter_along(base, indices, values, axis, update)
+    def scatter(base: Tensor, values: Tensor, reducer: Reducer | None) -> Any:
+        return scatter_along(base, indices, values, axis, reducer)
 
     return _reduced(scatter, data, updates, reduction, include_self)
 
@@ -78,12 +72,9 @@ def index_put(
     The `axes` are those of `adv_index`, and the rest is as for `scatter_elements`.
     """
     index = AdvancedIndex(data, indices, axes)
-    is_leading = index.axes == list(range(len(index.axes)))
-    row_rank = data.ndim - len(index.axes) if is_leading else 0
 
-    def scatter(base: Tensor, updates: Tensor, update: Update) -> Any:
-        operands = base, indices, updates, index.source, update
-        return _Scatter(f"{data.name}.updated", *operands, index.block, row_rank).result()
+    def scatter(base: Tensor, updates: Tensor, reducer: Reducer | None) -> Any:
+        return _scattered(f"{data.name}.updated", base, updates, index.source, reducer)
 
     check_tensors("index_put", values)
     is_whole = values.ndim == len(index.shape) and all(map(same_size, values.shape, index.shape))
@@ -92,19 +83,19 @@ def index_put(
 
 
 def _reduced(
-    scatter: Callable[[Tensor, Tensor, Update], Any],
+    scatter: Callable[[Tensor, Tensor, Reducer | None], Any],
     data: Tensor,
     updates: Tensor,
     reduction: str,
     include_self: bool,
 ) -> Any:
-    check_choice("the update of a scatter", reduction, [*_UPDATES, "mean"])
+    check_choice("the update of a scatter", reduction, [*_REDUCERS, "mean"])
     if reduction == "mean":
         dtype = promoted(data, updates)
         base, terms = (converted(x, working_type(total_type(dtype))) for x in (data, updates))
         totals = _reduced(scatter, base, terms, "add", include_self)
         ones = full(updates.shape, "int64", 1)
-        counts = scatter(full(data.shape, "int64", int(include_self)), ones, ops.add)
+        counts = scatter(full(data.shape, "int64", int(include_self)), ones, sum_)
 
         def mean(total: Expr, count: Expr) -> Expr:
             by = ops.maximum(count, 1).astype(total.dtype)
@@ -115,8 +106,8 @@ def _reduced(
         # Any one of the updates is a neutral start for the least or the greatest of them.
         neutral = {"add": 0, "mul": 1}.get(reduction)
         start = updates if neutral is None else full(updates.shape, updates.dtype, neutral)
-        data = scatter(data, start, _UPDATES["update"])
-    return scatter(data, updates, _UPDATES[reduction])
+        data = scatter(data, start, _REDUCERS["update"])
+    return scatter(data, updates, _REDUCERS[reduction])
 
 
 def slice_scatter(data: Tensor, src: Tensor, start: Any, end: Any, step: int, axis: int = 0) -> Any:
@@ -152,8 +143,10 @@ def masked_scatter(data: Tensor, mask: Tensor, source: Tensor) -> Any:
     return compute(shape, body, "T_masked_scatter", tag.INJECTIVE)
 
 
-def scatter_along(data: Tensor, indices: Tensor, updates: Tensor, axis: int, update: Update) -> Any:
-    """`scatter_elements`, with any function of the old value and the new."""
+def scatter_along(
+    data: Tensor, indices: Tensor, updates: Tensor, axis: int, reducer: Reducer | None
+) -> Any:
+    """`scatter_elements`, with any reducer."""
     check_tensors("scatter_elements", data)
     check_tensors("scatter_elements", indices, updates, rank=data.ndim)
     at = as_axis(axis, data)
@@ -163,7 +156,7 @@ def scatter_along(data: Tensor, indices: Tensor, updates: Tensor, axis: int, upd
     def place(i: Sequence[Expr]) -> list[Any]:
         return spliced(i, at, position_in(indices, i, data.shape[at]))
 
-    return _Scatter("T_scatter_elements", data, [indices], updates, place, update, [at]).result()
+    return _scattered("T_scatter_elements", data, updates, place, reducer)
 
 
 def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str = "update") -> Any:
@@ -171,7 +164,7 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str = "upda
 
     With "add", "mul", "min" or "max" as the `mode`, each is combined with what is there.
     """
-    check_choice("the update of scatter_nd", mode, list(_UPDATES))
+    check_choice("the update of scatter_nd", mode, list(_REDUCERS))
     count, rank = indexed_axes("scatter_nd", data, indices), indices.ndim - 1
     check_tensors("scatter_nd", updates, rank=rank + data.ndim - count)
     for n in range(updates.ndim):
@@ -181,88 +174,47 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str = "upda
     def place(i: Sequence[Expr]) -> list[Any]:
         return [*(indices(n, *i[:rank]) for n in range(count)), *i[rank:]]
 
-    operands = data, [indices], updates, place, _UPDATES[mode]
-    return _Scatter("T_scatter_nd", *operands, range(rank), data.ndim - count).result()
+    return _scattered("T_scatter_nd", data, updates, place, _REDUCERS[mode])
 
 
-@dataclass(frozen=True)
-class _Scatter:
-    """Only updates that differ along the `colliding` axes can land on one element.
+def bincount(ids: Tensor, length: Any, weights: Tensor | None = None) -> Any:
+    """How often each number below `length` is among `ids`, or else the sum of its `weights`."""
+    check_tensors("bincount", ids)
+    if weights is not None:
+        return unsorted_segment_sum(weights, ids, length)
+    zeros = full([length], "int64", 0)
+    return update(
+        zeros, ids.shape, lambda *i: (position_in(ids, i, length, "fast"), 1), sum_, "T_bincount"
+    )
 
-    Those along the last `row_rank` axes land side by side. Sums and products are kept in a wider
-    type wherever their error could grow.
-    """
 
-    name: str
-    data: Tensor
-    indices: Sequence[Tensor]
-    updates: Tensor
-    place: Callable[[Sequence[Expr]], list[Any]]
-    update: Update
-    colliding: Sequence[int]
-    row_rank: int = 0
+def unsorted_segment_sum(data: Tensor, ids: Tensor, count: Any) -> Any:
+    """For each number below `count`, the sum of the rows of `data` that have it in `ids`."""
+    check_tensors("unsorted_segment_sum", data, ids)
+    if data.ndim < ids.ndim:
+        refuse(f"{described(data)} has no row for each element of {described(ids)}")
+    for n in range(ids.ndim):
+        check_extents("unsorted_segment_sum", ids, n, data, n)
 
-    def result(self) -> Any:
-        dtype = work = promoted(self.data, self.updates)
-        if self.update in (ops.add, ops.multiply):
-            is_few = is_short(volume(self.updates.shape[n] for n in self.colliding))
-            work = FLOAT64 if working_type(dtype) == FLOAT32 and not is_few else working_type(dtype)
+    def place(i: Sequence[Expr]) -> list[Any]:
+        return [position_in(ids, i[: ids.ndim], count, "fast"), *i[ids.ndim :]]
 
-        def body(ins: Any, outs: Any) -> Any:
-            ib, [out] = IRBuilder(), outs
-            if work == dtype:
-                self._directly(ib, out)
-            elif dtype == FLOAT32 and self.row_rank:  # Counting costs little beside whole rows.
-                with ib.if_scope(self._most_hits(ib) <= SHORT):
-                    self._directly(ib, out)
-                with ib.else_scope():
-                    self._through_totals(ib, out, work)
-            else:
-                self._through_totals(ib, out, work)
-            return ib.get()
+    zeros = full([count, *data.shape[ids.ndim :]], total_type(data.dtype), 0)
+    return _scattered("T_unsorted_segment_sum", zeros, data, place, sum_)
 
-        inputs = list(dict.fromkeys([self.data, *self.indices, self.updates]))
-        return extern([self.data.shape], inputs, body, self.name, dtype)
 
-    def _directly(self, ib: IRBuilder, out: DeclaredBuffer) -> None:
-        self._fill(ib, out, lambda i: self.data(*i))
-        self._apply(ib, out)
-
-    def _through_totals(self, ib: IRBuilder, out: DeclaredBuffer, work: DType) -> None:
-        totals = ib.allocate(work, self.data.shape, f"{self.name}.totals").asobject()
-        with ib.if_scope(volume(self.updates.shape) * _SPARSE >= volume(self.data.shape)):
-            self._directly(ib, totals)
-            self._fill(ib, out, totals.vload)
-        with ib.else_scope():
-            self._fill(ib, out, lambda i: self.data(*i))
-            self._each_update(ib, totals, lambda at, _: self.data(*at))
-            self._apply(ib, totals)
-            self._each_update(ib, out, lambda at, _: totals.vload(at))
-
-    def _most_hits(self, ib: IRBuilder) -> Expr:
-        """How many updates the busiest row gets."""
-        rows, shape = (x.shape[: -self.row_rank] for x in (self.data, self.updates))
-        hits = ib.allocate("int64", rows, f"{self.name}.hits").asobject()
-        most = ib.allocate("int64", 1, "most", "local")
-        most[0] = zero = ops.const(0, "int64")
-        with every_index(ib, rows) as row:
-            ib.emit(hits.vstore(row, zero))
-        with every_index(ib, shape) as i:
-            ib.emit(hits.vstore(self.place(i), hits.vload(self.place(i)) + 1))
-            most[0] = ops.maximum(most[0], hits.vload(self.place(i)))
-        return most[0]
-
-    def _fill(self, ib: IRBuilder, target: DeclaredBuffer, value: Callable[[Any], Expr]) -> None:
-        with every_index(ib, self.data.shape, parallel=True) as i:
-            ib.emit(target.vstore(i, value(i).astype(target.dtype)))
-
-    def _apply(self, ib: IRBuilder, target: DeclaredBuffer) -> None:
-        self._each_update(ib, target, lambda at, new: self.update(target.vload(at), new))
-
-    def _each_update(
-        self, ib: IRBuilder, target: DeclaredBuffer, value: Callable[[Any, Expr], Expr]
-    ) -> None:
-        outermost = next((n for n, extent in enumerate(self.updates.shape) if extent != 1), None)
-        with every_index(ib, self.updates.shape, parallel=outermost not in self.colliding) as i:
-            new = value(self.place(i), self.updates(*i).astype(target.dtype))
-            ib.emit(target.vstore(self.place(i), new.astype(target.dtype)))
+def _scattered(
+    name: str,
+    data: Tensor,
+    updates: Tensor,
+    place: Callable[[Sequence[Expr]], list[Any]],
+    reducer: Reducer | None,
+) -> Any:
+    """A long float32 product is kept in float64: unlike a sum, it gains nothing from blocks."""
+    dtype = work = promoted(data, updates)
+    if reducer is _PRODUCT and working_type(dtype) == FLOAT32:
+        work = FLOAT32 if is_short(volume(updates.shape)) else FLOAT64
+    start = converted(data, work)
+    return converted(
+        update(start, updates.shape, lambda *i: (place(i), updates(*i)), reducer, name), dtype
+    )

@@ -47,7 +47,7 @@ def test_first_and_second_derivatives_of_several_results():
 
 def test_only_the_gradients_that_are_needed_are_defined():
     def opaque(X):
-        return topi.scatter_elements(X, te.compute(X.shape, lambda i: (i + 2) % 3), X)
+        return topi.sort(X)
 
     @tl.jit
     def mixed(X, Y):

@@ -18,10 +18,12 @@ from tenloom.auto.cpu.register_tiles import best_register_tile
 from tenloom.auto.cpu.steps import schedule_scans
 from tenloom.auto.cpu.threads import share_ragged_work
 from tenloom.auto.cpu.tiling import schedule_group
+from tenloom.auto.cpu.updates import schedule_update, share_update
 from tenloom.auto.cpu.windows import schedule_window
 from tenloom.auto.dataflow import Dataflow, inside_scans
 from tenloom.auto.grouping import FusionGroup, groups_of, hosted_contractions
 from tenloom.auto.pattern import Pattern
+from tenloom.auto.updates import updates_of
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.target import Target
@@ -39,12 +41,15 @@ def schedule_cpu(
         for stage in schedule.stages
         if isinstance(stage.op, ComputeOp) and stage.op.reduce_axis and stage not in stepped
     ]
+    parts += [share_update(x, machine, choices) for x in updates_of(schedule)]
     flow = Dataflow(schedule, choices, STENCIL_ROWS, constants)
     flow.whole.update(filter(None, parts))
     schedule_scans(flow, machine, choices)
     for stage in [x for x in flow.patterns if x not in stepped]:
         if stage in flow.patterns and stage not in flow.taken and _is_narrow(stage, flow):
             _schedule_product(flow.patterns[stage], flow, machine, choices)
+    for update in flow.updates:
+        schedule_update(update, machine, choices)
     for stage, pattern in list(flow.patterns.items()):
         if stage not in flow.taken and tensorize_bytes(pattern, flow, target, machine, choices):
             flow.taken.add(stage)

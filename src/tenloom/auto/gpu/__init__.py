@@ -5,11 +5,12 @@ from __future__ import annotations
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import contractions
 from tenloom.auto.dataflow import Dataflow, inside_scans
-from tenloom.auto.gpu.elements import thread_for_each
+from tenloom.auto.gpu.elements import share_update, thread_for_each, thread_for_each_point
 from tenloom.auto.gpu.products import Product
 from tenloom.auto.gpu.rows import Rows, lane_axes, share_terms
 from tenloom.auto.gpu.tensor_cores import use_tensor_cores
 from tenloom.auto.pattern import Pattern, cost, elements
+from tenloom.auto.updates import updates_of
 from tenloom.ir.visit import walk
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
@@ -24,7 +25,11 @@ def schedule_gpu(schedule: Schedule, target: Target, choices: Choices) -> None:
     for stage in schedule.stages:
         if isinstance(stage.op, ComputeOp) and stage.op.reduce_axis and stage not in stepped:
             share_terms(Pattern(stage), choices)
+    for update in updates_of(schedule):
+        share_update(update, choices)
     flow = Dataflow(schedule, choices)
+    for update in flow.updates:
+        thread_for_each_point(update, target, choices)
     for pattern in list(flow.patterns.values()):
         if _is_better_repeated(pattern, flow):
             flow.inline(pattern.stage)

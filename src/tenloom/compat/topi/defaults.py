@@ -15,7 +15,7 @@ from tenloom.ir import ops
 from tenloom.ir.dtype import INT32, DType, as_dtype
 from tenloom.ir.numerics import math
 from tenloom.tensor.compute import broadcast
-from tenloom.tensor.reduction import Reducer
+from tenloom.tensor.reduction import Reducer, comm_reducer
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import reduction
 from tenloom.topi.dtypes import converted, plain_sum, promoted, saturated
@@ -206,7 +206,8 @@ def scatter_elements(
     check_tensors("scatter_elements", data, updates)
     updates = converted(updates, data.dtype)
     if reduction == "mean":
-        return scatter_along(data, indices, updates, axis, lambda a, b: ops.truncdiv(a + b, 2))
+        halving = comm_reducer(lambda a, b: ops.truncdiv(a + b, 2), lambda _: 0, "mean")
+        return scatter_along(data, indices, updates, axis, halving)
     return topi.scatter_elements(data, indices, updates, axis, reduction)
 
 

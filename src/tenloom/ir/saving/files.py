@@ -21,7 +21,7 @@ from tenloom.ir.saving.kinds import KINDS, kind_of, reachable
 from tenloom.ir.stmt import Stmt
 from tenloom.ir.visit import Descent, descend, ordered
 
-VERSION = 2
+VERSION = 3
 _MEMBERS = ["format", "version", "checksum", "root", "nodes"]
 
 

@@ -26,7 +26,7 @@ from tenloom.lowering.interface import Interface
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage, copied_name
 from tenloom.tensor.axis import IterVar
-from tenloom.tensor.compute import ComputeOp, Formula
+from tenloom.tensor.compute import Formula, FormulaOp
 from tenloom.tensor.scan import ScanOp
 from tenloom.tensor.tensor import reads_in, tensor_of
 
@@ -56,7 +56,7 @@ class StageFormulas:
         self._contraction = FloatContraction(schedule, self.enclosing, repeated)
         self._own: dict[Stage, StageFormula] = {}
         self._expanded: dict[Expr, Expr] = {}
-        computes = [stage.op for stage in schedule.created if isinstance(stage.op, ComputeOp)]
+        computes = [stage.op for stage in schedule.created if isinstance(stage.op, FormulaOp)]
         written = sum(len(reads_in(*op.formula.exprs)) for op in computes)
         self._copies, self._max_copies = 0, MAX_INLINED_COPIES + 2 * written
 
@@ -71,14 +71,14 @@ class StageFormulas:
 
     def _own_definition(self, stage: Stage) -> StageFormula:
         if stage not in self._own:
-            assert isinstance(stage.op, ComputeOp)
+            assert isinstance(stage.op, FormulaOp)
             # An intrinsic accumulates in the type that it was declared with.
             formula = stage.op.formula if stage.tensorized else stage.op.formula.accumulated
             whole = replace(formula, domain=self._domain(stage, stage.op))
             self._own[stage] = self._prepared(stage.op, self._contraction.formula(stage, whole))
         return self._own[stage]
 
-    def _domain(self, stage: Stage, op: ComputeOp) -> Expr:
+    def _domain(self, stage: Stage, op: FormulaOp) -> Expr:
         """Where the stage has elements. In a scan: where their time has come, and their rows."""
         limit = substitute(self._times.limit(stage), self._interface.sizes)
         domain = ops.all_of(op.formula.domain, limit)
@@ -86,17 +86,18 @@ class StageFormulas:
             domain = ops.all_of(domain, LE(ZERO, row), LT(row, self.steps[self.scan_of[state]]))
         return domain
 
-    def _prepared(self, op: ComputeOp, formula: Formula) -> StageFormula:
+    def _prepared(self, op: FormulaOp, formula: Formula) -> StageFormula:
         variables = {axis: Var(axis.name) for axis in op.root_axes}
         values = {axis.var: var for axis, var in variables.items()}
         lookup: dict[Var, Expr] = {v: self._interface.sizes.get(v, v) for v in op.free_vars}
         formula = formula.map(lambda x: substitute(x, lookup | values))
         if self._interface.stretched:
             formula = formula.map(lambda expr: rewrite(expr, self._stretched, has_load))
-        spans = [Interval(ZERO, self._interface.index(extent)) for extent in op.shape]
+        spans = [Interval(ZERO, self._interface.index(extent)) for extent in op.extents]
         ranges = dict(zip(variables.values(), [*spans, *formula.ranges], strict=True))
 
-        guard = partial(self._guarded, reader=f"'{op.name}' ({op.line})")
+        reader = f"'{op.name}' ({op.line})"
+        guard = partial(self._guarded, reader=reader)
 
         # A range may be evaluated outside every loop but those of the axes that it uses.
         for var in list(ranges)[len(spans) :]:
@@ -109,6 +110,12 @@ class StageFormulas:
         inner = self._within(ranges, formula.domain, ranges)
         where = guard(formula.where, inner)
         term = inner.assuming(formula.where)
+        position = []
+        for n, given in enumerate(formula.position):
+            index, extent = guard(given, term), self._interface.index(op.shape[n])
+            if not _is_below(given, extent, term):
+                index = InRange(index, extent, index, f"axis {n} of '{op.name}'", reader, True)
+            position.append(index)
         guarded = Formula(
             tuple(guard(value, term) for value in formula.values),
             formula.combiner and formula.combiner.map(lambda x: guard(x, spatial)),
@@ -116,6 +123,7 @@ class StageFormulas:
             where,
             tuple(guard(value, spatial) for value in formula.init),
             formula.domain,
+            tuple(position),
         )
         return StageFormula(variables, guarded, inner)
 
@@ -147,10 +155,7 @@ class StageFormulas:
         for node, path in loads_with_paths(facts, expr, widen=True):
             if isinstance(node, Read):
                 for number, (given, extent, _) in enumerate(self._demands(node)):
-                    index = poly(simplify(given, path.facts))
-                    if not (
-                        path.facts.proves(index) and path.facts.proves(poly(extent) - 1 - index)
-                    ):
+                    if not _is_below(given, extent, path.facts):
                         doubtful.add((node, number))
         done: dict[Expr, Expr] = {}
         for node in walk(expr, enter=has_load) if doubtful else ():
@@ -215,6 +220,12 @@ class StageFormulas:
         own = self._own_definition(stage)
         value = own.formula.values[tensor_of(read).value_index]
         return substitute(value, dict(zip(own.variables.values(), read.indices, strict=True)))
+
+
+def _is_below(given: Expr, extent: Expr, facts: Facts) -> bool:
+    """Whether `0 <= given < extent` is proved."""
+    index = poly(simplify(given, facts))
+    return facts.proves(index) and facts.proves(poly(extent) - 1 - index)
 
 
 def _checked_first(demand: InRange, element: Expr, indices: tuple[Expr, ...]) -> Expr:

@@ -9,7 +9,7 @@ from tenloom.arith.paths import loads_with_paths
 from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
 from tenloom.errors import ScheduleError, diagnosis
-from tenloom.ir.expr import FALSE, ZERO, Expr, InRange, Min, Read, Var
+from tenloom.ir.expr import FALSE, LT, ZERO, Expr, InRange, Min, Read, Var
 from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import substitute, walk
 from tenloom.lowering.bounds.formulas import StageFormula, StageFormulas
@@ -29,11 +29,13 @@ from tenloom.schedule.scans import independent_axes, step_stages
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import bindings
+from tenloom.schedule.updates import require_whole_update
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.compute import ComputeOp, Formula
 from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
 from tenloom.tensor.tensor import PlaceholderOp, Tensor, tensor_of, tensors_in
+from tenloom.tensor.update import UpdateOp
 
 MAX_LOOP_DEPTH = 100
 
@@ -56,6 +58,7 @@ class StagePlan:
     """Where a stage runs and over what. `formula` and `element` are in its loops' variables.
 
     A scan's `element` is its step, and `parts` has each dimension that it computes only in part.
+    An update's `point` has the values of its spatial axes.
     """
 
     region: Region
@@ -65,6 +68,7 @@ class StagePlan:
     copies: tuple[Copy, ...] = ()
     parts: dict[int, Interval] = field(default_factory=dict)
     window: SlidingWindow | None = None
+    point: tuple[Expr, ...] = ()
 
 
 class Bounds:
@@ -77,7 +81,7 @@ class Bounds:
         # Every reader and where it is, also for reads that can never be made.
         self._uses: dict[Stage, list[tuple[Stage, Frame]]] = defaultdict(list)
         self.plans: dict[Stage, StagePlan] = {}
-        self.read_whole: set[Stage] = set()  # The inputs of a `te.extern`.
+        self.read_whole: set[Stage] = set()  # The inputs of an extern, and an update's start.
         self.definitions = StageFormulas(schedule, interface)
         self._order = {stage: n for n, stage in enumerate(schedule.stages)}
         self._scans = self.definitions.enclosing
@@ -98,6 +102,7 @@ class Bounds:
                         line=stage.attachment.line if stage.attachment else None,
                     )
                 )
+            require_whole_update(stage, self._scans.get(stage), interface.buffers)
             if not stage.is_inlined and not isinstance(stage.op, PlaceholderOp):
                 self.plans[stage] = self._plan(stage)
                 self.widening.widen_accumulator(stage)
@@ -132,6 +137,8 @@ class Bounds:
             return self._scan_plan(stage, op, site)
         if isinstance(op, ExternOp):
             return self._extern_plan(stage, op, site)
+        if isinstance(op, UpdateOp):
+            return self._update_plan(stage, op, site)
         assert isinstance(op, ComputeOp)
         definition = self.definitions[stage]
         variables = [definition.variables[axis] for axis in op.axis]
@@ -201,12 +208,35 @@ class Bounds:
                         line=op.line,
                     )
                 )
-            self.read_whole.add(source)
-            self._uses[source].append((stage, site))
-            read = Read(tensor, (ZERO,) * tensor.ndim)
-            self.accesses[source].append(Access(stage, read, site, (), site.facts))
+            self._take_whole(stage, tensor, site)
         region = Region.whole(self.interface.shape_of(stage.origin_op.output(0)))
         return StagePlan(region, Nest(site, site, {}, site, site, site, {}, {}), Formula(()))
+
+    def _update_plan(self, stage: Stage, op: UpdateOp, site: Frame) -> StagePlan:
+        """Its loops go over its domain, whatever is read: any point may write any element."""
+        for tensor in op.initial:
+            self._take_whole(stage, tensor, site)
+        definition = self.definitions[stage]
+        box = Region.whole([*map(self.interface.index, op.extents)]).box
+        builder = NestBuilder(stage, definition, site, self.interface, self.team)
+        nest = builder.build(box, tuple(LT(ZERO, x.extent) for x in box), self._steps)
+        own = definition.formula.map(lambda expr: substitute(expr, nest.values))
+        formula = Formula(own.values, own.combiner, position=own.position)
+        formula = formula.map(lambda expr: simplify(expr, nest.core.facts))
+        self._record_frames(stage, site, nest.core)
+        self._record(stage, nest.core, *formula.exprs)
+        if op.is_float32_sum and op.reduce_axis:  # Its blocks are joined after the terms' loops.
+            fixed = (x for n, x in enumerate(formula.position) if n not in op.colliding_dimensions)
+            self._record(stage, nest.init_core, *fixed)
+        region = Region.whole(self.interface.shape_of(stage.origin_op.output(0)))
+        point = tuple(nest.values[definition.variables[axis]] for axis in op.axis)
+        return StagePlan(region, nest, formula, formula.position, point=point)
+
+    def _take_whole(self, reader: Stage, tensor: Tensor, site: Frame) -> None:
+        source, read = self.schedule[tensor], Read(tensor, (ZERO,) * tensor.ndim)
+        self.read_whole.add(source)
+        self._uses[source].append((reader, site))
+        self.accesses[source].append(Access(reader, read, site, (), site.facts))
 
     def _scan_plan(self, stage: Stage, op: ScanOp, site: Frame) -> StagePlan:
         step, shape_of = self.definitions.steps[stage], self.interface.shape_of

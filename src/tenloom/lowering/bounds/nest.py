@@ -36,6 +36,7 @@ from tenloom.schedule.relations import (
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import AxisKind, IterVar
 from tenloom.tensor.tensor import reads_in
+from tenloom.tensor.update import UpdateOp
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,6 +224,10 @@ class NestBuilder:
     def _first_read(self, test: Expr, loops: list[Loop]) -> int:
         """The first level at which every read in `test` is known to be safe."""
         pending: set[Read] = set(reads_in(test))
+        if isinstance(self.stage.op, UpdateOp):  # Its spatial loops are known to run.
+            terms = [n for n, x in enumerate(self.leaves) if x.kind is AxisKind.REDUCTION]
+            if terms:
+                return terms[-1]
         for depth, loop in enumerate(loops):
             pending -= set(reads_in(loop.extent))
             if not pending:

@@ -26,6 +26,7 @@ from tenloom.lowering.emit.extern import extern_body
 from tenloom.lowering.emit.prefetch import prefetches
 from tenloom.lowering.emit.specialize import specialized
 from tenloom.lowering.emit.storage import Storage
+from tenloom.lowering.emit.updates import update_body
 from tenloom.lowering.tensorize.calls import Tensorizer
 from tenloom.lowering.tensorize.windows import demanded_extents
 from tenloom.lowering.thread_reductions import across_threads, private
@@ -37,6 +38,7 @@ from tenloom.target.instructions import Fragment
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
+from tenloom.tensor.update import UpdateOp
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ def program_body(bounds: Bounds, directives: Directives) -> Block:
             site = plan.nest.site
             worker = site.guarded(ops.all_of(*bounds.team.working(stage, site)))
             loops = worker.around(extern_body(stage, stage.op, bounds, storage))
+        elif isinstance(stage.op, UpdateOp):
+            loops = writer.update(stage.op)
         elif isinstance(stage.op, ComputeOp) and (carried := writer.carried(bounds)):
             loops = carried
         elif crossing(stage):
@@ -129,6 +133,9 @@ class _StageWriter:
                 finish = (If(nest.stores, finish),)
             body = (*(Allocate(x.buffer) for x in totals), *body, *for_each(finish))
         return self._nested(nest.site, nest.fork, body)
+
+    def update(self, op: UpdateOp) -> Block:
+        return update_body(self.stage, op, self.plan, self._results(), self._nested)
 
     def carried(self, bounds: Bounds) -> Block:
         body = carried_update(self.stage, bounds, self.storage, self._results()[0])

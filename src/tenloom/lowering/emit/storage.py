@@ -23,6 +23,7 @@ from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
 from tenloom.tensor.tensor import PlaceholderOp, Tensor, tensor_of
+from tenloom.tensor.update import UpdateOp
 
 # A constant cap up to this is taken even where a symbolic one may be less: it can go on the stack.
 _SMALL_EXTENT = 64
@@ -81,6 +82,9 @@ class Storage:
                     self.windows[state] = self.windows[tensor]
                 for copy in plan.copies:
                     self._compute_in_place(stage, copy)
+        for stage in reversed(bounds.plans):
+            if isinstance(stage.op, UpdateOp):
+                self._start_in_place(stage, stage.op)
 
     def loaded(self, expr: Expr) -> Expr:
         """`expr` with loads from buffers in place of its reads of tensors."""
@@ -183,6 +187,16 @@ class Storage:
             if (most := site.facts.most(exact)) <= _SMALL_EXTENT:
                 caps = [Poly(int(most))]
         return rules.maximum([rules.minimum(caps, facts), least, Poly()], facts).expr
+
+    def _start_in_place(self, stage: Stage, op: UpdateOp) -> None:
+        """Let the initial values be computed straight into an update's results."""
+        for initial, result in zip(op.initial, stage.origin_op.outputs, strict=False):
+            own, window = self.allocations[self._bounds.schedule[initial]], self.windows[result]
+            own.remove(self.windows[initial].buffer)
+            self.windows[initial] = window
+            if window.buffer in self.allocations[stage]:
+                self.allocations[stage].remove(window.buffer)
+                own.append(window.buffer)
 
     def _compute_in_place(self, scan: Stage, copy: Copy) -> None:
         """Let an init or an update write its rows straight into the scan's result."""

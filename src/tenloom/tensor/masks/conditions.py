@@ -19,7 +19,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import TRUE, Expr, Read, Var
 from tenloom.ir.index import as_index, widen_comparisons
 from tenloom.ir.visit import has_load, rewrite, substitute, walk
-from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.compute import ComputeOp, FormulaOp
 from tenloom.tensor.graph import operations
 from tenloom.tensor.reduction import in_float32, is_sum
 from tenloom.tensor.tensor import PlaceholderOp, reads_in, tensor_of
@@ -48,7 +48,7 @@ class Mask:
         return Mask(parts, frozenset(parts if is_exact else ()))
 
 
-def mask_of(op: ComputeOp) -> Mask:
+def mask_of(op: FormulaOp) -> Mask:
     """The mask of a reduction of one value along one axis."""
     step, term = op.formula.combiner, op.formula.values[0]
     assert step is not None
@@ -68,7 +68,7 @@ def _unless(value: Expr, identity: Expr, room: int) -> Mask:
     return Mask()
 
 
-def _weighted(value: Expr, op: ComputeOp, room: int) -> Mask:
+def _weighted(value: Expr, op: FormulaOp, room: int) -> Mask:
     """What a term of `op` needs, for its weight in a softmax not to be zero."""
     match _expanded(value) if room and value.dtype.is_float else None:
         case e.Mul(a, b):
@@ -84,7 +84,7 @@ def _weighted(value: Expr, op: ComputeOp, room: int) -> Mask:
     return Mask()
 
 
-def _below_peak(gap: Expr, op: ComputeOp) -> Mask:
+def _below_peak(gap: Expr, op: FormulaOp) -> Mask:
     """The mask of a score, if `gap` is that less the greatest of all that `op` goes over."""
     match _expanded(gap):
         case e.Mul(a, e.FloatImm(_, scale)) if scale > 1 / _MODERATE:
@@ -137,7 +137,7 @@ def _is_infinite(value: Expr) -> bool:
     return isinstance(value := _expanded(value), e.FloatImm) and math.isinf(value.value)
 
 
-def _is_max(op: ComputeOp) -> bool:
+def _is_max(op: FormulaOp) -> bool:
     step = op.formula.combiner
     is_single = len(op.reduce_axis) == op.num_outputs == 1 and op.dtypes[0].is_float
     return bool(
