@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from tenloom.ir import ops
-from tenloom.ir.dtype import as_dtype
-from tenloom.ir.expr import ZERO, Expr
+from tenloom.ir.dtype import UINT32, as_dtype
+from tenloom.ir.expr import ONE, ZERO, Expr
 from tenloom.ir.index import as_index
 from tenloom.ir.numerics.math import exp, isnan
 from tenloom.ir.ranges import Interval
 from tenloom.tensor.axis import AxisKind, IterVar, reduce_axis
-from tenloom.tensor.compute import broadcast, compute, stretched
+from tenloom.tensor.compute import broadcast, compute, joined_shape, stretched
 from tenloom.tensor.masks.conditions import is_live
 from tenloom.tensor.masks.margins import block_margins, block_of, inside, scanned_margins
 from tenloom.tensor.reduction import comm_reducer, extreme, sum_
@@ -94,6 +94,40 @@ def band_mask(scores: Tensor, diagonal: Any, window: int | None = None) -> Any:
         return ops.select(is_seen, scores(*i), ops.const(-math.inf, scores.dtype))
 
     return compute(scores.shape, body, "T_band_mask")
+
+
+def key_bound(position: Tensor, keys: Any, extra: int) -> Any:
+    """`position + extra`, held within 0 and `keys`. In 32 bits, a vector holds twice as many."""
+    most = (as_index(keys) - extra).astype(position.dtype)
+
+    def held(x: Expr) -> Expr:
+        return (ops.maximum(ops.minimum(x, most), -extra) + extra).astype(UINT32)
+
+    return broadcast(held, [position], "T_key_bound")
+
+
+def range_mask(scores: Tensor, starts: Tensor, stops: Tensor, fill: float) -> Any:
+    """`fill` for each key outside its row's range. The ends broadcast to the scores."""
+    check_floats("range_mask", scores)
+
+    def body(*i: Expr) -> Expr:
+        key = as_index(i[-1]).astype(UINT32)
+        is_seen = ops.bitwise_and(stretched(starts, i) <= key, key < stretched(stops, i))
+        return ops.select(is_seen, scores(*i), ops.const(fill, scores.dtype))
+
+    return compute(scores.shape, body, "T_range_mask")
+
+
+def range_margins(starts: Tensor, stops: Tensor, keys: Any, block: int) -> Any:
+    """The `key_margins` of a `range_mask`. A row with no key skips nothing."""
+    rows = [*joined_shape([starts, stops])][:-1] or [ONE]
+
+    def margins(*row: Expr) -> list[Expr]:
+        start, stop = (stretched(x, (*row, ZERO)) for x in (starts, stops))
+        ends = start, as_index(keys).astype(UINT32) - stop
+        return [ops.select(start < stop, x, ops.const(0, UINT32)) for x in ends]
+
+    return block_margins(rows, margins, len(rows) - 1, block, "T_range_margins")
 
 
 def key_margins(bias: Tensor, block: int) -> Any:

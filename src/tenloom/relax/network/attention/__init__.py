@@ -10,10 +10,11 @@ axes, fine enough that no operand is copied to merge or to repeat its heads.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 
 from tenloom.auto.attention import QUERY_BLOCK
+from tenloom.ir import expr as tir
 from tenloom.ir.function import IRModule
 from tenloom.relax.expr import Call, Expr, in_layers
 from tenloom.relax.function import Function, variables
@@ -27,6 +28,7 @@ from tenloom.relax.network.attention.masks import (
 )
 from tenloom.relax.network.attention.matching import (
     SOFTMAXES,
+    Step,
     Values,
     first_product,
     has_own_weights,
@@ -35,6 +37,7 @@ from tenloom.relax.network.attention.matching import (
     view_of,
     weights_of,
 )
+from tenloom.relax.network.attention.ranges import with_range_mask
 from tenloom.relax.network.attention.views import (
     VIEWS,
     Factor,
@@ -85,48 +88,44 @@ def _fused(call: Call, body: GraphBody) -> Expr | None:
     weights = weights_of(call.args[0], values)
     if weights is None or (found := first_product(weights.scores, values)) is None:
         return None
-    first, steps = found
+    first, steps = found[0], with_range_mask(found[1], body)
     (query, key), scales = zip(*(view_of(x, values, True) for x in first.args), strict=True)
     operands = [(query, first), (key, first), (view_of(call.args[1], values)[0], call)]
     operands += [(unexpanded(x, body), step.call) for step in steps for x in step.others]
     if (fitted := _in_one_batch(operands)) is None:
         return None
-    members = [first, *(x.call for x in steps), *(values[x] for x in weights.path), call]
+    members = [first, *(x.call for x in found[1]), *(values[x] for x in weights.path), call]
     with in_layers(name for x in members if isinstance(x, Call) for name in x.layers):
         query, key, value, *others = (body.bind(x.spelled()) for x in fitted)
         scaling = [x.on([reshaped(y, ()) for y in x.others]) for x in chain(*scales)]
         steps = [step.on([others.pop(0) for _ in step.others]) for step in steps]
         options = weights.guard, f"{call.struct_info.dtype}"
 
-        def scores_of(queries: Expr, fit: Callable[[Expr, Expr], Expr]) -> Expr:
-            """`fit` gives each operand of the steps, for the scores so far."""
+        def attended(queries: Expr, steps: Sequence[Step]) -> Expr:
             for scale in scaling:
                 queries = scale.applied(queries)
             scores: Expr = Call(first.op, [queries, key], first.attrs)
             for step in steps:
-                scores = step.on([fit(x, scores) for x in step.others]).applied(scores)
-            return scores
+                scores = step.on([in_query_blocks(x, scores) for x in step.others]).applied(scores)
+            if (margins := margins_of(steps, scores, body)) is None:
+                return softmax_matmul(scores, value, *options)
+            return bounded_softmax_matmul(scores, value, *margins, QUERY_BLOCK, *options)
 
-        scores = scores_of(query, in_query_blocks)
-        if (margins := margins_of(steps, scores, body)) is None:
-            result = softmax_matmul(scores, value, *options)
-        else:
-            result = bounded_softmax_matmul(scores, value, *margins, QUERY_BLOCK, *options)
-        if _may_be_decoding(scores):
-            rows = scores.struct_info.shape[-2]
-            scores = scores_of(first_query(query), _first_row)
-            alone = if_one_query(softmax_matmul(scores, value, *options), 0, rows)
-            result = if_one_query(alone, result, rows)
+        result, rows = attended(query, steps), query.struct_info.shape[-2]
+        if _may_be_decoding(rows, key.struct_info.shape[-1]):
+            alone = attended(
+                first_query(query), [x.on([*map(_first_row, x.others)]) for x in steps]
+            )
+            result = if_one_query(if_one_query(alone, 0, rows), result, rows)
         return body.bind(result)
 
 
-def _may_be_decoding(scores: Expr) -> bool:
+def _may_be_decoding(rows: tir.Expr, keys: tir.Expr) -> bool:
     """Whether a call may bring one query for many keys. That is worth a kernel of its own."""
-    *_, rows, keys = scores.struct_info.shape
     return are_equal(rows, size(1)) is None and not are_equal(rows, keys) and not is_on_gpu()
 
 
-def _first_row(operand: Expr, scores: Expr) -> Expr:
+def _first_row(operand: Expr) -> Expr:
     shape = operand.struct_info.shape
     return operand if len(shape) < 2 or is_unit(shape[-2]) else first_query(operand)
 

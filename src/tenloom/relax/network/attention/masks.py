@@ -11,12 +11,12 @@ from itertools import dropwhile
 from typing import Any, TypeGuard
 
 from tenloom.auto.attention import QUERY_BLOCK
-from tenloom.relax.expr import Call, Constant, Expr, TupleGetItem, const, in_layers
+from tenloom.relax.expr import Call, Constant, Expr, const, in_layers
 from tenloom.relax.kernels.reindexing import is_unit
 from tenloom.relax.network.attention.matching import Step, Values, name_of, view_of
 from tenloom.relax.network.attention.views import VIEWS, View
 from tenloom.relax.op.base import broadcasting
-from tenloom.relax.op.nn.scores import from_query_blocks, key_margins, query_blocks
+from tenloom.relax.op.nn.scores import from_query_blocks, key_margins, query_blocks, range_margins
 from tenloom.relax.op.shapes import broadcast_to
 from tenloom.relax.rewriting import GraphBody
 from tenloom.target import Target
@@ -24,6 +24,7 @@ from tenloom.tensor.masks.conditions import MASKED
 
 _BAND = "relax.nn.band_mask"
 _UNARY = "relax.astype", "relax.logical_not", "relax.bitwise_not"
+_FILLED = {"relax.zeros": 0, "relax.ones": 1}
 _MAX_DEPTH = 8
 # No moderate score takes the result of one of these far from what a score of zero gives.
 _STEADY = "add", "subtract", "multiply", "maximum", "minimum", "astype", "tanh", "clip", "negative"
@@ -37,8 +38,10 @@ def margins_of(steps: Sequence[Step], scores: Expr, body: GraphBody) -> list[Exp
     *_, rows, keys = scores.struct_info.shape
     if is_on_gpu() or (not keys.free_vars and int(keys) <= QUERY_BLOCK):
         return None
+    if steps and steps[-1].name == "relax.nn.range_mask":
+        return list(body.bind(range_margins(*steps[-1].others, keys, QUERY_BLOCK)))
     steps = list(dropwhile(_is_uniform, steps))  # Layers that scale differently still share.
-    if not all(map(_is_steady, steps)) or not any(_may_mask(x, body.values) for x in steps):
+    if not all(map(_is_steady, steps)) or not any(may_mask(x, body.values) for x in steps):
         return None
     bias: Expr = const(0, steps[0].call.args[steps[0].at].struct_info.dtype)
     if any(step.name == _BAND for step in steps):
@@ -47,8 +50,7 @@ def margins_of(steps: Sequence[Step], scores: Expr, body: GraphBody) -> list[Exp
         bias = step.applied(bias)
     if bias.struct_info.ndim < 2 or is_unit(bias.struct_info.shape[-1]):
         return None
-    margins = body.bind(key_margins(bias, QUERY_BLOCK))
-    return [TupleGetItem(margins, n) for n in range(2)]
+    return list(body.bind(key_margins(bias, QUERY_BLOCK)))
 
 
 def unexpanded(value: Expr, body: GraphBody, room: int = _MAX_DEPTH) -> View:
@@ -59,7 +61,7 @@ def unexpanded(value: Expr, body: GraphBody, room: int = _MAX_DEPTH) -> View:
     values: Values = body.values
     view = view_of(value, values)[0]
     base, call = view.base, values.get(view.base)
-    least = _as_number(base, values)
+    least = as_number(base, values)
     if least is None and room and _is_elementwise(call):
         operands = [unexpanded(x, body, room - 1) for x in call.args]
         with in_layers(call.layers):
@@ -89,13 +91,15 @@ def _is_elementwise(call: object) -> TypeGuard[Call]:
     return is_map and all(View.of(x).broadcast(call.struct_info.shape) for x in call.args)
 
 
-def _as_number(value: Expr, values: Values) -> Expr | None:
+def as_number(value: Expr, values: Values) -> Any:
     """A constant with no axes, if every element is the same. No position is below zero."""
     if isinstance(value, Constant):
         data = value.data.memory
         is_same = data.size and data.min() == data.max()
         return const(data.flat[0], value.struct_info.dtype) if is_same else None
     call: Any = values.get(value)
+    if name_of(call) in _FILLED:
+        return const(_FILLED[call.op.name], value.struct_info.dtype)
     if name_of(call) != "relax.greater_equal":
         return None
     positions, least = (view_of(x, values)[0].base for x in call.args)
@@ -134,7 +138,7 @@ def _is_steady(step: Step) -> bool:
     return bool((is_known or is_chosen) and step.call.struct_info.dtype.is_float)
 
 
-def _may_mask(step: Step, values: Values) -> bool:
+def may_mask(step: Step, values: Values) -> bool:
     """Whether it adds or chooses something that is not known to be moderate."""
     if step.name not in ("relax.add", "relax.subtract", "relax.where"):
         return False

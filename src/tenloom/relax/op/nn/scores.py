@@ -34,6 +34,24 @@ def band_mask(scores: Tensor, diagonal: Any = 0, window: int | None = None) -> A
     return attention.band_mask(scores, diagonal, window)
 
 
+@operator("nn.key_bound")
+def key_bound(position: Tensor, keys: Any, extra: int = 0) -> Any:
+    """`position + extra`, held within 0 and `keys`, as a uint32."""
+    return attention.key_bound(position, keys, extra)
+
+
+@operator("nn.range_mask", "scores starts stops", broadcasting, alike=None)
+def range_mask(scores: Tensor, starts: Tensor, stops: Tensor, fill: float) -> Any:
+    """`fill` for all but the keys of each row from its start up to its stop, of `key_bound`."""
+    return attention.range_mask(scores, starts, stops, fill)
+
+
+@operator("nn.range_margins", "starts stops", broadcasting)
+def range_margins(starts: Tensor, stops: Tensor, keys: Any, block: int) -> Any:
+    """The `key_margins` of a `range_mask`."""
+    return attention.range_margins(starts, stops, keys, block)
+
+
 @operator("nn.key_margins")
 def key_margins(bias: Tensor, block: int) -> Any:
     """How many keys each `block` of rows masks at its start, and how many at its end."""
