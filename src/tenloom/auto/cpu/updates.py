@@ -11,12 +11,13 @@ from tenloom.arith.poly import poly
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.inner_loops import ceil_div, evened
 from tenloom.auto.cpu.threads import shared_out
-from tenloom.auto.pattern import Pattern
+from tenloom.auto.pattern import Pattern, elements
 from tenloom.auto.updates import private_copies
 from tenloom.ir.expr import ONE
 from tenloom.schedule.stage import Stage
 from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar
+from tenloom.tensor.update import UpdateOp
 
 _COPIES = 16
 _MIN_STRIP_BYTES = 256  # Threads that take less of a row fetch each other's lines.
@@ -38,6 +39,9 @@ def schedule_update(pattern: Pattern, machine: Cpu, choices: Choices) -> None:
         unit = machine.lanes(pattern.itemsize) if len(inner) == 1 else 1
         least = ceil_div(_MIN_STRIP_BYTES, pattern.itemsize * pattern.volume(inner[1:]))
         extent, parts = pattern.extents[inner[0]], ceil_div(machine.cores, pattern.volume(outer))
+        if not is_vector:  # Its points land all over a strip, which had better stay in the cache.
+            size = elements(pattern.op.output(0)) * pattern.itemsize // pattern.volume(outer)
+            parts = max(parts, ceil_div(8 * size, machine.second_cache))
         if extent >= 2 * least:
             width = evened(extent, max(least, ceil_div(extent, parts)), unit)
             strips, inner[0] = stage.split(inner[0], width)
@@ -45,8 +49,17 @@ def schedule_update(pattern: Pattern, machine: Cpu, choices: Choices) -> None:
     stage.reorder(*outer, *pattern.op.reduce_axis, *inner)
     if is_vector:
         stage.vectorize(inner[-1])
+    elif _hits_most_elements(pattern):
+        stage.sum_in_blocks(1)
     if outer:
         shared_out(stage, outer, [pattern], machine, choices, discount=1)
+
+
+def _hits_most_elements(pattern: Pattern) -> bool:
+    """Whether it is a sum for which a wide total for every element costs less than counting."""
+    op = pattern.op
+    is_sum = isinstance(op, UpdateOp) and op.is_float32_sum and pattern.volume(op.reduce_axis) > 64
+    return is_sum and 2 * pattern.volume(op.root_axes) >= elements(op.output(0))
 
 
 def _inner_axes(pattern: Pattern) -> list[IterVar]:

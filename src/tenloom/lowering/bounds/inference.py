@@ -58,7 +58,6 @@ class StagePlan:
     """Where a stage runs and over what. `formula` and `element` are in its loops' variables.
 
     A scan's `element` is its step, and `parts` has each dimension that it computes only in part.
-    An update's `point` has the values of its spatial axes.
     """
 
     region: Region
@@ -68,7 +67,6 @@ class StagePlan:
     copies: tuple[Copy, ...] = ()
     parts: dict[int, Interval] = field(default_factory=dict)
     window: SlidingWindow | None = None
-    point: tuple[Expr, ...] = ()
 
 
 class Bounds:
@@ -229,8 +227,7 @@ class Bounds:
             fixed = (x for n, x in enumerate(formula.position) if n not in op.colliding_dimensions)
             self._record(stage, nest.init_core, *fixed)
         region = Region.whole(self.interface.shape_of(stage.origin_op.output(0)))
-        point = tuple(nest.values[definition.variables[axis]] for axis in op.axis)
-        return StagePlan(region, nest, formula, formula.position, point=point)
+        return StagePlan(region, nest, formula, formula.position)
 
     def _take_whole(self, reader: Stage, tensor: Tensor, site: Frame) -> None:
         source, read = self.schedule[tensor], Read(tensor, (ZERO,) * tensor.ndim)

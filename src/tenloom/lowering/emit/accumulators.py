@@ -50,14 +50,15 @@ def scratch_element(name: str, dtype: DType, nest: Nest, result: Load, fixed: Fa
     for frame, loop in zip(frames, loops, strict=True):
         if is_hardware(loop.thread) and not is_launched:
             continue
-        if (cap := _cap(poly(loop.stop), frame, fixed)) is None:
+        if (cap := loop_cap(poly(loop.stop), frame, fixed)) is None:
             return Load(Buffer(name, dtype, result.buffer.shape, scope), result.indices)
         shape.append(cap.expr)
         indices.append(loop.var)
     return Load(Buffer(name, dtype, tuple(shape), scope), tuple(indices))
 
 
-def _cap(stop: Poly, frame: Frame, fixed: Facts) -> Poly | None:
+def loop_cap(stop: Poly, frame: Frame, fixed: Facts) -> Poly | None:
+    """A bound on `stop`, the end of the loop of `frame`, that no loop around it changes."""
     assert frame.parent is not None
     if (most := frame.parent.facts.most(stop)) <= _MAX_LOCAL_EXTENT:
         return Poly(int(max(most, 0)))

@@ -8,13 +8,13 @@ from dataclasses import replace
 from tenloom.arith.poly import poly
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.dtype import FLOAT64, as_dtype
+from tenloom.ir.dtype import FLOAT64, DType, as_dtype
 from tenloom.ir.expr import LT, TRUE, ZERO, Expr, Load, Var
 from tenloom.ir.stmt import Allocate, Block, For, If, Let
-from tenloom.ir.visit import map_exprs, substitute
+from tenloom.ir.visit import substitute_block
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.bounds.inference import StagePlan
-from tenloom.lowering.emit.accumulators import assigned, blocking_refusal
+from tenloom.lowering.emit.accumulators import assigned, blocking_refusal, loop_cap
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import bindings
 from tenloom.tensor.update import UpdateOp
@@ -37,7 +37,10 @@ def update_body(
         if frame.loop and frame.parent and frame.loop.var not in nest.init_core.variables:
             terms *= max(1, frame.parent.facts.most(poly(frame.loop.stop) - poly(frame.loop.start)))
     if terms > size and op.is_float32_sum:
-        return _BlockedUpdate(stage, op, plan, results[0], size).loops(nested)
+        blocked = _BlockedUpdate(stage, op, plan, results[0], size)
+        # An index that is checked cannot be worked out for an element that no point reaches.
+        is_plain = not any(index.has_load for index in blocked.result.indices)
+        return blocked.term_by_term(nested) if size == 1 and is_plain else blocked.loops(nested)
     return nested(nest.site, nest.core, assigned(results, step(results, plan.formula.values)))
 
 
@@ -67,19 +70,19 @@ class _BlockedUpdate:
         name, shape = result.buffer.name, result.buffer.shape
         self.earlier = Load(Buffer(f"{name}.earlier", FLOAT64, shape), indices)
         self.above_terms, self.above_row, self.row = self._find_row()
-        # A GPU's thread has no room for counts of its own.
-        self.is_shared = bool(bindings(stage))
-        firsts = {loop.var: loop.start for loop in self.row}
-        outer = frozenset() if self.is_shared else self.nest.fork.variables
-        own = [
-            (first, self.nest.ranges[axis].extent)
-            for axis, value in zip(op.axis, plan.point, strict=True)
-            if (first := substitute(value, firsts)).free_vars & self.nest.core.variables - outer
-        ]
-        places = [*zip(self.places, self.extents, strict=True), *own]
-        dtype = as_dtype("uint8" if 2 * size < 256 else "int64")
-        counts = Buffer(f"{name}.hits", dtype, tuple(extent for _, extent in places))
-        self.hits = Load(counts, tuple(index for index, _ in places))
+        # A GPU's thread has no room for scratch of its own.
+        self.home = self.nest.site if bindings(stage) else self.nest.fork
+
+    def _beside(self, role: str, dtype: DType, inner: Frame) -> Load:
+        """An element of new scratch, for each position and each step of the loops to `inner`."""
+        shape, indices = list(self.extents), list[Expr](self.places)
+        for frame in inner.inside(self.home):
+            if frame.loop:
+                cap = loop_cap(poly(frame.loop.stop), frame, self.nest.site.facts)
+                assert cap is not None
+                shape.append(cap.expr)
+                indices.append(frame.loop.var)
+        return Load(Buffer(f"{self.result.buffer.name}.{role}", dtype, tuple(shape)), (*indices,))
 
     def _find_row(self) -> tuple[Frame, Frame, list[For]]:
         """The row's loops, and the frame around them among the terms' frames and the elements'."""
@@ -99,34 +102,48 @@ class _BlockedUpdate:
         return terms[-1], elements[-1], row
 
     def loops(self, nested: Nested) -> Block:
-        nest, hits = self.nest, self.hits
-        add = nested(
-            self.above_terms, nest.core, assigned([self.result], [self.result + self.term])
+        nest, result, earlier = self.nest, self.result, self.earlier
+        hits = self._beside(
+            "hits", as_dtype("uint8" if self.size < 128 else "int64"), self.above_row
         )
-        terms = self._if_any((*map(Let, self.places, self.places.values()), *add, *self._count()))
-        finish = self._in_row(assigned([self.result], [self.earlier + self.result]))
+        finish = self._in_row(assigned([result], [earlier + result]))
         body = (
             *self._for_each_row(assigned([hits], [ops.const(0, hits.dtype)])),
-            *nested(nest.fork, self.above_terms, terms),
+            *self._adding(nested, result, self._count(hits)),
             *self._for_each_row((If(hits >= self.size, finish),)),
         )
-        counts = (Allocate(hits.buffer),)
-        outer, inner = (counts, ()) if self.is_shared else ((), counts)
-        return Allocate(self.earlier.buffer), *outer, *nested(nest.site, nest.fork, inner + body)
+        inside = Allocate(hits.buffer), *nested(self.home, nest.fork, body)
+        return Allocate(earlier.buffer), *nested(nest.site, self.home, inside)
 
-    def _count(self) -> Block:
+    def term_by_term(self, nested: Nested) -> Block:
+        """Blocks of one term need no counts: every element has a float64 total."""
+        nest, total = self.nest, self._beside("total", FLOAT64, self.nest.init_core)
+        body = (
+            *self._for_each_row(self._in_row(assigned([total], [self.result]))),
+            *self._adding(nested, total, ()),
+            *self._for_each_row(self._in_row(assigned([self.result], [total]))),
+        )
+        inside = Allocate(total.buffer), *nested(self.home, nest.fork, body)
+        return nested(nest.site, self.home, inside)
+
+    def _adding(self, nested: Nested, total: Load, after_row: Block) -> Block:
+        row = nested(self.above_terms, self.nest.core, assigned([total], [total + self.term]))
+        body = *map(Let, self.places, self.places.values()), *row, *after_row
+        return nested(self.nest.fork, self.above_terms, self._if_any(body))
+
+    def _count(self, hits: Load) -> Block:
         """After its first block, a count goes round from one block's length to two."""
-        count, size = Var("hits", self.hits.dtype), ops.const(self.size, self.hits.dtype)
+        count, size = Var("hits", hits.dtype), ops.const(self.size, hits.dtype)
         start = self._in_row(assigned([self.earlier], [ops.const(0, FLOAT64)]))
         move = (
             *assigned([self.earlier], [self.earlier + self.result]),
             *assigned([self.result], [ops.const(0, self.result.dtype)]),
         )
-        flush = If(ops.equal(count, size), start), *self._in_row(move)
+        flush = If(ops.equal(count, size), start), *self._in_row(move), *assigned([hits], [size])
         return (
-            Let(count, (self.hits + 1).astype(count.dtype)),
-            *assigned([self.hits], [count]),
-            If(ops.equal(count % size, 0), (*flush, *assigned([self.hits], [size]))),
+            Let(count, (hits + 1).astype(count.dtype)),
+            *assigned([hits], [count]),
+            If(ops.equal(count % size, 0), flush),
         )
 
     def _in_row(self, body: Block) -> Block:
@@ -148,8 +165,8 @@ class _BlockedUpdate:
                 inner = (For(var, ZERO, extent, inner),)
             return inner
 
-        body = map_exprs(body, lambda expr: substitute(expr, places))
-        body = self._if_any(in_places(body) if self.is_shared else body)
+        is_launched, body = self.home is not self.nest.fork, substitute_block(body, places)
+        body = self._if_any(in_places(body) if is_launched else body)
         for frame in reversed(self.above_row.inside(self.nest.fork)):
             body = frame.around(body)
-        return body if self.is_shared else in_places(body)
+        return body if is_launched else in_places(body)
