@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from tenloom.auto.scheduler import autoschedule
     from tenloom.auto.tuning.tuner import tune
     from tenloom.driver.explain import explain_lowering
+    from tenloom.frontend.explain_device import explain_device
     from tenloom.frontend.jit.decorator import jit
     from tenloom.frontend.model.compiling import compile
     from tenloom.frontend.model.model import Model, load
@@ -64,6 +65,7 @@ __all__ = [
     "device",
     "error",
     "explain_bounds",
+    "explain_device",
     "explain_lowering",
     "get_global_func",
     "intrinsics",
@@ -109,6 +111,7 @@ def __getattr__(name: str) -> Any:
         "autoschedule": "auto.scheduler",
         "compile": "frontend.model.compiling",
         "explain_bounds": "lowering.report.bounds",
+        "explain_device": "frontend.explain_device",
         "explain_lowering": "driver.explain",
         "jit": "frontend.jit.decorator",
         "load": "frontend.model.model",

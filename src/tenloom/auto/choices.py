@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 Option = int | str
 T = TypeVar("T", bound=Option)
@@ -21,6 +21,7 @@ class Choices:
         self.wanted = dict(wanted or {})
         self.offered: dict[str, tuple[Option, ...]] = {}
         self.taken: dict[str, Option] = {}
+        self.placements: list[Any] = []  # On an accelerator, which unit each stage was given.
 
     def pick(self, name: str, default: T, others: Iterable[T]) -> T:
         options = self.offered[name] = tuple(dict.fromkeys([default, *others]))

@@ -154,7 +154,7 @@ class Dataflow:
                 return False
         if self._constants and self._decodes_weights(op):
             return True
-        repeats = sum(_evaluations(*pair) for pair in reads) / sum(map(elements, op.outputs))
+        repeats = sum(evaluations(*pair) for pair in reads) / sum(map(elements, op.outputs))
         extra = cost(*op.formula.values) - 1  # Reading it back would cost one.
         if extra > 0 and repeats > 1 and self._follows_a_reduction(op):
             return False  # As that one's epilogue, it is stored in its place and costs nothing.
@@ -172,7 +172,7 @@ def _shared_by_rows(reader: Pattern, producer: Stage) -> float:
     return reader.overlap(reader.reads_of(producer), reader.spatial[-2])
 
 
-def _evaluations(reader: Pattern, read: Read) -> int:
+def evaluations(reader: Pattern, read: Read) -> int:
     """How many times a read is made. One of a padded tensor is made only where that exists."""
     used = reader.axes_in(read)
     indices = reader.indices(read)

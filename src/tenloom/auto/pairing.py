@@ -41,18 +41,23 @@ class Pairing:
     axes: dict[IterVar, IterVar | None]
     operands: dict[Tensor, Expr]
     scalars: dict[Var, Expr]
+    domain: tuple[IterVar, ...]  # All the stage's axes, or those of the part that is paired.
 
     @property
     def outer(self) -> list[IterVar]:
         """The stage's other axes, such as batches and windows, whose loops stay outside."""
         paired = set(self.axes.values())
-        return [axis for axis in self.pattern.op.root_axes if axis not in paired]
+        return [axis for axis in self.domain if axis not in paired]
 
     def extent(self, formal: IterVar) -> int | None:
         """The intrinsic's steps along one of its axes, or None if it takes any number."""
         assert formal.dom is not None
         extent = as_index(formal.dom.extent)
         return extent.value if isinstance(extent, IntImm) else None
+
+    def is_idle(self, formal: IterVar) -> bool:
+        """Whether one of the intrinsic's axes has a single step, and nothing to play it."""
+        return self.axes[formal] is None and self.extent(formal) == 1
 
     def dimensions(self, formal: Tensor) -> list[IterVar | None]:
         """For each index of an operand, the intrinsic's axis that is all of it, if one is."""
@@ -69,7 +74,7 @@ class Pairing:
     def calls(self) -> int:
         """How many tiles the whole stage has."""
         steps = {y: self.extent(x) for x, y in self.axes.items()}
-        sizes = self.pattern.extents.items()
+        sizes = [(axis, self.pattern.extents[axis]) for axis in self.domain]
         return math.prod(-(-size // (steps.get(x, 1) or size)) for x, size in sizes)
 
     @property
@@ -77,25 +82,32 @@ class Pairing:
         """The share of the intrinsic's work that is not padding."""
         sizes = self.pattern.extents
         tile = (self.extent(x) or (1 if y is None else sizes[y]) for x, y in self.axes.items())
-        return math.prod(sizes.values()) / (self.calls * math.prod(tile))
+        return self.pattern.volume(self.domain) / (self.calls * math.prod(tile))
 
     def _read(self, formal: Tensor) -> Read:
         return next(x for x in reads_in(*self.intrin.op.formula.exprs) if tensor_of(x) is formal)
 
 
-def pairings(pattern: Pattern, intrin: TensorIntrin) -> list[Pairing]:
+def pairings(
+    pattern: Pattern, intrin: TensorIntrin, part: tuple[Expr, Sequence[IterVar]] | None = None
+) -> list[Pairing]:
     """Every way for the intrinsic to compute the stage as written, with the fewest calls first.
 
     Among equals, operands that are reads come first, and then those whose last index runs along
-    the intrinsic's. A 16-bit sum is compared as it accumulates, in float32.
+    the intrinsic's. A 16-bit sum is compared as it accumulates, in float32. A `part` of the
+    formula, with its axes, is paired as the stage that `precompute` would make of it.
     """
     op, found = intrin.op, []
-    for roles in unified(intrin, pattern.op.formula.accumulated):
+    formula = pattern.op.formula.accumulated if part is None else Formula(part[:1])
+    domain = tuple(pattern.op.root_axes if part is None else part[1])
+    for roles in unified(intrin, formula):
         operands = {tensor_of(x): y for x, y in roles.items() if isinstance(x, Read)}
         scalars = {x: y for x, y in roles.items() if isinstance(x, Var)}
         if len(operands) + len(scalars) < len(roles):
             continue  # It reads a tensor at two places, as a stencil does.
-        options = [[*_candidates(pattern, intrin, roles, axis), None] for axis in op.root_axes]
+        options = [
+            [*_candidates(formula, domain, intrin, roles, axis), None] for axis in op.root_axes
+        ]
         for chosen in islice(product(*options), _MAX_ASSIGNMENTS):
             real = {axis for axis in chosen if axis is not None}
             # An axis goes without a partner only if every other has taken them.
@@ -106,7 +118,7 @@ def pairings(pattern: Pattern, intrin: TensorIntrin) -> list[Pairing]:
             if len(real) == sum(x is not None for x in chosen) and not is_idle:
                 axes = dict(zip(op.root_axes, chosen, strict=True))
                 if all(axes[k] is not None for k in op.reduce_axis):
-                    found.append(Pairing(pattern, intrin, axes, operands, scalars))
+                    found.append(Pairing(pattern, intrin, axes, operands, scalars, domain))
     return sorted(found, key=_inconvenience)
 
 
@@ -146,14 +158,13 @@ def _unified(
 
 
 def _candidates(
-    pattern: Pattern, intrin: TensorIntrin, roles: Roles, formal: IterVar
+    formula: Formula, domain: Sequence[IterVar], intrin: TensorIntrin, roles: Roles, formal: IterVar
 ) -> list[IterVar]:
     """The stage's axes that move nothing which the intrinsic's axis leaves in place."""
-    formula = pattern.op.formula
     still = [ours for theirs, ours in roles.items() if formal.var not in theirs.free_vars]
     still += [end for span in formula.ranges for end in span]
     still += [formula.where] if intrin.op.formula.where is TRUE else []
-    axes = (axis for axis in pattern.op.root_axes if axis.kind is formal.kind)
+    axes = (axis for axis in domain if axis.kind is formal.kind or not formula.combiner)
     return [axis for axis in axes if not any(axis.var in x.free_vars for x in still)]
 
 

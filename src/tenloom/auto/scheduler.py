@@ -7,6 +7,7 @@ from typing import Any
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_cpu
+from tenloom.auto.device import schedule_device
 from tenloom.auto.gpu import schedule_gpu
 from tenloom.auto.summation import keep_sums_exact
 from tenloom.schedule.schedule import Schedule, create_schedule
@@ -29,6 +30,8 @@ def scheduled(
 
     It may give the placeholders in `constants` any layout, and the caller then packs them so.
     """
+    if target.kind.is_accelerator:
+        return schedule_device(outputs, target, choices, constants)
     schedule = create_schedule(outputs)
     if target.is_gpu:
         schedule_gpu(schedule, target, choices)

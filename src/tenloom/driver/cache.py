@@ -21,6 +21,7 @@ from typing import BinaryIO
 from tenloom._version import __version__
 from tenloom.driver.shipping.archive import Chunk, Record, pack, unpack
 from tenloom.errors import ArgumentError, TenloomError, diagnosis
+from tenloom.ir.saving.hashing import structural_hash
 from tenloom.target import Target
 
 _DEFAULT_MEGABYTES = 256
@@ -52,7 +53,8 @@ class CacheEntry:
     def __init__(self, subject: object, target: Target) -> None:
         self.limit = cache_limit()
         machine = target.built_in, target.hints, target.triple, target.cpu, target.features
-        self._parts = *machine, target.kind.scopes, subject
+        intrinsics = [structural_hash(x)[:2] for x in target.kind.intrinsics]
+        self._parts = *machine, target.kind.scopes, intrinsics, subject
 
     @cached_property
     def path(self) -> Path:

@@ -36,10 +36,21 @@ def use_copy_intrinsic(function: Function, target: Target) -> Function:
     return replace(function, body=body, level=Level.WRITTEN)
 
 
+def offered(target: Target, *args: object) -> object:
+    """What the target's copy intrinsic makes of one transfer, or None if it declines."""
+    assert target.kind.copy is not None
+    try:
+        inspect.signature(target.kind.copy).bind(*args)
+    except TypeError:
+        wanted = "It must take (src, dst, pad_before, pad_after, pad_value)."
+        what = f"cannot call the copy intrinsic of '{target}'"
+        raise TargetError(diagnosis(what, wanted)) from None
+    return target.kind.copy(*args)
+
+
 class _Replacer:
     def __init__(self, target: Target) -> None:
-        assert target.kind.copy is not None
-        self._copy, self._scopes = target.kind.copy, dict(target.kind.scopes)
+        self._target, self._scopes = target, dict(target.kind.scopes)
         self._user = f"the copy intrinsic of '{target}'"
 
     def block(self, block: Block, frame: Frame) -> Block:
@@ -77,13 +88,7 @@ class _Replacer:
         dst = names.buffer(target, transfer.start, extents, [x.stride for x in sides], True)
         before = [names.of(x.before) for x in sides]
         after = [names.of(x.extent - x.before - x.count) for x in sides]
-        args = src, dst, before, after, names.of(transfer.pad)
-        try:
-            inspect.signature(self._copy).bind(*args)
-        except TypeError:
-            wanted = "It must take (src, dst, pad_before, pad_after, pad_value)."
-            raise TargetError(diagnosis(f"cannot call {self._user}", wanted)) from None
-        if (code := self._copy(*args)) is None:
+        if (code := offered(self._target, src, dst, before, after, names.of(transfer.pad))) is None:
             return None
         body = as_block(code, f"what {self._user} returns")
         return If(transfer.runs, instantiate(body, names.views, frame, names.values, self._user))

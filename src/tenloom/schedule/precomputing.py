@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from itertools import count
 
 from tenloom.arith.facts import Facts
 from tenloom.arith.paths import loads_with_paths
@@ -25,28 +27,31 @@ from tenloom.tensor.compute import ComputeOp, Formula, spatial_axis
 from tenloom.tensor.tensor import Tensor, in_range, reads_in, tensor_of
 
 
-def path_to(stage: Stage, value: Expr) -> list[int]:
-    """Which of the formula's values has `value` in it, and which operands lead there."""
-    values = _compute_op(stage).formula.values
+def path_to(values: Sequence[Expr], value: Expr) -> list[int]:
+    """Which of a formula's `values` has `value` in it, and which operands lead there."""
     paths = {root: [n] for n, root in enumerate(values)}
     for node in reversed(list(walk(*values, enter=lambda x: not isinstance(x, Read)))):
         for n, operand in enumerate(node.operands):
             paths.setdefault(operand, [*paths[node], n])
     if value not in paths:
         written = ", ".join(map(repr, values))
-        raise _refusal(stage, value, f"It is not a part of the stage's formula, {written}.")
+        why = f"It is not a part of the stage's formula, {written}."
+        raise ScheduleError(diagnosis(f"cannot precompute {value}", why))
     return paths[value]
+
+
+def part_at(values: Sequence[Expr], path: Sequence[int]) -> Expr:
+    """The inverse of `path_to`."""
+    return reduce(lambda node, n: node.operands[n], path[1:], values[path[0]])
 
 
 def precompute(
     stage: Stage, path: Sequence[int], axes: Sequence[IterVar | None], scope: str
 ) -> Tensor:
-    op = _compute_op(stage)
-    value = op.formula.values[path[0]]
-    for n in path[1:]:
-        value = value.operands[n]
+    op = compute_op(stage)
+    value = part_at(op.formula.values, path)
     if why := obstacle(op, value, axes):
-        raise _refusal(stage, value, why)
+        raise ScheduleError(diagnosis(f"cannot precompute {value} for stage '{stage.name}'", why))
     spans = [Interval(ZERO, ONE) if x is None else _span(op, x, value) for x in axes]
     own, renamed, indices = [], dict[Var, Expr](), []
     for axis, span in zip(axes, spans, strict=True):
@@ -55,7 +60,7 @@ def precompute(
         indices.append(ZERO if axis is None else (poly(as_index(axis)) - poly(span.min)).expr)
         if axis is not None:
             renamed[axis.var] = (poly(as_index(own[-1])) + poly(span.min)).expr
-    name = f"{tensor_of(value).name if isinstance(value, Read) else op.name}.{scope}"
+    name = _new_name(stage, value, scope)
     part = ComputeOp(name, own, (), Formula((substitute(value, renamed),)))
     part.line = op.line
     add_stage(stage.schedule, part).scope = scope
@@ -84,13 +89,13 @@ def obstacle(op: ComputeOp, value: Expr, axes: Sequence[IterVar | None]) -> str 
 
 def absorb_inlined(stage: Stage) -> None:
     """A read that may be out of range stays a read, so that it is still checked."""
-    op, schedule = _compute_op(stage), stage.schedule
+    op, schedule = compute_op(stage), stage.schedule
     values = op.formula.values
 
     def expanded(node: Expr) -> Expr:
         if not isinstance(node, Read) or node not in chosen:
             return node
-        source = _compute_op(schedule[tensor_of(node)])
+        source = compute_op(schedule[tensor_of(node)])
         at: dict[Var, Expr] = {x.var: i for x, i in zip(source.axis, node.indices, strict=True)}
         return substitute(source.formula.values[tensor_of(node).value_index], at)
 
@@ -147,12 +152,21 @@ def _replaced(root: Expr, old: Expr, new: Expr) -> Expr:
     return done.get(root, root)
 
 
-def _compute_op(stage: Stage) -> ComputeOp:
+def compute_op(stage: Stage) -> ComputeOp:
+    """The stage's operation, which must have a formula."""
     if not isinstance(stage.op, ComputeOp):
         what = f"cannot change the formula of '{stage.name}'"
         raise ScheduleError(diagnosis(what, "Only a te.compute has one."))
     return stage.op
 
 
-def _refusal(stage: Stage, value: Expr, why: str) -> ScheduleError:
-    return ScheduleError(diagnosis(f"cannot precompute {value} for stage '{stage.name}'", why))
+def _new_name(stage: Stage, value: Expr, scope: str) -> str:
+    """As a cache's, after the tensor that it copies or is a part of, and numbered if taken."""
+    reads = reads_in(value)
+    is_copy = len(reads) == 1 and reads[0] in {value, *(choice(value) or ())}
+    stem = (tensor_of(reads[0]).name if is_copy else stage.name).partition(
+        f".{stage.scope or scope}"
+    )[0]
+    taken = {other.name for other in stage.schedule.created}
+    names = (f"{stem}.{scope}{f'.{n}' * (n > 1)}" for n in count(1))
+    return next(name for name in names if name not in taken)

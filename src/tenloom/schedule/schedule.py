@@ -118,7 +118,8 @@ class Schedule(Saved):
         Its dimensions are `axes`, which are the stage's own in any order, spatial or reduction.
         None gives a dimension of one element.
         """
-        path = precomputing.path_to(self[tensor], ops.convert(value))
+        values = precomputing.compute_op(self[tensor]).formula.values
+        path = precomputing.path_to(values, ops.convert(value))
         return self._precompute(tensor, path, list(axes), scope)
 
     @primitive

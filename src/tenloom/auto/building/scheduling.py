@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from tenloom.auto.building.packing import CONSTANTS, Packing
 from tenloom.auto.choices import Choices
+from tenloom.auto.device.report import PLACEMENTS
 from tenloom.auto.scheduler import scheduled
 from tenloom.auto.typical_sizes import TYPICAL_SIZES, planning_for, sizes_of
 from tenloom.errors import TargetError, diagnosis
@@ -34,10 +35,13 @@ def scheduled_function(
     definition = function.definition
     constants = {definition.inputs[n]: n for n in function.attrs.get(CONSTANTS, ())}
     typical = zip(sizes_of(definition), function.attrs.get(TYPICAL_SIZES, ()), strict=False)
+    choices = Choices()
     with planning_for(dict(typical)):
-        schedule = tuned or scheduled(list(definition.outputs), target, Choices(), constants.keys())
+        schedule = tuned or scheduled(list(definition.outputs), target, choices, constants.keys())
     layouts = {n: schedule[x].layout for x, n in constants.items() if x in schedule}
     attrs = {**function.without_attr(INDEX_BITS).attrs, SCHEDULED: True}
+    if choices.placements:
+        attrs[PLACEMENTS] = [text for placement in choices.placements for text in placement]
     loops = loop_function(schedule, list(definition.args), function.name)
     loops = bind_default_threads(loops) if target.is_gpu else loops
     loops = loops.relabelled(attrs=attrs, is_private=function.is_private)

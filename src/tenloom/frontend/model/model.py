@@ -21,6 +21,7 @@ from tenloom.frontend.model.profiling import Profile
 from tenloom.frontend.model.shortcut import Shortcut, shortcut
 from tenloom.frontend.model.state import State
 from tenloom.frontend.model.versions import Need, Placed, Version, Versions
+from tenloom.relax.backend.executable import Executable
 from tenloom.relax.frontend.imported import Passing, is_narrow
 from tenloom.runtime import autograd, devices, ndarray
 from tenloom.runtime.module import FileName, Storable, load_module
@@ -50,6 +51,11 @@ class Model(Storable):
     def outputs(self) -> Sequence[Slot]:
         """As `inputs`, for the latest build. There are none before the first."""
         return next((tuple(x.outputs) for x in reversed(self._versions.kept.values())), ())
+
+    @property
+    def executables(self) -> list[Executable]:
+        """The graph that each build so far has made, with its kernels."""
+        return [version.built for version in self._versions.kept.values()]
 
     @property
     def state(self) -> dict[str, Any]:

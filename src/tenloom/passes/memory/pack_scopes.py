@@ -59,7 +59,7 @@ def pack_scopes(function: Function, target: Target) -> Function:
         if not any(
             isinstance(x, Place) and x.buffer.scope == name for x in statements(function.body)
         ):
-            function = _packed(function, name, scope)
+            function = packed(function, name, scope)
     return function
 
 
@@ -74,7 +74,8 @@ def _refuse_unknown_scopes(function: Function, scopes: Mapping[str, Scope], targ
             )
 
 
-def _packed(function: Function, name: str, scope: Scope) -> Function:
+def packed(function: Function, name: str, scope: Scope) -> Function:
+    """`function`, with the buffers of one scope in their places."""
     lives: list[_Life] = []
     _find_lives(function.body, name, itertools.count(), lives)
     if not lives:
@@ -91,6 +92,11 @@ def _packed(function: Function, name: str, scope: Scope) -> Function:
     checks = _fit(lives, name, scope, facts)
     body = _Placer(name, scope, iter(lives), facts).with_space(function.body[len(entry) :])
     return replace(function, body=(*entry, *checks, *body))
+
+
+def slack_of(scope: Scope) -> int:
+    """The bytes that its space has to spare, to start at a multiple of the alignment."""
+    return max(scope.alignment - _SCRATCH_ALIGNMENT, 0)
 
 
 def _find_lives(block: Block, scope: str, clock: Iterator[int], lives: list[_Life]) -> None:
@@ -203,7 +209,7 @@ class _Placer:
         marked = self._marked(block, own)
         if not own:
             return marked
-        slack = max(self._scope.alignment - _SCRATCH_ALIGNMENT, 0)
+        slack = slack_of(self._scope)
         size = (_end(own, self._facts) + slack).expr
         space = Buffer(self._name, as_dtype("uint8"), (size,), self._name)
         head: Block = (Allocate(space),)

@@ -1,13 +1,11 @@
-"""The simulated accelerator, on each back end, against NumPy."""
+"""Hand schedules for a small accelerator, on each back end, against NumPy."""
 
-import functools
-import runpy
 import subprocess
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import small_device
 from helpers.arrays import stale, whole
 from helpers.every_target import EVERY_TARGET, needs_cc
 from numpy.testing import assert_array_equal
@@ -17,13 +15,8 @@ import tenloom as tl
 bases = pytest.mark.parametrize("base", EVERY_TARGET)
 
 
-@functools.cache
-def example():
-    return runpy.run_path(str(Path(__file__).parents[2] / "examples" / "accelerator.py"))
-
-
 def built(name, base, **options):
-    return tl.build(*example()[name](base), example()["register"](base, **options))
+    return tl.build(*getattr(small_device, name)(base), small_device.register(base, **options))
 
 
 def operands(m, n, depth):

@@ -158,19 +158,3 @@ def run_time_tile(base):
     rows = te.var("rows")
     A, B, C = product(*map(te.var, ("m", "n", "depth")))
     return on_device(A, B, C, base, rows), [A, B, C, rows]
-
-
-if __name__ == "__main__":
-    device = register("llvm")
-    a, b = np.random.default_rng(0).integers(-9, 10, (2, 30, 30), "int8")
-    c = np.empty((30, 30), "int32")
-    print(tl.lower(*thirty_cubed("llvm"), target=device))
-    tl.build(*thirty_cubed("llvm"), device)(a, b, c)
-    print("30x30x30:", np.array_equal(c, a.astype("int32") @ b))
-
-    lengths, cs = np.array([17], "int32"), np.empty((1, 30, 30), "int32")
-    tl.build(*ragged("llvm"), device)(lengths, a[None], b, cs)
-    print("ragged:", np.array_equal(cs[0], a[:, :17].astype("int32") @ b[:17]))
-
-    tl.build(*run_time_tile("llvm"), device)(a, b, c, 20)
-    print("20 rows at a time:", np.array_equal(c, a.astype("int32") @ b))

@@ -1,0 +1,1 @@
+"""A simulated accelerator. From `examples`, `python -m accelerator` runs programs on it."""
