@@ -54,6 +54,7 @@ nav:
       - cuda.md
       - tensorize.md
       - accelerators.md
+      - transfers.md
   - Reference:
       - api.md
       - performance.md

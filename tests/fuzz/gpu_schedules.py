@@ -15,6 +15,7 @@ COUNTS = {2: 4, 1: 0.5, 3: 3, 4: 4, 5: 1, 8: 1}
 # The model does not know which extents vary, so it cannot tell when these are due.
 _REFUSALS = re.compile(
     "not known at the launch|in a size that varies|varies by thread|runs on the host"
+    "|cannot pipeline"
 )
 
 
@@ -134,7 +135,7 @@ class GpuScheduler(Scheduler):
             self.order_as_lowered(nest)
         if self.model.can_move(nest) and choices.chance("is shared", 0.3):
             self.lines.append(f's[{nest}].set_scope("shared")')
-        if choices.chance("is double buffered", 0.3):
+        if choices.chance("is double buffered", 0.3) and self.is_in_sequence(nest):
             self.lines.append(f"s[{nest}].double_buffer()")
 
     def order_as_lowered(self, nest):

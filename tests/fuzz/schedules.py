@@ -255,6 +255,11 @@ class Scheduler:
         if nest := self.stage(choices, self.model.can_move):
             return f's[{nest}].set_scope("{_scope(choices)}")'
 
+    def is_in_sequence(self, nest):
+        """Whether it is attached to a loop that is bound to no thread."""
+        loops = self.model.nests[nest.host].loops if nest.host else []
+        return any(x.name in nest.host_loops and not x.thread for x in loops)
+
     def _marked(self, primitive, nest, loop):
         return nest and f"s[{nest}].{primitive}({self.names(nest, loop)})"
 

@@ -1,6 +1,7 @@
 """A simulated accelerator whose DMA ends each transfer as late as it may, and a product on it."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict, deque
 
 import numpy as np
 from helpers.loop_intrinsics import strided
@@ -13,28 +14,53 @@ SCOPES = "global", UB, LEFT, RIGHT
 
 
 class Device:
-    """Registers the target "device". `transfers` counts those made, by source and destination."""
+    """Registers the target "device". `transfers` counts those made, by source and destination.
 
-    def __init__(self, base="interp", capacity=1 << 16, most_axes=9, tile=4):
+    Time is in `cycles`: `busy` of them in the unit. Each route moves `bandwidth` bytes a cycle, and
+    a transfer ends `latency` cycles after that. `is_impatient` makes every wait return at once.
+    """
+
+    bandwidth, latency, is_impatient = 64, 8, False
+
+    def __init__(self, base="interp", capacity=1 << 16, most_axes=9, tile=4, blocks=False):
         self.transfers, self.calls, self.tile = Counter(), Counter(), tile
-        self.most_axes = most_axes
-        for name in ("move", "multiply", "clear"):
+        self.most_axes, self.cycles, self.busy = most_axes, 0, 0
+        self.queues, self.free_at = defaultdict(deque), Counter()
+        for name in ("start", "finish", "multiply", "clear"):
             tl.register_func(f"device.{name}", getattr(self, name), override=True)
         scopes = {name: tl.target.Scope(capacity, 32) for name in SCOPES[1:]}
-        tl.target.register("device", base=base, scopes=scopes, copy=self.copy)
+        dma = {"copy": self.issue} if blocks else {"issue": self.issue, "wait": self.wait}
+        tl.target.register("device", base=base, scopes=scopes, **dma)
+        self.blocks = blocks
 
-    def copy(self, src, dst, before, after, value):
+    def issue(self, src, dst, before, after, value):
         if len(dst.shape) <= self.most_axes:
             route = map(SCOPES.index, (src.scope(), dst.scope()))
-            return tir.call_packed("device.move", *route, src, dst, value, *before, *after)
+            return tir.call_packed("device.start", *route, src, dst, value, *before, *after)
 
-    def move(self, source, destination, src, dst, value, *pads):
+    def wait(self, source, destination, pending):
+        return tir.call_packed("device.finish", *map(SCOPES.index, (source, destination)), pending)
+
+    def start(self, source, destination, src, dst, value, *pads):
+        route = SCOPES[source], SCOPES[destination]
+        self.transfers[route] += 1
+        size = math.prod(dst.shape) * 4
+        self.free_at[route] = max(self.free_at[route], self.cycles) + size / self.bandwidth
         widths = list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
-        self.transfers[SCOPES[source], SCOPES[destination]] += 1
-        dst.copyfrom(np.pad(src.numpy(), widths, constant_values=value))
+        self.queues[route].append((self.free_at[route] + self.latency, src, dst, widths, value))
+        if self.blocks:
+            self.finish(source, destination, 0)
+
+    def finish(self, source, destination, pending):
+        queue = self.queues[SCOPES[source], SCOPES[destination]]
+        while len(queue) > pending and not self.is_impatient:
+            end, src, dst, widths, value = queue.popleft()
+            self.cycles = max(self.cycles, end)
+            dst.copyfrom(np.pad(src.numpy(), widths, constant_values=value))
 
     def multiply(self, c, a, b):
         self.calls["multiply"] += 1
+        self.cycles, self.busy = self.cycles + self.tile, self.busy + self.tile
         with np.errstate(all="ignore"):
             c.copyfrom(c.numpy() + (a.numpy()[:, :, None] * b.numpy()).sum(1))
 
@@ -83,6 +109,11 @@ class Blocked:
         for stages, loop in (self.blocks, self.outer), (self.tiles, self.inner):
             for stage in stages:
                 stage.compute_at(s[C], loop)
+
+    def pipeline(self, depth=2):
+        for stage in self.result, *self.blocks, *self.tiles:
+            stage.pipeline(depth)
+        return self
 
     def build(self):
         return tl.build(self.schedule, self.args, "device")

@@ -12,9 +12,12 @@ from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import at_least_zero, simplify, slack_of
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import TRUE, ZERO, Expr, Load, Not, Or, Select, Var
+from tenloom.ir.expr import TRUE, ZERO, Expr, FloorMod, IntImm, Load, Not, Or, Select, Var
+from tenloom.ir.foreign import Address
 from tenloom.ir.stmt import For, LoopKind, Stmt, Store
 from tenloom.ir.visit import substitute
+
+_MAX_SLOTS = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +80,12 @@ def as_transfer(stmt: Stmt, facts: Facts) -> Transfer | None:
     runs = simplify(ops.all_of(*(ops.less(0, side.extent) for side in sides)), facts)
     fill = Transfer(store.buffer, start, None, ZERO, tuple(sides), pad, runs)
     return fill if load is None else _from(fill, load, test, loops, facts.assuming(runs))
+
+
+def copied_load(value: Expr) -> Load | None:
+    """The load that `value` is, if that is all but for padding."""
+    _, load, pad = _parts(value)
+    return None if pad.has_load else load
 
 
 def _parts(value: Expr) -> tuple[Expr, Load | None, Expr]:
@@ -185,3 +194,19 @@ def overlaid(fill: Transfer, copy: Transfer, facts: Facts) -> Transfer | None:
         sides.append(replace(side, count=count, source_stride=own.source_stride))
     offset = ops.select(copy.runs, copy.offset, ZERO)
     return replace(fill, source=copy.source, offset=offset, sides=tuple(sides))
+
+
+def slot_of(access: Store | Load | Address) -> Expr | None:
+    """The slot that an access is in, if its buffer is a ring: one indexed first by `step % slots`.
+
+    Outside code is taken to keep within that slot, as it must when that is the last.
+    """
+    buffer = access.buffer
+    if not buffer.shape or any(index.dtype.lanes > 1 for index in access.indices):
+        return None
+    offset, slots = poly(buffer.offset(access.indices)), buffer.shape[0]
+    for atom in offset.atoms if isinstance(slots, IntImm) and slots.value <= _MAX_SLOTS else ():
+        is_slot = isinstance(atom, FloorMod) and atom.b is slots
+        if is_slot and offset.split(atom)[0].expr is poly(buffer.element_strides[0]).expr:
+            return atom
+    return None

@@ -11,6 +11,7 @@ import numpy as np
 from tenloom.errors import TargetError, diagnosis
 from tenloom.interp.memory import Array, Memory
 from tenloom.interp.operations import Operation, scalar
+from tenloom.interp.transfers import Group
 from tenloom.ir.expr import Expr
 from tenloom.ir.foreign import Access, Address, ForeignCall, Language
 from tenloom.runtime import NDArray, get_global_func
@@ -49,13 +50,21 @@ class Pointer(int):
         """The memory from here on."""
         return self.memory.data[self.start :]
 
+    def offsets(self) -> Array:
+        """Where the elements of the array that the layout describes are, in its shape."""
+        rank, offsets = len(self.layout) // 2, np.array(self.start)
+        for extent, stride in zip(self.layout[:rank], self.layout[rank:], strict=True):
+            offsets = offsets[..., None] + stride * np.arange(extent)
+        return offsets
+
+    def hand_over(self, group: Group) -> None:
+        """Let a group of transfers use that array."""
+        self.memory.hand_over(group, self.offsets().ravel(), Access.WRITE in self.access)
+
     def array(self) -> NDArray:
         """The array that the layout describes. All of it counts as accessed."""
-        rank = len(self.layout) // 2
-        shape, strides = [max(x, 0) for x in self.layout[:rank]], self.layout[rank:]
-        offsets = np.array(self.start)
-        for extent, stride in zip(shape, strides, strict=True):
-            offsets = offsets[..., None] + stride * np.arange(extent)
+        offsets = self.offsets()
+        shape, strides = offsets.shape, self.layout[offsets.ndim :]
         # The write goes first: code that may do both is free to write an element, then read it.
         if Access.WRITE in self.access:
             self.memory.record_write(offsets.ravel())
@@ -105,6 +114,7 @@ def _argument(language: Language, node: Expr, value: Any) -> Any:
         return value.array()
     if isinstance(value, Pointer):
         value.expose()
+        value.memory.in_flight.check_pointer(value.start, Access.WRITE in value.access)
     if node.dtype.lanes > 1:
         return value.copy()
     return (float if node.dtype.is_float else bool if node.dtype.is_bool else int)(value)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
 from tenloom.errors import BoundsError, diagnosis
 from tenloom.interp.races import Clock, Moment, Worker
+from tenloom.interp.transfers import Queues
 from tenloom.ir.expr import Expr
 from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import Thread
@@ -53,6 +54,7 @@ class _Position:
 
     label: str
     variables: Namespace
+    queues: Queues = field(default_factory=Queues)
 
 
 @dataclass(frozen=True)
@@ -67,14 +69,14 @@ class Kernel:
     def __call__(self, namespace: Namespace, clock: Clock, *extents: int) -> None:
         if any(extent < 1 for extent in extents):
             return
-        outer, grid = clock.now, object()
+        outer, queues, grid = clock.now, clock.queues, object()
         threads = self._positions((Thread.Z, Thread.Y, Thread.X), extents)
         for block in self._positions((Thread.BLOCK_Z, Thread.BLOCK_Y, Thread.BLOCK_X), extents):
             clock.now = (*outer, Worker(grid, block.label, is_block=True))
             shared = namespace | block.variables
             exec(self.setup, shared)
             _run_block([start(self.body, shared | x.variables) for x in threads], threads, clock)
-        clock.now = outer
+        clock.now, clock.queues = outer, queues
 
     def _positions(self, order: Sequence[Thread], extents: Sequence[int]) -> list[_Position]:
         place = {axis.thread: number for number, axis in enumerate(self.launch.axes)}
@@ -121,8 +123,10 @@ def _run_warp(
     """Run some lanes through their warp's own instructions, up to where the whole block meets."""
     while True:
         stops: list[_Stop] = []
-        for thread, moment, value in zip(running, moments, received, strict=True):
-            clock.now = moment
+        for thread, position, moment, value in zip(
+            running, threads, moments, received, strict=True
+        ):
+            clock.now, clock.queues = moment, position.queues
             try:
                 stops.append(thread.send(value))
             except StopIteration:

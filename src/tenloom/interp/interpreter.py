@@ -23,8 +23,9 @@ class Interpreter(Module):
     """Runs a function, at any stage of lowering. `stats` describes the last call.
 
     An access out of range, a read of unwritten scratch, a race between the iterations of a
-    parallel or vectorized loop or the threads of a GPU kernel, and a barrier that some threads miss
-    each raise `BoundsError`. Calls to C functions and LLVM intrinsics need `native`.
+    parallel or vectorized loop or the threads of a GPU kernel, a barrier that some threads miss,
+    and a use of memory during a transfer each raise `BoundsError`. Calls to C functions and LLVM
+    intrinsics need `native`.
     """
 
     def __init__(self, function: Function, native: Native | None = None) -> None:
@@ -59,6 +60,7 @@ class Interpreter(Module):
                 watch = clock if buffer in function.outputs else None
                 namespace[self._names[buffer]] = Memory(buffer, shape, strides, stats, watch, array)
             exec(self._body, namespace)
+            clock.queues.require_idle()
 
     def get_source(self, fmt: str = "") -> str:
         """The program that is interpreted, in its one format."""

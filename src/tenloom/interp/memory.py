@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tenloom.errors import BoundsError, diagnosis
 from tenloom.interp.races import Clock, History
+from tenloom.interp.transfers import Group, InFlight
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import DType
 from tenloom.runtime.ndarray import aligned_empty
@@ -70,6 +71,7 @@ class Memory:
         self._loads, self._stores = stats.loads, stats.stores
         self._describe = partial(_describe, buffer.name, self._strides)
         self._history = None if clock is None else History(clock, self._describe)
+        self._clock, self.in_flight = clock, InFlight(self._describe)
         self._written: Array | None = None
         if array is None:
             self._check_allocation()
@@ -78,6 +80,8 @@ class Memory:
                 self.data = aligned_empty(junk.shape, junk.dtype)
             else:
                 self.data = space[: junk.nbytes].view(junk.dtype).reshape(junk.shape)
+            if space is not None and clock is not None:
+                clock.queues.require_unused(self, "is placed in the scope")
             self.data[...] = junk
             self._written = np.zeros(self._size, bool)
             stats.peak_elements[self._name] = max(stats.peak_elements[self._name], self._size)
@@ -107,6 +111,8 @@ class Memory:
         """`load_lanes` for a scalar, and many times faster."""
         if not 0 <= offset < self._size:
             raise self._past_the_end(offset)
+        if self.in_flight:
+            self.in_flight.check([offset], False)
         if self._written is not None and not self._written[offset]:
             raise self._unwritten(offset)
         if self._history is not None:
@@ -122,6 +128,8 @@ class Memory:
             self._written[offset] = True
         if self._history is not None:
             self._history.write(offset)
+        if self.in_flight or (self._clock and self._clock.queues.issuing):
+            self._note_write([offset])
         self._stores[self._name] += 1
         self.data[offset] = value
 
@@ -158,6 +166,8 @@ class Memory:
     def record_read(self, offsets: Array) -> None:
         """Check and count a read of these elements."""
         listed = self._in_range(offsets)
+        if self.in_flight:
+            self.in_flight.check(listed, False)
         if self._written is not None and not all(written := self._written[offsets].tolist()):
             raise self._unwritten(listed[written.index(False)])
         if self._history is not None:
@@ -171,7 +181,25 @@ class Memory:
             self._written[offsets] = True
         if self._history is not None:
             self._history.write(*listed)
+        self._note_write(listed)
         self._stores[self._name] += len(listed)
+
+    def _note_write(self, offsets: list[int]) -> None:
+        if self.in_flight:
+            self.in_flight.check(offsets, True)
+        if self._clock and (group := self._clock.queues.issuing) and group.moves_stores:
+            group.take(self, offsets, True)
+
+    def hand_over(self, group: Group, offsets: Array, is_write: bool) -> None:
+        """Let a group of transfers that outside code starts use these elements."""
+        listed = self._in_range(offsets)
+        self.in_flight.check(listed, is_write)
+        group.take(self, listed, is_write)
+
+    def land(self, offsets: list[int]) -> None:
+        """A transfer's writes, which other threads see only after a later barrier."""
+        if self._history is not None:
+            self._history.write(*offsets)
 
     def assume_written_from(self, offset: int) -> None:
         if self._written is not None:

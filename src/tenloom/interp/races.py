@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tenloom.errors import BoundsError, diagnosis
+from tenloom.interp.transfers import Queues
 from tenloom.ir.stmt import For
 
 
@@ -41,10 +42,14 @@ Moment = tuple[Iteration | Worker, ...]
 
 
 class Clock:
-    """`now` is the iteration that each enclosing independent loop is in, outermost first."""
+    """`now` is the iteration that each enclosing independent loop is in, outermost first.
+
+    `queues` has the unfinished transfers of the thread that is running.
+    """
 
     def __init__(self) -> None:
         self.now: Moment = ()
+        self.queues = Queues()
 
     def iterate(self, loop: For, start: int, stop: int) -> Iterator[int]:
         outer, run = self.now, object()

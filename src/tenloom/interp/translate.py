@@ -18,6 +18,7 @@ from tenloom.interp.gpu import NARROW_LIMIT, Namespace
 from tenloom.interp.operations import operation, scalar
 from tenloom.ir import expr as e
 from tenloom.ir import stmt as s
+from tenloom.ir.asynchronous import Async, Wait
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, INDEX
 from tenloom.ir.expr import Expr, IntImm, Var
@@ -162,7 +163,18 @@ class Translator:
                 layout += "".join(f", space={pointer}.rest()" for pointer in values)
                 return [f"{self.name(buffer)} = allocate({self._object(buffer)}, {layout})"]
             case s.Free(buffer):
-                return [f"del {self.name(buffer)}"]
+                memory = self.name(buffer)
+                return [f"clock.queues.require_unused({memory}, 'is freed')", f"del {memory}"]
+            case Async(queue):
+                group = self._object(None)
+                issue = f"with clock.queues.issue({self._object(queue)}, {not values}) as {group}:"
+                return [issue, *(f" {x}.hand_over({group})" for x in values), *blocks[0]]
+            case Wait(queue):
+                return [
+                    f"clock.queues.wait({self._object(queue)}, {values[0]})",
+                    "if True:",
+                    *blocks[0],
+                ]
             case s.Check() as check:
                 fail = self._object(partial(_fail, check))
                 return [f"if not {values[0]}: {fail}({', '.join(values[1:])})"]

@@ -9,6 +9,7 @@ from itertools import takewhile
 from tenloom.errors import InternalError
 from tenloom.ir import expr as e
 from tenloom.ir import stmt as s
+from tenloom.ir.asynchronous import Async, Wait
 from tenloom.ir.blocks import NamedBlock
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, INDEX, UINT32, DType
@@ -24,7 +25,7 @@ _LOWERED = (
     *(Var, e.IntImm, e.FloatImm, e.Cast, e.Binary, e.Not, e.Select, e.Call, e.Ramp, e.Broadcast),
     *(e.Load, Address, ForeignCall, Shuffle),
     *(s.Store, s.Let, s.Evaluate, s.Check, s.Prefetch, s.For, s.While, s.If),
-    *(s.Allocate, s.Place, s.Free, Launch, Barrier),
+    *(s.Allocate, s.Place, s.Free, Async, Wait, Launch, Barrier),
 )
 # The nodes and the kinds of loop that a function of each level may hold.
 GRAMMAR: dict[Level, tuple[tuple[type, ...], tuple[s.LoopKind, ...]]] = {
@@ -178,6 +179,15 @@ class _Verifier:
                 for buffer in totals + others:
                     self._access(buffer, ())
                 self._block(step)
+            case Async(_, body, regions):
+                if not all(isinstance(x, Address) and x.layout is not None for x in regions):
+                    raise self._fault("a region of a transfer is an address with a layout")
+                self._block(body)
+            case Wait(_, pending, buffers, body):
+                self._typed("the count", pending, INDEX)
+                if not all(isinstance(x, Address) for x in buffers):
+                    raise self._fault("a wait names its buffers by addresses")
+                self._block(body)
             case Barrier():
                 self._require_convergent("a barrier")
 

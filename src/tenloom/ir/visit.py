@@ -174,7 +174,13 @@ def accesses(block: Block) -> list[Store | Load | Address]:
     return [x for x in (*inside, *nodes) if isinstance(x, (Store, Load, Address))]
 
 
+def is_write(access: Store | Load | Address) -> bool:
+    """Whether it is a store, or lets outside code write."""
+    if isinstance(access, Address):
+        return Access.WRITE in access.access
+    return isinstance(access, Store)
+
+
 def written_buffers(block: Block) -> set[Buffer]:
     """The buffers that the block stores to, or lets outside code write."""
-    writes = (x for x in accesses(block) if not isinstance(x, Load))
-    return {x.buffer for x in writes if isinstance(x, Store) or Access.WRITE in x.access}
+    return {x.buffer for x in accesses(block) if is_write(x)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tenloom.analysis.context import after, entry_facts, map_inside
@@ -11,9 +11,11 @@ from tenloom.analysis.transfers import Transfer, as_transfer, overlaid
 from tenloom.arith.simplify import simplify
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir import ops
+from tenloom.ir.asynchronous import Async
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, INT64
 from tenloom.ir.expr import Expr, Var
+from tenloom.ir.foreign import Access, Address
 from tenloom.ir.function import Function, Level
 from tenloom.ir.stmt import Block, For, If, Let, Stmt
 from tenloom.lowering.bounds.frames import Frame
@@ -36,16 +38,11 @@ def use_copy_intrinsic(function: Function, target: Target) -> Function:
     return replace(function, body=body, level=Level.WRITTEN)
 
 
-def offered(target: Target, *args: object) -> object:
+def offered(target: Target, *args: object) -> Block | None:
     """What the target's copy intrinsic makes of one transfer, or None if it declines."""
     assert target.kind.copy is not None
-    try:
-        inspect.signature(target.kind.copy).bind(*args)
-    except TypeError:
-        wanted = "It must take (src, dst, pad_before, pad_after, pad_value)."
-        what = f"cannot call the copy intrinsic of '{target}'"
-        raise TargetError(diagnosis(what, wanted)) from None
-    return target.kind.copy(*args)
+    wanted = "src, dst, pad_before, pad_after, pad_value"
+    return device_code(target.kind.copy, args, wanted, f"the copy intrinsic of '{target}'")
 
 
 class _Replacer:
@@ -90,8 +87,33 @@ class _Replacer:
         after = [names.of(x.extent - x.before - x.count) for x in sides]
         if (code := offered(self._target, src, dst, before, after, names.of(transfer.pad))) is None:
             return None
-        body = as_block(code, f"what {self._user} returns")
-        return If(transfer.runs, instantiate(body, names.views, frame, names.values, self._user))
+        body = instantiate(code, names.views, frame, names.values, self._user)
+        if self._target.kind.wait is not None:
+            regions = tuple(map(_region, (names.views[src], names.views[dst])))
+            body = (Async(queue_of(source.scope, target.scope), body, regions),)
+        return If(transfer.runs, body)
+
+
+def device_code(
+    function: Callable[..., object], args: Sequence[object], wanted: str, user: str
+) -> Block | None:
+    """The statements that one of a device's functions returns. It should take what is `wanted`."""
+    try:
+        inspect.signature(function).bind(*args)
+    except TypeError:
+        raise TargetError(diagnosis(f"cannot call {user}", f"It must take ({wanted}).")) from None
+    code = function(*args)
+    return None if code is None else as_block(code, f"what {user} returns")
+
+
+def queue_of(source: str, destination: str) -> str:
+    """The name of the queue for the transfers from one scope to another."""
+    return f"{source} to {destination}"
+
+
+def _region(view: View) -> Address:
+    access = Access.WRITE if view.is_output else Access.READ
+    return Address(view.buffer, (view.offset,), access, (*view.shape, *view.strides))
 
 
 class _Names:

@@ -16,6 +16,7 @@ from tenloom.lowering.emit.statements import Directives
 from tenloom.lowering.program import build_loops, missing_arguments
 from tenloom.lowering.thread_reductions import reduce_across_threads
 from tenloom.lowering.user_passes import user_passes
+from tenloom.lowering.waits import place_waits
 from tenloom.passes.gpu.barriers import place_barriers
 from tenloom.passes.gpu.cross_thread_reduction import expand_combines
 from tenloom.passes.gpu.fragments import distribute_fragments
@@ -30,12 +31,12 @@ from tenloom.passes.loops.peel import peel_tails
 from tenloom.passes.loops.tail_versioning import version_tails
 from tenloom.passes.loops.unroll import unroll
 from tenloom.passes.loops.vectorize import vectorize
-from tenloom.passes.memory.double_buffer import double_buffer
 from tenloom.passes.memory.free_early import free_early
 from tenloom.passes.memory.layouts import transform_layouts
 from tenloom.passes.memory.pack_scopes import pack_scopes
 from tenloom.passes.memory.pad_tiles import pad_tiles
 from tenloom.passes.memory.prefetch_rows import prefetch_rows
+from tenloom.passes.memory.software_pipeline import pipeline_loops
 from tenloom.passes.normalize.canonicalize import canonicalize, use_index_sizes
 from tenloom.passes.normalize.common_subexpressions import name_shared_values
 from tenloom.passes.normalize.expand_blocks import expand_blocks
@@ -95,7 +96,7 @@ def scheduling(directives: Directives) -> Passes:
         entry("transform layouts", transform_layouts, layouts=directives.layouts),
         entry("distribute fragments", distribute_fragments, fragments=directives.fragments),
         entry("swizzle", swizzle, buffers=directives.swizzled),
-        entry("double buffer", double_buffer, buffers=directives.double_buffered),
+        entry("pipeline loops", pipeline_loops, pipelines=directives.pipelines),
     ]
 
 
@@ -113,6 +114,7 @@ def lowering(target: Target, checks: bool) -> Passes:
         *early,
         # Accelerators. What a copy intrinsic adds is hand-written.
         entry("use copy intrinsic", use_copy_intrinsic, when=has_copy, target=target),
+        entry("place waits", place_waits, when=target.kind.wait is not None, target=target),
         *(normalization(is_text=False) if has_copy else ()),
         entry("check ranges", check_ranges, when=has_copy, at_run_time=checks),
         # GPUs

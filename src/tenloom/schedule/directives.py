@@ -54,6 +54,14 @@ class Blocking:
     line: str
 
 
+@dataclass(frozen=True, eq=False)
+class Pipelining:
+    """A request to keep `depth` iterations' tiles of a stage at once."""
+
+    depth: int
+    line: str
+
+
 class Tail(enum.Enum):
     """What becomes of a tile that is smaller than its intrinsic."""
 

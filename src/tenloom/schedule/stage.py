@@ -16,6 +16,7 @@ from tenloom.schedule.directives import (
     Blocking,
     Lookahead,
     Mark,
+    Pipelining,
     ScanTile,
     Tail,
     Tensorization,
@@ -48,6 +49,8 @@ from tenloom.tensor.tensor import Operation, Tensor, as_tensors
 if TYPE_CHECKING:
     from tenloom.schedule.schedule import Schedule
 
+_MAX_DEPTH = 64  # Of a pipeline. Draining one looks at every slot.
+
 
 class Stage(Inspectable):
     """Get one with `s[tensor]`.
@@ -75,7 +78,7 @@ class Stage(Inspectable):
         self.scan_tiles: list[ScanTile] = []
         self.rolled_at: str | None = None
         self.store_predicate: Expr | None = None
-        self.is_double_buffered = False
+        self.pipelining: Pipelining | None = None
         self.swizzled_at: str | None = None
         self.lookaheads: list[Lookahead] = []
         self.alignments: dict[int, tuple[int, int]] = {}
@@ -401,9 +404,21 @@ class Stage(Inspectable):
 
     @primitive
     def double_buffer(self) -> None:
-        """Compute the next iteration's tile, in a second buffer, before this one's is used."""
-        require_loops(self, "double buffer")
-        self.is_double_buffered = True
+        """`pipeline(2)`: compute the next iteration's tile before this one's is used."""
+        self.pipeline(2)
+
+    @primitive
+    def pipeline(self, depth: int) -> None:
+        """Keep the tiles of `depth` iterations of the loop that the stage is computed at.
+
+        A load is then filled `depth - 1` iterations ahead. A stage that a copy empties takes the
+        next slot while that copy runs.
+        """
+        require_loops(self, "pipeline")
+        if not isinstance(depth, SupportsIndex) or not 2 <= int(depth) <= _MAX_DEPTH:
+            why = f"Give a constant depth from 2 to {_MAX_DEPTH}, not {depth!r}."
+            raise ScheduleError(diagnosis(f"cannot pipeline '{self.name}'", why))
+        self.pipelining = Pipelining(int(depth), user_line())
 
     @primitive
     def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir import stmt as s
+from tenloom.ir.asynchronous import Async, Wait
 from tenloom.ir.expr import ZERO, Expr, Load
 from tenloom.ir.foreign import Address, Import, Language
 from tenloom.ir.gpu import Barrier, Combine, Shuffle
@@ -121,6 +122,23 @@ def combine(totals: Any, others: Any, threads: Any) -> Form:
         what = "T.combine takes totals, as many others of their types, and distinct threadIdx axes"
         raise DefinitionError(diagnosis(what))
     return Form("combine", Combine(own, theirs, axes, ()))
+
+
+def asynchronous(queue: str, *regions: Any) -> Form:
+    """One group of transfers in `queue`: the body's stores, or what it starts in `regions`."""
+    return Form("transfers", Async(_queue(queue), (), tuple(map(ops.convert, regions))))
+
+
+def wait(queue: str, pending: Any, *buffers: Any) -> Form:
+    """Wait, by running the body, until only the latest `pending` groups of `queue` may be left."""
+    count = as_index(pending, "a count of transfers")
+    return Form("transfers", Wait(_queue(queue), count, tuple(map(ops.convert, buffers))))
+
+
+def _queue(name: object) -> str:
+    if not isinstance(name, str):
+        raise DefinitionError(diagnosis(f"a queue's name is a string, not {name!r}"))
+    return name
 
 
 def block(name: str = "", no_realize: bool = False) -> Form:

@@ -186,6 +186,8 @@ class NestReader(StatementReader):
             case Form("kernel", is_narrow), None:
                 body = self.block(node.body, head := _Head(is_kernel=True))
                 self.emit(Launch(tuple(head.axes), body, is_narrow), node, done)
+            case Form("transfers", stmt), None:
+                self.emit(replace(stmt, body=self.block(node.body)), node, done)
             case Form("combine", combine), None:
                 self.emit(replace(combine, step=self.block(node.body)), node, done)
             case _:

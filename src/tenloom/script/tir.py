@@ -74,6 +74,7 @@ from tenloom.script.forms import address_of as address_of
 from tenloom.script.forms import alloc_buffer as alloc_buffer
 from tenloom.script.forms import allocate as allocate
 from tenloom.script.forms import assume as assume
+from tenloom.script.forms import asynchronous as asynchronous
 from tenloom.script.forms import axis as axis
 from tenloom.script.forms import block as block
 from tenloom.script.forms import block_attr as block_attr
@@ -105,6 +106,7 @@ from tenloom.script.forms import tvm_storage_sync as tvm_storage_sync
 from tenloom.script.forms import tvm_warp_shuffle_xor as tvm_warp_shuffle_xor
 from tenloom.script.forms import unroll as unroll
 from tenloom.script.forms import vectorized as vectorized
+from tenloom.script.forms import wait as wait
 from tenloom.script.forms import where as where
 from tenloom.script.forms import writes as writes
 

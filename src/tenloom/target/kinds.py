@@ -63,6 +63,9 @@ class TargetKind:
     limits: Limits = Limits()
     scopes: tuple[tuple[str, Scope], ...] = ()
     copy: Callable[..., object] | None = field(default=None, compare=False)
+    wait: Callable[..., object] | None = field(
+        default=None, compare=False
+    )  # If `copy` only issues.
     intrinsics: tuple[Any, ...] = field(default=(), compare=False)
 
     @property
@@ -98,6 +101,8 @@ def register(
     base: str,
     scopes: Mapping[str, Scope] | None = None,
     copy: Callable[..., object] | None = None,
+    issue: Callable[..., object] | None = None,
+    wait: Callable[..., object] | None = None,
     intrinsics: Sequence[Any] = (),
     **limits: int,
 ) -> None:
@@ -105,6 +110,9 @@ def register(
 
     An accelerator has named `scopes`. `copy(src, dst, pad_before, pad_after, pad_value)` gives the
     statement that replaces loops which copy into or out of them, or None to keep the outermost.
+    An asynchronous DMA has an `issue` instead, which only starts that transfer, and a
+    `wait(source_scope, destination_scope, pending)`, whose statement lasts until all but the latest
+    `pending` transfers between those scopes have ended.
     Automatic schedules use its `intrinsics`, which come from `te.decl_tensor_intrin`.
 
     After that, `Target(name)` and `tl.device(name)` know it. Registering a name again replaces it.
@@ -126,14 +134,18 @@ def register(
         raise TargetError(
             diagnosis(f"a target based on {base!r} has no scopes", "Base it on 'c' or 'llvm'.")
         )
-    if copy is not None and not (callable(copy) and memories):
-        raise TargetError(
-            diagnosis(f"the copy of {name!r} must be a function, and needs scopes to copy to")
-        )
+    if (issue is None) != (wait is None) or (issue is not None and copy is not None):
+        what = f"{name!r} takes either a copy, or both an issue and a wait"
+        raise TargetError(diagnosis(what, "A copy blocks until it is done. An issue does not."))
+    for role, function in ("copy", copy), ("issue", issue), ("wait", wait):
+        if function is not None and not (callable(function) and memories):
+            raise TargetError(
+                diagnosis(f"the {role} of {name!r} must be a function, and needs scopes to copy to")
+            )
+    if copy or issue:
+        parent = replace(parent, copy=copy or issue, wait=wait)
     parent = replace(parent, intrinsics=parent.intrinsics + _checked(intrinsics, parent, memories))
-    KINDS[name] = replace(
-        parent, name=name, limits=changed, scopes=tuple(memories.items()), copy=copy or parent.copy
-    )
+    KINDS[name] = replace(parent, name=name, limits=changed, scopes=tuple(memories.items()))
 
 
 def _checked(intrinsics: Any, base: TargetKind, scopes: Mapping[str, Scope]) -> tuple[Any, ...]:

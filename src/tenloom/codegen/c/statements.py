@@ -15,6 +15,7 @@ from tenloom.errors import InternalError
 from tenloom.ir import expr as e
 from tenloom.ir import ops
 from tenloom.ir import stmt as s
+from tenloom.ir.asynchronous import Async, Wait
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import FLOAT64, INDEX, INT64
 from tenloom.ir.expr import ZERO, Expr, IntImm, Var
@@ -78,6 +79,8 @@ class Statements:
                 return [self._frame.release(buffer)]
             case s.Check():
                 return self._check(stmt)
+            case Async(body=body) | Wait(body=body):
+                return ["{", *indented(self.block(body)), "}"] if body else []
             case s.Free() | s.Prefetch():  # Standard C can say neither.
                 return []
         raise InternalError(f"a flat function cannot hold a {type(stmt).__name__}")

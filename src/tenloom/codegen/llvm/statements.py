@@ -24,6 +24,7 @@ from tenloom.codegen.llvm.outline import call_part, run_as_tasks
 from tenloom.codegen.llvm.values import I32, I64, Value
 from tenloom.errors import InternalError
 from tenloom.ir import stmt as s
+from tenloom.ir.asynchronous import Async, Wait
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INT64
 from tenloom.ir.expr import Broadcast, Expr, Load, Var
@@ -136,6 +137,8 @@ class Statements:
                 self._check(stmt, evaluation)
             case s.Prefetch(buffer, indices):
                 prefetch(code, evaluation, buffer, indices, self._step)
+            case Async(body=body) | Wait(body=body):
+                self.block(body)
             case Barrier():
                 hardware.barrier(code, may_leave=bool(self._kernel.checks))
             case s.Evaluate(value):

@@ -14,6 +14,7 @@ from tenloom.errors import InternalError
 from tenloom.ir import expr as e
 from tenloom.ir import gpu
 from tenloom.ir import stmt as s
+from tenloom.ir.asynchronous import Async, Wait
 from tenloom.ir.blocks import BlockAxis, NamedBlock
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.containers import Array, StmtSeq
@@ -227,6 +228,11 @@ register(
     Field("others", many(node(Buffer))),
     Field("threads", many(THREAD)),
     Field("step", BLOCK),
+)
+_QUEUE = Field("queue", TEXT)
+register("async", Async, _QUEUE, Field("body", BLOCK), Field("regions", many(EXPR)))
+register(
+    "wait", Wait, _QUEUE, Field("pending", EXPR), Field("buffers", many(EXPR)), Field("body", BLOCK)
 )
 register("barrier", gpu.Barrier)
 register("shuffle", gpu.Shuffle, _VALUE, Field("distance", COUNT))

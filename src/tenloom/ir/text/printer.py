@@ -9,6 +9,7 @@ from typing import Any
 
 from tenloom.errors import InternalError
 from tenloom.ir import stmt as s
+from tenloom.ir.asynchronous import Async, Wait
 from tenloom.ir.blocks import BlockAxis, NamedBlock
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import TRUE, ZERO, Expr, Load, SizeVar, Var
@@ -284,6 +285,11 @@ def _first_line(stmt: s.Stmt, text: ExprPrinter, names: Names) -> str:
             )
             lists = (f"[{', '.join(group)}]" for group in groups)
             return f"with {call('T.combine', *lists)}:"
+        case Async(queue, _, regions):
+            return f"with {call('T.asynchronous', quoted(queue), *map(text.value, regions))}:"
+        case Wait(queue, pending, buffers):
+            parts = [quoted(queue), text.index(pending), *map(text.value, buffers)]
+            return f"with {call('T.wait', *parts)}:"
         case Barrier():
             return 'T.tvm_storage_sync("shared")'
         case Import(language, source):

@@ -57,8 +57,8 @@ def require_rollable(stage: Stage, bounds: Bounds) -> None:
         why = "The schedule binds loops to a GPU's threads, and this is for CPUs."
     elif bounds.definitions.enclosing.get(stage) is stage.attachment.host:
         why = "It depends on that scan's state, so it lasts for one step."
-    elif stage.is_double_buffered or stage.layout:
-        why = "double_buffer or transform_layout already decides where its rows are."
+    elif stage.pipelining or stage.layout:
+        why = "pipeline, double_buffer or transform_layout already decides where its rows are."
     elif stage.roundings:
         why = "round_up already decides which rows it computes."
     elif any(user.tensorized for user in users):

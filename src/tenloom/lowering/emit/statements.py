@@ -23,6 +23,7 @@ from tenloom.lowering.emit.accumulators import (
 )
 from tenloom.lowering.emit.carries import carried_update
 from tenloom.lowering.emit.extern import extern_body
+from tenloom.lowering.emit.pipelining import pipeline_of, require_pipelinable
 from tenloom.lowering.emit.prefetch import prefetches
 from tenloom.lowering.emit.specialize import specialized
 from tenloom.lowering.emit.storage import Storage
@@ -31,6 +32,7 @@ from tenloom.lowering.tensorize.calls import Tensorizer
 from tenloom.lowering.tensorize.windows import demanded_extents
 from tenloom.lowering.thread_reductions import across_threads, private
 from tenloom.passes.memory.layouts import Relayout
+from tenloom.passes.memory.software_pipeline import Pipeline
 from tenloom.schedule.loops import surviving
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import bindings
@@ -49,11 +51,13 @@ class Directives:
     layouts: dict[Buffer, Relayout] = field(default_factory=dict)
     fragments: dict[Buffer, Fragment] = field(default_factory=dict)
     swizzled: dict[Buffer, str] = field(default_factory=dict)
-    double_buffered: set[Buffer] = field(default_factory=set)
+    pipelines: dict[Buffer, Pipeline] = field(default_factory=dict)
 
 
 def program_body(bounds: Bounds, directives: Directives) -> Block:
     """The loop IR of a whole schedule. It adds to `directives`."""
+    for stage in bounds.schedule.stages:
+        require_pipelinable(stage)
     edges = {stage: bounds.widening.edges(stage) for stage in bounds.plans if stage.tensorized}
     storage = Storage(bounds, demanded_extents(x.match for x in edges.values()))
     # Each frame starts with what is attached to it. Producers come first, so by the time a stage
@@ -81,7 +85,9 @@ def program_body(bounds: Bounds, directives: Directives) -> Block:
             loops = writer.across_threads()
         else:
             loops = writer.scan() if isinstance(stage.op, ScanOp) else writer.compute()
-        contents[plan.nest.site] += specialized(stage, loops, bounds.interface)
+        loops = specialized(stage, loops, bounds.interface)
+        pipeline = stage.pipelining and pipeline_of(stage, bounds, storage)
+        contents[plan.nest.site] += (If(TRUE, loops),) if pipeline and len(loops) > 1 else loops
         for buffer in storage.allocations[stage]:
             if stage.layout and len(buffer.shape) == len(stage.layout.roots):
                 directives.layouts[buffer] = Relayout(buffer, stage.layout, bounds.interface.facts)
@@ -90,8 +96,8 @@ def program_body(bounds: Bounds, directives: Directives) -> Block:
                 directives.fragments[buffer] = stage.fragment
             if stage.swizzled_at:
                 directives.swizzled[buffer] = stage.swizzled_at
-            if stage.is_double_buffered:
-                directives.double_buffered.add(buffer)
+            if pipeline:
+                directives.pipelines[buffer] = pipeline
     return map_exprs(tuple(contents[bounds.root]), storage.loaded)
 
 

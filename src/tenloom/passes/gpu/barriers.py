@@ -10,8 +10,9 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import ops
+from tenloom.ir.asynchronous import Async, Wait
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import EQ, ONE, ZERO, Expr, Load, Var
+from tenloom.ir.expr import EQ, ONE, ZERO, Expr, FloorMod, IntImm, Load, Var
 from tenloom.ir.foreign import Access, Address
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier, Combine, Launch, is_shared
@@ -96,6 +97,11 @@ class _Placer:
         done: list[Stmt] = []
         for stmt in block:
             accesses = [x for inner in statements((stmt,)) for x in _shared_accesses(inner)]
+            if isinstance(stmt, Wait):
+                # Each thread waits only for its own copies, which land here as writes.
+                pending = pending + [replace(x, writes=True) for x in accesses]
+                done.append(stmt)
+                continue
             if isinstance(stmt, Barrier):
                 pending = []
             elif any(self._conflict(a, b, fixed, self.threads) for a in pending for b in accesses):
@@ -120,6 +126,9 @@ class _Placer:
                 self.block(b, pending + head, fixed) for b in stmt.blocks
             )
             return If(stmt.condition, then, otherwise), list(dict.fromkeys(first + second))
+        if isinstance(stmt, Async):
+            body, left = self.block(stmt.body, [], fixed)
+            return replace(stmt, body=body), pending + left
         own = frozenset([stmt.var] if isinstance(stmt, For) else [])
         again = (If(stmt.condition, ()),) if isinstance(stmt, While) else ()
         body, left = self.block(stmt.blocks[0] + again, head, fixed | own)
@@ -142,10 +151,8 @@ class _Placer:
         steady = fixed - a.stale
         common, offset = [], Poly()
         for x, y, stride in zip(a.indices, b.indices, a.buffer.element_strides, strict=False):
-            gap = poly(x) - poly(y)
-            differ = gap.constant % gap.content if gap.terms else gap.constant
-            if differ and x.free_vars | y.free_vars <= steady:
-                return False  # Such as the two halves of a double buffer.
+            if _differ(x, y) and x.free_vars | y.free_vars <= steady:
+                return False
             if x is y and x.free_vars & self.names <= steady:
                 common.append(poly(x))
                 offset += poly(x) * poly(stride)
@@ -194,6 +201,16 @@ class _Placer:
                 if passed := self._passed_on(inner, writes, fixed, running):
                     return passed
         return None
+
+
+def _differ(x: Expr, y: Expr) -> bool:
+    """Whether two indices are never equal, as the slots of a pipeline's two steps are not."""
+    match x, y:
+        case FloorMod(a, IntImm(_, slots)), FloorMod(b) if x.operands[1] is y.operands[1]:
+            gap = poly(a) - poly(b)
+            return not gap.terms and slots > 0 and gap.constant % slots != 0
+    gap = poly(x) - poly(y)
+    return bool(gap.constant % gap.content if gap.terms else gap.constant)
 
 
 def _firsts(condition: Expr) -> Vars:

@@ -9,6 +9,7 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.simplify import simplify
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import ops
+from tenloom.ir.asynchronous import Async
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import EQ, ONE, ZERO, IntImm, Var
 from tenloom.ir.function import Function
@@ -21,6 +22,8 @@ from tenloom.ir.visit import (
     written_buffers,
 )
 from tenloom.passes.memory.accesses import spliceable
+
+_BY_EVERY_THREAD = Allocate, Combine, Barrier, Async
 
 
 def make_launches(function: Function) -> Function:
@@ -134,7 +137,7 @@ class _Kernel:
         """The axes along which all threads would make the same writes, if `group` is no more."""
         written = written_buffers(group)
         is_private = any(x in self.scratch and not is_shared(x) for x in written)
-        is_compound = any(isinstance(x, Allocate | Combine | Barrier) for x in statements(group))
+        is_compound = any(isinstance(x, _BY_EVERY_THREAD) for x in statements(group))
         if not written or is_private or is_compound or _thread_loops(group):
             return []
         is_global = not written <= self.scratch

@@ -23,6 +23,7 @@ from tenloom.arith.relax import Relaxation
 from tenloom.arith.simplify import at_least_zero, simplify
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
+from tenloom.ir.asynchronous import Async, Wait
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import LT, TRUE, Expr, InRange, Load, Var
 from tenloom.ir.foreign import ForeignCall, Language
@@ -121,6 +122,9 @@ class _Checker:
                     here.entry = test
                     branches.append(branch and self.block(branch, assuming(facts, test, branch)))
                 return If(condition, *branches)
+            case Async(body=body) | Wait(body=body):
+                here.entry = TRUE
+                return replace(stmt, body=self.block(body, facts))
             case While(condition, body):
                 # The condition is read again after each round, so it is checked again there.
                 *checked, _ = self.block((*body, If(condition, ())), facts)

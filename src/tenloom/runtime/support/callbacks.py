@@ -10,14 +10,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
+from tenloom.ir.asynchronous import Async
 from tenloom.ir.expr import Expr
 from tenloom.ir.foreign import Address, ForeignCall
 from tenloom.ir.stmt import Block, Evaluate
-from tenloom.ir.visit import statements
+from tenloom.ir.visit import expressions, statements, walk
 from tenloom.runtime.ndarray import as_number
 from tenloom.runtime.registry import get_global_func
 from tenloom.runtime.slots import CALLBACK_RAISED, from_slot, to_slot
-from tenloom.runtime.support.loans import Loans
+from tenloom.runtime.support.loans import Loans, TransferLoans
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Site:
 
     call: ForeignCall
     ignores_result: bool
+    starts_transfer: bool = False
 
 
 def find_sites(calls: Sequence[ForeignCall], body: Block) -> list[Site]:
@@ -33,7 +35,9 @@ def find_sites(calls: Sequence[ForeignCall], body: Block) -> list[Site]:
     if not calls:
         return []
     for_effect = {stmt.value for stmt in statements(body) if isinstance(stmt, Evaluate)}
-    return [Site(call, call in for_effect) for call in calls]
+    issues = [x for stmt in statements(body) if isinstance(stmt, Async) for x in stmt.body]
+    issuing = set(walk(*expressions(tuple(issues))))
+    return [Site(call, call in for_effect, call in issuing) for call in calls]
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class _Run:
     sites: Sequence[Site]
     arguments: Sequence[object]
     raised: list[BaseException] = field(default_factory=list)
+    transfers: TransferLoans = field(default_factory=TransferLoans)
 
 
 # By the address of the failure record, which is all that tells a pool thread whose work it does.
@@ -59,13 +64,14 @@ def serving(sites: Sequence[Site], failure: int, arguments: Sequence[object]) ->
             raise run.raised[0]
     finally:
         del _runs[failure]
+        run.transfers.settle()
         run.raised.clear()  # The traceback holds this frame.
 
 
 def _call_python(failure: int, site: int, slots: Any) -> int:
     run = _runs[failure]
     try:
-        slots[0] = _call(run.sites[site], (slots[i] for i in itertools.count(1)), run.arguments)
+        slots[0] = _call(run.sites[site], (slots[i] for i in itertools.count(1)), run)
     except BaseException as error:
         run.raised.append(error)
         ctypes.c_int64.from_address(failure).value = CALLBACK_RAISED
@@ -78,9 +84,10 @@ _callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, _S
 CALL_PYTHON = ctypes.c_size_t.from_buffer(_callback).value
 
 
-def _call(site: Site, words: Iterator[int], arguments: Sequence[object]) -> int:
-    function, loans = get_global_func(site.call.name), Loans(arguments)
-    args = [_argument(arg, words, loans) for arg in site.call.args]
+def _call(site: Site, words: Iterator[int], run: _Run) -> int:
+    function, loans = get_global_func(site.call.name), Loans(run.arguments)
+    lender = run.transfers if site.starts_transfer else loans
+    args = [_argument(arg, words, lender) for arg in site.call.args]
     try:
         return _result_word(site, function(*args))
     finally:
@@ -105,7 +112,7 @@ def returned_number(call: ForeignCall, result: object) -> float:
     )
 
 
-def _argument(arg: Expr, words: Iterator[int], loans: Loans) -> object:
+def _argument(arg: Expr, words: Iterator[int], loans: Loans | TransferLoans) -> object:
     word = next(words)
     if isinstance(arg, Address) and arg.layout is not None:
         return loans.lend(arg, word, [next(words) for _ in arg.layout])

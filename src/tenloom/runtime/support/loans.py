@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.dtype import DType
 from tenloom.ir.foreign import Access, Address
 from tenloom.runtime.dlpack import Array
@@ -48,14 +49,7 @@ class Loans:
 
     def lend(self, address: Address, pointer: int, layout: Sequence[int]) -> NDArray:
         """The array at `pointer`. `layout` has its extents, and then its strides in elements."""
-        dtype, rank = address.buffer.dtype, len(layout) // 2
-        shape = [max(extent, 0) for extent in layout[:rank]]
-        strides = [stride * dtype.itemsize for stride in layout[rank:]]
-        if dtype.lanes > 1:
-            shape.append(dtype.lanes)
-            strides.append(dtype.element.itemsize)
-        memory = _view(pointer, shape, strides, dtype.numpy, Access.WRITE in address.access)
-        array = LentArray(memory, dtype, self)
+        array = LentArray(_memory(address, pointer, layout), address.buffer.dtype, self)
         self._lent.append(weakref.ref(array))
         return array
 
@@ -92,6 +86,44 @@ class Loans:
 
     def _alive(self) -> list[LentArray]:
         return [array for reference in self._lent if (array := reference()) is not None]
+
+
+class TransferArray(NDArray):
+    """An array of a callback that starts a transfer. It stays the kernel's memory if it is kept."""
+
+    __slots__ = ()
+
+    def _lasting_view(self) -> Array:
+        what = "cannot make a NumPy or DLPack view of an array that is in a transfer"
+        raise ArgumentError(diagnosis(what, "Keep the array itself. Use .numpy() and .copyfrom()."))
+
+
+class TransferLoans:
+    """The arrays of all the transfers of one call of a kernel."""
+
+    def __init__(self) -> None:
+        self._lent = weakref.WeakValueDictionary[int, NDArray]()
+
+    def lend(self, address: Address, pointer: int, layout: Sequence[int]) -> NDArray:
+        """As `Loans.lend`."""
+        array = TransferArray(_memory(address, pointer, layout), address.buffer.dtype)
+        self._lent[id(array)] = array
+        return array
+
+    def settle(self) -> None:
+        """End the kernel's call. Its scratch is gone by now, so an array that is kept is zeros."""
+        for array in list(self._lent.values()):
+            array.memory = np.zeros(array.memory.shape, array.memory.dtype)
+
+
+def _memory(address: Address, pointer: int, layout: Sequence[int]) -> Array:
+    dtype, rank = address.buffer.dtype, len(layout) // 2
+    shape = [max(extent, 0) for extent in layout[:rank]]
+    strides = [stride * dtype.itemsize for stride in layout[rank:]]
+    if dtype.lanes > 1:
+        shape.append(dtype.lanes)
+        strides.append(dtype.element.itemsize)
+    return _view(pointer, shape, strides, dtype.numpy, Access.WRITE in address.access)
 
 
 def _move(array: NDArray, distance: int, owner: Array) -> None:
