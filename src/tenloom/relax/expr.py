@@ -303,7 +303,9 @@ class Call(Expr):
             raise DefinitionError(diagnosis(f"{op!r} is neither an operator nor a GlobalVar"))
         self.op: Any = op
         self.layers = _layers.get()
-        takes_functions = op.name == "relax.call_tir" or isinstance(op, ControlOp)
+        takes_functions = op.name in ("relax.call_tir", "relax.update_state") or isinstance(
+            op, ControlOp
+        )
         convert = as_operand if takes_functions else as_value
         self.args = self.operands = tuple(map(convert, items_of(args, "a call's arguments")))
         attrs = attrs or {}

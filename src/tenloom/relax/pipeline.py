@@ -21,6 +21,8 @@ from tenloom.relax.network.transposed import split_transposed_convolutions
 from tenloom.relax.network.winograd import use_winograd
 from tenloom.relax.padding.skipping import skip_padding
 from tenloom.relax.precision.narrowing import narrow_products
+from tenloom.relax.state.in_place import update_in_place
+from tenloom.relax.state.windows import write_windows
 from tenloom.relax.transform.base import TUNED, reachable, with_graphs
 from tenloom.relax.transform.legalize import legalize
 from tenloom.relax.transform.memory import plan_memory
@@ -43,6 +45,7 @@ def lowered(
         _optional("RecognizeSoftmax", recognize_softmax),
         _optional("FuseAttention", fuse_attention),
         transform.EliminateCommonSubexpr(),
+        _optional("WriteWindows", write_windows),
         _optional("FoldBatchNorms", fold_batch_norms),
         _optional("SplitTransposedConvolutions", split_transposed_convolutions),
     ]
@@ -63,6 +66,7 @@ def lowered(
     mod = Sequential(on_operators)(reachable(mod, entries))
     mod = Sequential([step for step in on_kernels if step])(skip_padding(legalize(mod, {})))
     mod = reachable(inline_calls(note_typical_sizes(mod), lambda graph: True), entries)
+    mod = update_in_place(mod)
     return with_graphs(mod, lambda graph, _: plan_memory(graph))
 
 

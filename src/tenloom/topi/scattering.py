@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, FLOAT64
@@ -12,7 +12,7 @@ from tenloom.ir.index import as_index
 from tenloom.tensor.axis import same_size
 from tenloom.tensor.compute import broadcast, compute, joined_shape, stretched
 from tenloom.tensor.reduction import Reducer, comm_reducer, max_, min_, sum_
-from tenloom.tensor.tensor import Tensor
+from tenloom.tensor.tensor import Tensor, placeholder
 from tenloom.tensor.update import update
 from tenloom.topi import tag
 from tenloom.topi.dtypes import converted, promoted, total_type, working_type
@@ -82,6 +82,44 @@ def index_put(
     return _reduced(scatter, data, updates, reduction, include_self)
 
 
+class Window(NamedTuple):
+    """A strided view of a tensor, which starts at `origin` and has this `shape`.
+
+    Each of its axes takes `steps` along one of the tensor's, or has length 1 and None for that.
+    """
+
+    origin: Sequence[Any]
+    shape: Sequence[Any]
+    along: Sequence[int | None]
+    steps: Sequence[int]
+
+    def place(self, indices: Sequence[Expr]) -> list[Any]:
+        """Where in the tensor an element of the view is."""
+        place = list(map(as_index, self.origin))
+        for index, axis, step in zip(indices, self.along, self.steps, strict=True):
+            if axis is not None:
+                place[axis] = place[axis] + as_index(index) * step
+        return place
+
+
+def window_put(
+    data: Tensor,
+    indices: Sequence[Tensor],
+    values: Tensor,
+    window: Window,
+    axes: Any,
+    reduction: str,
+) -> Any:
+    """`index_put` into a window of `data`, or into all of that window if there are no `indices`."""
+    index = AdvancedIndex(placeholder(window.shape), indices, axes) if indices else None
+
+    def place(i: Sequence[Expr]) -> list[Any]:
+        return window.place(index.source(i) if index else i)
+
+    updates = broadcast_to(values, index.shape if index else window.shape)
+    return _scattered(f"{data.name}.updated", data, updates, place, _REDUCERS[reduction])
+
+
 def _reduced(
     scatter: Callable[[Tensor, Tensor, Reducer | None], Any],
     data: Tensor,
@@ -110,15 +148,22 @@ def _reduced(
     return scatter(data, updates, _REDUCERS[reduction])
 
 
+def slice_start(start: Any, extent: Any) -> Expr:
+    """The first position of a slice with a positive step, unless it is empty."""
+    return as_index(tidy(ops.maximum(from_front(start, 0, extent), 0), extent))
+
+
 def slice_scatter(data: Tensor, src: Tensor, start: Any, end: Any, step: int, axis: int = 0) -> Any:
     """`data` after `data[start:end:step] = src` along an axis. The step is positive."""
     check_tensors("slice_scatter", data)
     check_tensors("slice_scatter", src, rank=data.ndim)
     at, step = as_axis(axis, data), as_int(step, "the step of slice_scatter", least=1)
     part, dtype = strided_slice(data, [start], [end], [step], [at]), promoted(data, src)
-    for n in range(data.ndim):
+    gap = as_index(part.shape[at]) - as_index(src.shape[at])
+    is_as_long = same_size(tidy(gap, *gap.free_vars), 0)  # No size is negative.
+    for n in (n for n in range(data.ndim) if n != at or not is_as_long):
         check_extents("slice_scatter", src, n, part, n)
-    first = as_index(tidy(ops.maximum(from_front(start, 0, data.shape[at]), 0), data.shape[at]))
+    first = slice_start(start, data.shape[at])
 
     def body(*i: Expr) -> Expr:
         offset = as_index(i[at]) - first

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -72,7 +73,7 @@ def test_state_is_kept_from_call_to_call_until_a_reset(model):
 def test_a_write_past_the_end_changes_nothing(model):
     model(rows(5, 3))
     before = model.state
-    with pytest.raises(tl.BoundsError, match=r"index 8 .* 'log.*', of size 8"):
+    with pytest.raises(tl.BoundsError, match=r"index 8 .* 'log', of size 8"):
         model(rows(3, 3))
     np.testing.assert_equal(model.state, before)
     assert_close(model(rows(2, 3)), rows(5, 3).sum(0) + rows(2, 3).sum(0))
@@ -266,3 +267,76 @@ def test_a_c_library_and_padding_refuse_state(model, tmp_path):
         model.export_for_c(tmp_path / "log.o")
     with pytest.raises(tl.ArgumentError, match=r"padding= cannot apply .* writes its"):
         tl.compile(log(), (rows(2, 3),), padding="x")
+
+
+def by_index(self, x, at):
+    self.cache[:, :, at] = x
+
+
+def by_slice(self, x, at):
+    self.cache[:1, :, at[0] : at[0] + 2] = x
+
+
+def by_row(self, x, at):
+    self.cache[:, :, at[1]] += x[:, 0]
+
+
+def by_layer(self, x, at):
+    self.cache[0].index_copy_(1, at, x)
+    self.cache[1, 1:][:, at, ::2] = x[1:, :, ::2] + self.cache[0, 1:, :2, 1::2]
+
+
+def by_view(self, x, at):
+    self.cache.view(-1, CAPACITY, 4).index_add_(1, at, torch.cat([x, x]))
+
+
+def by_branch(self, x, at):
+    self.cache[:, :, at] = x if at.shape[0] == 1 else 2 * x
+
+
+CAPACITY = 1009
+
+
+@pytest.mark.parametrize("write", [by_index, by_slice, by_row, by_layer, by_view, by_branch])
+def test_a_cache_is_written_where_it_lies(write):
+    def step(self, x, at):
+        write(self, x, at)
+        return self.cache[:, :, :9].sum(2)
+
+    eager, counts = (
+        module(step, cache=rows(2, 3, CAPACITY, 4)),
+        (2, 1 + (write is not by_branch), 2),
+    )
+    calls = [(rows(3, n, 4), torch.arange(n) + 3 * k) for k, n in enumerate(counts)]
+    symbolic = {"x": {1: "n"}, "at": {0: "n"}} if write is by_branch else None
+    model = follows(eager, calls, symbolic=symbolic)
+    lines = model._versions.only.built.as_text().splitlines()[1:]
+    assert not [x for x in lines if re.match(rf" *(allocate .*{CAPACITY}|copy|commit)", x)]
+    with pytest.raises(tl.BoundsError):
+        model(calls[0][0], torch.tensor([CAPACITY - 1, CAPACITY]))
+    assert_close(torch.from_numpy(model.state["cache"]), eager.cache)
+
+
+def test_a_cache_may_be_sliced_by_an_integer_that_the_caller_counts():
+    def step(self, x, start):
+        stop = start + x.shape[1]
+        self.cache[:2, start:stop] = x
+        return (x @ self.cache[:2, :stop].mT).softmax(2) @ self.cache[:2, :stop]
+
+    calls = [(rows(2, n, 4), start) for n, start in [(5, 3), (1, 8), (3, 0), (1, 0), (1, 1)]]
+    symbolic = {"x": {1: "n"}, "start": True}
+    model = follows(module(step, cache=rows(3, 12, 4)), calls, symbolic=symbolic)
+    for n, start in (3, 10), (1, 12):
+        with pytest.raises(tl.BoundsError):
+            model(rows(2, n, 4), start)
+
+
+def test_an_old_value_that_is_still_needed_is_not_overwritten():
+    def step(self, x, at):
+        old = self.cache.clone()
+        self.cache[at] = x
+        self.other[at] = self.other[:1] + self.cache[at]
+        return self.cache * old, old
+
+    eager = module(step, cache=rows(5, 3), other=rows(6, 3))
+    follows(eager, [(x, torch.tensor([n, 4])) for n, x in enumerate(rows(3, 2, 3))])

@@ -14,7 +14,7 @@ from tenloom.ir.visit import expressions, statements, walk
 from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.relax.expr import Call
 from tenloom.relax.function import Function
-from tenloom.relax.op.calls import CALL_TIR, kernel_name
+from tenloom.relax.op.calls import CALL_TIR, UPDATE_STATE, as_call_tir, kernel_name
 from tenloom.relax.signatures import match_kernel
 from tenloom.relax.transform.kernel_calls import signature_of
 
@@ -26,6 +26,7 @@ def called_kernels(function: Function, mod: Mapping[str, Any]) -> dict[str, loop
     for call in (x.value for x in function.bindings if isinstance(x.value, Call)):
         for graph in call.graphs:
             kernels |= called_kernels(mod[graph.name], mod)
+        call = as_call_tir(call) if call.op is UPDATE_STATE else call
         if call.op is CALL_TIR:
             distinct.setdefault(signature_of(call), call)
     for call in distinct.values():

@@ -29,7 +29,14 @@ from tenloom.relax.backend.failures import where
 from tenloom.relax.backend.program import Fault, Home, Value, flattened
 from tenloom.relax.expr import Call, Constant, Expr, ShapeExpr, Tuple, TupleGetItem, describe
 from tenloom.relax.function import Function
-from tenloom.relax.op.calls import ASSERT, CALL_TIR, MATCH_CAST, kernel_name
+from tenloom.relax.op.calls import (
+    ASSERT,
+    CALL_TIR,
+    MATCH_CAST,
+    UPDATE_STATE,
+    as_call_tir,
+    kernel_name,
+)
 from tenloom.relax.op.control import COND, TENSOR_TO_SHAPE, WHILE_LOOP
 from tenloom.relax.signatures import (
     Demand,
@@ -40,9 +47,10 @@ from tenloom.relax.signatures import (
     scalars_of,
 )
 from tenloom.relax.sizes import are_equal, product
+from tenloom.relax.state import IN_PLACE, STATE
 from tenloom.relax.struct_info import TupleStructInfo
 from tenloom.relax.transform.kernel_calls import signature_of
-from tenloom.relax.transform.memory import STATE, VIEWS
+from tenloom.relax.transform.memory import VIEWS
 
 
 def program_of(
@@ -102,7 +110,7 @@ class _Graph:
         swaps = []
         for value, target in zip(values, targets, strict=True):
             place = value.place if value.home is Home.BLOCK else None
-            if value.dtype and place != target.place:
+            if value.dtype and (value.home, value.place) != (target.home, target.place):
                 if place is None or place not in self._own:
                     self._code.emit(p.Copy(place := self._code.new_block(), value, ZERO))
                 self._own.discard(place)
@@ -156,6 +164,7 @@ class _Graph:
         self._sizes |= {var: tir.Var(var.name) for var in value.new_sizes}
         writers = {
             CALL_TIR: self._kernel_call,
+            UPDATE_STATE: self._update,
             TENSOR_TO_SHAPE: self._sizes_from_data,
             ASSERT: self._assertion,
             COND: self._branch,
@@ -177,7 +186,10 @@ class _Graph:
         self._code.checked(replace(view, name=name))
         return view
 
-    def _kernel_call(self, name: str, call: Call) -> Any:
+    def _update(self, name: str, call: Call) -> Any:
+        return self._kernel_call(name, as_call_tir(call), [self._value(call.args[-1][0])])
+
+    def _kernel_call(self, name: str, call: Call, given: Sequence[Value] = ()) -> Any:
         kernel = self._shared.mod[kernel_name(call)]
         module, packings = self._shared.built[kernel_name(call)]
         if (signature := signature_of(call)) not in self._costs:
@@ -189,7 +201,7 @@ class _Graph:
             self._constant(x, packings[n]) if n in packings else self._value(x)
             for n, x in enumerate(call.args[1])
         ]
-        outputs = [
+        outputs = list(given) or [
             self._code.allocate(self._new(name, info, block))
             for info, block in zip(call.struct_info.leaves, call.attrs["storage"], strict=True)
         ]
@@ -234,6 +246,8 @@ class _Graph:
             with self._code.nested() as body:
                 side = _Graph(self._shared, self._callee(graph.name, args.operands))
                 given = list(flattened(side.write(self._shared.mod[graph.name], self._value(args))))
+                for n in call.attrs.get(IN_PLACE, ()):
+                    targets[n] = result[n] = given[n]
                 side.move(given, targets)
                 self._assign(new, targets, given)
             bodies.append(body)

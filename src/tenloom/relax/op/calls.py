@@ -7,7 +7,7 @@ from typing import Any
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.callees import GlobalVar, Op
-from tenloom.relax.expr import Call, Expr, ShapeExpr, Tuple, as_value, describe
+from tenloom.relax.expr import Call, Expr, ShapeExpr, Tuple, as_value, describe, in_layers
 from tenloom.relax.op.base import attribute
 from tenloom.relax.op.control import as_predicate, require_predicate
 from tenloom.relax.signatures import match_kernel, require_fit
@@ -62,6 +62,16 @@ def call_tir(
     operands += [] if tir_vars is None or not len(ShapeExpr(tir_vars)) else [ShapeExpr(tir_vars)]
     attrs = {} if storage is None else {"storage": attribute(storage)}
     return Call(CALL_TIR, operands, attrs, [as_struct_info(out_sinfo)])
+
+
+# A `call_tir` with a last operand: the state that its output takes over, and what must come first.
+UPDATE_STATE = Op("relax.update_state", lambda call: call.sinfo_args[0])
+
+
+def as_call_tir(call: Call) -> Call:
+    """What an `update_state` asks of its kernel."""
+    with in_layers(call.layers):
+        return Call(CALL_TIR, call.args[:-1], {}, call.sinfo_args, call.struct_info)
 
 
 def _infer_match_cast(call: Call) -> StructInfo:

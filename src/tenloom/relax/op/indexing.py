@@ -18,6 +18,7 @@ from tenloom.relax.op.reductions import REDUCTIONS
 from tenloom.relax.op.shapes import reshape, take
 from tenloom.relax.struct_info import Shape, TensorStructInfo
 from tenloom.tensor.tensor import Tensor, placeholder
+from tenloom.topi import scattering
 from tenloom.topi.indexing import block_place
 from tenloom.topi.shapes import as_axis, as_int, described, refuse
 
@@ -153,6 +154,24 @@ def _index_put(
     include_self: bool = True,
 ) -> Any:
     return topi.index_put(data, indices, values, reduction, axes, include_self)
+
+
+@operator("window_put", "data *indices values", alike=None)
+def window_put(
+    data: Tensor,
+    indices: Sequence[Tensor],
+    values: Tensor,
+    origin: Any,
+    shape: Any,
+    along: Any,
+    steps: Any,
+    axes: Any = (),
+    reduction: str = "update",
+) -> Any:
+    """`index_put` into a view of `data`, which is a `Window`. With no indices, it fills that."""
+    return scattering.window_put(
+        data, indices, values, scattering.Window(origin, shape, along, steps), axes, reduction
+    )
 
 
 def index_tensor(data: Any, indices: Sequence[Any], axes: Any = None) -> Expr:

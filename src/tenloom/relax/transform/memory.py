@@ -18,9 +18,6 @@ from tenloom.relax.transform.base import plain_definition
 
 VIEWS = Op.get("relax.reshape"), MATCH_CAST  # These share their operand's memory.
 
-# A graph with this attribute writes its last results into the parameters at those positions.
-STATE = "relax.state"
-
 _MOST_SPARE = 16
 
 Output = tuple[Var, int]  # The variable of a `call_tir`, and the number of one of its outputs.

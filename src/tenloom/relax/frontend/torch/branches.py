@@ -62,5 +62,6 @@ def only_chooses_strides(guard: Any) -> bool:
         return 1 in guard.args
     if isinstance(guard, sympy.Lt | sympy.Gt):  # One stride exceeds another: 8 * n < 8 * b * n.
         ratio = sympy.cancel(guard.gts / guard.lts)
-        return bool(guard.lts.free_symbols) and all(x.is_Symbol for x in sympy.Mul.make_args(ratio))
+        is_multiple = all(x.is_Symbol for x in sympy.Mul.make_args(ratio))
+        return is_multiple if guard.lts.free_symbols else bool(guard.lts == 1)
     return isinstance(guard, sympy.Ge) and guard.rhs == 2

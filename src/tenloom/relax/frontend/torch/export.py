@@ -17,6 +17,7 @@ from torch.fx.experimental import _config as tracing
 from torch.utils import _pytree as pytree
 
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
+from tenloom.relax.frontend.torch.assignments import AssignmentsThroughViews
 from tenloom.relax.frontend.torch.attributes import LOOSE, Attributes, hidden_state, name_and_prune
 from tenloom.relax.frontend.torch.branches import recording_branches
 from tenloom.relax.frontend.torch.guards import user_inputs
@@ -98,8 +99,11 @@ class Exporter:
         for (first, along), *others in self._named.values():
             for position, axis in others:
                 torch._check(leaves[position].shape[axis] == leaves[first].shape[along])
+        for number in (x for x in leaves if isinstance(x, torch.SymInt)):
+            torch._check(number >= 0)  # A model takes no other.
         args, kwargs = self._spec.unflatten(leaves)
-        return self._module(*args, **kwargs)
+        with AssignmentsThroughViews():
+            return self._module(*args, **kwargs)
 
     def _export(
         self, call: Callable[[Any], Any], lengths: Lengths, units: Collection[Place]

@@ -53,7 +53,9 @@ def reads_data(node: torch.fx.Node) -> bool:
 def has_effect(node: torch.fx.Node) -> bool:
     """Whether a node counts even with no readers. A symbol is read with no edge to its maker."""
     if isinstance(node.target, OpOverload) and not node.target._schema.returns:
-        return True
+        # An assertion of where a view starts in its memory says nothing of its values.
+        sources = [y for x in node.all_input_nodes for y in x.all_input_nodes]
+        return all(operator_name(x.target) != "sym_storage_offset" for x in sources)
     is_output, is_graph = node.op == "output", isinstance(node.target, HigherOrderOperator)
     return is_output or is_graph or reads_data(node)
 

@@ -29,8 +29,8 @@ from tenloom.relax.frontend.torch.tensors import (
     require_values,
 )
 from tenloom.relax.frontend.torch.translator import Translator
+from tenloom.relax.state import STATE
 from tenloom.relax.struct_info import ShapeStructInfo
-from tenloom.relax.transform.memory import STATE
 from tenloom.topi.shapes import refuse
 
 
