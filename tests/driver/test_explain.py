@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from helpers import small_device
 
 import tenloom as tl
 from tenloom import te
@@ -74,3 +75,12 @@ def test_what_a_schedule_asks_of_finished_loops_is_a_step_of_its_own():
     changes = {step.name: step.diff for step in tl.explain_lowering(s, [X, Y])}
     assert "+        for j in T.unroll(6):" in changes["auto unroll"]
     assert "X[j, i]" in changes["transform layouts"]
+
+
+def test_a_program_for_a_device_shows_its_calls_and_not_its_imported_source():
+    device = small_device.register("c")
+    steps = tl.explain_lowering(*small_device.thirty_cubed("c"), target=device)
+    text = str(steps)
+    assert "npu_mma(&C_local_UB[0], 16, &A_local_UB[0], 16, &B_local_UB[0], 16)" in text
+    assert "memcpy" not in text and "T.bool(True)" not in text and len(text) < 8000
+    assert "memcpy" in steps[-1].module.script()

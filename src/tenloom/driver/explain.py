@@ -12,6 +12,7 @@ from typing import Any
 from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.function import Function, IRModule, Level
 from tenloom.lowering.pipeline import Snapshot, function_snapshots, schedule_snapshots
+from tenloom.lowering.report.listing import listing
 from tenloom.lowering.report.pictures import escaped
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
@@ -91,7 +92,7 @@ def explain_lowering(
 
 
 def _lines(module: IRModule) -> list[str]:
-    return [line for function in module.values() for line in function.script().split("\n")]
+    return [line for function in module.values() for line in listing(function)]
 
 
 def _section(title: str, lines: list[str]) -> str:

@@ -26,7 +26,7 @@ class Memories:
 
     def __init__(self, target: Target) -> None:
         self._target, self.scopes = target, dict(target.kind.scopes) or _STACK
-        self.is_asynchronous = getattr(target.kind, "wait", None) is not None
+        self.is_asynchronous = target.kind.wait is not None
         self.moves = cache(self._moves)
         largest = sorted(self.scopes, key=lambda name: -self.scopes[name].capacity)
         self.home = next((x for x in largest if self.moves(x, GLOBAL, FLOAT32, 1)), largest[0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,16 +15,19 @@ from tenloom.lowering.bounds.inference import Bounds
 from tenloom.lowering.emit.storage import Storage
 from tenloom.lowering.interface import Interface
 from tenloom.lowering.report.findings import Examiner, Findings
+from tenloom.lowering.report.occupancy import Occupancy, default_arguments, occupancies, unplaced
 from tenloom.lowering.report.pictures import TONES, Graph, escaped
 from tenloom.lowering.report.wording import Wording
 from tenloom.lowering.tensorize.matching import Match
 from tenloom.lowering.tensorize.windows import demanded_extents
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
+from tenloom.target import Target
 from tenloom.tensor.axis import IterVar
-from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor
+from tenloom.tensor.tensor import Operation, Tensor
 
 _WIDTH, _LABEL = 100, 12
+_LAST_INDEX = re.compile(r" \w+\]")
 _RULE = f"1px solid {TONES['plain']}66"
 _CODE = "font:12.5px/1.5 monospace;text-align:left"
 
@@ -36,12 +40,9 @@ def _inferred(schedule: Schedule, args: Sequence[Any] | None) -> Bounds:
                 "Make a schedule with te.create_schedule.",
             )
         )
-    if args is None:
-        inputs = [stage.op for stage in schedule.created if isinstance(stage.op, PlaceholderOp)]
-        args = [
-            tensor for op in dict.fromkeys([*inputs, *schedule.outputs]) for tensor in op.outputs
-        ]
-    return Bounds(schedule, Interface(schedule, args))
+    return Bounds(
+        schedule, Interface(schedule, default_arguments(schedule) if args is None else args)
+    )
 
 
 def infer_bound(sch: Schedule) -> dict[IterVar, Interval]:
@@ -54,12 +55,19 @@ def infer_bound(sch: Schedule) -> dict[IterVar, Interval]:
     return found
 
 
-def explain_bounds(s: Schedule, args: Sequence[Any] | None = None) -> BoundsReport:
+def explain_bounds(
+    s: Schedule, args: Sequence[Any] | None = None, target: str | Target | None = None
+) -> BoundsReport:
     """What each stage computes and stores, and why. Print it, or index it by a tensor.
 
-    `args` are as for `build`, and by default the inputs and the outputs.
+    `args` are as for `build`, and by default the inputs and the outputs. With an accelerator as
+    its `target`, the report also says how full each scope is, even if one overflows.
     """
-    return BoundsReport(_inferred(s, args))
+    bounds, scopes = _inferred(s, args), {}
+    if target is not None and (machine := Target(target)).kind.scopes:
+        steps = unplaced(s, default_arguments(s) if args is None else args, machine)
+        scopes = occupancies(steps[-1].function, machine)
+    return BoundsReport(bounds, scopes)
 
 
 class StageReport(Findings):
@@ -67,6 +75,7 @@ class StageReport(Findings):
 
     `requests` has what each reader asks for, by name, and `union` the box around those. `region` is
     the box that the loops cover, `loops` each axis's range, and `storage` the buffer's shape.
+    `times` is how many times over its elements are computed.
     """
 
     def __repr__(self) -> str:
@@ -100,10 +109,13 @@ class StageReport(Findings):
 
 
 class BoundsReport(Mapping[Stage, StageReport]):
-    """A report for each stage, from the outputs back. Index it as you would the schedule."""
+    """A report for each stage, from the outputs back. Index it as you would the schedule.
 
-    def __init__(self, bounds: Bounds) -> None:
-        self._schedule, self._graph = bounds.schedule, Graph()
+    `scopes` has the occupancy of each of an accelerator's scopes.
+    """
+
+    def __init__(self, bounds: Bounds, scopes: Mapping[str, Occupancy]) -> None:
+        self._schedule, self._graph, self.scopes = bounds.schedule, Graph(), scopes
         storage, say = _storage(bounds), Wording(bounds)
         stages, guests = self._schedule.stages, defaultdict[Stage, list[Stage]](list)
         self._stages: dict[Stage, StageReport] = {}
@@ -131,11 +143,14 @@ class BoundsReport(Mapping[Stage, StageReport]):
         return len(self._stages)
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(repr, self.values()))
+        return "\n\n".join(map(repr, [*self.values(), *self.scopes.values()]))
 
     def _repr_html_(self) -> str:
         picture = self._graph.svg("The stages, each above its readers")
         cards = "".join(stage._repr_html_() for stage in self.values())
+        cards += "".join(
+            f'<pre style="{_CODE}">{escaped(repr(x))}</pre>' for x in self.scopes.values()
+        )
         return f'<div><div style="overflow:auto;max-height:640px">{picture}</div>{cards}</div>'
 
 
@@ -157,7 +172,7 @@ def _wrapped(line: str) -> list[str]:
         breaks = [
             (depth - 2 * (line[n - 1] == ",") - (line[n - 1] == ":"), -n)
             for n, depth in enumerate(depths)
-            if line[n] == " " and n > indent + 15
+            if line[n] == " " and n > indent + 15 and not _LAST_INDEX.match(line, n)
         ]
         if not breaks:
             break

@@ -36,6 +36,7 @@ class Census:
     read: int
     computed: int
     boxed: int
+    distinct: int  # Of the elements that are computed.
 
 
 def census(plan: StagePlan, accesses: Sequence[Access], shape: Sequence[Expr]) -> Census | None:
@@ -57,7 +58,7 @@ class _Counter:
         if any(frame.loop and frame.loop.thread for frame in plan.nest.core.outwards()):
             raise _Uncountable
         extents = [int(_values(extent, start)[0]) for extent in shape]
-        if math.prod(extents) * MAX_POINTS >= 2**63:
+        if math.prod(extents) * 2 ** len(extents) * MAX_POINTS >= 2**63:
             raise _Uncountable
         visits = self._run(list(site.outwards())[::-1], start)
         visits[_VISIT] = np.arange(len(visits[_VISIT]))
@@ -73,13 +74,18 @@ class _Counter:
                 key = key * extent + _values(index, points)
             keys.append(key)
         core = plan.nest.init_core if plan.formula.combiner else plan.nest.core
-        stores = self._run(core.inside(site), visits)[_VISIT]
+        points = self._run(core.inside(site), visits)
+        stores, elements = points[_VISIT], 0 * points[_VISIT]
+        for index, extent in zip(plan.element, extents, strict=False):
+            elements = elements * 2 * extent + _values(index, points)  # Padding lies past the end.
         visits = _chosen(visits, np.unique(stores))
         boxed = np.ones(len(visits[_VISIT]), np.int64)
         for span, size in zip(plan.region.union, shape, strict=False):
             boxed *= _values(span.clipped(size, site.facts).exact(site.facts).extent, visits)
         read = len(np.unique(np.concatenate(keys)))
-        return Census(read, len(stores), max(int(boxed.sum()), len(stores)))
+        return Census(
+            read, len(stores), max(int(boxed.sum()), len(stores)), len(np.unique(elements))
+        )
 
     def _run(self, frames: Sequence[Frame], points: Points) -> Points:
         for frame in frames:

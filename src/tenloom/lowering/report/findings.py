@@ -16,10 +16,13 @@ from tenloom.ir.stmt import For, LoopKind
 from tenloom.ir.visit import substitute
 from tenloom.lowering.bounds.inference import Bounds, StagePlan
 from tenloom.lowering.bounds.region import Access, Region, Span
+from tenloom.lowering.bounds.scan_regions import box_of
+from tenloom.lowering.bounds.tile import Tiling
 from tenloom.lowering.emit.storage import Storage
 from tenloom.lowering.report.causes import Widening, corners, union_widenings
 from tenloom.lowering.report.census import census
 from tenloom.lowering.report.pictures import Graph
+from tenloom.lowering.report.repetition import repetition
 from tenloom.lowering.report.wording import Wording, leaf_loops
 from tenloom.schedule.loops import surviving
 from tenloom.schedule.relations import Fuse, Singleton, Split
@@ -28,7 +31,7 @@ from tenloom.tensor.axis import AxisKind, IterVar
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
-from tenloom.tensor.tensor import PlaceholderOp
+from tenloom.tensor.tensor import PlaceholderOp, Tensor
 
 _LONG_LIST = 70  # Letters.
 _MAX_READS = 3  # Listed for one reader.
@@ -48,6 +51,7 @@ class Findings:
     widenings: list[Widening] = field(default_factory=list)
     loops: dict[str, Interval] = field(default_factory=dict)
     storage: tuple[Expr, ...] | None = None
+    times: float | Expr | None = None
     rows: dict[str, list[str]] = field(default_factory=dict)
     axis_tree: Graph = field(default_factory=Graph)
 
@@ -75,31 +79,29 @@ class Examiner:
         self.tensors = stage.origin_op.outputs
         self.shape = bounds.interface.shape_of(self.tensors[0])
         # The outputs of a scan may differ in shape, and one box cannot speak for them all.
-        self.accesses = [
-            _in_full(access, self.shape) if isinstance(access.reader.op, ExternOp) else access
-            for access in bounds.accesses[stage]
-            if isinstance(stage.op, ComputeOp) or access.read.tensor is self.tensors[0]
-        ]
-        say.look_from(self.site, {stage, *(access.reader for access in self.accesses)})
+        self.boxed = self.tensors[:1] if isinstance(stage.op, ComputeOp) else self.tensors
+        self.accesses = self._accesses_of(self.tensors[0])
+        say.look_from(self.site, {stage, *(access.reader for access in bounds.accesses[stage])})
         types = [f"{t.dtype}{say.shape(bounds.interface.shape_of(t))}" for t in self.tensors]
         self.found = Findings(stage.name, ", ".join(types), self._place())
 
     def findings(self) -> Findings:
         found, plan = self.found, self.plan
-        if self.accesses:
-            union = self._requests()
-            if plan is None:
-                found.region = found.union
-        if plan:
+        unions = {x: self._requests(x) for x in self.boxed if self._accesses_of(x)}
+        if plan is None:
+            found.region = found.union
+        else:
             found.rows["widened"] = []
             self._region(plan)
             if self.accesses:
-                self._widen_region(plan, union)
+                self._widen_region(plan, unions[self.tensors[0]])
+            self._repeats(plan)
             self._axes(plan)
             found.rows["loops"] = list(self._loops(plan))
             self._storage(plan)
         lines = [str(widening) for widening in found.widenings]
         found.rows["widened"] = _abridged(lines, _MAX_WIDENINGS)
+        found.rows["where"] = self.say.parts(x for row in found.rows.values() for x in row)
         found.rows = {label: lines for label, lines in found.rows.items() if lines}
         return found
 
@@ -117,35 +119,42 @@ class Examiner:
             return "computed in each step of its scan"
         return "output" if self.bounds.is_kept_whole(stage) else "computed at the root"
 
-    def _exact(self, spans: Sequence[Span]) -> list[Interval]:
-        facts = self.site.facts
-        return [x.clipped(n, facts).exact(facts) for x, n in zip(spans, self.shape, strict=True)]
+    def _accesses_of(self, tensor: Tensor) -> list[Access]:
+        shape = self.bounds.interface.shape_of(tensor)
+        return [
+            _in_full(access, shape) if isinstance(access.reader.op, ExternOp) else access
+            for access in self.bounds.accesses[self.stage]
+            if len(self.boxed) == 1 or access.read.tensor is tensor
+        ]
 
-    def _bounds_text(self, spans: Sequence[Span]) -> str:
-        ends = corners(spans, self.shape, self.site.facts)
+    def _exact(self, spans: Sequence[Span], shape: Sequence[Expr]) -> list[Interval]:
+        facts = self.site.facts
+        return [x.clipped(n, facts).exact(facts) for x, n in zip(spans, shape, strict=True)]
+
+    def _bounds_text(self, spans: Sequence[Span], shape: Sequence[Expr]) -> str:
+        ends = corners(spans, shape, self.site.facts)
         return self.say.box(Interval(low.expr, (high - low + 1).expr) for low, high in ends)
 
-    def _requests(self) -> tuple[Span, ...]:
-        found, say, lines = self.found, self.say, []
+    def _requests(self, tensor: Tensor) -> tuple[Span, ...]:
+        found, say, lines = self.found, self.say, self.found.rows.setdefault("requests", [])
+        accesses, shape = self._accesses_of(tensor), self.bounds.interface.shape_of(tensor)
+        label = tensor.name if len(self.boxed) > 1 else ""
         region: Region | None = self.plan.region if self.plan else None
         if region is None or not region.requests or self.stage in self.bounds.read_whole:
-            variables = [Var("axis") for _ in self.shape]
-            region = self.finder.region(self.accesses, variables, True)
+            region = self.finder.region(accesses, [Var("axis") for _ in shape], True)
         for reader, spans in region.requests.items():
-            box, own = self._exact(spans), [a for a in self.accesses if a.reader is reader]
+            own, box = [a for a in accesses if a.reader is reader], self._bounds_text(spans, shape)
             name = _distinct_name(reader.name, found.requests)
-            found.requests[name] = say.ranges(box)
-            reads = dict.fromkeys(map(self._read, own))
-            self._last_box = self._bounds_text(spans) if len(region.requests) == 1 else ""
-            lines += [f"{name} asks for {self._bounds_text(spans)}"]
-            lines += [f"  {line}" for line in _abridged(list(reads), _MAX_READS)]
+            found.requests[name] = say.ranges(self._exact(spans, shape))
+            self._last_box = box if len(region.requests) == 1 else ""
+            lines += [f"{reader.name if label else name} asks for {label}{box}"]
+            lines += [
+                f"  {x}" for x in _abridged([*dict.fromkeys(map(self._read, own))], _MAX_READS)
+            ]
             lines += [f"  relaxing {self._relaxed(own) or 'no loop'}"]
-        union = self._exact(region.union)
-        found.union = say.ranges(union)
-        found.rows |= {
-            "requests": lines,
-            "union": [self._box(self._bounds_text(region.union), "the request")],
-        }
+        found.union = found.union or say.ranges(self._exact(region.union, shape))
+        union = self._box(label + self._bounds_text(region.union, shape), "the request")
+        found.rows.setdefault("union", []).append(union)
         return region.union
 
     def _box(self, box: str, before: str) -> str:
@@ -171,6 +180,11 @@ class Examiner:
         region, facts = plan.region, self.site.facts
         self.found.region = self.say.ranges(region.box)
         lines = self.found.rows["region"] = [self._box(self.say.box(region.box), "the union")]
+        if len(self.boxed) > 1:
+            boxes = (box_of(self.bounds.interface.shape_of(x), plan.parts) for x in self.boxed)
+            lines[:] = [
+                f"{x.name}{self.say.box(y)}" for x, y in zip(self.boxed, boxes, strict=True)
+            ]
         if region.limits and isinstance(self.stage.op, ComputeOp):
             variables = self.bounds.definitions[self.stage].variables
             for axis, (start, extent) in zip(self.stage.op.axis, region.box, strict=True):
@@ -183,14 +197,19 @@ class Examiner:
         causes = union_widenings(self.accesses, union, self.shape, self.finder, self.say.text)
         is_compute = isinstance(self.stage.op, ComputeOp)
         if self.bounds.is_kept_whole(self.stage) or not is_compute:
-            asked = zip(self._exact(union), (x.extent for x in plan.region.box), strict=True)
+            asked = zip(
+                self._exact(union, self.shape), (x.extent for x in plan.region.box), strict=True
+            )
             if causes or not all(facts.proves(poly(x.extent) - poly(n)) for x, n in asked):
                 causes = [self._kept_whole()]
         # A sliding window's reads are also of what earlier iterations computed.
         counts = census(plan, self.accesses, self.shape) if is_compute and not plan.window else None
+        if self.bounds.widening.padding_reader(self.stage) or self.stage.roundings:
+            causes = [*causes, Widening("rounded", "it is made up to whole tiles")]
         if counts is None:
             found.widenings += causes
             return
+        found.times = counts.computed / max(counts.distinct, 1)
         if counts.boxed > counts.read:
             loose = Widening(
                 "loose", "the bounds found for the reads are not the tightest there are"
@@ -199,6 +218,20 @@ class Examiner:
         spare = counts.computed - counts.read
         waste = f"{spare} of them never read" if spare else "each of them read"
         found.rows["region"].append(f"{_elements(counts.computed)} computed in a call, {waste}")
+
+    def _repeats(self, plan: StagePlan) -> None:
+        found, about = self.found, ""
+        if found.times is None:
+            steps, overlap = repetition(plan)
+            about = "about " * (overlap > 1)
+            if isinstance(steps, IntImm):
+                found.times = steps.value * overlap
+            else:
+                found.times = self.say.expr(steps)
+                overlaps = f", in tiles that each overlap to {overlap:.3g} times" * (overlap > 1)
+                found.rows["repeats"] = [f"{self.say.text(steps)} times over{overlaps}"]
+        if not isinstance(found.times, Expr) and found.times > 1:
+            found.rows["repeats"] = [f"{about}{found.times:.4g} times over"]
 
     def _kept_whole(self) -> Widening:
         if self.bounds.is_kept_whole(self.stage):
@@ -213,14 +246,16 @@ class Examiner:
 
     def _axes(self, plan: StagePlan) -> None:
         found, say, stage, ranges = self.found, self.say, self.stage, plan.nest.ranges
+        tile = self._tile_loops()
 
         def named(*axes: IterVar) -> str:
-            return ", ".join(f"{axis} in {say.span(ranges[axis])}" for axis in axes)
+            texts = (f"{x} in {say.span(ranges[x])}{' (tensorized)' * (x in tile)}" for x in axes)
+            return ", ".join(texts)
 
         leaves, tree, loops = set(stage.leaf_iter_vars), found.axis_tree, leaf_loops(plan.nest)
         for axis in stage.all_iter_vars:
             found.loops[_distinct_name(axis.name, found.loops)] = ranges[axis].map(say.expr)
-            manner = _manner(loops[axis]) if axis in loops else ""
+            manner = "tensorized" if axis in tile else _manner(loops[axis]) if axis in loops else ""
             detail = f"{manner}, " * bool(manner) + say.span(ranges[axis])
             tone = "plain" if axis not in leaves else "violet" if _reduces(axis) else "cool"
             tree.add(axis, axis.name, detail, tone)
@@ -245,6 +280,10 @@ class Examiner:
         if stage.op.reduce_axis:
             self._widen_reductions(plan)
 
+    def _tile_loops(self) -> set[IterVar]:
+        """The axes that an intrinsic takes whole."""
+        return Tiling(self.stage).covered if self.stage.tensorized else set()
+
     def _widen_reductions(self, plan: StagePlan) -> None:
         defined = self.bounds.definitions[self.stage].formula.ranges
         for axis, span in zip(self.stage.op.reduce_axis, defined, strict=True):
@@ -259,14 +298,16 @@ class Examiner:
     def _loops(self, plan: StagePlan) -> Iterator[str]:
         nest, say, depth = plan.nest, self.say, 0
         outer, loops, tensorized = nest.site, leaf_loops(nest), self.stage.tensorized
+        tile = self._tile_loops()
         for leaf, inner in [(None, nest.head), *nest.inside.items(), (None, nest.core)]:
             lines = []
             if leaf is not None:
                 loop = loops.get(leaf)
-                kind = f"  ({_manner(loop)})" if loop and _manner(loop) else ""
+                manner = _manner(loop) if loop else ""
+                if tensorized and leaf in tile:
+                    manner = f"tensorized with {tensorized.intrin.name}"
+                kind = f"  ({manner})" * bool(manner)
                 lines.append(f"for {leaf} in {say.ends(*loop.exprs) if loop else '0:1'}{kind}")
-                if tensorized and tensorized.axis is leaf:
-                    lines[0] += f"  (tensorized with {tensorized.intrin.name})"
             guards = [frame.guard for frame in inner.inside(outer) if frame.guard is not TRUE]
             for line in lines + [f"if {say.text(guard)}" for guard in guards]:
                 yield "  " * depth + line

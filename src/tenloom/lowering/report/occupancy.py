@@ -22,14 +22,23 @@ from tenloom.target.scopes import MAX_CAPACITY
 from tenloom.tensor.tensor import PlaceholderOp, Tensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Occupancy:
     """In bytes. `used` may depend on sizes, and is then at `most` that. Buffers may share room."""
 
+    name: str
     capacity: int
     used: Expr
     most: float
     buffers: dict[str, Expr]
+
+    def __repr__(self) -> str:
+        share = f"{'up to ' * bool(self.used.free_vars)}{self.most / self.capacity:.0%}"
+        if self.most > self.capacity:
+            share = "which may not fit" if self.used.free_vars else f"{share}, which does not fit"
+        lines = [f"{self.name}: {self.used} of {self.capacity} bytes, {share}"]
+        width = max(map(len, self.buffers), default=0)
+        return "\n".join(lines + [f"  {x:{width}}  {size}" for x, size in self.buffers.items()])
 
 
 def default_arguments(schedule: Schedule) -> list[Tensor]:
@@ -55,5 +64,5 @@ def occupancies(function: Function, target: Target) -> dict[str, Occupancy]:
         placed = [x.buffer for x in body if isinstance(x, Place) and x.buffer.scope == name]
         used = rules.maximum([poly(x.size) - slack_of(scope) for x in spaces] or [Poly()], facts)
         sizes = {x.name: simplify(x.size * x.dtype.itemsize, facts) for x in placed}
-        found[name] = Occupancy(scope.capacity, used.expr, facts.most(used), sizes)
+        found[name] = Occupancy(name, scope.capacity, used.expr, facts.most(used), sizes)
     return found

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from tenloom.arith import rules
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import simplify
-from tenloom.ir.expr import ZERO, Cast, Expr, FloorDiv, FloorMod, Min, Var
+from tenloom.ir.expr import ZERO, Cast, Expr, FloorDiv, FloorMod, Max, Min, Select, Var
 from tenloom.ir.ranges import Interval
 from tenloom.ir.stmt import For
 from tenloom.ir.visit import rebuilt, substitute, walk
@@ -20,6 +20,13 @@ from tenloom.passes.safety.check_ranges import unchecked
 from tenloom.schedule.relations import Fuse, positions_up
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import IterVar
+
+_NAMEABLE = Min | Max | FloorDiv | FloorMod | Select
+_LONG_PART = 56  # Letters.
+
+
+def _plain(expr: Expr) -> str:
+    return re.sub(r"(?<![\w.])T\.(?=(min|max|if_then_else)\()", "", str(expr))
 
 
 def leaf_loops(nest: Nest) -> dict[IterVar, For]:
@@ -60,6 +67,7 @@ class Wording:
                 self._axes[loop.var], self._users[loop.var] = (stage, leaf), leaf.var
             self._axes |= {x: (stage, axis) for x, axis in _fused_away(stage, plan.nest).items()}
         self._site, self._names = bounds.root, Counter[str]()
+        self._parts: dict[Expr, tuple[Var, str]] = {}
 
     def expr(self, expr: Expr) -> Expr:
         """`expr` in the variables that the user made, or that their axes have."""
@@ -72,18 +80,29 @@ class Wording:
     def look_from(self, site: Frame, stages: Iterable[Stage]) -> None:
         """From now on, a loop around `site` that has a namesake gets its stage's name too."""
         hosts = [self._axes[var][0] for var in site.variables if var in self._axes]
-        self._site = site
+        self._site, self._parts = site, {}
         self._names = Counter(x.name for stage in {*hosts, *stages} for x in stage.all_iter_vars)
 
     def text(self, expr: Expr) -> str:
-        """`expr` for a reader. An axis that was fused away goes by its name."""
+        """`expr` for a reader. An axis that was fused away goes by name, as does a long part."""
         root, done = unchecked(expr), dict[Expr, Expr]()
         for node in walk(root, enter=lambda node: node not in self._axes):
             done[node] = rebuilt(
                 node, [done[x] if x in done else self._named(x) for x in node.operands]
             )
-        shown = done[root] if root in done else self._named(root)
-        return re.sub(r"(?<![\w.])T\.(?=(min|max|if_then_else)\()", "", str(shown))
+            if isinstance(node, _NAMEABLE) and len(text := _plain(done[node])) > _LONG_PART:
+                name = Var(f"part{len(self._parts) + 1}", node.dtype)
+                done[node] = self._parts.setdefault(node, (name, text))[0]
+        return _plain(done[root] if root in done else self._named(root))
+
+    def parts(self, lines: Iterable[str]) -> list[str]:
+        """What each name stands for that `text` has put in these lines, or in another's meaning."""
+        shown, meanings = "\n".join(lines), list[str]()
+        for name, text in reversed(self._parts.values()):
+            if re.search(rf"\b{name}\b", shown):
+                meanings.insert(0, f"{name} = {text}")
+                shown += f"\n{text}"
+        return meanings
 
     def _named(self, position: Expr) -> Var:
         stage, axis = self._axes[position]
