@@ -37,7 +37,7 @@ def lowered(
 
     The `PassContext` can disable each pass in the lists. The others are needed.
     """
-    is_cpu = not target.is_gpu
+    is_cpu = not (target.is_gpu or target.kind.is_accelerator)
     is_fast = is_cpu and fast_math
     on_operators = [
         transform.EliminateCommonSubexpr(),
@@ -51,7 +51,7 @@ def lowered(
     ]
     on_kernels = [
         transform.FoldConstant(),
-        is_cpu and _optional("AssignLayouts", assign_layouts),
+        not target.is_gpu and _optional("AssignLayouts", assign_layouts),
         precision and Pass(lambda x, _: narrow_products(x, precision, target), "NarrowProducts", 0),
         transform.FuseOps(),
         transform.FuseTIR(),

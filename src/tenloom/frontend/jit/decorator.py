@@ -321,7 +321,7 @@ class Jitted:
         if kind not in version.kernels:
             target = self._target or Target(kind)
             build = partial(_built, target, self._log)
-            reads_views = not (target.is_gpu or target.kind.copy)
+            reads_views = not (target.is_gpu or target.kind.is_accelerator)
             version.kernels[kind] = Kernel(self._name, traced, build, reads_views)
         return version.kernels[kind]
 

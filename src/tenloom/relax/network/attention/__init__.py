@@ -22,7 +22,7 @@ from tenloom.relax.kernels.members import Functions
 from tenloom.relax.kernels.reindexing import is_unit
 from tenloom.relax.network.attention.masks import (
     in_query_blocks,
-    is_on_gpu,
+    lacks_query_blocks,
     margins_of,
     unexpanded,
 )
@@ -122,7 +122,9 @@ def _fused(call: Call, body: GraphBody) -> Expr | None:
 
 def _may_be_decoding(rows: tir.Expr, keys: tir.Expr) -> bool:
     """Whether a call may bring one query for many keys. That is worth a kernel of its own."""
-    return are_equal(rows, size(1)) is None and not are_equal(rows, keys) and not is_on_gpu()
+    return (
+        are_equal(rows, size(1)) is None and not are_equal(rows, keys) and not lacks_query_blocks()
+    )
 
 
 def _first_row(operand: Expr) -> Expr:

@@ -36,7 +36,7 @@ def margins_of(steps: Sequence[Step], scores: Expr, body: GraphBody) -> list[Exp
     A band alone is left to the schedule, which needs no data for it.
     """
     *_, rows, keys = scores.struct_info.shape
-    if is_on_gpu() or (not keys.free_vars and int(keys) <= QUERY_BLOCK):
+    if lacks_query_blocks() or (not keys.free_vars and int(keys) <= QUERY_BLOCK):
         return None
     if steps and steps[-1].name == "relax.nn.range_mask":
         return list(body.bind(range_margins(*steps[-1].others, keys, QUERY_BLOCK)))
@@ -117,14 +117,16 @@ def in_query_blocks(operand: Expr, scores: Expr) -> Expr:
     """A mask that heads share is transposed once, and not by each of them in each layer."""
     shape, whole = operand.struct_info.shape, scores.struct_info.shape
     is_shared = sum(map(is_unit, shape)) > sum(map(is_unit, whole))
-    if is_on_gpu() or len(shape) < 2 or any(map(is_unit, shape[-2:])) or not is_shared:
+    if lacks_query_blocks() or len(shape) < 2 or any(map(is_unit, shape[-2:])) or not is_shared:
         return operand
     return from_query_blocks(query_blocks(operand, QUERY_BLOCK), *shape[-2:], QUERY_BLOCK)
 
 
-def is_on_gpu() -> bool:
+def lacks_query_blocks() -> bool:
     """Whether the target is one for which no block of queries has a kernel."""
-    return (target := Target.current()) is not None and target.is_gpu
+    return (target := Target.current()) is not None and (
+        target.is_gpu or target.kind.is_accelerator
+    )
 
 
 def _is_uniform(step: Step) -> bool:

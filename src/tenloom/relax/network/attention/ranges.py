@@ -17,7 +17,7 @@ import numpy as np
 
 from tenloom.relax.expr import Call, Constant, Expr, const
 from tenloom.relax.kernels.reindexing import is_unit
-from tenloom.relax.network.attention.masks import as_number, is_on_gpu, may_mask
+from tenloom.relax.network.attention.masks import as_number, lacks_query_blocks, may_mask
 from tenloom.relax.network.attention.matching import Step, Values, name_of, view_of
 from tenloom.relax.network.attention.views import View
 from tenloom.relax.op.elementwise import NAMESAKES, converted, full
@@ -59,7 +59,7 @@ def with_range_mask(steps: Sequence[Step], body: GraphBody) -> list[Step]:
     Where the keys are as many as the queries, a mask that is data costs little beside the scores.
     """
     values: Values = body.values
-    if is_on_gpu() or not steps or any(may_mask(x, values) for x in steps[:-1]):
+    if lacks_query_blocks() or not steps or any(may_mask(x, values) for x in steps[:-1]):
         return list(steps)
     *others, last = steps
     *_, rows, keys = last.call.struct_info.shape
