@@ -192,6 +192,13 @@ class OpenCL(GpuDialect):
         )
 
 
+def _conversion(result: str, source: str, suffix: str, registers: str) -> str:
+    """A helper that is one `cvt` instruction. NVRTC has no `cuda_fp16.h` of its own."""
+    operands = f'"={registers[0]}"(y) : "{registers[1]}"(x)'
+    body = f'{result} y; asm("cvt.{suffix} %0, %1;" : {operands}); return y;'
+    return f"{result} $name({source} x) {{ {body} }}"
+
+
 class Cuda(GpuDialect):
     """CUDA C++17, with nothing that NVRTC lacks."""
 
@@ -214,6 +221,21 @@ class Cuda(GpuDialect):
         "product float64": "$T $name($T a, $T b) { return __dmul_rn(a, b); }",
         "muladd float32": "$T $name($T a, $T b, $T c) { return __fmaf_rn(a, b, c); }",
         "muladd float64": "$T $name($T a, $T b, $T c) { return __fma_rn(a, b, c); }",
+        "from float16": _conversion("float", "$T", "f32.f16", "fh"),
+        "round float16": _conversion("$T", "float", "rn.f16.f32", "hf"),
+        "to float16": _conversion("$T", "double", "rn.f16.f64", "hd"),
+        # Without the instruction, it is a few more on integers.
+        "round bfloat16": """
+            $T $name(float x) {
+            #if __CUDA_ARCH__ >= 800
+              $T y;
+              asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x));
+              return y;
+            #else
+              uint32_t bits = __float_as_uint(x);
+              return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+            #endif
+            }""",
         "popcount": "$T $name($T a) { return __popcll(($U)a); }",
         "clz": "$T $name($T a) { return __clzll(($U)a) - (64 - $bits); }",
         **{
