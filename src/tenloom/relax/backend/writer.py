@@ -21,6 +21,7 @@ from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import ONE, ZERO
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import substitute
+from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.relax.backend import program as p
 from tenloom.relax.backend.assembler import Assembler
 from tenloom.relax.backend.constants import Constants
@@ -51,6 +52,7 @@ from tenloom.relax.state import IN_PLACE, STATE
 from tenloom.relax.struct_info import TupleStructInfo
 from tenloom.relax.transform.kernel_calls import signature_of
 from tenloom.relax.transform.memory import VIEWS
+from tenloom.tensor.compute import ComputeOp
 
 
 def program_of(
@@ -93,6 +95,7 @@ class _Graph:
         self._scratch: dict[int, int] = {}  # The block for each of the memory plan's.
         self._own: set[int] = set()  # The blocks that hold one value each.
         self._costs: dict[object, Cost] = {}  # Of each distinct call, once it is checked.
+        self._conditions: dict[Value, tir.Expr] = {}  # Those that need no read, and so no wait.
         self._doubtful_counts = cache(_doubtful_counts)
         self._index = cache(lambda extent: substitute(as_index(extent), sizes))
 
@@ -208,6 +211,9 @@ class _Graph:
         args = arguments(kernel, inputs + outputs, map(self._index, scalars_of(call)))
         notes = {"layers": call.layers, **self._costs[signature]._asdict()}
         self._code.call(kernel_name(call), module.prototype, args, **notes)
+        if not inputs and (condition := _condition_on_sizes(kernel)) is not None:
+            sizes = {var: self._index(x) for var, x in match_kernel(call, kernel).sizes.items()}
+            self._conditions[outputs[0]] = ops.select(substitute(condition, sizes), ONE, ZERO)
         return outputs if isinstance(call.struct_info, TupleStructInfo) else outputs[0]
 
     def _sizes_from_data(self, name: str, call: Call) -> Value:
@@ -219,7 +225,10 @@ class _Graph:
         return shape
 
     def _assertion(self, name: str, call: Call) -> list[Value]:
-        holds = self._truth(self._value(call.args[0]))
+        predicate = self._value(call.args[0])
+        holds = (
+            self._conditions[predicate] if predicate in self._conditions else self._truth(predicate)
+        )
         self._fail_unless(tir.NE(holds, ZERO), [call.attrs["message"]], call)
         return []
 
@@ -302,6 +311,16 @@ def _nest(name: str, info: Any, make: Callable[[str, Any], Value]) -> Any:
     if isinstance(info, TupleStructInfo):
         return [_nest(f"{name}[{n}]", field, make) for n, field in enumerate(info.fields)]
     return make(name, info)
+
+
+def _condition_on_sizes(kernel: loops.Function) -> tir.Expr | None:
+    """The formula of a kernel that gives one bool, and reads no tensor."""
+    if not isinstance(kernel, DefinedFunction) or len(kernel.definition.outputs) != 1:
+        return None
+    (result,) = kernel.definition.outputs
+    if result.shape or not result.dtype.is_bool or not isinstance(op := result.op, ComputeOp):
+        return None
+    return None if op.reduce_axis or op.input_tensors else op.formula.values[0]
 
 
 def _doubtful_counts(*shapes: Sequence[tir.Expr]) -> list[tir.Expr]:
