@@ -22,7 +22,7 @@ from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier
 from tenloom.ir.stmt import Allocate, Check, Evaluate, Free, If, Let
 from tenloom.runtime.devices import driver_of
-from tenloom.runtime.gpu.driver import Memory
+from tenloom.runtime.gpu.memory import Memory
 from tenloom.runtime.ndarray import DeviceArray
 from tenloom.runtime.signature import Signature
 from tenloom.target.kinds import KINDS
@@ -48,11 +48,11 @@ def dev():
 def calls(dev, monkeypatch):
     """The names of the driver's methods, as they are called."""
     log, driver = [], driver_of(dev)
-    for name in "allocate", "copy", "launch", "synchronize":
+    for name in "_allocate", "_transfer", "_launch", "synchronize":
 
-        def logged(*args, name=name, method=getattr(driver, name)):  # noqa: B008
-            log.append(name)
-            return method(*args)
+        def logged(*args, name=name, method=getattr(driver, name), **named):  # noqa: B008
+            log.append(name.lstrip("_"))
+            return method(*args, **named)
 
         monkeypatch.setattr(driver, name, logged)
     return log
@@ -135,12 +135,10 @@ def test_a_call_never_takes_the_scalars_of_an_earlier_one():
         assert gpus.run(module, whole(1) * 0, value)[0] == value
 
 
-def test_an_array_that_vectors_need_aligned_is_checked():
+def test_an_array_that_vectors_need_aligned_is_copied_if_it_is_not():
     signature = Signature(Function("f", (A,), ()))
     at = [DeviceArray(Memory(address, 32), (8,), A.dtype, tl.cuda()) for address in (4096, 4100)]
-    assert signature.device_memories(at[:1], {A: 16})[0][0].handle == 4096
-    with pytest.raises(tl.ArgumentError, match=r"'A'.*multiple of 16 bytes"):
-        signature.device_memories(at[1:], {A: 16})
+    assert [signature.device_memories([x], {A: 16})[1] for x in at] == [[], [0]]
 
 
 def test_a_chain_reuses_two_intermediates_and_never_waits(dev, calls):

@@ -13,19 +13,18 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import tenloom as tl
-from tenloom.codegen.kernels import split_kernels
 from tenloom.codegen.llvm import compile_ir
-from tenloom.driver.gpu.plan import failure_text, make_plan
+from tenloom.driver.gpu.plan import make_plan
 from tenloom.errors import BoundsError
 from tenloom.ir.expr import Var
-from tenloom.runtime.gpu.driver import Capacity, LoadedKernel
+from tenloom.runtime.gpu.plans import Capacity, LoadedKernel
 from tenloom.runtime.ndarray import aligned_empty
 from tenloom.runtime.signature import Signature
 from tenloom.runtime.support.jit import load_object, procedure
 from tenloom.target import Target
 
 GPUS = ["nvptx", "rocm"]
-_ROOMY = LoadedKernel(None, Capacity((2**31,) * 3, (1024,) * 3, 1024, 1 << 16, 2**40))
+_ROOMY = Capacity((2**31,) * 3, (1024,) * 3, 1024, 1 << 16, 2**40)
 _VENDOR = re.compile(r"@llvm\.(?:nvvm|amdgcn)\.([\w.]+)")
 _ONLY_FOR_GPUS = re.compile(r"^target .*|\b(ptx_kernel|amdgpu_kernel|immarg)\b", re.MULTILINE)
 _WORD = ctypes.c_uint32
@@ -118,9 +117,14 @@ def _junk(size):
     return memory
 
 
+def for_the_cpu(llvm_ir):
+    """Each of the vendor's intrinsics becomes a function `shim.` and the rest of its name."""
+    return _VENDOR.sub(r"@shim.\1", _ONLY_FOR_GPUS.sub("", llvm_ir))
+
+
 def load(llvm_ir, gpu, symbols):
     """A function that launches one of these kernels, given its geometry and ctypes arguments."""
-    text = _VENDOR.sub(r"@shim.\1", _ONLY_FOR_GPUS.sub("", llvm_ir))
+    text = for_the_cpu(llvm_ir)
     me, shared = threading.local(), _junk(1 << 16)
     shims = _intrinsics(me, Target(gpu).processor.warp_size)
 
@@ -139,20 +143,28 @@ def load(llvm_ir, gpu, symbols):
 
 def run(function, gpu, *args):
     """Build a lowered function for `gpu`, and call it on NumPy arrays. Gives the built module."""
-    built, kernels = tl.build(function, target=gpu), split_kernels(function)
+    built = tl.build(function, target=gpu)
+    kernels = built._usual.kernels
     launch = load(built.get_source("ll"), gpu, [kernel.symbol for kernel in kernels])
+
+    def loaded(each, values):
+        kernel = kernels[built._numbers[each]]
+        return kernel, LoadedKernel(kernel.symbol, _ROOMY)
+
     with Signature(function).bind(args) as call:
         given = dict(zip(function.params, call.values, strict=True))
         values = {x: y for x, y in given.items() if isinstance(x, Var)} | dict(call.sizes)
-        plan = make_plan(function, dict.fromkeys(kernels, _ROOMY), values)
-        arrays = [*(given[buffer] for buffer in function.buffers), *map(_junk, plan.scratch)]
+        plan = make_plan(built._function, loaded, values)
+        record = np.zeros(16, "int64")
+        arrays = [
+            *(given[buffer] for buffer in function.buffers),
+            *map(_junk, plan.scratch),
+            record,
+        ]
+        addresses = [ctypes.c_void_p(x.ctypes.data) for x in arrays]
         for step in plan.steps:
-            record = np.zeros(16, "int64")
-            passed = [ctypes.c_void_p(arrays[n].ctypes.data) for n in step.memories]
-            passed += [np.ctypeslib.as_ctypes_type(x.dtype)(x.item()) for x in step.scalars]
-            passed += [ctypes.c_void_p(record.ctypes.data)] * bool(step.kernel.checks)
-            launch(step.kernel.symbol, step.geometry, passed)
-            number, *shown = record.tolist()
-            if number:
-                raise BoundsError(failure_text(step.kernel.checks[number - 1], shown))
+            scalars = [np.ctypeslib.as_ctypes_type(x.dtype)(x.item()) for x in step.scalars]
+            launch(step.kernel.handle, step.geometry, step.arguments(addresses, scalars))
+        if record[0]:
+            raise BoundsError(plan.records[0](record.tolist()))
     return built

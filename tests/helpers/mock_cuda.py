@@ -1,40 +1,35 @@
 """A stand-in for NVIDIA's driver, under the real cuda-bindings: `pytest -p helpers.mock_cuda`.
 
-It cannot be unloaded, so it needs a process of its own. Device memory is host memory. A stream
-runs nothing until something waits for it, so a missing wait gives stale values. Kernels run on CPU
-threads from NVPTX's LLVM IR, which also stands in for NVRTC's cubin once that has been loaded.
+It cannot be unloaded, so it needs a process of its own. Device memory is host memory, and
+`mock_streams` has the rules of order. Kernels run on the CPU from NVPTX's LLVM IR, which also
+stands in for NVRTC's cubin once that has been loaded.
 """
 
 import ctypes
-import itertools
 import re
 import subprocess
 import tempfile
 import threading
 import traceback
-from collections import deque
+from collections import Counter
 from ctypes import c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from cuda.bindings.driver import CUdevice_attribute, CUresult
-from helpers import gpus, llvm_gpus
+from helpers import llvm_gpus, mock_streams
+from helpers.mock_streams import DEVICES, Allocation, allocation_at, allocations, handles, streams
 
 import tenloom as tl
-from tenloom.driver.gpu.module import GpuModule
-from tenloom.runtime.gpu.driver import Geometry
+from tenloom.codegen.llvm import compile_ir
+from tenloom.codegen.llvm.gpu import emit_gpu
+from tenloom.driver.gpu.module import _Variant
+from tenloom.runtime.support.jit import load_object
 
-# The bindings find every function through this one.
-_LIBRARY = """
-void *(*find)(const char *);
-int cuGetProcAddress_v2(const char *name, void **out, int version, long flags, int *status) {
-    *out = find(name);
-    return 0;
-}
-"""
-LEGACY, DEVICES, STATIC_BYTES, SHARED_BYTES = 1, 2, 48 * 1024, 64 * 1024
+STATIC_BYTES, SHARED_BYTES, TOTAL_BYTES, RELAXED = 48 * 1024, 64 * 1024, 2**30, 2
 _LIMITS = {
     "COMPUTE_CAPABILITY_MAJOR": 7,
     "COMPUTE_CAPABILITY_MINOR": 5,
@@ -43,46 +38,37 @@ _LIMITS = {
     **{f"MAX_GRID_DIM_{x}": n for x, n in zip("XYZ", (2**31 - 1, 65535, 65535), strict=True)},
 }
 
+_C_SIZES = {"char": 1, "short": 2, "int": 4, "unsigned": 4, "float": 4, "long": 8, "double": 8}
+_IMPORTS = {
+    **{f"shim.read.ptx.sreg.{x}.{axis}": f"{x}_{axis}" for x in ("tid", "ctaid") for axis in "xyz"},
+    **dict.fromkeys(["shim.barrier.cta.sync.all", "shim.barrier.cta.sync.aligned.all"], "barrier"),
+    "shim.shfl.sync.bfly.i32": "shuffle",
+    "tl_dynamic_shared": "dynamic_shared",
+}
+
 misuses = []  # What the real driver would have refused, or silently got wrong.
 failures = {}  # The status that a function is to return, by its name.
 version = 13_000
-allocations, modules, events = {}, {}, {}
-_functions, _streams, _entries = {}, {}, {}
-_handles = itertools.count(0x7F00_0000_1000, 16)
+calls = Counter()  # By name. A "wait" is any call that may block until a stream has caught up.
+modules, events, locked, _functions, _entries = {}, {}, {}, {}, {}
 _lock = threading.RLock()
 
 
 class _Thread(threading.local):
     def __init__(self):
-        self.contexts, self.loading, self.has_just_waited = [], None, False
+        self.contexts, self.loading, self.capture_mode = [], None, 0
 
 
 thread = _Thread()
 
 
-class Stream:
-    """A non-blocking stream: only events order it with the legacy one."""
-
-    def __init__(self, device=0, handle=None):
-        self.handle, self.queue, self.done = handle or next(_handles), deque(), 0
-        _streams[device, self.handle] = self
-
-    def mark(self):
-        """A function that runs what is queued now."""
-        return partial(self._run_to, self.done + len(self.queue))
-
-    def _run_to(self, count):
-        while self.done < count:
-            self.done += 1
-            self.queue.popleft()()
-
-
-for _device in range(DEVICES):
-    Stream(_device, LEGACY)
-
-
 def stream(handle, device=None):
-    return _streams[_current() if device is None else device, handle]
+    return streams[_current() if device is None else device, handle]
+
+
+def _require_no_capture():
+    is_safe = thread.capture_mode == RELAXED or not mock_streams.is_any_capturing()
+    assert is_safe, "this call ends the capture of a graph"
 
 
 def _current():
@@ -95,29 +81,21 @@ def _put(address, kind, value):
 
 
 def _make(address, table, thing):
-    handle = next(_handles)
+    handle = next(handles)
     table[handle] = thing
     _put(address, c_void_p, handle)
-
-
-def _require_memory(address, size):
-    assert any(
-        0 <= address - start <= len(x.bytes) - size and x.device == _current()
-        for start, x in list(allocations.items())
-    ), "the address is not in this device's memory"
 
 
 def entry(*types):
     def register(function):
         def guarded(*args):
             with _lock:
+                calls[function.__name__] += 1
                 try:
                     status = failures.get(function.__name__) or function(*args)
                 except Exception:
                     misuses.append(traceback.format_exc())
                     status = "INVALID_VALUE"
-                if not function.__name__.endswith("Current"):
-                    thread.has_just_waited = function.__name__ == "cuCtxSynchronize"
             return int(getattr(CUresult, f"CUDA_ERROR_{status}")) if status else 0
 
         _entries[function.__name__.encode()] = ctypes.CFUNCTYPE(c_int, *types)(guarded)
@@ -174,86 +152,133 @@ def cuCtxPopCurrent(out):
     _put(out, c_void_p, thread.contexts.pop())
 
 
+@entry(c_void_p, c_int, c_int)
+def cuDeviceGetName(out, length, device):
+    ctypes.memmove(out, b"Mock\0", 5)
+
+
+@entry(c_void_p, c_int)
+def cuDeviceTotalMem(out, device):
+    _put(out, c_size_t, TOTAL_BYTES)
+
+
+@entry(ctypes.POINTER(c_int))
+def cuThreadExchangeStreamCaptureMode(mode):
+    thread.capture_mode, mode[0] = mode[0], thread.capture_mode
+
+
+@entry(c_void_p, c_void_p)
+def cuStreamIsCapturing(handle, out):
+    _put(out, c_int, stream(handle).graph is not None)
+
+
+@entry(*[c_void_p] * 7)
+def cuStreamGetCaptureInfo(handle, status, number, *_):
+    _put(status, c_int, 1)
+    _put(number, c_uint64, stream(handle).graph.number)
+
+
 @entry()
 def cuCtxSynchronize():
-    for (device, _), each in reversed(list(_streams.items())):
-        if device == _current():
-            each.mark()()
+    calls["wait"] += 1
+    mock_streams.synchronize(_current())
 
 
 @entry(c_void_p)
 def cuStreamSynchronize(handle):
-    stream(handle).mark()()
+    calls["wait"] += 1
+    _require_no_capture()
+    stream(handle).synchronize()
+
+
+def _junk(size):
+    block = np.full(size + 256, 0xFF, "uint8")
+    return block[-block.ctypes.data % 256 :][:size]
 
 
 @entry(c_void_p, c_size_t)
 def cuMemAlloc(out, size):
     assert size
-    if size > 2**30:
+    _require_no_capture()
+    if size > TOTAL_BYTES - sum(len(x.bytes) for x in allocations.values()):
         return "OUT_OF_MEMORY"
-    block = np.full(size + 256, 0xFF, "uint8")
-    block = block[-block.ctypes.data % 256 :][:size]
-    allocations[block.ctypes.data] = SimpleNamespace(bytes=block, device=_current())
-    _put(out, c_uint64, block.ctypes.data)
+    _put(out, c_uint64, Allocation(_junk(size), _current()).bytes.ctypes.data)
 
 
-def _require_idle():
-    """Or just waited for: another thread may have queued work of its own since then."""
-    is_busy = any(x.queue for (device, _), x in _streams.items() if device == _current())
-    assert not is_busy or thread.has_just_waited
+@entry(c_void_p, c_size_t, c_uint)
+def cuMemHostAlloc(out, size, flags):
+    _require_no_capture()
+    block = _junk(size)
+    locked[block.ctypes.data] = block
+    _put(out, c_void_p, block.ctypes.data)
 
 
 @entry(c_uint64)
 def cuMemFree(address):
-    _require_idle()
+    _require_no_capture()
+    allocations[address].require_ordered(mock_streams.host_clock, is_written=True)
     assert allocations.pop(address).device == _current()
 
 
-def _copy(target, source, size, handle, *on_device):
-    for address in on_device:
-        _require_memory(address, size)
-    stream(handle).queue.append(partial(ctypes.memmove, target, source, size))
+def _copy(target, source, size, handle, on_host=None):
+    reads, writes = (
+        [allocation_at(x, size, _current())] if x != on_host else [] for x in (source, target)
+    )
+    if on_host is not None:
+        assert stream(handle).graph is None, "a graph would keep the host's address"
+        is_locked = any(0 <= on_host - start <= len(x) - size for start, x in locked.items())
+        calls["wait"] += not is_locked
+    stream(handle).submit(partial(ctypes.memmove, target, source, size), reads, writes)
 
 
 @entry(c_uint64, c_void_p, c_size_t, c_void_p)
 def cuMemcpyHtoDAsync(target, source, size, handle):
-    _copy(target, source, size, handle, target)
+    _copy(target, source, size, handle, on_host=source)
 
 
 @entry(c_void_p, c_uint64, c_size_t, c_void_p)
 def cuMemcpyDtoHAsync(target, source, size, handle):
-    _copy(target, source, size, handle, source)
+    _copy(target, source, size, handle, on_host=target)
 
 
 @entry(c_uint64, c_uint64, c_size_t, c_void_p)
 def cuMemcpyDtoDAsync(target, source, size, handle):
-    _copy(target, source, size, handle, target, source)
+    _copy(target, source, size, handle)
 
 
 @entry(c_void_p, c_uint)
 def cuEventCreate(out, flags):
-    _make(out, events, SimpleNamespace(device=_current(), wait=lambda: None))
+    _make(out, events, SimpleNamespace(device=_current(), recorded=None))
 
 
 @entry(c_void_p, c_void_p)
 def cuEventRecord(event, handle):
     assert events[event].device == _current()
-    events[event].wait = stream(handle).mark()
+    events[event].recorded = stream(handle).event()
 
 
 @entry(c_void_p, c_void_p, c_uint)
 def cuStreamWaitEvent(handle, event, flags):
-    stream(handle).queue.append(events[event].wait)
+    stream(handle).wait_for(events[event].recorded)
 
 
-@entry(c_void_p)
-def cuEventDestroy(event):
-    del events[event]
+def _assertion(symbol, geometry, words):
+    if c_uint64.from_address(words[0]).value:
+        failures.update(cuCtxSynchronize="ASSERT", cuStreamSynchronize="ASSERT")
+
+
+def _own_module(image):
+    """The runtime's one kernel that is not generated."""
+    assert b"__assertfail" in ctypes.string_at(image, 4096)
+    kinds, sizes, static = ({"tenloom_assert": x} for x in (["read"], [8], 0))
+    return SimpleNamespace(kinds=kinds, sizes=sizes, static=static, launch=_assertion)
 
 
 @entry(c_void_p, c_void_p, c_uint, ctypes.POINTER(c_int), ctypes.POINTER(c_void_p))
 def cuModuleLoadDataEx(out, image, count, options, values):
-    module, given = thread.loading, dict(zip(options[:count], values[:count], strict=True))
+    _require_no_capture()
+    module, thread.loading = thread.loading or _own_module(image), None
+    given = dict(zip(options[:count], values[:count], strict=True))
     if ctypes.string_at(image, 4) != b"\x7fELF":
         assert ctypes.string_at(image).decode() == module.ptx
         if int(re.search(r"\.target sm_(\d+)", module.ptx)[1]) > 75:
@@ -261,27 +286,21 @@ def cuModuleLoadDataEx(out, image, count, options, values):
             assert len(complaint) <= given[6]  # The error log's size, and then its address.
             ctypes.memmove(given[5], complaint, len(complaint))
             return "INVALID_PTX"
-    module.device = _current()
+    module.device, module.running = _current(), 0
     _make(out, modules, module)
 
 
 @entry(c_void_p)
 def cuModuleUnload(module):
-    _require_idle()
-    del modules[module]
+    _require_no_capture()
+    assert not modules.pop(module).running, "a kernel of this module is still queued"
 
 
 @entry(c_void_p, c_void_p, c_char_p)
 def cuModuleGetFunction(out, module, name):
-    symbol, ptx = name.decode(), modules[module].ptx
-    params = re.search(rf"\.entry {symbol}\((.*?)\)", ptx, re.DOTALL)[1]
-    types = [getattr(ctypes, f"c_uint{x}") for x in re.findall(r"\.param \.[a-z](\d+)", params)]
-    types = [
-        {"f32": ctypes.c_float, "f64": ctypes.c_double}.get(kind, word)
-        for kind, word in zip(modules[module].kinds[symbol], types, strict=True)
-    ]
-    static = sum(map(int, re.findall(r"\.shared .*\[(\d+)\]", ptx)))
-    function = SimpleNamespace(module=module, symbol=symbol, types=types, static=static)
+    symbol = name.decode()
+    sizes, static = modules[module].sizes[symbol], modules[module].static[symbol]
+    function = SimpleNamespace(module=module, symbol=symbol, sizes=sizes, static=static)
     function.dynamic = STATIC_BYTES - static
     _make(out, _functions, function)
 
@@ -300,28 +319,85 @@ def cuFuncSetAttribute(function, name, value):
 @entry(c_void_p, *[c_uint] * 7, c_void_p, ctypes.POINTER(c_void_p), c_void_p)
 def cuLaunchKernel(handle, *args):
     function, (shared, queue, params, extra) = _functions[handle], args[6:]
-    module, geometry = modules[function.module], Geometry(args[:3], args[3:6], shared)
+    module, given = modules[function.module], enumerate(function.sizes)
     assert module.device == _current() and extra is None
     assert all(args[:6]) and shared <= function.dynamic
-    passed = [kind(kind.from_address(params[n]).value) for n, kind in enumerate(function.types)]
-    stream(queue).queue.append(partial(module.launch, function.symbol, geometry, passed))
+    words = [int.from_bytes(ctypes.string_at(params[n], size), "little") for n, size in given]
+    pairs = list(zip(module.kinds[function.symbol], words, strict=True))
+    reads, writes = (
+        [allocation_at(x, 0, module.device) for kind, x in pairs if kind == use and x]
+        for use in ("read", "write")
+    )
+    is_captured = stream(queue).graph is not None
+    module.running += not is_captured
+
+    def run():
+        assert function.module in modules, "the kernel has been unloaded"
+        module.launch(function.symbol, args[:6], words)
+        module.running -= not is_captured
+
+    stream(queue).submit(run, reads, writes)
 
 
-def _load(self, driver, load=GpuModule._load):
+def _kind(parameter):
+    return parameter.startswith("ptr") and ("read" if "readonly" in parameter else "write")
+
+
+def _entry(symbol, parameters):
+    """A function that calls a kernel with the values at the start of each of some words."""
+    types = [re.match(r"ptr addrspace\(1\)|\w+", x)[0] for x in parameters]
+    lines = [f"define void @entry.{symbol}(ptr %words) {{"]
+    for n, kind in enumerate(types):
+        lines += (
+            f"%at{n} = getelementptr i64, ptr %words, i32 {n}",
+            f"%x{n} = load {kind}, ptr %at{n}",
+        )
+    passed = ", ".join(f"{kind} %x{n}" for n, kind in enumerate(types))
+    return "\n".join([*lines, f"call void @{symbol}({passed})", "ret void", "}\n"])
+
+
+def _launcher(llvm_ir, parameters):
+    text = llvm_gpus.for_the_cpu(llvm_ir) + "".join(_entry(*x) for x in parameters.items())
+    ever_meet = bool(re.search(r"@shim\.(barrier|shfl)", text))
+    for result, name, passed in set(re.findall(r"(\w+) (@shim[\w.]+)\((.*?)\)", text)):
+        if not re.search(rf"declare .*{name}\(", text):  # LLVM's own parser declares intrinsics.
+            text += f"declare {result} {name}({', '.join(['i32'] * passed.count('i32 '))})\n"
+    imports = {x: ctypes.cast(_native[name], c_void_p).value for x, name in _IMPORTS.items()}
+    code = compile_ir(text, tl.target.Target()).object_code
+    library = load_object(code, [f"entry.{symbol}" for symbol in parameters], imports)
+
+    def launch(symbol, geometry, words):
+        arrays = (c_uint64 * len(words))(*words), (c_uint * 6)(*geometry)
+        _native.launch(c_void_p(library[f"entry.{symbol}"]), *arrays, ever_meet)
+
+    return launch
+
+
+def _sizes(source):
+    """The bytes of each kernel's parameters, as CUDA C or PTX declares them."""
+
+    def size(declaration):
+        if bits := re.search(r"\.param \.[a-z](\d+)", declaration):
+            return int(bits[1]) // 8
+        return 8 if "*" in declaration else _C_SIZES[declaration.split()[-2]]
+
+    heads = re.findall(r"(?:__global__ void (?:\S+\) )?|\.entry )(\w+)\(([^)]*)\)", source)
+    return {symbol: [size(x) for x in head.split(",") if x] for symbol, head in heads}
+
+
+def _load(self, driver, load=_Variant._load):
     """Tell the mock which IR goes with the image that it is about to be given."""
-    is_cuda = self._target.kind.base == "cuda"
-    limit = f"-max_shared_memory_per_block={SHARED_BYTES}"
-    twin = tl.build(self._function, target=f"nvptx {limit}") if is_cuda else self
-    llvm_ir, symbols = twin.get_source("ll"), [kernel.symbol for kernel in self._kernels]
-    floats = {"float": "f32", "double": "f64"}
-    heads = dict(re.findall(r"ptx_kernel void @(\w+)\((.*)\)", llvm_ir))
+    is_cuda = self.target.kind.base == "cuda"
+    twin = emit_gpu(self.function, self.kernels, tl.target.Target("nvptx")).text
+    text = self.code.get_source("cu" if is_cuda else "ptx")
+    heads = re.findall(r"ptx_kernel void @\"?(\w+)\"?\((.*)\)", twin)
+    parameters = {symbol: [*filter(None, head.split(", "))] for symbol, head in heads}
     thread.loading = SimpleNamespace(
-        ptx=gpus.ptx(self) if is_cuda else self.get_source("ptx"),
-        kinds={
-            symbol: [floats.get(x) for x in re.findall(r"(\w+)[^%]*%[^,]*,? ?", heads[symbol])]
-            for symbol in symbols
-        },
-        launch=llvm_gpus.load(llvm_ir, "nvptx", symbols),
+        ptx=text,
+        kinds={symbol: [*map(_kind, own)] for symbol, own in parameters.items()},
+        sizes=_sizes(text),
+        static={kernel.symbol: kernel.shared.static_bytes for kernel in self.kernels},
+        launch=_launcher(twin if is_cuda else self.code.get_source("ll"), parameters),
     )
     return load(self, driver)
 
@@ -331,13 +407,20 @@ def _find(name):
     return ctypes.cast(_entries.get(name), c_void_p).value
 
 
-def pytest_configure():
+def install():
+    """Make this process's CUDA the mock, before anything has used it."""
+    global _native
     with tempfile.TemporaryDirectory() as folder:
-        path = f"{folder}/libcuda.so.1"
-        command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", path]
-        subprocess.run(command, input=_LIBRARY, text=True, check=True)
-        c_void_p.in_dll(ctypes.CDLL(path), "find").value = ctypes.cast(_find, c_void_p).value
-    GpuModule._load = _load
+        path, source = f"{folder}/libcuda.so.1", Path(__file__).with_suffix(".c")
+        command = ["cc", "-O1", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", path]
+        subprocess.run(command, check=True)
+        _native = ctypes.PyDLL(path)  # It keeps the GIL, so one kernel runs at a time.
+    c_void_p.in_dll(_native, "find").value = ctypes.cast(_find, c_void_p).value
+    _Variant._load = _load
+
+
+def pytest_configure():
+    install()
 
 
 @pytest.fixture(autouse=True)
@@ -346,4 +429,4 @@ def _driver_is_used_properly():
     failures.clear()
     found, misuses[:] = misuses[:], []
     assert not found, "\n".join(found)
-    assert not thread.contexts and not events
+    assert not thread.contexts and not thread.capture_mode

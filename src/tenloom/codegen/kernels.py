@@ -1,9 +1,10 @@
 """The kernels of a function, and how the host calls each one. Every GPU back end keeps to this.
 
 A kernel takes its `params` in order: a pointer into global memory for a buffer, and a value of the
-type `passed_as` for a variable. If it has `checks`, a pointer to a failure record follows: 64-bit
-words, all zero. The thread that first changes the low half of word 0, atomically, to the number of
-its failed check goes on to write the values of that check's message in the next words.
+type `passed_as` for a variable. If it has `checks`, a pointer to the call's failure record follows:
+64-bit words, all zero. The thread that first changes the low half of word 0, atomically, to the
+number of its failed check goes on to write the values of that check's message in the next words.
+A kernel that `follows_check` may rely on it, so it does nothing unless word 0 is still zero.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tenloom.codegen.common import byte_count, constant_bytes, constant_elements
 from tenloom.errors import TargetError, diagnosis
@@ -50,7 +51,7 @@ class SharedMemory:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """One `Launch`. Its checks are numbered from 1."""
+    """One `Launch`. If it takes a failure record, it has all its function's `checks`, from 1."""
 
     symbol: str
     launch: Launch
@@ -58,7 +59,8 @@ class Kernel:
     written: frozenset[Buffer]
     shared: SharedMemory
     local_bytes: int  # Each thread's own scratch.
-    checks: tuple[Check, ...]
+    checks: tuple[Check, ...] = ()
+    follows_check: bool = False
 
     @property
     def index_type(self) -> DType:
@@ -93,10 +95,17 @@ def split_kernels(function: Function) -> tuple[Kernel, ...]:
     stem = "_".join(re.findall(r"[A-Za-z0-9]+", function.name))[:_LONGEST_NAME]
     if not stem[:1].isalpha() or f"{stem}_".startswith("tl_"):
         stem = f"f{stem}"
-    return tuple(
-        _kernel(f"{stem}_kernel" + f"_{number}" * (number > 0), launch, function)
-        for number, launch in enumerate(dict.fromkeys(_launches(function.body, function)))
-    )
+    order = [*_launches(function.body, function)]
+    own = {x: [y for y in statements(x.body) if isinstance(y, Check)] for x in order}
+    checks = tuple(dict.fromkeys(check for found in own.values() for check in found))
+    first = next((n for n, launch in enumerate(order) if own[launch]), len(order))
+    followers, kernels = set(order[first + 1 :]), []
+    for number, launch in enumerate(own):
+        kernel = _kernel(f"{stem}_kernel" + f"_{number}" * (number > 0), launch, function)
+        if own[launch] or launch in followers:
+            kernel = replace(kernel, checks=checks, follows_check=launch in followers)
+        kernels.append(kernel)
+    return tuple(kernels)
 
 
 def require_within_warp(distance: int, width: int, target: object) -> None:
@@ -107,6 +116,7 @@ def require_within_warp(distance: int, width: int, target: object) -> None:
 
 
 def _launches(block: Block, function: Function) -> Iterator[Launch]:
+    """In the order that they may run, with those of a loop twice."""
     for stmt in block:
         is_for_host = isinstance(stmt, Launch | Allocate | Free | Let | Check | For | If)
         if not is_for_host or any(map(has_load, stmt.exprs)):
@@ -121,7 +131,7 @@ def _launches(block: Block, function: Function) -> Iterator[Launch]:
         if isinstance(stmt, Launch):
             yield stmt
         else:
-            for inner in stmt.blocks:
+            for inner in stmt.blocks * (2 if isinstance(stmt, For) else 1):
                 yield from _launches(inner, function)
 
 
@@ -144,9 +154,8 @@ def _kernel(symbol: str, launch: Launch, function: Function) -> Kernel:
     exprs += [step for x in touches if len(x.indices) > 1 for step in x.buffer.element_strides]
     scalars = ordered({var for expr in exprs for var in expr.free_vars} - own)
     params: tuple[Buffer | Var, ...] = (*(x for x in buffers if x not in scratch), *scalars)
-    checks = tuple(dict.fromkeys(stmt for stmt in inside if isinstance(stmt, Check)))
     written = frozenset(written_buffers(launch.body))
-    return Kernel(symbol, launch, params, written, shared, local_bytes, checks)
+    return Kernel(symbol, launch, params, written, shared, local_bytes)
 
 
 def _local_bytes(buffer: Buffer) -> int:

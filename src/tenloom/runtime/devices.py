@@ -62,6 +62,11 @@ class Device:
         if self.device_type != CPU:
             driver_of(self).synchronize()
 
+    def empty_cache(self) -> None:
+        """Wait for a GPU, and give it back the memory that tenloom keeps for later arrays."""
+        if self.device_type != CPU:
+            driver_of(self).empty_pool()
+
     def __repr__(self) -> str:
         if self.device_type not in _NAMES:
             return f"Device({self.device_type!r}, {self.device_id})"

@@ -19,8 +19,8 @@ _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}  # By NumPy's kind.
 _UINT_CODE, _BFLOAT_CODE = _TYPE_CODES["u"], 4
 _LEGACY, _VERSIONED = b"dltensor", b"dltensor_versioned"
 _USED = {_LEGACY: b"used_dltensor", _VERSIONED: b"used_dltensor_versioned"}
-_DTYPE_NAMES = ["bool", "bfloat16", "float16", "float32", "float64"]
-_DTYPE_NAMES += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+DTYPE_NAMES = ["bool", "bfloat16", "float16", "float32", "float64"]
+DTYPE_NAMES += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -118,7 +118,7 @@ def element_type(dtype: DType) -> int:
     return code | 8 * dtype.element.itemsize << 8 | 1 << 16
 
 
-_DTYPES = {element_type(dtype): dtype for dtype in map(as_dtype, _DTYPE_NAMES)}
+_DTYPES = {element_type(dtype): dtype for dtype in map(as_dtype, DTYPE_NAMES)}
 
 
 def dtype_of(element: int) -> DType:

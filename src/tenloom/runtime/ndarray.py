@@ -6,6 +6,7 @@ import math
 import numbers
 import operator
 import sys
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -16,7 +17,7 @@ from tenloom.runtime import autograd, dlpack
 from tenloom.runtime.devices import Device, cpu, cuda, driver_of
 from tenloom.runtime.dlpack import Array
 from tenloom.runtime.gpu import exchange
-from tenloom.runtime.gpu.driver import Memory
+from tenloom.runtime.gpu.memory import Memory
 from tenloom.target.kinds import CPU
 
 ALIGNMENT = 64
@@ -143,14 +144,12 @@ class DeviceArray(NDArray):
 
     def numpy(self) -> Array:
         """A copy on the host, made once the device's earlier work is done."""
-        copy = np.empty(self.extents, self.dtype.numpy)
-        self._move(self.storage, _as_bytes(copy))
-        return copy
+        return downloaded([self])[0]
 
     def copyfrom(self, source_array: object) -> NDArray:
         if self.storage.is_read_only:
             raise ArgumentError(diagnosis("cannot copy into a read-only array"))
-        twin = device_view(source_array, "the source array")
+        twin = device_view(source_array, "the source array", may_copy=True)
         if twin is not None and (twin.device, twin.dtype) == (self.device, self.dtype):
             _require_shape(twin.extents, self.extents)
             if not twin.storage.overlaps(self.storage):
@@ -191,9 +190,7 @@ class DeviceArray(NDArray):
         if stream is not None and not (isinstance(stream, int) and -1 <= stream < 2**64):
             raise ValueError(f"{stream!r} is not the number of a CUDA stream")
         storage = (cast(DeviceArray, self.copyto(self.device)) if copy else self).storage
-        if stream != -1:
-            with driver.sharing([storage]):
-                driver.hand_over(stream or exchange.LEGACY_STREAM)
+        driver.lend(storage, None if stream == -1 else stream or exchange.LEGACY_STREAM)
         tensor = exchange.DeviceTensor(storage, self.extents, self.dtype, self.device.device_id)
         return exchange.lend(tensor, max_version, bool(copy))
 
@@ -208,6 +205,25 @@ class DeviceArray(NDArray):
 
     def __str__(self) -> str:
         return str(self.numpy())
+
+
+def downloaded(arrays: Sequence[DeviceArray]) -> list[Array]:
+    """A copy on the host of each of one device's arrays, for a single wait."""
+    copies = [np.empty(x.extents, x.dtype.numpy) for x in arrays]
+    pairs = zip(arrays, copies, strict=True)
+    driver_of(arrays[0].device).download([(x.storage, _as_bytes(copy)) for x, copy in pairs])
+    return copies
+
+
+def empty_beside(others: Sequence[DeviceArray], like: DeviceArray) -> DeviceArray:
+    """An unwritten array `like` one. It is in PyTorch's memory if any of the `others` is."""
+    extents, dtype = like.extents, like.dtype
+    for other in others:
+        if getattr(lender := other.lender, "is_cuda", False) and autograd.is_torch(type(lender)):
+            memory = exchange.torch_empty(lender, extents, dtype).memory
+            return DeviceArray(memory, extents, dtype, like.device)
+    memory = driver_of(like.device).memory(_byte_count(extents, dtype.numpy))
+    return DeviceArray(memory, extents, dtype, like.device)
 
 
 def host_view(value: object, what: str) -> Array | None:
@@ -271,14 +287,17 @@ def repeats_elements(array: Array) -> bool:
     return False
 
 
-def device_view(value: object, what: str) -> DeviceArray | None:
-    """The memory of any kind of array on a GPU, or None if `value` is none."""
+def device_view(value: object, what: str, may_copy: bool = False) -> DeviceArray | None:
+    """The memory of any kind of array on a GPU, or None if `value` is none.
+
+    For an array that is only read, it `may_copy` one that is not dense.
+    """
     if isinstance(value, DeviceArray):
         return value
     if not exchange.is_on_cuda(value):
         return None
     try:
-        tensor = exchange.borrow(value)
+        tensor = exchange.borrow(value, may_copy)
     except BufferError as refusal:
         raise ArgumentError(
             diagnosis(
@@ -330,7 +349,7 @@ def empty(shape: Any, dtype: object = "float32", device: Device = _HOST) -> NDAr
 
 def array(arr: object, device: Device = _HOST) -> NDArray:
     """A copy of an array, or of anything that NumPy makes one from."""
-    arr = device_view(arr, "the source array") or arr
+    arr = device_view(arr, "the source array", may_copy=True) or arr
     if isinstance(arr, NDArray):
         return empty(arr.shape, arr.dtype, device).copyfrom(arr)
     source = _values(arr)
@@ -376,7 +395,7 @@ def _require_shape(source: tuple[int, ...], target: tuple[int, ...]) -> None:
 
 
 def _values(source: object) -> Array:
-    if (remote := device_view(source, "the source array")) is not None:
+    if (remote := device_view(source, "the source array", may_copy=True)) is not None:
         return remote.numpy()
     view = host_view(source, "the source array")
     try:

@@ -20,7 +20,7 @@ from tenloom.runtime import autograd
 from tenloom.runtime.copies import assign, plain_copy
 from tenloom.runtime.devices import Device
 from tenloom.runtime.dlpack import Array
-from tenloom.runtime.gpu.driver import Memory
+from tenloom.runtime.gpu.memory import Memory
 from tenloom.runtime.ndarray import (
     DeviceArray,
     NDArray,
@@ -152,9 +152,12 @@ class Signature:
     def device_views(self, args: Sequence[object]) -> tuple[object, ...]:
         """`args`, with each tensor that is on a GPU as a `DeviceArray`, for the methods below."""
         self._check_count(args)
+        labels, outputs = self._labels, self.function.outputs
         return tuple(
-            (device_view(arg, self._labels[param]) or arg) if isinstance(param, Buffer) else arg
-            for param, arg in zip(self.function.params, args, strict=True)
+            [
+                (device_view(x, labels[p], p not in outputs) or x) if isinstance(p, Buffer) else x
+                for p, x in zip(self.function.params, args, strict=True)
+            ]
         )
 
     def solve_on_device(
@@ -181,15 +184,15 @@ class Signature:
     ) -> tuple[list[Memory], list[int]]:
         """The memory of each array, for a launch with what `solve_on_device` would accept.
 
-        With them come the positions of the inputs to copy first, since an output would spoil them.
+        With them come the positions of those that the kernels must get a copy of: one that does
+        not start on the boundary that vectors need, or an input that an output would spoil.
         """
         spoiled: dict[int, None] = {}
         storage = [arg.storage for arg in args if isinstance(arg, DeviceArray)]
         memories = dict(zip(self.function.buffers, storage, strict=True))
         for position, (buffer, memory) in enumerate(memories.items()):
             if buffer in alignments and not memory.is_aligned(alignments[buffer]):
-                what = f"is used in vectors, so it must start on a multiple of {alignments[buffer]}"
-                raise self._error(buffer, f"{what} bytes", "Pass a copy.")
+                spoiled[position] = None
             if memory.is_read_only and buffer in self.function.outputs:
                 raise self._error(buffer, "is an output, but got a read-only array", "Pass a copy.")
             for output in self.function.outputs:

@@ -1,7 +1,6 @@
 """DLPack and stream order on the mock driver, whose memory NumPy can read and describe."""
 
 import ctypes
-import gc
 import weakref
 from functools import partial
 from types import SimpleNamespace
@@ -9,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from helpers.arrays import stale, whole
+from helpers.mock_streams import Stream, allocations
 from numpy.testing import assert_array_equal
 
 import tenloom as tl
@@ -42,21 +42,24 @@ class Foreign:
     def __init__(self, mock, side, values):
         self.mock, self.side = mock, side
         self.backing = tl.nd.array(values, tl.cuda())
-        block = mock.allocations[self.backing.storage.handle].bytes
-        self.view = block[: values.nbytes].view(values.dtype).reshape(values.shape)
+        tl.cuda().sync()
+        self.block = allocations[self.backing.storage.handle]
+        self.view = self.block.bytes[: values.nbytes].view(values.dtype).reshape(values.shape)
 
     def __dlpack_device__(self):
         return 2, 0
 
     def __dlpack__(self, stream, max_version=None):
-        self.mock.stream(stream, 0).queue.append(self.side.mark())
+        if stream != self.side.handle:
+            self.mock.stream(stream, 0).wait_for(self.side.event())
         return relabel(self.view.__dlpack__(max_version=max_version), 1, 2)
 
     def queue_write(self, values):
-        self.side.queue.append(lambda: np.copyto(self.view, values))
+        self.side.submit(lambda: np.copyto(self.view, values), writes=[self.block])
 
     def read(self):
-        self.side.mark()()
+        self.side.submit(lambda: None, reads=[self.block])
+        self.side.synchronize()
         return self.view.copy()
 
 
@@ -88,17 +91,16 @@ class LikeTorch(Foreign):
 
 @pytest.fixture
 def make(mock):
-    side = mock.Stream()
+    side = Stream()
     return lambda values, kind=LikeCuPy: kind(mock, side, values)
 
 
 @pytest.mark.parametrize("kind", [Foreign, Old, LikeCuPy, LikeTorch])
 def test_a_call_takes_its_turn_on_the_callers_stream(mock, make, increment, kind):
     a, b = make(stale(5), kind), make(stale(5), kind)
-    gc.collect()  # Freeing waits for every stream.
     a.queue_write(whole(5))
     increment(a, b)
-    assert bool(mock.stream(mock.LEGACY, 0).queue) == (kind in (LikeCuPy, LikeTorch))
+    assert bool(a.side.queue) == (kind in (LikeCuPy, LikeTorch))
     a.queue_write(0)
     assert_array_equal(b.read(), whole(5) + 1)
 
@@ -198,20 +200,22 @@ def test_an_export_shares_memory_until_its_deleter_runs(mock, version, shape, dt
     there.__dlpack__(max_version=version)  # One that is never consumed must not leak.
     view = consume(capsule)
     del there, capsule
-    assert view.ctypes.data == address and address in mock.allocations
+    tl.cuda(1).empty_cache()
+    assert view.ctypes.data == address and address in allocations
     assert_array_equal(view, values, strict=True)
     del view
-    assert address not in mock.allocations
+    tl.cuda(1).empty_cache()
+    assert address not in allocations
 
 
 def test_an_export_makes_the_consumers_stream_wait_unless_told_not_to(mock, increment):
-    a, b, side = tl.nd.array(whole(3), tl.cuda()), tl.nd.array(stale(3), tl.cuda()), mock.Stream()
-    gc.collect()
+    a, b, side = tl.nd.array(whole(3), tl.cuda()), tl.nd.array(stale(3), tl.cuda()), Stream()
+    tl.cuda().sync()
     increment(a, b)
     view = consume(b.__dlpack__(stream=-1))
     b.__dlpack__(stream=side.handle)
     assert_array_equal(view, stale(3))
-    side.mark()()
+    side.run()
     assert_array_equal(view, whole(3) + 1)
     with pytest.raises(ValueError, match="CUDA stream"):
         b.__dlpack__(stream=-2)
@@ -232,6 +236,7 @@ def test_an_export_copies_only_when_asked(mock):
 def test_pytorchs_own_capsules_and_table_are_understood(mock):
     torch = pytest.importorskip("torch")
     there = tl.nd.array(whole((2, 3), "bfloat16"), tl.cuda())
+    tl.cuda().sync()
     tensor = torch.from_dlpack(relabel(there.__dlpack__(max_version=(1, 0)), 2, 1))
     assert tensor.dtype == torch.bfloat16 and tensor.tolist() == whole((2, 3)).tolist()
     row = tl.nd.from_dlpack(relabel(tensor[1].__dlpack__(max_version=(1, 0)), 1, 2))

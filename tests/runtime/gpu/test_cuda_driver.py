@@ -5,6 +5,7 @@ import multiprocessing
 
 import pytest
 from helpers.arrays import stale, whole
+from helpers.mock_streams import LEGACY
 from helpers.programs import buffer, launch, store
 from numpy.testing import assert_array_equal
 
@@ -64,14 +65,16 @@ def test_each_device_works_in_its_own_context_and_keeps_the_callers(mock, increm
 
 def test_a_call_does_not_wait_and_what_it_uses_outlives_it(mock):
     gc.collect()
+    tl.cuda().empty_cache()
     before = len(mock.allocations), len(mock.modules)
     module, out = fill("nvptx"), tl.nd.array(stale(1), tl.cuda())
     module(out)
-    assert mock.stream(mock.LEGACY, 0).queue
+    assert mock.stream(LEGACY, 0).queue
     del module
     gc.collect()
     assert out.numpy() == 5
     del out
+    tl.cuda().empty_cache()
     assert (len(mock.allocations), len(mock.modules)) == before
 
 

@@ -7,10 +7,11 @@ from helpers.control_graphs import CASES, check_case, check_failures, check_impo
 import tenloom as tl
 from tenloom import relax
 
-TARGET = "cuda -max_num_threads=32"  # The mock has a Python thread for each thread of a block.
+TARGET = "cuda"
+MARKS = {"loops_that_are_written_by_hand": pytest.mark.slow}  # Its sort is slow to compile.
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [pytest.param(x, marks=MARKS.get(x, ())) for x in CASES])
 def test_control_flow_gives_what_numpy_does(name, dev):
     check_case(name, TARGET)
 

@@ -33,7 +33,7 @@ A, B = buffer("A", n), buffer("B", n)
 targets = pytest.mark.parametrize("target", ["cuda", "nvptx"])
 
 
-# The mock has a Python thread for each of a block's threads, so it takes the smaller sizes.
+# The mock takes only the smaller sizes.
 CASES = {
     add: [(1031,), (1_000_003,)],
     gemm: [(7, 13, 11), (257, 389, 131)],

@@ -1,6 +1,7 @@
-"""DLPack and stream order with PyTorch and CuPy. These need a real device."""
+"""DLPack and stream order with PyTorch and CuPy. Only CuPy needs a real device."""
 
 import gc
+import sys
 
 import pytest
 from helpers.arrays import stale, whole
@@ -13,18 +14,9 @@ CYCLES = 200_000_000  # Long enough that work on another stream would overtake.
 
 
 @pytest.fixture
-def torch(dev, increment):
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("this build of PyTorch has no CUDA")
-    # Loading a kernel may wait for every stream, which would hide a missing order.
-    increment(*(tl.nd.array(whole(SIZE), dev) for _ in "AB"))
-    torch.cuda._sleep(1)
-    return torch
-
-
-@pytest.fixture
 def cupy(torch):
+    if "helpers.mock_cuda" in sys.modules:
+        pytest.skip("CuPy needs a real device")
     return pytest.importorskip("cupy")
 
 
@@ -41,7 +33,7 @@ def test_pytorch_shares_memory_both_ways(dev, torch, dtype):
 
 
 def test_pytorchs_tensors_are_checked(torch, increment):
-    a, b = torch.ones(4, device="cuda", requires_grad=True), torch.zeros(8, device="cuda")
+    a, b = torch.ones(4).cuda().requires_grad_(), torch.zeros(8).cuda()
     increment(a, b[4:])
     assert b.tolist() == [0] * 4 + [2] * 4
     with pytest.raises(tl.ArgumentError, match="contiguous"):
@@ -108,7 +100,31 @@ def test_cupys_stream_waits_for_an_export(dev, torch, cupy, increment):
 
 
 def test_a_model_leaves_cuda_tensors_on_the_device(torch):
-    layer, x = torch.nn.Linear(8, 4).cuda().requires_grad_(False), torch.ones(8, 3).cuda().T
-    model = tl.compile(layer, (x,), target="cuda")
-    torch.testing.assert_close(model(x), layer(x), rtol=1e-3, atol=1e-3)
-    torch.testing.assert_close(model(x.cpu()), layer(x).cpu(), rtol=1e-3, atol=1e-3)
+    layer, x = torch.nn.Linear(8, 4).requires_grad_(False), torch.randn(8, 3).T
+    expected = layer(x)
+    if torch.cuda.is_available():  # The mock's tensors cannot be exported.
+        layer = layer.cuda()
+    model = tl.compile(layer, (x.to(layer.weight.device),), target="cuda")
+    result = model(x.cuda())
+    assert result.is_cuda
+    torch.testing.assert_close(result.cpu(), expected)
+    torch.testing.assert_close(model(x), expected)
+
+
+def test_a_tensor_may_be_on_a_gpu_that_is_not_the_current_one(torch, increment):
+    if not tl.cuda(1).exist:
+        pytest.skip("there is only one GPU")
+    a, b = torch.ones(3).cuda(1), torch.zeros(3).cuda(1)
+    increment(a, b)
+    assert b.tolist() == [2, 2, 2]
+    result = tl.jit(lambda x: x * 3)(b)
+    assert (result.device, result.tolist()) == (b.device, [6, 6, 6])
+
+
+def test_a_failed_check_never_reaches_pytorch_as_a_result(torch, lookup):
+    table, ids = torch.arange(7.0).cuda(), torch.tensor([1, 7, 2]).cuda()
+    with pytest.raises(tl.BoundsError, match="'Table', of size 7"):
+        lookup(table, ids, torch.zeros(3).cuda())
+    lookup(table, ids, ours := tl.nd.empty(3, "float32", tl.cuda()))
+    with pytest.raises(tl.BoundsError, match="'Table', of size 7"):
+        torch.from_dlpack(ours)

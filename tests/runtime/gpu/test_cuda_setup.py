@@ -16,8 +16,9 @@ ROOT = HERE.parents[2]
 
 @gpus.needs_nvrtc
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="it needs Linux's cc")
-@pytest.mark.parametrize("name", ["kernels", "driver", "dlpack", "graphs", "benchmark"])
-def test_the_cuda_tests_pass_on_a_mock_driver(name):
+@pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
+def test_the_cuda_tests_pass_on_a_mock_driver(marks):
+    files = [x.name for x in sorted(HERE.glob("test_cuda_*.py")) if x.name != Path(__file__).name]
     command = [
         sys.executable,
         "-m",
@@ -25,7 +26,9 @@ def test_the_cuda_tests_pass_on_a_mock_driver(name):
         "-qrs",
         "-p",
         "helpers.mock_cuda",
-        f"test_cuda_{name}.py",
+        "-m",
+        marks,
+        *files,
     ]
     done = subprocess.run(command, cwd=HERE, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -20,7 +20,7 @@ from tenloom.codegen.llvm.frame import StackFrame
 from tenloom.codegen.llvm.hardware import GLOBAL, SHARED
 from tenloom.codegen.llvm.memory.accesses import Memory
 from tenloom.codegen.llvm.statements import Kernel, Statements
-from tenloom.codegen.llvm.values import I8, Value, register_type
+from tenloom.codegen.llvm.values import I8, I64, Value, register_type
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import ONE, IntImm, Load, Ramp, Var
@@ -61,6 +61,9 @@ def _emit_kernel(kernel: kernels.Kernel, common: Kernel, alignments: Mapping[Buf
     ]
     record = code.fresh(GLOBAL, "record") if kernel.checks else Value(GLOBAL, "null")
     frame.failure = code.cast("addrspacecast", record, "ptr")
+    if kernel.follows_check:
+        with code.unless(code.compare("eq", code.load(I64, record, 8), 0)):
+            frame.leave()
     for axis in launch.axes:
         limit = axis.extent.value if isinstance(axis.extent, IntImm) else _ID_LIMIT
         limit = min(max(limit, 1), _ID_LIMIT)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -10,21 +13,25 @@ from tenloom.codegen.c.gpu import emit_cuda, emit_opencl
 from tenloom.codegen.kernels import Kernel, split_kernels
 from tenloom.codegen.llvm import compile_ir
 from tenloom.codegen.llvm.gpu import emit_gpu
-from tenloom.driver.gpu.plan import LaunchPlan, LaunchStep, make_plan
+from tenloom.driver.gpu.narrowing import narrowed, size_limits
+from tenloom.driver.gpu.plan import make_plan
 from tenloom.errors import ArgumentError, BoundsError, diagnosis
 from tenloom.ir.buffer import Buffer
+from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
+from tenloom.ir.gpu import Launch
+from tenloom.ir.visit import statements
 from tenloom.runtime import Device, Module, device
 from tenloom.runtime.devices import driver_of
-from tenloom.runtime.gpu.driver import Driver, LoadedKernel
+from tenloom.runtime.gpu.driver import Driver
+from tenloom.runtime.gpu.plans import LoadedKernel, Plan, Recording
 from tenloom.runtime.module import source_in
 from tenloom.runtime.ndarray import DeviceArray
 from tenloom.runtime.signature import Signature
-from tenloom.runtime.slots import FAILURE_SLOTS, failure_text
 from tenloom.target import Target
 from tenloom.target.kinds import ROCM
 
-_PLANS_KEPT = 64
+_PLANS_KEPT = 512
 _DIALECTS = {"opencl": ("cl", emit_opencl), "cuda": ("cu", emit_cuda)}
 
 
@@ -73,64 +80,100 @@ class DeviceModule(Module):
         return source_in(fmt, self._sources)
 
 
-class GpuModule(Module):
-    """A call queues its kernels on its arrays' device, and waits only for those with checks."""
+class _Variant:
+    """A function's kernels, in the order of its launches, and their code."""
 
     def __init__(self, function: Function, target: Target) -> None:
-        self._function, self._target, self._kernels = function, target, split_kernels(function)
-        self._code = _generate(function, target, self._kernels)
-        super().__init__(function.name, [self._code])
+        self.function, self.target, self.kernels = function, target, split_kernels(function)
+        self.code = _generate(function, target, self.kernels)
+        self._loaded: dict[Device, list[LoadedKernel]] = {}
+
+    def kernel(self, number: int, gpu: Device) -> tuple[Kernel, LoadedKernel]:
+        if gpu not in self._loaded:
+            self._loaded[gpu] = self._load(driver_of(gpu))
+        return self.kernels[number], self._loaded[gpu][number]
+
+    def _load(self, driver: Driver) -> list[LoadedKernel]:
+        source = self.code.get_source("asm" if "asm" in self.code.formats else "")
+        return driver.load(self.target, source, [kernel.symbol for kernel in self.kernels])
+
+
+class GpuModule(Module):
+    """A call queues its kernels on its arrays' device.
+
+    Their indices have 32 bits wherever small sizes would allow that. A call whose sizes are too
+    large has the kernels generated again, with 64.
+    """
+
+    def __init__(self, function: Function, target: Target) -> None:
+        self._function, self._target = function, target
         self.device_type = device(target).device_type
+        launches = dict.fromkeys(x for x in statements(function.body) if isinstance(x, Launch))
+        self._numbers = {launch: number for number, launch in enumerate(launches)}
+        # Without a driver, the code is for another host, which would not check its sizes.
+        self._limits = {} if self.device_type == ROCM else size_limits(launches)
+        narrow = replace(function, body=narrowed(function.body, self._limits))
+        self._usual = _Variant(narrow if self._limits else function, target)
+        super().__init__(function.name, [self._usual.code])
         self._signature = Signature(function)
-        self._loaded: dict[Device, dict[Kernel, LoadedKernel]] = {}
-        self._plans: dict[tuple[object, ...], tuple[Device, LaunchPlan]] = {}
+        self._outputs = [n for n, x in enumerate(function.buffers) if x in function.outputs]
+        self._plans: dict[tuple[object, ...], tuple[Device, Plan]] = {}
 
     def __call__(self, *args: object) -> None:
+        self.enqueue(args)
+
+    def enqueue(
+        self,
+        args: Sequence[object],
+        queue: Driver | Recording | None = None,
+        reword: Callable[[str], str] = str,
+    ) -> None:
+        """A call, whose work may go to another `queue`. `reword` changes a failed check's text."""
         if self.device_type == ROCM:  # No array can be there, so asking for one would mislead.
             driver_of(device(ROCM))
         args = self._signature.device_views(args)
         key = tuple(map(_as_key, args))
-        gpu, plan = self._plans.get(key) or self._new_plan(key, args)
-        memories, spoiled = self._signature.device_memories(args, self._code.alignments)
-        driver = driver_of(gpu)
-        scratch = [driver.take_scratch(size) for size in plan.scratch]
-        handles = [memory.handle for memory in (*memories, *scratch)]
-        try:
-            with driver.sharing(memories):
-                for position in spoiled:
-                    scratch.append(driver.take_scratch(size := memories[position].size))
-                    driver.copy(memories[position], scratch[-1], size)
-                    handles[position] = scratch[-1].handle
-                for step in plan.steps:
-                    launch_args = [*map(handles.__getitem__, step.memories), *step.scalars]
-                    if step.kernel.checks:
-                        _launch_and_check(driver, step, launch_args)
-                    else:
-                        driver.launch(step.loaded, step.geometry, launch_args)
-        finally:
-            driver.return_scratch(scratch)
+        gpu, plan = self._plans.get(key) or self._new_plan(key, args, reword)
+        memories, copied = self._signature.device_memories(args, self._usual.code.alignments)
+        queue, outputs = queue or driver_of(gpu), self._outputs
+        read = [x for n, x in enumerate(memories) if n not in outputs]
+        with queue.turn(read, [memories[n] for n in outputs]):
+            copies = {n: memories[n] for n in copied if memories[n].size}
+            for position, original in copies.items():
+                memories[position] = queue.memory(original.size)
+                queue.copy(original, memories[position], original.size)
+            queue.run(plan, memories, reword)
+            for position, original in copies.items():
+                if position in outputs:
+                    queue.copy(memories[position], original, original.size)
 
     def get_source(self, fmt: str = "") -> str:
         """The kernels. The host's side is not generated code."""
         return self.imported_modules[0].get_source(fmt)
 
     def _new_plan(
-        self, key: tuple[object, ...], args: Sequence[object]
-    ) -> tuple[Device, LaunchPlan]:
+        self, key: tuple[object, ...], args: Sequence[object], reword: Callable[[str], str]
+    ) -> tuple[Device, Plan]:
         gpu, values = self._signature.solve_on_device(args, self.device_type)
-        if gpu not in self._loaded:
-            self._loaded[gpu] = self._load(driver_of(gpu))
+        try:
+            plan = make_plan(self._function, partial(self._kernel, gpu), values)
+        except BoundsError as error:
+            error.args = (reword(str(error)),)
+            raise
         if len(self._plans) >= _PLANS_KEPT:
             self._plans.clear()
-        planned = self._plans[key] = gpu, make_plan(self._function, self._loaded[gpu], values)
-        return planned
+        self._plans[key] = gpu, plan
+        return gpu, plan
 
-    def _load(self, driver: Driver) -> dict[Kernel, LoadedKernel]:
-        if not self._kernels:
-            return {}
-        source = self.get_source("asm" if "asm" in self._code.formats else "")
-        loaded = driver.load(self._target, source, [kernel.symbol for kernel in self._kernels])
-        return dict(zip(self._kernels, loaded, strict=True))
+    def _kernel(
+        self, gpu: Device, launch: Launch, values: Mapping[Var, Any]
+    ) -> tuple[Kernel, LoadedKernel]:
+        is_usual = launch not in self._limits or self._limits[launch].allows(values)
+        return (self._usual if is_usual else self._wide).kernel(self._numbers[launch], gpu)
+
+    @cached_property
+    def _wide(self) -> _Variant:
+        return _Variant(self._function, self._target)
 
 
 def _as_key(arg: object) -> object:
@@ -145,16 +188,3 @@ def _as_key(arg: object) -> object:
         case np.generic():
             return arg.dtype, arg.tobytes()
     return object()
-
-
-def _launch_and_check(driver: Driver, step: LaunchStep, args: Sequence[object]) -> None:
-    """Later kernels may rely on what this one checks, so they must wait for its verdict."""
-    words = np.zeros(FAILURE_SLOTS, np.int64)
-    record = driver.take_scratch(words.nbytes)
-    driver.copy(words, record, words.nbytes)
-    driver.launch(step.loaded, step.geometry, [*args, record.handle])
-    driver.copy(record, words, words.nbytes)
-    driver.return_scratch([record])
-    number, *values = words.tolist()
-    if number:
-        raise BoundsError(failure_text(step.kernel.checks[number - 1], values))

@@ -7,8 +7,7 @@ launch. A bad one is therefore refused before anything is written, and a plan se
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,66 +26,40 @@ from tenloom.ir.gpu import Launch
 from tenloom.ir.numerics.fold import INTEGER_RESULTS
 from tenloom.ir.stmt import Thread
 from tenloom.ir.visit import walk
-from tenloom.runtime.gpu.driver import Geometry, LoadedKernel
+from tenloom.runtime.gpu.memory import Memory
+from tenloom.runtime.gpu.plans import Geometry, LaunchStep, LoadedKernel, Plan, Recording
 from tenloom.runtime.slots import failure_text
 
 _GRID = Thread.BLOCK_X, Thread.BLOCK_Y, Thread.BLOCK_Z
 _BLOCK = Thread.X, Thread.Y, Thread.Z
 
 
-@dataclass(frozen=True, slots=True)
-class LaunchStep:
-    """A launch. `memories` are positions among the call's arrays, followed by its scratch."""
-
-    kernel: Kernel
-    loaded: LoadedKernel
-    geometry: Geometry
-    memories: tuple[int, ...]
-    scalars: tuple[np.generic, ...]
+Loader = Callable[[Launch, Mapping[Var, Any]], tuple[Kernel, LoadedKernel]]
 
 
-@dataclass
-class LaunchPlan:
-    """The bytes of each block of scratch, which intermediates take in turn, and the launches."""
-
-    scratch: list[int] = field(default_factory=list)
-    steps: list[LaunchStep] = field(default_factory=list)
-
-
-def make_plan(
-    function: Function, kernels: Mapping[Kernel, LoadedKernel], values: Mapping[Var, float]
-) -> LaunchPlan:
-    planner = _Planner(function, kernels, values)
+def make_plan(function: Function, load: Loader, values: Mapping[Var, float]) -> Plan:
+    """The plan takes the function's arrays. `load` picks a kernel, given the host's values."""
+    planner = _Planner(function, load, values)
     with np.errstate(all="ignore"):
         planner.block(function.body)
-    return planner.plan
+    return planner.recording.plan([planner.memories[buffer] for buffer in function.buffers])
 
 
 class _Planner:
-    def __init__(
-        self,
-        function: Function,
-        kernels: Mapping[Kernel, LoadedKernel],
-        values: Mapping[Var, float],
-    ) -> None:
-        self.plan = LaunchPlan()
-        self._kernels = {kernel.launch: (kernel, loaded) for kernel, loaded in kernels.items()}
+    def __init__(self, function: Function, load: Loader, values: Mapping[Var, float]) -> None:
+        self.recording, self._load = Recording(), load
+        self.memories = {buffer: self.recording.memory(0) for buffer in function.buffers}
         self._values = {var: scalar(var.dtype, value) for var, value in values.items()}
-        self._positions = {buffer: n for n, buffer in enumerate(function.buffers)}
-        self._arrays = len(function.buffers)
-        self._vacant: list[int] = []
+        self._record: Memory | None = None
 
     def block(self, block: s.Block) -> None:
         for stmt in block:
             self._statement(stmt)
-        for stmt in block:
-            if isinstance(stmt, s.Allocate) and stmt.buffer in self._positions:
-                self._free(stmt.buffer)
 
     def _statement(self, stmt: s.Stmt) -> None:
         match stmt:
             case Launch():
-                self._launch(*self._kernels[stmt])
+                self._launch(stmt)
             case s.Let(var, value):
                 self._values[var] = self._value(value)
             case s.Check(condition) if not self._value(condition):
@@ -98,34 +71,26 @@ class _Planner:
             case s.If(condition, then, otherwise):
                 self.block(then if self._value(condition) else otherwise)
             case s.Allocate(buffer):
-                self._allocate(buffer)
-            case s.Free(buffer):
-                self._free(buffer)
+                self.memories[buffer] = self.recording.memory(self._value(byte_count(buffer)))
 
-    def _allocate(self, buffer: Buffer) -> None:
-        scratch = self.plan.scratch
-        if not self._vacant:
-            self._vacant.append(len(scratch))
-            scratch.append(0)
-        slot = self._vacant.pop()
-        scratch[slot] = max(scratch[slot], self._value(byte_count(buffer)))
-        self._positions[buffer] = self._arrays + slot
-
-    def _free(self, buffer: Buffer) -> None:
-        self._vacant.append(self._positions.pop(buffer) - self._arrays)
-
-    def _launch(self, kernel: Kernel, loaded: LoadedKernel) -> None:
-        extents = {axis.thread: self._value(axis.extent) for axis in kernel.launch.axes}
+    def _launch(self, launch: Launch) -> None:
+        extents = {axis.thread: self._value(axis.extent) for axis in launch.axes}
         if any(extent < 1 for extent in extents.values()):
             return
+        kernel, loaded = self._load(launch, self._values)
         dynamic_bytes = max(self._value(kernel.shared.dynamic_bytes), 1)
         columns, rows, layers, x, y, z = (extents.get(thread, 1) for thread in _GRID + _BLOCK)
         shared_bytes = dynamic_bytes if kernel.shared.dynamic else None
         geometry = Geometry((columns, rows, layers), (x, y, z), shared_bytes)
         _require_room(kernel, loaded, geometry)
-        memories = tuple(self._positions[p] for p in kernel.params if isinstance(p, Buffer))
+        memories = [self.memories[p] for p in kernel.params if isinstance(p, Buffer)]
         scalars = tuple(self._passed(p, kernel) for p in kernel.params if isinstance(p, Var))
-        self.plan.steps.append(LaunchStep(kernel, loaded, geometry, memories, scalars))
+        if checks := kernel.checks:
+            self._record = self._record or self.recording.record(
+                lambda words: failure_text(checks[words[0] - 1], words[1:])
+            )
+            memories.append(self._record)
+        self.recording.add(LaunchStep(loaded, geometry, (), scalars, bool(checks)), memories)
 
     def _passed(self, var: Var, kernel: Kernel) -> Any:
         dtype, value = kernel.passed_as(var), self._values[var]

@@ -44,7 +44,7 @@ def as_nd(array: object, name: str) -> NDArray:
     """Any kind of array as one of tenloom's, without a copy."""
     if isinstance(array, NDArray):
         return array
-    if (remote := device_view(array, name)) is not None:
+    if (remote := device_view(array, name, may_copy=True)) is not None:
         return remote
     memory = host_view(array, name)
     assert memory is not None

@@ -15,6 +15,7 @@ from tenloom.ir.dtype import as_dtype
 from tenloom.relax.frontend.imported import Passing, is_narrow
 from tenloom.runtime import ndarray
 from tenloom.runtime.autograd import is_torch
+from tenloom.runtime.devices import Device, driver_of
 from tenloom.runtime.ndarray import DeviceArray, NDArray
 
 
@@ -53,13 +54,12 @@ def from_bits(bits: Any, dtype: str) -> Any:
 
 
 def _view(value: Any, label: str) -> Any:
-    if is_torch(type(value)):
+    if is_torch(type(value)) and not value.is_cuda:
         try:
             return value.numpy()
-        except (RuntimeError, TypeError):  # It requires grad, is a bfloat16, or is on a GPU.
+        except (RuntimeError, TypeError):  # It requires grad, or is a bfloat16.
             value = value.detach().resolve_neg()
-            value = value.contiguous() if value.is_cuda else value
-    return ndarray.device_view(value, label) or ndarray.host_view(value, label)
+    return ndarray.device_view(value, label, may_copy=True) or ndarray.host_view(value, label)
 
 
 def _numbers(slot: Slot, value: Any) -> Any:
@@ -109,7 +109,7 @@ def result_maker(
         is_pytorch and not given and sys.modules.get("torch")
     ):
         is_cuda = is_remote and any(getattr(x, "is_cuda", False) for x in given)
-        return sys.modules["torch"].from_dlpack if is_cuda else as_tensor
+        return _as_cuda_tensor if is_cuda else as_tensor
     if is_remote:
         return lambda array: array
     return _as_nd if any(isinstance(x, NDArray) for x in given) else on_host
@@ -121,6 +121,26 @@ def as_tensor(array: Any) -> Any:
     if array.dtype.kind == "V":  # PyTorch does not know NumPy's bfloat16.
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+def _as_cuda_tensor(array: DeviceArray) -> Any:
+    return sys.modules["torch"].from_dlpack(array) if array.lender is None else array.lender
+
+
+def sent(operands: list[Any], gpu: Device) -> list[Any]:
+    """With those that are on the host copied to a GPU, on the stream of those that are there."""
+    if np.ndarray not in map(type, operands):
+        return operands
+    there = [x.storage for x in operands if isinstance(x, DeviceArray) and x.device == gpu]
+    with driver_of(gpu).turn(there):
+        return [ndarray.array(x, gpu) if type(x) is np.ndarray else x for x in operands]
+
+
+def fetched(results: Sequence[Any]) -> list[Any]:
+    """A graph's results, with those that are on a GPU copied to the host in one wait."""
+    remote = [x for x in results if isinstance(x, DeviceArray)]
+    copies = iter(ndarray.downloaded(remote) if remote else ())
+    return [next(copies) if isinstance(x, DeviceArray) else x for x in results]
 
 
 def _as_nd(array: Any) -> NDArray:
@@ -140,7 +160,8 @@ def require_writable(slot: Slot, array: Any, arguments: Sequence[Any]) -> None:
 def write_back(value: Any, new: Any) -> None:
     """Give a caller's array the values that the model wrote to it."""
     if is_torch(type(value)):
-        value.detach().copy_(as_tensor(new))
+        is_remote = value.is_cuda and isinstance(new, DeviceArray)
+        value.detach().copy_(_as_cuda_tensor(new) if is_remote else as_tensor(new))
     elif isinstance(value, np.ndarray):
         value[...] = on_host(new)
     elif hasattr(value, "__dlpack__"):

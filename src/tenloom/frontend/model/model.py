@@ -23,7 +23,7 @@ from tenloom.frontend.model.state import State
 from tenloom.frontend.model.versions import Need, Placed, Version, Versions
 from tenloom.relax.backend.executable import Executable
 from tenloom.relax.frontend.imported import Passing, is_narrow
-from tenloom.runtime import autograd, devices, ndarray
+from tenloom.runtime import autograd, devices
 from tenloom.runtime.module import FileName, Storable, load_module
 from tenloom.runtime.ndarray import DeviceArray
 from tenloom.target.kinds import CPU
@@ -79,6 +79,8 @@ class Model(Storable):
         with self._state.lock if self._state.first else nullcontext():
             placed, operands = self._operands(version, arguments, self._state)
             results = iter(placed.run(*operands))
+        if self._device.device_type != CPU and DeviceArray not in map(type, arguments):
+            results = iter(arrays.fetched([*results]))
         outputs = [_output(slot, results, make) for slot in version.outputs]
         for position, new in zip(version.written, results, strict=True):
             arrays.write_back(values[position], new)
@@ -114,7 +116,7 @@ class Model(Storable):
             device = next((x for x in homes if x.device_type == device.device_type), device)
         operands += [*state.on(device), *([_seed()] if version.has_seed else [])]
         if device.device_type != CPU:
-            operands = [ndarray.array(x, device) if type(x) is np.ndarray else x for x in operands]
+            operands = arrays.sent(operands, device)
         return version.on(device, self.interface), operands
 
     def save(self, path: FileName) -> None:

@@ -11,6 +11,8 @@ from tenloom.ir.dtype import DType
 from tenloom.runtime import ndarray
 from tenloom.runtime.copies import plain_copy
 from tenloom.runtime.devices import Device, driver_of
+from tenloom.runtime.gpu.driver import Driver
+from tenloom.runtime.gpu.plans import Recording
 from tenloom.runtime.ndarray import DeviceArray, NDArray
 
 Extents = tuple[int, ...]
@@ -55,12 +57,22 @@ class HostMemory:
 
 
 class GpuMemory(HostMemory):
+    """Its work goes to the device, or to a `recording`."""
+
+    def __init__(self, device: Device, recording: Recording | None = None) -> None:
+        super().__init__(device)
+        self._recording = recording
+
+    @property
+    def queue(self) -> Driver | Recording:
+        return self._recording or driver_of(self.device)
+
     def argument(self, value: Any, label: str) -> Any:
-        array = ndarray.device_view(value, label)
+        array = ndarray.device_view(value, label, may_copy=True)
         if array is None or array.device != self.device:
             got = (
-                f"one on {value.device}"
-                if isinstance(value, NDArray)
+                f"one on {(array or value).device}"
+                if isinstance(array or value, NDArray)
                 else f"a {type(value).__name__}"
             )
             raise ArgumentError(
@@ -78,7 +90,7 @@ class GpuMemory(HostMemory):
         return array.copyto(self.device)
 
     def block(self, size: int) -> Any:
-        return driver_of(self.device).memory(size)
+        return self.queue.memory(size)
 
     def within(self, block: Any, shape: Extents, dtype: DType) -> Any:
         return DeviceArray(block, shape, dtype, self.device)
@@ -88,7 +100,7 @@ class GpuMemory(HostMemory):
 
     def copy(self, source: Any, target: Any, size: int, offset: int = 0) -> None:
         if size:
-            driver_of(self.device).copy(source, target, size, offset)
+            self.queue.copy(source, target, size, offset)
 
     def elements(self, block: Any, count: int, dtype: DType) -> list[int]:
         on_host = np.empty(count * dtype.itemsize, np.uint8)

@@ -13,6 +13,7 @@ from tenloom.ir.dtype import as_dtype
 from tenloom.relax.backend.arguments import Parameters, leaves
 from tenloom.relax.backend.executable import Executable
 from tenloom.relax.backend.executor import Executor
+from tenloom.relax.backend.gpu import GpuExecutor
 from tenloom.relax.backend.memories import GpuMemory, HostMemory
 from tenloom.relax.backend.native import NativeFunction
 from tenloom.relax.backend.profiling import StepProfile, profile
@@ -109,7 +110,8 @@ class Graph:
 
     @cached_property
     def _executor(self) -> Executor:
-        return Executor(self._program, self._kernels, self._constants, self.memory)
+        kind = GpuExecutor if isinstance(self.memory, GpuMemory) else Executor
+        return kind(self._program, self._kernels, self._constants, self.memory)
 
     def _collector(self, nest: Any, places: Iterator[int]) -> Callable[[Sequence[Any]], Any]:
         """What makes a part of the result from the flat results."""

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from tenloom.errors import TargetError, diagnosis
 from tenloom.runtime.dlpack import Array
-from tenloom.runtime.gpu.driver import Capacity, Driver, Geometry, LoadedKernel, Memory
+from tenloom.runtime.gpu.driver import Driver
+from tenloom.runtime.gpu.plans import Capacity, CopyStep, Geometry, LoadedKernel, Step
 from tenloom.target import Target
 from tenloom.target.kinds import NO_LIMIT
 
@@ -33,6 +33,8 @@ _UPGRADE = (
 class OpenCL(Driver):
     """Devices are numbered across all platforms, GPUs first."""
 
+    defers_checks = False
+
     def __init__(self, number: int) -> None:
         super().__init__()
         try:
@@ -51,32 +53,44 @@ class OpenCL(Driver):
             what = f"there is no device opencl({number}): OpenCL's drivers offer {len(devices)}"
             raise TargetError(diagnosis(what, _INSTALL if devices == offered else _UPGRADE))
         self._device = devices[number]
-        self._arguments_lock = threading.Lock()
         self._typed: weakref.WeakSet[LoadedKernel] = weakref.WeakSet()
         with self._errors("open the device"):
             self._context = self._cl.Context([self._device])
-            self._queue = self._cl.CommandQueue(self._context)
+            self._commands = self._cl.CommandQueue(self._context)
 
     def name(self) -> str:
         return str(self._device.name).strip()
 
-    def allocate(self, size: int) -> Any:
+    def _total_bytes(self) -> int:
+        return int(self._device.global_mem_size)
+
+    def _allocate(self, size: int) -> Any:
         if size > self._device.max_mem_alloc_size:
             raise MemoryError(f"'{self._device.name}' cannot allocate {size:,} bytes")
         with self._errors(f"allocate {size:,} bytes"):
             return self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, size)
 
-    def free(self, handle: Any) -> None:
+    def _free(self, handle: Any) -> None:
         handle.release()
 
-    def copy(
-        self, source: Memory | Array, target: Memory | Array, size: int, offset: int = 0
-    ) -> None:
-        ends = [x.handle if isinstance(x, Memory) else x for x in (target, source)]
-        is_within = isinstance(source, Memory) and isinstance(target, Memory)
-        span = {"byte_count": size, "dst_offset": offset} if is_within else {}
+    def _part(self, handle: Any, offset: int, size: int) -> Any:
+        with self._errors("divide a buffer"):
+            return handle.get_sub_region(offset, size)
+
+    def _copy(self, source: Any, target: Any, size: int, offset: int) -> None:
+        self._transfer(source, target, size, byte_count=size, dst_offset=offset)
+
+    def _upload(self, source: Array, target: Any) -> None:
+        self._transfer(source, target, source.size)
+
+    def _download(self, copies: Sequence[tuple[Any, Array]]) -> None:
+        for source, target in copies:
+            self._transfer(source, target, target.size)
+
+    def _transfer(self, source: Any, target: Any, size: int, **span: int) -> None:
+        """It waits if either end is on the host."""
         with self._errors(f"copy {size:,} bytes"):
-            self._cl.enqueue_copy(self._queue, *ends, **span)
+            self._cl.enqueue_copy(self._commands, target, source, **span)
 
     def load(self, target: Target, source: str, symbols: Sequence[str]) -> list[LoadedKernel]:
         options = ["-w"]
@@ -91,22 +105,32 @@ class OpenCL(Driver):
             kernels = [self._cl.Kernel(program, symbol) for symbol in symbols]
             return [LoadedKernel(kernel, self._capacity(kernel)) for kernel in kernels]
 
-    def launch(self, kernel: LoadedKernel, geometry: Geometry, args: Sequence[Any]) -> None:
+    def _prepare(self, steps: Sequence[Step], count: int) -> Callable[[list[Any]], None]:
+        def queue(handles: list[Any]) -> None:
+            for step in steps:
+                if isinstance(step, CopyStep):
+                    source, target = (handles[position] for position in step.memories)
+                    self._copy(source, target, step.size, step.offset)
+                else:
+                    self._launch(step.kernel, step.geometry, step.arguments(handles, step.scalars))
+
+        return queue
+
+    def _launch(self, kernel: LoadedKernel, geometry: Geometry, args: Sequence[Any]) -> None:
         (columns, rows, layers), (x, y, z) = geometry.grid, geometry.block
         if geometry.shared_bytes is not None:
             args = [*args, self._cl.LocalMemory(geometry.shared_bytes)]
-        # A kernel holds its arguments until it is queued.
-        with self._arguments_lock, self._errors("launch a kernel"):
+        with self._errors("launch a kernel"):
             if kernel not in self._typed:
                 # Otherwise pyopencl takes 20 us to find out that an argument is a scalar.
                 kernel.handle.set_scalar_arg_dtypes([getattr(x, "dtype", None) for x in args])
                 self._typed.add(kernel)
             items = columns * x, rows * y, layers * z
-            kernel.handle(self._queue, items, geometry.block, *args)
+            kernel.handle(self._commands, items, geometry.block, *args)
 
-    def synchronize(self) -> None:
+    def _drain(self) -> None:
         with self._errors("finish its work"):
-            self._queue.finish()
+            self._commands.finish()
 
     def _devices(self) -> list[Any]:
         try:

@@ -55,13 +55,21 @@ def _emit(function: Function, kernels: Sequence[Kernel], language: type[GpuDiale
 def _definition(kernel: Kernel, writer: GpuStatements) -> list[str]:
     frame, dialect = writer.frame, writer.dialect
     body = guard_failures(kernel.launch.body, writer.failed)
+    if kernel.follows_check:
+        # The record may change while the threads of a block read it, if another block fails.
+        body = (Leave(together=body is not kernel.launch.body), *body)
     with frame.names.scope():
         params = [_parameter(param, kernel, frame) for param in kernel.params]
         if kernel.checks:
             record = Buffer("failure", INT64, ())
             params.append(dialect.pointer(record, frame.names.bind(frame.failure), is_written=True))
         pool_params, pool = dialect.dynamic_shared(_POOL) if kernel.shared.dynamic else ([], [])
-        lines = [*pool, *_shared(kernel, writer), *_state(body, writer), *_ids(kernel, writer)]
+        lines = [
+            *pool,
+            *_shared(kernel, writer),
+            *_state(kernel, body, writer),
+            *_ids(kernel, writer),
+        ]
         lines += writer.block(body)
     return [*function_head(dialect.qualified(kernel), params + pool_params), *indented(lines), "}"]
 
@@ -84,13 +92,17 @@ def _shared(kernel: Kernel, writer: GpuStatements) -> list[str]:
     return lines
 
 
-def _state(body: Block, writer: GpuStatements) -> list[str]:
+def _state(kernel: Kernel, body: Block, writer: GpuStatements) -> list[str]:
     """The variables that failed checks need."""
     bind, inside = writer.frame.names.bind, list(statements(body))
     lines = []
     if any(isinstance(stmt, Leave) and stmt.together for stmt in inside):
         lines += writer.dialect.ballot_box(bind(writer.ballot))
-    if any(isinstance(stmt, Guarded) for stmt in inside):
+    if kernel.follows_check:
+        lines.append(
+            f"bool {bind(writer.failed)} = {writer.frame.names.read(writer.frame.failure)}[0] != 0;"
+        )
+    elif any(isinstance(stmt, Guarded) for stmt in inside):
         lines.append(f"bool {bind(writer.failed)} = false;")
     return lines
 
