@@ -121,33 +121,6 @@ def pooling_sides(width: int, as_bag: bool, count: int) -> Sides:
     }
 
 
-def training_sides(width: int, count: int) -> Sides:
-    """Forward and backward by autograd. Each side gives the gradient of the scores."""
-    Starts = torch.from_numpy(random_starts("int32"))
-    rows, Owner = int(Starts[-1]), torch.repeat_interleave(Starts.diff().long())
-    Scores, Data = (torch.rand(rows) * 8).requires_grad_(), torch.rand(rows, width).requires_grad_()
-    Head = torch.rand(SEGMENTS, width) - 0.5
-
-    def composed() -> torch.Tensor:
-        Peak = torch.full((SEGMENTS,), -torch.inf).scatter_reduce_(
-            0, Owner, Scores.detach(), "amax"
-        )
-        Exp = (Scores - Peak.index_select(0, Owner)).exp()
-        Total = torch.zeros(SEGMENTS).index_add_(0, Owner, Exp)
-        Weighted = Data * (Exp / Total.index_select(0, Owner))[:, None]
-        return torch.zeros(SEGMENTS, width).index_add_(0, Owner, Weighted)
-
-    def step(forward: Callable[[], torch.Tensor]) -> torch.Tensor:
-        # These gradients cancel to near zero, so they are moved to where a ratio can compare them.
-        return torch.autograd.grad(forward(), [Scores, Data], Head)[0] + 4
-
-    ours = runpy.run_path(str(EXAMPLES / "ragged_training.py"))["softmax_pooling"]
-    return {
-        "tenloom": partial(step, partial(ours, Starts, Scores, Data)),
-        "PyTorch": partial(step, composed),
-    }
-
-
 def bag_cases(widths: Sequence[int], is_symbolic: bool) -> Iterator[Case]:
     for width in widths:
         for rows in (1_000, 100_000, 1_000_000):
@@ -167,9 +140,6 @@ SUITES = {
     ],
     "The same, with `embedding_bag` fusing PyTorch's weighted sum": [
         Case(f"pooling as a bag, width {w}", partial(pooling_sides, w, True)) for w in (32, 128)
-    ],
-    "Forward and backward through softmax pooling, with no schedule": [
-        Case(f"training, width {w}", partial(training_sides, w)) for w in (32, 128)
     ],
 }
 

@@ -43,15 +43,11 @@ class Result:
         return self.peers[self.best_peer] / self.ours
 
 
-def untuned(case: Case) -> tl.te.Schedule:
-    return tl.autoschedule(case.args[-1], "llvm")
-
-
-def measure(case: Case, count: int, scheduled: Callable[[Case], tl.te.Schedule]) -> Result:
+def measure(case: Case, count: int) -> Result:
     torch.set_num_threads(count)
     numba.set_num_threads(count)
     with threads(count), torch.inference_mode():
-        kernel = tl.build(scheduled(case), case.args)
+        kernel = tl.build(tl.autoschedule(case.args[-1], "llvm"), case.args)
         sides = {"tenloom": writing(kernel, *case.arrays), **case.peers(count)}
         expected = np.array(sides["tenloom"]())
         for name, run in sides.items():
@@ -63,13 +59,9 @@ def measure(case: Case, count: int, scheduled: Callable[[Case], tl.te.Schedule])
     return Result(case.name, count, times.pop("tenloom"), times)
 
 
-def results(
-    makers: Iterable[Callable[[], Case]],
-    scheduled: Callable[[Case], tl.te.Schedule] = untuned,
-    words: Sequence[str] = (),
-) -> list[Result]:
+def results(makers: Iterable[Callable[[], Case]], words: Sequence[str] = ()) -> list[Result]:
     return [
-        measure(case, count, scheduled)
+        measure(case, count)
         for case in (make() for make in makers)
         for count in THREADS
         if all(word.lower() in f"{case.name} threads={count}".lower() for word in words)

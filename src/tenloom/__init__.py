@@ -34,12 +34,12 @@ if TYPE_CHECKING:
         transform,
     )
     from tenloom.auto.scheduler import autoschedule
-    from tenloom.auto.tuning.tuner import tune
     from tenloom.driver.explain import explain_lowering
     from tenloom.frontend.explain_device import explain_device
     from tenloom.frontend.jit.decorator import jit
     from tenloom.frontend.model.compiling import compile
     from tenloom.frontend.model.model import Model, load
+    from tenloom.frontend.tuning import tune
     from tenloom.lowering.report.bounds import explain_bounds
 
 __all__ = [
@@ -115,7 +115,7 @@ def __getattr__(name: str) -> Any:
         "explain_lowering": "driver.explain",
         "jit": "frontend.jit.decorator",
         "load": "frontend.model.model",
-        "tune": "auto.tuning.tuner",
+        "tune": "frontend.tuning",
     }
     if name in homes:
         return getattr(import_module(f"tenloom.{homes[name]}"), name)

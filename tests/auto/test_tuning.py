@@ -63,7 +63,7 @@ HELPERS = {
 
 
 def test_each_kind_of_failure_costs_one_trial_and_the_winner_reaches_jit(log, monkeypatch):
-    def rules(outputs, target, choices):
+    def rules(outputs, target, choices, constants):
         s, way = te.create_schedule(outputs), choices.pick("way", "slow", [*HELPERS, "missing"])
         source = f"declare i32 @usleep(i32)\ndefine i32 @helper() {{\n {HELPERS[way]}\n}}"
         s[outputs[0]].pragma(None, "import_llvm", source)
@@ -115,7 +115,7 @@ def test_sizes_and_scalars_that_are_not_given_are_made_up(log):
 
 
 def test_an_automatic_schedule_that_is_wrong_is_noticed(log, monkeypatch):
-    def rules(outputs, target, choices):
+    def rules(outputs, target, choices, constants):
         s = te.create_schedule(outputs)
         s[outputs[0]].set_store_predicate(outputs[0].axis[0] > 0)
         return s

@@ -18,7 +18,7 @@ from tenloom.ir.transform import Pass, Sequential
 from tenloom.relax import transform
 from tenloom.relax.backend.callees import called_kernels
 from tenloom.relax.backend.constants import Constants
-from tenloom.relax.backend.executable import Executable
+from tenloom.relax.backend.executable import Executable, KernelSource
 from tenloom.relax.backend.writer import program_of
 from tenloom.relax.function import Function
 from tenloom.relax.kernels.members import named
@@ -87,7 +87,8 @@ def build(
     modules = {name: kernel.module for name, kernel in built.items()}
     copies = laid_out([(x.data.memory, packing) for x, packing in constants])
     arrays = [ndarray.NDArray(copy, as_dtype(copy.dtype)) for copy in copies]
-    return Executable(programs, modules, arrays, machine.built_in)
+    sources = {x: KernelSource(y, built[x].packings) for x, y in zip(built, functions, strict=True)}
+    return Executable(programs, modules, arrays, machine.built_in, sources)
 
 
 def _with_params(mod: IRModule, entries: list[str], params: Mapping[Any, Any]) -> IRModule:

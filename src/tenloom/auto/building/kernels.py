@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tenloom.auto.building.entries import BuiltKernel, entry_of, kernel_in
 from tenloom.auto.building.packing import Packing
-from tenloom.auto.building.scheduling import scheduled_function
+from tenloom.auto.building.scheduling import constants_of, scheduled_function
 from tenloom.auto.tuning.log import LogName, best_schedule
 from tenloom.auto.tuning.task import TuningTask
 from tenloom.driver.build import compile_flat, flat_function
@@ -69,7 +69,7 @@ class _Job:
         if isinstance(function, DefinedFunction):
             outputs, stages = list(function.definition.outputs), function.definition.stages
             self.seconds += _REDUCTION_SECONDS * sum(bool(op.reduce_axis) for op in stages)
-            self.tuned = best_schedule(outputs, target, log)
+            self.tuned = best_schedule(outputs, target, log, constants_of(function))
             steps = self.tuned and TuningTask(outputs).fingerprint_of(self.tuned)
         # Where a definition is written changes only its messages, which `load` puts right.
         structure, names, lines = hash_of(function)

@@ -70,6 +70,14 @@ class Packing(NamedTuple):
         units = [n for n in range(array.ndim) if n not in self.order]
         return array.transpose(*units, *self.order)[(0,) * len(units)]
 
+    def undone(self, packed: Any, shape: Sequence[int]) -> Any:
+        """The array of that `shape` which is `packed` in this layout."""
+        count = math.prod(shape)
+        numbers = np.arange(1, count + 1, dtype=np.min_scalar_type(count)).reshape(shape)
+        elements = np.empty(count + 1, packed.dtype)  # The tails go to the first.
+        elements[self.applied(numbers)] = packed.reshape(self.shape_of(shape))
+        return elements[1:].reshape(shape)
+
 
 def laid_out(arrays: Sequence[tuple[Any, Packing | None]]) -> list[Any]:
     """Read-only copies of arrays, each in its packing, one after another in a block of memory.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from itertools import takewhile
 
 from tenloom.auto.building.packing import CONSTANTS, Packing
@@ -21,6 +22,7 @@ from tenloom.lowering.size_limits import INDEX_BITS, with_size_limits
 from tenloom.passes.gpu.default_threads import bind_default_threads
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
+from tenloom.tensor.tensor import Tensor
 
 
 def scheduled_function(
@@ -33,10 +35,8 @@ def scheduled_function(
     if not isinstance(function, DefinedFunction):
         return _in_one_thread(function) if target.is_gpu else function, {}
     definition = function.definition
-    constants = {definition.inputs[n]: n for n in function.attrs.get(CONSTANTS, ())}
-    typical = zip(sizes_of(definition), function.attrs.get(TYPICAL_SIZES, ()), strict=False)
-    choices = Choices()
-    with planning_for(dict(typical)):
+    constants, choices = constants_of(function), Choices()
+    with as_planned(function):
         schedule = tuned or scheduled(list(definition.outputs), target, choices, constants.keys())
     layouts = {n: schedule[x].layout for x, n in constants.items() if x in schedule}
     attrs = {**function.without_attr(INDEX_BITS).attrs, SCHEDULED: True}
@@ -47,6 +47,17 @@ def scheduled_function(
     loops = loops.relabelled(attrs=attrs, is_private=function.is_private)
     packings = {n: Packing.of(layout) for n, layout in layouts.items() if layout}
     return with_size_limits(loops) if INDEX_BITS in function.attrs else loops, packings
+
+
+def constants_of(function: DefinedFunction) -> dict[Tensor, int]:
+    """The inputs that may be packed, with their places."""
+    return {function.definition.inputs[n]: n for n in function.attrs.get(CONSTANTS, ())}
+
+
+def as_planned(function: DefinedFunction) -> AbstractContextManager[None]:
+    """Within this, the rules expect the function's typical sizes."""
+    sizes = sizes_of(function.definition)
+    return planning_for(dict(zip(sizes, function.attrs.get(TYPICAL_SIZES, ()), strict=False)))
 
 
 def schedule_for_gpu(function: Function) -> Function:

@@ -7,7 +7,7 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -28,6 +28,7 @@ from tenloom.ir.saving.hashing import digest
 from tenloom.runtime.support.threads import num_threads
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
+from tenloom.tensor.tensor import Tensor
 
 VERSION = 1
 _FORMAT = "tenloom.tuning"
@@ -36,11 +37,13 @@ _START = json.dumps({"format": _FORMAT})[:-1]  # Of every line that is written h
 LogName = str | os.PathLike[str] | None
 
 
-def best_schedule(outputs: Any, target: str | Target, path: LogName = None) -> Schedule | None:
+def best_schedule(
+    outputs: Any, target: str | Target, path: LogName = None, constants: Iterable[Tensor] = ()
+) -> Schedule | None:
     """What `tune` found for an equal definition on this kind of machine, if it beat the rules."""
     if path is None and not os.path.exists(log_path(path)):
         return None
-    log = Log(path, TuningTask(outputs), Target(target))
+    log = Log(path, TuningTask(outputs, constants), Target(target))
     return log.schedule_of(log.best())
 
 

@@ -19,7 +19,7 @@ class Budget:
         self._trials = math.inf if trials is None else trials
         self._began, self._end = time.monotonic(), math.inf
         self.final_seconds = 0.0
-        self._done = self._failed = 0
+        self.done = self._failed = 0
         self._automatic, self._best = 0.0, 1.0
         self._bar = tqdm(desc=f"Tuning {name}", total=1, bar_format=_BAR, disable=not show)
 
@@ -39,8 +39,8 @@ class Budget:
     def allows(self, running: int) -> bool:
         """Whether another trial may start, and is likely to end in time."""
         now = time.monotonic()
-        usual = (now - self._began) / self._done if self._done else 0
-        return self._done + running < self._trials and now + (running + 1) * usual < self._end
+        usual = (now - self._began) / self.done if self.done else 0
+        return self.done + running < self._trials and now + (running + 1) * usual < self._end
 
     @property
     def is_over(self) -> bool:
@@ -51,13 +51,13 @@ class Budget:
         return max(0, min(_REFRESH, self._end - time.monotonic()))
 
     def count(self, ratio: float) -> None:
-        self._done += 1
+        self.done += 1
         self._failed += ratio == math.inf
         self._best = min(self._best, ratio)
 
     def show(self, verdict: float | None = None) -> None:
-        spent = max((time.monotonic() - self._began) / self._seconds, self._done / self._trials)
+        spent = max((time.monotonic() - self._began) / self._seconds, self.done / self._trials)
         self._bar.n, ratio = (1, verdict) if verdict else (min(1, spent), self._best)
         failed = f" ({self._failed} failed)" if self._failed else ""
         speed = f"{1000 * ratio * self._automatic:.3g} ms, {1 / ratio:.2f}x automatic"
-        self._bar.set_postfix_str(f"{self._done} trials{failed}, {speed}")
+        self._bar.set_postfix_str(f"{self.done} trials{failed}, {speed}")

@@ -19,7 +19,7 @@ from tenloom.ir.visit import ordered
 from tenloom.runtime.dlpack import Array
 from tenloom.runtime.ndarray import array
 from tenloom.runtime.shapes import evaluate
-from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.compute import FormulaOp
 from tenloom.tensor.graph import operations, position_inputs
 from tenloom.tensor.tensor import PlaceholderOp, Tensor
 
@@ -91,7 +91,7 @@ def _made_up_sizes(
     unknown: set[Var], known: dict[Var, float], tensors: list[Tensor], definition: TuningTask
 ) -> dict[Var, float]:
     """One value for them all: the greatest power of two that keeps a trial quick."""
-    computes = [op for op in definition.ops if isinstance(op, ComputeOp)]
+    computes = [op for op in definition.ops if isinstance(op, FormulaOp)]
     nests = [[x.dom.extent for x in (*op.axis, *op.reduce_axis) if x.dom] for op in computes]
 
     def count(extents: Sequence[Expr], values: dict[Var, float]) -> int:

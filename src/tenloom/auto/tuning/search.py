@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from tenloom.auto.choices import Choices, Option
+from tenloom.auto.pattern import Pattern
+from tenloom.schedule.schedule import Schedule
+from tenloom.schedule.stage import Stage
+from tenloom.tensor.compute import FormulaOp
+from tenloom.tensor.graph import producers_first
 
 Decisions = Mapping[str, Option]
 
@@ -19,6 +25,7 @@ _RANK = 0.012  # How much worse each later option on offer is expected to be.
 _WORST = math.log(2)  # A failure counts as this, and a slower result as no more.
 _DARING = 0.6  # How many standard deviations better than expected a change is hoped to be.
 _PARENTS = 6
+_LEAST_SHARE = 0.05  # A stage of little arithmetic may still wait for memory.
 
 
 @dataclass(eq=False)
@@ -28,16 +35,30 @@ class _Point:
     choices: Choices | None = None
 
 
+def shares_of_work(schedule: Schedule) -> dict[str, float]:
+    """By the number that starts the names of a stage's decisions: its share of the busiest's work.
+
+    A stage has the work of those that it stands in for or that run in its loops.
+    """
+    work = Counter[Stage]()
+    for stage in (x for x in schedule.stages if isinstance(x.op, FormulaOp) and not x.is_inlined):
+        own = Pattern(stage).work
+        hosts = producers_first([stage], lambda x: [x.attachment.host] if x.attachment else [])
+        work.update(dict.fromkeys({*hosts, *(x.stands_for[0] for x in hosts if x.stands_for)}, own))
+    return {str(stage.index): own / max(work.values()) for stage, own in work.items()}
+
+
 class Search:
     """Changes one decision of a fast schedule at a time, the most hopeful change first.
 
     A Bayesian linear model gives each option an effect on the time. An option that was never tried
     is hopeful for being unknown, and one that helped elsewhere for its effect, so wins combine.
-    `decide` runs the rules on some wishes, and gives their choices.
+    `decide` runs the rules on some wishes, and gives their choices. `shares` says how much of the
+    time each stage may take, and so how much can be hoped of its decisions.
     """
 
-    def __init__(self, decide: Callable[[Decisions], Choices]) -> None:
-        self._decide = decide
+    def __init__(self, decide: Callable[[Decisions], Choices], shares: Mapping[str, float]) -> None:
+        self._decide, self._shares = decide, shares
         self._points: dict[frozenset[tuple[str, Option]], _Point] = {}
         self._asked: set[frozenset[tuple[str, Option]]] = set()
 
@@ -93,7 +114,8 @@ class Search:
             new = columns.get((name, wishes[name]))
             if old is None or new is None:
                 rank = point.choices.offered[name].index(wishes[name])
-                return _RANK * min(rank, 8) + 1e-4 * rank - _DARING * _EFFECT
+                share = max(_LEAST_SHARE, self._shares.get(name.partition(".")[0], 1))
+                return _RANK * min(rank, 8) + 1e-4 * rank - _DARING * _EFFECT * math.sqrt(share)
             variance = spread[new, new] + spread[old, old] - 2 * spread[new, old]
             return float(effects[new] - effects[old] - _DARING * math.sqrt(max(0, variance)))
 

@@ -8,7 +8,7 @@ import time
 import warnings
 import zlib
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,10 @@ from tenloom.auto.choices import Choices
 from tenloom.auto.scheduler import scheduled
 from tenloom.auto.tuning.log import Log
 from tenloom.auto.tuning.progress import Budget
-from tenloom.auto.tuning.search import Decisions, Search
+from tenloom.auto.tuning.search import Decisions, Search, shares_of_work
 from tenloom.auto.tuning.trial import WRONG, Outcome, Problem, Trial
 from tenloom.auto.tuning.turns import machine_turn
+from tenloom.auto.tuning.verdict import Verdict
 from tenloom.auto.tuning.worker import run_trial, stop_workers
 from tenloom.errors import TenloomError, diagnosis
 from tenloom.ir.saving.hashing import digest
@@ -28,7 +29,7 @@ from tenloom.schedule.schedule import Schedule, create_schedule
 _FINALISTS = 5
 _SLOWEST_CHECKED = 0.01  # Seconds. Without a schedule, a kernel may take a hundred times as long.
 _TRIAL_SECONDS, _FINAL_SECONDS = 0.2, 2.5  # Of timing.
-# The ratios to the automatic schedule's time that count as a win, in one trial and in the final.
+# The ratios to the automatic schedule's time that lead after one trial, and that reach the final.
 _LIKELY_WIN, _WIN = 0.95, 0.99
 
 
@@ -49,7 +50,9 @@ class Session:
     def __init__(self, problem: Problem, log: Log, executor: Executor, budget: Budget) -> None:
         self._problem, self._log, self._executor, self._budget = problem, log, executor, budget
         self._definition, self._target = log.definition, log.target
-        self._search = Search(lambda wishes: self._decide(wishes)[0])
+        self._search = Search(
+            lambda wishes: self._decide(wishes)[0], shares_of_work(self._decide({})[1])
+        )
         self._automatic = self._candidate({})
         # Earlier trials count only if they ran on the same sizes against the same schedule.
         self._setting = digest(self._automatic.fingerprint, *map(_summary, problem.samples))
@@ -59,13 +62,14 @@ class Session:
         self._holder: _Candidate | None = None  # The winner of an earlier search.
         self._standing = 1.0  # The ratio of the log's verdict.
 
-    def run(self, workers: int, timeout: float | None) -> None:
+    def run(self, workers: int, timeout: float | None) -> Verdict | None:
+        """The result is that of the best finalist, if there was one."""
         try:
             self._start(timeout)
             self._resume()
             self._explore(workers)
             self._stop(idle_too=False)
-            self._final()
+            return self._final()
         finally:
             self._stop(idle_too=True)
 
@@ -84,8 +88,8 @@ class Session:
             self._budget.show()
 
     def _decide(self, wishes: Decisions) -> tuple[Choices, Schedule]:
-        choices = Choices(wishes)
-        return choices, scheduled(self._definition.outputs, self._target, choices)
+        choices, constants = Choices(wishes), self._definition.constants
+        return choices, scheduled(self._definition.outputs, self._target, choices, constants)
 
     def _stop(self, idle_too: bool) -> None:
         for future in self._running:
@@ -102,11 +106,11 @@ class Session:
             what = "cannot tune, since a worker could not run the automatic schedule"
             raise TenloomError(diagnosis(what, outcome.failure))
         self._problem = replace(self._problem, automatic=outcome.kernel)
-        (call,), taken = outcome.seconds, time.monotonic() - began
+        call, taken = outcome.verdicts[0].seconds, time.monotonic() - began
         build_limit, run_limit = timeout or 5 + 4 * taken, timeout or 2 + 40 * call
         self._limits = Trial([], build_limit=build_limit, run_limit=run_limit)
         self._budget.begin(call, _FINAL_SECONDS, 4 * (_FINALISTS + 1) * call)
-        if call < _SLOWEST_CHECKED and not self._target.is_gpu:
+        if call < _SLOWEST_CHECKED and not self._target.is_gpu and not self._definition.constants:
             self._check_reference()
 
     def _check_reference(self) -> None:
@@ -133,7 +137,7 @@ class Session:
             holder = _Candidate(best.get("decisions", {}), *known)
             outcome = self._submit([holder], _TRIAL_SECONDS).result()
             if not outcome.failure:
-                holder.ratio, holder.kernel = outcome.ratios[0], outcome.kernel
+                holder.ratio, holder.kernel = outcome.verdicts[0].ratio, outcome.kernel
                 self._holder = self._tried[holder.fingerprint] = holder
                 self._standing = min(1, holder.ratio)
 
@@ -175,7 +179,7 @@ class Session:
         if outcome.failure:
             ratio, result = math.inf, {"failure": outcome.failure}
         else:
-            ratio, result = outcome.ratios[0], _measured(outcome, 0)
+            ratio, result = outcome.verdicts[0].ratio, _measured(outcome.verdicts[0])
         known = {"schedule": candidate.fingerprint, "decisions": candidate.decisions}
         self._log.append("trial", setting=self._setting, **known, **result)
         self._budget.count(ratio)
@@ -190,30 +194,33 @@ class Session:
         self._tried[candidate.fingerprint], candidate.ratio = candidate, ratio
         self._search.note(candidate.decisions, ratio)
 
-    def _final(self) -> None:
+    def _final(self) -> Verdict | None:
         """Among many trials, the best time is partly luck. So the best few are timed again."""
         best = sorted((x for x in self._tried.values() if x.ratio < _WIN), key=lambda x: x.ratio)
         finalists = list(dict.fromkeys([*filter(None, [self._holder]), *best]))[:_FINALISTS]
+        verdict = None
         if finalists:
             outcome = self._submit(finalists, self._budget.final_seconds).result()
             if outcome.failure:
-                return
-            place = int(np.argmin(outcome.ratios))
-            if outcome.ratios[place] < _WIN:
-                self._crown(finalists[place], _measured(outcome, place))
-                self._budget.show(outcome.ratios[place])
-                return
+                warnings.warn(f"the search's final failed: {outcome.failure}", stacklevel=1)
+                return None
+            results = zip(outcome.verdicts, finalists, strict=True)
+            verdict, winner = min(results, key=lambda x: (not x[0].is_win, x[0].ratio))
+            if verdict.is_win:
+                self._crown(winner, _measured(verdict))
+                self._budget.show(verdict.ratio)
+                return verdict
         self._log.append("best", steps=None)
         self._budget.show(1.0)
+        return verdict
 
     def _crown(self, winner: _Candidate, result: dict[str, Any]) -> None:
         self._standing, steps = result["ratio"], json.loads(self._steps(winner))
         self._log.append("best", decisions=winner.decisions, **result, steps=steps)
 
 
-def _measured(outcome: Outcome, place: int) -> dict[str, Any]:
-    figures = {"seconds": outcome.seconds[place], "ratio": outcome.ratios[place]}
-    return {name: float(f"{value:.4g}") for name, value in figures.items()}
+def _measured(verdict: Verdict) -> dict[str, Any]:
+    return {name: float(f"{value:.4g}") for name, value in asdict(verdict).items()}
 
 
 def _summary(sample: Any) -> str:

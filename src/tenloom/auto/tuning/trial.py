@@ -6,25 +6,29 @@ import math
 import pickle
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tenloom.auto.building.entries import BuiltKernel
+from tenloom.auto.building.packing import Packing
 from tenloom.auto.tuning.samples import Blank, Sample, difference, is_input, tolerance
 from tenloom.auto.tuning.task import TuningTask
 from tenloom.auto.tuning.turns import machine_turn
+from tenloom.auto.tuning.verdict import Verdict
 from tenloom.driver.build import build
 from tenloom.errors import TargetError, diagnosis
 from tenloom.ir.saving.files import load_json
 from tenloom.runtime.devices import device
 from tenloom.runtime.dlpack import Array
-from tenloom.runtime.module import Module
 from tenloom.runtime.ndarray import array, empty
 from tenloom.runtime.support.threads import set_num_threads
 from tenloom.target import Target
+from tenloom.tensor.tensor import Tensor
 
 Entrant = str | bytes  # A schedule's saved steps, or the pickled kernel of an earlier trial.
 
@@ -65,10 +69,9 @@ class Trial:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """For each entrant, its seconds and their ratio to the automatic schedule's. Or what failed."""
+    """How each entrant did against the automatic schedule. Or what failed."""
 
-    seconds: Sequence[float] = ()
-    ratios: Sequence[float] = ()
+    verdicts: Sequence[Verdict] = ()
     kernel: bytes | None = None  # That of a lone entrant which may be needed again.
     failure: str = ""
     was_tried: bool = True  # Not if the worker could not even run the automatic schedule.
@@ -108,22 +111,32 @@ class Bench:
             return Outcome()
         limit = trial.run_limit and trial.run_limit * (len(kernels) + 1) + trial.seconds
         with _turn(limit, is_alone=True):
-            rounds = np.array(self._race([self._automatic, *kernels], trial))
+            times = list(zip(*self._race([self._automatic, *kernels], trial), strict=True))
         # Without entrants, the one column is the automatic schedule's.
         columns = range(1, len(kernels) + 1) or range(1)
-        # Disturbances only add time. To win, a kernel must do so in the quiet and round by round.
-        quiet, paired = np.quantile(rounds, 0.25, 0), np.median(rounds / rounds[:, :1], 0)
-        seconds = [float(quiet[n]) for n in columns]
-        ratios = [float(max(quiet[n] / quiet[0], paired[n])) for n in columns]
-        if len(kernels) > 1 or ratios[0] > min(1, 1.1 * trial.to_beat):
-            return Outcome(seconds, ratios)
+        verdicts = [Verdict.of(times[0], times[n]) for n in columns]
+        if len(kernels) > 1 or verdicts[0].ratio > min(1, 1.1 * trial.to_beat):
+            return Outcome(verdicts)
         with _turn(trial.build_limit):
-            return Outcome(seconds, ratios, pickle.dumps([self._automatic, *kernels][-1]))
+            return Outcome(verdicts, pickle.dumps([self._automatic, *kernels][-1]))
 
-    def _kernel(self, entrant: Entrant) -> Module:
+    def _kernel(self, entrant: Entrant) -> BuiltKernel:
         if isinstance(entrant, bytes):
             return pickle.loads(entrant)  # type: ignore[no-any-return]
-        return build(self._definition.replayed(entrant), self._args, self._target)
+        schedule = self._definition.replayed(entrant)
+        inputs = (x for x in enumerate(self._args) if isinstance(x[1], Tensor) and is_input(x[1]))
+        layouts = {n: schedule[x].layout for n, x in inputs if x in schedule}
+        packings = {n: Packing.of(layout) for n, layout in layouts.items() if layout}
+        return BuiltKernel(build(schedule, self._args, self._target), packings)
+
+    def _call(self, kernel: BuiltKernel) -> Callable[[], object]:
+        """The kernel on the bench's arrays, with each constant packed as it wants."""
+        values = list(self._values)
+        for n, packing in kernel.packings.items():
+            values[n] = array(
+                np.ascontiguousarray(packing.applied(values[n].numpy())), self._device
+            )
+        return partial(kernel.module.__call__, *values)
 
     def _value(self, problem: Problem, position: int, is_positive: bool) -> Any:
         sample = problem.samples[position]
@@ -132,27 +145,28 @@ class Bench:
         value = sample.filled(position, is_positive) if isinstance(sample, Blank) else sample
         return array(value, self._device) if isinstance(value, np.ndarray) else value
 
-    def _results(self, kernel: Module) -> dict[int, Array]:
+    def _results(self, kernel: BuiltKernel) -> dict[int, Array]:
         outputs = {n: x for n, x in enumerate(self._values) if not is_input(self._args[n])}
         for output in outputs.values():
             output.copyfrom(np.full(output.shape, _STALE, str(output.dtype)))
-        kernel(*self._values)
+        self._call(kernel)()
         return {position: output.numpy() for position, output in outputs.items()}
 
-    def _fault(self, kernel: Module) -> str:
+    def _fault(self, kernel: BuiltKernel) -> str:
         for position, found in self._results(kernel).items():
             if fault := difference(found, self._expected[position], tolerance(self._definition)):
                 return f"'{self._args[position].name}' {fault}"
         return ""
 
-    def _race(self, kernels: list[Module], trial: Trial) -> list[list[float]]:
+    def _race(self, kernels: list[BuiltKernel], trial: Trial) -> list[list[float]]:
         """Each round has a time for each kernel. A machine's speed changes little within one."""
-        calls = [self._calls_in_a_turn(kernel) for kernel in kernels]
+        runs = list(map(self._call, kernels))
+        calls = list(map(self._calls_in_a_turn, runs))
         rounds: list[list[float]] = []
         end = time.perf_counter() + trial.seconds
         while len(rounds) < 3 or time.perf_counter() < end:
             order = list(range(len(kernels)))[:: -1 if len(rounds) % 2 else 1]
-            times = {n: self._time(kernels[n], calls[n]) for n in order}
+            times = {n: self._time(runs[n], calls[n]) for n in order}
             rounds.append([times[n] for n in range(len(kernels))])
             lag = min(x[-1] for x in rounds) / min(x[0] for x in rounds) / trial.to_beat
             count = len(rounds) if time.perf_counter() < end else math.inf
@@ -160,20 +174,19 @@ class Bench:
                 break
         return rounds
 
-    def _calls_in_a_turn(self, kernel: Module) -> int:
+    def _calls_in_a_turn(self, run: Callable[[], object]) -> int:
         calls = 1
-        while (taken := calls * self._time(kernel, calls)) < _TURN / 4:
+        while (taken := calls * self._time(run, calls)) < _TURN / 4:
             calls *= 4
         return max(1, round(calls * _TURN / taken))
 
-    def _time(self, kernel: Module, calls: int) -> float:
-        call, values = kernel.__call__, self._values
+    def _time(self, run: Callable[[], object], calls: int) -> float:
         if calls > 1:
-            call(*values)  # It takes the caches back from the kernel before.
+            run()  # It takes the caches back from the kernel before.
             self._device.sync()
         start = time.perf_counter()
         for _ in range(calls):
-            call(*values)
+            run()
         self._device.sync()
         return max(time.perf_counter() - start, 1e-9) / calls
 

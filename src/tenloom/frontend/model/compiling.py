@@ -60,7 +60,7 @@ def compile(
     zero at the others. `precision` is "bfloat16", "int8" or "int4", for the large products and
     their weights. Inputs and results keep their types.
     """
-    machine, examples = Target(target), _examples(inputs)
+    machine, examples = Target(target), as_examples(inputs)
     check_precision(precision, machine)
     opened = _source(source, examples, symbolic)
     _require_symbolic(opened.interface, symbolic)
@@ -121,7 +121,8 @@ def compiled(
     return Model(interface, versions, State.starting_at(state), target.built_in)
 
 
-def _examples(inputs: Any) -> Examples | None:
+def as_examples(inputs: Any) -> Examples | None:
+    """The arguments of a call, from a tuple, a dict or one array."""
     if inputs is None:
         return None
     if isinstance(inputs, Mapping):

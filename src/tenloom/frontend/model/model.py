@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from textwrap import shorten
@@ -98,13 +99,23 @@ class Model(Storable):
 
     def profile(self, /, *args: Any, **named: Any) -> Profile:
         """Time each kernel on these inputs, into a table. They and the state stay as they are."""
-        values = self.interface.bind(args, named)
-        arguments = bound_arguments(self.interface.inputs, values)
-        version = self._versions.find(arguments)
-        placed, operands = self._operands(version, arguments, self._state.copy())
+        _, placed, operands = self.rehearsal(args, named)
         placed.run(*operands)  # Its errors have the inputs' own names.
-        placed, operands = self._operands(version, arguments, self._state.copy())
+        _, placed, operands = self.rehearsal(args, named)
         return Profile(placed.graph.profile(*operands))
+
+    def rehearsal(
+        self, args: tuple[Any, ...], named: dict[str, Any]
+    ) -> tuple[Version, Placed, list[Any]]:
+        """The build that serves a call, its graph, and that one's operands. The state is a copy."""
+        arguments = bound_arguments(self.interface.inputs, self.interface.bind(args, named))
+        version = self._versions.find(arguments)
+        return version, *self._operands(version, arguments, self._state.copy())
+
+    def with_build(self, version: Version, built: Executable) -> Model:
+        """A copy, in which another build of the same graph stands for one of its versions."""
+        versions = self._versions.replacing(version, replace(version, built=built, _placed={}))
+        return Model(self.interface, versions, self._state.copy(), self.target)
 
     def _operands(
         self, version: Version, arguments: Sequence[Any], state: State

@@ -86,6 +86,10 @@ class Versions:
         with self._lock:
             return self._lookup(arguments) or self._add(arguments)
 
+    def replacing(self, old: Version, new: Version) -> Versions:
+        kept = ((key, new if version is old else version) for key, version in self.kept.items())
+        return Versions(self._inputs, self._build, kept)
+
     def _lookup(self, arguments: Sequence[Any]) -> Version | None:
         kept = self.kept
         for needs in {needs for needs, _ in kept}:

@@ -6,16 +6,18 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenloom.auto.building.packing import Packing
 from tenloom.codegen.common import foreign_calls
 from tenloom.driver.shipping.archive import Record
 from tenloom.driver.shipping.records import READERS, restore
 from tenloom.driver.shipping.stored_kernels import StoredKernel, stored_kernel
 from tenloom.ir.dtype import as_dtype
 from tenloom.ir.foreign import Language
+from tenloom.ir.function import Function
 from tenloom.relax.backend import saving
 from tenloom.relax.backend.listing import listing
 from tenloom.relax.backend.native import compile_program
@@ -30,8 +32,18 @@ VERSION = 3  # Its programs may have state.
 _OBJECT = "object of "  # This and a program's name make that of the blob with its machine code.
 
 
+class KernelSource(NamedTuple):
+    """What a kernel was built from, and how it wants the constants at some of its places."""
+
+    function: Function
+    packings: Mapping[int, Packing]
+
+
 class Executable(Storable):
-    """What `relax.build` gives, and a `VirtualMachine` runs. Its constants are on the host."""
+    """What `relax.build` gives, and a `VirtualMachine` runs. Its constants are on the host.
+
+    The `sources` of its kernels, for tuning, are not stored.
+    """
 
     def __init__(
         self,
@@ -39,7 +51,9 @@ class Executable(Storable):
         kernels: Mapping[str, Module],
         constants: Sequence[NDArray],
         target: str,
+        sources: Mapping[str, KernelSource] = {},
     ) -> None:
+        self.sources = dict(sources)
         self.programs = {program.name: program for program in programs}
         self.kernels, self.constants, self.target = dict(kernels), list(constants), target
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tenloom.relax.backend.arguments import Parameters
 from tenloom.relax.backend.executor import Executor, Run
 from tenloom.relax.backend.program import KernelCall, Value
+from tenloom.runtime.ndarray import array
 
 
 class StepProfile(NamedTuple):
@@ -36,6 +37,21 @@ def profile(
         last._replace(seconds=statistics.median(run[step].seconds for run in runs[1:]))
         for step, last in runs[-1].items()
     ]
+
+
+class RecordingRun(Run):
+    """It keeps a copy, on the host, of what each of some kernels is first called with."""
+
+    def recorded(self, kernels: Iterable[str]) -> dict[str, list[Any]]:
+        self._wanted, self._found = set(kernels), dict[str, list[Any]]()
+        self.copy_state()
+        self.results()
+        return self._found
+
+    def call(self, step: KernelCall, args: Sequence[Any]) -> None:
+        if step.kernel in self._wanted and step.kernel not in self._found:
+            self._found[step.kernel] = [x if isinstance(x, int) else array(x).numpy() for x in args]
+        super().call(step, args)
 
 
 class _TimedRun(Run):

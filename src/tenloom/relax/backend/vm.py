@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from tenloom.relax.backend.executor import Executor
 from tenloom.relax.backend.gpu import GpuExecutor
 from tenloom.relax.backend.memories import GpuMemory, HostMemory
 from tenloom.relax.backend.native import NativeFunction
-from tenloom.relax.backend.profiling import StepProfile, profile
+from tenloom.relax.backend.profiling import RecordingRun, StepProfile, profile
 from tenloom.relax.backend.program import Program, Value
 from tenloom.runtime import autograd, devices
 from tenloom.runtime.devices import Device
@@ -107,6 +107,10 @@ class Graph:
         if not isinstance(repeat, int) or repeat < 1:
             raise ArgumentError(diagnosis(f"repeat must be a positive integer, but got {repeat!r}"))
         return profile(self._executor, self._parameters, leaves(self._program, args, {}), repeat)
+
+    def arguments_of(self, kernels: Iterable[str], args: Sequence[Any]) -> dict[str, list[Any]]:
+        """What a call with these flat `args` first gives each of the `kernels`."""
+        return RecordingRun(self._executor, self._parameters, args).recorded(kernels)
 
     @cached_property
     def _executor(self) -> Executor:
