@@ -17,16 +17,27 @@ from fuzz import gpu_schedules, test_tensorize
 from fuzz.automatic import check_chain
 from fuzz.cases import TARGETS, Case, Failure, failure_from
 from fuzz.choices import Choices, shrunk
+from fuzz.test_device_pipelines import check_product
 
 import tenloom as tl
 
-WEIGHTS = {"cpu": 8, "careless": 4, "gpu": 3, "automatic": 2, "tensorize": 2, "operators": 1}
+WEIGHTS = {
+    "cpu": 8,
+    "careless": 4,
+    "gpu": 3,
+    "device": 3,
+    "automatic": 2,
+    "tensorize": 2,
+    "operators": 1,
+    "product": 2,
+}
 X86 = "llvm -mtriple=x86_64-linux-gnu -mcpu="
 CPUS = ["llvm", "llvm", "llvm", f"{X86}haswell", f"{X86}nehalem"]
 PIPELINES = {
     "cpu": Case,
     "careless": partial(Case, is_careless=True),
     "gpu": partial(Case, is_gpu=True),
+    "device": partial(Case, is_device=True),
     "automatic": partial(Case, is_automatic=True),
 }
 
@@ -35,7 +46,7 @@ def check_tensorize(seed):
     test_tensorize.check(seed, ["loops", "pad", "partial"][seed % 3], TARGETS[seed % 2])
 
 
-CHECKS = {"tensorize": check_tensorize, "operators": check_chain}
+CHECKS = {"tensorize": check_tensorize, "operators": check_chain, "product": check_product}
 
 
 def drawn_targets(family, seed):
@@ -43,6 +54,8 @@ def drawn_targets(family, seed):
     rng = random.Random(seed + 0.5)
     if family == "gpu":
         return [rng.choice(gpu_schedules.TARGETS)], None
+    if family == "device":
+        return ["device"], None
     cpu = rng.choice(CPUS)
     return ["interp", cpu] if tl.target.Target(cpu).runs_here else ["interp"], cpu
 

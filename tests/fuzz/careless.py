@@ -108,6 +108,11 @@ class Careless:
     def double_buffer(self):
         self._stage.double_buffer()
 
+    def pipeline_input(self):
+        stage = self._s[self._input()]
+        stage.compute_at(self._stage, self._axis())
+        stage.pipeline(self._rng.randint(2, 4))
+
     def bind(self):
         self._stage.bind(self._axis(), te.thread_axis(self._rng.choice(THREADS)))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
+from fuzz.device_schedules import draw_device_schedule
 from fuzz.gpu_schedules import draw_gpu_schedule, is_fair_refusal
 from fuzz.loops import Model
 from fuzz.pipelines import draw_pipeline
@@ -22,6 +23,8 @@ HEADER = "import numpy as np\nimport tenloom as tl\nfrom tenloom import te, tir\
 AUTOMATIC = "from fuzz.automatic import schedule_anyhow"
 CARELESS = "from fuzz.careless import schedule_carelessly"
 PAST_A_LIMIT = f"statements, and the limit is {MAX_UNROLLED}."
+# The model knows neither the marks of loops nor which stages keep no buffer of their own.
+NO_PIPELINE = re.compile("the same loop computes|no iteration comes next|so has no buffer")
 GUARD, STALE = 256, 77  # Elements on either side of a buffer, and what unwritten ones hold.
 
 
@@ -44,7 +47,9 @@ def failure_from(error, stage):
 class Case:
     """If it `is_damaged`, a length or an index in its inputs may be out of range."""
 
-    def __init__(self, choices, is_gpu=False, is_automatic=False, is_careless=False):
+    def __init__(
+        self, choices, is_gpu=False, is_automatic=False, is_careless=False, is_device=False
+    ):
         program = draw_pipeline(choices)
         read = {tensor for nest in program.nests.values() for tensor in nest.reads}
         last = [name for name, nest in program.nests.items() if read.isdisjoint(nest.tensors)]
@@ -54,6 +59,7 @@ class Case:
         outputs = [tensor for name in shown for tensor in program.nests[name].tensors]
         self.is_gpu, self.was_refused = is_gpu, False
         draw = draw_gpu_schedule if is_gpu else draw_schedule
+        draw = draw_device_schedule if is_device else draw
         steps, model = [], Model(program.nests, last)
         if not is_automatic:
             steps, model = draw(choices, program, model)
@@ -96,6 +102,7 @@ class Case:
                     return Failure(f"{stage}: {wrong}")
         except Exception as error:
             is_fair = self.is_gpu and isinstance(error, ScheduleError) and is_fair_refusal(error)
+            is_fair |= isinstance(error, ScheduleError) and bool(NO_PIPELINE.search(str(error)))
             if is_fair or isinstance(error, self.refusals) or PAST_A_LIMIT in str(error):
                 self.was_refused = True
                 return None

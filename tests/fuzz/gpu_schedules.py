@@ -15,7 +15,6 @@ COUNTS = {2: 4, 1: 0.5, 3: 3, 4: 4, 5: 1, 8: 1}
 # The model does not know which extents vary, so it cannot tell when these are due.
 _REFUSALS = re.compile(
     "not known at the launch|in a size that varies|varies by thread|runs on the host"
-    "|cannot pipeline"
 )
 
 
@@ -65,13 +64,6 @@ class GpuScheduler(Scheduler):
     def loop(self, choices, *args, **options):
         nest, loop = super().loop(choices, *args, **options)
         return (None, None) if nest is None or loop.thread else (nest, loop)
-
-    def staged(self, choices):
-        """A cache, inside one of the loops around its reader."""
-        line = self.cache_read(choices)
-        if line:
-            self.lines.append(line.replace('"global"', '"shared"'))
-            return self.attached(choices["place"], self.model.nests[f"R{self.number}"])
 
     def count(self, letter):
         """The threads along an axis, which are as many in every stage."""

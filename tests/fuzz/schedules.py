@@ -195,6 +195,13 @@ class Scheduler:
         listed = ", ".join(map(str, readers))
         return f'{name} = s.cache_read({tensor}, "{_scope(choices)}", [{listed}])'
 
+    def staged(self, choices):
+        """A cache, inside one of the loops around its reader."""
+        line = self.cache_read(choices)
+        if line:
+            self.lines.append(line.replace('"global"', '"shared"'))
+            return self.attached(choices["place"], self.model.nests[f"R{self.number}"])
+
     def _rank(self, tensor):
         for nest in self.model.nests.values():
             if tensor in nest.tensors and not nest.states:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict, deque
+from threading import get_ident
 
 import numpy as np
 from helpers.loop_intrinsics import strided
@@ -10,7 +11,6 @@ import tenloom as tl
 from tenloom import te, tir
 
 UB, LEFT, RIGHT = "local.UB", "local.L0A", "local.L0B"
-SCOPES = "global", UB, LEFT, RIGHT
 
 
 class Device:
@@ -28,31 +28,33 @@ class Device:
         self.queues, self.free_at = defaultdict(deque), Counter()
         for name in ("start", "finish", "multiply", "clear"):
             tl.register_func(f"device.{name}", getattr(self, name), override=True)
-        scopes = {name: tl.target.Scope(capacity, 32) for name in SCOPES[1:]}
+        scopes = {name: tl.target.Scope(capacity, 32) for name in (UB, LEFT, RIGHT)}
         dma = {"copy": self.issue} if blocks else {"issue": self.issue, "wait": self.wait}
         tl.target.register("device", base=base, scopes=scopes, **dma)
         self.blocks = blocks
 
     def issue(self, src, dst, before, after, value):
         if len(dst.shape) <= self.most_axes:
-            route = map(SCOPES.index, (src.scope(), dst.scope()))
+            route = src.scope(), dst.scope()
             return tir.call_packed("device.start", *route, src, dst, value, *before, *after)
 
     def wait(self, source, destination, pending):
-        return tir.call_packed("device.finish", *map(SCOPES.index, (source, destination)), pending)
+        return tir.call_packed("device.finish", source, destination, pending)
 
     def start(self, source, destination, src, dst, value, *pads):
-        route = SCOPES[source], SCOPES[destination]
+        route = source, destination
         self.transfers[route] += 1
         size = math.prod(dst.shape) * 4
         self.free_at[route] = max(self.free_at[route], self.cycles) + size / self.bandwidth
         widths = list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
-        self.queues[route].append((self.free_at[route] + self.latency, src, dst, widths, value))
+        self.queues[get_ident(), *route].append(
+            (self.free_at[route] + self.latency, src, dst, widths, value)
+        )
         if self.blocks:
             self.finish(source, destination, 0)
 
     def finish(self, source, destination, pending):
-        queue = self.queues[SCOPES[source], SCOPES[destination]]
+        queue = self.queues[get_ident(), source, destination]
         while len(queue) > pending and not self.is_impatient:
             end, src, dst, widths, value = queue.popleft()
             self.cycles = max(self.cycles, end)

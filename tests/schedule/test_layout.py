@@ -100,7 +100,7 @@ def test_a_layout_comes_before_other_primitives_and_not_under_hand_written_code(
     for Out in D, E:
         s = te.create_schedule(Out.op)
         s[B].transform_layout(lambda i, j: [j, i])
-        with refused(tl.ScheduleError, "A te.extern or an intrinsic addresses it"):
+        with refused(tl.ScheduleError, "A te.extern addresses it"):
             tl.lower(s, [A, Out])
     s = te.create_schedule(C.op)
     s[B].split(B.op.axis[0], 2)

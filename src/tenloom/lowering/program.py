@@ -23,12 +23,12 @@ def build_loops(schedule: Schedule, args: Sequence[Any], name: str) -> tuple[Fun
         what = f"cannot lower a {type(schedule).__name__}"
         raise ArgumentError(diagnosis(what, "Make a schedule with te.create_schedule."))
     interface, directives = Interface(schedule, args), Directives()
-    body = (*interface.checks, *program_body(Bounds(schedule, interface), directives))
-    if interface.repeated:
-        body += program_body(Bounds(create_schedule(interface.repeated), interface), directives)
     for tensor, buffer in interface.buffers.items():
         if tensor in schedule and (layout := schedule[tensor].layout):
             directives.layouts[buffer] = Relayout(buffer, layout, interface.facts)
+    body = (*interface.checks, *program_body(Bounds(schedule, interface), directives))
+    if interface.repeated:
+        body += program_body(Bounds(create_schedule(interface.repeated), interface), directives)
     imports = (x for stage in schedule.created for x in stage.imports)
     return Function(str(name), interface.params, (*imports, *body), level=Level.WRITTEN), directives
 

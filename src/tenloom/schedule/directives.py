@@ -62,6 +62,14 @@ class Pipelining:
     line: str
 
 
+@dataclass(frozen=True, eq=False)
+class StorageBound:
+    """A request to allocate at `most` so many elements along an axis, and to check for more."""
+
+    most: int
+    line: str
+
+
 class Tail(enum.Enum):
     """What becomes of a tile that is smaller than its intrinsic."""
 

@@ -18,6 +18,7 @@ from tenloom.schedule.directives import (
     Mark,
     Pipelining,
     ScanTile,
+    StorageBound,
     Tail,
     Tensorization,
 )
@@ -26,6 +27,7 @@ from tenloom.schedule.history import primitive
 from tenloom.schedule.inspection import Inspectable
 from tenloom.schedule.loops import (
     dimension_of,
+    element_count,
     position_of,
     refusal,
     require_independent,
@@ -83,6 +85,7 @@ class Stage(Inspectable):
         self.lookaheads: list[Lookahead] = []
         self.alignments: dict[int, tuple[int, int]] = {}
         self.roundings: dict[int, int] = {}
+        self.storage_bounds: dict[int, StorageBound] = {}
         self.imports: list[Import] = []
         self.unroll_limits: dict[IterVar, int] = {}
         self.requests: list[Request] = []
@@ -458,6 +461,16 @@ class Stage(Inspectable):
         """Permute each row of the stage's scratch, so that a column lies in different banks."""
         require_loops(self, "swizzle")
         self.swizzled_at = user_line()
+
+    @primitive
+    def bound_storage(self, axis: IterVar, most: int) -> None:
+        """Allocate at `most` so many elements along `axis`. A call that needs more is an error.
+
+        It serves a window whose ends come from data, which is otherwise sized as the whole tensor.
+        """
+        dimension = dimension_of(self, axis, "bound the storage of")
+        count = element_count(self, axis, most, "bound the storage of")
+        self.storage_bounds[dimension] = StorageBound(count, user_line())
 
     def transform_layout(self, mapping_function: Callable[..., Any]) -> list[IterVar] | None:
         """Store the element `[i, j]` at `mapping_function(i, j)`, such as `[j // 4, i, j % 4]`.

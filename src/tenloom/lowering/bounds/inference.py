@@ -16,7 +16,7 @@ from tenloom.lowering.bounds.formulas import StageFormula, StageFormulas
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.bounds.nest import Nest, NestBuilder
 from tenloom.lowering.bounds.region import Access, Region, RegionFinder, Span
-from tenloom.lowering.bounds.rounding import rounded, warp_tile
+from tenloom.lowering.bounds.rounding import require_own_shape, rounded, warp_tile
 from tenloom.lowering.bounds.scan_regions import box_of, needed_ranges, open_tiles
 from tenloom.lowering.bounds.sliding_windows import SlidingWindow, require_rollable, slide
 from tenloom.lowering.bounds.thread_extents import copy_loops
@@ -90,6 +90,7 @@ class Bounds:
         read = {schedule[tensor] for stage in self._order for tensor in stage.op.input_tensors}
         for stage in reversed(self._order):
             require_applicable(stage)
+            require_own_shape(stage, self)
             if stage.rolled_at:
                 require_rollable(stage, self)
             if stage not in read and (stage.is_inlined or stage.attachment):

@@ -5,15 +5,33 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tenloom.arith import rules
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import at_least_zero, slack_of
+from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir.expr import ONE, Expr, Min, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.ranges import Interval
 from tenloom.lowering.bounds.region import Region, Span
+from tenloom.schedule.stage import Stage
+
+if TYPE_CHECKING:
+    from tenloom.lowering.bounds.inference import Bounds
+
+
+def require_own_shape(stage: Stage, bounds: Bounds) -> None:
+    """Refuse `round_up` and `bound_storage` on a stage whose region they could not change."""
+    if stage.is_inlined and (stage.roundings or stage.storage_bounds):
+        why = "It is inlined, so it has no region."
+    elif stage.storage_bounds and (bounds.is_kept_whole(stage) or stage in bounds.read_whole):
+        why = "All of it is kept, as a result or for a te.extern. Bound a cache of it."
+    else:
+        return
+    what = "bound the storage of" if stage.storage_bounds else "round up"
+    raise ScheduleError(diagnosis(f"cannot {what} '{stage.name}'", why))
 
 
 def round_up(value: Poly, multiple: int, facts: Facts) -> Poly:

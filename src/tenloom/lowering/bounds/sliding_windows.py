@@ -59,8 +59,8 @@ def require_rollable(stage: Stage, bounds: Bounds) -> None:
         why = "It depends on that scan's state, so it lasts for one step."
     elif stage.pipelining or stage.layout:
         why = "pipeline, double_buffer or transform_layout already decides where its rows are."
-    elif stage.roundings:
-        why = "round_up already decides which rows it computes."
+    elif stage.roundings or stage.storage_bounds:
+        why = "round_up or bound_storage already decides how many rows it has."
     elif any(user.tensorized for user in users):
         why = "A tensor intrinsic needs its rows a fixed stride apart."
     else:

@@ -21,6 +21,8 @@ def require_pipelinable(stage: Stage) -> None:
     mark = stage.attachment.host.marks.get(axis) if stage.attachment and axis else None
     if stage.attachment is None:
         why = "It is computed at no loop, so it has no next iteration. Use compute_at."
+    elif stage.fragment:
+        why = "It is spread over a warp's registers. Pipeline the shared stage that it reads."
     elif mark and mark.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED):
         how = f"bound to {mark.thread.thread.value}" if mark.thread else mark.kind.value
         why = f"Its loop '{axis}' is {how}, so no iteration comes next. Attach it to a serial one."

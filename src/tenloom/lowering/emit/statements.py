@@ -27,6 +27,7 @@ from tenloom.lowering.emit.pipelining import pipeline_of, require_pipelinable
 from tenloom.lowering.emit.prefetch import prefetches
 from tenloom.lowering.emit.specialize import specialized
 from tenloom.lowering.emit.storage import Storage
+from tenloom.lowering.emit.storage_bounds import storage_checks
 from tenloom.lowering.emit.updates import update_body
 from tenloom.lowering.tensorize.calls import Tensorizer
 from tenloom.lowering.tensorize.windows import demanded_extents
@@ -69,8 +70,11 @@ def program_body(bounds: Bounds, directives: Directives) -> Block:
         writer = _StageWriter(stage, plan, storage, contents, directives)
         home = plan.window.home if plan.window else plan.nest.site
         contents[home] += map(Allocate, storage.allocations[stage])
+        for buffer in storage.allocations[stage]:
+            if stage.layout and len(buffer.shape) == len(stage.layout.roots):
+                directives.layouts[buffer] = Relayout(buffer, stage.layout, bounds.interface.facts)
         if stage.tensorized:
-            tensorizer = Tensorizer(edges[stage], storage)
+            tensorizer = Tensorizer(edges[stage], storage, directives.layouts)
             contents[bounds.root][:0] = tensorizer.entry_checks
             loops = writer.tensorized(tensorizer)
         elif isinstance(stage.op, ExternOp):
@@ -86,11 +90,12 @@ def program_body(bounds: Bounds, directives: Directives) -> Block:
         else:
             loops = writer.scan() if isinstance(stage.op, ScanOp) else writer.compute()
         loops = specialized(stage, loops, bounds.interface)
+        for buffer in storage.allocations[stage][:1]:
+            loops = storage_checks(stage, plan, buffer) + loops
         pipeline = stage.pipelining and pipeline_of(stage, bounds, storage)
         contents[plan.nest.site] += (If(TRUE, loops),) if pipeline and len(loops) > 1 else loops
         for buffer in storage.allocations[stage]:
-            if stage.layout and len(buffer.shape) == len(stage.layout.roots):
-                directives.layouts[buffer] = Relayout(buffer, stage.layout, bounds.interface.facts)
+            if buffer in directives.layouts:
                 buffer = directives.layouts[buffer].buffer
             if stage.fragment:
                 directives.fragments[buffer] = stage.fragment

@@ -18,6 +18,7 @@ from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.bounds.inference import Bounds, Copy
 from tenloom.lowering.bounds.rounding import round_up
 from tenloom.lowering.bounds.scan_regions import box_of, rows_in_use
+from tenloom.lowering.emit.storage_bounds import bounded
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.extern import ExternOp
@@ -125,6 +126,7 @@ class Storage:
             self._cap(span.extent, whole, plan.nest.site, self._least.get((tensor, n), Poly()))
             for n, (span, whole) in enumerate(zip(box, shape, strict=True))
         )
+        caps = bounded(stage, plan, caps, self.facts)
         multiples = bounds.widening.multiples.get(stage, {})
         caps = tuple(
             round_up(poly(cap), multiples[n], self.facts).expr if n in multiples else cap
@@ -169,7 +171,8 @@ class Storage:
     def _may_wrap(self, stage: Stage) -> bool:
         """Whether nothing relies on the stage's rows being a fixed stride apart."""
         readers = (access.reader for access in self._bounds.accesses[stage])
-        return not stage.alignments and not any(reader.tensorized for reader in readers)
+        is_shaped = stage.alignments or stage.storage_bounds
+        return not is_shaped and not any(reader.tensorized for reader in readers)
 
     def _cap(self, extent: Expr, whole: Expr, site: Frame, least: Poly) -> Expr:
         """A size that holds `extent` in every iteration of the loops around `site`."""

@@ -10,6 +10,7 @@ from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
 from tenloom.errors import ScheduleError
 from tenloom.ir import ops
+from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import FALSE, LE, LT, TRUE, ZERO, Expr, InRange
 from tenloom.ir.stmt import Allocate, Block, Check, Evaluate, If
 from tenloom.ir.visit import substitute
@@ -22,6 +23,7 @@ from tenloom.lowering.tensorize.edges import Edges
 from tenloom.lowering.tensorize.matching import Side
 from tenloom.lowering.tensorize.padding import NoPadding
 from tenloom.lowering.tensorize.windows import Windows, cleared
+from tenloom.passes.memory.layouts import Relayout
 from tenloom.schedule.directives import Tail
 from tenloom.tensor.tensor import Tensor
 
@@ -34,10 +36,10 @@ class Tensorizer:
     else: C[tile] += ...              # Or with padding: copy in, body, copy out.
     """
 
-    def __init__(self, edges: Edges, storage: Storage) -> None:
+    def __init__(self, edges: Edges, storage: Storage, layouts: Mapping[Buffer, Relayout]) -> None:
         match, self._edges, self._coverage = edges.match, edges, edges.coverage
         self._match, self._stage, self._plan = match, match.stage, match.plan
-        self._storage = storage
+        self._storage, self._layouts = storage, layouts
         self.tile, self._intrin, self._tail = match.tile, match.intrin, match.tail
         tensors = *match.intrin.inputs, *match.intrin.op.outputs
         self._declared = dict(zip(tensors, match.intrin.buffers, strict=True))
@@ -187,7 +189,7 @@ class Tensorizer:
 
     def _windows(self, valid: Mapping[Side, Expr], site: Frame) -> Windows:
         by_var = {side.loop.var: x for side, x in valid.items() if side.loop.var is not None}
-        return Windows(self._match, self._storage, by_var, site.facts)
+        return Windows(self._match, self._storage, self._layouts, by_var, site.facts)
 
     def _instantiated(self, code: Block, views: Mapping[Tensor, View], site: Frame) -> Block:
         known = self._match.known

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from tenloom.arith import rules
@@ -21,6 +22,7 @@ from tenloom.lowering.bounds.tile import tile_refusal
 from tenloom.lowering.emit.binding import View
 from tenloom.lowering.emit.storage import Storage
 from tenloom.lowering.tensorize.matching import Match
+from tenloom.passes.memory.layouts import Relayout
 from tenloom.passes.safety.check_ranges import unchecked
 from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.tensor import Tensor
@@ -30,9 +32,15 @@ class Windows:
     """The operands of a tile whose loops have the `valid` extents, where `facts` hold."""
 
     def __init__(
-        self, match: Match, storage: Storage, valid: Mapping[Var, Expr], facts: Facts
+        self,
+        match: Match,
+        storage: Storage,
+        layouts: Mapping[Buffer, Relayout],
+        valid: Mapping[Var, Expr],
+        facts: Facts,
     ) -> None:
         self._match, self._storage, self._valid, self._facts = match, storage, valid, facts
+        self._layouts = layouts
         for var, extent in valid.items():
             facts = facts.in_loop(var, ZERO, extent)
         self._inside = facts
@@ -48,7 +56,30 @@ class Windows:
                     f"of '{operand.tensor.name}', which may be before its memory.",
                     "Write the intrinsic so that the first step of a tile reads index 0.",
                 )
-        return view
+        relayout = self._layouts.get(view.buffer)
+        return self._in_layout(formal, view, relayout) if relayout else view
+
+    def _in_layout(self, formal: Tensor, view: View, relayout: Relayout) -> View:
+        """The same window after `transform_layout`, in which each axis must still have a stride."""
+        operand, facts = self._match.operands[formal], self._facts
+        element, steps = list(view.start), [Var(f"ax{n}") for n in range(len(view.shape))]
+        for n, step, extent in zip(operand.dimensions, steps, view.shape, strict=True):
+            element[n], facts = ops.add(element[n], step), facts.in_loop(step, ZERO, extent)
+        indices = relayout.indices(tuple(element), facts)
+        offset = poly(simplify(relayout.buffer.element_offset(indices), facts))
+        strides = []
+        for n, step in zip(operand.dimensions, steps, strict=True):
+            line = offset.linear_in(step)
+            if line is None or not line[0].free_vars.isdisjoint(steps):
+                raise tile_refusal(
+                    self._match.stage,
+                    f"In the layout of '{operand.tensor.name}', a tile may cross from one block "
+                    f"into the next along axis {n}, so it has no one stride.",
+                    "Make each block a whole number of the intrinsic's tiles.",
+                )
+            strides.append(line[0].expr)
+            offset = line[1]
+        return replace(view, buffer=relayout.buffer, start=(offset.expr,), strides=tuple(strides))
 
     def _window(self, formal: Tensor) -> View:
         operand = self._match.operands[formal]

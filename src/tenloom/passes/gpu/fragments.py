@@ -16,7 +16,7 @@ from tenloom.ir.expr import ZERO, Expr, IntImm, Var
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Block, For, Stmt, Thread
 from tenloom.ir.visit import substitute
-from tenloom.passes.memory.accesses import Indices, with_buffers
+from tenloom.passes.memory.accesses import Indices, with_own_buffers
 from tenloom.target.instructions import WARP, Fragment
 
 
@@ -41,10 +41,9 @@ def distribute_fragments(function: Function, fragments: Mapping[Buffer, Fragment
         def moved(buffer: Buffer, indices: Indices) -> Indices:
             return (_register(buffer, fragments[buffer], indices, lane, facts),)
 
-        (head,) = with_buffers((stmt.map_blocks(lambda _: ()),), registers, moved)
         inner = stmt.var if isinstance(stmt, For) and stmt.thread is Thread.X else lane
-        blocks = iter(map_inside(stmt, facts, lambda x, known: block(x, known, inner)).blocks)
-        return (head.map_blocks(lambda _: next(blocks)),)
+        stmt = map_inside(stmt, facts, lambda x, known: block(x, known, inner))
+        return (with_own_buffers(stmt, registers, moved),)
 
     return map_body(function, lambda body, facts: block(body, facts, None))
 

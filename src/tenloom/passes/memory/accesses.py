@@ -68,6 +68,15 @@ def with_buffers(
     return rewrite_statements(map_accesses(block, access), lifetime) if buffers else block
 
 
+def with_own_buffers(
+    stmt: Stmt, buffers: Mapping[Buffer, Buffer], moved: Callable[[Buffer, Indices], Indices]
+) -> Stmt:
+    """`with_buffers` for the statement itself, and none of those in its blocks."""
+    (head,) = with_buffers((stmt.map_blocks(lambda _: ()),), buffers, moved)
+    blocks = iter(stmt.blocks)
+    return head.map_blocks(lambda _: next(blocks))
+
+
 def spliceable(block: Block, keep: Callable[[Buffer], bool] = lambda buffer: False) -> Block:
     """`block` with new variables and buffers of its own, so that it can join another block."""
     names = {s.var: Var(s.var.name, s.var.dtype) for s in block if isinstance(s, Let)}

@@ -19,13 +19,12 @@ from tenloom.ir.dtype import FLOAT64, INDEX, as_dtype
 from tenloom.ir.expr import TRUE, ZERO, Expr, Var
 from tenloom.ir.foreign import Access, Address
 from tenloom.ir.function import Function
-from tenloom.ir.stmt import Allocate, Block, Check, For, Free, Let, LoopKind, Place, Stmt
-from tenloom.ir.visit import statements
+from tenloom.ir.stmt import Allocate, Block, Check, For, Free, Let, LoopKind, Place, Stmt, Store
+from tenloom.ir.visit import accesses, has_load, statements
 from tenloom.target import Scope, Target
 
 _SCRATCH_ALIGNMENT = 64  # What every back end gives an `Allocate`.
 _MAX_VALUES = Check.MAX_VALUES - 1  # Besides the total.
-_WAY_OUT = "Make the tiles smaller, or attach their stages further in."
 
 
 @dataclass(eq=False)
@@ -89,7 +88,7 @@ def packed(function: Function, name: str, scope: Scope) -> Function:
         _lay_out_in_slots(lives, facts)
     else:
         _lay_out_tightly(lives)
-    checks = _fit(lives, name, scope, facts)
+    checks = _fit(lives, name, scope, facts, _ways_out(function.body, name))
     body = _Placer(name, scope, iter(lives), facts).with_space(function.body[len(entry) :])
     return replace(function, body=(*entry, *checks, *body))
 
@@ -167,7 +166,7 @@ def _lay_out_in_slots(lives: list[_Life], facts: Facts) -> None:
         offset += rules.maximum([life.size for life in slot], facts)
 
 
-def _fit(lives: list[_Life], name: str, scope: Scope, facts: Facts) -> Block:
+def _fit(lives: list[_Life], name: str, scope: Scope, facts: Facts, advice: list[str]) -> Block:
     """Refuse a certain overflow, and check for a possible one."""
     total = _end(lives, facts)
     holds = simplify(at_least_zero(Poly(scope.capacity) - total), facts)
@@ -184,7 +183,7 @@ def _fit(lives: list[_Life], name: str, scope: Scope, facts: Facts) -> Block:
     sharing = f"Each is aligned to {scope.alignment}, and those never alive together share."
     if facts.least(total) > scope.capacity:
         lines = [f"'{label}' takes {size} bytes." for label, size in listed]
-        raise TargetError(diagnosis(f"{what}{total.expr}", *lines, sharing, _WAY_OUT))
+        raise TargetError(diagnosis(f"{what}{total.expr}", *lines, sharing, *advice))
     message: list[str | Expr] = [what, total.expr]
     evaluated = [size for _, size in listed if size.free_vars][:_MAX_VALUES]
     for label, size in listed:
@@ -194,7 +193,26 @@ def _fit(lives: list[_Life], name: str, scope: Scope, facts: Facts) -> Block:
             evaluated.pop(0) if is_evaluated else str(size),
             " bytes.",
         )
-    return (Check(holds, (*message, f"\n  {sharing}\n  {_WAY_OUT}")),)
+    return (Check(holds, (*message, "\n  ".join(["", sharing, *advice]))),)
+
+
+def _ways_out(body: Block, scope: str) -> list[str]:
+    """What to do about an overflow of the scope."""
+    ragged = {x.var for x in statements(body) if isinstance(x, For) and any(map(has_load, x.exprs))}
+    windows = {
+        f"'{access.buffer.name}'": None
+        for access in accesses(body)
+        for index in (access.indices if isinstance(access, Store) else access.operands)
+        if access.buffer.scope == scope and (index.has_load or index.free_vars & ragged)
+    }
+    advice = ["Make the tiles smaller, or attach their stages further in."]
+    if windows:
+        advice += [
+            f"Data decides the window in {' and '.join(windows)}, so it has room for the largest.",
+            "To stream it in pieces, split its reader's axes and attach it to the outer parts.",
+            "Or give it a size with bound_storage, which each call then checks.",
+        ]
+    return advice
 
 
 class _Placer:
