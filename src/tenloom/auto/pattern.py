@@ -164,6 +164,9 @@ class Pattern:
 
     @property
     def case_axes(self) -> list[IterVar]:
+        return self.cases(self.spatial)
+
+    def cases(self, axes: Iterable[IterVar]) -> list[IterVar]:
         """The short axes that choose between formulas. Unrolled, each step has only its own."""
         tests = [
             node.condition
@@ -171,7 +174,7 @@ class Pattern:
             if isinstance(node, e.Select) and isinstance(node.condition, e.EQ)
         ]
         chosen = {x for test in tests if len(used := self.axes_in(test)) == 1 for x in used}
-        short = [x for x in self.spatial if x in chosen and self.extents[x] <= _MAX_CASES]
+        short = [x for x in axes if x in chosen and self.extents[x] <= _MAX_CASES]
         short = [x for x in short if self.is_constant(x)]
         return short if self.volume(short) <= _MAX_CASES**2 else []
 

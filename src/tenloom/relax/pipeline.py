@@ -11,6 +11,7 @@ from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.relax import transform
 from tenloom.relax.network.attention import fuse_attention
 from tenloom.relax.network.coalescing import coalesce_axes
+from tenloom.relax.network.inner_products import pair_terms
 from tenloom.relax.network.layouts import assign_layouts
 from tenloom.relax.network.linear_layers import unflatten_linear_layers
 from tenloom.relax.network.normalizations import fold_batch_norms
@@ -59,6 +60,7 @@ def lowered(
         is_cpu and _optional("ShareTiedWeights", lambda x: share_tied_weights(x, target.machine)),
         transform.RewriteDataflowReshape(),
         _optional("CoalesceAxes", coalesce_axes),
+        is_fast and _optional("PairTerms", lambda x: pair_terms(x, target.machine)),
         _optional("PackWeights", pack_weights),
         is_fast and _optional("FlushSubnormals", flush_subnormals),
     ]

@@ -25,6 +25,7 @@ class Cpu:
     dots: Mapping[DotInstruction, str] = field(default_factory=dict, compare=False)
     loads_per_cycle: int = 2  # Of whole vectors, beside the multiply-adds.
     fmas_per_cycle: int = 2
+    adds_per_cycle: int = 0  # Of floats, on units of their own, while the multiply-adds go on.
     fma_latency: int = 5  # With a cycle to spare.
 
     first_cache: int = 32 << 10
@@ -76,6 +77,8 @@ CPUS = {
     "dotprod": Cpu(16, 32, "arm_dotprod", min_streamed=None),
     "neon": Cpu(16, 32, min_streamed=None),
 }
+# No feature tells this, so only CPUs on which it was measured are listed.
+_ADDS_PER_CYCLE = {"znver5": 2}
 BASELINE, GPU = Cpu(16, 16), Gpu()
 
 
@@ -89,7 +92,7 @@ def cpu_of(processor: Processor, is_host: bool) -> Cpu:
         for feature, size, name in instruction.spellings
         if feature in processor.enabled and size == kind.vector_bytes
     }
-    kind = replace(kind, dots=dots)
+    kind = replace(kind, dots=dots, adds_per_cycle=_ADDS_PER_CYCLE.get(processor.cpu, 0))
     if not is_host:
         return kind
     caches = {

@@ -12,6 +12,7 @@ from tenloom.auto.cpu.chains import schedule_chain
 from tenloom.auto.cpu.maps import STENCIL_ROWS
 from tenloom.auto.cpu.masks import bound_masked_terms
 from tenloom.auto.cpu.options import choose_memory_options
+from tenloom.auto.cpu.paired import schedule_paired
 from tenloom.auto.cpu.products import Product
 from tenloom.auto.cpu.reductions import share_terms
 from tenloom.auto.cpu.register_tiles import best_register_tile
@@ -48,6 +49,8 @@ def schedule_cpu(
     for stage in [x for x in flow.patterns if x not in stepped]:
         if stage in flow.patterns and stage not in flow.taken and _is_narrow(stage, flow):
             _schedule_product(flow.patterns[stage], flow, machine, choices)
+    for pattern in [x for x in flow.patterns.values() if x.stage not in flow.taken]:
+        schedule_paired(pattern, flow, machine, choices)
     for update in flow.updates:
         schedule_update(update, machine, choices)
     for stage, pattern in list(flow.patterns.items()):

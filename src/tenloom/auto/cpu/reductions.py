@@ -20,6 +20,7 @@ _MAX_WINDOW_COST = 500
 _JOINING_COST = 12  # Of adding up a vector's lanes, in vector operations.
 _SCALAR_COST = 2  # Of a term, when each waits for the one before.
 _SHUFFLING_COST = 3
+_MAX_SHARING_COST = 16  # Of a term. With more, its loads are not what it waits for.
 _PARTS = 32
 _SHORT_ROW = 256
 _TREE = 4  # Lanes are joined this many at a time.
@@ -200,7 +201,8 @@ def _sharing_tile(pattern: Pattern, machine: Cpu, choices: Choices) -> dict[Iter
     axes = [x for x in pattern.spatial if not all(pattern.uses(read, x) for read in moving)]
     sizes: dict[IterVar, int] = {}
     room = machine.vector_registers * 3 // 4
-    for axis in [] if pattern.is_ragged else axes[-2:]:
+    is_busy = cost(*pattern.formula.values) > _MAX_SHARING_COST
+    for axis in [] if pattern.is_ragged or is_busy else axes[-2:]:
         size = evened(pattern.extents[axis], min(4, room))
         sizes[axis] = choices.pick(f"{pattern.stage.index}.tile{len(sizes)}", size, [1, 2, 3, 4, 6])
         room = max(1, room // sizes[axis])

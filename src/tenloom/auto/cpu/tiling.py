@@ -57,7 +57,9 @@ def tile_leader(
     stage = body.stage
     outside, inside = _cut(group.leader, body, tile)
     around = None
-    if outside:
+    if outside and stage.attachment:  # It is part of a task already.
+        around = outside[-1]
+    elif outside:
         around = shared_out(stage, outside, group.patterns, machine, choices)
     elif group.members:
         around = stage.fuse()

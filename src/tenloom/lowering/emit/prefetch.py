@@ -98,8 +98,9 @@ def _shared_lines(
         step, steps = step + (poly(loop.var) - poly(loop.start)) * steps, steps * extent
         passes *= Poly(1) if loop.var in moving else extent
     across, width = widths.index(max(widths)), int(max(widths))
-    count_of_hints = 2 if width > line else 1
-    each = ops.ceildiv(width, ops.maximum(passes.expr, 1) * count_of_hints)
+    size = width * (1 if across in along else int(widths[along[0]]))  # Of all that a step reads.
+    count_of_hints = min(1 + (size > line) + (size > width), -(-size // line))
+    each = ops.ceildiv(size, ops.maximum(passes.expr, 1) * count_of_hints)
     for hint in range(count_of_hints):
         ahead = ops.multiply((step * count_of_hints + hint).expr, ops.minimum(each, line))
         element = [substitute(span.min, {x.var: x.start for x in loops}) for span in row]

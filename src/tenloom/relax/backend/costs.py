@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ def cost_of(kernel: Function) -> Cost:
     for op in computes(kernel.definition):
         if (terms := _terms(op)) is None:
             return Cost()
-        flops = ops.add(flops, ops.multiply(terms, _operations(op)))
+        flops = ops.add(flops, _operations(op, terms))
         for read in reads_in(*op.formula.exprs):
             reads[read.tensor] = ops.add(reads[read.tensor], terms)
     moved = {x: ops.minimum(_product(x.shape), _tidy(reads[x])) for x in kernel.definition.inputs}
@@ -67,11 +67,17 @@ def _terms(op: ComputeOp) -> Expr | None:
     return _product(extents)
 
 
-def _operations(op: ComputeOp) -> int:
+def _operations(op: ComputeOp, terms: Expr) -> Expr:
+    """Of so many terms. Where a position decides, each arm of a choice counts for half of them."""
     formula = op.formula
     roots = *formula.values, *(formula.combiner.result if formula.combiner else ())
-    nodes = walk(*roots, enter=lambda node: not isinstance(node, e.Read))
-    return sum(isinstance(node, e.Binary | e.Call) and node.dtype.is_float for node in nodes)
+
+    def count(enter: Callable[[Expr], bool]) -> int:
+        nodes = walk(*roots, enter=lambda node: not isinstance(node, e.Read) and enter(node))
+        return sum(isinstance(node, e.Binary | e.Call) and node.dtype.is_float for node in nodes)
+
+    always = count(lambda node: not isinstance(node, e.Select) or node.condition.has_load)
+    return ops.floordiv(ops.multiply(terms, always + count(lambda node: True)), 2)
 
 
 def _product(extents: Iterable[Expr]) -> Expr:

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tenloom.auto.reordering import commutes
-from tenloom.ir.expr import Expr, Read
+from tenloom.ir.dtype import FLOAT32
+from tenloom.ir.expr import TRUE, ZERO, Expr, Mul, Read
 from tenloom.tensor.axis import IterVar, axis_vars
 from tenloom.tensor.compute import ComputeOp
+from tenloom.tensor.reduction import is_sum
 from tenloom.tensor.tensor import reads_in
 
 
@@ -58,6 +60,20 @@ def convolution(op: ComputeOp) -> Convolution | None:
                 Convolution(op, image, filters) if is_plain and commutes(formula.combiner) else None
             )
     return None
+
+
+def float32_factors(op: ComputeOp) -> list[Read]:
+    """The two reads of a stage that only sums their float32 products, from 0. Otherwise none."""
+    formula, reads = op.formula, reads_in(*op.formula.exprs)
+    is_plain = (
+        [x.dtype for x in reads] == [FLOAT32, FLOAT32]
+        and formula.values in ((Mul(*reads),), (Mul(*reads[::-1]),))
+        and bool(formula.combiner and is_sum(formula.combiner))
+        and formula.where is TRUE
+        and not formula.init
+        and all(span.min is ZERO for span in formula.ranges)
+    )
+    return reads if is_plain else []
 
 
 def used_by(expr: Expr, axes: Sequence[IterVar]) -> list[IterVar]:

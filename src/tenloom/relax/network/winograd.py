@@ -17,14 +17,14 @@ from tenloom.arith.poly import Poly, poly
 from tenloom.auto.typical_sizes import estimate
 from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32
-from tenloom.ir.expr import TRUE, ZERO, Expr, Mul
+from tenloom.ir.expr import Expr
 from tenloom.ir.function import IRModule
 from tenloom.ir.index import as_index
 from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.relax.expr import Call, Constant, const
 from tenloom.relax.expr import Expr as Value
 from tenloom.relax.function import Function
-from tenloom.relax.kernels.convolutions import convolution
+from tenloom.relax.kernels.convolutions import convolution, float32_factors
 from tenloom.relax.kernels.definitions import computes, kernel_definition
 from tenloom.relax.kernels.members import Functions
 from tenloom.relax.op.calls import call_tir
@@ -37,7 +37,6 @@ from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import same_size, var
 from tenloom.tensor.compute import ComputeOp, compute
 from tenloom.tensor.definition import Definition
-from tenloom.tensor.reduction import is_sum
 from tenloom.tensor.tensor import Tensor, placeholder, tensor_of
 from tenloom.topi.nn.winograd import ALGORITHMS, Winograd
 from tenloom.topi.transform import reshape
@@ -113,7 +112,8 @@ def _is_3x3(op: ComputeOp) -> bool:
     if (
         not conv
         or len(op.axis) not in (4, 5)
-        or (len(op.reduce_axis), op.dtypes) != (3, (FLOAT32,))
+        or len(op.reduce_axis) != 3
+        or not float32_factors(op)
     ):
         return False
     n, y, x, *grouped, f, i, j, c = (poly(as_index(axis.var)) for axis in op.root_axes)
@@ -124,12 +124,7 @@ def _is_3x3(op: ComputeOp) -> bool:
     shapes = [batch, height + 2, width + 2, inputs * groups, 3, 3, inputs, outputs * groups, 3, 3]
     reads = conv.image, conv.filters
     return (
-        formula.values[0] in (Mul(*reads), Mul(*reads[::-1]))
-        and bool(formula.combiner and is_sum(formula.combiner))
-        and formula.where is TRUE
-        and not formula.init
-        and all(span.min is ZERO for span in formula.ranges)
-        and [len(read.indices) for read in reads] == [4, 4]
+        [len(read.indices) for read in reads] == [4, 4]
         and _are_same([k for read in reads for k in read.indices], [k.expr for k in wanted])
         and _are_same([*(k for read in reads for k in tensor_of(read).shape), *window], shapes)
     )
