@@ -6,6 +6,7 @@ import math as constants
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from tenloom.errors import DefinitionError, diagnosis
@@ -42,6 +43,11 @@ class Flow(NamedTuple):
     def expr(self) -> Expr:
         nothing = ops.const(0, self.amount.dtype)
         return ops.select(ops.all_of(*self.conditions), self.amount, nothing)
+
+
+def position_tests(conditions: Sequence[Expr]) -> list[Expr]:
+    """The first conditions, up to one that looks at a float."""
+    return list(takewhile(lambda x: not any(y.dtype.is_float for y in walk(x)), conditions))
 
 
 def _sign(x: Expr) -> Expr:

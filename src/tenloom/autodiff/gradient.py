@@ -18,6 +18,7 @@ from tenloom.autodiff.uses import (
     uses_by,
     uses_by_update,
     whole_use,
+    with_shared_amounts,
     without_pairs,
 )
 from tenloom.errors import DefinitionError, diagnosis
@@ -144,7 +145,8 @@ class _Backward:
             return uses_by_update(op, flows, moving)
         at = [axis.var for axis in as_compute(op).axis]
         given = {tensor.value_index: flow(*at) for tensor, flow in flows.items()}
-        return uses_by(without_pairs(as_compute(op), moving - self._wanted), given, moving)
+        whole = without_pairs(as_compute(op), moving - self._wanted)
+        return with_shared_amounts(whole, list(uses_by(whole, given, moving)))
 
     def _through_scan(self, op: ScanOp, heads: Mapping[Tensor, Seed], moving: Set[Tensor]) -> None:
         """Backpropagation through time.

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import takewhile
 from typing import Any
 
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
-from tenloom.autodiff.derivatives import Flow
+from tenloom.autodiff.derivatives import Flow, position_tests
 from tenloom.autodiff.sums import Sum
 from tenloom.ir import expr as e
 from tenloom.ir import ops
@@ -61,15 +60,11 @@ def _stage(total: Sum, axes: dict[Var, Expr], name: str) -> Any:
             values[var] = reducing[-1].var
         own = total.substituted(values)
         # Tests of positions leave terms out. Tests of floats choose a value, which vectorizes.
-        where = _position_tests(own)
+        where = position_tests(own.conditions)
         term = Flow(own.conditions[len(where) :], own.term).expr
         return sum_(term, axis=reducing, where=ops.all_of(*where)) if reducing else term
 
     return compute(list(axes.values()), body, name, varargs_names=[var.name for var in axes])
-
-
-def _position_tests(total: Sum) -> list[Expr]:
-    return list(takewhile(lambda x: not any(y.dtype.is_float for y in walk(x)), total.conditions))
 
 
 def _with_padding(total: Sum, outer: Facts) -> Sum:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Set
 from typing import NamedTuple
 
-from tenloom.autodiff.derivatives import Flow, pulled_back
+from tenloom.autodiff.derivatives import Flow, position_tests, pulled_back
 from tenloom.autodiff.reducers import Reduction, Shares, shares
 from tenloom.errors import DefinitionError, diagnosis
-from tenloom.ir.expr import ZERO, Expr, Read, Var
+from tenloom.ir.expr import ZERO, Call, Expr, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.ranges import Interval
-from tenloom.ir.visit import has_load, rewrite, substitute
-from tenloom.tensor.axis import AxisVar
-from tenloom.tensor.compute import ComputeOp, FormulaOp, is_map
+from tenloom.ir.visit import has_load, rewrite, substitute, walk
+from tenloom.tensor.axis import AxisVar, axis_vars
+from tenloom.tensor.compute import ComputeOp, Formula, FormulaOp, is_map
 from tenloom.tensor.tensor import Operation, Tensor, tensor_of, tensors_in
 from tenloom.tensor.update import UpdateOp
 
@@ -73,6 +74,35 @@ def uses_by(
     for seeds, axes in (terms, op.root_axes), (starts, op.axis):
         loops = Loops(zip((x.var for x in axes), op.root_ranges, strict=False))
         yield from uses_in(seeds, loops, moving, op)
+
+
+def with_shared_amounts(op: ComputeOp, uses: list[tuple[Tensor, Use]]) -> list[tuple[Tensor, Use]]:
+    """The uses by a map, with its costly amounts worked out in one stage of its own shape.
+
+    This is for a map that reads a tensor at several places, as an LSTM's step reads its gates. That
+    tensor's adjoint would otherwise evaluate the whole derivative once for each place.
+    """
+    own = {axis.var for axis in op.axis}
+    costly = {
+        n: use.flow.expr
+        for n, (_, use) in enumerate(uses)
+        if any(isinstance(x, Call) and x.has_load for x in walk(use.flow.amount))
+    }
+    places = Counter(uses[n][0] for n in costly)
+    if op.reduce_axis or max(places.values(), default=0) < 2:
+        return uses
+    if not own.issuperset(axis_vars(costly.values())):
+        return uses
+    amounts = list(dict.fromkeys(costly.values()))
+    stage = ComputeOp(f"{op.name}.shares", op.axis, (), Formula(tuple(amounts)))
+    stored = {amount: x(*op.axis) for amount, x in zip(amounts, stage.outputs, strict=True)}
+
+    def reading(use: Use, amount: Expr) -> Use:
+        tests = use.flow.conditions  # One of floats may still keep a gather in range.
+        kept = tests if any(map(has_load, use.indices)) else position_tests(tests)
+        return use._replace(flow=Flow(tuple(kept), stored[amount]))
+
+    return [(x, reading(use, costly[n]) if n in costly else use) for n, (x, use) in enumerate(uses)]
 
 
 def uses_by_update(
