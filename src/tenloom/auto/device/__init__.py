@@ -85,13 +85,13 @@ class _Attempt:
         self._flow = flow = DeviceFlow(schedule, target, constants)
         groups = {group.leader.stage.index: group for group in groups_of(flow, {})}
         self.leaders, self.failure, self.placements = list(groups), "", list[Placement]()
-        for leader, group in reversed(groups.items()):
-            if isinstance(caution := cautions(leader), str):
-                flow.reasons |= dict.fromkeys((x.stage for x in group.patterns), caution)
-            else:
-                self._schedule(group, caution)
-        keep_sums_exact(schedule)
         try:
+            for leader, group in reversed(groups.items()):
+                if isinstance(caution := cautions(leader), str):
+                    flow.reasons |= dict.fromkeys((x.stage for x in group.patterns), caution)
+                else:
+                    self._schedule(group, caution)
+            keep_sums_exact(schedule)
             self.placements = placements(schedule, target, flow.reasons)
         except (ScheduleError, TargetError) as error:
             self.failure = f"its schedule for the device was refused: {error}"

@@ -66,7 +66,7 @@ class DeviceFlow(Dataflow):
                     schedule.absorb_inlined(stage.origin_op.output(0))
                     self.refresh(stage)
                 if contractions(pattern, pattern):  # Each tile reads its operands again.
-                    self.whole.update(pattern.producers)
+                    self.whole.update(x for x in pattern.producers if x in self.patterns)
         self.taken.update(self.reasons)
         self.whole.update(self._positions)
 
@@ -77,8 +77,10 @@ class DeviceFlow(Dataflow):
         """
         places = {as_index(axis): n for n, axis in enumerate(axes)}
         order = sorted(range(len(read.indices)), key=lambda n: places.get(read.indices[n], -1))
-        is_only = len(reader.reads_of(reader.producer(read))) == 1
-        is_free = is_only and self.is_packed_ahead(tensor_of(read), reader.stage)
+        is_only = len(reader.reads_of(source := reader.producer(read))) == 1
+        is_free = (
+            is_only and not source.layout and self.is_packed_ahead(tensor_of(read), reader.stage)
+        )
         return order if is_free and order != sorted(order) else []
 
     def _name_shared_values(self, stage: Stage) -> None:

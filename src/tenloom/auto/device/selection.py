@@ -18,7 +18,7 @@ from functools import cache
 from tenloom.auto.device import costs
 from tenloom.auto.device.dataflow import DeviceFlow, is_move, moved
 from tenloom.auto.device.memories import GLOBAL, Memories
-from tenloom.auto.pairing import Pairing, pairings
+from tenloom.auto.pairing import Pairing, pairings, unified
 from tenloom.auto.pattern import Pattern, cost
 from tenloom.ir.dtype import INDEX, DType
 from tenloom.ir.expr import Expr, Read, Var
@@ -122,6 +122,10 @@ class Selector:
                     misfits.append(f"'{intrin.name}' matches, but {made}")
             if found and not misfits:
                 misfits.append(f"'{intrin.name}' matches, but would take longer")
+            elif value is None and not found and any(unified(intrin, op.formula)):
+                misfits.append(
+                    f"'{intrin.name}' matches, but a range or a where varies in its tile"
+                )
         if value is None or not is_move(value):
             yield self._scalar(value, natural, next(iter(misfits), ""))
 

@@ -54,7 +54,7 @@ class Stager:
         for operand in sorted(
             part.operands, key=lambda x: -len([*walk(root if x.value is None else x.value)])
         ):
-            axes = [own.get(axis) if axis in pattern.ends else None for axis in operand.axes]
+            axes = [own.get(axis) for axis in operand.axes]
             if operand.value is None:
                 new = _accumulators(stage, axes, operand.scope)
             else:

@@ -158,6 +158,8 @@ def _machine(target: Target) -> Record:
     """All that a measurement depends on, as far as it can be known without a device."""
     if target.is_gpu:
         return {"target": target.built_in}
+    if target.kind.is_accelerator:  # What was measured on its base says nothing of it.
+        return {"target": str(target)}
     features = digest(target.triple, sorted(target.processor.required))
     kind = target.kind.base
     return {"target": kind, "cpu": target.cpu, "features": features, "threads": num_threads()}

@@ -16,7 +16,7 @@ from tenloom.auto.tuning.progress import Budget
 from tenloom.auto.tuning.samples import Argument, samples_for
 from tenloom.auto.tuning.session import Session
 from tenloom.auto.tuning.trial import Problem
-from tenloom.errors import ArgumentError, diagnosis
+from tenloom.errors import ArgumentError, TargetError, diagnosis
 from tenloom.ir.saving.files import save_json
 from tenloom.runtime.support.cpus import usable_cpus
 from tenloom.runtime.support.threads import num_threads
@@ -52,6 +52,10 @@ class Tuner:
 
     def search(self, name: str, args: Sequence[Argument], inputs: Any, book: Log) -> None:
         """Spend the budget on the definition of `book`, and write the winner there."""
+        if book.target.kind.is_accelerator:
+            what = f"cannot tune for the accelerator '{book.target}'"
+            why = "Trials are timed on this machine's CPU. Use tl.autoschedule, which needs none."
+            raise TargetError(diagnosis(what, why))
         samples = samples_for(args, inputs, book.definition)
         if not self.measures:
             return
