@@ -6,19 +6,33 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import openvino
+from onnxruntime.quantization import quantize_dynamic
 
 Arrays = Mapping[str, np.ndarray]
 
 
-def in_openvino(path: Path, arrays: Arrays, threads: int) -> Callable[[], np.ndarray]:
+def in_openvino(
+    path: Path, arrays: Arrays, threads: int, dtype: str = "f32"
+) -> Callable[[], np.ndarray]:
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape({name: list(x.shape) for name, x in arrays.items()})
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    settings = {"INFERENCE_PRECISION_HINT": dtype, "INFERENCE_NUM_THREADS": threads}
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda: request.infer(arrays, share_inputs=True, share_outputs=True)[0]
+
+
+def with_int8_weights(path: Path) -> Path:
+    """The file under ONNX Runtime's dynamic quantization of its matrix products."""
+    narrow = path.with_suffix(".int8.onnx")
+    if not narrow.exists():
+        model = onnx.load(path)
+        del model.graph.value_info[:]  # The quantizer transposes weights, and leaves these stale.
+        quantize_dynamic(model, narrow, op_types_to_quantize=["MatMul"])
+    return narrow
 
 
 def in_onnxruntime(path: Path, arrays: Arrays, threads: int) -> Callable[[], np.ndarray]:

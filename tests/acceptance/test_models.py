@@ -175,3 +175,19 @@ def test_a_buffer_that_the_module_writes_is_kept_from_call_to_call():
         model(rows[0], torch.tensor([16]))
     model.reset()
     close(model(rows[0], torch.tensor([3])), Memory()(rows[0], torch.tensor([3])))
+
+
+@pytest.mark.parametrize(
+    ("precision", "share", "error"),
+    [("bfloat16", 0.6, 0.01), ("int8", 0.35, 0.03), ("int4", 0.22, 0.2)],
+)
+def test_narrow_weights_stay_narrow(precision, share, error, tmp_path):
+    torch.manual_seed(0)
+    layers = nn.Sequential(nn.Linear(1024, 2048), nn.GELU(), nn.Linear(2048, 1000))
+    x = torch.randn(3, 1024)
+    model = tl.compile(layers.requires_grad_(False), (x,), precision=precision)
+    assert model(x).dtype == torch.float32
+    assert (model(x) - layers(x)).norm() < error * layers(x).norm()
+    model.save(tmp_path / "narrow.tenloom")
+    weights = sum(weight.nbytes for weight in layers.parameters())
+    assert (tmp_path / "narrow.tenloom").stat().st_size < share * weights

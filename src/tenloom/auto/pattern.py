@@ -197,10 +197,13 @@ class Pattern:
 
     def period(self, axis: IterVar) -> int | None:
         """If the reads divide an axis by constants, the steps for which no quotient changes."""
+        return math.gcd(*self.divisors(axis)) or None
+
+    def divisors(self, axis: IterVar) -> set[int]:
+        """The constants that the reads divide an axis by."""
         reads = [read for read in self.reads if self._flat_stride(read, axis) is None]
         indices = (index.expr for read in reads for index in self.indices(read))
-        divisors = [self._divisor(node, axis) for node in walk(*indices)]
-        return math.gcd(*divisors) or None
+        return {self._divisor(node, axis) for node in walk(*indices)} - {0}
 
     def stride(self, read: Read, axis: IterVar) -> int | None:
         """How many elements a step of `axis` moves a read, within a period. None if that varies."""

@@ -21,6 +21,7 @@ from tenloom.relax.network.tied_weights import share_tied_weights
 from tenloom.relax.network.transposed import split_transposed_convolutions
 from tenloom.relax.network.winograd import use_winograd
 from tenloom.relax.padding.skipping import skip_padding
+from tenloom.relax.precision.decoding import fold_narrowly
 from tenloom.relax.precision.narrowing import narrow_products
 from tenloom.relax.state.in_place import update_in_place
 from tenloom.relax.state.windows import write_windows
@@ -51,7 +52,7 @@ def lowered(
         _optional("SplitTransposedConvolutions", split_transposed_convolutions),
     ]
     on_kernels = [
-        transform.FoldConstant(),
+        Pass(lambda x, _: fold_narrowly(x, target, bool(precision)), "FoldConstant"),
         not target.is_gpu and _optional("AssignLayouts", assign_layouts),
         precision and Pass(lambda x, _: narrow_products(x, precision, target), "NarrowProducts", 0),
         transform.FuseOps(),

@@ -6,17 +6,18 @@ from dataclasses import replace
 
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import ops
-from tenloom.ir.expr import Expr, Var
-from tenloom.ir.visit import substitute
+from tenloom.ir.dtype import FLOAT32
+from tenloom.ir.expr import Cast, Expr, Read, Var
+from tenloom.ir.visit import has_load, rewrite, substitute
 from tenloom.schedule.rebasing import factor_facts, index_of, leaf_extents, rebased
 from tenloom.schedule.relations import of_kind, positions_down
 from tenloom.schedule.stage import Stage, add_stage, replace_op
 from tenloom.tensor.axis import AxisKind
 from tenloom.tensor.compute import ComputeOp, Formula, spatial_axis
-from tenloom.tensor.tensor import Tensor
+from tenloom.tensor.tensor import Operation, Tensor
 
 
-def cache_read(tensor: Tensor, scope: str, readers: list[Stage]) -> Tensor:
+def cache_read(tensor: Tensor, scope: str, readers: list[Stage], widens: bool = False) -> Tensor:
     if not readers:
         raise ScheduleError(diagnosis(f"the cache of '{tensor.name}' needs at least one reader"))
     for reader in readers:
@@ -30,7 +31,8 @@ def cache_read(tensor: Tensor, scope: str, readers: list[Stage]) -> Tensor:
             )
     schedule = readers[0].schedule
     axes = [spatial_axis(f"ax{n}", extent) for n, extent in enumerate(tensor.shape)]
-    formula = Formula((tensor(*axes),))
+    dtype = FLOAT32 if widens and tensor.dtype.is_half else tensor.dtype
+    formula = Formula((tensor(*axes).astype(dtype),))
     source = tensor.op
     renamed: dict[Var, Expr] = {a.var: b.var for a, b in zip(source.axis, axes, strict=False)}
     if isinstance(source, ComputeOp):
@@ -38,10 +40,30 @@ def cache_read(tensor: Tensor, scope: str, readers: list[Stage]) -> Tensor:
         formula = replace(formula, domain=substitute(source.formula.domain, renamed))
     cache = ComputeOp(f"{tensor.name}.{scope}", axes, (), formula)
     stage = add_stage(schedule, cache)
-    stage.scope, stage.copy_of, stage.stands_for = scope, tensor, (schedule[tensor], renamed)
+    stage.scope, stage.stands_for = scope, (schedule[tensor], renamed)
+    stage.copy_of = tensor if dtype == tensor.dtype else None
     for reader in dict.fromkeys(readers):
-        replace_op(reader, reader.op.reading({tensor: cache.output(0)}))
+        replace_op(reader, _reading(reader.op, tensor, cache.output(0)))
     return cache.output(0)
+
+
+def _reading(op: Operation, tensor: Tensor, cache: Tensor) -> Operation:
+    """A cache may be of a wider type. Its values are exact in both, so a round trip is left out."""
+    if cache.dtype == tensor.dtype:
+        return op.reading({tensor: cache})
+    if not isinstance(op, ComputeOp):
+        raise ScheduleError(diagnosis(f"only a te.compute can read '{tensor.name}' widened"))
+
+    def moved(node: Expr) -> Expr:
+        match node:
+            case Read(source, indices) if source is tensor:
+                return Cast(tensor.dtype, Read(cache, indices))
+            case Cast(dtype, Cast(_, Read(source) as read)) if source is cache:
+                return read.astype(dtype) if node.value.dtype == tensor.dtype else node
+        return node
+
+    formula = op.formula.map(lambda expr: rewrite(expr, moved, enter=has_load))
+    return op.with_formula(formula, op.reduce_axis)
 
 
 def cache_write(stage: Stage, scope: str, is_wide: bool = False) -> tuple[Tensor, ...]:

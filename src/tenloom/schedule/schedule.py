@@ -95,6 +95,11 @@ class Schedule(Saved):
         return caching.cache_read(source, scope, stages)
 
     @primitive
+    def cache_widened(self, tensor: Tensor, scope: str, reader: Any) -> Tensor:
+        """`cache_read` of 16-bit floats into float32, so that `reader` need not convert each."""
+        return caching.cache_read(original(self, tensor), as_scope(scope), [self[reader]], True)
+
+    @primitive
     def cache_write(self, tensor: Any, scope: str) -> Any:
         """A stage in `scope` that does the work of `tensor`'s, which becomes a copy of it.
 

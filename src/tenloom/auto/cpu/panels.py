@@ -23,13 +23,25 @@ def panel_order(pattern: Pattern, read: Read, run: Run) -> tuple[list[int], list
     return [n for n in range(len(used)) if n not in (*across, *summed)], list(summed), across
 
 
-def copy_for(reader: Stage, pattern: Pattern, read: Read, flow: Dataflow) -> Stage:
-    """A copy of what a read names. If nothing else needs that in memory, the copy computes it."""
+def is_widened(pattern: Pattern, read: Read) -> bool:
+    """Whether it is of 16-bit floats, which the stage sums in float32."""
+    return read.dtype.is_half and pattern.op.num_outputs == 1 and pattern.itemsize == 4
+
+
+def copy_for(
+    reader: Stage, pattern: Pattern, read: Read, flow: Dataflow, widens: bool = False
+) -> Stage:
+    """A copy of what a read names. If nothing else needs that in memory, the copy computes it.
+
+    If it `widens`, 16-bit floats become float32 on the way.
+    """
     schedule, source = reader.schedule, pattern.producer(read)
     is_private = list(flow.readers[source]) == [pattern.stage] and source not in flow.whole
     is_map = source in flow.patterns and not source.op.reduce_axis and source.op.num_outputs == 1
     if is_private and is_map and source not in flow.taken:
         flow.inline(source)
+    if widens and is_widened(pattern, read):
+        return schedule[schedule.cache_widened(tensor_of(read), "global", reader)]
     return schedule[schedule.cache_read(tensor_of(read), "global", [reader])]
 
 
@@ -49,12 +61,13 @@ def in_panels(
     width: int,
     flow: Dataflow,
     together: int = 1,
+    widens: bool = False,
 ) -> Stage:
     """A copy for `reader` whose axes are `(..., run // width, terms..., run % width)`.
 
     Each lane of the last axis holds so many of the last terms `together`.
     """
-    copy = copy_for(reader, pattern, read, flow)
+    copy = copy_for(reader, pattern, read, flow, widens)
     outside, summed, across = (
         [copy.op.axis[n] for n in x] for x in panel_order(pattern, read, run)
     )

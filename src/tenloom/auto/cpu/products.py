@@ -12,7 +12,14 @@ from tenloom.auto.cpu.dots import DotStep
 from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
 from tenloom.auto.cpu.maps import map_body
 from tenloom.auto.cpu.options import choose_tile_options
-from tenloom.auto.cpu.panels import along_terms, fill_whole, in_panels, lay_out_in_panels
+from tenloom.auto.cpu.panels import (
+    along_terms,
+    copy_for,
+    fill_whole,
+    in_panels,
+    is_widened,
+    lay_out_in_panels,
+)
 from tenloom.auto.cpu.reductions import factored
 from tenloom.auto.cpu.register_tiles import (
     RegisterTile,
@@ -26,7 +33,7 @@ from tenloom.auto.pattern import Pattern
 from tenloom.auto.reordering import commutes
 from tenloom.auto.summation import TILE_BLOCK, block_if_long
 from tenloom.ir import ops
-from tenloom.ir.expr import EQ, ZERO, Mul
+from tenloom.ir.expr import EQ, ZERO, Mul, Read
 from tenloom.schedule.loops import joined
 from tenloom.schedule.stage import Stage
 from tenloom.target import defaults
@@ -136,12 +143,16 @@ class Product:
             self._inner.compute_at(tile, tile.leaf_iter_vars[-3])
         if dot and not dot.is_left_in_place(p):
             self._left_copies.append(along_terms(self._inner, p, dot.left, self.flow))
+        for read in self._halves():
+            self._left_copies.append(copy_for(self._inner, p, read, self.flow, widens=True))
         for read in way.right if plan.packs and plan.is_packed_ahead else ():
             is_paired = dot and p.reducing[-1] in p.plain_axes(read)
             lay_out_in_panels(p, read, way.columns, plan.width, together if is_paired else 1)
         is_copied = plan.packs and not plan.is_packed_ahead
         copies = [
-            in_panels(self._inner, p, read, way.columns, plan.width, self.flow, together)
+            in_panels(
+                self._inner, p, read, way.columns, plan.width, self.flow, together, widens=not dot
+            )
             for read in (way.packable(way.columns, way.rows) if is_copied or dot else ())
         ]
         if is_copied or not dot:
@@ -150,6 +161,21 @@ class Product:
         copies[0].compute_at(self._inner, self._inner.leaf_iter_vars[-4])
         copies[0].vectorize(copies[0].op.axis[-1])
         return tile, []
+
+    def _halves(self) -> list[Read]:
+        """The left side's 16-bit floats, which are slow to convert one at a time."""
+        p, column = self.pattern, self.way.columns[-1]
+        if self.plan.dot or self.plan.around:
+            return []
+        tensors = [tensor_of(read) for read in p.written]
+        return [
+            read
+            for read in p.written
+            if is_widened(p, read)
+            and tensors.count(tensor_of(read)) == 1
+            and not p.uses(read, column)
+            and not any(index.has_load for index in read.indices)
+        ]
 
     def _prefetch_weights(self, panels: int) -> None:
         """While the rows go through one block of packed weights, the next comes from memory."""
@@ -232,14 +258,14 @@ class Product:
         """A stage that does the reduction, with the rows and columns as its last two axes."""
         p, stage = way.pattern, way.pattern.stage
         dot = self.plan.dot if way is self.plan.way else None
-        schedule, periods = stage.schedule, [p.period(k) for k in stage.op.reduce_axis]
+        schedule = stage.schedule
         if self.depth:
             stage = factored(stage, stage.split(p.reducing[0], self.depth)[0], -1)
         own = dict(zip(p.op.axis, stage.op.axis, strict=False))
         runs = [joined(stage, [own[axis] for axis in run]) for run in (way.rows, way.columns)]
         put_last(stage, [*runs, *stage.op.reduce_axis])
         outputs = list(stage.origin_op.outputs)
-        if dot and outputs[0].dtype.is_half:
+        if len(outputs) == 1 and outputs[0].dtype.is_half:
             tile = schedule[schedule.cache_accumulators(outputs[0], "local")]
         else:
             tile = schedule[schedule.cache_write(outputs, "local")[0]]
@@ -248,9 +274,8 @@ class Product:
         if dot:
             self._step_by(dot, tile, p)
             return tile
-        for axis, period in zip(tile.op.reduce_axis, periods, strict=True):
-            if period:
-                tile.split(axis, period)
+        for axis, own_axis in zip(tile.op.reduce_axis, p.op.reduce_axis, strict=True):
+            _split_by_periods(tile, axis, p, own_axis)
         row, column = tile.op.axis[-2:]
         # LLVM interleaves the steps of a taller tile, and runs out of registers.
         others = [2, 4] if self.plan.height <= _MAX_UNROLLED_HEIGHT else []
@@ -273,8 +298,7 @@ class Product:
         axis = tile.op.reduce_axis[pattern.op.reduce_axis.index(pattern.reducing[-1])]
         step, term = tile.split(axis, dot.terms)
         put_last(tile, [step, row, column, term])
-        # Unrolled, each step that shares its bytes with others knows which bits are its own.
-        if pattern.reducing[-1] in pattern.axes_in(*map(without_reads, pattern.formula.values)):
+        if _picks_bits(pattern, pattern.reducing[-1]):
             tile.unroll(tile.split(step, 2)[1])
         tile.unroll(row)
         tile.tensorize(column, dot.intrin)
@@ -284,11 +308,13 @@ class Product:
     def _version_rows(self, tile: Stage, row: IterVar) -> None:
         """One row goes as fast as its weights come, so it must not do the work of two."""
         if not all(map(self.pattern.is_constant, self.way.rows)):
-            tile.tail(row, "round_up", [1, *defaults.tail_heights(self.plan.height - 1)[1:]])
+            tile.tail(row, "round_up", [1, *defaults.tail_heights(self.plan.height - 1)])
 
     def _pack_left(self) -> None:
         p, way, machine, tile = self.pattern, self.way, self.machine, self._inner
-        if self.plan.dot or self.plan.around or not may_pack_left(way, self.plan.width, machine):
+        if self.plan.dot or self.plan.around or self._left_copies:
+            return
+        if not may_pack_left(way, self.plan.width, machine):
             return
         usual = int(should_pack_left(way, self.plan.width, machine))
         packs = self.choices.pick(f"{self.name}.pack_left", usual, [0, 1])
@@ -353,3 +379,19 @@ class Product:
         loops = sorted(copy.op.axis[:-1], key=stride, reverse=True)
         put_last(copy, [*loops, lane])
         copy.vectorize(lane)
+
+
+def _split_by_periods(tile: Stage, loop: IterVar, pattern: Pattern, axis: IterVar) -> None:
+    """Give each quotient of a reduction axis a loop, so that what it reads is loaded once."""
+    if not (period := pattern.period(axis)):
+        return
+    if (longest := max(pattern.divisors(axis))) > period:
+        loop = tile.split(loop, longest)[1]
+    loop = tile.split(loop, period)[1]
+    if period == 2 and _picks_bits(pattern, axis):
+        tile.unroll(loop)
+
+
+def _picks_bits(pattern: Pattern, axis: IterVar) -> bool:
+    """Whether the step is a value, such as which half of a byte, that unrolling would settle."""
+    return axis in pattern.axes_in(*map(without_reads, pattern.formula.values))

@@ -20,6 +20,7 @@ _LOAD = 0.08  # Even a load that is off the critical path takes a slot.
 _ADDRESS = 0.1  # For each row, where the left side's strides are known only at the call.
 _TRANSPOSING = 0.4  # For each element.
 _PACKING_LEFT = 1  # For each element. The copy is whole, so it goes through memory.
+_WIDENING = 0.5  # For each 16-bit float of the left side, which is copied whole too.
 _IN_PARTS = 1.06  # What it costs to take the terms in parts, because a panel is too large.
 _JOINING = 6  # The lanes of one total.
 
@@ -28,6 +29,9 @@ _SPARE_REGISTERS = 2  # For elements of the left side.
 _MAX_VECTORS = 4
 _MAX_APART_ROWS = 8  # More streams than a cache has ways may evict one another.
 _MIN_PACKED_REUSE = 4
+_MIN_DECODED_ROWS = (
+    24  # A symbolic size must be planned far above this, as a call may have one row.
+)
 _OFFERED = 8
 
 
@@ -104,7 +108,8 @@ def _plans(way: Contraction, machine: Cpu, known: Set[Tensor], is_step: bool) ->
     packable = {tensor_of(read) for read in way.packable(way.columns, way.rows)}
     is_free = bool(packable) and _can_lay_out(way, known)
     if given := _given_width(way, known, dot, lanes):
-        widths, packable, is_free = [given], set(), False
+        widths, is_free = [given], False
+        packable = packable if not dot and _repays_decoding(way) else set()
     # In a scan, one copy of the weights serves every step.
     is_once = is_free or (is_step and not any(p.uses(read, p.op.axis[0]) for read in way.right))
     plans = []
@@ -118,10 +123,12 @@ def _plans(way: Contraction, machine: Cpu, known: Set[Tensor], is_step: bool) ->
                 tallest = min(tallest, _MAX_APART_ROWS)
             tallest = min(tallest, p.period(row) or rows)
         for height in _sizes(p, way.rows, list(range(1, min(rows, tallest) + 1))):
-            needs_panels = is_once or dot is not None
+            needs_panels = is_once or dot is not None or bool(given)
             packs = bool(packable) and (needs_panels or _should_pack(way, height, width, machine))
             cycles = _cycles(way, height, width, packs or bool(given), machine, dot)
             cycles += _cycles_of_packing(way, lanes) if packs and not is_once else 0
+            if not dot and any(read.dtype.is_half for read in way.left):
+                cycles += _WIDENING * p.volume([*way.rows, *way.more_rows, *p.reducing])
             if not dot and should_pack_left(way, width, machine):
                 cycles += _PACKING_LEFT * p.volume([*way.rows, *way.more_rows, *p.reducing])
             if right_bytes(way, width) > machine.second_cache // 2:
@@ -140,6 +147,13 @@ def _given_width(way: Contraction, known: Set[Tensor], dot: DotStep | None, lane
     return (
         width if is_dense and is_own and width % lanes == 0 and width <= _MAX_VECTORS * lanes else 0
     )
+
+
+def _repays_decoding(way: Contraction) -> bool:
+    """Whether so many rows read narrow weights that a block is best decoded once for them all."""
+    p, axes = way.pattern, [*way.rows, *way.more_rows]
+    least = _MIN_DECODED_ROWS * (1 if all(map(p.is_constant, axes)) else 8)
+    return p.volume(axes) >= least and any(not read.dtype.is_float for read in way.right)
 
 
 def _can_lay_out(way: Contraction, known: Set[Tensor]) -> bool:

@@ -11,11 +11,11 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import at_least_zero, simplify
 from tenloom.ir import ops
-from tenloom.ir.expr import Var
+from tenloom.ir.expr import Load, Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import Block, For, If, LoopKind, Stmt, Store
-from tenloom.ir.visit import rewrite_statements, statements
+from tenloom.ir.visit import rewrite_statements, statements, walk
 from tenloom.passes.gpu.full_blocks import with_full_blocks
 
 # An edge is peeled again, along another axis, only this many times. Past that it is a corner, which
@@ -87,7 +87,10 @@ def _rolled(stmt: Stmt) -> Block:
     """Unrolling a reduction saves only the loop's own cost, which at an edge is not worth code."""
     if isinstance(stmt, For) and stmt.kind is LoopKind.UNROLLED:
         stores = [inner for inner in statements(stmt.body) if isinstance(inner, Store)]
-        if stores and not any(stmt.var in i.free_vars for store in stores for i in store.indices):
+        is_sum = not any(stmt.var in i.free_vars for store in stores for i in store.indices)
+        # A step that is also a value, such as the place of some bits, makes each copy simpler.
+        values = walk(*(x.value for x in stores), enter=lambda x: not isinstance(x, Load))
+        if stores and is_sum and not any(x is stmt.var for x in values):
             return (replace(stmt, kind=LoopKind.SERIAL),)
     return (stmt,)
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tenloom.auto.cpu.inner_loops import evened
-from tenloom.auto.cpu.register_tiles import usual_width
 from tenloom.errors import ArgumentError, TargetError, diagnosis
+from tenloom.relax.precision.panels import Panels, panel_width
 from tenloom.target import Target
 from tenloom.topi.quantized.groups import RADIX, Activations, Grouping
 
@@ -36,6 +35,10 @@ class Format:
         return 1 << (self.bits - 1) if self.right == "uint8" or self.bits == 4 else 0
 
     @property
+    def panels(self) -> Panels:
+        return Panels(self.width, self.terms, self.bits == 4)
+
+    @property
     def activations(self) -> Activations:
         return Activations(self.grouping, self.left, self.zero if self.right == "uint8" else 0)
 
@@ -53,7 +56,7 @@ def check_precision(precision: object, target: Target) -> None:
 
 
 def _is_cpu(target: Target) -> bool:
-    return not target.is_gpu and not target.kind.scopes
+    return not target.is_gpu and not target.kind.is_accelerator
 
 
 def format_of(bits: int, depth: int, columns: int, target: Target) -> Format:
@@ -65,7 +68,7 @@ def format_of(bits: int, depth: int, columns: int, target: Target) -> Format:
     plain = total if bits == 16 else "int16"
     # The weights take an instruction's unsigned side, as their zero point costs nothing there.
     right, left, terms = (dot.first, dot.second, dot.terms) if dot else (plain, plain, 1)
-    width = evened(columns, usual_width(machine, 4), machine.lanes(4))
+    width = panel_width(columns, machine)
     return Format(bits, _grouping(bits, depth, terms), left, right, terms, width)
 
 

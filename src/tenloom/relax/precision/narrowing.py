@@ -68,7 +68,7 @@ class _Narrower:
 
     def changed(self, graph: Any, functions: Functions) -> Any:
         calls: dict[object, tuple[Call, list[int]]] = {}
-        conversions: dict[object, Expr] = {}
+        conversions = _Conversions(functions)
 
         def change(call: Call, body: GraphBody) -> Expr:
             if not (arrays := list(self._arrays(call, functions))):
@@ -79,10 +79,7 @@ class _Narrower:
                 own: list[Expr] = [*self._narrowed(array, use.batch, form, args[place].name)]
                 if isinstance(use, Linear) and tensor_of(use.left) in definition.inputs:
                     given = args[definition.inputs.index(tensor_of(use.left))]
-                    key = given, use.along, replace(form, width=0)
-                    if key not in conversions:
-                        conversions[key] = _converted(given, use.along, form, body, functions)
-                    own.append(conversions[key])
+                    own.append(conversions.of(given, use.along, form, body))
                 added.append(own)
             operands = [*args, *(x for own in added for x in own)]
             if (key := (self._key(call), *forms)) not in calls:
@@ -129,12 +126,25 @@ class _Narrower:
         return self._weights[key]
 
 
-def _converted(x: Expr, along: int, form: Format, body: GraphBody, functions: Functions) -> Expr:
-    given = as_placeholder(x)
-    if (result := stages.left_operand(given, along, form)) is given:
-        return x
-    name = "cast" if form.bits == 16 else "quantize"
-    return body.bind(functions.call(kernel_definition([given], [result]), [x], name, False))
+class _Conversions:
+    """The calls that make a graph's activations narrow, each made once."""
+
+    def __init__(self, functions: Functions) -> None:
+        self._functions = functions
+        self._calls: dict[object, Call | None] = {}
+        self._values: dict[object, Expr] = {}
+
+    def of(self, x: Expr, along: int, form: Format, body: GraphBody) -> Expr:
+        kind = x.struct_info, along, replace(form, width=0)
+        if kind not in self._calls:
+            given, self._calls[kind] = as_placeholder(x), None
+            if (result := stages.left_operand(given, along, form)) is not given:
+                definition = kernel_definition([given], [result])
+                name = "cast" if form.bits == 16 else "quantize"
+                self._calls[kind] = self._functions.call(definition, [x], name, False)
+        if (call := self._calls[kind]) is not None and (x, kind) not in self._values:
+            self._values[x, kind] = body.bind(on_operands(call, [x]))
+        return self._values.get((x, kind), x)
 
 
 def _with(

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tenloom.ir.dtype import FLOAT32
 from tenloom.ir.expr import TRUE, ZERO, Cast, Expr, Mul, Read
 from tenloom.ir.index import as_index
-from tenloom.relax.expr import Constant
 from tenloom.relax.kernels.reindexing import is_unit
 from tenloom.tensor.axis import IterVar, same_size
 from tenloom.tensor.compute import ComputeOp
@@ -36,10 +35,13 @@ class Linear:
     batch: int
     along: int
 
+    def dimension(self, axis: IterVar) -> int:
+        """That of the weights which runs along one of `axes`."""
+        return next(n for n, x in enumerate(self.weights.indices) if x is as_index(axis))
+
     def arranged(self, array: Any) -> Any:
         """A view of the weights, with a dimension for each of `axes`."""
-        indices = list(self.weights.indices)
-        order = [next(n for n, x in enumerate(indices) if x is as_index(y)) for y in self.axes]
+        order = list(map(self.dimension, self.axes))
         units = [n for n in range(array.ndim) if n not in order]
         return array.transpose(*units, *order)[(0,) * len(units)]
 
@@ -56,7 +58,7 @@ class Lookup:
         return array
 
 
-def use_of(op: ComputeOp, constants: Mapping[Tensor, Constant]) -> Linear | Lookup | None:
+def use_of(op: ComputeOp, constants: Container[Tensor]) -> Linear | Lookup | None:
     formula = op.formula.accumulated
     if op.num_outputs != 1 or formula.where is not TRUE or formula.domain is not TRUE:
         return None

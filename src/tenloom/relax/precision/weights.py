@@ -1,12 +1,4 @@
-"""Narrow weights: how they are made and stored, and the definitions that read them back.
-
-The arrays are in the order in which a product's register tiles read them:
-
-    codes[batch..., column // width, step, column % width * terms + term]
-    scales[batch..., column // width, group, column % width]
-
-A step is `terms` neighbours along the sum. In 4 bits, a byte holds a step and the one after it.
-"""
+"""Narrowing an array of weights, and the definitions that read it back."""
 
 from __future__ import annotations
 
@@ -18,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from tenloom.auto.building.kernels import build_kernels
+from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, as_dtype
-from tenloom.ir.expr import Expr
-from tenloom.ir.index import as_index
+from tenloom.ir.expr import ZERO, Expr
 from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.relax.expr import Constant
 from tenloom.relax.kernels.definitions import kernel_definition
 from tenloom.relax.precision.formats import Format
+from tenloom.relax.precision.panels import Panels
 from tenloom.target import Target
 from tenloom.tensor.axis import var
 from tenloom.tensor.compute import compute
@@ -36,33 +29,22 @@ _CHUNK = 1 << 18  # Elements that are fitted at a time, so that their scratch st
 
 
 def narrowed(array: Any, batch: int, form: Format, name: str) -> list[Constant]:
-    """The codes and any scales of an array of `(batch..., column, tap..., term)`."""
+    """The codes and any scales of an array of `(batch..., column, tap..., term)`, in panels."""
     *outer, depth = array.shape
-    grouping = form.grouping
-    if tail := grouping.count * grouping.size - depth:
+    if tail := form.grouping.count * form.grouping.size - depth:
         array = np.pad(array, [*[(0, 0)] * len(outer), (0, tail)])
     rows = (*outer[: batch + 1], -1)
     if form.bits == 16:
         values = np.asarray(array, as_dtype("bfloat16").numpy, order="C")
-        return [Constant.borrowed(_in_panels(values.reshape(rows), form.width, form.terms), name)]
+        return [Constant.borrowed(form.panels.packed(values.reshape(rows)), name)]
     codes, scales = _fit(np.asarray(array, np.float32, order="C"), form)
-    codes = codes.view(np.uint8).reshape(rows)
-    codes += form.zero
-    if form.bits == 4:
-        pairs = codes.view(f"u{form.terms}")
-        codes = (pairs[..., 0::2] | pairs[..., 1::2] << 4).view(np.uint8)
-    codes = _in_panels(codes if form.zero else codes.view(np.int8), form.width, form.terms)
-    scales = _in_panels(scales.reshape(rows), form.width, 1)
-    return [Constant.borrowed(codes, name), Constant.borrowed(scales, f"{name}_scales")]
-
-
-def _in_panels(rows: Any, width: int, terms: int) -> Any:
-    words = rows.view(f"u{rows.itemsize * terms}")
-    *batch, columns, steps = words.shape
-    if tail := -columns % width:
-        words = np.pad(words, [*[(0, 0)] * len(batch), (0, tail), (0, 0)])
-    panels = words.reshape(*batch, -1, width, steps).swapaxes(-1, -2)
-    return np.ascontiguousarray(panels).view(rows.dtype)
+    if form.zero:
+        codes = codes.view(np.uint8)
+        codes += form.zero
+    return [
+        Constant.borrowed(form.panels.packed(codes.reshape(rows)), name),
+        Constant.borrowed(Panels(form.width).packed(scales.reshape(rows)), f"{name}_scales"),
+    ]
 
 
 def _fit(array: Any, form: Format) -> tuple[Any, Any]:
@@ -70,8 +52,9 @@ def _fit(array: Any, form: Format) -> tuple[Any, Any]:
     groups, kernel = array.reshape(-1, size), _fitter(size, form.grouping.rotation, form.bits)
     codes = np.empty(groups.shape, np.int8)
     scales = np.empty(len(groups), as_dtype("bfloat16").numpy)
-    for start in range(0, len(groups), _CHUNK // size):
-        kernel(*(x[start : start + _CHUNK // size] for x in (groups, codes, scales)))
+    step = max(1, _CHUNK // size)
+    for start in range(0, len(groups), step):
+        kernel(*(x[start : start + step] for x in (groups, codes, scales)))
     return codes, scales
 
 
@@ -96,28 +79,22 @@ class Weights:
     def codes(self) -> Any:
         """A tensor of the product's type, with an axis of groups and one within a group last."""
         form, stored = self.form, self.tensors[0]
-        together = form.terms * max(1, 8 // form.bits)
 
         def element(*at: Expr) -> Expr:
-            *group, k = map(as_index, at)
-            batch, column, number = self._place(group)
-            step = number * (form.grouping.size // together) + k // together
-            lane = column % form.width * form.terms + k % form.terms
-            code = stored(*batch, column // form.width, step, lane)
-            if form.bits == 4:
-                code = (code >> (k // form.terms % 2 * 4).astype(code.dtype)) & 15
-            code = code.astype(form.right)
-            return code - form.zero if form.zero and not form.activations.zero else code
+            first = self._number(at[:-1]) * (form.grouping.size // form.panels.step)
+            code = form.panels.read(stored, at[: self.batch + 1], first, at[-1]).astype(form.right)
+            is_centred = not form.zero or form.activations.zero
+            return code if is_centred else code - ops.const(form.zero, code.dtype)
 
         shape = *self.shape[:-1], form.grouping.count, form.grouping.size
         return compute(shape, element, stored.name)
 
     def scale(self, *group: Expr) -> Expr:
         """Of the codes that have these indices before their last."""
-        batch, column, number = self._place([*map(as_index, group)])
-        width = self.form.width
-        return self.tensors[1](*batch, column // width, number, column % width).astype(FLOAT32)
+        row, number = group[: self.batch + 1], self._number(group)
+        return Panels(self.form.width).read(self.tensors[1], row, number, ZERO).astype(FLOAT32)
 
-    def _place(self, group: Sequence[Expr]) -> tuple[Sequence[Expr], Expr, Expr]:
+    def _number(self, group: Sequence[Expr]) -> Any:
+        """Of a group, among those of its column."""
         extents = *self.shape[self.batch + 1 : -1], self.form.grouping.count
-        return group[: self.batch], group[self.batch], ravel(group[self.batch + 1 :], extents)
+        return ravel(group[self.batch + 1 :], extents)

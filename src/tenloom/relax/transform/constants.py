@@ -134,8 +134,12 @@ def _move(definition: Definition) -> Move | None:
     return move
 
 
-def fold_constants(mod: IRModule) -> IRModule:
+def fold_constants(
+    mod: IRModule, must_wait: Callable[[Call], bool] = lambda call: False
+) -> IRModule:
     """Constant folding: replace each call on constants by its result, unless that is far larger.
+
+    A call that `must_wait` stays too.
 
     y = R.matmul(x, R.permute_dims(R.const(w)))   ->   y = R.matmul(x, R.const(w.T))
     """
@@ -147,7 +151,7 @@ def fold_constants(mod: IRModule) -> IRModule:
                 if isinstance(call.args[0], Constant):
                     evaluator.finish()
                 return fold_control(call, body, functions, folded)
-            if not _is_worth_folding(call):
+            if not _is_worth_folding(call) or must_wait(call):
                 return call
             if isinstance(call.op, TensorOp):
                 return evaluator.result(kernel_call(call, scratch, {}), scratch)

@@ -258,34 +258,3 @@ def _cache(past: Expr | None, new: Expr, starts: Expr, length: Any) -> Expr:
     places = R.where(offsets < 0, R.arange(length), R.minimum(offsets - rows, -1))
     places = R.broadcast_to(R.expand_dims(places, 3), [batch, heads, length, width])
     return R.where(R.expand_dims(offsets < rows, 3), R.gather_elements(joined, places, 2), 0.0)
-
-
-@contributed("MatMulNBits")
-def _matmul_n_bits(
-    node: Node,
-    x: Expr,
-    packed: Expr,
-    scales: Expr,
-    zeros: Expr | None = None,
-    groups: Expr | None = None,
-    bias: Expr | None = None,
-) -> Expr:
-    """Each row of weights is cut into blocks, and each block has a scale and a zero point."""
-    node.ignore("accuracy_level")  # It only allows a product that is less exact.
-    depth, rows, bits, block = node["K"], node["N"], node.get("bits", 4), node["block_size"]
-    if groups is not None or bits not in (2, 4, 8) or not (depth and rows and block):
-        refuse("it needs K, N, block_size, 2, 4 or 8 bits, and no g_idx")
-    count, dtype = -(-depth // block), dtype_of(scales)
-
-    def unpacked(data: Expr, length: int) -> Expr:
-        shifts = R.arange(0, 8, bits, "uint8")
-        fields = (reshaped(data, [rows, -1, 1]) >> shifts) & ((1 << bits) - 1)
-        return R.astype(R.strided_slice(reshaped(fields, [rows, -1]), [1], [0], [length]), dtype)
-
-    zero: Any = float(1 << bits - 1)
-    if zeros is not None:
-        zero = zeros if dtype_of(zeros).is_float else unpacked(zeros, count)
-        zero = reshaped(zero, [rows, count, 1])
-    blocks = reshaped(unpacked(packed, count * block), [rows, count, block])
-    weights = reshaped((blocks - zero) * reshaped(scales, [rows, count, 1]), [rows, -1])
-    return R.linear(x, R.strided_slice(weights, [1], [0], [depth]), bias)
