@@ -7,6 +7,7 @@ import numbers
 import operator
 import sys
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, cast
 
 import numpy as np
@@ -324,6 +325,16 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An unwritten NumPy array that starts on a cache line."""
     storage = np.empty(_byte_count(shape, dtype) + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, storage, -storage.ctypes.data % ALIGNMENT)
+
+
+def side_by_side(shapes: Sequence[tuple[int, ...]], dtypes: Sequence[Any]) -> list[Array]:
+    """Unwritten NumPy arrays in one block of memory, each on a cache line."""
+    sizes = map(_byte_count, shapes, dtypes)
+    *starts, total = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
+    block = aligned_empty((total,), np.dtype(np.uint8))
+    return [
+        np.ndarray(x, y, block, start) for x, y, start in zip(shapes, dtypes, starts, strict=True)
+    ]
 
 
 def empty(shape: Any, dtype: object = "float32", device: Device = _HOST) -> NDArray:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenloom.errors import InternalError
 from tenloom.ir.expr import IntImm
-from tenloom.runtime.ndarray import ALIGNMENT, aligned_empty
+from tenloom.runtime.ndarray import side_by_side
 from tenloom.runtime.support.threads import num_threads
 from tenloom.schedule.layout import Layout
 from tenloom.schedule.relations import Singleton, Split
@@ -85,18 +84,15 @@ def laid_out(arrays: Sequence[tuple[Any, Packing | None]]) -> list[Any]:
     So large a block gets huge pages, and a prefetch past one layer's weights finds the next's.
     """
     shapes = [packing.shape_of(x.shape) if packing else x.shape for x, packing in arrays]
-    sizes = [math.prod(shape) * x.itemsize for shape, (x, _) in zip(shapes, arrays, strict=True)]
-    *starts, total = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
-    block = aligned_empty((total,), np.dtype(np.uint8))
+    copies = side_by_side(shapes, [x.dtype for x, _ in arrays])
 
-    def copied(source: tuple[Any, Packing | None], shape: tuple[int, ...], start: int) -> Any:
+    def copied(source: tuple[Any, Packing | None], copy: Any) -> Any:
         array, packing = source
-        copy = np.ndarray(shape, array.dtype, block, start)
         copy[...] = packing.applied(array) if packing else array
         copy.flags.writeable = False
         return copy
 
-    if total < _WORTH_THREADS:
-        return list(map(copied, arrays, shapes, starts))
+    if sum(x.nbytes for x in copies) < _WORTH_THREADS:
+        return list(map(copied, arrays, copies))
     with ThreadPoolExecutor(num_threads()) as threads:  # NumPy copies without the GIL.
-        return list(threads.map(copied, arrays, shapes, starts))
+        return list(threads.map(copied, arrays, copies))

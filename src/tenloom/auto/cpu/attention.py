@@ -8,7 +8,7 @@ parallel: batch, block of queries
 
 Where each query has a range of its own, the second product has its lanes along them too, so that a
 mask of lanes can keep each to its range. Too few queries to fill the lanes go through the stages
-one at a time, with vectors along the rows.
+with vectors along the rows: one at a time, or a few if they take the same keys.
 """
 
 from __future__ import annotations
@@ -17,7 +17,13 @@ from tenloom.auto.attention import QUERY_BLOCK, Attention
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import hosted
 from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
-from tenloom.auto.cpu.masks import bound_keys, can_share_ranges, has_own_ranges, range_period
+from tenloom.auto.cpu.masks import (
+    bound_keys,
+    can_share_ranges,
+    has_one_range,
+    has_own_ranges,
+    range_period,
+)
 from tenloom.auto.cpu.query_blocks import QueryBlock
 from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.cpu.tiling import attach_members, leading_body, tile_leader
@@ -29,9 +35,12 @@ from tenloom.schedule.options import obstacle
 from tenloom.schedule.stage import Stage
 from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar
+from tenloom.tensor.tensor import tensor_of
 
 _VECTORS = 3  # Of queries, in a tile of the scores.
 _MAX_HEIGHT = 8
+_KEYS_AHEAD = 24  # A cache comes from memory at each step, in runs too short for a CPU to foresee.
+_MAX_ROWS, _MAX_VECTORS = 4, 8  # Of a tile of the result, for few queries.
 _LANES_FOR_EACH_QUERY = 5  # With more, it is quicker to take the queries one at a time.
 _RAGGED_VECTORS = 2  # A block that has the ends of two sequences takes the keys of both.
 _DISCOUNT = 8  # Most of the work is multiply-adds in register tiles.
@@ -40,28 +49,62 @@ _DISCOUNT = 8  # Most of the work is multiply-adds in register tiles.
 def schedule_attention(
     attention: Attention, flow: Dataflow, machine: Cpu, choices: Choices
 ) -> None:
-    """In blocks of queries where that can be, and otherwise a query at a time."""
+    """In blocks of queries where that can be, and otherwise a few queries at a time."""
     scores, query = attention.scores, attention.query
-    few = machine.lanes(scores.itemsize) // _LANES_FOR_EACH_QUERY
+    is_joint = query is not None and has_one_range(attention, query)
+    few = machine.lanes(scores.itemsize) // (2 if is_joint else _LANES_FOR_EACH_QUERY)
     is_few = query is None or (scores.is_constant(query) and scores.extents[query] <= few)
     if query is None or is_few or not can_share_ranges(attention, query):
         bound_keys(attention, None, 1, flow, machine, choices)
-        _row_by_row(attention, machine, choices)
+        _in_rows(attention, query if is_few and is_joint else None, machine, choices)
     else:
         _in_blocks(attention, query, flow, machine, choices)
 
 
-def _row_by_row(attention: Attention, machine: Cpu, choices: Choices) -> None:
-    leader = Pattern(attention.leader.stage)
+def _in_rows(attention: Attention, joint: IterVar | None, machine: Cpu, choices: Choices) -> None:
+    """Several steps along `joint`, such as grouped heads, share each read of a key or a value."""
+    leader, product = Pattern(attention.leader.stage), Pattern(attention.product.stage)
     shared = {attention.own(leader, axis): axis for axis in attention.shared}
     group = FusionGroup(leader, list(shared))
     for member in (x for x in reversed(attention.stages) if x is not attention.leader):
         group.members[member.stage] = Pattern(member.stage)
         group.tracks[member.stage] = {x: Track(attention.own(member, y)) for x, y in shared.items()}
-    tile, body = dict.fromkeys(shared, 1), leading_body(group, machine, choices)
-    around = tile_leader(group, body, tile, machine, choices)
+    tile, members = dict.fromkeys(shared, 1), dict(group.members)
+    if not shared or attention.column in set(product.bounding):
+        around = tile_leader(group, leading_body(group, machine, choices), tile, machine, choices)
+    else:
+        row = attention.shared[-1] if joint is None else joint
+        size = 1 if joint is None else evened(attention.scores.extents[row], _MAX_ROWS)
+        tile[attention.own(leader, row)] = size
+        around = _streaming_values(attention, row, size, machine, choices)
+        members.pop(product.stage, None)
     assert around is not None
-    attach_members(group, list(group.members.values()), tile, around, machine, choices)
+    *_, scores = attach_members(group, list(members.values()), tile, around, machine, choices)
+    for stride in (x for x in scores.strides if x.axes[0] is attention.key):
+        for read in attention.along_keys(attention.scores):
+            scores.stage.prefetch(tensor_of(read), stride.loop, ceil_div(_KEYS_AHEAD, stride.size))
+
+
+def _streaming_values(
+    attention: Attention, row: IterVar, size: int, machine: Cpu, choices: Choices
+) -> IterVar:
+    """The leader's loops, around tiles of `size` rows. It gives the loop over those rows."""
+    product, leader, stage = attention.product, attention.leader, attention.leader.stage
+    lanes, work = machine.lanes(product.itemsize), [*attention.patterns, Pattern(product.stage)]
+    width = lanes * min(_MAX_VECTORS, machine.vector_registers * 3 // 4 // (size + 1))
+    if product.is_constant(attention.column):
+        width = evened(product.extents[attention.column], width, lanes)
+    tile = _register_tile(product, leader, attention.own(product, row), attention.column)
+    blocks, rows = stage.split(attention.own(leader, row), size)
+    panel, column = stage.split(hosted(product, leader, attention.column), width)
+    outer = [*(attention.own(leader, x) for x in attention.shared if x is not row), blocks]
+    put_last(stage, [*outer, panel, rows, column])
+    stage.unroll(rows)
+    stage.vectorize(column)
+    tile.compute_at(stage, panel)
+    for read in attention.along_keys(product):
+        tile.prefetch(tensor_of(read), tile.op.reduce_axis[0], _KEYS_AHEAD)
+    return shared_out(stage, outer, work, machine, choices)
 
 
 def _in_blocks(

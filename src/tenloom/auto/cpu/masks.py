@@ -73,6 +73,15 @@ def can_share_ranges(attention: Attention, query: IterVar) -> bool:
     return is_even and all(walked_axis(x.op) for x in ragged)
 
 
+def has_one_range(attention: Attention, query: IterVar) -> bool:
+    """Whether every step along `query` takes the same keys, as the heads of a group do."""
+    product = attention.product
+    is_settled = product.is_ragged or term_bounds(product.op, scan=True) is None
+    return is_settled and all(
+        attention.own(x, query) not in set(x.bounding) for x in attention.stages
+    )
+
+
 def has_own_ranges(pattern: Pattern, rows: IterVar) -> bool:
     """Whether the range of a reduction may change from each row to the next."""
     return rows in set(pattern.bounding) and not range_period(pattern, rows)

@@ -74,7 +74,9 @@ def attach_members(
     around: IterVar,
     machine: Cpu,
     choices: Choices,
-) -> None:
+) -> list[InnerLoops]:
+    """Compute them in the loop `around`. The result has the loops of each."""
+    bodies = []
     busiest = max(members, key=lambda x: (not x.op.reduce_axis, x.work), default=None)
     for member in members:
         member.stage.compute_at(group.leader.stage, around)
@@ -83,6 +85,8 @@ def attach_members(
         if member is busiest:
             _fetch_next_tile(part, body, machine, choices)
         body.attach_helpers()
+        bodies.append(body)
+    return bodies
 
 
 def _fetch_next_tile(part: Pattern, body: InnerLoops, machine: Cpu, choices: Choices) -> None:

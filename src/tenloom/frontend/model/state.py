@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ class State:
 
     def __init__(self, first: Mapping[str, Any], present: Sequence[Any] | None = None) -> None:
         self.first, self.lock = first, threading.Lock()
-        self._arrays = list(map(_own_copy, first.values() if present is None else present))
+        self._arrays = _own_copies(first.values() if present is None else present)
         self._device: Device | None = None  # The GPU that has them.
 
     @staticmethod
@@ -83,10 +83,12 @@ class State:
         return State(first, [array("present", *row) for row in rows])
 
 
-def _own_copy(array: Any) -> Any:
-    copy = ndarray.aligned_empty(array.shape, array.dtype)
-    copy[...] = array
-    return copy
+def _own_copies(arrays: Collection[Any]) -> list[Any]:
+    """They lie in one block, which is then large enough to get huge pages."""
+    copies = ndarray.side_by_side([x.shape for x in arrays], [x.dtype for x in arrays])
+    for copy, array in zip(copies, arrays, strict=True):
+        copy[...] = array
+    return copies
 
 
 def _zeros(shape: Sequence[int], dtype: Any) -> Any:

@@ -111,8 +111,10 @@ def range_mask(scores: Tensor, starts: Tensor, stops: Tensor, fill: float) -> An
     check_floats("range_mask", scores)
 
     def body(*i: Expr) -> Expr:
-        key = as_index(i[-1]).astype(UINT32)
-        is_seen = ops.bitwise_and(stretched(starts, i) <= key, key < stretched(stops, i))
+        start, stop = stretched(starts, i), stretched(stops, i)
+        # A key before the start wraps around. Two plain comparisons would be taken as a guard of
+        # the scores, which would then have a range of their own, and be gathered.
+        is_seen = as_index(i[-1]).astype(UINT32) - start < ops.maximum(stop, start) - start
         return ops.select(is_seen, scores(*i), ops.const(fill, scores.dtype))
 
     return compute(scores.shape, body, "T_range_mask")
