@@ -13,15 +13,18 @@ from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction
 from tenloom.auto.cpu.inner_loops import ceil_div, evened
 from tenloom.auto.cpu.products import PRODUCT_DISCOUNT, Product
+from tenloom.auto.cpu.reductions import dense_terms, reduction_body
 from tenloom.auto.cpu.register_tiles import RegisterTile, best_register_tile
 from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern, elements
+from tenloom.schedule.precomputing import obstacle
 from tenloom.schedule.scans import independent_axes, state_stages, step_stages
 from tenloom.schedule.stage import Stage
 from tenloom.target.machines import Cpu
+from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.scan import ScanOp
-from tenloom.tensor.tensor import tensor_of
+from tenloom.tensor.tensor import reads_in, tensor_of
 
 _MIN_ROWS = 8  # Of a tile with a product. Each tile reads all the weights at each step.
 _UNKNOWN_ROWS = 16
@@ -40,13 +43,17 @@ def schedule_scans(flow: Dataflow, machine: Cpu, choices: Choices) -> None:
         assert not isinstance(axes, str)
         for stage in (x.stage for x in patterns if x.op.axis):
             tile = {axes[stage]: factor} if dimension else {}
-            pattern = Pattern(stage, tile | {stage.op.axis[0]: 1})
+            tile[stage.op.axis[0]] = 1
+            _name_sliced_weights(Pattern(stage, tile))
+            pattern = Pattern(stage, tile)
             if plan := _register_tile(pattern, flow, machine, choices):
                 product = Product(plan, flow, machine, choices)
                 panel, _ = product.schedule_by_panels({*members, *state_stages(scan)})
                 if not dimension:
                     discount = min(PRODUCT_DISCOUNT, 2 * pattern.volume(plan.way.rows))
                     shared_out(stage, [panel], [pattern], machine, choices, discount)
+            elif _is_dots(pattern):
+                reduction_body(pattern, machine, choices).attach_helpers()
             else:
                 _vectorize(pattern)
                 if any(x.reducing for x in patterns):
@@ -83,6 +90,27 @@ def _tile(scan: Stage, patterns: list[Pattern], machine: Cpu, choices: Choices) 
         factor = choices.pick(f"{scan.index}.tile", factor, [2 * factor, ceil_div(factor, 2), 0])
         return (dimension, factor) if factor else (0, 0)
     return 0, 0
+
+
+def _name_sliced_weights(pattern: Pattern) -> None:
+    """Give a slice of the weights, as in `W[hidden + j, k]`, a stage that can be packed."""
+    stage, op = pattern.stage, pattern.op
+    if not (pattern.reducing and pattern.spatial and isinstance(op, ComputeOp)):
+        return
+    column, terms = pattern.spatial[-1], set(reads_in(*op.formula.values))
+    for read, own in zip(pattern.written, reads_in(*op.formula.exprs), strict=True):
+        axes = pattern.axes_in(read)
+        is_weight = column in set(axes) and set(axes) <= {column, *op.reduce_axis}
+        is_sliced = is_weight and column not in set(pattern.plain_axes(read)) and own in terms
+        if is_sliced and not pattern.is_dense(column) and not obstacle(op, own, axes):
+            named = stage.schedule.precompute(stage.origin_op.output(0), own, axes, "global")
+            stage.schedule[named].compute_inline()
+
+
+def _is_dots(pattern: Pattern) -> bool:
+    """Whether it is a reduction that only vectors along its terms can speed up."""
+    is_across = any(map(pattern.is_dense, pattern.spatial[-1:]))
+    return bool(pattern.reducing) and not is_across and dense_terms(pattern) is not None
 
 
 def _register_tile(
