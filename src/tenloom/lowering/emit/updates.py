@@ -66,7 +66,8 @@ class _BlockedUpdate:
         self.extents = [result.buffer.shape[n] for n in op.colliding_dimensions]
         named = dict(zip(op.colliding_dimensions, self.places, strict=True))
         indices = tuple(named.get(n, index) for n, index in enumerate(result.indices))
-        self.result = Load(result.buffer, indices)
+        # The pass that prefetches rows must see the read of the position in the address.
+        self.result, self.gathered = Load(result.buffer, indices), result
         name, shape = result.buffer.name, result.buffer.shape
         self.earlier = Load(Buffer(f"{name}.earlier", FLOAT64, shape), indices)
         self.above_terms, self.above_row, self.row = self._find_row()
@@ -109,7 +110,7 @@ class _BlockedUpdate:
         finish = self._in_row(assigned([result], [earlier + result]))
         body = (
             *self._for_each_row(assigned([hits], [ops.const(0, hits.dtype)])),
-            *self._adding(nested, result, self._count(hits)),
+            *self._adding(nested, self.gathered, self._count(hits)),
             *self._for_each_row((If(hits >= self.size, finish),)),
         )
         inside = Allocate(hits.buffer), *nested(self.home, nest.fork, body)

@@ -12,9 +12,10 @@ from tenloom.tensor.axis import reduce_axis
 from tenloom.tensor.builder import IRBuilder
 from tenloom.tensor.compute import compute
 from tenloom.tensor.extern import extern
+from tenloom.tensor.reduction import sum_
 from tenloom.tensor.tensor import Tensor
-from tenloom.topi.dtypes import Accumulation, converted, promoted, working_type
-from tenloom.topi.loops import every_index
+from tenloom.tensor.update import update
+from tenloom.topi.dtypes import Accumulation, converted, promoted
 from tenloom.topi.nn.padding import padded
 from tenloom.topi.shapes import (
     as_int,
@@ -129,20 +130,12 @@ def sparse_add(
     offsets = compute((rows,), lambda i: sparse_indptr[i], sparse_indptr.name)
     check_extents("sparse_add", dense_data, 0, offsets, 0)
     dtype = promoted(dense_data, sparse_data)
-    work = working_type(dtype)
+    entries = rows, lambda row: (sparse_indptr[row], sparse_indptr[row + 1])
 
-    def body(ins: Any, outs: Any) -> Any:
-        ib, [out] = IRBuilder(), outs
-        with every_index(ib, [rows], parallel=True) as [row]:
-            with ib.for_range(0, dense_data.shape[1]) as j:
-                ib.emit(out.vstore([row, j], dense_data[row, j].astype(work)))
-            with ib.for_range(sparse_indptr[row], sparse_indptr[row + 1]) as k:
-                place = [row, sparse_indices[k]]
-                ib.emit(out.vstore(place, out.vload(place) + sparse_data[k].astype(work)))
-        return ib.get()
+    def entry(row: Expr, k: Expr) -> Any:
+        return (row, sparse_indices[k]), sparse_data[k]
 
-    inputs = list(dict.fromkeys([dense_data, sparse_data, sparse_indices, sparse_indptr]))
-    return converted(extern([dense_data.shape], inputs, body, "sparse_add", work), dtype)
+    return update(converted(dense_data, dtype), entries, entry, sum_, "sparse_add")
 
 
 def sparse_transpose(sparse_data: Tensor, sparse_indices: Tensor, sparse_indptr: Tensor) -> Any:
