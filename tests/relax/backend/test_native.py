@@ -240,3 +240,15 @@ def test_a_hand_written_kernel_gets_its_sizes_solved_and_its_scalars_checked(tar
     ]:
         with pytest.raises(tl.ArgumentError, match=message):
             main(whole(length, "int32"), [k])
+
+
+def test_a_usual_call_runs_no_python():
+    main, x = graph(lambda builder, x: (x + x, x * x), x=ROW), whole((5,))
+    frames = []
+    sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame))
+    results = main(x)
+    sys.setprofile(None)
+    assert not frames
+    for pair in results, main(x=x), main(np.repeat(x, 2)[::2]):
+        assert [(y.dtype, y.device) for y in pair] == [("float32", tl.cpu())] * 2
+        assert_array_equal([y.numpy() for y in pair], [x + x, x * x])

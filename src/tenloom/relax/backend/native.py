@@ -20,7 +20,8 @@ from tenloom.ir.expr import ZERO
 from tenloom.relax.backend.arguments import Parameters
 from tenloom.relax.backend.codegen import CONSTANTS, PLACE_SHIFT, RELEASE, emit_program, step_symbol
 from tenloom.relax.backend.failures import in_step, no_memory, refusal
-from tenloom.relax.backend.program import KernelCall, Program, Require, prototype
+from tenloom.relax.backend.program import KernelCall, Program, Require, Value, prototype
+from tenloom.runtime.devices import Device
 from tenloom.runtime.native import RUN, SOLVE, Failure, RunFunction, link
 from tenloom.runtime.signature import Signature
 from tenloom.runtime.slots import ALLOCATION_FAILED, CALLBACK_RAISED, failure_text
@@ -59,10 +60,11 @@ class NativeFunction:
         self._library = link(code, [RELEASE], imports)
         weakref.finalize(self, _release, self._library).atexit = False
         self._signature = _signature(program)
-        kinds = [
-            (len(x.shape), as_dtype(x.dtype).numpy if x.dtype else None) for x in program.outputs
+        self._kinds = [
+            (len(x.shape), as_dtype(x.dtype) if x.dtype else None) for x in program.outputs
         ]
-        self._results = Results(len(program.inputs) + len(self._signature.function.sizes), kinds)
+        self._first_result = len(program.inputs) + len(self._signature.function.sizes)
+        self._results = Results(self._first_result, self._kinds)
 
     def function(self, parameters: Parameters) -> Callable[..., tuple[Any, ...]]:
         """A built-in from flat arguments to flat results. The usual call runs no Python."""
@@ -74,6 +76,15 @@ class NativeFunction:
         # A shape is always converted, lest an array pass for one.
         takes_shapes = not all(x.dtype for x in self._program.inputs)
         return converting if takes_shapes else self._builtin(converting)
+
+    def entry(
+        self, otherwise: Callable[..., Any], record_call: Callable[..., None], device: Device
+    ) -> Callable[..., Any]:
+        """A built-in that gives tenloom's arrays, for a graph that has no shapes and no nesting."""
+        is_single = isinstance(self._program.result, Value)
+        results = Results(self._first_result, self._kinds, device, is_single)
+        steps = self._library[SOLVE], self._library[RUN], otherwise, self._raise
+        return fast_function(self._signature, *steps, results, record_call)
 
     def _builtin(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
         entries = self._library[SOLVE], self._library[RUN]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -82,18 +83,39 @@ class Graph:
         else:
             self._runner = self._executor
         self._parameters = Parameters(program, memory)
-        self._flat = self._runner.function(self._parameters)
-        self._is_flat = all(isinstance(x, Value) for x in program.params)
-        self._result = self._collector(program.result, iter(range(len(program.outputs))))
-        self._gives_floats = any(as_dtype(x.dtype).is_float for x in program.outputs if x.dtype)
+        self._entry = self._new_entry()
 
-    def __call__(self, /, *args: Any, **named: Any) -> Any:
-        if named or not self._is_flat:
-            args = leaves(self._program, args, named)
-        results = self._flat(*args)
-        if not _WITHOUT_GRADIENTS.issuperset(map(type, args)) and self._gives_floats:
-            autograd.record_escape(self._program.name, args)
-        return self._result(results)
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: Any, **named: Any) -> Any: ...
+
+    else:
+        # A method would run a Python frame, which takes as long as all the rest of a small call.
+        __call__ = property(attrgetter("_entry"))
+
+    def _new_entry(self) -> Callable[..., Any]:
+        """It does not refer to `self`, so that a graph's memory goes when the graph does."""
+        program, flat = self._program, self._runner.function(self._parameters)
+        is_flat = all(isinstance(x, Value) for x in program.params)
+        collect = self._collector(program.result, iter(range(len(program.outputs))))
+        gives_floats = any(as_dtype(x.dtype).is_float for x in program.outputs if x.dtype)
+
+        def record_call(*args: Any) -> None:
+            if gives_floats and not _WITHOUT_GRADIENTS.issuperset(map(type, args)):
+                autograd.record_escape(program.name, args)
+
+        def call(*args: Any, **named: Any) -> Any:
+            if named or not is_flat:
+                args = leaves(program, args, named)
+            results = flat(*args)
+            record_call(*args)
+            return collect(results)
+
+        parts = [program.result] if isinstance(program.result, Value) else program.result
+        is_plain = all(isinstance(x, Value) and x.dtype for x in (*program.params, *parts))
+        if is_plain and isinstance(self._runner, NativeFunction):
+            return self._runner.entry(call, record_call, self.memory.device)
+        return call
 
     def flat(self, labels: Sequence[str] | None = None) -> Callable[..., tuple[Any, ...]]:
         """The graph with the least overhead: no keywords, no nesting, and no word to autograd.

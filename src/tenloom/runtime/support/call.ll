@@ -34,7 +34,7 @@
 @tenloom_recorder = global ptr null
 @_Py_NoneStruct = external global i8
 
-define ptr @tenloom_call(ptr %self, ptr %args, i64 %given) nounwind {
+define ptr @tenloom_call(ptr %self, ptr %args, i64 %given, ptr %keywords) nounwind {
 entry:
   %failure = alloca [16 x i64], align 16
   %has.tensor = alloca i1
@@ -43,7 +43,9 @@ entry:
   %table = call ptr @PyBytes_AsString(ptr %table.bytes)
   %count = load i64, ptr %table
   %counted = icmp eq i64 %given, %count
-  br i1 %counted, label %frame, label %python
+  %is.positional = icmp eq ptr %keywords, null
+  %is.usual = and i1 %counted, %is.positional
+  br i1 %is.usual, label %frame, label %python
 frame:
   %slot.count.field = getelementptr %Table, ptr %table, i64 0, i32 1
   %slot.count = load i64, ptr %slot.count.field
@@ -137,7 +139,7 @@ raised:
   ret ptr null
 python:
   %route = call ptr @PyTuple_GetItem(ptr %self, i64 1)
-  %result = call ptr @PyObject_Vectorcall(ptr %route, ptr %args, i64 %given, ptr null)
+  %result = call ptr @PyObject_Vectorcall(ptr %route, ptr %args, i64 %given, ptr %keywords)
   ret ptr %result
 }
 

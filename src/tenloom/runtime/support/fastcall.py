@@ -20,10 +20,10 @@ from tenloom.runtime.ndarray import NDArray, TensorView, is_plain
 from tenloom.runtime.signature import Signature, scalar_limits
 from tenloom.runtime.slots import to_slot
 from tenloom.runtime.support import jit
-from tenloom.runtime.support.results import Results
+from tenloom.runtime.support.results import Results, member_offset
 
 _INPUT, _OUTPUT, _INTEGER, _FLOAT = range(4)
-METH_NOARGS, _METH_FASTCALL = 0x4, 0x80
+METH_NOARGS, _METH_KEYWORDS, _METH_FASTCALL = 0x4, 0x2, 0x80
 # Each of these variables in `call.ll` is for the address of a function in `torch.ll`.
 _TORCH_HOOKS = {"tenloom_other_array": "tenloom_tensor", "tenloom_recorder": "tenloom_record"}
 
@@ -49,44 +49,45 @@ def fast_function(
     checked_call: Callable[..., Any],
     report_failure: Callable[[int], NoReturn],
     results: Results | None = None,
+    record_call: Callable[..., None] | None = None,
 ) -> Callable[..., Any]:
     """Call the kernel whose entry points are at the addresses `solve` and `run`.
 
     Unusual arguments go to `checked_call`, which must keep the kernel's code loaded.
-    `report_failure` receives the address of the failure record. A graph's call gives its `results`.
+    `report_failure` receives the address of the failure record. A graph's call gives its `results`,
+    and has a `record_call` of its own for arguments that require grad.
     """
     function = signature.function
     count = len(function.params)
     words = [count, results.slot_count if results else count + len(function.sizes), solve, run]
-    words += id(np.ndarray), id(NDArray), _memory_offset(), object.__basicsize__, id(TensorView)
+    words += id(np.ndarray), id(NDArray), member_offset("memory")
+    words += object.__basicsize__, id(TensorView)
     in_place = (ctypes.c_bool * count**2)()
     words += results.collector if results else 0, ctypes.addressof(in_place)
     for param in function.params:
         words += _describe(param, function)
     table = struct.pack(f"{len(words)}q", *words)
 
-    def unusual_call(*args: object) -> Any:
+    def unusual_call(*args: object, **named: object) -> Any:
         if any(autograd.tensor_of(arg) is not None for arg in args):
             _admit_torch()
-        result = checked_call(*args)
+        result = checked_call(*args, **named)
         for (output, source), is_safe in signature.in_place.copy().items():
             in_place[output * count + source] = is_safe
         return result
 
     def native(otherwise: Callable[..., Any]) -> Callable[..., Any]:
-        layout = results and results.layout
-        return builtin(
-            _method()[1], (table, otherwise, report_failure, signature.record_call, layout)
-        )
+        recorder, layout = record_call or signature.record_call, results and results.layout
+        return builtin(_method()[1], (table, otherwise, report_failure, recorder, layout))
 
     on_plain_arrays = native(unusual_call)
     written = {n for n, param in enumerate(function.params) if param in function.outputs}
 
-    def copying_call(*args: Any) -> Any:
+    def copying_call(*args: Any, **named: Any) -> Any:
         """Strided inputs are common, and all the checks in Python take far longer than a copy."""
         strided = [n for n, x in enumerate(args) if type(x) is np.ndarray and not is_plain(x)]
-        if not strided or not written.isdisjoint(strided):
-            return unusual_call(*args)
+        if named or not strided or not written.isdisjoint(strided):
+            return unusual_call(*args, **named)
         return on_plain_arrays(*[plain_copy(x) if n in strided else x for n, x in enumerate(args)])
 
     return native(copying_call)
@@ -116,17 +117,10 @@ def _describe(param: Buffer | Var, function: Function) -> tuple[int, int, int, i
     return _INTEGER, numpy_type, id(int), least, min(most, INT64.limits[1])
 
 
-def _memory_offset() -> int:
-    """Where an `NDArray` holds its `memory`."""
-    sample = NDArray(np.empty(0, bool), BOOL)
-    layout = ctypes.string_at(id(sample), NDArray.__basicsize__)
-    return layout.index(struct.pack("P", id(sample.memory)))
-
-
 @jit.once
 def _method() -> tuple[jit.Library, _MethodDef]:
     library = jit.load_support("call.ll", ["tenloom_call", *_TORCH_HOOKS])
-    return library, method_definition(library["tenloom_call"], _METH_FASTCALL)
+    return library, method_definition(library["tenloom_call"], _METH_FASTCALL | _METH_KEYWORDS)
 
 
 def method_definition(function: int, flags: int) -> _MethodDef:

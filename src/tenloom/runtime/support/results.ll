@@ -1,18 +1,23 @@
 ; Making Python's objects of what a graph's native function has left in its slots.
 ;
 ; A tensor has a slot for its memory, which came from `tenloom_alloc`, and one for each extent. A
-; shape has only the latter. `results.py` builds the layout: (the table, the NumPy types in it).
+; shape has only the latter. `results.py` builds the layout: (the table, the objects in it).
 
 %Table = type {
   i64,  ; 0: results
   i64,  ; 1: the first result's first slot
+  i64,  ; 2: whether to give the one result itself, and not a tuple
+  ptr,  ; 3: null to give NumPy's arrays, or tenloom's array type to give those
+  ptr,  ; 4: the device of such an array
+  [3 x i64],  ; 5: the offsets of its `memory`, `dtype` and `device`
   [0 x %Result]
 }
-%Result = type { i64, ptr }  ; The rank; NumPy's type of the elements, or null for a shape.
+; The rank; NumPy's type of the elements, or null for a shape; tenloom's type of them.
+%Result = type { i64, ptr, ptr }
 
 @PyArray_Type = external global i8
 
-; A tuple of the results. Whether or not that can be made, their memory gets an owner or is freed.
+; The results. Whether or not they can be made, their memory gets an owner or is freed.
 define ptr @tenloom_collect(ptr %layout, ptr %slots) nounwind {
 entry:
   %table.bytes = call ptr @PyTuple_GetItem(ptr %layout, i64 0)
@@ -20,16 +25,20 @@ entry:
   %count = load i64, ptr %table
   %first.field = getelementptr %Table, ptr %table, i64 0, i32 1
   %first = load i64, ptr %first.field
+  %single.field = getelementptr %Table, ptr %table, i64 0, i32 2
+  %is.single = load i1, ptr %single.field
+  br i1 %is.single, label %next, label %several
+several:
   %empty = call ptr @PyTuple_New(i64 %count)
   br label %next
 next:
-  %i = phi i64 [ 0, %entry ], [ %i.next, %place ]
-  %at = phi i64 [ %first, %entry ], [ %at.next, %place ]
-  %tuple = phi ptr [ %empty, %entry ], [ %fuller, %place ]
+  %i = phi i64 [ 0, %entry ], [ 0, %several ], [ %i.next, %place ]
+  %at = phi i64 [ %first, %entry ], [ %first, %several ], [ %at.next, %place ]
+  %tuple = phi ptr [ null, %entry ], [ %empty, %several ], [ %fuller, %place ]
   %end = icmp eq i64 %i, %count
   br i1 %end, label %done, label %describe
 describe:
-  %row = getelementptr %Table, ptr %table, i64 0, i32 2, i64 %i
+  %row = getelementptr %Table, ptr %table, i64 0, i32 6, i64 %i
   %rank = load i64, ptr %row
   %descr.field = getelementptr %Result, ptr %row, i64 0, i32 1
   %descr = load ptr, ptr %descr.field
@@ -38,12 +47,17 @@ describe:
   br i1 %is.tensor, label %tensor, label %shape
 tensor:
   %array = call ptr @array(ptr %slot, i64 %rank, ptr %descr)
-  br label %place
+  %wrapped = call ptr @wrap(ptr %array, ptr %table, ptr %row)
+  br label %made
 shape:
   %sizes = call ptr @sizes(ptr %slot, i64 %rank)
-  br label %place
+  br label %made
+made:
+  %item = phi ptr [ %wrapped, %tensor ], [ %sizes, %shape ]
+  br i1 %is.single, label %alone, label %place
+alone:
+  ret ptr %item
 place:
-  %item = phi ptr [ %array, %tensor ], [ %sizes, %shape ]
   %fuller = call ptr @put(ptr %tuple, i64 %i, ptr %item)
   %i.next = add i64 %i, 1
   %addresses = zext i1 %is.tensor to i64
@@ -81,6 +95,44 @@ drop:
 attach:
   call i32 @PyArray_SetBaseObject(ptr %array, ptr %owner)
   ret ptr %array
+}
+
+; What the table asks for in place of a NumPy array, which may be null.
+define internal ptr @wrap(ptr %array, ptr %table, ptr %row) nounwind {
+entry:
+  %type.field = getelementptr %Table, ptr %table, i64 0, i32 3
+  %type = load ptr, ptr %type.field
+  %is.bare = icmp eq ptr %type, null
+  %no.array = icmp eq ptr %array, null
+  %stays = or i1 %is.bare, %no.array
+  br i1 %stays, label %bare, label %create
+bare:
+  ret ptr %array
+create:
+  %object = call ptr @PyType_GenericAlloc(ptr %type, i64 0)
+  %exhausted = icmp eq ptr %object, null
+  br i1 %exhausted, label %done, label %fill
+fill:
+  %dtype.field = getelementptr %Result, ptr %row, i64 0, i32 2
+  %dtype = load ptr, ptr %dtype.field
+  %device.field = getelementptr %Table, ptr %table, i64 0, i32 4
+  %device = load ptr, ptr %device.field
+  call void @set(ptr %object, ptr %table, i64 0, ptr %array)
+  call void @set(ptr %object, ptr %table, i64 1, ptr %dtype)
+  call void @set(ptr %object, ptr %table, i64 2, ptr %device)
+  br label %done
+done:
+  call void @Py_DecRef(ptr %array)
+  ret ptr %object
+}
+
+define internal void @set(ptr %object, ptr %table, i64 %member, ptr %value) nounwind {
+  %offset.field = getelementptr %Table, ptr %table, i64 0, i32 5, i64 %member
+  %offset = load i64, ptr %offset.field
+  %field = getelementptr i8, ptr %object, i64 %offset
+  call void @Py_IncRef(ptr %value)
+  store ptr %value, ptr %field
+  ret void
 }
 
 define internal void @release(ptr %owner) nounwind {
@@ -134,6 +186,7 @@ declare ptr @PyLong_FromLongLong(i64)
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PyTuple_New(i64)
 declare i32 @PyTuple_SetItem(ptr, i64, ptr)
+declare ptr @PyType_GenericAlloc(ptr, i64)
 declare void @Py_DecRef(ptr)
 declare void @Py_IncRef(ptr)
 declare void @tenloom_free(ptr)

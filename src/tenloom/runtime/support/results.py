@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tenloom.ir.dtype import BOOL, DType
+from tenloom.runtime.devices import Device
+from tenloom.runtime.ndarray import NDArray
 from tenloom.runtime.support import jit, scratch
 
 # Places in NumPy's table of C functions, which are part of its ABI.
@@ -21,13 +24,25 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class Results:
-    """Each result has a rank, and a NumPy type unless it is a shape. They start at a slot."""
+    """Each result has a rank, and a type unless it is a shape. They start at a slot.
 
-    def __init__(self, first_slot: int, kinds: Sequence[tuple[int, np.dtype[Any] | None]]) -> None:
-        words = [len(kinds), first_slot]
-        for rank, dtype in kinds:
-            words += rank, 0 if dtype is None else id(dtype)
-        self.layout = struct.pack(f"{len(words)}q", *words), kinds
+    They come as a tuple of NumPy's arrays, or with a `device` of tenloom's. One that `is_single`
+    comes by itself.
+    """
+
+    def __init__(
+        self,
+        first_slot: int,
+        kinds: Sequence[tuple[int, DType | None]],
+        device: Device | None = None,
+        is_single: bool = False,
+    ) -> None:
+        words = [len(kinds), first_slot, is_single, id(NDArray) if device else 0, id(device)]
+        words += map(member_offset, ("memory", "dtype", "device"))
+        descriptors = [dtype and dtype.numpy for _, dtype in kinds]
+        for (rank, dtype), descriptor in zip(kinds, descriptors, strict=True):
+            words += rank, id(descriptor) if dtype else 0, id(dtype)
+        self.layout = struct.pack(f"{len(words)}q", *words), (kinds, descriptors, device)
         self.slot_count = first_slot + sum(rank + (dtype is not None) for rank, dtype in kinds)
         self.collector = _library()["tenloom_collect"]
 
@@ -35,6 +50,13 @@ class Results:
         """Take the results from the slots at this address."""
         results: tuple[Any, ...] = _Collect(self.collector)(self.layout, slots)
         return results
+
+
+def member_offset(name: str) -> int:
+    """Where an `NDArray` holds one of its attributes."""
+    sample = NDArray(np.empty(0, bool), BOOL)
+    layout = ctypes.string_at(id(sample), NDArray.__basicsize__)
+    return layout.index(struct.pack("P", id(getattr(sample, name))))
 
 
 def numpy_symbols() -> dict[str, int]:

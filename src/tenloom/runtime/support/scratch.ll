@@ -3,7 +3,8 @@
 ; first, of at most 256 blocks and 256 MiB.
 
 ; A block starts with this header, and its memory 64 bytes later.
-%Header = type { ptr, i64 }  ; The next block in the list; the capacity, header included.
+; The next block in the list; the capacity, header included; what `malloc` gave.
+%Header = type { ptr, i64, ptr }
 
 @kept = internal global ptr null, align 128
 @locked = internal global i32 0
@@ -21,7 +22,6 @@ define void @tenloom_scratch_reset() nounwind {
 
 define ptr @tenloom_alloc(i64 %bytes) nounwind {
 entry:
-  %result = alloca ptr
   %absurd = icmp ugt i64 %bytes, u0x1000000000000000
   br i1 %absurd, label %fail, label %measure
 measure:
@@ -39,11 +39,17 @@ reuse:
   %missed = icmp eq ptr %old, null
   br i1 %missed, label %create, label %done
 create:
-  %error = call i32 @posix_memalign(ptr %result, i64 %alignment, i64 %capacity)
-  %created = icmp eq i32 %error, 0
+  ; `posix_memalign` would take as long as all the rest of a small call.
+  %room = add i64 %capacity, %alignment
+  %origin = call ptr @malloc(i64 %room)
+  %created = icmp ne ptr %origin, null
   br i1 %created, label %prepare, label %fail
 prepare:
-  %new = load ptr, ptr %result
+  %start = ptrtoint ptr %origin to i64
+  %negated = sub i64 0, %start
+  %low.bits = sub i64 %alignment, 1
+  %skipped = and i64 %negated, %low.bits
+  %new = getelementptr i8, ptr %origin, i64 %skipped
   br i1 %huge, label %advise, label %label
 advise:
   ; Linux's MADV_HUGEPAGE. It is only a hint, and macOS refuses it harmlessly.
@@ -52,6 +58,8 @@ advise:
 label:
   %capacity.field = getelementptr %Header, ptr %new, i64 0, i32 1
   store i64 %capacity, ptr %capacity.field
+  %origin.field = getelementptr %Header, ptr %new, i64 0, i32 2
+  store ptr %origin, ptr %origin.field
   br label %done
 done:
   %block = phi ptr [ %old, %reuse ], [ %new, %label ]
@@ -74,7 +82,7 @@ measure:
   %unwanted = or i1 %small, %vast
   br i1 %unwanted, label %discard, label %keep
 discard:
-  call void @free(ptr %block)
+  call void @release(ptr %block)
   ret void
 keep:
   %surplus = call ptr @put(ptr %block)
@@ -85,7 +93,7 @@ look:
   br i1 %end, label %done, label %evict
 evict:
   %older = load ptr, ptr %old
-  call void @free(ptr %old)
+  call void @release(ptr %old)
   br label %look
 done:
   ret void
@@ -93,10 +101,21 @@ done:
 
 ; Free memory whose size nobody is likely to want again.
 define void @tenloom_discard(ptr %memory) nounwind {
+entry:
   %none = icmp eq ptr %memory, null
+  br i1 %none, label %done, label %discard
+discard:
   %block = getelementptr i8, ptr %memory, i64 -64
-  %unwanted = select i1 %none, ptr null, ptr %block
-  call void @free(ptr %unwanted)
+  call void @release(ptr %block)
+  br label %done
+done:
+  ret void
+}
+
+define internal void @release(ptr %block) nounwind {
+  %origin.field = getelementptr %Header, ptr %block, i64 0, i32 2
+  %origin = load ptr, ptr %origin.field
+  call void @free(ptr %origin)
   ret void
 }
 
@@ -171,5 +190,5 @@ done:
 
 declare void @free(ptr)
 declare i32 @madvise(ptr, i64, i32)
-declare i32 @posix_memalign(ptr, i64, i64)
+declare ptr @malloc(i64)
 declare i32 @sched_yield()
