@@ -143,3 +143,9 @@ def test_a_very_deep_index_needs_no_recursion():
     for step in range(3000):
         expr = ops.minimum(expr, 7) + 1 if step % 2 else expr - 1
     assert simplify(expr, given(below(i, 4))) is i
+
+
+def test_three_fused_axes_are_put_back_together_after_a_split():
+    fused, facts = o * 64 + i, given(below(o, 784), below(i, 64))
+    offset = fused // 56 // 56 * 3136 + fused // 56 % 56 * 56 + fused % 56
+    assert simplify(offset, facts) is simplify(fused, facts)

@@ -168,3 +168,31 @@ def test_a_product_fuses_its_columns_only_over_a_constant_extent():
 
     assert fuses_pixels(7)
     assert not fuses_pixels(te.var("w"))
+
+
+def vector_extents(args):
+    loops = [x for x in lowered(args, AVX512) if isinstance(x, For)]
+    return [str(x.stop) for x in loops if x.kind is LoopKind.VECTORIZED]
+
+
+def test_the_short_rows_of_a_slice_share_vectors():
+    X = te.placeholder((40, 6), name="X")
+    assert vector_extents([X, te.compute((38, 3), lambda i, j: X[i + 2, 2 * j])]) == ["114"]
+
+
+def test_a_sum_of_every_other_element_is_in_vectors():
+    X, k = te.placeholder((2000,), name="X"), te.reduce_axis((0, 1000), "k")
+    args, x = [X, te.compute((), lambda: te.sum(X[2 * k], k))], whole((2000,))
+    assert vector_extents(args)
+    assert run(args, x) == x[::2].sum()
+
+
+def test_a_tile_has_room_for_what_its_stages_read_twice():
+    X = te.placeholder((1200, 767), name="X")
+    assert max(scratch([X, topi.argmin(X, 1)], AVX512).values()) <= 64
+
+
+def test_a_stage_of_many_reads_is_not_inlined_into_a_gather():
+    X, At = te.placeholder((1007,), name="X"), te.placeholder((1000,), "int32", "At")
+    Sums = te.compute((1000,), lambda i: sum(X[i + k] for k in range(8)), "Sums")
+    assert "Sums" in scratch([X, At, te.compute((1000,), lambda i: Sums[At[i]])])

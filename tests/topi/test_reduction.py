@@ -17,6 +17,16 @@ def test_reductions(name, axis, keepdims):
     check(lambda a: getattr(topi, name)(a, axis, keepdims), expected, x)
 
 
+@pytest.mark.parametrize("name", ["all", "any"])
+def test_one_element_decides_a_long_row_wherever_it_is(name):
+    places = [0, 255, 256, 8191, 8192, 19_999]
+    x = np.zeros((len(places) + 1, 20_000), bool)
+    x[range(len(places)), places] = True
+    x = (x if name == "any" else ~x).reshape(-1, 100, 200)
+    expected = getattr(np, name)(x, (1, 2), keepdims=True)
+    check(lambda a: getattr(topi, name)(a, (1, 2), True), expected, x)
+
+
 def test_reductions_of_nothing_and_of_rank_0():
     check(lambda a: topi.sum(a, 1), np.zeros(2, "float32"), random(2, 0))
     check(topi.prod, np.prod, random(0))

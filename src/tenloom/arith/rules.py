@@ -80,15 +80,22 @@ def _by_constant(a: Poly, b: Poly, facts: Facts) -> tuple[Poly, Poly]:
 
 
 def recombined(value: Poly, facts: Facts) -> Poly:
-    """`value` with each `a // b * b + a % b` put back together."""
-    for atom in value.atoms:
-        if isinstance(atom, e.FloorMod) and len(value.terms) > 1:
+    """`value` with each `a // b * b + a % b` put back together.
+
+    Remainders are tried one by one, and then all at once, as those of three fused axes need.
+    """
+    remainders = [atom for atom in value.atoms if isinstance(atom, e.FloorMod)]
+    if not remainders or len(value.terms) < 2:
+        return value
+    for chosen in [*([atom] for atom in remainders), *[remainders] * (len(remainders) > 1)]:
+        joined = value
+        for atom in chosen:
             a, b = poly(atom.a), poly(atom.b)
-            factor, rest = value.split(atom)
+            factor, rest = joined.split(atom)
             if rest.free_vars & atom.a.free_vars and facts.proves(b - 1):
                 joined = rest + factor * (a - floordiv(a, b, facts) * b)
-                if _divisions(joined) < _divisions(value) and joined.size < value.size:
-                    return recombined(joined, facts)
+        if _divisions(joined) < _divisions(value) and joined.size < value.size:
+            return recombined(joined, facts)
     return value
 
 

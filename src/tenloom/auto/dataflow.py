@@ -8,18 +8,20 @@ from collections.abc import Iterable, Set
 from tenloom.auto.choices import Choices
 from tenloom.auto.pattern import Pattern, cost, elements
 from tenloom.ir.expr import Read
+from tenloom.ir.index import as_index
 from tenloom.ir.visit import walk
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.graph import operations
 from tenloom.tensor.scan import ScanOp
-from tenloom.tensor.tensor import Tensor, tensor_of
+from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
 from tenloom.tensor.update import UpdateOp
 
 _STORING_COST = 4  # In additions: what it is worth to spare an element the trip through memory.
 _MAX_NODES = 200  # Nothing more is inlined into a formula of this size.
 _MAX_DOUBTFUL_REPEATS = 10
+_MAX_GATHERS = 4  # That inlining may put in place of one read.
 
 
 class Dataflow:
@@ -154,6 +156,8 @@ class Dataflow:
                 return False
         if self._constants and self._decodes_weights(op):
             return True
+        if any(_gathers(op, *pair) > _MAX_GATHERS for pair in reads):
+            return False
         repeats = sum(evaluations(*pair) for pair in reads) / sum(map(elements, op.outputs))
         extra = cost(*op.formula.values) - 1  # Reading it back would cost one.
         if extra > 0 and repeats > 1 and self._follows_a_reduction(op):
@@ -164,6 +168,21 @@ class Dataflow:
         if extra <= 0 or not 1 < repeats <= _MAX_DOUBTFUL_REPEATS:
             return is_cheaper
         return bool(choices.pick(f"{stage.index}.inline", int(is_cheaper), [0, 1]))
+
+
+def _gathers(op: ComputeOp, reader: Pattern, read: Read) -> int:
+    """How many of the reads of `op` would go lane by lane, if it were inlined into a map."""
+    own = reads_in(*op.formula.values)
+    if len(own) <= _MAX_GATHERS or reader.op.reduce_axis or not reader.spatial:
+        return 0
+    axis = reader.spatial[-1]
+    if reader.stride(read, axis) is None:
+        return len(own)
+    is_linear = all(index.linear_in(reader.vars[axis]) for index in reader.indices(read))
+    if is_linear or reader.divisors(axis, [read]):
+        return 0
+    # The quotients and remainders of a reshape cancel only where they stay side by side.
+    return sum(x.indices != tuple(map(as_index, op.axis)) for x in own)
 
 
 def _shared_by_rows(reader: Pattern, producer: Stage) -> float:

@@ -23,7 +23,7 @@ from tenloom.schedule.schedule import create_schedule
 from tenloom.schedule.stage import Stage
 from tenloom.target import Target
 from tenloom.tensor.axis import IterVar
-from tenloom.tensor.tensor import Tensor
+from tenloom.tensor.tensor import Tensor, tensor_of
 
 Tile = Mapping[IterVar, int]
 
@@ -130,6 +130,17 @@ class FusionGroup:
             count = math.prod(extents[axis] for axis in pattern.op.axis)
             total += count * sum(dtype.itemsize for dtype in pattern.op.dtypes)
         return total
+
+    def reread_bytes(self, tile: Tile) -> int:
+        """What one tile takes of the tensors from outside that several of the stages read."""
+        sizes: dict[Tensor, list[int]] = {}
+        for pattern in self.patterns:
+            extents = pattern.extents | self.tile_of(pattern, tile)
+            for read in {tensor_of(x): x for x in pattern.reads}.values():
+                if pattern.producer(read) not in self.members:
+                    count = math.prod(extents[axis] for axis in pattern.axes_in(read))
+                    sizes.setdefault(tensor_of(read), []).append(count * read.dtype.itemsize)
+        return sum(min(each) for each in sizes.values() if len(each) > 1)
 
     def _track(self, pattern: Pattern, readers: list[Pattern], axis: IterVar) -> Track | None:
         found: list[tuple[int, int, int, int]] = []

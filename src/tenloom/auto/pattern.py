@@ -20,7 +20,7 @@ from tenloom.ir.visit import has_load, rewrite, substitute, walk
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.compute import ComputeOp, FormulaOp
-from tenloom.tensor.tensor import Tensor, reads_in, tensor_of, without_reads
+from tenloom.tensor.tensor import PlaceholderOp, Tensor, reads_in, tensor_of, without_reads
 
 Run = tuple[IterVar, ...]  # Adjacent axes that act as one.
 
@@ -199,9 +199,9 @@ class Pattern:
         """If the reads divide an axis by constants, the steps for which no quotient changes."""
         return math.gcd(*self.divisors(axis)) or None
 
-    def divisors(self, axis: IterVar) -> set[int]:
-        """The constants that the reads divide an axis by."""
-        reads = [read for read in self.reads if self._flat_stride(read, axis) is None]
+    def divisors(self, axis: IterVar, reads: Iterable[Read] = ()) -> set[int]:
+        """The constants that some `reads` divide an axis by. By default, all but reshapes count."""
+        reads = reads or [read for read in self.reads if self._flat_stride(read, axis) is None]
         indices = (index.expr for read in reads for index in self.indices(read))
         return {self._divisor(node, axis) for node in walk(*indices)} - {0}
 
@@ -253,9 +253,9 @@ class Pattern:
         }
         return len(before & now) / max(1, len(now))
 
-    def is_dense(self, axis: IterVar) -> bool:
-        """Whether vectors along `axis` are loaded whole, or are one element repeated."""
-        return all(self.stride(read, axis) in (-1, 0, 1) for read in self.reads)
+    def is_dense(self, axis: IterVar, most: int = 1) -> bool:
+        """Whether vectors along `axis` are one element repeated, or have at `most` that stride."""
+        return all(self.stride(read, axis) in range(-most, most + 1) for read in self.reads)
 
     def can_fuse(self, outer: IterVar, inner: IterVar) -> bool:
         """Whether one loop over both would walk each tensor as `inner` alone does."""
@@ -282,7 +282,22 @@ class Pattern:
         sizes = [(axis, size) for axis, size in pairs if size is not e.ONE]
         is_whole = any(axis is inner and size is self.ends[inner] for axis, size in sizes)
         is_next = _follows([axis for axis, _ in sizes], outer, inner)
-        return touched == 0 or (touched == 2 and is_whole and is_next)
+        is_merged = touched == 0 or (touched == 2 and is_whole and is_next)
+        return is_merged or self._is_one_line(read, outer, inner)
+
+    def _is_one_line(self, read: Read, outer: IterVar, inner: IterVar) -> bool:
+        """Whether the rows of a slice of an argument follow one another at the same pace."""
+        source = tensor_of(read)
+        is_known = self.is_constant(inner) and not source.op.free_vars
+        is_alone = not self.op.reduce_axis or len(self.reads) == 1  # A product packs whole axes.
+        if not (is_known and is_alone and isinstance(source.op, PlaceholderOp)):
+            return False
+        lines = [
+            x.linear_in(self.vars[axis]) for x in self.indices(read) for axis in (outer, inner)
+        ]
+        if not all(line and not line[0].terms for line in lines):
+            return False
+        return self.stride(read, outer) == (self.stride(read, inner) or 0) * self.extents[inner]
 
     def _divisor(self, node: Expr, axis: IterVar) -> int:
         """`c` for `axis // c` or `axis % c`, give or take multiples of `c`. Otherwise 0."""

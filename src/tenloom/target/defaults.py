@@ -12,6 +12,17 @@ STRIP_TERMS = 64  # Their rows stay in the cache from one strip to the next.
 MAX_PADDED = 2048  # In bytes: all the registers that any CPU has.
 MAX_ROUNDED_HEIGHT = 16
 
+# Each is so long a chain of dependent steps that a core cannot overlap two calls by itself.
+LONG_FUNCTIONS = frozenset(
+    {"pow", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "atan2"}
+    | {"sinh", "cosh", "asinh", "acosh", "atanh"}
+)
+
+
+def interleaved_bytes(machine: Cpu) -> int:
+    """How much of a long loop goes through one of the `LONG_FUNCTIONS` side by side."""
+    return machine.vector_bytes * machine.vector_registers // 8
+
 
 def tail_heights(most: int) -> tuple[int, ...]:
     """Of the versions of a tail of at most so many rows. Each must save two or more."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -35,7 +35,7 @@ finite_max = Reducer(ops.maximum, ops.min_value, "max")
 finite_min = Reducer(ops.minimum, ops.max_value, "min")
 product = Reducer(ops.multiply, lambda dtype: ops.const(1, dtype), "prod")
 
-_LONG_SEARCH, _SEARCHED_BLOCK = 8192, 2048
+_LONG_SEARCH, _SEARCHED_BLOCK, _HEAD, _WHOLE_VECTORS = 8192, 2048, 256, 256
 
 Reduction = Callable[[Expr, list[IterVar]], Any]
 
@@ -101,12 +101,67 @@ def min_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
 
 def all_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
     """Whether every element along the axes is true."""
-    return reduced(data, axis, keepdims, lambda x, axes: least(ops.as_condition(x), axes))
+    return _whether(data, axis, keepdims, False)
 
 
 def any_(data: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
     """Whether some element along the axes is true."""
-    return reduced(data, axis, keepdims, lambda x, axes: greatest(ops.as_condition(x), axes))
+    return _whether(data, axis, keepdims, True)
+
+
+def _whether(data: Tensor, axis: Any, keepdims: bool, decisive: bool) -> Any:
+    """`decisive` if some element is that, and else its opposite.
+
+    The terms are bytes: an `or` of bools would read each only if those before it were false.
+    """
+    check_tensors("a reduction", data)
+    hits = broadcast(
+        lambda x: ops.equal(ops.as_condition(x), decisive).astype("uint8"),
+        [data],
+        f"{data.name}_hit",
+    )
+    if (rows := _long_rows(hits, axis)) is not None:
+        found = _restored(_any_by_blocks(rows), data, keepdims)
+    else:
+        found = reduced(hits, axis, keepdims, greatest, f"{data.name}_found")
+    return broadcast(
+        lambda x: ops.equal(ops.as_condition(x), decisive), [found], f"{data.name}_red"
+    )
+
+
+def _any_by_blocks(rows: Tensor) -> Any:
+    """The greatest of each row of zeros and ones. If it starts with a one, the rest is not read."""
+    *kept, count = rows.shape
+
+    def greatest_in(row: Sequence[Expr], start: Any, length: Any) -> Any:
+        k = reduce_axis((0, length), "k")
+        return greatest(rows(*row, start + k), k)
+
+    head = compute(kept, lambda *row: greatest_in(row, 0, _HEAD), f"{rows.name}_head")
+
+    def block(*i: Expr) -> Any:
+        length = ops.select(head(*i[:-1]) > 0, 0, _LONG_SEARCH)
+        start = ops.minimum(as_index(i[-1]) * _LONG_SEARCH, count - _LONG_SEARCH)
+        return greatest_in(i[:-1], start, length)
+
+    blocks = compute([*kept, -(-count // _LONG_SEARCH)], block, f"{rows.name}_blocks")
+    return broadcast(ops.maximum, [head, max_(blocks, -1)], f"{rows.name}_found")
+
+
+def _long_rows(data: Tensor, axis: Any) -> Tensor | None:
+    """`data` with the axes merged into a last one, if they are the last and that is long."""
+    along = sorted(as_axes(axis, data))
+    count = tidy(volume(data.shape[n] for n in along))
+    is_trailing = along == list(range(data.ndim - len(along), data.ndim))
+    if not (is_trailing and isinstance(count, int) and count >= _LONG_SEARCH):
+        return None
+    rows: Tensor = reshape(data, [*data.shape[: along[0]], count])
+    return rows
+
+
+def _restored(result: Tensor, data: Tensor, keepdims: bool) -> Any:
+    """The result of a reduction of `_long_rows`, with the axes of `data` if it is to keep them."""
+    return reshape(result, [*result.shape, *[1] * (data.ndim - result.ndim) * keepdims])
 
 
 def mean(data: Tensor, axis: Any = None, keepdims: bool = False, dtype: object = None) -> Any:
@@ -182,12 +237,8 @@ def position_of_best(
     count = tidy(volume(data.shape[n] for n in as_axes(axis, data)))
     if isinstance(count, int) and not dtype.holds(count - 1):
         refuse(f"{name} gives {dtype} positions, which cannot count the {count} of '{data.name}'")
-    along = sorted(as_axes(axis, data))
-    is_trailing = along == list(range(data.ndim - len(along), data.ndim))
-    if is_trailing and isinstance(count, int) and count >= _LONG_SEARCH:
-        kept = list(data.shape[: along[0]])
-        position = _search_by_blocks(reshape(data, [*kept, count]), last, name)
-        return converted(reshape(position, kept + [1] * len(along) * keepdims), dtype)
+    if (rows := _long_rows(data, axis)) is not None:
+        return converted(_restored(_search_by_blocks(rows, last, name), data, keepdims), dtype)
     # A vector holds twice as many narrow positions.
     is_narrow = isinstance(count, int | Var) and ops.convert(count).dtype == INT32
     counter = INT32 if is_narrow else INT64
@@ -202,7 +253,7 @@ def position_of_best(
 def _search_by_blocks(rows: Tensor, last: bool, name: str) -> Any:
     """The best block of each row, then the best place in that, so that a row is read only once."""
     *kept, count = rows.shape
-    size = min(_SEARCHED_BLOCK, count // 16)
+    size = min(_SEARCHED_BLOCK, count // 16) // _WHOLE_VECTORS * _WHOLE_VECTORS
 
     def start(block: Expr) -> Any:
         return ops.minimum(as_index(block) * size, count - size)  # The last one may overlap.

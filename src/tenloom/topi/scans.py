@@ -24,6 +24,7 @@ from tenloom.topi.shapes import as_axis, check_tensors, spliced, tidy
 from tenloom.topi.transform import reshape
 
 SHORT = 64  # So many float32 roundings in a row lose at most 4e-6.
+_FEW = 16  # Along the last axis, each of so few elements takes in all the terms before it.
 _LANES = 8, 8  # The lengths of blocks, and of blocks of blocks, along the last axis.
 
 # An element, from its position along the axis and then its other indices.
@@ -62,12 +63,14 @@ def _running(name: str, data: Tensor, axis: Any, dtype: object, exclusive: bool)
         return rows(*spliced(rest, at, t, count=0)).astype(work)
 
     is_last = all(extent == 1 for extent in rows.shape[at + 1 :])
-    if name == "cumsum" and is_last and not work.is_bool and not _is_within(count, 2 * _LANES[0]):
+    step, start = (ops.add, 0) if name == "cumsum" else (ops.multiply, 1)
+    if is_last and _is_within(count, _FEW):
+        total = _directly(term, step, ops.const(start, work), tidy(count), exclusive)
+    elif name == "cumsum" and is_last and not work.is_bool:
         total = _in_lanes(term, rows.shape, at, exclusive)
     elif name == "cumsum" and is_long:
         total = _in_blocks(term, rows.shape, at, exclusive)
     else:
-        step, start = (ops.add, 0) if name == "cumsum" else (ops.multiply, 1)
         states = _scanned(
             lambda before, *i: step(before, term(*i)), start, count, others, work, name
         )
@@ -77,6 +80,19 @@ def _running(name: str, data: Tensor, axis: Any, dtype: object, exclusive: bool)
         return total(i[at], *spliced(i, at)).astype(result)
 
     return compute(rows.shape, body, f"T_{name}", tag.INJECTIVE)
+
+
+def _directly(
+    term: _Terms, step: Callable[..., Expr], start: Expr, count: int, exclusive: bool
+) -> _Terms:
+    """No element waits for another, so that vectors can go along the axis."""
+
+    def total(t: Expr, *rest: Expr) -> Expr:
+        last = as_index(t) - int(exclusive)
+        parts = (ops.select(k <= last, term(as_index(k), *rest), start) for k in range(count))
+        return reduce(step, parts, start)
+
+    return total
 
 
 def _after(states: _Terms, exclusive: bool) -> _Terms:
@@ -141,9 +157,13 @@ def _in_lanes(
     An `exclusive` sum also has a value just past the end.
     """
     count = as_index(shape[at])
-    if not widths:
+    if _is_within(count, _FEW):
+        zero = ops.const(0, term(*[ops.const(0, "int64")] * len(shape)).dtype)
+        return _directly(term, ops.add, zero, tidy(count), exclusive)
+    # With no scan, all the stages of a row can run while it is in the cache.
+    if not widths and not _is_within(count, _FEW * _LANES[0]):
         return _compensated(term, count, spliced(shape, at))
-    width = widths[0]
+    width = widths[0] if widths else _LANES[0]
 
     def whole(*i: Expr) -> Expr:
         return reduce(ops.add, (term(i[at] * width + k, *spliced(i, at)) for k in range(width)))
@@ -154,7 +174,8 @@ def _in_lanes(
     )
 
     def so_far(*i: Expr) -> Expr:
-        block, lane, rest = i[at], i[at + 1] - int(exclusive), spliced(i, at, count=2)
+        block, lane = as_index(i[at]), as_index(i[at + 1]) - int(exclusive)
+        rest = spliced(i, at, count=2)
         places = enumerate(block * width + k for k in range(width - int(exclusive)))
         parts = (ops.select(ops.all_of(k <= lane, t < count), term(t, *rest), 0) for k, t in places)
         return reduce(ops.add, parts) + carried(block, *rest)

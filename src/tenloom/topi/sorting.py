@@ -29,12 +29,14 @@ from tenloom.topi.shapes import (
     refuse,
     spliced,
     tidy,
+    volume,
 )
 from tenloom.topi.transform import reshape
 
 Comparison = Callable[[Expr, Expr], Any]  # Whether one key goes strictly before another.
 
 _SORTED_SHARE = 32  # For one element in so many or more, a sort beats a heap.
+_WORTH_THREADS = 2048
 
 
 def argsort(
@@ -63,7 +65,7 @@ def sort(data: Tensor, axis: int = -1, is_ascend: bool = True) -> Any:
 
     def body(ins: Any, outs: Any) -> Any:
         ib, count = IRBuilder(), data.shape[at]
-        with every_index(ib, spliced(data.shape, at), parallel=True) as row:
+        with every_index(ib, spliced(data.shape, at), _is_large(data)) as row:
             network = Network(ib, _key_type(data.dtype), 1, count)
             network.sort(count, lambda i: [_key(data(*spliced(row, at, i, count=0)), is_ascend)])
             with ib.for_range(0, count, kind="vectorize") as i:
@@ -110,7 +112,7 @@ def exactly_topk(
 
     def body(ins: Any, outs: Any) -> Any:
         ib = IRBuilder()
-        with every_index(ib, spliced(data.shape, at), parallel=True) as row, ib.if_scope(k > 0):
+        with every_index(ib, spliced(data.shape, at), _is_large(data)) as row, ib.if_scope(k > 0):
             heap = _Heap(ib, data.dtype, k, _comparison(is_ascend))
             heap.select(data.shape[at], lambda i: data(*spliced(row, at, i, count=0)))
             with ib.for_range(0, k) as i:
@@ -142,7 +144,7 @@ def searchsorted(
 
     def body(ins: Any, outs: Any) -> Any:
         ib = IRBuilder()
-        with every_index(ib, values.shape, parallel=True) as i:
+        with every_index(ib, values.shape, _is_large(values)) as i:
             low, high = counter(ib, "low"), counter(ib, "high", sorted_sequence.shape[last])
             with ib.while_loop(low[0] < high[0]):
                 middle = ib.let("middle", (low[0] + high[0]) >> 1)
@@ -160,6 +162,11 @@ def searchsorted(
     return extern([values.shape], inputs, body, "T_searchsorted", out_dtype)
 
 
+def _is_large(data: Tensor) -> bool:
+    """Whether it may have enough elements to repay waking threads."""
+    return not isinstance(count := tidy(volume(data.shape)), int) or count >= _WORTH_THREADS
+
+
 def _is_less(a: Expr, b: Expr) -> Any:
     if not a.dtype.is_float:
         return a < b
@@ -175,7 +182,7 @@ def _order(data: Tensor, axis: int, is_ascend: bool, valid: Tensor | None = None
 
     def body(ins: Any, outs: Any) -> Any:
         ib = IRBuilder()
-        with every_index(ib, spliced(data.shape, axis), parallel=True) as row:
+        with every_index(ib, spliced(data.shape, axis), _is_large(data)) as row:
 
             def place(i: Expr) -> list[Expr]:
                 return spliced(row, axis, i, count=0)

@@ -9,9 +9,10 @@ from tenloom.auto.cpu.inner_loops import InnerLoops, Stride, ceil_div, evened, p
 from tenloom.auto.cpu.options import choose_strips, choose_tile_options
 from tenloom.auto.pattern import Pattern, Run, cost
 from tenloom.auto.reordering import commutes
+from tenloom.codegen.llvm.memory.accesses import MAX_SHUFFLED_STRIDE
 from tenloom.schedule.loops import joined
 from tenloom.schedule.stage import Stage
-from tenloom.target.machines import Cpu
+from tenloom.target.machines import CACHE_LINE, Cpu
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.tensor import as_tensors
 
@@ -22,7 +23,6 @@ _SCALAR_COST = 2  # Of a term, when each waits for the one before.
 _SHUFFLING_COST = 3
 _MAX_SHARING_COST = 16  # Of a term. With more, its loads are not what it waits for.
 _PARTS = 32
-_SHORT_ROW = 256
 _TREE = 4  # Lanes are joined this many at a time.
 
 
@@ -35,12 +35,16 @@ def share_terms(pattern: Pattern, machine: Cpu) -> Stage | None:
     rows = pattern.volume(spatial[:-1] if is_wide else spatial)
     terms = pattern.volume(pattern.reducing)
     if rows < min(machine.cores, _PARTS // 4) and terms >= 8 * _PARTS and commutes(combiner):
-        # Short rows are joined to the axis that is cut, so that they still fill vectors.
+        # Rows are joined to the axis that is cut, so that they fill whole vectors.
         run = pattern.runs(pattern.reducing)[0]
-        is_joined = pattern.volume(run[1:]) < _SHORT_ROW and all(map(pattern.is_constant, run[1:]))
-        run = run if is_joined else run[:1]
+        run = run if all(map(pattern.is_constant, run[1:])) else run[:1]
         parts = min(_PARTS, terms // 64, pattern.volume(run))
-        part, _ = pattern.stage.split(joined(pattern.stage, run), nparts=parts)
+        loop, length = joined(pattern.stage, run), pattern.volume(run)
+        if all(map(pattern.is_constant, run)) and length >= parts * 4 * CACHE_LINE:
+            # A vector that straddles two cache lines takes twice as long to load.
+            size = evened(length, ceil_div(length, parts), CACHE_LINE)
+            return factored(pattern.stage, pattern.stage.split(loop, size)[0], 0)
+        part, _ = pattern.stage.split(loop, nparts=parts)
         return factored(pattern.stage, part, 0)
     return None
 
@@ -54,9 +58,10 @@ def reduction_body(pattern: Pattern, machine: Cpu, choices: Choices) -> InnerLoo
         length = pattern.volume(results[-1])
         penalty = _load_cost(pattern, results[-1][-1], lanes)
         costs["results"] = ceil_div(length, lanes) * penalty / length
-    if (terms := dense_terms(pattern)) is not None:
+    if (terms := dense_terms(pattern) or dense_terms(pattern, MAX_SHUFFLED_STRIDE)) is not None:
         length, count = pattern.volume(terms), pattern.volume(pattern.reducing)
-        costs["terms"] = ceil_div(length, lanes) / length + _JOINING_COST / count
+        penalty = _load_cost(pattern, terms[-1], lanes)
+        costs["terms"] = ceil_div(length, lanes) * penalty / length + _JOINING_COST / count
     best = min(costs, key=costs.__getitem__)
     close = [way for way in costs if costs[way] <= 4 * costs[best]]
     match choices.pick(f"{pattern.stage.index}.lanes", best, close):
@@ -68,8 +73,8 @@ def reduction_body(pattern: Pattern, machine: Cpu, choices: Choices) -> InnerLoo
     return InnerLoops(pattern.stage, [Stride((axis,), axis) for axis in pattern.spatial])
 
 
-def dense_terms(pattern: Pattern) -> Run | None:
-    """The reduction axes along which every read is contiguous, if lanes may take turns at them."""
+def dense_terms(pattern: Pattern, stride: int = 1) -> Run | None:
+    """The reduction axes along which no read has a longer `stride`, if lanes may take turns."""
     assert pattern.formula.combiner is not None
     # Another range that depended on these axes would differ from lane to lane.
     if not set(pattern.reducing).isdisjoint(pattern.bounding):
@@ -79,7 +84,7 @@ def dense_terms(pattern: Pattern) -> Run | None:
         if pattern.is_ragged
         else pattern.runs(pattern.reducing)
     )
-    dense = [run for run in runs if pattern.is_dense(run[-1])]
+    dense = [run for run in runs if pattern.is_dense(run[-1], stride)]
     is_free = bool(dense) and commutes(pattern.formula.combiner)
     return max(reversed(dense), key=pattern.volume) if is_free else None
 
@@ -87,7 +92,13 @@ def dense_terms(pattern: Pattern) -> Run | None:
 def _load_cost(pattern: Pattern, axis: IterVar, lanes: int) -> int:
     strides = [pattern.stride(read, axis) for read in pattern.reads]
     longest = max((lanes if x is None else abs(x) for x in strides), default=0)
-    return 1 if longest <= 1 else _SHUFFLING_COST if longest <= 4 else _SCALAR_COST * lanes
+    return (
+        1
+        if longest <= 1
+        else _SHUFFLING_COST
+        if longest <= MAX_SHUFFLED_STRIDE
+        else _SCALAR_COST * lanes
+    )
 
 
 def _along_results(pattern: Pattern, runs: list[Run], machine: Cpu, choices: Choices) -> InnerLoops:

@@ -148,7 +148,9 @@ def _cached_tile(
     others = [usual // 4, usual * 2, usual * 4, usual * 16][: 2 if has_halo else 4]
     room = choices.pick(f"{leader.stage.index}.tile_bytes", usual, others)
     for axis in reversed(units):
-        most = tile[axis] * max(1, room // group.bytes(tile))
+        reread = max(1, group.reread_bytes(tile))
+        growth = min(room // group.bytes(tile), max(room, machine.first_cache) // reread)
+        most = tile[axis] * max(1, growth)
         # Rows are read fastest whole, and a window costs nothing more at the edge of the tensor.
         is_near = most * (4 if group.halo(axis) else 1) >= leader.extents[axis]
         extent = leader.extents[axis]

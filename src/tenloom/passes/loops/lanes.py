@@ -15,7 +15,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, INDEX, as_dtype
 from tenloom.ir.expr import FALSE, ONE, TRUE, ZERO, Broadcast, Expr, Load, Ramp, Var
 from tenloom.ir.stmt import Allocate, Block, Check, For, Free, If, Let, Stmt, Store
-from tenloom.ir.visit import Descent, certain_loads, descend, expressions, statements
+from tenloom.ir.visit import Descent, descend, expressions, statements
 from tenloom.passes.memory.accesses import Indices, spliceable, with_buffers
 
 _MAX_MASKS = 256  # For one value. They can double with each choice that it is under.
@@ -209,9 +209,13 @@ def _any_lane(mask: Expr) -> Expr:
 
 
 def _always_loaded(test: Expr) -> list[Load]:
-    while isinstance(test, e.Logical):
-        test = test.a
-    return certain_loads([test])
+    """The loads that no condition guards, those in the conditions themselves included."""
+    reached, seen = [test], {test}
+    for node in reached:
+        certain = node.operands[:1] if isinstance(node, e.Select | e.Logical) else node.operands
+        reached += [x for x in certain if x.has_load and x not in seen]
+        seen.update(certain)
+    return [node for node in reached if isinstance(node, Load)]
 
 
 def _stores(stmt: Stmt) -> bool:

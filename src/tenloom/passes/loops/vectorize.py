@@ -28,9 +28,11 @@ from tenloom.ir.visit import (
 from tenloom.passes.loops.lanes import NotVectorizable, in_lanes
 from tenloom.passes.memory.accesses import spliceable
 from tenloom.passes.normalize.simplify import simplify_block
-from tenloom.target import Target
+from tenloom.target import Target, defaults
 
 _MAX_PIECES = 16  # A loop of more vectors than this stays a loop, over vectors.
+_MIN_INTERLEAVED = 256  # Iterations. In a shorter loop, the lanes to spare would cost too much.
+_MAX_INTERLEAVED_CALLS = 2  # More overlap one another, and would take long to compile.
 _CHOICES = e.FloorDiv, e.FloorMod, e.Min, e.Max, e.Compare
 
 
@@ -50,7 +52,8 @@ def vectorize(function: Function, target: Target) -> Function:
         if not isinstance(stmt, For) or stmt.kind is not LoopKind.VECTORIZED:
             return (stmt,)
         try:
-            return _Cutter(stmt, target).vectors(facts, _width(stmt, facts, target.vector_bytes))
+            width = _width(stmt, facts, target.vector_bytes)
+            return _Cutter(stmt, target).vectors(facts, width, _interleaved(stmt, facts, target))
         except NotVectorizable:
             return (replace(stmt, kind=LoopKind.SERIAL),)
 
@@ -67,6 +70,19 @@ def _width(loop: For, facts: Facts, vector_bytes: int) -> int:
     while width >= 4 and width >= 2 * facts.most(poly(loop.stop) - poly(loop.start)):
         width //= 2
     return width
+
+
+def _interleaved(loop: For, facts: Facts, target: Target) -> int:
+    """The lanes that keep a core busy with the loop's math functions, or else 0."""
+    length = facts.most(poly(loop.stop) - poly(loop.start))
+    if target.kind.base != "llvm" or target.is_gpu or length < _MIN_INTERLEAVED:
+        return 0
+    calls = [x for x in walk(*expressions(loop.body)) if isinstance(x, e.Call)]
+    long = [x for x in calls if x.name in defaults.LONG_FUNCTIONS and loop.var in x.free_vars]
+    if not 0 < len(long) <= _MAX_INTERLEAVED_CALLS:
+        return 0
+    # 16-bit floats are worked on as float32.
+    return defaults.interleaved_bytes(target.machine) // max(4, *(x.dtype.itemsize for x in long))
 
 
 class _Cutter:
@@ -93,14 +109,15 @@ class _Cutter:
             for node in nodes
         )
 
-    def vectors(self, facts: Facts, width: int) -> Block:
+    def vectors(self, facts: Facts, width: int, interleaved: int) -> Block:
+        most_pieces, width = (_MAX_PIECES, width) if interleaved <= width else (1, interleaved)
         start = poly(self.loop.start)
         extent = poly(self.loop.stop) - start
         most = facts.most(extent)
-        if self.can_mask and extent.terms and most <= _MAX_PIECES // 2 * width:
+        if self.can_mask and extent.terms and most <= most_pieces // 2 * width:
             return self._partial(start, extent, range(0, int(most), width), width, facts)
         whole = rules.floordiv(rules.maximum([extent, Poly()], facts), Poly(width), facts)
-        if not whole.terms and whole.constant <= _MAX_PIECES:
+        if not whole.terms and whole.constant <= most_pieces:
             firsts = [start + width * count for count in range(whole.constant)]
             body = tuple(stmt for x in firsts for stmt in self._piece(x, width, None, facts))
         else:

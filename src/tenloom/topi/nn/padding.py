@@ -14,7 +14,6 @@ from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
 from tenloom.topi.dtypes import fill, holding
 from tenloom.topi.shapes import check_choice, check_tensors, one_each, steps, tidy
-from tenloom.topi.transform import rearranged
 
 # The element to read, from a position that may lie outside an axis, the padding before that axis,
 # its extent, and the padding after it.
@@ -79,13 +78,21 @@ def _extended(
 ) -> Any:
     axes = list(zip(before, map(as_index, data.shape), after, strict=True))
 
-    def source(indices: Sequence[Expr]) -> list[Expr]:
-        return [
-            i if low == 0 and high == 0 else boundary(i - low, low, extent, high)
-            for i, (low, extent, high) in zip(indices, axes, strict=True)
+    def element(*indices: Expr) -> Expr:
+        places = [as_index(i) - as_index(low) for i, low in zip(indices, before, strict=True)]
+        source = [
+            at if low == 0 and high == 0 else boundary(at, low, extent, high)
+            for at, (low, extent, high) in zip(places, axes, strict=True)
         ]
+        if not places or source[-1] is places[-1]:
+            return data(*source)
+        # In each of a row's three parts, the index is simple enough to load whole vectors.
+        at, outside = places[-1], data(*source)
+        within = ops.select(at < axes[-1][1], data(*source[:-1], at), outside)
+        return ops.select(at >= 0, within, outside)
 
-    return rearranged(data, [tidy(low + extent + high) for low, extent, high in axes], source, name)
+    shape = [tidy(low + extent + high) for low, extent, high in axes]
+    return compute(shape, element, name, tag.INJECTIVE)
 
 
 def _mirrored(at: Expr, low: Any, extent: Expr, high: Any, repeats: int = 0) -> Expr:
@@ -95,7 +102,8 @@ def _mirrored(at: Expr, low: Any, extent: Expr, high: Any, repeats: int = 0) -> 
     # In padding that is longer than the axis, the mirror images are mirrored again.
     turned = at % ops.maximum(period, 1)
     is_short = ops.maximum(as_index(low), as_index(high)) < extent + repeats
-    return ops.select(is_short, once, ops.minimum(turned, period - repeats - turned))
+    place = ops.select(is_short, once, ops.minimum(turned, period - repeats - turned))
+    return _clamped(place, low, extent, high)  # It changes nothing, but spares a check.
 
 
 def _clamped(at: Expr, low: Any, extent: Expr, high: Any) -> Expr:
