@@ -22,6 +22,7 @@ from tenloom.relax.network.transposed import split_transposed_convolutions
 from tenloom.relax.network.winograd import use_winograd
 from tenloom.relax.padding.skipping import skip_padding
 from tenloom.relax.precision.decoding import fold_narrowly
+from tenloom.relax.precision.formats import BITS
 from tenloom.relax.precision.narrowing import narrow_products
 from tenloom.relax.state.in_place import update_in_place
 from tenloom.relax.state.windows import write_windows
@@ -51,13 +52,16 @@ def lowered(
         _optional("FoldBatchNorms", fold_batch_norms),
         _optional("SplitTransposedConvolutions", split_transposed_convolutions),
     ]
+    bits = BITS[precision] if precision else 32
+    winograd = _optional("UseWinograd", lambda x: use_winograd(x, target.machine, bits))
     on_kernels = [
         Pass(lambda x, _: fold_narrowly(x, target, bool(precision)), "FoldConstant"),
         not target.is_gpu and _optional("AssignLayouts", assign_layouts),
+        is_fast and precision and winograd,
         precision and Pass(lambda x, _: narrow_products(x, precision, target), "NarrowProducts", 0),
         transform.FuseOps(),
         transform.FuseTIR(),
-        is_fast and _optional("UseWinograd", lambda x: use_winograd(x, target.machine)),
+        is_fast and not precision and winograd,
         is_cpu and _optional("ShareTiedWeights", lambda x: share_tied_weights(x, target.machine)),
         transform.RewriteDataflowReshape(),
         _optional("CoalesceAxes", coalesce_axes),

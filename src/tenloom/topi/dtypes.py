@@ -19,6 +19,8 @@ from tenloom.tensor.reduction import Reducer
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.shapes import as_number
 
+KEEPS_TYPE = "tenloom.keeps_type"  # Among the attrs of a product that no `precision` may narrow.
+
 _LADDER = tuple(map(as_dtype, ("int8", "int16", "int32", "int64", "float32")))
 
 # Unlike te.sum, it adds integers in the type that its terms have.

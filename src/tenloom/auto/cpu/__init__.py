@@ -6,6 +6,7 @@ from collections.abc import Set
 
 from tenloom.auto.attention import attentions
 from tenloom.auto.choices import Choices
+from tenloom.auto.contraction import contractions
 from tenloom.auto.cpu.attention import schedule_attention
 from tenloom.auto.cpu.bytes import tensorize_bytes
 from tenloom.auto.cpu.chains import schedule_chain
@@ -84,8 +85,11 @@ def _schedule_product(pattern: Pattern, flow: Dataflow, machine: Cpu, choices: C
 
 
 def _is_narrow(stage: Stage, flow: Dataflow) -> bool:
-    """Whether it sums over narrow weights. Those are too few bytes to gain from a chain."""
-    pattern = flow.partial_sums(stage) or flow.patterns[stage]
+    """Whether it sums over narrow weights by groups, or for one row. No chain has a place for it."""
+    parts = flow.partial_sums(stage)
+    pattern = parts or flow.patterns[stage]
+    if not parts and contractions(pattern, pattern):
+        return False
     weights = (x for x in map(tensor_of, pattern.reads) if flow.is_packed_ahead(x, pattern.stage))
     return bool(pattern.reducing) and any(x.dtype.itemsize < 4 for x in weights)
 

@@ -18,8 +18,8 @@ UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 2000}'
 class Module:
     """The top-level parts of a module, in the order of their first use."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, flushes_subnormals: bool = False) -> None:
+        self.target, self.flushes_subnormals = target, flushes_subnormals
         self._parts: dict[str, None] = {}
         self._numbers = itertools.count()
 

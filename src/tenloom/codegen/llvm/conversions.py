@@ -1,13 +1,14 @@
 """Conversions between types.
 
 Those of 16-bit floats are spelled out where the CPU has none, because LLVM would call helpers that
-a process need not have. So are all of bfloat16's, because the instructions flush subnormals.
+a process need not have. So are bfloat16's, because the instructions flush subnormals, unless the
+kernel does that anyway.
 """
 
 from __future__ import annotations
 
 from tenloom.codegen.llvm.builder import Builder
-from tenloom.codegen.llvm.values import NO, Value, memory_type, register_type
+from tenloom.codegen.llvm.values import NO, Type, Value, memory_type, register_type
 from tenloom.ir.dtype import FLOAT32, FLOAT64, HANDLE, UINT64, DType
 
 _BIAS_GAP = (127 - 15) << 23  # Between the exponents of float32 and float16, in float32's place.
@@ -75,6 +76,12 @@ def narrow(code: Builder, value: Value, dtype: DType) -> Value:
         return value
     if dtype.element == "float16" and _converts_float16(code):
         return code.cast("bitcast", code.cast("fptrunc", value, "half"), "i16")
+    if code.module.flushes_subnormals and dtype.element == "bfloat16" and value.type.lanes == 16:
+        if code.target.has_feature("avx512bf16"):
+            converted = code.call(
+                Type("bfloat", 16), "@llvm.x86.avx512bf16.cvtneps2bf16.512", value
+            )
+            return code.cast("bitcast", converted, "i16")
     rounded = _narrow_float16 if dtype.element == "float16" else _narrow_bfloat16
     return code.cast("trunc", rounded(code, value), "i16")
 

@@ -32,13 +32,14 @@ from tenloom.codegen.llvm.values import PTR, identifier, memory_type
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import Var
 from tenloom.ir.function import Function
+from tenloom.runtime.support.float_mode import FLUSHES_SUBNORMALS
 from tenloom.target import Target
 
 
 def emit_kernel(function: Function, target: Target) -> KernelSource:
     # The prefix keeps a kernel named `exp` or `free` from standing in for the C library's.
     symbol = f"tenloom_kernel_{identifier(function.name)}"
-    module = Module(target)
+    module = Module(target, bool(function.attrs.get(FLUSHES_SUBNORMALS)))
     kernel, frame = Kernel(function, module), StackFrame(module)
     params = [_bind(frame, param) for param in (*function.params, *function.sizes)]
     Statements(kernel, frame).block(function.body)

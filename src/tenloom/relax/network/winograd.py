@@ -2,6 +2,9 @@
 
 It takes a float32 convolution of 3x3 with a stride of 1, whose channels are last and whose filters
 are constant. The filters are transformed by a call of their own, which constant folding then runs.
+
+Under a precision it is weighed against the narrow convolution. Only the smallest tiles are accurate
+enough for bfloat16, and none for integers. The others stay in float32, so they must have few weights.
 """
 
 from __future__ import annotations
@@ -28,6 +31,7 @@ from tenloom.relax.kernels.convolutions import convolution, float32_factors
 from tenloom.relax.kernels.definitions import computes, kernel_definition
 from tenloom.relax.kernels.members import Functions
 from tenloom.relax.op.calls import call_tir
+from tenloom.relax.precision.formats import speedup
 from tenloom.relax.rewriting import GraphBody, rewritten
 from tenloom.relax.struct_info import TensorStructInfo
 from tenloom.relax.transform.base import plain_definition, with_graphs
@@ -43,6 +47,7 @@ from tenloom.topi.transform import reshape
 
 _TRANSFORM_CYCLES = 7  # For each vector of a transformed patch, on the way in or out.
 _LEAST_GAIN = 1.15
+_MOST_WIDE_BYTES = 3 << 20
 
 
 class _Choice(NamedTuple):
@@ -52,9 +57,10 @@ class _Choice(NamedTuple):
     image: Tensor
     filters: Tensor
     algorithm: Winograd
+    may_narrow: bool
 
 
-def use_winograd(mod: IRModule, machine: Cpu) -> IRModule:
+def use_winograd(mod: IRModule, machine: Cpu, bits: int = 32) -> IRModule:
     def change(function: Function, functions: Functions) -> Function:
         earlier: dict[object, tuple[Call, dict[int, _Choice]] | None] = {}
 
@@ -68,7 +74,7 @@ def use_winograd(mod: IRModule, machine: Cpu) -> IRModule:
                 definition = definition_at(call, written)
                 pairs = zip(definition.inputs, args, strict=True)
                 choices = _choices(
-                    definition, {x for x, y in pairs if isinstance(y, Constant)}, machine
+                    definition, {x for x, y in pairs if isinstance(y, Constant)}, machine, bits
                 )
                 places = {definition.inputs.index(x.filters): x for x in choices}
                 earlier[key] = None
@@ -85,7 +91,9 @@ def use_winograd(mod: IRModule, machine: Cpu) -> IRModule:
     return fold_constants(with_graphs(mod, change))
 
 
-def _choices(definition: Definition, constants: set[Tensor], machine: Cpu) -> list[_Choice]:
+def _choices(
+    definition: Definition, constants: set[Tensor], machine: Cpu, bits: int
+) -> list[_Choice]:
     readers = [x for op in computes(definition) for x in op.input_tensors]
     found = []
     for op in filter(_is_3x3, computes(definition)):
@@ -97,9 +105,16 @@ def _choices(definition: Definition, constants: set[Tensor], machine: Cpu) -> li
             and filters in constants
             and readers.count(filters) == 1
         ):
-            best = min(ALGORITHMS, key=lambda x: _cycles(op, x, machine))
-            if _LEAST_GAIN * _cycles(op, best, machine) < _cycles(op, None, machine):
-                found.append(_Choice(op, image, filters, best))
+            own = {x: bits if bits == 16 and x.tile == 2 else 32 for x in ALGORITHMS}
+            size = math.prod(map(int, filters.shape)) // 9 * FLOAT32.itemsize
+            cycles = {
+                x: _cycles(op, x, machine, own[x])
+                for x in ALGORITHMS
+                if own[x] == bits or size * x.patch**2 <= _MOST_WIDE_BYTES
+            }
+            best = min(cycles, key=cycles.__getitem__, default=None)
+            if best and _LEAST_GAIN * cycles[best] < _cycles(op, None, machine, bits):
+                found.append(_Choice(op, image, filters, best, own[best] < 32))
     return found
 
 
@@ -138,7 +153,7 @@ def _are_same(these: Sequence[Expr], those: Sequence[Any]) -> bool:
     return all(map(same_size, these, those))
 
 
-def _cycles(op: ComputeOp, algorithm: Winograd | None, machine: Cpu) -> float:
+def _cycles(op: ComputeOp, algorithm: Winograd | None, machine: Cpu, bits: int) -> float:
     """The filters come from memory as the products run, so only the slower of the two counts.
 
     This is for one group.
@@ -149,7 +164,8 @@ def _cycles(op: ComputeOp, algorithm: Winograd | None, machine: Cpu) -> float:
     rows = batch * math.ceil(height / tile) * math.ceil(width / tile)
     vectors = [math.ceil(channels / lanes) for channels in (inputs, outputs)]
     adding = rows * products * inputs * vectors[1] / machine.fmas_per_cycle
-    fetching = products * inputs * outputs * FLOAT32.itemsize / machine.memory_rate
+    adding /= speedup(bits, machine) if bits < 32 else 1
+    fetching = products * inputs * outputs * bits / 8 / machine.memory_rate
     transforms = rows * products * sum(vectors) * _TRANSFORM_CYCLES if algorithm else 0
     return max(adding, fetching) + transforms
 
@@ -160,12 +176,16 @@ def _with(definition: Definition, choices: Sequence[_Choice]) -> Definition:
     chosen = {x.op: x for x in choices}
     for op in computes(definition):
         if choice := chosen.get(op):
-            _, image, filters, algorithm = choice
+            _, image, filters, algorithm, may_narrow = choice
             groups, each = _groups(op), op.shape[-1]
             shape = filters.shape[2], algorithm.patch, algorithm.patch, groups, each
             tensors[filters] = own = placeholder(shape, FLOAT32, filters.name)
             result = algorithm.convolve(
-                tensors.get(image, image), each, lambda a, b, c, g, f: own(c, a, b, g, f), groups
+                tensors.get(image, image),
+                each,
+                lambda a, b, c, g, f: own(c, a, b, g, f),
+                groups,
+                may_narrow,
             )
             tensors[op.output(0)] = reshape(result, op.shape) if len(op.axis) == 5 else result
         elif not tensors.keys().isdisjoint(op.input_tensors):
@@ -181,7 +201,7 @@ def _transformed(
 ) -> list[Value]:
     """The operands, with a call that transforms each of the filters at some `places`."""
     operands = list(args)
-    for place, (op, _, filters, algorithm) in places.items():
+    for place, (op, _, filters, algorithm, _) in places.items():
         kernel = functions.add(_filter_kernel(algorithm.patch), "winograd_filters")
         weights = np.einsum("ai,bj->abij", algorithm.for_filters, algorithm.for_filters)
         channels: list[Any] = [filters.shape[2], _groups(op), op.shape[-1]]

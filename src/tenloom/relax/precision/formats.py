@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from tenloom.errors import ArgumentError, TargetError, diagnosis
 from tenloom.relax.precision.panels import Panels, panel_width
 from tenloom.target import Target
+from tenloom.target.dots import DotInstruction
+from tenloom.target.machines import Cpu
 from tenloom.topi.quantized.groups import RADIX, Activations, Grouping
 
 BITS = {"bfloat16": 16, "int8": 8, "int4": 4}
 
 # docs/precision.md has the errors that chose these.
 _ROTATION, _LONGEST_GROUP, _NIBBLE_GROUP = 64, 256, 32
+_WITHOUT_ADDING, _IN_GROUPS = 0.9, 0.8  # The shares of an instruction's rate that these leave.
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,18 @@ def check_precision(precision: object, target: Target) -> None:
         raise TargetError(diagnosis(what, "Use 'bfloat16', or leave it out."))
 
 
+def speedup(bits: int, machine: Cpu) -> float:
+    """Of a product whose weights have so many bits, over one in float32."""
+    if (dot := _instruction(bits, machine)) is None:
+        return 1
+    return dot.terms * (1 if dot.adds else _WITHOUT_ADDING) * (1 if bits == 16 else _IN_GROUPS)
+
+
+def _instruction(bits: int, machine: Cpu) -> DotInstruction | None:
+    total = "float32" if bits == 16 else "int32"
+    return next((x for x in machine.dots if x.total == total), None)
+
+
 def _is_cpu(target: Target) -> bool:
     return not target.is_gpu and not target.kind.is_accelerator
 
@@ -63,9 +78,8 @@ def format_of(bits: int, depth: int, columns: int, target: Target) -> Format:
     """For weights with so many `columns`, each of which is a sum over `depth` terms."""
     if not _is_cpu(target):
         return Format(bits, Grouping(depth, depth), "bfloat16", "bfloat16", 1, columns)
-    machine, total = target.machine, "float32" if bits == 16 else "int32"
-    dot = next((x for x in machine.dots if x.total == total), None)
-    plain = total if bits == 16 else "int16"
+    machine = target.machine
+    dot, plain = _instruction(bits, machine), "float32" if bits == 16 else "int16"
     # The weights take an instruction's unsigned side, as their zero point costs nothing there.
     right, left, terms = (dot.first, dot.second, dot.terms) if dot else (plain, plain, 1)
     width = panel_width(columns, machine)

@@ -14,6 +14,7 @@ from tenloom.tensor.axis import IterVar, same_size
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.reduction import is_sum
 from tenloom.tensor.tensor import Tensor, tensor_of
+from tenloom.topi.dtypes import KEEPS_TYPE
 
 # With fewer, most of a group or of a vector would be padding.
 _MIN_DEPTH, _MIN_COLUMNS = 16, 8
@@ -61,6 +62,8 @@ class Lookup:
 def use_of(op: ComputeOp, constants: Container[Tensor]) -> Linear | Lookup | None:
     formula = op.formula.accumulated
     if op.num_outputs != 1 or formula.where is not TRUE or formula.domain is not TRUE:
+        return None
+    if KEEPS_TYPE in op.attrs:
         return None
     match formula.values[0], formula.combiner:
         case Read() as read, None if tensor_of(read) in constants:

@@ -23,7 +23,7 @@ from tenloom.tensor.axis import reduce_axis, same_size
 from tenloom.tensor.compute import compute
 from tenloom.tensor.reduction import sum_
 from tenloom.tensor.tensor import Tensor
-from tenloom.topi.dtypes import converted, promoted, widened, working_type
+from tenloom.topi.dtypes import KEEPS_TYPE, converted, promoted, widened, working_type
 from tenloom.topi.nn.padding import padded
 from tenloom.topi.nn.utils import get_pad_tuple, window_count
 from tenloom.topi.shapes import (
@@ -76,13 +76,19 @@ class Winograd:
         return [[*(p**n for p in self.points), int(n == self.tile - 1)] for n in range(self.tile)]
 
     def convolve(
-        self, image: Tensor, outputs: Any, filters: Callable[..., Expr], groups: int = 1
+        self,
+        image: Tensor,
+        outputs: Any,
+        filters: Callable[..., Expr],
+        groups: int = 1,
+        may_narrow: bool = False,
     ) -> Any:
         """The convolution of an NHWC `image`, with no padding.
 
         `filters(a, b, input, group, output)` is an element of the transformed filters, and each
         group has so many `outputs`. Each transform goes along one axis and then the other, which
-        takes far less code than both at once.
+        takes far less code than both at once. The transforms magnify the products' rounding, so
+        those are marked to keep their type, unless they `may_narrow`.
         """
         tile, patch = self.tile, self.patch
         batch, channels = image.shape[0], image.shape[3]
@@ -119,7 +125,10 @@ class Winograd:
         rows = compute((batch, high, patch, *image.shape[2:]), down, "winograd_rows")
         patches = compute((patch, patch, batch, high, wide, channels), across, "winograd_input")
         products = compute(
-            (patch, patch, batch, high, wide, groups, outputs), product, "winograd_product"
+            (patch, patch, batch, high, wide, groups, outputs),
+            product,
+            "winograd_product",
+            attrs=None if may_narrow else {KEEPS_TYPE: True},
         )
         columns = compute((batch, high, patch, wide, tile, every), back, "winograd_columns")
         return compute((batch, *size, every), result, "conv2d_winograd")
