@@ -5,7 +5,11 @@ from helpers.devices import LEFT, UB
 
 # The simulator ends each transfer as late as it may. Under "interp", each use is checked too.
 DEVICE = "from helpers.devices import Device\ndevice = Device({!r}, capacity=1 << 30, most_axes={})"
-BEFORE = {x: weight for x, weight in PRIMITIVES.items() if x != "prefetch"} | {"split": 16}
+BEFORE = {x: weight for x, weight in PRIMITIVES.items() if x != "prefetch"} | {
+    "split": 16,
+    "vectorize": 1,
+    "parallel": 1,
+}
 AFTER = {"staged": 6, "stored": 2, "compute_at": 3}
 
 

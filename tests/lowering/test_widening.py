@@ -70,6 +70,56 @@ def test_a_short_tile_with_real_data_after_it_goes_through_scratch():
     assert_array_equal(c, a @ b)
 
 
+@pytest.mark.parametrize("lanes", [(4, 4, 4), (2, 8, 3)])
+@pytest.mark.parametrize("n", [9, te.var("n")])
+def test_a_chain_of_intrinsics_passes_its_edges_on_in_place(lanes, n):
+    def stages(length):
+        X = te.placeholder((2, length), name="X")
+        k = te.reduce_axis((0, length), "k")
+        return X, [
+            lambda T: te.compute(T.shape, lambda i, j: T[i, j] - 20, "Lower"),
+            lambda T: te.compute(T.shape, lambda i, j: T[i, j] * 2, "Twice"),
+            lambda T: te.compute((2,), lambda i: te.max(T[i, k], axis=k), "Peak"),
+        ]
+
+    X, steps = stages(n)
+    tensors = [X]
+    for step in steps:
+        tensors.append(step(tensors[-1]))
+    s = te.create_schedule(tensors[-1].op)
+    s.cache_read(X, "local", [tensors[1]])
+    for number, (tensor, width) in enumerate(zip(tensors[1:], lanes, strict=True)):
+        stage, (Tile, units) = s[tensor], stages(width)
+        rows, columns = stage.leaf_iter_vars
+        stage.reorder(stage.split(columns, width)[0], rows)
+        stage.tensorize(rows, in_loops(units[number](Tile)), tail="pad")
+    kernel, x, peaks = tl.build(s, [X, tensors[-1]], "interp"), whole((2, 9)), stale(2)
+    recorded_calls()
+    kernel(x, peaks)
+    assert_array_equal(peaks, (x.max(1) - 20) * 2)
+    assert not any("padded" in name for name in kernel.stats.stores)
+    assert kernel.stats.stores["Lower"] == 2 * (12 if lanes[0] == 4 else 10 + 7)
+
+
+def test_readers_that_need_different_padding_each_get_theirs():
+    def reduced(T, reducer):
+        k = te.reduce_axis((0, T.shape[1]), "k")
+        return te.compute((2,), lambda i: reducer(T[i, k], axis=k))
+
+    X = te.placeholder((2, 7), name="X")
+    results = [reduced(X, reducer) for reducer in (te.sum, te.max)]
+    s = te.create_schedule([x.op for x in results])
+    s.cache_read(X, "local", results)
+    for tensor, reducer in zip(results, (te.sum, te.max), strict=True):
+        rows, columns = s[tensor].leaf_iter_vars
+        s[tensor].reorder(s[tensor].split(columns, 4)[0], rows)
+        s[tensor].tensorize(rows, in_loops(reduced(te.placeholder((2, 4)), reducer)), tail="pad")
+    x, sums, peaks = whole((2, 7)) - 20, stale(2), stale(2)
+    recorded_calls()
+    tl.build(s, [X, *results], "interp")(x, sums, peaks)
+    assert_array_equal([sums, peaks], [x.sum(1), x.max(1)])
+
+
 def test_an_operand_that_pads_itself_is_still_one_transfer():
     device, X = Device(), te.placeholder((3, 5), name="X")
     Framed = te.compute((5, 5), lambda i, k: te.if_then_else(te.all(i > 0, i < 4), X[i - 1, k], 0))

@@ -145,7 +145,7 @@ class Bounds:
         if _is_whole_tile(stage, definition.formula):
             accesses = [replace(x, conditions=(), facts=x.frame.facts) for x in accesses]
         if accesses:
-            as_box = stage.tensorized or stage.roundings or self.widening.padding_reader(stage)
+            as_box = stage.tensorized or stage.roundings or self.widening.padding_readers(stage)
             region = self.finder(stage, site).region(accesses, variables, bool(as_box))
             shape = self.interface.shape_of(stage.origin_op.output(0))
             for n, multiple in stage.roundings.items():

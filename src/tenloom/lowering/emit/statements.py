@@ -92,6 +92,7 @@ def program_body(bounds: Bounds, directives: Directives) -> Block:
         loops = specialized(stage, loops, bounds.interface)
         for buffer in storage.allocations[stage][:1]:
             loops = storage_checks(stage, plan, buffer) + loops
+            loops += bounds.widening.margins(stage, buffer)
         pipeline = stage.pipelining and pipeline_of(stage, bounds, storage)
         contents[plan.nest.site] += (If(TRUE, loops),) if pipeline and len(loops) > 1 else loops
         for buffer in storage.allocations[stage]:

@@ -204,7 +204,7 @@ class Examiner:
                 causes = [self._kept_whole()]
         # A sliding window's reads are also of what earlier iterations computed.
         counts = census(plan, self.accesses, self.shape) if is_compute and not plan.window else None
-        if self.bounds.widening.padding_reader(self.stage) or self.stage.roundings:
+        if self.bounds.widening.padding_readers(self.stage) or self.stage.roundings:
             causes = [*causes, Widening("rounded", "it is made up to whole tiles")]
         if counts is None:
             found.widenings += causes

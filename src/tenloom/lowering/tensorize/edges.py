@@ -1,35 +1,34 @@
-"""Edge tiles: which sides can be short, and which operands are padded where they lie.
-
-An operand's scratch may be widened to whole tiles. The stage that fills it then writes the padding
-too, so on an accelerator the load and the padding are one transfer:
-
-    for i in range(14):       ->    for i in range(16):
-        Cache[i] = A[16 + i]            Cache[i] = A[16 + i] if i < 14 else 0
-"""
+"""Edge tiles: which sides can be short, and which operands can be padded where they lie."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from tenloom.arith import rules
-from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly
-from tenloom.arith.simplify import at_least_zero
 from tenloom.ir import ops
 from tenloom.ir.expr import TRUE, ZERO, Expr, FloatImm, IntImm, Select, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import substitute, walk
-from tenloom.lowering.bounds.formulas import StageFormula
 from tenloom.lowering.bounds.region import Region
-from tenloom.lowering.bounds.rounding import rounded, stops_of
+from tenloom.lowering.bounds.rounding import stops_of
 from tenloom.lowering.tensorize.coverage import Coverage
 from tenloom.lowering.tensorize.matching import Match, Side
 from tenloom.lowering.tensorize.padding import NoPadding, pad_values
 from tenloom.tensor.tensor import Tensor, reads_in, tensor_of
 
 Multiples = dict[int, int]  # For each dimension of a tensor that is widened, the size of a tile.
+
+
+@dataclass(frozen=True, eq=False)
+class Padding:
+    """What the tensor for an intrinsic's `formal` needs past its end. With no `value`, any do."""
+
+    formal: Tensor
+    multiples: Multiples
+    value: Expr | None
 
 
 class Edges:
@@ -75,33 +74,20 @@ class Edges:
         if found[0] is not None and found[1] is not None:
             self.widened |= dict.fromkeys(outputs, found[0] | found[1])
 
-    def widen_input(
-        self, tensor: Tensor, region: Region, definition: StageFormula, facts: Facts
-    ) -> tuple[Region, StageFormula]:
-        """The region and the formula of the map that computes `tensor`, padded if that is safe."""
+    def padding(self, tensor: Tensor, region: Region, variables: Sequence[Var]) -> Padding | None:
+        """What would let the intrinsic read the `region` of a tensor where it lies, if anything."""
         formals = [x for x, operand in self.match.operands.items() if operand.tensor is tensor]
         sides = self._plain_sides(formals[0]) if len(formals) == 1 else None
-        variables = list(definition.variables.values())
         multiples = sides and self._multiples(formals[0], sides, region, variables, self.coverage)
-        if not multiples:
-            return region, definition
+        if not sides or not multiples:
+            return None
         try:
-            pad = self.pads[formals[0]]
+            value = self.pads[formals[0]]
         except NoPadding:
-            return region, definition  # The stage's own statements will say why.
-        self.widened[formals[0]] = multiples
-        is_real = ops.all_of(
-            *(
-                at_least_zero(stop - 1 - poly(variables[n]))
-                for n in multiples
-                for stop in stops_of(region, n, variables[n])
-            )
-        )
-        for n, multiple in multiples.items():
-            region = rounded(region, n, variables[n], multiple, facts)
-        (value,) = definition.formula.values
-        formula = replace(definition.formula, values=(ops.select(is_real, value, pad),))
-        return region, replace(definition, formula=formula)
+            return None  # The stage's own statements will say why.
+        makes_terms = any(x in self._short_sides and x not in self.spatial for x in sides)
+        is_needed = makes_terms or value is not ops.const(0, value.dtype)
+        return Padding(formals[0], multiples, value if is_needed else None)
 
     @cached_property
     def _short_sides(self) -> list[Side]:
