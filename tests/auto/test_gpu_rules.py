@@ -1,11 +1,14 @@
 import random
+import re
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from fuzz.automatic import AnyChoices
 from fuzz.cases import HEADER, Case, through_opencl
 from fuzz.choices import Choices as Draws
-from helpers.gpus import also_compile_as_cuda, opencl
+from helpers.gpus import also_compile_as_cuda, needs_nvrtc, opencl, ptx
 
 import tenloom as tl
 from tenloom import te, topi
@@ -15,6 +18,7 @@ from tenloom.auto.scheduler import scheduled
 from tenloom.ir.gpu import Launch
 from tenloom.ir.visit import statements
 from tenloom.target import Target
+from tenloom.target.machines import GPU
 
 SMALL = "-max_num_threads=8 -max_shared_memory_per_block=512"
 
@@ -118,7 +122,7 @@ CASES = {
         1,
     ),
     "argmax": (first_peak, lambda x: x.argmax(1), [(3, 90)], 1),
-    "scan": (recurrence, recurred, [(3, 17), (17, 17)], 3),
+    "scan": (recurrence, recurred, [(3, 17), (17, 17)], 2),
 }
 
 
@@ -174,6 +178,33 @@ def test_a_large_product_shares_both_operands_and_sums_in_registers():
     s = tl.autoschedule(args[-1], "cuda")
     assert sorted(stage.scope for stage in s.stages if stage.scope) == ["local", "shared", "shared"]
     also_compile_as_cuda(tl.lower(s, args, target="cuda"))
+
+
+@pytest.mark.parametrize("is_symbolic", [False, True])
+@pytest.mark.parametrize(
+    ("define", "reference", "shapes"),
+    [
+        (lambda A, B: A - B, np.subtract, [(5, 7), (5, 7)]),
+        (lambda A, B: A - B, np.subtract, [(5, 1, 12), (12,)]),
+        (lambda A, B: A - B, np.subtract, [(5, 13), (5, 1)]),
+        (lambda A: topi.transpose(A, (2, 1, 0)), np.transpose, [(37, 2, 19)]),
+    ],
+)
+def test_a_thread_takes_several_elements_of_a_large_map(
+    monkeypatch, define, reference, shapes, is_symbolic
+):
+    small = replace(GPU, busy_threads=1, block_threads=64)
+    monkeypatch.setattr(sys.modules["tenloom.auto.gpu.elements"], "GPU", small)
+    monkeypatch.setitem(CASES, "map", (define, reference, shapes, 1))
+    check("map", "interp", is_symbolic=is_symbolic)
+
+
+@needs_nvrtc
+def test_a_large_map_moves_16_bytes_at_a_time_and_converts_in_hardware():
+    A = te.placeholder((2**20,), "float16")
+    code = ptx(tl.build(tl.autoschedule(B := A * A, "cuda"), [A, B], "cuda"))
+    assert re.findall(r"(?:ld|st)\.global\S*", code) == ["ld.global.nc.v4.u32", "st.global.v4.u32"]
+    assert code.count("cvt.rn.f16.f32") == 8 and code.count(";") < 100
 
 
 def test_a_long_sum_is_shared_among_blocks():

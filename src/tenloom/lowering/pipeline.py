@@ -22,6 +22,7 @@ from tenloom.passes.gpu.cross_thread_reduction import expand_combines
 from tenloom.passes.gpu.fragments import distribute_fragments
 from tenloom.passes.gpu.launch import make_launches
 from tenloom.passes.gpu.narrow import narrow_indices
+from tenloom.passes.gpu.persistent import make_persistent
 from tenloom.passes.gpu.swizzle import swizzle
 from tenloom.passes.gpu.virtual_threads import sink_virtual_threads
 from tenloom.passes.loops.accumulator_promotion import promote_accumulators
@@ -120,6 +121,7 @@ def lowering(target: Target, checks: bool) -> Passes:
         # GPUs
         entry("sink virtual threads", sink_virtual_threads),
         entry("make launches", make_launches),
+        entry("make persistent", make_persistent),
         entry("place barriers", place_barriers),
         entry("expand combines", expand_combines, warp_size=target.thread_warp_size),
         # Flattening

@@ -26,6 +26,7 @@ from tenloom.topi.transform import reshape
 SHORT = 64  # So many float32 roundings in a row lose at most 4e-6.
 _FEW = 16  # Along the last axis, each of so few elements takes in all the terms before it.
 _LANES = 8, 8  # The lengths of blocks, and of blocks of blocks, along the last axis.
+_MOST_CARRIES = 1024  # They are added one after another, which on a GPU is one thread's work.
 
 # An element, from its position along the axis and then its other indices.
 _Terms = Callable[..., Expr]
@@ -161,7 +162,8 @@ def _in_lanes(
         zero = ops.const(0, term(*[ops.const(0, "int64")] * len(shape)).dtype)
         return _directly(term, ops.add, zero, tidy(count), exclusive)
     # With no scan, all the stages of a row can run while it is in the cache.
-    if not widths and not _is_within(count, _FEW * _LANES[0]):
+    is_long = isinstance(tidy(count), int) and not _is_within(count, _MOST_CARRIES)
+    if not widths and not is_long and not _is_within(count, _FEW * _LANES[0]):
         return _compensated(term, count, spliced(shape, at))
     width = widths[0] if widths else _LANES[0]
 

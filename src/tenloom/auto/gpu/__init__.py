@@ -8,9 +8,11 @@ from tenloom.auto.dataflow import Dataflow, inside_scans
 from tenloom.auto.gpu.elements import share_update, thread_for_each, thread_for_each_point
 from tenloom.auto.gpu.products import Product
 from tenloom.auto.gpu.rows import Rows, lane_axes, share_terms
+from tenloom.auto.gpu.steps import schedule_steps
 from tenloom.auto.gpu.tensor_cores import use_tensor_cores
 from tenloom.auto.pattern import Pattern, cost, elements
 from tenloom.auto.updates import updates_of
+from tenloom.ir.expr import Read
 from tenloom.ir.visit import walk
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
@@ -49,6 +51,7 @@ def schedule_gpu(schedule: Schedule, target: Target, choices: Choices) -> None:
             thread_for_each(pattern, host, target, choices)
         flow.taken |= {pattern.stage, host.stage}
     done = flow.taken - stepped
+    done.update(stage for scan in flow.scans for stage in schedule_steps(scan, flow, target))
     for stage, pattern in flow.patterns.items():
         if stage in done:
             continue
@@ -59,11 +62,22 @@ def schedule_gpu(schedule: Schedule, target: Target, choices: Choices) -> None:
             thread_for_each(pattern, pattern, target, choices)
 
 
+def _reads_a_sliver(reader: Pattern, read: Read) -> bool:
+    """Whether each row is read in a range from data. Stored whole, that takes quadratic memory."""
+    used = set(reader.axes_in(read))
+    return any(
+        axis in used and start.has_load and not used.isdisjoint(reader.axes_in(start))
+        for axis, (start, _) in zip(reader.op.reduce_axis, reader.formula.ranges, strict=True)
+    )
+
+
 def _is_better_repeated(pattern: Pattern, flow: Dataflow) -> bool:
     """Whether the readers should work an element out each time that they need it."""
     stage, readers = pattern.stage, flow.readers[pattern.stage].values()
     if pattern.formula.combiner or stage in flow.whole or not readers:
         return False
+    if any(_reads_a_sliver(x, read) for x in readers for read in x.reads_of(stage)):
+        return True
     visits = [x.volume(x.op.root_axes) for x in readers for _ in x.reads_of(stage)]
     repeats = sum(visits) / elements(pattern.op.output(0))
     formulas = [*[pattern] * len(visits), *readers]

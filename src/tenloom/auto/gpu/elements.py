@@ -2,8 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tenloom.auto.choices import Choices
-from tenloom.auto.gpu.launch import MAX_WINDOW, bind_blocks, block_size, local_totals, power_above
+from tenloom.auto.gpu.launch import (
+    MAX_WINDOW,
+    WIDEST_LOAD,
+    bind_blocks,
+    block_size,
+    local_totals,
+    power_above,
+)
 from tenloom.auto.pattern import Pattern
 from tenloom.auto.updates import private_copies
 from tenloom.schedule.loops import joined
@@ -14,22 +23,78 @@ from tenloom.target.machines import GPU
 from tenloom.tensor.axis import IterVar
 
 _UPDATING_THREADS = 1 << 14
+_ELEMENTS_FOR_A_THREAD = 4
 
 
 def thread_for_each(pattern: Pattern, host: Pattern, target: Target, choices: Choices) -> None:
     """`host` is the stage itself, or a reduction's epilogue. Neighbours store neighbours."""
-    stage, terms = host.stage, pattern.op.reduce_axis
-    usual = GPU.block_threads if terms else target.max_num_threads
-    threads = block_size(pattern, usual, target, choices)
+    stage = host.stage
+    threads = block_size(pattern, GPU.block_threads, target, choices)
     if all(map(host.is_constant, host.op.axis)):
         threads = min(threads, power_above(host.volume(host.op.axis)))
-    totals = local_totals(pattern, host) if terms else None
-    thread = _bind_axes(stage, threads)
-    if totals is not None:
-        totals.compute_at(stage, thread)
-        if all(map(pattern.is_constant, terms)) and pattern.volume(terms) <= MAX_WINDOW:
-            for axis in pattern.reducing:
-                totals.unroll(axis)
+    if pattern.op.reduce_axis:
+        totals = local_totals(pattern, host)
+        reduce_at(totals, pattern, stage, _bind_axes(stage, stage.op.axis, threads))
+        return
+    widest = max(x.dtype.itemsize for x in (*pattern.reads, *pattern.formula.values))
+    most = max(_ELEMENTS_FOR_A_THREAD, WIDEST_LOAD // widest)
+    is_large = pattern.volume(pattern.spatial) >= most * GPU.busy_threads
+    count = choices.pick(f"{stage.index}.elements", most if is_large else 1, [1, most])
+    if count > 1 and pattern.spatial:
+        _several_for_each(pattern, count, threads)
+    else:
+        _bind_axes(stage, stage.op.axis, threads)
+
+
+def _several_for_each(pattern: Pattern, count: int, threads: int) -> None:
+    """With one load for each thread, too few bytes are on their way to keep memory busy."""
+    stage, last = pattern.stage, pattern.spatial[-1]
+    run = pattern.runs(pattern.spatial)[-1]
+    others = [axis for axis in stage.op.axis if axis not in run]
+    is_aligned = len(run) == len(pattern.spatial) or any(
+        pattern.is_constant(axis) and pattern.extents[axis] % count == 0 for axis in run
+    )
+    if pattern.is_dense(last) and is_aligned:
+        stage.reorder(*others, *run)
+        vectors, lane = stage.split(joined(stage, run), count)
+        stage.vectorize(lane)
+        _bind_axes(stage, [*others, vectors], threads)
+    elif threads > GPU.coalesced and (across := _read_along(pattern)):
+        # A block takes a square, so that it uses all of each line that it reads or writes.
+        others = [axis for axis in stage.op.axis if axis not in (across, last)]
+        rows, own = stage.split(across, count)
+        rows, row = stage.split(rows, threads // GPU.coalesced)
+        columns, column = stage.split(last, GPU.coalesced)
+        stage.reorder(*others, rows, columns, row, column, own)
+        bind_blocks(stage, [*others, rows, columns])
+        stage.bind(row, thread_axis("threadIdx.y"))
+        stage.bind(column, thread_axis("threadIdx.x"))
+        stage.unroll(own)
+    else:
+        rest, thread = stage.split(joined(stage, stage.op.axis), threads)
+        block, own = stage.split(rest, count)
+        stage.reorder(block, thread, own)
+        bind_blocks(stage, [block])
+        stage.bind(thread, thread_axis("threadIdx.x"))
+        stage.unroll(own)
+
+
+def _read_along(pattern: Pattern) -> IterVar | None:
+    """For a transposition, the other axis along which a tensor is read in order."""
+    last = pattern.spatial[-1]
+    long = [axis for axis in pattern.spatial if pattern.extents[axis] >= GPU.coalesced // 2]
+    far = [x for x in pattern.reads if abs(pattern.stride(x, last) or 0) >= GPU.coalesced // 4]
+    along = (axis for axis in long if any(pattern.stride(x, axis) == 1 for x in far))
+    return next(along, None) if last in long else None
+
+
+def reduce_at(totals: Stage, pattern: Pattern, host: Stage, loop: IterVar) -> None:
+    """One thread does all of a reduction, in a `loop` of the stage that stores it."""
+    totals.compute_at(host, loop)
+    terms = pattern.op.reduce_axis
+    if all(map(pattern.is_constant, terms)) and pattern.volume(terms) <= MAX_WINDOW:
+        for axis in pattern.reducing:
+            totals.unroll(axis)
 
 
 def share_update(pattern: Pattern, choices: Choices) -> None:
@@ -40,11 +105,11 @@ def share_update(pattern: Pattern, choices: Choices) -> None:
 def thread_for_each_point(pattern: Pattern, target: Target, choices: Choices) -> None:
     """An update's threads each keep to elements of their own, so none needs an atomic."""
     threads = min(GPU.block_threads, power_above(pattern.volume(pattern.op.axis)))
-    _bind_axes(pattern.stage, block_size(pattern, threads, target, choices))
+    _bind_axes(pattern.stage, pattern.op.axis, block_size(pattern, threads, target, choices))
 
 
-def _bind_axes(stage: Stage, threads: int) -> IterVar:
-    block, thread = stage.split(joined(stage, stage.op.axis), threads)
+def _bind_axes(stage: Stage, loops: Sequence[IterVar], threads: int) -> IterVar:
+    block, thread = stage.split(joined(stage, loops), threads)
     bind_blocks(stage, [block])
     stage.bind(thread, thread_axis("threadIdx.x"))
     return thread

@@ -16,6 +16,7 @@ from tenloom.tensor.axis import IterVar
 from tenloom.tensor.compute import is_map
 
 MAX_WINDOW = 64  # No more terms are unrolled.
+WIDEST_LOAD = 16  # In bytes.
 
 
 def block_size(pattern: Pattern, usual: int, target: Target, choices: Choices) -> int:

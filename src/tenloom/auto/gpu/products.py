@@ -19,7 +19,8 @@ from tenloom.auto.gpu.launch import (
 )
 from tenloom.auto.pattern import Pattern
 from tenloom.auto.summation import TILE_BLOCK, block_if_long
-from tenloom.ir.expr import Read
+from tenloom.ir.expr import IntImm, Read
+from tenloom.ir.index import as_index
 from tenloom.schedule.threads import ThreadAxis, thread_axis
 from tenloom.target import Target
 from tenloom.target.machines import GPU
@@ -33,6 +34,8 @@ _ADJACENT = 4  # A thread's further results lie a row of threads away, to spare 
 _ROW = 16  # Threads that store neighbours.
 _MAX_ALONG_Z = 64
 _MAX_UNROLLED = 256  # Updates of the totals.
+_DEPTHS = 16, 32, 64, 8
+_MIN_THREADS, _MAX_SLOTS = 64, 3
 
 
 class Product:
@@ -55,13 +58,14 @@ class Product:
             x for x in pattern.written if set(pattern.axes_in(x)) & {*pattern.reducing}
         ]
         self.slopes = {read: _slopes(pattern, read) for read in self.operands}
-        self.depth = self._depth(choices.pick(f"{self.name}.depth", 16, [32, 8, 64]))
+        self.depth = self._depth(_DEPTHS[0])
         self.own = self._own_tile()
         self.threads = self._thread_tile()
+        self.depth = self._depth(choices.pick(f"{self.name}.depth", self._usual_depth(), _DEPTHS))
 
     def schedule(self, flow: Dataflow) -> None:
         pattern, stage = self.pattern, self.host.stage
-        cached, is_doubled = self._cached()
+        cached, slots = self._cached()
         totals = local_totals(pattern, self.host)
         order = [axis for axis in reversed(self.axes) if axis in self.threads]
         team = {
@@ -80,44 +84,78 @@ class Product:
                 outside, inside = [*outside, outer], [inner]
             else:
                 outside.append(axis)
+        room = _MAX_UNROLLED // _volume(self.own)
+        unrolled = inside if _volume(self.depth) <= room else []
+        if len(inside) == 1 and not unrolled and room > 1 and _volume(self.depth) % room == 0:
+            inside = [*totals.split(inside[0], room)]
+            unrolled = inside[1:]
         totals.reorder(*outside, *inside, *totals.op.axis)
-        is_short = _volume(self.depth) * _volume(self.own) <= _MAX_UNROLLED
         pairs = zip(pattern.op.axis, totals.op.axis, strict=True)
-        for loop in [*inside * is_short, *(ours for axis, ours in pairs if axis in self.own)]:
+        for loop in [*unrolled, *(ours for axis, ours in pairs if axis in self.own)]:
             totals.unroll(loop)
         block_if_long(totals, TILE_BLOCK)
         for read in cached:
             copy = stage.schedule[stage.schedule.cache_read(tensor_of(read), "shared", [totals])]
             copy.compute_at(totals, outside[-1])
-            fetch_together(copy, list(team.values()))
-            if is_doubled:
-                copy.double_buffer()
+            fetch_together(copy, list(team.values()), self._lanes(read))
+            if self._lies_along_terms(read):
+                copy.storage_align(copy.op.axis[-2], 2 * _ADJACENT, _ADJACENT)
+            if slots > 1:
+                copy.pipeline(slots)
             inline_into_fetch(pattern.producer(read), flow)
+
+    def _row(self, read: Read) -> IterVar | None:
+        """The axis that is all of an operand's last index, if its tile has whole vectors of it."""
+        axis = self.pattern.plain_axes(read)[-1]
+        sizes = _times(self.threads, self.own) | self.depth
+        return axis if axis is not None and sizes.get(axis, 1) % _ADJACENT == 0 else None
+
+    def _lanes(self, read: Read) -> int:
+        """The elements in one load of a fetch. Rows must start on a vector's boundary."""
+        length, row = as_index(tensor_of(read).shape[-1]), self._row(read)
+        is_aligned = (
+            row is not None and isinstance(length, IntImm) and length.value % _ADJACENT == 0
+        )
+        return _ADJACENT if is_aligned else 1
+
+    def _lies_along_terms(self, read: Read) -> bool:
+        """Threads then read rows of the tile, which are padded to start in different banks."""
+        return len(read.indices) > 1 and self._row(read) in self.pattern.reducing
+
+    def _padding(self, read: Read, size: int) -> int:
+        """The most bytes that this adds to a tile of that `size`."""
+        row = self._row(read)
+        return size * _ADJACENT // self.depth[row] if row and self._lies_along_terms(read) else 0
 
     def _bind_host(self, team: Mapping[IterVar, ThreadAxis]) -> IterVar:
         """The result is the innermost loop over threads."""
         stage = self.host.stage
-        blocks, virtual, real, own = {x: x for x in stage.op.axis}, [], {}, []
+        blocks, virtual, real, own = {x: x for x in stage.op.axis}, [], {}, {}
+        last = self.axes[-1]
+        is_interleaved = any(
+            self._lies_along_terms(x) and self.pattern.uses(x, last) for x in self.operands
+        )
         for axis in self.axes:
             root = rest = self.hosted[axis]
             each = self.own.get(axis, 1)
-            if each > 1:
-                rest, inner = stage.split(rest, min(each, _ADJACENT))
-                own.append(inner)
+            adjacent = 1 if axis is last and is_interleaved else min(each, _ADJACENT)
+            if adjacent > 1:
+                rest, own[axis] = stage.split(rest, adjacent)
             if axis in team:
                 rest, real[axis] = stage.split(rest, self.threads[axis])
-            if each > _ADJACENT:
-                rest, inner = stage.split(rest, each // _ADJACENT)
+            if each > adjacent:
+                rest, inner = stage.split(rest, each // adjacent)
                 virtual.append(inner)
             blocks[root] = rest
-        stage.reorder(*blocks.values(), *virtual, *real.values(), *own)
+        stage.reorder(*blocks.values(), *virtual, *real.values(), *own.values())
         bind_blocks(stage, list(blocks.values()))
         for loop in virtual:
             stage.bind(loop, thread_axis("vthread"))
         for axis, loop in real.items():
             stage.bind(loop, team[axis])
-        for loop in own:
-            stage.unroll(loop)
+        is_aligned = self.pattern.is_constant(last) and self.pattern.extents[last] % _ADJACENT == 0
+        for axis, loop in own.items():
+            (stage.vectorize if axis is last and is_aligned else stage.unroll)(loop)
         return real[self.axes[-1]]
 
     def _depth(self, terms: int) -> Tile:
@@ -131,18 +169,27 @@ class Product:
                 break
         return tile
 
+    def _usual_depth(self) -> int:
+        """A small tile takes many terms at once, or it would mostly wait for them."""
+        tile, results = _times(self.threads, self.own), _volume(self.own)
+        room = self.target.max_shared_memory_per_block // 3
+        least = sum(self._bytes(read, tile) for read in self.operands)
+        return _DEPTHS[0] * power_below(min(4, 32 // results, room // least))
+
     def _own_tile(self) -> Tile:
         """A thread's results: as many as leave enough threads."""
         p = self.pattern
         most = 256 // sum(max(4, dtype.itemsize) for dtype in p.op.dtypes)
-        usual = power_below(min(most // 4, max(4, p.volume(p.spatial) // GPU.busy_threads)))
-        others = [x for x in (4 * usual, 2 * usual, usual // 2, usual // 4) if 1 <= x <= most]
+        usual = power_below(min(most, max(4, p.volume(p.spatial) // GPU.busy_threads)))
+        others = [x for x in (2 * usual, usual // 2, 4 * usual, usual // 4) if 1 <= x <= most]
         count = self.choices.pick(f"{self.name}.results", usual, others)
         return self._grown({}, {}, count, lambda axis, tile: tile[axis] <= 2 * _ADJACENT)
 
     def _thread_tile(self) -> Tile:
         """The threads of a block lie along up to three axes, the first being that of the stores."""
-        count = block_size(self.pattern, GPU.block_threads, self.target, self.choices)
+        each = self.pattern.volume(self.axes) // (_volume(self.own) * GPU.multiprocessors)
+        usual = min(GPU.block_threads, max(_MIN_THREADS, power_below(each)))
+        count = block_size(self.pattern, usual, self.target, self.choices)
         last = self.axes[-1]
         row = self._grown({last: 1}, self.own, min(count, _ROW), lambda axis, _: axis is last)
 
@@ -179,20 +226,27 @@ class Product:
         extents = (1 + sum(x[axis] * (sizes.get(axis, 1) - 1) for axis in x) for x in slopes)
         return math.prod(extents) * read.dtype.itemsize
 
-    def _cached(self) -> tuple[list[Read], bool]:
-        """The operands that threads have in common and that fit, and whether to keep two tiles."""
-        tile, room = _times(self.threads, self.own), self.target.max_shared_memory_per_block
+    def _cached(self) -> tuple[list[Read], int]:
+        """The operands that threads have in common and that fit, and the tiles to keep of each."""
+        tile = _times(self.threads, self.own)
+        room = self.target.max_shared_memory_per_block
         uses = Counter(map(tensor_of, self.pattern.written))
         apart = {x: _volume(self.threads) * self._bytes(x, self.own) for x in self.operands}
         cached, total = [], 0
         for read in sorted(self.operands, key=lambda x: self._bytes(x, tile)):
             size = self._bytes(read, tile)
+            padded = size + self._padding(read, size)
             is_box = self.slopes[read] and uses[tensor_of(read)] == 1
-            if is_box and size < apart[read] and total + size <= room:
+            if is_box and size < apart[read] and total + padded <= room:
                 cached.append(read)
-                total += size
-        may_double = cached and 2 * total <= room
-        return cached, bool(may_double and self.choices.pick(f"{self.name}.double", 0, [1]))
+                total += padded
+        # Only with `cp.async` does a fetch overlap the sums.
+        steps = -(-self.pattern.volume(self.pattern.reducing) // _volume(self.depth))
+        most = min(_MAX_SLOTS, steps, room // max(1, total))
+        if not cached or most < 2:
+            return cached, 1
+        usual = most if self.target.has_tensor_cores else 1
+        return cached, self.choices.pick(f"{self.name}.slots", usual, [1, 2])
 
 
 def _slopes(pattern: Pattern, read: Read) -> Slopes:

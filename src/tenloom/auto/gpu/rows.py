@@ -61,7 +61,7 @@ def _is_along_terms(pattern: Pattern) -> bool:
     reads = [x for x in pattern.reads if any(pattern.uses(x, k) for k in pattern.reducing)]
 
     def jumps(axis: IterVar) -> int:
-        strides = (pattern.stride(read, axis) for read in reads)
+        strides = (None if axis in pattern.bounding else pattern.stride(x, axis) for x in reads)
         return sum(GPU.coalesced if x is None else min(GPU.coalesced, abs(x)) for x in strides)
 
     if not pattern.spatial:

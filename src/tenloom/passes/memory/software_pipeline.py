@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from tenloom.analysis.context import entry_facts, inside_loop, map_inside
 from tenloom.analysis.transfers import copied_load
@@ -100,6 +101,7 @@ class _Pipeliner:
     def __init__(self, pipelines: Mapping[Buffer, Pipeline], is_gpu: bool) -> None:
         self._pipelines, self._is_gpu = pipelines, is_gpu
         self._rings: dict[Buffer, _Ring] = {}
+        self._ring = cache(replicated)  # Versions of a loop share one, as they did its buffer.
 
     def block(self, block: Block, facts: Facts, around: Sequence[_Level] = ()) -> Block:
         """`around` has the serial loops that the block is directly in, outermost first."""
@@ -124,7 +126,7 @@ class _Pipeliner:
         if len(levels) > 1:
             loop, guard = box, ops.all_of(exists, guard)
         steps = Steps((*(x.loop for x in levels[:-1]), loop))
-        rings = {x: replicated(x, Poly(m.slots).expr) for m in members for x in m.buffers}
+        rings = {x: self._ring(x, Poly(m.slots).expr) for m in members for x in m.buffers}
         self._rings |= {rings[x]: _Ring(levels, m.lead) for m in members for x in m.buffers}
 
         def in_slots(block: Block) -> Block:
