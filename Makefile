@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint docs check-install bench gpu gpu-present
+.PHONY: demo test test-slow lint docs check-install bench gpu
 
 demo: .venv/.has-tenloom
 	$(BIN)/python examples/demo.py
@@ -31,16 +31,9 @@ bench: .venv/.has-bench
 	$(BIN)/pip install --quiet --no-deps openvino
 	$(BIN)/python benchmarks/run.py
 
-# Asking first spares a machine without a GPU several gigabytes of downloads.
+# It installs nothing, so PYTHON must have PyTorch, cuda-bindings, NVRTC and pytest.
 gpu:
-	@if nvidia-smi -L 2>/dev/null | grep '^GPU'; then $(MAKE) gpu-present; \
-	else echo "Skipped the CUDA tests and timings: nvidia-smi finds no GPU."; fi
-
-# The first line fails, with the reason, where the tests would only be skipped.
-gpu-present: .venv/.has-gpu
-	$(BIN)/python -c "import tenloom; tenloom.cuda().sync()"
-	$(BIN)/pytest -q -rs tests/runtime/gpu/test_cuda_kernels.py tests/runtime/gpu/test_cuda_libraries.py
-	$(BIN)/python benchmarks/gpu.py
+	$(PYTHON) tools/check_gpu.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

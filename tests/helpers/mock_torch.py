@@ -4,7 +4,6 @@ An operation on such a tensor takes its turn on the current stream, and runs at 
 """
 
 import ctypes
-import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -116,21 +115,6 @@ def _capturing(graph):
     graph.replay = lambda: captured.replay(_current[0])
 
 
-class _Event:
-    def __init__(self, enable_timing):
-        pass
-
-    def record(self):
-        _current[0].run()
-        self._time = time.perf_counter()
-
-    def synchronize(self):
-        _current[0].synchronize()
-
-    def elapsed_time(self, end):
-        return 1000 * (end._time - self._time)
-
-
 def install():
     torch.Tensor.cuda = lambda x, device=None: _on(x.clone(), device or 0)
     torch.empty_strided, torch.from_dlpack = _new, _imported
@@ -142,6 +126,5 @@ def install():
         synchronize=lambda device=0: mock_streams.synchronize(device),
         CUDAGraph=SimpleNamespace,
         graph=_capturing,
-        Event=_Event,
         _sleep=lambda cycles: None,
     )

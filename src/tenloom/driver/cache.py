@@ -32,10 +32,11 @@ _OWN_FILE = re.compile(r"[0-9a-f]{64}\.kernel|[0-9a-f]{32}\.draft")
 
 def cache_folder() -> Path:
     """Where tenloom keeps what it can make again. It may not exist yet."""
+    if chosen := os.environ.get("TENLOOM_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
     import platformdirs
 
-    chosen = os.environ.get("TENLOOM_CACHE_DIR")
-    return Path(os.path.expanduser(chosen)) if chosen else platformdirs.user_cache_path("tenloom")
+    return platformdirs.user_cache_path("tenloom")
 
 
 def cache_limit() -> int:

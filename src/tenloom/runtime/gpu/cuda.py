@@ -29,6 +29,7 @@ from tenloom.runtime.gpu.memory import Allocation, Lease, Memory, Pool
 from tenloom.runtime.gpu.nvrtc import compile_cuda
 from tenloom.runtime.gpu.plans import CopyStep, Geometry, LaunchStep, LoadedKernel, Step
 from tenloom.target import Target
+from tenloom.target.instructions import FIRST_ARCHITECTURE
 from tenloom.target.kinds import NO_LIMIT
 
 _STAGING_BYTES = 8 << 20
@@ -64,6 +65,10 @@ class Cuda(Driver):
             untimed = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
             self._turn_over = self._check(cu.cuEventCreate(untimed), "start")
             self._event = self._check(cu.cuEventCreate(untimed), "start")
+        major, minor = (context.attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
+        self._architecture = f"sm_{major}{minor}"
+        is_old = 10 * major + minor < FIRST_ARCHITECTURE  # Plain "cuda" counts on tensor cores.
+        self.target = "cuda" + f" -arch={self._architecture}" * is_old
         self._last_stream = LEGACY_STREAM
         self._capture: _Capture | None = None
         self._captures: dict[tuple[int, int], _Capture] = defaultdict(_Capture)
@@ -75,14 +80,9 @@ class Cuda(Driver):
         padded = self._check(self._cu.cuDeviceGetName(256, self._context.device), "give its name")
         return bytes(padded).partition(b"\0")[0].decode(errors="replace")
 
-    @cached_property
-    def architecture(self) -> str:
-        parts = (self._context.attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
-        return "sm_{}{}".format(*parts)
-
     def load(self, target: Target, source: str, symbols: Sequence[str]) -> list[LoadedKernel]:
         is_ptx = target.kind.base != "cuda"
-        image = source.encode() + b"\0" if is_ptx else compile_cuda(source, self.architecture)
+        image = source.encode() + b"\0" if is_ptx else compile_cuda(source, self._architecture)
         return load_image(self._context, image, symbols, self._dropped_modules)
 
     def lend(self, memory: Memory, stream: int | None) -> None:

@@ -30,6 +30,7 @@ class Driver(ABC):
     """
 
     defers_checks: ClassVar[bool]
+    target: str  # What to build for, where the caller has not said.
 
     def __init__(self) -> None:
         self.process = os.getpid()
