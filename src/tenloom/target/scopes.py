@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tenloom.errors import TargetError, diagnosis
 
-MAX_CAPACITY = 2**48
+_MAX_CAPACITY = 2**48
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Scope:
     alignment: int = 1
 
     def __post_init__(self) -> None:
-        if not isinstance(self.capacity, int) or not 0 < self.capacity <= MAX_CAPACITY:
+        if not isinstance(self.capacity, int) or not 0 < self.capacity <= _MAX_CAPACITY:
             raise TargetError(
                 diagnosis(f"a capacity must be from 1 to 2**48 bytes, but is {self.capacity!r}")
             )

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 from tenloom.auto.choices import Choices
 from tenloom.auto.device.dataflow import DeviceFlow
 from tenloom.auto.device.memories import GLOBAL, Memories
+from tenloom.auto.device.parts import Part
 from tenloom.auto.device.report import Placement, placements
-from tenloom.auto.device.selection import Part, Selector
+from tenloom.auto.device.selection import Selector
 from tenloom.auto.device.staging import Stager
 from tenloom.auto.device.tiles import Sizes, Tiler
 from tenloom.auto.grouping import FusionGroup, groups_of

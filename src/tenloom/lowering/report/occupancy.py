@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from tenloom.analysis.context import entry_facts
@@ -18,7 +18,6 @@ from tenloom.lowering.pipeline import Snapshot, loop_function, lowering, placeme
 from tenloom.passes.memory.pack_scopes import packed, slack_of
 from tenloom.schedule.schedule import Schedule
 from tenloom.target import Target
-from tenloom.target.scopes import MAX_CAPACITY
 from tenloom.tensor.tensor import PlaceholderOp, Tensor
 
 
@@ -59,7 +58,7 @@ def occupancies(function: Function, target: Target) -> dict[str, Occupancy]:
     """Those of a function that is lowered, but whose buffers have no places yet."""
     facts, found = entry_facts(function.params), {}
     for name, scope in target.kind.scopes:
-        body = list(statements(packed(function, name, replace(scope, capacity=MAX_CAPACITY)).body))
+        body = list(statements(packed(function, name, scope, must_fit=False).body))
         spaces = [x.buffer for x in body if isinstance(x, Allocate) and x.buffer.scope == name]
         placed = [x.buffer for x in body if isinstance(x, Place) and x.buffer.scope == name]
         used = rules.maximum([poly(x.size) - slack_of(scope) for x in spaces] or [Poly()], facts)

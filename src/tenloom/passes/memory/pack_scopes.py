@@ -73,7 +73,7 @@ def _refuse_unknown_scopes(function: Function, scopes: Mapping[str, Scope], targ
             )
 
 
-def packed(function: Function, name: str, scope: Scope) -> Function:
+def packed(function: Function, name: str, scope: Scope, must_fit: bool = True) -> Function:
     """`function`, with the buffers of one scope in their places."""
     lives: list[_Life] = []
     _find_lives(function.body, name, itertools.count(), lives)
@@ -84,11 +84,13 @@ def packed(function: Function, name: str, scope: Scope) -> Function:
     unit = Poly(max(scope.alignment, *(x.buffer.dtype.element.itemsize for x in lives)))
     for life in lives:
         life.size = rules.ceildiv(_bytes(life.buffer, facts), unit, facts) * unit
-    if any(life.size.terms for life in lives):
-        _lay_out_in_slots(lives, facts)
+    largest = [replace(x, size=Poly(int(min(facts.most(x.size), 2**63)))) for x in lives]
+    _lay_out_tightly(largest)
+    if _end(largest, facts).constant <= scope.capacity or not any(x.size.terms for x in lives):
+        lives = largest
     else:
-        _lay_out_tightly(lives)
-    checks = _fit(lives, name, scope, facts, _ways_out(function.body, name))
+        _lay_out_in_slots(lives, facts)
+    checks = _fit(lives, name, scope, facts, _ways_out(function.body, name)) if must_fit else ()
     body = _Placer(name, scope, iter(lives), facts).with_space(function.body[len(entry) :])
     return replace(function, body=(*entry, *checks, *body))
 
