@@ -112,6 +112,8 @@ class _Pipeliner:
                 self._pipeline(levels)
                 body = self.block(level.loop.body, inside_loop(level.loop, facts), levels)
                 done += *level.before, replace(level.loop, body=body)
+            elif isinstance(stmt, If) and stmt.condition is TRUE:
+                done.append(replace(stmt, then=self.block(stmt.then, facts, around)))
             else:
                 done.append(map_inside(stmt, facts, self.block))
         return tuple(done)
