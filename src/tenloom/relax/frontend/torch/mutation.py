@@ -31,9 +31,10 @@ def writes_are_local(module: torch.fx.GraphModule, state: Set[torch.fx.Node] = f
 
 def last_write(tensor: torch.fx.Node) -> torch.fx.Node:
     """The node that has the final value of a tensor whose writes are local."""
-    while writer := next((x for x in tensor.users if _writes(x) and x.args[0] is tensor), None):
-        tensor = writer
-    return tensor
+    names = [tensor]
+    for name in names:
+        names += [x for x in name.users if x.args[:1] == (name,) and _is_its_operand(x)]
+    return max([tensor, *filter(_writes, names)])
 
 
 @cache
@@ -79,7 +80,7 @@ def _is_local(node: torch.fx.Node, state: Set[torch.fx.Node]) -> bool:
         if any(x > node or _may_alias(x) for x in written.users if x is not reader):
             return False
         if _first_value(written) in state:
-            return reader is node
+            return _first_value(node) in state
         # If an earlier write gave it, the check of that one covers the rest.
         if out_of_place(written.target) is not None or not _may_alias(written):
             return True
@@ -90,9 +91,16 @@ def _is_local(node: torch.fx.Node, state: Set[torch.fx.Node]) -> bool:
 
 
 def _first_value(tensor: Any) -> Any:
-    while out_of_place(tensor.target) is not None:
+    while _is_its_operand(tensor):
         tensor = tensor.args[0]
     return tensor
+
+
+def _is_its_operand(node: Any) -> bool:
+    """Whether it gives its very operand, as a write does, or a conversion that changes nothing."""
+    if operator_name(node.target).partition(".")[0] != "to":
+        return out_of_place(node.target) is not None
+    return _storages(node.meta["val"]) == _storages(node.args[0].meta["val"])
 
 
 def _may_alias(node: torch.fx.Node) -> bool:
