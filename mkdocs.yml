@@ -31,6 +31,7 @@ nav:
       - models.md
       - onnx.md
       - pytorch.md
+      - state.md
       - padding.md
       - networks.md
   - Kernels:
