@@ -128,7 +128,8 @@ class GpuScheduler(Scheduler):
         if self.model.can_move(nest) and choices.chance("is shared", 0.3):
             self.lines.append(f's[{nest}].set_scope("shared")')
         if choices.chance("is double buffered", 0.3) and self.is_in_sequence(nest):
-            self.lines.append(f"s[{nest}].double_buffer()")
+            call = choices.pick("depth", ["double_buffer()", "pipeline(3)"])
+            self.lines.append(f"s[{nest}].{call}")
 
     def order_as_lowered(self, nest):
         if any(loop.thread for loop in nest.of_kind("reduction")):

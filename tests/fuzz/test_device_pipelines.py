@@ -14,7 +14,7 @@ from tenloom import te
 
 def is_short_with_a_pipeline(seed):
     text = Case(Choices(seed), is_device=True).text
-    return ".pipeline(" in text and text.count("\n") < 38
+    return ".pipeline(" in text and text.count("\n") < 36
 
 
 def test_random_pipelines_on_an_asynchronous_device_give_numpys_answer():

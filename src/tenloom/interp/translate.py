@@ -170,11 +170,8 @@ class Translator:
                 issue = f"with clock.queues.issue({self._object(queue)}, {not values}) as {group}:"
                 return [issue, *(f" {x}.hand_over({group})" for x in values), *blocks[0]]
             case Wait(queue):
-                return [
-                    f"clock.queues.wait({self._object(queue)}, {values[0]})",
-                    "if True:",
-                    *blocks[0],
-                ]
+                wait = f"clock.queues.wait({self._object(queue)}, {values[0]})"
+                return [wait, *(line.removeprefix(" ") for line in blocks[0])]
             case s.Check() as check:
                 fail = self._object(partial(_fail, check))
                 return [f"if not {values[0]}: {fail}({', '.join(values[1:])})"]

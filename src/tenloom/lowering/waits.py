@@ -86,6 +86,10 @@ class _Core:
                     name = f"{use.buffer.name}.{'filled' if use.writes else 'emptied'}"
                     shape = (ONE if slot is None else use.buffer.shape[0],)
                     self._scores[use] = Buffer(name, INDEX, shape)
+        # A result that nothing else touches is waited for only at the end.
+        needed = {hazard.use for hazard in self._hazards(body)}
+        own = {x.buffer for x in statements(body) if isinstance(x, Allocate)}
+        self._scores = {x: y for x, y in self._scores.items() if x in needed or x.buffer in own}
 
     def with_waits(self) -> Block:
         counters = [x.buffer for x in (*self._issued.values(), *self._ended.values())]
@@ -126,7 +130,8 @@ class _Core:
                 return (replace(stmt, body=_Core(body, self._changing, self._target).with_waits()),)
             case Async(body=body, regions=[_, _]):
                 issued = self._issued[_route(stmt)]
-                cells = (x for mark in self._marks(stmt) for x in self._cells(mark))
+                marks = [mark for mark in self._marks(stmt) if mark.use in self._scores]
+                cells = (x for mark in marks for x in self._cells(mark))
                 return (
                     replace(stmt, body=self._block(body, covered | {*self._hazards(body)})),
                     Store(issued.buffer, (), ops.add(issued, 1)),
