@@ -19,7 +19,7 @@ def is_short_with_a_pipeline(seed):
 
 def test_random_pipelines_on_an_asynchronous_device_give_numpys_answer():
     ran = []
-    for seed in filter(is_short_with_a_pipeline, range(60)):
+    for seed in filter(is_short_with_a_pipeline, range(85)):
         case = Case(Choices(seed), is_device=True)
         failure = case.failure(["device"])
         assert failure is None, f"{failure.kind}\n{failure.detail}\n{case.standalone(['device'])}"
