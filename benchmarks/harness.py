@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
@@ -60,3 +61,28 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """A Markdown table."""
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+class Result(NamedTuple):
+    """A case, with its speed over its peer's for each number of threads."""
+
+    name: str
+    ratios: Sequence[float]
+
+
+def summary(families: Mapping[str, Sequence[Result]], counts: Sequence[int], floor: float) -> str:
+    """The means by family, and then the cases under the `floor`. A case may be in several."""
+    labels = [f"{count} thread{'s' * (count > 1)}" for count in counts]
+    rows = []
+    for family, results in families.items():
+        rows.append([family, str(len(results))])
+        for ratios in zip(*(result.ratios for result in results), strict=True):
+            rows[-1] += [f"{geometric_mean(ratios):.2f}x", f"{min(ratios):.2f}x"]
+    header = [f"{label}, {what}" for label in labels for what in ("geometric mean", "least")]
+    means = table(["Family", "Cases", *header], rows)
+    lost = {x.name: x.ratios for xs in families.values() for x in xs if min(x.ratios) < floor}
+    if not lost:
+        return f"{means}\n\nNo case is under {floor}x."
+    worst_first = sorted(lost, key=lambda name: min(lost[name]))
+    losses = [[name, *(f"{ratio:.2f}x" for ratio in lost[name])] for name in worst_first]
+    return f"{means}\n\n{table([f'Cases under {floor}x', *labels], losses)}"

@@ -2,7 +2,7 @@
 
     python benchmarks/ragged.py [WORD ...]
 
-runs the cases whose names have all the words, such as `bag 64` or `csr threads=1`.
+lists the cases whose names have all the words, such as `bag 64` or `csr`.
 """
 
 from __future__ import annotations
@@ -12,12 +12,13 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
 import numba
 import numpy as np
 import torch
-from harness import THREADS, best_times, geometric_mean, table, threads
+from harness import THREADS, Result, best_times, summary, threads
 from ragged_peers import halide_kernel, numba_kernel
 from torch.nn.functional import embedding_bag
 
@@ -26,6 +27,7 @@ from tenloom import te
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SEGMENTS, MEAN_LENGTH = 20_000, 20
+FLOOR = 0.9  # A case under this is listed as a loss.
 
 Sides = dict[str, Callable[[], object]]  # Each returns its result. tenloom's comes first.
 
@@ -129,13 +131,15 @@ def bag_cases(widths: Sequence[int], is_symbolic: bool) -> Iterator[Case]:
 
 
 SUITES = {
-    "Weighted embedding bag": list(bag_cases([32, 50, 64, 100, 128], is_symbolic=False)),
-    "The same with one kernel for every width": list(bag_cases([100], is_symbolic=True)),
-    "Segment sum and CSR times dense": [
-        *(Case(f"segment sum, width {w}", partial(sum_sides, None, w)) for w in (32, 128)),
-        *(Case(f"CSR, 20,000², width {w}", partial(sum_sides, SEGMENTS, w)) for w in (32, 64)),
+    "Weighted embedding bag, against PyTorch": list(
+        bag_cases([32, 50, 64, 100, 128], is_symbolic=False)
+    ),
+    "The same with one kernel for every width": list(bag_cases([40, 100], is_symbolic=True)),
+    "Segment sum and CSR times dense, against Halide and Numba": [
+        *(Case(f"segment sum, width {w}", partial(sum_sides, None, w)) for w in (16, 32, 128)),
+        *(Case(f"CSR, 20,000², width {w}", partial(sum_sides, SEGMENTS, w)) for w in (16, 32, 64)),
     ],
-    "Softmax pooling, against composed operators": [
+    "Softmax pooling, against PyTorch's operators": [
         Case(f"pooling, width {w}", partial(pooling_sides, w, False)) for w in (32, 128)
     ],
     "The same, with `embedding_bag` fusing PyTorch's weighted sum": [
@@ -158,32 +162,22 @@ def measure(case: Case, count: int) -> dict[str, float]:
         return best_times(sides, rounds=3, seconds=0.12)
 
 
-def report(words: Sequence[str] = ()) -> str:
-    """A table for each suite. Speed-up is the fastest peer's time over tenloom's."""
-    parts = [
-        f"{SEGMENTS:,} segments of 0 to {2 * MEAN_LENGTH} rows, float32. Times are in ms, and"
-        " speed-up is over the fastest peer."
-    ]
+def results(words: Sequence[str] = ()) -> dict[str, list[Result]]:
+    """By suite. A ratio is the fastest peer's time over tenloom's."""
+    found: dict[str, list[Result]] = {}
     for title, cases in SUITES.items():
-        rows, ratios = [], {count: [] for count in THREADS}
-        for case in cases:
-            for count in THREADS:
-                if all(word.lower() in f"{case.name} threads={count}".lower() for word in words):
-                    times = measure(case, count)
-                    ours, *peers = times.values()
-                    ratios[count].append(min(peers) / ours)
-                    shown = (f"{seconds * 1e3:.2f}" for seconds in times.values())
-                    rows.append([case.name, str(count), *shown, f"{ratios[count][-1]:.2f}x"])
-        if rows:
-            means = [
-                f"on {n} thread{'s' * (n > 1)} {geometric_mean(x):.2f}x, least {min(x):.2f}x"
-                for n, x in ratios.items()
-                if x
-            ]
-            parts += f"### {title}", table(["Case", "Threads", *times, "Speed-up"], rows)
-            parts.append(f"Geometric mean: {'; '.join(means)}.")
-    return "\n\n".join(parts)
+        for case in (x for x in cases if all(word.lower() in x.name.lower() for word in words)):
+            times = (measure(case, count).values() for count in THREADS)
+            ratios = [min(peers) / ours for ours, *peers in times]
+            found.setdefault(title, []).append(Result(case.name, ratios))
+    return found
+
+
+def report() -> str:
+    heading = f"{SEGMENTS:,} segments of 0 to {2 * MEAN_LENGTH} rows, float32."
+    return f"{heading}\n\n{summary(results(), THREADS, FLOOR)}"
 
 
 if __name__ == "__main__":
-    print(report(sys.argv[1:]))
+    for result in chain.from_iterable(results(sys.argv[1:]).values()):
+        print(*(f"{ratio:5.2f}x" for ratio in result.ratios), result.name)

@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from harness import PAUSE, THREADS, geometric_mean, table, threads
+from harness import PAUSE, THREADS, Result, summary, threads
 from wide_cases import ARRAY_FAMILIES, INTEGERS, OPERANDS, Operation
 from wide_layers import LAYER_FAMILIES
 
@@ -212,29 +212,17 @@ def measure(cases: Sequence[Case], counts: Sequence[int], rounds: int = 3) -> No
                         times[side] = min(times.get(side, math.inf), best_time(sides[side]))
 
 
-def summary(cases: Sequence[Case], counts: Sequence[int]) -> str:
-    """The means by family, and then the cases that lose."""
-    labels = [f"{count} thread{'s' * (count > 1)}" for count in counts]
-    groups: dict[str, list[Case]] = {}
+def summary_of(cases: Sequence[Case], counts: Sequence[int]) -> str:
+    families: dict[str, list[Case]] = {}
     for case in cases:
-        groups.setdefault(case.operation.family, []).append(case)
-    if views := [case for case in cases if case.view]:
-        groups["Those of the above on views"] = views
-    rows = []
-    for name, group in (groups | {"**All**": list(cases)}).items():
-        rows.append([name, str(len(group))])
-        for ratios in ([case.ratio(count) for case in group] for count in counts):
-            rows[-1] += [f"{geometric_mean(ratios):.2f}x", f"{min(ratios):.2f}x"]
-    header = [f"{label}, {what}" for label in labels for what in ("geometric mean", "least")]
-    means = table(["Family", "Cases", *header], rows)
-    losses = [
-        [case.name, *(f"{case.ratio(count):.2f}x" for count in counts)]
-        for case in sorted(cases, key=lambda case: min(map(case.ratio, counts)))
-        if min(map(case.ratio, counts)) < FLOOR
-    ]
-    if not losses:
-        return f"{means}\n\nNo case is under {FLOOR}x."
-    return f"{means}\n\n{table([f'Cases under {FLOOR}x', *labels], losses)}"
+        families.setdefault(case.operation.family, []).append(case)
+    families |= {"Those of the above on views": [x for x in cases if x.view], "**All**": [*cases]}
+    results = {
+        family: [Result(case.name, [*map(case.ratio, counts)]) for case in members]
+        for family, members in families.items()
+        if members
+    }
+    return summary(results, counts, FLOOR)
 
 
 def untimed() -> list[str]:
@@ -263,7 +251,7 @@ def report() -> str:
     measure(cases, THREADS)
     left = textwrap.fill(f"Not timed here: {', '.join(f'`{name}`' for name in untimed())}.", 100)
     heading = f"{len(OPERATIONS)} operations, with `--seed {seed}`:"
-    return f"{heading}\n\n{summary(cases, THREADS)}\n\n{left}"
+    return f"{heading}\n\n{summary_of(cases, THREADS)}\n\n{left}"
 
 
 def main() -> None:
@@ -285,7 +273,7 @@ def main() -> None:
         for case in sorted(cases, key=lambda case: -case.ratio(count)):
             times = ", ".join(f"{side} {t * 1e6:.1f}" for side, t in case.times[count].items())
             print(f"{case.ratio(count):6.2f}x  {case.name}, threads={count}, us: {times}")
-    print(f"\n{summary(cases, options.threads)}")
+    print(f"\n{summary_of(cases, options.threads)}")
 
 
 if __name__ == "__main__":
