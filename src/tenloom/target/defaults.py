@@ -30,13 +30,19 @@ def tail_heights(most: int) -> tuple[int, ...]:
 
 
 def tail_widths(most: float, lanes: int) -> tuple[int, ...]:
-    """Of the versions of a tail of at most so many columns: half the vectors of a register tile."""
-    return (-(-int(most) // lanes) // 2 * lanes,) if lanes < most <= 8 * lanes else ()
+    """Of the versions of a tail of at most so many columns: half its vectors, and 3 of 4."""
+    vectors = -(-int(most) // lanes) if lanes < most <= 8 * lanes else 0
+    return tuple(lanes * count for count in (vectors // 2, 3 * (vectors == 4)) if count)
 
 
 def strip_width(row: float, lanes: int, is_ragged: bool) -> int:
     """Or else 0. A short row is in registers already, and known lengths can be tiled by hand."""
     return 4 * lanes if is_ragged and row > 16 * lanes else 0
+
+
+def row_widths(lanes: int) -> tuple[int, ...]:
+    """Of the versions of a ragged reduction's row of unknown length, which then has no strips."""
+    return tuple(lanes * vectors for vectors in range(2, 9))
 
 
 def row_prefetches(machine: Cpu) -> dict[int, int]:

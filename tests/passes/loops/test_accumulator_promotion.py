@@ -27,7 +27,7 @@ def test_strips_cover_every_width_and_length_once(is_cached, target):
         p.stage.vectorize(p.j)
     assert is_held(p.s, p.args)
     f, ids = p.build(target), np.arange(140) % 24
-    for width in 0, 1, 15, 16, 31, 32, 33, 63, 64, 65, 131:
+    for width in 0, 1, 15, 16, 31, 32, 33, 63, 64, 65, 96, 97, 128, 129, 195:
         p.check(f, [0, 0, 64, 65, 9, 140], ids, width)
     with pytest.raises(tl.TenloomError, match=r"'Data'.*Ids\[140\] = 24"):
         p.check(f, [0, 141], [*ids, 24], width=70)

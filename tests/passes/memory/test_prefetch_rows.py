@@ -46,12 +46,14 @@ def test_an_index_of_an_index_is_followed_only_while_it_is_in_range(target):
 
 def test_a_table_that_fits_the_cache_is_not_prefetched():
     assert prefetches(*lookup(LARGE)) == 2
-    assert prefetches(*lookup(MIDDLING)) == 1
+    assert prefetches(*lookup(MIDDLING, width=32)) == 2
+    assert prefetches(*lookup(MIDDLING)) == 0  # A core runs far ahead through rows of one line.
+    assert prefetches(*lookup(5 * MIDDLING)) == 1
     assert prefetches(*lookup(1000)) == 0
 
 
 def test_rows_that_straddle_lines_are_prefetched_from_a_smaller_table():
-    assert prefetches(*lookup(2000, width=15)) == 1
+    assert prefetches(*lookup(2000, width=31)) == 2
     assert prefetches(*lookup(2000, width=16)) == 0
 
 

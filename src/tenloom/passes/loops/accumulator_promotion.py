@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
-from tenloom.analysis.context import by_statement, calls_out, map_body, map_inside
+from tenloom.analysis.context import calls_out, map_body, map_inside, map_statements
 from tenloom.arith import rules
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
@@ -25,6 +26,8 @@ from tenloom.ir.visit import (
 from tenloom.passes.memory.accesses import Indices, with_buffers
 from tenloom.target import Target, defaults
 
+_MAX_COPIED = 64  # Statements.
+
 
 def promote_accumulators(function: Function, target: Target) -> Function:
     """Run a reduction loop once for each strip of a wide row. Each total keeps its order of terms.
@@ -35,25 +38,63 @@ def promote_accumulators(function: Function, target: Target) -> Function:
                                                      held[0:32] += A[p, 32 * strip:][:32]
                                                  S[32 * strip:][:32] = held[0:32]
 
-    A row narrower than one strip keeps the loop as it is.
+    A scratch row of unknown length has versions for short rows, which are in registers from their
+    first value to their last. Any other row that is narrower than a strip stays as it is.
     """
 
     def statement(stmt: Stmt, facts: Facts) -> Block:
         loops = (x for x in statements((stmt,)) if isinstance(x, For))
         if not any(x.options.strip_width or any(map(has_load, x.exprs)) for x in loops):
             return (stmt,)
-        match stmt:
-            case For(kind=LoopKind.SERIAL, body=(*_, For(kind=LoopKind.VECTORIZED) as row)):
-                most, width = facts.most(poly(row.stop) - poly(row.start)), row.options.strip_width
-                if width is None:
-                    sizes = (x.buffer.dtype.itemsize for x in row.body if isinstance(x, Store))
-                    lanes = target.machine.lanes(max(sizes, default=1))
-                    width = defaults.strip_width(most, lanes, any(map(has_load, stmt.exprs)))
-                if 0 < width < most and (totals := _totals(stmt, row)):
-                    return (_in_strips(stmt, row, totals, width, facts),)
-        return (map_inside(stmt, facts, by_statement(statement)),)
+        if found := _reduction(stmt, facts, target):
+            return (_in_strips(*found, facts),)
+        return (map_inside(stmt, facts, block),)
 
-    return map_body(function, by_statement(statement))
+    def block(body: Block, facts: Facts) -> Block:
+        return _with_narrow_versions(body, map_statements(body, facts, statement), facts, target)
+
+    return map_body(function, block)
+
+
+class _Reduction(NamedTuple):
+    """A `loop` over terms, around the `row` of `totals`, which is to go in strips of a `width`."""
+
+    loop: For
+    row: For
+    totals: dict[Buffer, Indices]
+    width: int
+
+
+def _reduction(stmt: Stmt, facts: Facts, target: Target) -> _Reduction | None:
+    match stmt:
+        case For(kind=LoopKind.SERIAL, body=(*_, For(kind=LoopKind.VECTORIZED) as row)):
+            most, width = facts.most(poly(row.stop) - poly(row.start)), row.options.strip_width
+            if width is None:
+                sizes = (x.buffer.dtype.itemsize for x in row.body if isinstance(x, Store))
+                lanes = target.machine.lanes(max(sizes, default=1))
+                width = defaults.strip_width(most, lanes, any(map(has_load, stmt.exprs)))
+            if 0 < width < most and (totals := _totals(stmt, row)):
+                return _Reduction(stmt, row, totals, width)
+    return None
+
+
+def _with_narrow_versions(body: Block, general: Block, facts: Facts, target: Target) -> Block:
+    """`general`, after copies of a `body` that allocates a row of totals, for short rows."""
+    scratch = {stmt.buffer for stmt in body if isinstance(stmt, Allocate)}
+    inner = list(statements(body)) if scratch else []
+    reductions = filter(None, (_reduction(stmt, facts, target) for stmt in inner))
+    if not (found := next((x for x in reductions if scratch.issuperset(x.totals)), None)):
+        return general
+    columns = poly(found.row.stop) - poly(found.row.start)
+    own = {stmt.var for stmt in inner if isinstance(stmt, For | Let)}
+    if not (columns.terms and own.isdisjoint(columns.free_vars)) or len(inner) > _MAX_COPIED:
+        return general
+    lanes = target.machine.lanes(max(total.dtype.itemsize for total in found.totals))
+    rows = [x for x in scratch if poly(x.size).expr is columns.expr]
+    for most in map(Poly, reversed(defaults.row_widths(lanes))):
+        narrow = with_buffers(body, {x: replace(x, shape=(most.expr,), strides=None) for x in rows})
+        general = (If(at_least_zero(most - columns), narrow, general),)
+    return general
 
 
 def _totals(loop: For, row: For) -> dict[Buffer, Indices]:

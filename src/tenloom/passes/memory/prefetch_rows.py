@@ -13,7 +13,7 @@ from tenloom.arith.relax import Relaxation
 from tenloom.arith.simplify import at_least_zero, simplify
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import LE, LT, ZERO, Expr, Load, Var
+from tenloom.ir.expr import FALSE, LE, LT, ZERO, Expr, Load, Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Launch
 from tenloom.ir.stmt import (
@@ -33,6 +33,7 @@ from tenloom.target import Target, defaults
 from tenloom.target.machines import CACHE_LINE, Cpu
 
 _FEWEST_AHEAD, _MOST_AHEAD = 8, 64  # Rows.
+_SPARE_LINES = 2  # Asking for the last line so often again costs less than a loop.
 _MAX_LINES = 16  # Of one row. By then the hardware has seen the pattern.
 
 
@@ -127,20 +128,9 @@ def _hints(row: _Row, var: Var, facts: Facts, machine: Cpu) -> Block:
     count = rules.minimum([poly(row.count), Poly(longest)], facts)
     row_bytes = max(1, int(min(facts.most(count), longest)) * itemsize)
     lines = rules.ceildiv(count, step, facts)
+    if facts.most(lines) <= max(facts.least(lines), 0) + _SPARE_LINES:
+        lines = Poly(int(facts.most(lines)))
     kind = LoopKind.SERIAL if lines.terms else LoopKind.UNROLLED
-
-    def hints(bytes_ahead: int, *ends: Poly) -> Block:
-        distance = min(max(bytes_ahead // row_bytes, _FEWEST_AHEAD), _MOST_AHEAD)
-        ahead = simplify(substitute(row.first, {var: ops.add(var, distance)}), facts)
-        first, line = Var("row"), Var("line")
-        each, *last = (
-            Prefetch(table, ((poly(first) + x).expr,)) for x in (poly(line) * step, *ends)
-        )
-        body: Block = Let(first, ahead), For(line, ZERO, lines.expr, (each,), kind), *last
-        for load in reversed(loads_in(ahead)):
-            for index in load.indices:
-                body = (If(ops.all_of(LE(ZERO, index), LT(index, load.buffer.size)), body),)
-        return body
 
     tiers = defaults.row_prefetches(machine)
     if row.options.prefetch_ahead is not None:
@@ -148,16 +138,33 @@ def _hints(row: _Row, var: Var, facts: Facts, machine: Cpu) -> Block:
             zip(row.options.prefetch_min_bytes or (), row.options.prefetch_ahead, strict=True)
         )
     is_aligned = poly(row.first).content % step.constant == 0
-
-    def above(sizes: list[int], below: Block) -> Block:
-        if not sizes:
-            return below
-        # A row that starts inside a line reaches into one more. Only a slow miss repays that.
-        is_far, ahead = sizes[0] >= machine.uncached_table, tiers[sizes[0]]
-        own = hints(ahead, *[count - 1] * is_far) if ahead else ()
+    # The table's size picks a distance outside the loop, so that one test is left inside it.
+    distance: Expr = ZERO
+    is_far: Expr = FALSE
+    for size in sorted(tiers):
+        is_uncached = size >= machine.uncached_table
         # A load that straddles two lines is slow even from the second cache.
-        least = sizes[0] if is_aligned or is_far else sizes[0] // 8
+        least = size if is_aligned or is_uncached else size // 8
+        if row_bytes <= CACHE_LINE and not is_uncached:
+            least = 8 * size  # With so little to do for each row, a core runs far ahead by itself.
         exceeds = at_least_zero(poly(table.size) - least // itemsize - 1)
-        return (If(exceeds, above(sizes[1:], own), below),)
-
-    return above(sorted(tiers), ())
+        rows = tiers[size] and min(max(tiers[size] // row_bytes, _FEWEST_AHEAD), _MOST_AHEAD)
+        distance = simplify(ops.select(exceeds, Poly(rows).expr, distance), facts)
+        is_far = exceeds if is_uncached and is_far is FALSE else is_far
+    if distance is ZERO:
+        return ()
+    rows_ahead, first, line = Var("ahead"), Var("row"), Var("line")
+    known = rows_ahead if distance.free_vars else distance
+    ahead = simplify(substitute(row.first, {var: ops.add(var, known)}), facts)
+    within = poly(line) * step
+    if count.terms and not lines.terms:
+        within = rules.minimum([within, count - 1], facts)
+    each, last = (Prefetch(table, ((poly(first) + x).expr,)) for x in (within, count - 1))
+    # A row that starts inside a line reaches into one more. Only a slow miss repays that.
+    body: Block = Let(first, ahead), For(line, ZERO, lines.expr, (each,), kind), If(is_far, (last,))
+    for load in reversed(loads_in(ahead)):
+        for index in load.indices:
+            body = (If(ops.all_of(LE(ZERO, index), LT(index, load.buffer.size)), body),)
+    if known is distance:
+        return body
+    return (If(LT(ZERO, distance), (Let(rows_ahead, distance), *body)),)
