@@ -53,6 +53,7 @@ nav:
   - Hardware:
       - gpu.md
       - cuda.md
+      - tensor-cores.md
       - tensorize.md
       - accelerators.md
       - transfers.md

@@ -222,7 +222,7 @@ class Facts:
                 limits = *self.stated_limits(atom, -1), *self.defined_limits(atom, -1, Poly())
                 for offset in (x.offset for x in limits if x.scale.expr is ONE):
                     rows, left = (factor * offset + rest + 1).divide(width)
-                    if rows.terms and self.proves(-left):
+                    if (rows.terms or rows.constant > 0) and self.proves(-left):
                         yield Limit(_UNIT, rows - 1)
 
     def _learn(self, condition: Expr) -> None:

@@ -94,13 +94,16 @@ def recombined(value: Poly, facts: Facts) -> Poly:
             factor, rest = joined.split(atom)
             if rest.free_vars & atom.a.free_vars and facts.proves(b - 1):
                 joined = rest + factor * (a - floordiv(a, b, facts) * b)
-        if _divisions(joined) < _divisions(value) and joined.size < value.size:
+        # The dividend's own divisions may surface, but those by a size cost far more.
+        has_fewer = any(_divisions(joined, x) < _divisions(value, x) for x in (False, True))
+        if has_fewer and joined.size < value.size:
             return recombined(joined, facts)
     return value
 
 
-def _divisions(value: Poly) -> int:
-    return sum(isinstance(atom, e.FloorDiv | e.FloorMod) for atom in value.atoms)
+def _divisions(value: Poly, by_sizes: bool) -> int:
+    divisors = (atom.b for atom in value.atoms if isinstance(atom, e.FloorDiv | e.FloorMod))
+    return sum(not (by_sizes and isinstance(divisor, e.IntImm)) for divisor in divisors)
 
 
 def minimum(values: Iterable[Poly], facts: Facts) -> Poly:

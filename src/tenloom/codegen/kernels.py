@@ -20,9 +20,9 @@ from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import INDEX, INT32, INT64, DType, as_dtype
 from tenloom.ir.expr import ZERO, Expr, IntImm, Var
-from tenloom.ir.foreign import ForeignCall, Language
+from tenloom.ir.foreign import Address, ForeignCall, Language
 from tenloom.ir.function import Function
-from tenloom.ir.gpu import Launch, is_shared
+from tenloom.ir.gpu import Launch, instruction_of, is_shared
 from tenloom.ir.stmt import Allocate, Block, Check, For, Free, If, Let
 from tenloom.ir.visit import (
     accesses,
@@ -33,6 +33,8 @@ from tenloom.ir.visit import (
     walk,
     written_buffers,
 )
+from tenloom.passes.gpu.divisions import hoist_divisions
+from tenloom.target.instructions import CopyAsync, Operand
 
 SHARED_ALIGNMENT = 16  # That of the widest access.
 _MOST_STATIC_BYTES = 48 * 1024  # CUDA gives more only as dynamic memory.
@@ -101,11 +103,24 @@ def split_kernels(function: Function) -> tuple[Kernel, ...]:
     first = next((n for n, launch in enumerate(order) if own[launch]), len(order))
     followers, kernels = set(order[first + 1 :]), []
     for number, launch in enumerate(own):
-        kernel = _kernel(f"{stem}_kernel" + f"_{number}" * (number > 0), launch, function)
+        kernel = _kernel(
+            f"{stem}_kernel" + f"_{number}" * (number > 0), hoist_divisions(launch), function
+        )
         if own[launch] or launch in followers:
             kernel = replace(kernel, checks=checks, follows_check=launch in followers)
         kernels.append(kernel)
     return tuple(kernels)
+
+
+def copied_alignments(body: Block) -> dict[Buffer, int]:
+    """The boundary on which each buffer that `cp.async` reads must start."""
+    needed: dict[Buffer, int] = {}
+    for stmt in statements(body):
+        if isinstance(copy := instruction_of(stmt), CopyAsync):
+            source = stmt.exprs[0].operands[copy.operands.index(Operand.GLOBAL)]
+            assert isinstance(source, Address)
+            needed[source.buffer] = max(copy.size, needed.get(source.buffer, 1))
+    return needed
 
 
 def require_within_warp(distance: int, width: int, target: object) -> None:

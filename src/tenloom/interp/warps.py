@@ -51,8 +51,9 @@ def runner(instruction: Instruction) -> Callable[..., Running]:
             return partial(
                 _load, instruction, Meeting(opcode=instruction.opcode, exchange=exchange)
             )
-    assert isinstance(instruction, CopyAsync)
-    return partial(_copy, instruction)
+        case CopyAsync():
+            return partial(_copy, instruction)
+    return _group
 
 
 @cache
@@ -115,6 +116,11 @@ def _count_conflicts(rows: Sequence[Element]) -> None:
     pieces = {row.offset * memory.buffer.dtype.itemsize // ROW_BYTES for row in rows}
     busiest = max(Counter(piece % BANK_ROWS for piece in pieces).values())
     memory.stats.bank_conflicts[memory.buffer.name] += busiest - 1
+
+
+def _group(*operands: Any) -> Running:
+    """The `Async` or the `Wait` around a commit or a wait says the same, and is what is checked."""
+    yield from ()
 
 
 def _copy(instruction: CopyAsync, target: Element, source: Element, read: int) -> Running:

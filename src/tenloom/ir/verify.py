@@ -309,9 +309,12 @@ class _Verifier:
 
 
 def _is_operand(instruction: Instruction, kind: Operand, arg: Expr) -> bool:
-    if kind is Operand.WORD or not isinstance(arg, Address):
-        return kind is Operand.WORD and arg.dtype == UINT32
+    if not isinstance(arg, Address):
+        is_fixed = kind is Operand.CONSTANT and isinstance(arg, e.IntImm)
+        return (is_fixed or kind is Operand.WORD) and arg.dtype == UINT32
     buffer = arg.buffer
+    if kind in (Operand.WORD, Operand.CONSTANT):
+        return False
     if kind in (Operand.SHARED, Operand.GLOBAL):
         return is_shared(buffer) if kind is Operand.SHARED else buffer.scope == "global"
     dtype = instruction.dtypes[-1] if isinstance(instruction, MatrixMultiply) else UINT32

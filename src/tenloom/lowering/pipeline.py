@@ -17,6 +17,7 @@ from tenloom.lowering.program import build_loops, missing_arguments
 from tenloom.lowering.thread_reductions import reduce_across_threads
 from tenloom.lowering.user_passes import user_passes
 from tenloom.lowering.waits import place_waits
+from tenloom.passes.gpu.async_copies import use_async_copies
 from tenloom.passes.gpu.barriers import place_barriers
 from tenloom.passes.gpu.cross_thread_reduction import expand_combines
 from tenloom.passes.gpu.fragments import distribute_fragments
@@ -106,6 +107,7 @@ def lowering(target: Target, checks: bool) -> Passes:
     has_copy, has_scopes = target.kind.copy is not None, bool(target.kind.scopes)
     is_cpu = "cpu" in target.keys and not has_scopes
     has_registers = target.kind.name == "llvm" and not has_scopes
+    has_async_copies = target.has_tensor_cores or target.kind.name == "interp"
     name = partial(name_shared_values, may_read_unwritten=target.kind.base != "interp")
     early, flat, late = ([entry(*x) for x in user_passes(phase)] for phase in range(3))
     return [
@@ -133,6 +135,7 @@ def lowering(target: Target, checks: bool) -> Passes:
         entry("prefetch rows", prefetch_rows, when=is_cpu, target=target),
         entry("peel tails", peel_tails),
         entry("simplify", simplify_function),
+        entry("use async copies", use_async_copies, when=has_async_copies),
         entry("name shared values", name),
         entry("version tails", version_tails, when=has_registers, target=target),
         entry("unroll", unroll),

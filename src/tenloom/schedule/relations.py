@@ -104,11 +104,15 @@ def extents_down(
 
 
 def positions_up(
-    relations: Sequence[Relation], extents: ByAxis, leaves: Mapping[IterVar, Poly]
+    relations: Sequence[Relation],
+    extents: ByAxis,
+    leaves: Mapping[IterVar, Poly],
+    subtracts: bool = False,
 ) -> tuple[ByAxis, ByAxis]:
     """Every axis's position from the leaves', and for each axis that was split, its room left.
 
-    An iteration exists only where all the room is at least zero.
+    An iteration exists only where all the room is at least zero. If it `subtracts`, the inner part
+    of a fuse is `f - f // n * n` and not `f % n`.
     """
     positions, room = dict(leaves), {}
     for relation in reversed(relations):
@@ -118,6 +122,8 @@ def positions_up(
                 room[parent] = extents[parent] - 1 - positions[parent]
             case Fuse(outer, inner, fused) if fused in positions:
                 positions[outer], positions[inner] = _unfused(positions[fused], extents[inner])
+                if subtracts:
+                    positions[inner] = positions[fused] - positions[outer] * extents[inner]
     return positions, room
 
 

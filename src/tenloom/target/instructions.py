@@ -49,9 +49,10 @@ class Fragment:
 
 
 class Operand(enum.Enum):
-    """What an argument is. All but a `WORD` are addresses."""
+    """What an argument is. All but the first two are addresses."""
 
     WORD = "a uint32"
+    CONSTANT = "a constant uint32"
     RESULT = "a thread's own uint32, to set"
     TOTAL = "a thread's own accumulator, to add to"
     SHARED = "shared memory"
@@ -72,9 +73,18 @@ class Instruction:
         return self.opcode
 
     @property
+    def text(self) -> str:
+        return f"{self.opcode} {self.syntax}".strip() + ";"
+
+    @property
     def is_collective(self) -> bool:
         """Whether all the lanes of a warp must run it together."""
         return ".sync" in self.opcode
+
+    @property
+    def orders_memory(self) -> bool:
+        """Whether a compiler must keep it in its place among loads, stores and barriers."""
+        return Operand.TOTAL not in self.operands
 
 
 @dataclass(frozen=True)
@@ -148,6 +158,8 @@ COPIES = {
     )
     for size in (16, 8, 4)
 }
+COMMIT = Instruction("cp.async.commit_group", "", ())
+WAIT = Instruction("cp.async.wait_group", "%0", (Operand.CONSTANT,))
 INSTRUCTIONS: dict[str, Instruction] = {
-    x.name: x for x in (*MULTIPLIES, *LOADS.values(), *COPIES.values())
+    x.name: x for x in (*MULTIPLIES, *LOADS.values(), *COPIES.values(), COMMIT, WAIT)
 }

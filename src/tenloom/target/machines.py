@@ -65,7 +65,7 @@ class Gpu:
     store_cost: int = 64  # Of moving an element to global memory and back.
     fetch_cost: int = 16  # What every block may do again for each element that it fetches.
     multiprocessors: int = 128  # With fewer blocks than this, some of the device is idle.
-    fetch_products: int = 32  # What tensor cores multiply while one element of a tile is fetched.
+    fetch_products: int = 32  # What is multiplied while one element of a tile is fetched.
 
 
 # A CPU is of the first kind whose feature it has. With AVX-512, not all keep up two loads.

@@ -6,10 +6,10 @@ from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import contractions
 from tenloom.auto.dataflow import Dataflow, inside_scans
 from tenloom.auto.gpu.elements import share_update, thread_for_each, thread_for_each_point
+from tenloom.auto.gpu.matmuls import schedule_matmul
 from tenloom.auto.gpu.products import Product
 from tenloom.auto.gpu.rows import Rows, lane_axes, share_terms
 from tenloom.auto.gpu.steps import schedule_steps
-from tenloom.auto.gpu.tensor_cores import use_tensor_cores
 from tenloom.auto.pattern import Pattern, cost, elements
 from tenloom.auto.updates import updates_of
 from tenloom.ir.expr import Read
@@ -20,6 +20,7 @@ from tenloom.target.machines import GPU
 from tenloom.tensor.compute import ComputeOp
 
 _MAX_NODES = 200
+_TILE_SIDE = 64
 
 
 def schedule_gpu(schedule: Schedule, target: Target, choices: Choices) -> None:
@@ -43,12 +44,11 @@ def schedule_gpu(schedule: Schedule, target: Target, choices: Choices) -> None:
         host = flow.epilogue(pattern.stage) or pattern
         if pattern.stage in lanes or pattern.stage in stepped:
             continue
-        if use_tensor_cores(pattern, host, flow, target, choices):
-            pass
-        elif contractions(pattern, host):
-            Product(pattern, host, target, choices).schedule(flow)
-        else:
-            thread_for_each(pattern, host, target, choices)
+        if not schedule_matmul(pattern, host, flow, target, choices):
+            if contractions(pattern, host):
+                Product(pattern, host, target, choices).schedule(flow)
+            else:
+                thread_for_each(pattern, host, target, choices)
         flow.taken |= {pattern.stage, host.stage}
     done = flow.taken - stepped
     done.update(stage for scan in flow.scans for stage in schedule_steps(scan, flow, target))
@@ -78,8 +78,17 @@ def _is_better_repeated(pattern: Pattern, flow: Dataflow) -> bool:
         return False
     if any(_reads_a_sliver(x, read) for x in readers for read in x.reads_of(stage)):
         return True
-    visits = [x.volume(x.op.root_axes) for x in readers for _ in x.reads_of(stage)]
+    # With one reader, a stage is better as an epilogue than as work for that one's fetches.
+    tile = _TILE_SIDE if len(readers) > 1 else 1
+    visits = [_visits(x, read, tile) for x in readers for read in x.reads_of(stage)]
     repeats = sum(visits) / elements(pattern.op.output(0))
     formulas = [*[pattern] * len(visits), *readers]
     is_small = sum(1 for x in formulas for _ in walk(*x.formula.exprs)) <= _MAX_NODES
     return is_small and (repeats - 1) * cost(*pattern.formula.values) <= GPU.store_cost
+
+
+def _visits(reader: Pattern, read: Read, tile: int) -> int:
+    """How often a read is made. A contraction makes it once for a `tile` of results that use it."""
+    sharing = reader.volume(x for x in reader.spatial if not reader.uses(read, x))
+    is_fetched = sharing > 1 and contractions(reader, reader)
+    return reader.volume(reader.op.root_axes) // (min(sharing, tile) if is_fetched else 1)

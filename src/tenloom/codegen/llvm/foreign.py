@@ -16,6 +16,7 @@ from tenloom.codegen.llvm import imports
 from tenloom.codegen.llvm.builder import Builder, Module
 from tenloom.codegen.llvm.conversions import convert, reinterpret
 from tenloom.codegen.llvm.frame import StackFrame
+from tenloom.codegen.llvm.hardware import inline_assembly
 from tenloom.codegen.llvm.values import (
     I32,
     I64,
@@ -67,6 +68,8 @@ class ForeignCalls:
         """`args` are the values of `passed(node)`."""
         if node.language is Language.PYTHON:
             return self._call_python(frame, node, args)
+        if node.language is Language.PTX:
+            return inline_assembly(frame.code, node, args)
         if node.language is Language.LLVM:
             return self._call_intrinsic(frame.code, node, args, is_used)
         if self._library and node.name in self._library.signatures:

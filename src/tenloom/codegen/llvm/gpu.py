@@ -133,7 +133,7 @@ def _place_local(frame: StackFrame, kernel: kernels.Kernel) -> None:
 
 def _alignments(body: Block) -> dict[Buffer, int]:
     """The widest dense access to each buffer. LLVM keeps one whole if it is provably aligned."""
-    widest: dict[Buffer, int] = {}
+    widest = kernels.copied_alignments(body)
     for access in accesses(body):
         if isinstance(access, Load | Store):
             dtype, offset = access.buffer.dtype, access.buffer.offset(access.indices)

@@ -1,16 +1,19 @@
-"""What NVPTX and AMDGPU spell differently: a kernel's head, ids, barriers and shuffles."""
+"""What NVPTX and AMDGPU spell differently: a kernel's head, ids, barriers, shuffles and PTX."""
 
 from __future__ import annotations
 
 from tenloom.codegen.kernels import require_within_warp
 from tenloom.codegen.llvm.builder import Builder
 from tenloom.codegen.llvm.conversions import convert
-from tenloom.codegen.llvm.values import I32, VOID, Type, Value, constant
+from tenloom.codegen.llvm.values import I32, VOID, Type, Value, constant, register_type
 from tenloom.ir.dtype import HANDLE, INT32, UINT64, DType
+from tenloom.ir.foreign import Address, ForeignCall
 from tenloom.ir.stmt import Thread
 from tenloom.target import Target
+from tenloom.target.instructions import INSTRUCTIONS, Operand
 
 GLOBAL, SHARED = Type("ptr addrspace(1)"), Type("ptr addrspace(3)")
+_SPACES = {Operand.SHARED: SHARED, Operand.GLOBAL: GLOBAL}
 _ALL_LANES = constant(I32, -1)
 
 
@@ -83,3 +86,36 @@ def _shuffle_word(code: Builder, word: Value, distance: int) -> Value:
     lane = code.call(I32, "@llvm.amdgcn.mbcnt.hi", _ALL_LANES, below)
     address = code.op("shl", code.op("xor", lane, distance), 2)
     return code.call(I32, "@llvm.amdgcn.ds.bpermute", address, word)
+
+
+def inline_assembly(code: Builder, call: ForeignCall, args: list[Value]) -> Value:
+    """`args` are the values of the call's own. Results go through its addresses, so it has none."""
+    instruction = INSTRUCTIONS[call.name]
+    results: list[tuple[Value, Type]] = []
+    outputs, inputs, tied = [], list[tuple[str, Value]](), list[tuple[str, Value]]()
+    for kind, node, value in zip(instruction.operands, call.args, args, strict=True):
+        if kind in _SPACES:
+            inputs.append(("l", code.cast("addrspacecast", value, _SPACES[kind].element)))
+        elif isinstance(node, Address):
+            held = register_type(node.buffer.dtype)
+            if kind is Operand.TOTAL:
+                tied.append((str(len(results)), code.load(held, value, 4)))
+            results.append((value, held))
+            outputs.append("=f" if held.is_float else "=r")
+        else:
+            inputs.append(("n" if kind is Operand.CONSTANT else "r", value))
+    constraints = [
+        *outputs,
+        *(x for x, _ in inputs + tied),
+        *["~{memory}"] * instruction.orders_memory,
+    ]
+    text = instruction.text.replace("%", "$")
+    returned = code.call(
+        Type(f"{{{', '.join(str(x) for _, x in results)}}}") if results else VOID,
+        f'asm sideeffect "{text}", "{",".join(constraints)}"',
+        *(x for _, x in inputs + tied),
+        attributes=" convergent",
+    )
+    for number, (pointer, held) in enumerate(results):
+        code.store(code.emit(held, f"extractvalue {returned}, {number}"), pointer, 4)
+    return returned

@@ -16,7 +16,7 @@ from tenloom.lowering.bounds.formulas import StageFormula, StageFormulas
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.bounds.nest import Nest, NestBuilder
 from tenloom.lowering.bounds.region import Access, Region, RegionFinder, Span
-from tenloom.lowering.bounds.rounding import require_own_shape, rounded, warp_tile
+from tenloom.lowering.bounds.rounding import require_own_shape, rounded, uniform_tile
 from tenloom.lowering.bounds.scan_regions import box_of, needed_ranges, open_tiles
 from tenloom.lowering.bounds.sliding_windows import SlidingWindow, require_rollable, slide
 from tenloom.lowering.bounds.thread_extents import copy_loops
@@ -148,11 +148,10 @@ class Bounds:
             as_box = stage.tensorized or stage.roundings or self.widening.padding_readers(stage)
             region = self.finder(stage, site).region(accesses, variables, bool(as_box))
             shape = self.interface.shape_of(stage.origin_op.output(0))
-            for n, multiple in stage.roundings.items():
+            if multiples := self.team.tile_multiples(stage):
+                region = uniform_tile(region, variables, multiples, site.facts, shape)
+            for n, multiple in () if multiples else stage.roundings.items():
                 region = rounded(region, n, variables[n], multiple, site.facts, shape[n])
-            if stage.tensorized and stage.fragment:
-                steps = stage.tensorized.intrin.op.shape
-                region = warp_tile(region, variables, steps, site.facts, shape)
             region, definition = self.widening.padded(stage, region, definition, site.facts)
         if is_whole or stage in self.read_whole:
             shape = self.interface.shape_of(stage.origin_op.output(0))
@@ -171,7 +170,7 @@ class Bounds:
             limits += allowed.limits(poly(definition.variables[axis]))
         builder = NestBuilder(stage, definition, site, self.interface, self.team)
         nest = builder.build(region.box, tuple(limits), self._steps)
-        formula = definition.formula.map(lambda expr: substitute(expr, nest.values))
+        formula = definition.formula.map(nest.valued)
         start = formula.init or (formula.combiner.identity_element if formula.combiner else ())
         formula = Formula(
             tuple(simplify(value, nest.core.facts) for value in formula.values),

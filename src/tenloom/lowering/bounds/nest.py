@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 from tenloom.arith import rules
@@ -15,7 +15,7 @@ from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, FloorDiv, Read, Var
 from tenloom.ir.ranges import Interval
 from tenloom.ir.stmt import LoopKind, Thread
-from tenloom.ir.visit import substitute, walk
+from tenloom.ir.visit import has_load, rewrite, substitute, walk
 from tenloom.lowering.bounds.formulas import StageFormula
 from tenloom.lowering.bounds.frames import Frame, Guard, Loop, open_loops
 from tenloom.lowering.bounds.thread_extents import ThreadExtents
@@ -58,6 +58,28 @@ class Nest:
     values: dict[Var, Expr]
     tile: Tile | None = None
     stores: Expr = TRUE
+    differences: dict[Var, Expr] = field(default_factory=dict)
+
+    def valued(self, expr: Expr) -> Expr:
+        """`expr` in the loops' variables.
+
+        The `differences` are the `values` again, with no remainder for a fuse. In them an index
+        that undoes the fuse cancels for certain, which a tile in a GPU's registers depends on.
+        """
+
+        def shorter(index: Expr) -> Expr:
+            if index.has_load or len(index.free_vars.intersection(self.differences)) < 2:
+                return index
+            joined = poly(substitute(index, self.values | self.differences))
+            return joined.expr if joined.size < poly(substitute(index, self.values)).size else index
+
+        def unfused(node: Expr) -> Expr:
+            is_read = isinstance(node, Read)
+            return node.with_operands(list(map(shorter, node.operands))) if is_read else node
+
+        return substitute(
+            rewrite(expr, unfused, has_load) if self.differences else expr, self.values
+        )
 
 
 class NestBuilder:
@@ -86,6 +108,7 @@ class NestBuilder:
             lanes = (x for x, to in self.threading.bound.items() if to.thread is Thread.X)
             self._rigid.update(y for x in lanes for y in ancestors(stage.relations, x))
         self.values: dict[Var, Expr] = {}
+        self._differences: dict[Var, Expr] = {}
 
     def build(
         self, box: tuple[Interval, ...], limits: tuple[Expr, ...], outer: Mapping[Var, Expr]
@@ -124,9 +147,8 @@ class NestBuilder:
         head, core = frames[0], frames[-1]
         terms = core.variables - inits[-1].variables
         stores = ops.all_of(*(x for x in ops.conjuncts(stores) if x.free_vars.isdisjoint(terms)))
-        return Nest(
-            self.site, head, inside, core, fork, inits[-1], ranges, self.values, tile, stores
-        )
+        shape = self.site, head, inside, core, fork, inits[-1], ranges
+        return Nest(*shape, self.values, tile, stores, self._differences)
 
     def _init_frames(self, fork: Frame, loops: list[Loop], spatial: list[Guard]) -> list[Frame]:
         inner = list(zip(self.leaves[self.first :], loops[self.first :], strict=False))
@@ -196,11 +218,18 @@ class NestBuilder:
             for leaf in self.leaves
             if leaf in extents
         }
-        positions, room = positions_up(of_kind(self.tiling.relations, kind), extents, leaves)
-        found = {
-            self.definition.variables[axis]: (poly(self._valued(span.min)) + positions[axis]).expr
-            for axis, span in roots.items()
-        }
+        outside = of_kind(self.tiling.relations, kind)
+        positions, room = positions_up(outside, extents, leaves)
+
+        def placed(at: ByAxis) -> dict[Var, Expr]:
+            return {
+                self.definition.variables[axis]: (poly(self._valued(span.min)) + at[axis]).expr
+                for axis, span in roots.items()
+            }
+
+        found = placed(positions)
+        if self.threading.bound and kind is AxisKind.SPATIAL:
+            self._differences = placed(positions_up(outside, extents, leaves, subtracts=True)[0])
         # One reduction axis's range may use another.
         while any(not value.free_vars.isdisjoint(found) for value in found.values()):
             found = {var: substitute(value, found) for var, value in found.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,6 @@ from tenloom.arith.poly import Poly, poly
 from tenloom.arith.simplify import at_least_zero, slack_of
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir.expr import ONE, Expr, Min, Var
-from tenloom.ir.index import as_index
 from tenloom.ir.ranges import Interval
 from tenloom.lowering.bounds.region import Region, Span
 from tenloom.schedule.stage import Stage
@@ -64,22 +63,21 @@ def rounded(
     return replace(region, box=box, limits=tuple(limits))
 
 
-def warp_tile(
+def uniform_tile(
     region: Region,
     variables: Sequence[Var],
-    steps: Sequence[Expr],
+    multiples: Mapping[int, int],
     facts: Facts,
     shape: Sequence[Expr],
 ) -> Region:
-    """The most that any warp needs, in whole `steps` of its intrinsic along the last dimensions.
+    """The most that any thread or warp of a GPU needs, rounded up along some dimensions.
 
-    Only the tensor's own `shape` limits it, so that the warps of a block all do the same.
+    Only the tensor's own `shape` limits it, so all the threads do the same and none tests an edge.
     """
     box = list(region.box)
-    for n, step in zip(reversed(range(len(box))), reversed(steps), strict=False):
+    for n, multiple in multiples.items():
         if math.isfinite(most := facts.most(poly(box[n].extent))):
-            extent = round_up(Poly(int(most)), poly(as_index(step)).constant, facts)
-            box[n] = Interval(box[n].min, extent.expr)
+            box[n] = Interval(box[n].min, round_up(Poly(int(most)), multiple, facts).expr)
     ends = zip(variables, shape, strict=True)
     limits = (x for var, end in ends for x in Span([Poly()], [poly(end) - 1]).limits(poly(var)))
     return replace(region, box=tuple(box), limits=tuple(limits))

@@ -94,6 +94,13 @@ class ThreadScopes:
         """Whether each thread has a copy of its own."""
         return self.is_in_kernel(stage) and not self.is_shared(stage)
 
+    def tile_multiples(self, stage: Stage) -> dict[int, int]:
+        """What a thread's or a warp's own tile is rounded up to, by dimension."""
+        steps = stage.tensorized.intrin.op.shape if stage.tensorized and stage.fragment else ()
+        last = range(len(stage.op.axis) - len(steps), len(stage.op.axis))
+        own = {n: int(step) for n, step in zip(last, steps, strict=True) if n >= 0}
+        return own | stage.roundings if self.is_private(stage) else {}
+
     def scope(self, stage: Stage) -> str:
         """The memory that holds the stage's tensors."""
         if not self.is_in_kernel(stage):

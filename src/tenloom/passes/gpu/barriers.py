@@ -15,7 +15,7 @@ from tenloom.ir.buffer import Buffer
 from tenloom.ir.expr import EQ, ONE, ZERO, Expr, FloorMod, IntImm, Load, Var
 from tenloom.ir.foreign import Access, Address
 from tenloom.ir.function import Function
-from tenloom.ir.gpu import Barrier, Combine, Launch, is_shared
+from tenloom.ir.gpu import Barrier, Combine, Launch, instruction_of, is_shared
 from tenloom.ir.stmt import Allocate, Block, For, If, Let, LoopKind, Stmt, Store, While
 from tenloom.ir.visit import has_load, rewrite_statements, statements, walk
 
@@ -75,7 +75,12 @@ def _shared_accesses(stmt: Stmt) -> list[_Access]:
         if isinstance(node, Load):
             found.append(_Access(node.buffer, node.indices, False))
         elif isinstance(node, Address):
-            found.append(_Access(node.buffer, None, Access.WRITE in node.access))
+            # An instruction keeps to one row, so the index of its pipeline's slot still tells.
+            is_in_row = len(node.indices) > 2 and instruction_of(stmt)
+            known = (
+                (node.indices[0], *(Var("any") for _ in node.indices[1:])) if is_in_row else None
+            )
+            found.append(_Access(node.buffer, known, Access.WRITE in node.access))
     return [x for x in found if is_shared(x.buffer)]
 
 

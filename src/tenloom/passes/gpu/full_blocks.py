@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 from tenloom.analysis.context import BlockMap, inside_launch
 from tenloom.analysis.partition_conditions import constant_ends, nominal_ends
@@ -14,15 +15,15 @@ from tenloom.arith.relax import Relaxation
 from tenloom.arith.simplify import at_least_zero, slack_of
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
-from tenloom.ir.gpu import Launch, is_shared
-from tenloom.ir.stmt import Allocate, Block, For, If, Let
+from tenloom.ir.gpu import Launch
+from tenloom.ir.stmt import Block, For, If, Let, Stmt
 from tenloom.ir.visit import statements
 
 
 def with_full_blocks(launch: Launch, facts: Facts, steady: BlockMap) -> Launch:
     """Branch once on the block's place. All its threads go the same way, so barriers stay safe.
 
-    `steady` is applied to the version for full blocks.
+    What precedes the first guard is common to both. `steady` is applied to what full blocks run.
     """
     if not any(isinstance(stmt, For) for stmt in statements(launch.body)):
         return launch  # The guards run once each, so the branch would save nothing.
@@ -34,23 +35,25 @@ def with_full_blocks(launch: Launch, facts: Facts, steady: BlockMap) -> Launch:
     def varies(atom: Expr) -> bool:
         return atom.has_load or not atom.free_vars.isdisjoint(inner)
 
-    conditions = [
-        low
-        for slack, known in _slacks(launch.body, facts)
-        if not slack.free_vars.isdisjoint(blocks)
-        for low in Relaxation(varies, facts).lows(slack, known)[:1]
-        if not low.free_vars.isdisjoint(blocks)
-        and not facts.proves(low)
-        and not facts.proves(-low - 1)
-    ]
-    if not conditions:
+    def asked_by(stmt: Stmt) -> list[Poly]:
+        return [
+            low
+            for slack, known in _slacks((stmt,), facts)
+            if not slack.free_vars.isdisjoint(blocks)
+            for low in Relaxation(varies, facts).lows(slack, known)[:1]
+            if not low.free_vars.isdisjoint(blocks)
+            and not facts.proves(low)
+            and not facts.proves(-low - 1)
+        ]
+
+    asked = list(map(asked_by, launch.body))
+    if not (conditions := list(chain(*asked))):
         return replace(launch, body=steady(launch.body, facts))
     is_full = ops.all_of(*map(at_least_zero, rules.undominated(conditions, -1, facts)))
-    scratch = tuple(x for x in launch.body if isinstance(x, Allocate) and is_shared(x.buffer))
-    body = tuple(stmt for stmt in launch.body if stmt not in scratch)
-    return replace(
-        launch, body=(*scratch, If(is_full, steady(body, facts.assuming(is_full)), body))
-    )
+    first = next(n for n, own in enumerate(asked) if own)
+    common, body = launch.body[:first], launch.body[first:]
+    versions = If(is_full, steady(body, facts.assuming(is_full)), body)
+    return replace(launch, body=(*steady(common, facts), versions))
 
 
 def _slacks(block: Block, facts: Facts) -> Iterator[tuple[Poly, Facts]]:

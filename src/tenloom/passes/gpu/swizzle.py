@@ -43,8 +43,15 @@ def swizzle(function: Function, buffers: Mapping[Buffer, str]) -> Function:
             raise refusal(buffer, why)
         if any(index.dtype.lanes > 1 for index in indices):
             raise refusal(buffer, "Hand-written code moves vectors of it.")
-        row = indices[0] // pitch if len(indices) == 1 else indices[-2]
-        return buffer, (*indices[:-1], _rotated(indices[-1], row, piece, pitch.value // piece))
+        if len(indices) == 1:  # Barriers are placed by comparing the indices of whole slots.
+            steps = zip(
+                buffer.element_strides, (buffer.size, *buffer.element_strides), strict=False
+            )
+            indices = tuple(indices[0] % outer // own for own, outer in steps)
+        return buffer, (
+            *indices[:-1],
+            _rotated(indices[-1], indices[-2], piece, pitch.value // piece),
+        )
 
     for call in walk(*expressions(function.body), enter=has_load):
         if isinstance(call, ForeignCall) and call.language is not Language.PTX:

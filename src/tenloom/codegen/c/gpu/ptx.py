@@ -4,36 +4,32 @@ from __future__ import annotations
 
 from tenloom.codegen.c.expressions import evaluate
 from tenloom.codegen.c.frame import FunctionState
-from tenloom.ir.expr import Expr, Load
 from tenloom.ir.foreign import Address, ForeignCall
 from tenloom.target.instructions import INSTRUCTIONS, Operand
 
-# A value's constraint, and how C passes it.
+# An input's constraint, and how C passes its value or its element.
 _INPUTS = {
     Operand.WORD: '"r"((unsigned)({}))',
-    Operand.SHARED: '"r"((unsigned)__cvta_generic_to_shared({}))',
-    Operand.GLOBAL: '"l"(__cvta_generic_to_global({}))',
+    Operand.CONSTANT: '"n"({})',
+    Operand.SHARED: '"r"((unsigned)__cvta_generic_to_shared(&{}))',
+    Operand.GLOBAL: '"l"(__cvta_generic_to_global(&{}))',
 }
 
 
 def inline_assembly(call: ForeignCall, frame: FunctionState) -> list[str]:
-    """One that touches memory says so, which keeps it on its side of each barrier."""
+    """The call's addresses of a thread's own memory become the registers that it writes."""
     instruction = INSTRUCTIONS[call.name]
-    pairs = list(zip(instruction.operands, call.args, strict=True))
-    values = [frame.lanes.of(x if kind in _INPUTS else _register(x)) for kind, x in pairs]
-    lines, codes = evaluate(frame, values)
+    parts = [x.buffer.offset(x.indices) if isinstance(x, Address) else x for x in call.args]
+    lines, codes = evaluate(frame, [frame.lanes.of(part) for part in parts])
     outputs, inputs = [], []
-    for (kind, _), value, code in zip(pairs, values, codes, strict=True):
-        if kind in _INPUTS:
-            inputs.append(_INPUTS[kind].format(code))
+    for kind, arg, code in zip(instruction.operands, call.args, codes, strict=True):
+        memory = frame.lanes.memory(arg.buffer) if isinstance(arg, Address) else None
+        operand = f"{frame.names.read(memory)}[{code}]" if memory else code
+        if memory is None or kind in _INPUTS:
+            inputs.append(_INPUTS[kind].format(operand))
         else:
-            mode, register = "+" if kind is Operand.TOTAL else "=", "rf"[value.dtype.is_float]
-            outputs.append(f'"{mode}{register}"({code})')
-    clobbers = ' : "memory"' * (Operand.SHARED in instruction.operands)
-    text = f'asm volatile("{instruction.opcode} {instruction.syntax};"'
-    return [*lines, text, f"  : {', '.join(outputs)}", f"  : {', '.join(inputs)}{clobbers});"]
-
-
-def _register(address: Expr) -> Expr:
-    assert isinstance(address, Address)
-    return Load(address.buffer, address.indices)
+            mode, register = "+" if kind is Operand.TOTAL else "=", "rf"[memory.dtype.is_float]
+            outputs.append(f'"{mode}{register}"({operand})')
+    clobbers = ['"memory"'] * instruction.orders_memory
+    sections = " : ".join(", ".join(x) for x in (outputs, inputs, clobbers)).rstrip(" :")
+    return [*lines, f'asm volatile("{instruction.text}"', f"  : {sections});"]

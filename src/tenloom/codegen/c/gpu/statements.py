@@ -12,10 +12,9 @@ from tenloom.codegen.c.gpu.ptx import inline_assembly
 from tenloom.codegen.c.gpu.vectors import Vectors, WideAccess
 from tenloom.codegen.c.statements import Statements
 from tenloom.codegen.c.text import braced
-from tenloom.codegen.kernels import Kernel
+from tenloom.codegen.kernels import Kernel, copied_alignments
 from tenloom.ir import ops
 from tenloom.ir import stmt as s
-from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, INDEX, INT32
 from tenloom.ir.expr import Expr, IntImm, Load, Select, Var
 from tenloom.ir.foreign import ForeignCall, Language
@@ -32,7 +31,7 @@ class GpuStatements(Statements):
     ) -> None:
         super().__init__(function, frame)
         self.checks = {check: number for number, check in enumerate(kernel.checks)}
-        self.alignments: dict[Buffer, int] = {}
+        self.alignments = copied_alignments(function.body)
         self.failed, self.ballot = Var("failed", BOOL), Var("ballot", INT32)
         self.frame, self.dialect = frame, dialect
         memories = {*function.buffers, *kernel.shared.static, *kernel.shared.dynamic}
