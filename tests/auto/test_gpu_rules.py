@@ -176,7 +176,8 @@ def test_a_device_with_one_thread_and_no_shared_memory_is_served(name):
 def test_a_large_product_shares_both_operands_and_sums_in_registers():
     args = arguments(product, [(1024, 1024), (1024, 1024)])
     s = tl.autoschedule(args[-1], "cuda")
-    assert sorted(stage.scope for stage in s.stages if stage.scope) == ["local", "shared", "shared"]
+    scopes = sorted(stage.scope for stage in s.stages if stage.scope)
+    assert scopes == ["local"] * 3 + ["shared"] * 2
     also_compile_as_cuda(tl.lower(s, args, target="cuda"))
 
 

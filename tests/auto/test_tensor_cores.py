@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from tenloom.auto.choices import Choices
 from tenloom.auto.scheduler import scheduled
 from tenloom.runtime.gpu.nvrtc import compile_cuda
 from tenloom.target import Target
+from tenloom.target.processor import oldest_local_gpu
 
 ALL_CASES = CASES | FLOAT32_CASES
 
@@ -102,6 +104,16 @@ def test_other_gpus_get_no_such_instruction_and_refuse_one(target):
     assert "mma" not in str(tl.autoschedule(args[-1], target))
     with pytest.raises(tl.TargetError, match="lacks the instruction"):
         built(args, target)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs a shell script")
+@pytest.mark.parametrize("gpus, has_them", [("9.0", True), ("8.6 7.5", False), ("failed", True)])
+def test_plain_cuda_keeps_to_the_gpus_of_this_machine(gpus, has_them, tmp_path, monkeypatch):
+    (tool := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '%s\\n' {gpus}\n")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("tenloom.target.target.oldest_local_gpu", oldest_local_gpu.__wrapped__)
+    assert Target("cuda").has_tensor_cores == has_them
 
 
 def test_the_printed_and_the_saved_schedule_make_the_same_kernel():

@@ -31,8 +31,8 @@ from tenloom.runtime.support.jit import load_object
 
 STATIC_BYTES, SHARED_BYTES, TOTAL_BYTES, RELAXED = 48 * 1024, 64 * 1024, 2**30, 2
 _LIMITS = {
-    "COMPUTE_CAPABILITY_MAJOR": 7,
-    "COMPUTE_CAPABILITY_MINOR": 5,
+    "COMPUTE_CAPABILITY_MAJOR": 8,
+    "COMPUTE_CAPABILITY_MINOR": 0,
     "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": SHARED_BYTES,
     **{f"MAX_BLOCK_DIM_{x}": n for x, n in zip("XYZ", (1024, 1024, 64), strict=True)},
     **{f"MAX_GRID_DIM_{x}": n for x, n in zip("XYZ", (2**31 - 1, 65535, 65535), strict=True)},
@@ -43,6 +43,7 @@ _IMPORTS = {
     **{f"shim.read.ptx.sreg.{x}.{axis}": f"{x}_{axis}" for x in ("tid", "ctaid") for axis in "xyz"},
     **dict.fromkeys(["shim.barrier.cta.sync.all", "shim.barrier.cta.sync.aligned.all"], "barrier"),
     "shim.shfl.sync.bfly.i32": "shuffle",
+    "shim.instruction": "instruction",
     "tl_dynamic_shared": "dynamic_shared",
 }
 
@@ -281,7 +282,7 @@ def cuModuleLoadDataEx(out, image, count, options, values):
     given = dict(zip(options[:count], values[:count], strict=True))
     if ctypes.string_at(image, 4) != b"\x7fELF":
         assert ctypes.string_at(image).decode() == module.ptx
-        if int(re.search(r"\.target sm_(\d+)", module.ptx)[1]) > 75:
+        if int(re.search(r"\.target sm_(\d+)", module.ptx)[1]) > 80:
             complaint = b"SM version specified by .target is higher\0"
             assert len(complaint) <= given[6]  # The error log's size, and then its address.
             ctypes.memmove(given[5], complaint, len(complaint))
@@ -356,8 +357,35 @@ def _entry(symbol, parameters):
     return "\n".join([*lines, f"call void @{symbol}({passed})", "ret void", "}\n"])
 
 
+def _without_assembly(llvm_ir):
+    """Each PTX instruction becomes a function that hands its text and operands to the C one."""
+    numbers, lines = {}, ["", "declare void @shim.instruction(ptr, ptr, ptr)"]
+
+    def called(match):
+        result, text, args = match.groups()
+        if text not in numbers:
+            n = numbers[text] = len(numbers)
+            types = re.findall(r"(?:^|, )(i32|float|ptr addrspace\(\d\)) ", args[1:])
+            lines.append(f'@text.{n} = private constant [{len(text) + 1} x i8] c"{text}\\00"')
+            params = ", ".join(f"{kind} %x{i}" for i, kind in enumerate(types))
+            lines.append(f"define private {result} @ptx.{n}({params}) {{\n%own = alloca [14 x i64]")
+            for i, kind in enumerate(types):
+                lines.append(
+                    f"%p{i} = getelementptr i64, ptr %own, i64 {i}\nstore {kind} %x{i}, ptr %p{i}"
+                )
+            lines.append("%results = getelementptr i64, ptr %own, i64 10")
+            lines.append(f"call void @shim.instruction(ptr @text.{n}, ptr %own, ptr %results)")
+            ending = f"%r = load {result}, ptr %results\nret {result} %r"
+            lines.append(("ret void" if result == "void" else ending) + "\n}")
+        return f"call {result} @ptx.{numbers[text]}{args}"
+
+    pattern = r'call (void|\{.*?\}) asm sideeffect "(.*?)", ".*?"(.*)'
+    return re.sub(pattern, called, llvm_ir) + "\n".join(lines) + "\n"
+
+
 def _launcher(llvm_ir, parameters):
-    text = llvm_gpus.for_the_cpu(llvm_ir) + "".join(_entry(*x) for x in parameters.items())
+    text = llvm_gpus.for_the_cpu(_without_assembly(llvm_ir))
+    text += "".join(_entry(*x) for x in parameters.items())
     ever_meet = bool(re.search(r"@shim\.(barrier|shfl)", text))
     for result, name, passed in set(re.findall(r"(\w+) (@shim[\w.]+)\((.*?)\)", text)):
         if not re.search(rf"declare .*{name}\(", text):  # LLVM's own parser declares intrinsics.
@@ -412,7 +440,17 @@ def install():
     global _native
     with tempfile.TemporaryDirectory() as folder:
         path, source = f"{folder}/libcuda.so.1", Path(__file__).with_suffix(".c")
-        command = ["cc", "-O1", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", path]
+        command = [
+            "cc",
+            "-O1",
+            "-shared",
+            "-fPIC",
+            "-Wl,-soname,libcuda.so.1",
+            source,
+            "-lm",
+            "-o",
+            path,
+        ]
         subprocess.run(command, check=True)
         _native = ctypes.PyDLL(path)  # It keeps the GIL, so one kernel runs at a time.
     c_void_p.in_dll(_native, "find").value = ctypes.cast(_find, c_void_p).value

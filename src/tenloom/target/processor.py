@@ -164,6 +164,18 @@ def find_gpu(kind: str, arch: str = "", mcpu: str = "") -> Processor:
     return gpu
 
 
+@cache
+def oldest_local_gpu() -> int | None:
+    """75 if this machine has an sm_75 and nothing older. Asking CUDA itself would forbid a fork."""
+    command = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    try:
+        listing = subprocess.run(command, capture_output=True, text=True, timeout=30).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    versions = re.findall(r"^(\d+)\.(\d)$", listing, re.MULTILINE)
+    return min((int(major + minor) for major, minor in versions), default=None)
+
+
 def _with_vendor(triple: str) -> str:
     """LLVM reads a triple by position, so `aarch64-linux-gnu` would have `linux` as its vendor."""
     _platform(triple)

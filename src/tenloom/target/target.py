@@ -12,7 +12,13 @@ from tenloom.errors import TargetError, diagnosis
 from tenloom.target.instructions import FIRST_ARCHITECTURE, WARP
 from tenloom.target.kinds import KINDS, LIMITS, NO_LIMIT, Limits, TargetKind
 from tenloom.target.machines import Cpu, cpu_of
-from tenloom.target.processor import Processor, find_gpu, find_processor, host_processor
+from tenloom.target.processor import (
+    Processor,
+    find_gpu,
+    find_processor,
+    host_processor,
+    oldest_local_gpu,
+)
 
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
@@ -136,10 +142,14 @@ class Target:
 
     @property
     def has_tensor_cores(self) -> bool:
-        """Whether it has `mma.sync`, `ldmatrix` and `cp.async`. Plain "cuda" is taken to."""
+        """Whether it has `mma.sync`, `ldmatrix` and `cp.async`.
+
+        Plain "cuda" has, unless this machine has a GPU that does not.
+        """
         if self.kind.base not in ("cuda", "nvptx") or self.thread_warp_size != WARP:
             return False
-        return not self.cpu or int(self.cpu.strip("sm_af")) >= FIRST_ARCHITECTURE
+        version = int(self.cpu.strip("sm_af")) if self.cpu else oldest_local_gpu()
+        return version is None or version >= FIRST_ARCHITECTURE
 
     @property
     def architecture(self) -> str:

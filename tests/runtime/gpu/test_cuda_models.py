@@ -38,7 +38,6 @@ def test_it_matches_pytorch_in_float64(torch, shape):
     assert_close(model(*inputs), encoder(*inputs))
 
 
-@pytest.mark.skipif(IS_MOCK, reason="it has no tensor cores")
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 1e-2), ("bfloat16", 5e-2)])
 def test_it_matches_in_16_bits(torch, dtype, tolerance):
     encoder, model = compiled(dtype)

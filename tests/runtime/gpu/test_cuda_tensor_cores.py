@@ -1,4 +1,4 @@
-"""Tensor cores and pipelined products, on a real device. The mock cannot run their instructions."""
+"""Tensor cores and pipelined products, on a real device, and at small sizes on the mock."""
 
 import sys
 
@@ -8,15 +8,16 @@ from helpers.tensor_cores import CASES, FLOAT32_CASES
 import tenloom as tl
 
 ALL_CASES = CASES | FLOAT32_CASES
+IS_MOCK = "helpers.mock_cuda" in sys.modules
 
-pytestmark = pytest.mark.skipif("helpers.mock_cuda" in sys.modules, reason="the driver is a mock")
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("target", ["cuda", "nvptx -arch=sm_80"])
-@pytest.mark.parametrize("size", ["small", "large"])
+@pytest.mark.parametrize("target", ["nvptx -arch=sm_80"] + ["cuda"] * (not IS_MOCK))
+@pytest.mark.parametrize("size", ["small"] + ["large"] * (not IS_MOCK))
 @pytest.mark.parametrize("name", ALL_CASES)
 def test_a_product_matches_pytorch(dev, name, size, target):
-    if pytest.importorskip("torch").cuda.get_device_capability() < (8, 0):
+    if not tl.target.Target("cuda").has_tensor_cores:
         pytest.skip("the device is older than sm_80")
     case = ALL_CASES[name]
     args = case.tensors(sizes := getattr(case, size))
