@@ -48,6 +48,23 @@ class Plain:
         )
         return np.concatenate([np.einsum("ncyxij,fcij->nfyx", *part) for part in parts], 1)
 
+    def up(x, w, stride, groups=1):
+        """A transposed convolution with a padding of 1, by what each tap adds."""
+        (count, _, *pixels), size = x.shape, w.shape[2]
+        high, wide = ((n - 1) * stride + 1 for n in pixels)
+        y = np.zeros((count, groups, w.shape[1], high + size - 1, wide + size - 1))
+        x, w = x.reshape(count, groups, -1, *pixels), w.reshape(groups, -1, *w.shape[1:])
+        for i, j in np.ndindex(size, size):
+            added = np.einsum("ngcyx,gcf->ngfyx", x.astype("float64"), w[..., i, j])
+            y[..., i : i + high : stride, j : j + wide : stride] += added
+        return y.reshape(count, -1, *y.shape[3:])[..., 1:-1, 1:-1]
+
+    def group_norm(x, gamma, beta):
+        """As ONNX files have it, with a scale and a shift for each group."""
+        rows = x.reshape(len(x), len(gamma), -1)
+        rows = (rows - rows.mean(2, keepdims=True)) / np.sqrt(rows.var(2, keepdims=True) + 1e-5)
+        return (rows * gamma[:, None] + beta[:, None]).reshape(x.shape)
+
     def pool(x):
         return windows(x, 3, 2, -np.inf).max((4, 5))
 
@@ -67,6 +84,14 @@ class Graph:
 
     def conv(x, w, stride=1, groups=1):
         return R.nn.conv2d(x, w, stride, w.shape[2] // 2, groups=groups)
+
+    def up(x, w, stride, groups=1):
+        return R.nn.conv2d_transpose(x, w, stride, 1, groups=groups)
+
+    def group_norm(x, gamma, beta):
+        shape = x.struct_info.shape
+        rows = R.reshape(x, (shape[0], len(gamma), -1))
+        return R.reshape(R.nn.instance_norm(rows, gamma, beta, 1, [2]), shape)
 
     def pool(x):
         return R.nn.max_pool2d(x, 3, 2, 1)
@@ -110,8 +135,24 @@ def patches(N, x):
     return N.reshape((tokens + normal(20, 16)) @ normal(16, 10, seed=1), (-1, 200))
 
 
+def decoder(N, x):
+    x = N.group_norm(N.conv(x, filters(24, 5, 3), 2), *statistics(8)[:2])
+    x = N.group_norm(N.up(N.relu(x), filters(24, 16, 4), 2), *statistics(1)[:2])
+    return N.up(x, filters(16, 9, 3), 3, groups=2)
+
+
+def tokens_as_an_image(N, x):
+    tokens = N.reshape(x, (-1, 55, 13)) @ normal(13, 32, seed=1)
+    image = N.reshape(N.permute(tokens, (0, 2, 1)), (-1, 32, 5, 11))
+    mixed = N.reshape(N.conv(image, filters(32, 1, 3), 1, 32), (-1, 32, 55))
+    return N.permute(mixed, (0, 2, 1)) + tokens
+
+
+NETWORKS = residual_block, separable_block, branches, patches, decoder, tokens_as_an_image
+
+
 @pytest.mark.parametrize("batch", ["n", 1])
-@pytest.mark.parametrize("network", [residual_block, separable_block, branches, patches])
+@pytest.mark.parametrize("network", NETWORKS)
 def test_a_network_gives_the_same_results_in_its_own_layouts(network, batch):
     executable = built(lambda x: network(Graph, x), (batch, 5, 13, 11))
     for count in [1] if batch == 1 else [1, 3]:
@@ -137,6 +178,27 @@ def test_channels_stay_last_from_one_convolution_to_the_next(definitions):
     stored = {x.definition.outputs[0].shape[-1].value for x in definitions}
     assert stored == {24, 9, 40}
     assert not any("batch_norm" in x.name for x in definitions)
+
+
+@pytest.mark.parametrize("network", [decoder, tokens_as_an_image])
+def test_channels_stay_last_through_norms_upsampling_and_transposes(network, definitions):
+    built(lambda x: network(Graph, x), (2, 5, 13, 11))
+    assert len(definitions) > 1
+    assert not any("permute" in x.name or "instance" in x.name for x in definitions[:-1])
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 32, 150, 211), pytest.param(("n", 32, "h", "w"), marks=pytest.mark.slow)]
+)
+def test_winograd_convolution_of_a_large_image_keeps_only_blocks_of_its_transforms(shape):
+    weights, x = filters(40, 32, 3), normal(1, 32, 150, 211)
+    sizes = {"n": 1, "h": 300, "w": 300} if "n" in shape else {}
+    executable = built(lambda x: Graph.conv(x, weights), shape, fast_math=True, sizes=sizes)
+    (kernel,) = executable.kernels.values()
+    text = str(kernel.program.function)
+    assert text.index("T.parallel") < text.index("winograd_input = T.alloc")
+    for image in [x, x[..., :3, :9].copy()][: 1 + bool(sizes)]:
+        assert_allclose(run(executable, image), Plain.conv(image, weights), atol=3e-5)
 
 
 def test_products_that_differ_only_in_how_their_rows_are_counted_share_a_kernel():

@@ -14,7 +14,11 @@ from tenloom.relax.network.coalescing import coalesce_axes
 from tenloom.relax.network.inner_products import pair_terms
 from tenloom.relax.network.layouts import assign_layouts
 from tenloom.relax.network.linear_layers import unflatten_linear_layers
-from tenloom.relax.network.normalizations import fold_batch_norms
+from tenloom.relax.network.normalizations import (
+    fold_batch_norms,
+    recognize_group_norms,
+    split_group_norms,
+)
 from tenloom.relax.network.planning import flush_subnormals, note_typical_sizes, pack_weights
 from tenloom.relax.network.softmax import recognize_softmax
 from tenloom.relax.network.tied_weights import share_tied_weights
@@ -49,6 +53,8 @@ def lowered(
         _optional("FuseAttention", fuse_attention),
         transform.EliminateCommonSubexpr(),
         _optional("WriteWindows", write_windows),
+        _optional("RecognizeGroupNorms", recognize_group_norms),
+        is_cpu and _optional("SplitGroupNorms", lambda x: split_group_norms(x, target.machine)),
         _optional("FoldBatchNorms", fold_batch_norms),
         _optional("SplitTransposedConvolutions", split_transposed_convolutions),
     ]
@@ -70,7 +76,7 @@ def lowered(
         is_fast and _optional("FlushSubnormals", flush_subnormals),
     ]
     mod = inline_calls(transform.FuseTIR()(reachable(mod, entries)), lambda graph: True)
-    mod = Sequential(on_operators)(reachable(mod, entries))
+    mod = Sequential([step for step in on_operators if step])(reachable(mod, entries))
     mod = Sequential([step for step in on_kernels if step])(skip_padding(legalize(mod, {})))
     mod = reachable(inline_calls(note_typical_sizes(mod), lambda graph: True), entries)
     mod = update_in_place(mod)

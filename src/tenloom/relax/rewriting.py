@@ -99,6 +99,12 @@ def mapped(value: Expr, values: Mapping[Any, Expr], sizes: Sizes) -> Expr:
     return value.rebuilt(operands, sizes) if sizes else on_operands(value, operands)
 
 
+def operands_of(values: Mapping[Any, Expr], value: Any, operator: str) -> tuple[Expr, ...]:
+    """Those of a value that is the result of an operator, and otherwise none."""
+    call = values.get(value, value)
+    return call.args if isinstance(call, Call) and call.op.name == f"relax.{operator}" else ()
+
+
 def follow_sizes(old: Expr, new: Expr, sizes: dict[tir.Var, tir.Expr]) -> None:
     """Note in `sizes` what stands for each that `old` defines, now that `new` takes its place."""
     if old.new_sizes:

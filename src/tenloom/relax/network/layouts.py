@@ -6,12 +6,13 @@
 
 Any kernel can store its axes in another order, and read its operands in theirs. So the pass needs
 no table of operators. A value goes back to its written order only for a reader that has no plain
-definition, and fusion then makes that the epilogue of the kernel before it.
+definition, and fusion then makes that the epilogue of the kernel before it. An image that is
+made by a transpose, as of tokens, is left where it lies.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +22,11 @@ from tenloom.auto.typical_sizes import estimate
 from tenloom.ir.callees import Op
 from tenloom.ir.expr import Read
 from tenloom.ir.function import IRModule
+from tenloom.ir.index import as_index
 from tenloom.relax.expr import Call, Constant, Expr, Tuple
+from tenloom.relax.function import Function, variables
 from tenloom.relax.kernels.convolutions import Convolution, convolution, used_by
-from tenloom.relax.kernels.definitions import computes
+from tenloom.relax.kernels.definitions import computes, rearranges, remembered
 from tenloom.relax.kernels.members import Functions
 from tenloom.relax.kernels.reindexing import in_order, is_unit, reindexed
 from tenloom.relax.rewriting import GraphBody, rewritten
@@ -37,13 +40,13 @@ from tenloom.relax.transform.kernel_calls import (
     signature_of,
 )
 from tenloom.relax.transform.legalize import legalize
-from tenloom.tensor.axis import IterVar
+from tenloom.tensor.axis import IterVar, same_size
 from tenloom.tensor.definition import Definition
 from tenloom.tensor.tensor import Operation, PlaceholderOp, Tensor, reads_in, tensor_of
 
 Order = tuple[int, ...]  # The written axes, as they are stored.
 
-_MIN_CHANNELS = 8  # Fewer would leave most of each vector empty.
+MIN_CHANNELS = 8  # Fewer would leave most of each vector empty.
 
 
 class _Stored(NamedTuple):
@@ -62,20 +65,43 @@ class _Relaid(NamedTuple):
 
 
 def assign_layouts(mod: IRModule) -> IRModule:
-    relaid = with_graphs(mod, lambda graph, known: rewritten(graph, _Assigner(known).change))
-    return legalize(relaid, {})
+    def change(graph: Function, functions: Functions) -> Function:
+        return rewritten(graph, _Assigner(functions, _leads_to_images(graph, functions)).change)
+
+    return legalize(with_graphs(mod, change), {})
+
+
+def _leads_to_images(graph: Function, functions: Functions) -> list[bool]:
+    """For each call, whether its result comes to a convolution by way of no other product."""
+    images: set[Expr] = set()
+    for binding in reversed(graph.bindings):
+        if definition := plain_definition(binding.value, functions):
+            convolves, multiplies = _products_in(definition)
+            if convolves or (binding.var in images and not multiplies):
+                images.update(variables(binding.value))
+    return [x.var in images for x in graph.bindings if isinstance(x.value, Call)]
+
+
+@remembered
+def _products_in(definition: Definition) -> tuple[bool, bool]:
+    """Whether it has a convolution, and whether it has any reduction of two reads."""
+    sums = [x for x in computes(definition) if x.reduce_axis and len(x.input_tensors) > 1]
+    return any(map(convolution, sums)), bool(sums)
 
 
 class _Assigner:
-    def __init__(self, functions: Functions) -> None:
-        self._functions = functions
+    def __init__(self, functions: Functions, are_images: Iterable[bool]) -> None:
+        self._functions, self._are_images = functions, iter(are_images)
         self._stored: dict[Expr, _Stored] = {}
         self._relaid: dict[object, _Relaid | None] = {}
 
     def change(self, call: Call, body: GraphBody) -> Expr:
-        if not plain_definition(call, self._functions):
+        is_image, written = next(self._are_images), plain_definition(call, self._functions)
+        if not written:
             return call
         args = list(call.args[1])
+        if is_image and (order := _transposition(written)) and args[0] not in self._stored:
+            return self._as_written(args[0], order, body)
         given = tuple(self._stored[x].order if x in self._stored else None for x in args)
         constants = tuple(isinstance(x, Constant) for x in args)
         key = signature_of(call), given, constants
@@ -121,6 +147,21 @@ class _Assigner:
         return value
 
 
+@remembered
+def _transposition(definition: Definition) -> Order | None:
+    """How the operand of a transpose holds its result, if the last axis moves."""
+    if len(stages := computes(definition)) != 1 or not rearranges(definition):
+        return None
+    (op,), (read,) = stages, reads_in(*stages[0].formula.exprs)
+    places = {as_index(axis.var): n for n, axis in enumerate(op.axis)}
+    order = tuple(places[x] for x in read.indices if x in places)
+    is_whole = len({*order}) == len(read.indices) == len(places) and all(
+        map(same_size, tensor_of(read).shape, (op.shape[n] for n in order))
+    )
+    is_moved = is_whole and order and order[-1] != len(order) - 1
+    return order if is_moved and estimate(op.shape[order[-1]]) >= MIN_CHANNELS else None
+
+
 def _choose(
     definition: Definition, orders: dict[Operation, Order], constants: set[Tensor]
 ) -> dict[Operation, list[IterVar]]:
@@ -153,7 +194,7 @@ def _wants_channels_last(conv: Convolution, orders: Mapping[Operation, Order]) -
     """A depthwise one does too little work to repay a transpose, so it only follows its image."""
     if conv.is_depthwise:
         return False
-    return estimate(conv.op.shape[conv.op.axis.index(conv.channels[-1])]) >= _MIN_CHANNELS or (
+    return estimate(conv.op.shape[conv.op.axis.index(conv.channels[-1])]) >= MIN_CHANNELS or (
         tensor_of(conv.image).op in orders
     )
 

@@ -17,7 +17,7 @@ from tenloom.ir.function import IRModule
 from tenloom.relax.expr import Call, Expr
 from tenloom.relax.function import Function
 from tenloom.relax.op import nn
-from tenloom.relax.rewriting import GraphBody, rewritten
+from tenloom.relax.rewriting import GraphBody, operands_of, rewritten
 from tenloom.relax.transform.base import with_graphs
 from tenloom.topi.shapes import as_list
 
@@ -26,7 +26,7 @@ def recognize_softmax(mod: IRModule) -> IRModule:
     """Rewrite each graph that has an exponential."""
 
     def change(function: Function, _: object) -> Function:
-        has_exp = any(_operands({}, x.value, "exp") for x in function.bindings)
+        has_exp = any(operands_of({}, x.value, "exp") for x in function.bindings)
         return rewritten(function, _recognized) if has_exp else function
 
     return with_graphs(mod, change)
@@ -34,29 +34,23 @@ def recognize_softmax(mod: IRModule) -> IRModule:
 
 def _recognized(call: Call, body: GraphBody) -> Expr:
     values = body.values
-    match _operands(values, call, "divide"), _operands(values, call, "subtract"):
-        case [powers, total], _ if shifted := _operands(values, powers, "exp"):
+    match operands_of(values, call, "divide"), operands_of(values, call, "subtract"):
+        case [powers, total], _ if shifted := operands_of(values, powers, "exp"):
             operator, difference = nn.softmax, shifted[0]
-        case _, [difference, logarithm] if logged := _operands(values, logarithm, "log"):
+        case _, [difference, logarithm] if logged := operands_of(values, logarithm, "log"):
             operator, total = nn.log_softmax, logged[0]
         case _:
             return call
     powers, axis = _reduced(values, total, "sum")
-    match _operands(values, powers, "exp"), _operands(values, difference, "subtract"):
+    match operands_of(values, powers, "exp"), operands_of(values, difference, "subtract"):
         case [exponent], [x, peak] if exponent is difference:
             return operator(x, axis) if _reduced(values, peak, "max") == (x, axis) else call
     return call
 
 
-def _operands(values: Mapping[Any, Expr], value: Any, operator: str) -> tuple[Expr, ...]:
-    """Those of a value that is the result of an operator, and otherwise none."""
-    call = values.get(value, value)
-    return call.args if isinstance(call, Call) and call.op.name == f"relax.{operator}" else ()
-
-
 def _reduced(values: Mapping[Any, Any], value: Expr, operator: str) -> tuple[Any, Any]:
     """The operand and the axis of a plain reduction that keeps its one axis."""
-    if operands := _operands(values, value, operator):
+    if operands := operands_of(values, value, operator):
         attrs = values[value].attrs
         axes = [] if attrs["axis"] is None else as_list(attrs["axis"])
         if len(axes) == 1 and attrs["keepdims"] and attrs.keys() == {"axis", "keepdims"}:

@@ -85,11 +85,13 @@ def overlap_add(
     term: Callable[[Expr, Expr, list[Expr], list[Expr]], Expr],
     shape: Sequence[Any],
     axes: Sequence[Overlap],
+    by_phases: bool = True,
 ) -> Any:
     """Images in which each pixel sums `term(image, channel, taps, patches)` over what lies on it.
 
     With no padding, a pixel `q * stride + r` meets only the taps at `r`, `r + stride` and so on, of
     the patches `q`, `q - 1` and so on. So each phase `r` is a stencil, and those are interleaved.
+    That suits vectors along a row, and vectors along the channels need no `by_phases`.
     """
     rank = len(axes)
 
@@ -118,7 +120,8 @@ def overlap_add(
 
     # The bounds of symbolic phases are so intricate that they may take many seconds to build.
     terms, pixels = tidy(volume(axis.turns for axis in axes)), tidy(volume(shape[2:]))
-    if isinstance(terms, int) and 0 < terms <= _MOST_WRITTEN_OUT and not isinstance(pixels, int):
+    is_short = isinstance(terms, int) and 0 < terms <= _MOST_WRITTEN_OUT
+    if is_short and not (by_phases and isinstance(pixels, int)):
         return compute(shape, written_out, "overlap_add")
     rows = [
         tidy(ops.ceildiv(as_index(size), axis.stride))
