@@ -75,7 +75,7 @@ class FusionGroup:
         """
         tracks = {}
         for axis in self.shared:
-            if (track := self._track(pattern, readers, axis)) is not None:
+            if (track := self.track(pattern, readers, axis)) is not None:
                 tracks[axis] = track
         row = self.row
         if product or self.contractions:
@@ -142,7 +142,8 @@ class FusionGroup:
                     sizes.setdefault(tensor_of(read), []).append(count * read.dtype.itemsize)
         return sum(min(each) for each in sizes.values() if len(each) > 1)
 
-    def _track(self, pattern: Pattern, readers: list[Pattern], axis: IterVar) -> Track | None:
+    def track(self, pattern: Pattern, readers: list[Pattern], axis: IterVar) -> Track | None:
+        """How a stage follows a shared axis, if it does so for all these members."""
         found: list[tuple[int, int, int, int]] = []
         for reader in readers:
             own = self.tracks[reader.stage][axis]

@@ -20,6 +20,7 @@ from tenloom.auto.cpu.register_tiles import best_register_tile
 from tenloom.auto.cpu.steps import schedule_scans
 from tenloom.auto.cpu.threads import share_ragged_work
 from tenloom.auto.cpu.tiling import schedule_group
+from tenloom.auto.cpu.transforms import schedule_transformed
 from tenloom.auto.cpu.updates import schedule_update, share_update
 from tenloom.auto.cpu.windows import schedule_window
 from tenloom.auto.dataflow import Dataflow, inside_scans
@@ -50,8 +51,10 @@ def schedule_cpu(
     for stage in [x for x in flow.patterns if x not in stepped]:
         if stage in flow.patterns and stage not in flow.taken and _is_narrow(stage, flow):
             _schedule_product(flow.patterns[stage], flow, machine, choices)
-    for pattern in [x for x in flow.patterns.values() if x.stage not in flow.taken]:
-        schedule_paired(pattern, flow, machine, choices)
+    for pattern in list(flow.patterns.values()):
+        for rule in schedule_paired, schedule_transformed:
+            if pattern.stage not in flow.taken:
+                rule(pattern, flow, machine, choices)
     for update in flow.updates:
         schedule_update(update, machine, choices)
     for stage, pattern in list(flow.patterns.items()):
