@@ -33,6 +33,7 @@ nav:
       - pytorch.md
       - state.md
       - padding.md
+      - precision.md
       - networks.md
   - Kernels:
       - language.md

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -13,30 +12,23 @@ from models import first
 
 import tenloom as tl
 
-PEERS = {"bfloat16": "OpenVINO", "int8": "ONNX Runtime"}
-CASES = {
-    "bfloat16": TUNED_ON[:5],
-    "int8": [case for case in TUNED_ON if case[1] in (MINILM, VIT)],
-}
+TRANSFORMERS = [case for case in TUNED_ON if case[1] in (MINILM, VIT)]
+CASES = {"bfloat16": TUNED_ON[:5], "int8": TRANSFORMERS, "int4": TRANSFORMERS[:1]}
 
 
-def measure(precision: str, network: Network, inputs: Inputs) -> Iterator[float]:
-    """The time and the error of tenloom, and then of the peer, on one thread."""
+def measure(precision: str, network: Network, inputs: Inputs) -> dict[str, tuple[float, float]]:
+    """The time and the error of tenloom, and then of the peer if there is one."""
     path, arrays = network.onnx_file(inputs), {name: x.numpy() for name, x in inputs.items()}
-    expected = in_onnxruntime(path, arrays, 1)()
-    sides: dict[str, Callable[[], object]] = {
-        "tenloom": partial(tl.compile(path, arrays, precision=precision), **arrays),
-        "peer": (
-            in_openvino(path, arrays, 1, "bf16")
-            if precision == "bfloat16"
-            else in_onnxruntime(with_int8_weights(path), arrays, 1)
-        ),
-    }
+    exact = in_onnxruntime(path, arrays, 1)()
+    sides = {"tenloom": partial(tl.compile(path, arrays, precision=precision), **arrays)}
+    if precision == "bfloat16":
+        sides["OpenVINO"] = in_openvino(path, arrays, 1, "bf16")
+    elif precision == "int8":
+        sides["ONNX Runtime"] = in_onnxruntime(with_int8_weights(path), arrays, 1)
     with threads(1):
         times = best_times(sides, rounds=2)
-    for name, run in sides.items():
-        yield times[name]
-        yield np.linalg.norm(first(run()) - expected) / np.linalg.norm(expected)
+    errors = {name: np.linalg.norm(first(run()) - exact) for name, run in sides.items()}
+    return {name: (times[name], errors[name] / np.linalg.norm(exact)) for name in sides}
 
 
 def report() -> str:
@@ -44,14 +36,16 @@ def report() -> str:
     for precision, cases in CASES.items():
         ratios = []
         for label, *case in cases:
-            ours, error, theirs, their_error = measure(precision, *case)
-            ratios.append(theirs / ours)
-            times = f"{1e3 * ours:.2f}", f"{1e3 * theirs:.2f} {PEERS[precision]}"
-            rows.append([label, precision, *times, f"{ratios[-1]:.2f}x"])
-            rows[-1] += f"{error:.2%}", f"{their_error:.2%}"
-        mean = f"**{geometric_mean(ratios):.2f}x**"
-        rows.append(["**Geometric mean**", precision, "", "", mean, "", ""])
-    header = ["Model", "Precision", "tenloom, ms", "Peer, ms", "Ratio", "Error", "Peer's error"]
+            results = measure(precision, *case)
+            (ours, error), compared = results.pop("tenloom"), ["", "", ""]
+            for peer, (time, peers_error) in results.items():
+                ratios.append(time / ours)
+                compared = [f"{1e3 * time:.2f} {peer}", f"{peers_error:.2%}", f"{time / ours:.2f}x"]
+            rows.append([label, precision, f"{1e3 * ours:.2f}", f"{error:.2%}", *compared])
+        if ratios:
+            mean = f"**{geometric_mean(ratios):.2f}x**"
+            rows.append(["**Geometric mean**", precision, "", "", "", "", mean])
+    header = ["Model", "Precision", "tenloom, ms", "Error", "Peer, ms", "Peer's error", "Ratio"]
     return table(header, rows)
 
 

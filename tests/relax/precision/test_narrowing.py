@@ -85,7 +85,7 @@ def test_a_tied_table_is_stored_once_in_bytes_and_its_lookups_are_checked():
 
 
 def test_an_outlier_leaves_its_neighbours_their_levels_and_a_row_keeps_to_itself():
-    weights, x = normal(64, 256), normal(6, 256)
+    weights, x = normal(512, 256), normal(6, 256)
     weights[:, 5], x[0, 5] = 0, 300
     x[1] *= 1e-20
     x[2] *= 1e20
@@ -155,3 +155,23 @@ def test_a_c_library_for_arm_runs_under_an_emulator(
     built.export_for_c("libnet.o", name="net", outputs=["y"])
     text = output_of(MAIN, "libnet.o", "-static", compiler=tools[0], emulator=tools[1:])
     assert error(np.float32(text.split()).reshape(7, 42), x @ weights.T) < ERRORS[precision]
+
+
+def test_a_lookup_that_is_planned_for_more_rows_than_its_table_has_unpacks_only_its_own():
+    table, ids = normal(1024, 64), relax.Var("ids", R.Tensor(("n",), "int64"))
+    graph = relax.Function([ids], R.take(R.const(table), ids, axis=0))
+    built, run = built_for(graph, precision="bfloat16", sizes={"n": 100_000})
+    assert error(run(np.int64([5, 1023])), table[[5, 1023]]) < ERRORS["bfloat16"]
+    assert "@tenloom_alloc(" not in built.get_source("ll")
+
+
+def test_a_winograd_convolution_in_bfloat16_stays_accurate():
+    filters, image = normal(256, 256, 3, 3), normal(1, 256, 14, 14)
+    graph = graph_of(lambda x: R.nn.conv2d(x, R.const(filters), padding=1), image)
+    built, run = built_for(graph, precision="bfloat16", fast_math=True)
+    assert "winograd" in built.as_text()
+    assert stored_bytes(built) < filters.nbytes
+    padded = np.pad(image, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    expected = np.einsum("ncyxij,fcij->nfyx", windows, filters, optimize=True)
+    assert error(run(image), expected) < 2 * ERRORS["bfloat16"]

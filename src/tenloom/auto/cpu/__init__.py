@@ -88,7 +88,7 @@ def _schedule_product(pattern: Pattern, flow: Dataflow, machine: Cpu, choices: C
 
 
 def _is_narrow(stage: Stage, flow: Dataflow) -> bool:
-    """Whether it sums over narrow weights by groups, or for one row. No chain has a place for it."""
+    """Whether it sums over narrow weights by groups, or for one row, which no chain can take."""
     parts = flow.partial_sums(stage)
     pattern = parts or flow.patterns[stage]
     if not parts and contractions(pattern, pattern):

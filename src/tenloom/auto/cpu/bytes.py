@@ -1,10 +1,10 @@
-"""Products of 8-bit integers, which go to the target's dot-product instructions."""
+"""Products of 8-bit integers that no instruction takes as they are. `int8_gemm` converts them."""
 
 from __future__ import annotations
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction, contractions
-from tenloom.auto.cpu.dots import dot_step
+from tenloom.auto.cpu.dots import dot_step, step_of
 from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
 from tenloom.auto.cpu.panels import copy_for, panel_order, relaid
 from tenloom.auto.cpu.products import PRODUCT_DISCOUNT
@@ -13,8 +13,6 @@ from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern
 from tenloom.intrinsics.dots import GROUP
 from tenloom.intrinsics.int8 import int8_gemm
-from tenloom.ir import expr as e
-from tenloom.ir.dtype import INT32
 from tenloom.ir.expr import Read
 from tenloom.target import Target
 from tenloom.target.machines import Cpu
@@ -71,30 +69,13 @@ def tensorize_bytes(
 
 
 def _operands(pattern: Pattern) -> tuple[Contraction, Read, Read] | None:
-    """The left and right reads, if the stage is a plain sum of products of widened bytes."""
-    formula, axes = pattern.op.formula, pattern.op.reduce_axis
-    step = formula.combiner
-    if step is None or len(axes) != 1 or formula.init or formula.where is not e.TRUE:
+    """The left and right reads, if the stage is a plain product of bytes along its last axes."""
+    if len(pattern.op.reduce_axis) != 1 or pattern.op.formula.init:
         return None
-    if step.identity_element[0] is not e.IntImm(INT32, 0) or formula.ranges[0].min is not e.ZERO:
-        return None
-    if len(step.result) > 1 or step.result[0] is not e.Add(step.lhs[0], step.rhs[0]):
-        return None
-    match formula.values[0]:
-        case e.Mul(e.Cast(_, Read()), e.Cast(_, Read())):
-            pass
-        case _:
-            return None
     for way in contractions(pattern, pattern):
         i, j = way.rows[-1:], way.columns[-1:]
-        if [*i, *j] != list(pattern.op.axis[-2:]):
-            continue
-        match way.packable(i, j), way.packable(j, i):
-            case [left], [right] if left.dtype in ("int8", "uint8") and right.dtype == "int8":
-                if all(
-                    pattern.plain_axes(x).count(axes[0]) == 1
-                    and len(panel_order(pattern, x, ())[1]) == 1
-                    for x in (left, right)
-                ):
-                    return way, left, right
+        plain = Contraction(pattern, pattern, i, j)
+        for dtype in ("int8", "uint8") if [*i, *j] == list(pattern.op.axis[-2:]) else ():
+            if (step := step_of(plain, dtype, "int8")) and plain.packable(i, j) == [step.left]:
+                return way, step.left, step.right
     return None

@@ -7,7 +7,7 @@ from itertools import permutations
 
 from tenloom.auto.contraction import Contraction
 from tenloom.auto.pairing import pairings
-from tenloom.auto.pattern import Pattern
+from tenloom.auto.pattern import Pattern, elements
 from tenloom.intrinsics.instructions import dot_product
 from tenloom.ir.expr import TRUE, ZERO, Read
 from tenloom.target.machines import Cpu
@@ -34,26 +34,29 @@ class DotStep:
 
 def dot_step(way: Contraction, machine: Cpu) -> DotStep | None:
     """The first of the machine's instructions that computes the contraction, if one does."""
+    orders = (x for y in machine.dots for x in permutations([y.first, y.second]))
+    return next(filter(None, (step_of(way, *x) for x in dict.fromkeys(orders))), None)
+
+
+def step_of(way: Contraction, left_dtype: str, right_dtype: str) -> DotStep | None:
+    """How the dot product of those types computes the contraction, if it does."""
     p, axis = way.pattern, way.pattern.reducing[-1]
-    if p.formula.where is not TRUE or any(span.min is not ZERO for span in p.formula.ranges):
+    is_whole = p.formula.where is TRUE and all(span.min is ZERO for span in p.formula.ranges)
+    if not is_whole or not {left_dtype, right_dtype} <= {x.dtype for x in p.written}:
         return None
-    given, packable = {x.dtype for x in p.written}, way.packable(way.columns, way.rows)
-    for instruction in machine.dots:
-        dtypes = instruction.first, instruction.second
-        if not given.issuperset(dtypes) or p.extents[axis] < instruction.terms:
-            continue
-        for intrin in dict.fromkeys(dot_product(*x) for x in permutations(dtypes)):
-            for pairing in pairings(p, intrin):
-                left, right = (p.own(pairing.operands[x]) for x in intrin.inputs)
-                if (
-                    list(pairing.axes.values()) == [way.columns[-1], axis]
-                    and isinstance(left, Read)
-                    and isinstance(right, Read)
-                    and packable == [right]
-                    and not any(x.has_load for x in left.indices)
-                    and all(_has_plain_terms(p, x) for x in (left, right))
-                ):
-                    return DotStep(intrin, instruction.terms, left, right)
+    intrin = dot_product(left_dtype, right_dtype)
+    terms = elements(intrin.inputs[0])
+    for pairing in pairings(p, intrin) if p.extents[axis] >= terms else ():
+        left, right = (p.own(pairing.operands[x]) for x in intrin.inputs)
+        if (
+            list(pairing.axes.values()) == [way.columns[-1], axis]
+            and isinstance(left, Read)
+            and isinstance(right, Read)
+            and way.packable(way.columns, way.rows) == [right]
+            and not any(x.has_load for x in left.indices)
+            and all(_has_plain_terms(p, x) for x in (left, right))
+        ):
+            return DotStep(intrin, terms, left, right)
     return None
 
 

@@ -7,20 +7,11 @@ from collections.abc import Set
 from functools import reduce
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.contraction import Contraction
-from tenloom.auto.cpu.dots import DotStep
 from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
-from tenloom.auto.cpu.maps import map_body
-from tenloom.auto.cpu.options import choose_tile_options
 from tenloom.auto.cpu.panels import (
-    along_terms,
-    copy_for,
     fill_whole,
     in_panels,
-    is_widened,
-    lay_out_in_panels,
 )
-from tenloom.auto.cpu.reductions import factored
 from tenloom.auto.cpu.register_tiles import (
     RegisterTile,
     may_pack_left,
@@ -28,24 +19,21 @@ from tenloom.auto.cpu.register_tiles import (
     should_pack_left,
 )
 from tenloom.auto.cpu.threads import shared_out
+from tenloom.auto.cpu.tile_loops import TileLoops
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern
 from tenloom.auto.reordering import commutes
-from tenloom.auto.summation import TILE_BLOCK, block_if_long
 from tenloom.ir import ops
-from tenloom.ir.expr import EQ, ZERO, Mul, Read
+from tenloom.ir.expr import EQ, ZERO, Mul
 from tenloom.schedule.loops import joined
 from tenloom.schedule.stage import Stage
-from tenloom.target import defaults
 from tenloom.target.machines import Cpu
-from tenloom.tensor.axis import AxisKind, IterVar
-from tenloom.tensor.tensor import tensor_of, without_reads
+from tenloom.tensor.axis import IterVar
 
 # A tile's multiply-adds are much cheaper than the operations that `Pattern.work` counts.
 PRODUCT_DISCOUNT = 16
 _TASKS_FOR_EACH_CORE = 4
 _TILES_IN_ALL_PARTS, _MIN_TILES_IN_A_PART = 256, 16  # Where the rows are not known.
-_MAX_UNROLLED_HEIGHT = 8
 
 
 class Product:
@@ -65,22 +53,23 @@ class Product:
         self.plan, self.flow, self.machine, self.choices = plan, flow, machine, choices
         self.way = plan.around or plan.way
         self.pattern = self.way.pattern
+        self._patterns = list(dict.fromkeys([self.pattern, plan.way.pattern]))
         self.name, self.worth = self.pattern.stage.index, PRODUCT_DISCOUNT * machine.wake_cost
         self._panel_count = ceil_div(self.pattern.volume(self.way.columns), plan.width)
         self.is_in_panels = plan.is_packed_ahead or self._reads_panels()
         self.is_streamed = self._is_streamed()
         self.depth = self._depth()
-        self._left_copies: list[Stage] = []
         # Totals that are stored between parts of the terms are not yet ready for an epilogue.
         self.host = self.pattern if self.depth else self.way.host
 
     def schedule(self) -> None:
         """At the root, with its blocks shared among the threads."""
         stage = self.host.stage
-        self.flow.taken |= {self.pattern.stage, self.plan.way.pattern.stage, stage}
-        tile, panels = self._tile_and_panels()
-        self._pack_left()
-        for copy in self._left_copies:
+        self.flow.taken |= {stage, *(x.stage for x in self._patterns)}
+        loops = self._tile_loops()
+        tile, panels = loops.stage, loops.right_copies
+        self._pack_left(loops)
+        for copy in loops.left_copies:
             fill_whole(copy, self.machine, self.choices)
         batch, inside, panel, stores = self._tiled_loops()
         count, parts = self._blocks()
@@ -96,14 +85,14 @@ class Product:
             outside.append(part)
         put_last(stage, [*outside, *terms, *inside, panel, *stores])
         tile.compute_at(stage, panel)
-        if self.way.rows and inside:
-            self._prefetch_weights(count)
+        if self.way.rows and inside and self._prefetches():
+            loops.prefetch_weights(count)
         task = shared_out(
-            stage, outside, [self.pattern], self.machine, self.choices, PRODUCT_DISCOUNT
+            stage, outside, self._patterns, self.machine, self.choices, PRODUCT_DISCOUNT
         )
         for copy in panels:
             copy.compute_at(stage, terms[0] if terms else task)
-            self._fill(copy)
+            loops.fill(copy)
         columns = [self.pattern.ends[axis] for axis in self.way.columns]
         if any(x.free_vars for x in columns) and self.choices.pick(f"{self.name}.whole", 0, [1]):
             stage.specialize(EQ(ops.floormod(reduce(Mul, columns), self.plan.width), ZERO))
@@ -120,78 +109,28 @@ class Product:
         The result is the loop over panels, and the copies that `members` feed. Others are whole.
         """
         stage = self.host.stage
-        tile, panels = self._tile_and_panels()
+        loops = self._tile_loops()
         batch, rows, panel, stores = self._tiled_loops()
         put_last(stage, [*batch, *stage.op.reduce_axis, panel, *rows, *stores])
-        tile.compute_at(stage, rows[-1])
-        panels += self._left_copies
+        loops.stage.compute_at(stage, rows[-1])
+        panels = [*loops.right_copies, *loops.left_copies]
         fed = [copy for copy in panels if not members.isdisjoint(Pattern(copy).producers)]
         for copy in panels:
             if copy in fed:
-                self._fill(copy)
+                loops.fill(copy)
             else:
                 fill_whole(copy, self.machine, self.choices)
         return panel, fed
 
-    def _tile_and_panels(self) -> tuple[Stage, list[Stage]]:
-        """The register tile, and the copies of the right side that it reads."""
-        plan, way, dot = self.plan, self.plan.way, self.plan.dot
-        p, together = way.pattern, dot.terms if dot else 1
-        self._inner = tile = self._register_tile(self.way)
-        if plan.around:
-            self._inner = self._register_tile(way)
-            self._inner.compute_at(tile, tile.leaf_iter_vars[-3])
-        if dot and not dot.is_left_in_place(p):
-            self._left_copies.append(along_terms(self._inner, p, dot.left, self.flow))
-        for read in self._halves():
-            self._left_copies.append(copy_for(self._inner, p, read, self.flow, widens=True))
-        for read in way.right if plan.packs and plan.is_packed_ahead else ():
-            is_paired = dot and p.reducing[-1] in p.plain_axes(read)
-            lay_out_in_panels(p, read, way.columns, plan.width, together if is_paired else 1)
-        is_copied = plan.packs and not plan.is_packed_ahead
-        copies = [
-            in_panels(
-                self._inner, p, read, way.columns, plan.width, self.flow, together, widens=not dot
-            )
-            for read in (way.packable(way.columns, way.rows) if is_copied or dot else ())
-        ]
-        if is_copied or not dot:
-            return tile, copies
-        # Weights are unpacked a step at a time, into what LLVM keeps in registers.
-        copies[0].compute_at(self._inner, self._inner.leaf_iter_vars[-4])
-        copies[0].vectorize(copies[0].op.axis[-1])
-        return tile, []
+    def _tile_loops(self) -> TileLoops:
+        return TileLoops(
+            self.plan, self.host.stage, self.depth, self.flow, self.machine, self.choices
+        )
 
-    def _halves(self) -> list[Read]:
-        """The left side's 16-bit floats, which are slow to convert one at a time."""
-        p, column = self.pattern, self.way.columns[-1]
-        if self.plan.dot or self.plan.around:
-            return []
-        tensors = [tensor_of(read) for read in p.written]
-        return [
-            read
-            for read in p.written
-            if is_widened(p, read)
-            and tensors.count(tensor_of(read)) == 1
-            and not p.uses(read, column)
-            and not any(index.has_load for index in read.indices)
-        ]
-
-    def _prefetch_weights(self, panels: int) -> None:
-        """While the rows go through one block of packed weights, the next comes from memory."""
-        way, tile = self.plan.way, self._inner
-        p = way.pattern
-        if not self.is_in_panels or not all(map(p.is_constant, p.reducing)):
-            return
-        if self.choices.pick(f"{self.name}.prefetch", 1, [0]):
-            first, *others = p.reducing
-            terms = (self.depth or p.extents[first]) * p.volume(others)
-            loops = [x for x in tile.leaf_iter_vars if x.kind is AxisKind.REDUCTION]
-            term = [x for x in loops[: -1 if self.plan.dot else None] if x not in tile.marks][-1]
-            for tensor in map(tensor_of, way.right):
-                is_paneled = p.period(way.columns[-1]) and tensor.ndim > 2
-                rows = int(tensor.shape[-2]) if is_paneled and not self.depth else terms
-                tile.prefetch_reused(tensor, term, panels * rows)
+    def _prefetches(self) -> bool:
+        p = self.plan.way.pattern
+        may = self.is_in_panels and all(map(p.is_constant, p.reducing))
+        return may and bool(self.choices.pick(f"{self.name}.prefetch", 1, [0]))
 
     def _tiled_loops(self) -> tuple[list[IterVar], list[IterVar], IterVar, list[IterVar]]:
         """The host's loops over batches, over rows, over panels, and within a tile."""
@@ -254,65 +193,9 @@ class Product:
         unit = self.plan.dot.terms if self.plan.dot and len(p.reducing) == 1 else 1
         return evened(extent, depth, unit) if 0 < depth < extent else 0
 
-    def _register_tile(self, way: Contraction) -> Stage:
-        """A stage that does the reduction, with the rows and columns as its last two axes."""
-        p, stage = way.pattern, way.pattern.stage
-        dot = self.plan.dot if way is self.plan.way else None
-        schedule = stage.schedule
-        if self.depth:
-            stage = factored(stage, stage.split(p.reducing[0], self.depth)[0], -1)
-        own = dict(zip(p.op.axis, stage.op.axis, strict=False))
-        runs = [joined(stage, [own[axis] for axis in run]) for run in (way.rows, way.columns)]
-        put_last(stage, [*runs, *stage.op.reduce_axis])
-        outputs = list(stage.origin_op.outputs)
-        if len(outputs) == 1 and outputs[0].dtype.is_half:
-            tile = schedule[schedule.cache_accumulators(outputs[0], "local")]
-        else:
-            tile = schedule[schedule.cache_write(outputs, "local")[0]]
-        if stage is not self.host.stage:
-            stage.compute_inline()
-        if dot:
-            self._step_by(dot, tile, p)
-            return tile
-        for axis, own_axis in zip(tile.op.reduce_axis, p.op.reduce_axis, strict=True):
-            _split_by_periods(tile, axis, p, own_axis)
-        row, column = tile.op.axis[-2:]
-        # LLVM interleaves the steps of a taller tile, and runs out of registers.
-        others = [2, 4] if self.plan.height <= _MAX_UNROLLED_HEIGHT else []
-        if (times := self.choices.pick(f"{self.name}.unroll", 1, others)) > 1:
-            tile.unroll(tile.split(tile.leaf_iter_vars[-1], times)[1])
-        put_last(tile, [row, column])
-        tile.unroll(row)
-        tile.vectorize(column)
-        block_if_long(tile, TILE_BLOCK)
-        shape, along = (self.plan.height, self.plan.width), (way.rows, way.columns)
-        if self.plan.dot:
-            self._version_rows(tile, row)
-        else:
-            choose_tile_options(tile, p, along, shape, self.machine, self.choices)
-        return tile
-
-    def _step_by(self, dot: DotStep, tile: Stage, pattern: Pattern) -> None:
-        """Give each row of a tile to an instruction, a few terms at a time."""
-        row, column = tile.op.axis[-2:]
-        axis = tile.op.reduce_axis[pattern.op.reduce_axis.index(pattern.reducing[-1])]
-        step, term = tile.split(axis, dot.terms)
-        put_last(tile, [step, row, column, term])
-        if _picks_bits(pattern, pattern.reducing[-1]):
-            tile.unroll(tile.split(step, 2)[1])
-        tile.unroll(row)
-        tile.tensorize(column, dot.intrin)
-        if not self.plan.around:
-            self._version_rows(tile, row)
-
-    def _version_rows(self, tile: Stage, row: IterVar) -> None:
-        """One row goes as fast as its weights come, so it must not do the work of two."""
-        if not all(map(self.pattern.is_constant, self.way.rows)):
-            tile.tail(row, "round_up", [1, *defaults.tail_heights(self.plan.height - 1)])
-
-    def _pack_left(self) -> None:
-        p, way, machine, tile = self.pattern, self.way, self.machine, self._inner
-        if self.plan.dot or self.plan.around or self._left_copies:
+    def _pack_left(self, loops: TileLoops) -> None:
+        p, way, machine, tile = self.pattern, self.way, self.machine, loops.stage
+        if self.plan.dot or self.plan.around or loops.left_copies:
             return
         if not may_pack_left(way, self.plan.width, machine):
             return
@@ -349,7 +232,8 @@ class Product:
                 # the rows are read and written whole, and each thread keeps to its own.
                 fits //= 2
                 wanted = 1 if panels * batch <= fits else wanted
-        if all(map(p.is_constant, p.op.root_axes)) and p.work < self.worth:
+        work = sum(x.work for x in self._patterns)
+        if all(map(p.is_constant, p.op.root_axes)) and work < self.worth:
             return max(1, min(fits, panels)), 1
         usual = evened(panels, max(1, min(fits, panels * batch // wanted)))
         others = [count for count in (1, 2, 3, 4, 6, 8, 16) if count <= panels]
@@ -361,37 +245,3 @@ class Product:
         if tasks >= 3 * cores or is_even or self.is_streamed:
             return count, 1
         return count, max(2, cores // math.gcd(tasks, cores))
-
-    def _fill(self, copy: Stage) -> None:
-        """The loops of a copy. One that need not transpose follows the rows of its source."""
-        pattern, lane = Pattern(copy), copy.op.axis[-1]
-        if self.plan.dot and copy not in self._left_copies:
-            # LLVM interleaves the rows of a step with shuffles.
-            copy.unroll(copy.split(lane, self.plan.dot.terms)[1])
-            return
-        if not pattern.is_dense(lane):
-            map_body(pattern, self.machine)
-            return
-
-        def stride(axis: IterVar) -> int:
-            return max((abs(pattern.stride(read, axis) or 0) for read in pattern.reads), default=0)
-
-        loops = sorted(copy.op.axis[:-1], key=stride, reverse=True)
-        put_last(copy, [*loops, lane])
-        copy.vectorize(lane)
-
-
-def _split_by_periods(tile: Stage, loop: IterVar, pattern: Pattern, axis: IterVar) -> None:
-    """Give each quotient of a reduction axis a loop, so that what it reads is loaded once."""
-    if not (period := pattern.period(axis)):
-        return
-    if (longest := max(pattern.divisors(axis))) > period:
-        loop = tile.split(loop, longest)[1]
-    loop = tile.split(loop, period)[1]
-    if period == 2 and _picks_bits(pattern, axis):
-        tile.unroll(loop)
-
-
-def _picks_bits(pattern: Pattern, axis: IterVar) -> bool:
-    """Whether the step is a value, such as which half of a byte, that unrolling would settle."""
-    return axis in pattern.axes_in(*map(without_reads, pattern.formula.values))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tenloom.auto.attention import Attention
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.inner_loops import put_last
-from tenloom.auto.cpu.panels import copy_for, fill_whole, relaid
+from tenloom.auto.cpu.panels import copy_for, fill_whole, is_widened, relaid
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern
 from tenloom.ir.expr import Read
@@ -55,7 +55,7 @@ class QueryBlock:
                 if source and len(source.reads) > 1:
                     copy = schedule[schedule.cache_read(tensor_of(read), "global", [tile])]
                 else:
-                    copy = copy_for(tile, scores, read, self.flow)
+                    copy = copy_for(tile, scores, read, self.flow, widens=True)
                 self._transpose(copy, scores, read)
 
     def prefetch_keys(self, tiles: IterVar) -> None:
@@ -111,7 +111,10 @@ class QueryBlock:
             copy.unroll(loop)
 
     def pack_shared(self, tile: Stage, product: Pattern, feature: IterVar) -> None:
-        """Copy keys or values once, if they are far apart and many, or vectors cannot load them."""
+        """Copy keys or values once, if they are far apart and many, or vectors cannot load them.
+
+        16-bit floats are converted once in this way, unless the rows may be few of a long cache.
+        """
         attention, key = self.attention, self.attention.own(product, self.attention.key)
         steps = [product.stride(read, key) or 0 for read in attention.along_keys(product)]
         size = attention.product.volume(attention.product.op.reduce_axis) * product.extents[feature]
@@ -120,14 +123,16 @@ class QueryBlock:
         is_large = size * product.itemsize > self.machine.second_cache // 8
         is_dense = all(product.stride(x, feature) == 1 for x in attention.along_keys(product))
         is_gathered = product is attention.product and not is_dense
-        wanted = is_gathered or (is_apart and is_reread and is_large)
+        is_half = any(is_widened(product, x) for x in attention.along_keys(product, True))
+        is_whole = not attention.product.is_ragged or attention.scores.is_constant(self.query)
+        wanted = is_gathered or (is_apart and is_reread and is_large) or (is_half and is_whole)
         if not self.choices.pick(f"{product.stage.index}.pack", int(wanted), [0, 1]):
             return
         for read in attention.along_keys(product, is_written=True):
             plain = product.plain_axes(read)
             places = [n for axis in (key, feature) for n, x in enumerate(plain) if x is axis]
             if len(places) == 2 and _is_only_read(product, read):
-                copy = copy_for(tile, product, read, self.flow)
+                copy = copy_for(tile, product, read, self.flow, widens=True)
                 put_last(copy, [copy.op.axis[n] for n in places])
                 fill_whole(relaid(copy), self.machine, self.choices)
 

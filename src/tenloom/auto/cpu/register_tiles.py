@@ -168,7 +168,7 @@ def _can_lay_out(way: Contraction, known: Set[Tensor]) -> bool:
         == list(way.columns)
         for read in way.right
     )
-    return is_plain and known.issuperset(tensors) and len(set(tensors)) == len(tensors)
+    return is_plain and known >= set(tensors) and len(set(tensors)) == len(tensors)
 
 
 def _sizes(pattern: Pattern, run: Run, wanted: list[int]) -> list[int]:

@@ -76,12 +76,10 @@ def narrow(code: Builder, value: Value, dtype: DType) -> Value:
         return value
     if dtype.element == "float16" and _converts_float16(code):
         return code.cast("bitcast", code.cast("fptrunc", value, "half"), "i16")
-    if code.module.flushes_subnormals and dtype.element == "bfloat16" and value.type.lanes == 16:
-        if code.target.has_feature("avx512bf16"):
-            converted = code.call(
-                Type("bfloat", 16), "@llvm.x86.avx512bf16.cvtneps2bf16.512", value
-            )
-            return code.cast("bitcast", converted, "i16")
+    has_instruction = dtype.element == "bfloat16" and code.target.has_feature("avx512bf16")
+    if has_instruction and code.module.flushes_subnormals and value.type.lanes == 16:
+        name = "@llvm.x86.avx512bf16.cvtneps2bf16.512"
+        return code.cast("bitcast", code.call(Type("bfloat", 16), name, value), "i16")
     rounded = _narrow_float16 if dtype.element == "float16" else _narrow_bfloat16
     return code.cast("trunc", rounded(code, value), "i16")
 

@@ -14,6 +14,7 @@ from tenloom.codegen.llvm.dot_products import dot_product
 from tenloom.codegen.llvm.foreign import ForeignCalls
 from tenloom.codegen.llvm.frame import StackFrame
 from tenloom.codegen.llvm.memory import accesses as memory
+from tenloom.codegen.llvm.memory.permutations import as_permutation
 from tenloom.codegen.llvm.outline import call_unoptimized
 from tenloom.codegen.llvm.values import I64, Value, constant, literal, sequence
 from tenloom.errors import InternalError
@@ -82,6 +83,8 @@ class Evaluation:
                 return self._frame.variable(node)
             case e.IntImm() | e.FloatImm():
                 return literal(node.dtype, node.value)
+            case e.Load() if permuted := as_permutation(node):
+                return code.shuffle((yield self._visit(permuted[0])), permuted[1])
             case e.Load(buffer, indices, mask):
                 return memory.load(code, (yield from self._place(buffer, indices, mask)))
             case e.Add() | e.Sub() if _fuses(node):

@@ -34,6 +34,8 @@ class Cost(NamedTuple):
 def cost_of(kernel: Function) -> Cost:
     """An arithmetic operation or a function of floats counts as one, and a multiply-add as two.
 
+    Integers count only in a sum of products.
+
     Each output is moved once, and so is each input, but for a table of which few rows are read.
     Nothing is counted for loops that are written by hand, a scan, an extern or a ragged range.
     """
@@ -72,9 +74,14 @@ def _operations(op: ComputeOp, terms: Expr) -> Expr:
     formula = op.formula
     roots = *formula.values, *(formula.combiner.result if formula.combiner else ())
 
+    is_product = bool(formula.combiner) and isinstance(formula.values[0], e.Mul)
+
     def count(enter: Callable[[Expr], bool]) -> int:
         nodes = walk(*roots, enter=lambda node: not isinstance(node, e.Read) and enter(node))
-        return sum(isinstance(node, e.Binary | e.Call) and node.dtype.is_float for node in nodes)
+        counted = (x for x in nodes if isinstance(x, e.Binary | e.Call))
+        return sum(
+            x.dtype.is_float or (is_product and isinstance(x, e.Add | e.Mul)) for x in counted
+        )
 
     always = count(lambda node: not isinstance(node, e.Select) or node.condition.has_load)
     return ops.floordiv(ops.multiply(terms, always + count(lambda node: True)), 2)

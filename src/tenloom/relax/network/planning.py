@@ -40,7 +40,11 @@ def pack_weights(mod: IRModule) -> IRModule:
             args = list(call.args[1])
             constants = [n for n, arg in enumerate(args) if isinstance(arg, Constant)]
             weights = {definition.inputs[n].op for n in constants}
-            reduced = (x for op in computes(definition) if op.reduce_axis for x in op.input_tensors)
+            stages = computes(definition)
+            reduced = [x for op in stages if op.reduce_axis for x in op.input_tensors]
+            if any(x.dtypes[0].itemsize < 4 for x in weights):
+                # Told that its table is constant, a lookup decodes only the rows that it takes.
+                reduced += [op.output(0) for op in stages]
             sources = ({op for op in operations([x.op]) if not op.input_tensors} for x in reduced)
             if not any(x and x <= weights for x in sources):
                 return call

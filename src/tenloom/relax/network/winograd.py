@@ -4,7 +4,7 @@ It takes a float32 convolution of 3x3 with a stride of 1, whose channels are las
 are constant. The filters are transformed by a call of their own, which constant folding then runs.
 
 Under a precision it is weighed against the narrow convolution. Only the smallest tiles are accurate
-enough for bfloat16, and none for integers. The others stay in float32, so they must have few weights.
+enough for bfloat16, and none for integers. The others stay in float32, so they must be small.
 """
 
 from __future__ import annotations
@@ -106,7 +106,7 @@ def _choices(
             and readers.count(filters) == 1
         ):
             own = {x: bits if bits == 16 and x.tile == 2 else 32 for x in ALGORITHMS}
-            size = math.prod(map(int, filters.shape)) // 9 * FLOAT32.itemsize
+            size = math.prod(map(estimate, filters.shape)) // 9 * FLOAT32.itemsize
             cycles = {
                 x: _cycles(op, x, machine, own[x])
                 for x in ALGORITHMS

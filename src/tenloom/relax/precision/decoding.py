@@ -235,7 +235,9 @@ def _as_one_stage(tensor: Tensor) -> Any:
     def expanded(node: e.Expr) -> e.Expr:
         if not isinstance(node, Read) or not isinstance(op := tensor_of(node).op, ComputeOp):
             return node
-        at = {x.var: index for x, index in zip(op.axis, node.indices, strict=True)}
+        at: dict[e.Var, e.Expr] = {
+            x.var: index for x, index in zip(op.axis, node.indices, strict=True)
+        }
         return rewrite(substitute(op.body[0], at), expanded, enter=has_load)
 
     op: Any = tensor.op

@@ -9,11 +9,12 @@ from tenloom.relax.precision.panels import Panels, panel_width
 from tenloom.target import Target
 from tenloom.target.dots import DotInstruction
 from tenloom.target.machines import Cpu
-from tenloom.topi.quantized.groups import RADIX, Activations, Grouping
+from tenloom.topi.quantized.groups import LANES, Activations, Grouping
 
 BITS = {"bfloat16": 16, "int8": 8, "int4": 4}
 
-# docs/precision.md has the errors that chose these.
+# With these, a language model diverges less than with 8 bits in plain groups of 32. A group costs
+# two operations for each total, so only 4 bits, whose own error is far greater, have short ones.
 _ROTATION, _LONGEST_GROUP, _NIBBLE_GROUP = 64, 256, 32
 _WITHOUT_ADDING, _IN_GROUPS = 0.9, 0.8  # The shares of an instruction's rate that these leave.
 
@@ -91,7 +92,7 @@ def _grouping(bits: int, depth: int, terms: int) -> Grouping:
         return Grouping(depth, depth + -depth % terms)
     if bits == 4:
         return Grouping(depth, _NIBBLE_GROUP)
-    rotation = _ROTATION if depth > _LONGEST_GROUP or depth % _ROTATION == 0 else RADIX
+    rotation = _ROTATION if depth > _LONGEST_GROUP or depth % _ROTATION == 0 else LANES
     blocks = -(-depth // rotation)
     # A few blocks of padding are cheaper than groups of one block each.
     sizes = range(min(blocks, _LONGEST_GROUP // rotation), 0, -1)

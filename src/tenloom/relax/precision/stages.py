@@ -63,8 +63,8 @@ def product(use: Linear, left: Tensor, weights: Weights) -> Any:
     parts = compute((*op.shape, *groups), part, f"{op.name}_parts")
 
     def scaled(*at: Expr) -> Any:
-        (i, j), g = rows([*at, *across[:-1]]), across[-1]
-        scale = activations.scale(left, *i, g) * weights.scale(*j, as_index(g))
+        (i, j), g = rows([*at, *across[:-1]]), as_index(across[-1])
+        scale = activations.scale(left, *i, g) * weights.scale(*j, g)
         term, axes = (
             parts(*at, *across).astype(FLOAT32) * scale,
             [x for x in across if x is not ZERO],

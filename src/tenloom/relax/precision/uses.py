@@ -6,6 +6,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tenloom.auto.typical_sizes import estimate
 from tenloom.ir.dtype import FLOAT32
 from tenloom.ir.expr import TRUE, ZERO, Cast, Expr, Mul, Read
 from tenloom.ir.index import as_index
@@ -87,7 +88,7 @@ def _is_float(read: Read) -> bool:
 def _lookup(op: ComputeOp, read: Read) -> Lookup | None:
     if len(read.indices) != 2 or not op.axis or not _is_float(read):
         return None
-    (row, column), (rows, depth) = read.indices, map(int, tensor_of(read).shape)
+    (row, column), (rows, depth) = read.indices, map(estimate, tensor_of(read).shape)
     is_whole = column is as_index(op.axis[-1]) and same_size(op.shape[-1], depth)
     is_chosen = row.has_load and op.axis[-1].var not in row.free_vars
     is_large = rows * depth >= _MIN_TABLE and depth >= _MIN_DEPTH
@@ -100,7 +101,7 @@ def _linear(op: ComputeOp, left: Read, weights: Read) -> Linear | None:
     for index, extent in zip(weights.indices, tensor_of(weights).shape, strict=True):
         axis = by_index.get(index)
         if axis is not None and axis not in extents and same_size(spans[axis].extent, extent):
-            extents[axis] = int(extent)
+            extents[axis] = estimate(extent)
         elif index is not ZERO or not is_unit(extent):
             return None
     if not all(x in extents and spans[x].min is ZERO for x in op.reduce_axis):

@@ -13,18 +13,21 @@ from typing import Any
 from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, INT32, as_dtype
 from tenloom.ir.expr import Expr
-from tenloom.ir.numerics.math import popcount, reinterpret, round_
+from tenloom.ir.index import as_index
+from tenloom.ir.numerics.math import reinterpret, round_
 from tenloom.tensor.axis import reduce_axis
 from tenloom.tensor.compute import compute
 from tenloom.tensor.reduction import Reducer
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.dtypes import plain_sum
 
-RADIX = 16  # So many neighbours are mixed in one step of a rotation.
+LANES = 16  # The least block of a rotation. The other is four times as long.
 
 _LEVELS = 127
 _LEAST_PEAK = 1e-30  # Its reciprocal is finite.
 _TRIALS = 16
+_RADIX = 4
+_ROUNDER = 1.5 * 2**23  # A small float32 that is added to this is rounded into its last bits.
 
 # By the bits of a code: where the trials put a group's peak, in units of the greatest code.
 _REACHES = {4: (0.86, 1.16), 8: (0.96, 1.08)}
@@ -37,7 +40,7 @@ _least = Reducer(ops.minimum, lambda dtype: ops.const(dtype.limits[1], dtype), "
 class Grouping:
     """A row of `depth` numbers, padded with zeros to groups of `size`, and rotated in blocks.
 
-    `rotation` is the size of a block: 1 for none, or else `RADIX` times a power of two.
+    `rotation` is the size of a block: 1 for none, or else 16 or 64.
     """
 
     depth: int
@@ -60,38 +63,44 @@ class Grouping:
         return self.rotated(compute(shape, element, f"{x.name}_groups"))
 
     def rotated(self, x: Tensor) -> Any:
-        """The Walsh-Hadamard transform of each block of the last axis. It is its own inverse."""
+        """A Hadamard transform of each block of the last axis. It is its own inverse."""
         if self.rotation == 1:
             return x
-        *outer, _ = x.shape
-        runs = self.rotation // RADIX
-        shape = *outer, self.size // self.rotation, runs, RADIX
+        runs, norm = self.rotation // LANES, self.rotation**-0.5
 
-        def within_runs(*at: Expr) -> Expr:
-            *row, block, run, lane = at
-            first, norm = block * self.rotation + run * RADIX, self.rotation**-0.5
-            terms = (x(*row, first + t) * (_sign(t, lane) * norm) for t in range(RADIX))
-            return reduce(ops.add, terms)
-
-        mixed = near = compute(shape, within_runs, "T_rotate")
-
-        def across_runs(*at: Expr) -> Expr:
-            *row, run, lane = at
-            return reduce(ops.add, (near(*row, t, lane) * _sign(t, run) for t in range(runs)))
-
-        if runs > 1:
-            mixed = compute(shape, across_runs, "T_rotated")
+        def in_runs(*at: Expr) -> Any:
+            return x(*at[:-3], at[-3] * self.rotation + at[-2] * LANES + at[-1]) * norm
 
         def flat(*at: Expr) -> Any:
             k = at[-1]
-            return mixed(*at[:-1], k // self.rotation, k // RADIX % runs, k % RADIX)
+            return mixed(*at[:-1], k // self.rotation, k // LANES % runs, k % LANES)
 
+        mixed = compute((*x.shape[:-1], self.size // self.rotation, runs, LANES), in_runs, "T_runs")
+        mixed = _mixed_lanes(_mixed_lanes(_mixed_runs(mixed) if runs > 1 else mixed, 1), _RADIX)
         return compute(x.shape, flat, "T_flatten")
 
 
-def _sign(row: int, column: Expr) -> Expr:
-    """An element of Sylvester's Hadamard matrix."""
-    return (1 - 2 * (popcount(column.astype(INT32) & row) & 1)).astype(FLOAT32)
+def _mixed_runs(x: Tensor) -> Any:
+    """The last axis but one, times the Hadamard matrix `1 - 2 * eye(4)`."""
+
+    def element(*at: Expr) -> Any:
+        a, b, c, d = (x(*at[:-2], run, at[-1]) for run in range(_RADIX))
+        return (a + b) + (c + d) - 2 * x(*at)
+
+    return compute(x.shape, element, "T_rotate")
+
+
+def _mixed_lanes(x: Tensor, step: int) -> Any:
+    """Each four that are `step` apart along the last axis, times that matrix. It takes shuffles."""
+
+    def element(*at: Expr) -> Any:
+        lane, span = as_index(at[-1]), _RADIX * step
+        a, b, c, d = (
+            x(*at[:-1], lane // span * span + (lane + n * step) % span) for n in range(_RADIX)
+        )
+        return (b + c) + (d - a)
+
+    return compute(x.shape, element, "T_rotate")
 
 
 @dataclass(frozen=True)
@@ -115,7 +124,8 @@ class Activations:
             return reinterpret(FLOAT32, ops.maximum(peaks(*at), _bits(_LEAST_PEAK)))
 
         def code(*at: Expr) -> Expr:
-            return round_(values(*at) * (_LEVELS / peak(at[:-1]))).astype(INT32)
+            steps = values(*at) * (_LEVELS / peak(at[:-1]))
+            return reinterpret(INT32, steps + _ROUNDER) - _bits(_ROUNDER)
 
         codes, k = compute(values.shape, code, "T_codes"), reduce_axis((0, size), "k")
         sums = compute(groups, lambda *at: plain_sum(codes(*at, k), k), "T_code_sums")
