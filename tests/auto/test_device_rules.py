@@ -86,6 +86,18 @@ def test_a_demand_that_no_schedule_meets_leaves_loops_and_is_reported():
     assert "The stride of axis" in tl.explain_device(tensors[-1], "odd").fallbacks[0].reason
 
 
+def test_a_unit_that_cannot_be_used_leaves_the_others_in_use():
+    sheet, V = Sheet(), te.placeholder((8,), name="V")
+    odd = tl.tir.decl_buffer(V.shape, strides=[3], offset_factor=1, scope="sram.main")
+    relu = in_loops(te.compute(V.shape, lambda i: te.max(V[i], 0)), binds={V: odd})
+    tl.target.register("odd", base=sheet.register(), intrinsics=[relu])
+    tensors, arrays = defined("product")
+    tensors[-1], arrays[-1] = topi.nn.relu(tensors[-1]), np.maximum(arrays[-1], 0)
+    run(tensors, arrays, "odd")
+    (fallback,) = tl.explain_device(tensors[-1], "odd").fallbacks
+    assert "The stride of axis 0 must be 3" in fallback.reason and sheet.calls
+
+
 def test_the_printed_schedule_makes_the_same_program():
     target, (tensors, _) = SHEETS["two levels"].register(), defined("product")
     s = tl.autoschedule(tensors[-1], target)

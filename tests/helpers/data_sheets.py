@@ -25,6 +25,7 @@ class Sheet:
     transposed: str = ""
     layout: str = "strided"
     vector: str = ""
+    vector_dtypes: tuple = ("float32",)
     lanes: int = 8
     is_masked: bool = True
     routes: list | None = None
@@ -41,7 +42,7 @@ class Sheet:
         dma = dma if self.is_asynchronous else {"copy": self._issue} if self.routes != [] else {}
         scopes = {name: tl.target.Scope(size, 16) for name, size in self.scopes.items()}
         units = [self._matrix_unit()] if self.matrix else []
-        units += self._vector_unit() if self.vector else []
+        units += [x for y in self.vector_dtypes if self.vector for x in self._vector_unit(y)]
         tl.target.register("sheet", base=base, scopes=scopes, intrinsics=units, **dma)
         return "sheet"
 
@@ -93,20 +94,25 @@ class Sheet:
 
         return self._declared("matrix", te.compute((m, n), cell), self.matrix)
 
-    def _vector_unit(self):
-        A, B = (te.placeholder((self.lanes,), name=name) for name in "AB")
-        scalar, k = te.var("scalar", "float32"), te.reduce_axis((0, self.lanes), "k")
+    def _vector_unit(self, dtype):
+        A, B = (te.placeholder((self.lanes,), dtype, name) for name in "AB")
+        Row, row = te.placeholder((1, self.lanes), dtype, "Row"), te.reduce_axis((0, 1), "row")
+        scalar, k = te.var("scalar", dtype), te.reduce_axis((0, self.lanes), "k")
 
         def declared(shape, cell, **options):
             options["partial_tiles"] = self.is_masked
             return self._declared("vector", te.compute(shape, cell), [self.vector] * 3, **options)
 
-        yield declared(A.shape, lambda i: te.exp(A[i]))
-        for f in operator.add, operator.sub, operator.mul, operator.truediv, te.max:
+        functions = [operator.add, operator.sub, operator.mul, te.max, te.min]
+        if dtype == "float32":
+            functions.append(operator.truediv)
+            yield declared(A.shape, lambda i: te.exp(A[i]))
+        for f in functions:
             yield declared(A.shape, lambda i, f=f: f(A[i], B[i]))
             yield declared(A.shape, lambda i, f=f: f(A[i], scalar), scalar_params=[scalar])
         for reducer in te.sum, te.max:
             yield declared((1,), lambda i, reducer=reducer: reducer(A[k], k))
+            yield declared(A.shape, lambda i, reducer=reducer: reducer(Row[row, i], row))
 
 
 def _through(*hops):

@@ -7,7 +7,8 @@ the schedule is then lowered on trial, and a group that fails is planned again w
 
 from __future__ import annotations
 
-from collections.abc import Callable, Set
+from collections import defaultdict
+from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
 
 from tenloom.auto.choices import Choices
@@ -28,20 +29,25 @@ from tenloom.tensor.tensor import Tensor
 
 
 class _Caution(NamedTuple):
-    """`share` is how much of each scope to fill. If `is_rigid`, a buffer is a single tile."""
+    """How to plan a group. With no `share` of the scopes to fill, it stays as loops."""
 
     share: float = 1
     depth: int = 2
     may_fuse: bool = True
-    is_rigid: bool = False
+    is_rigid: bool = False  # Each buffer is a single tile.
+    only_reduces: bool = False  # The other intrinsics are left out.
+    failure: str = ""  # That of the boldest plan.
 
 
+_LOOPS = _Caution(share=0)
 _CAUTIONS = (
     _Caution(),
     _Caution(share=0.6),
     _Caution(share=0.6, depth=1),
     _Caution(share=0.3, depth=1, may_fuse=False),
     _Caution(depth=1, may_fuse=False, is_rigid=True),
+    _Caution(share=0.6, only_reduces=True),
+    _LOOPS,
 )
 
 
@@ -50,20 +56,22 @@ def schedule_device(
 ) -> Schedule:
     memories = Memories(target)
 
-    def attempt(cautions: Callable[[int], _Caution | str]) -> _Attempt:
-        return _Attempt(create_schedule(outputs), target, memories, constants, cautions)
+    def attempt(cautions: Mapping[int, _Caution], default: _Caution) -> _Attempt:
+        planned = defaultdict(lambda: default, cautions)
+        return _Attempt(create_schedule(outputs), target, memories, constants, planned)
 
-    whole = attempt(lambda _: _CAUTIONS[0])
+    def boldest(leader: int) -> _Caution:
+        failure = ""
+        for caution in _CAUTIONS:
+            if caution is _LOOPS or not (own := attempt({leader: caution}, _LOOPS).failure):
+                break
+            failure = failure or own
+        return caution._replace(failure=failure)
+
+    whole = attempt({}, _CAUTIONS[0])
     if whole.failure:
-        chosen: dict[int, _Caution | str] = {}
-        for leader in whole.leaders:
-            for caution in _CAUTIONS:
-                alone = attempt(lambda x: caution if x == leader else "")
-                if not alone.failure:
-                    chosen[leader] = caution
-                    break
-                chosen.setdefault(leader, alone.failure)
-        whole = attempt(chosen.__getitem__)
+        is_own_fault = attempt({}, _LOOPS).failure  # The definition's, which `build` will report.
+        whole = attempt({} if is_own_fault else {x: boldest(x) for x in whole.leaders}, _LOOPS)
     choices.placements = whole.placements
     return whole.schedule
 
@@ -71,7 +79,7 @@ def schedule_device(
 class _Attempt:
     """A schedule, and the `failure` of its lowering if there is one.
 
-    `cautions` says how to plan the group of each of the `leaders`, or why it stays as loops.
+    `cautions` says how to plan the group of each of the `leaders`.
     """
 
     def __init__(
@@ -80,7 +88,7 @@ class _Attempt:
         target: Target,
         memories: Memories,
         constants: Set[Tensor],
-        cautions: Callable[[int], _Caution | str],
+        cautions: Mapping[int, _Caution],
     ) -> None:
         self.schedule, self._target, self._memories = schedule, target, memories
         self._flow = flow = DeviceFlow(schedule, target, constants)
@@ -88,10 +96,10 @@ class _Attempt:
         self.leaders, self.failure, self.placements = list(groups), "", list[Placement]()
         try:
             for leader, group in reversed(groups.items()):
-                if isinstance(caution := cautions(leader), str):
-                    flow.reasons |= dict.fromkeys((x.stage for x in group.patterns), caution)
-                else:
-                    self._schedule(group, caution)
+                caution, known = cautions[leader], set(flow.reasons)
+                self._schedule(group, caution)
+                if caution.only_reduces or not caution.share:
+                    flow.reasons |= dict.fromkeys(flow.reasons.keys() - known, caution.failure)
             keep_sums_exact(schedule)
             self.placements = placements(schedule, target, flow.reasons)
         except (ScheduleError, TargetError) as error:
@@ -115,8 +123,11 @@ class _Attempt:
                 self._flow.reasons |= {x.pattern.stage: x.part.reason for x in plan[0].placed}
 
     def _plan(self, group: FusionGroup, caution: _Caution) -> tuple[Tiler, Sizes] | None:
+        if not caution.share:
+            return None
         covers: dict[Stage, Part] = {}
         memories, intrinsics = self._memories, self._target.kind.intrinsics
+        intrinsics = tuple(x for x in intrinsics if x.op.reduce_axis or not caution.only_reduces)
         for pattern in reversed(group.patterns):
             selector = Selector(pattern, self._flow, memories, intrinsics, covers, caution.is_rigid)
             covers[pattern.stage] = selector.cover(GLOBAL if pattern is group.leader else None)

@@ -23,7 +23,7 @@ from tenloom.auto.pairing import Pairing, pairings, unified
 from tenloom.auto.pattern import Pattern, cost
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, Read, Var
-from tenloom.ir.visit import substitute
+from tenloom.ir.visit import choice, substitute, walk
 from tenloom.schedule.precomputing import obstacle
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.intrinsic import TensorIntrin
@@ -99,6 +99,8 @@ class Selector:
         intrin, dtype = pairing.intrin, pairing.intrin.op.dtypes[0]
         if intrin.op.dtypes != (self._op.dtypes if value is None else (value.dtype,)):
             raise _Misfit(f"its result is {dtype}")
+        if any(choice(x) and x.has_load for x in walk(*pairing.scalars.values())):
+            raise _Misfit("its scalar would have to be read outside its condition")
         formals = list(intrin.op.axis)
         if len(formals) <= len(layouts[0]) and all(map(pairing.is_idle, formals)):
             formals = []  # Any element of the buffer will do for its one result.

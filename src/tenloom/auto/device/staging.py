@@ -111,9 +111,8 @@ class Stager:
 
     def _in_chunks(self, stage: Stage, pattern: Pattern, loops: Loops) -> tuple[IterVar, Loops]:
         """The innermost loop over chunks of terms, and the loop of each axis within a chunk."""
-        outer = [loops[axis] for axis in pattern.op.axis if axis in set(pattern.bounding)]
-        inside = dict(loops)
-        for axis in pattern.op.reduce_axis:
+        outer, inside = [loops[axis] for axis in pattern.bounding], dict(loops)
+        for axis in (x for x in pattern.op.reduce_axis if x not in set(pattern.bounding)):
             chunk, inside[axis] = stage.split(axis, self._sizes[pattern.stage, axis])
             outer.append(chunk)
         put_last(stage, [*outer, *(x for x in stage.leaf_iter_vars if x not in set(outer))])
