@@ -145,3 +145,14 @@ def test_bad_input_is_refused():
         tl.explain_device(C)
     with pytest.raises(tl.TargetError, match="cannot tune for the accelerator"):
         tl.tune([A, B, C], target="sheet", trials=1)
+
+
+def test_a_softmax_loads_its_rows_once_and_a_small_operand_does_not_part_an_epilogue():
+    target = SHEETS["one scope"].register()
+    units = [
+        x.unit for x in next(iter(tl.explain_device(defined("softmax")[0][-1], target).values()))
+    ]
+    assert units.count("DMA") == 2
+    X, W, B = (te.placeholder(shape) for shape in [(900, 8), (8, 16), (16,)])
+    (stages,) = tl.explain_device(product(X, W) + topi.exp(B), target).values()
+    assert ("C", "matrix", "") in stages  # It is not stored.

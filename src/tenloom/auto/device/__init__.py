@@ -7,8 +7,10 @@ the schedule is then lowered on trial, and a group that fails is planned again w
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Set
+from copy import copy
 from typing import Any, NamedTuple
 
 from tenloom.auto.choices import Choices
@@ -20,12 +22,15 @@ from tenloom.auto.device.selection import Selector
 from tenloom.auto.device.staging import Stager
 from tenloom.auto.device.tiles import Sizes, Tiler
 from tenloom.auto.grouping import FusionGroup, groups_of
+from tenloom.auto.pattern import Pattern
 from tenloom.auto.summation import keep_sums_exact
 from tenloom.errors import ScheduleError, TargetError
 from tenloom.schedule.schedule import Schedule, create_schedule
 from tenloom.schedule.stage import Stage
 from tenloom.target import Target
 from tenloom.tensor.tensor import Tensor
+
+_Plan = tuple[Tiler, Sizes]
 
 
 class _Caution(NamedTuple):
@@ -91,7 +96,7 @@ class _Attempt:
         cautions: Mapping[int, _Caution],
     ) -> None:
         self.schedule, self._target, self._memories = schedule, target, memories
-        self._flow = flow = DeviceFlow(schedule, target, constants)
+        self._flow = flow = DeviceFlow(schedule, target, constants, memories.home)
         groups = {group.leader.stage.index: group for group in groups_of(flow, {})}
         self.leaders, self.failure, self.placements = list(groups), "", list[Placement]()
         try:
@@ -106,23 +111,39 @@ class _Attempt:
             self.failure = f"its schedule for the device was refused: {error}"
 
     def _schedule(self, group: FusionGroup, caution: _Caution) -> None:
-        """Keep a group together if that fits, and is faster than storing each of its stages."""
-        fused = self._plan(group, caution) if group.members and caution.may_fuse else None
-        apart = {x: self._plan(FusionGroup(x, x.spatial), caution) for x in group.patterns}
-        times = [tiler.time(sizes) for tiler, sizes in filter(None, apart.values())]
-        if fused and (len(times) < len(apart) or fused[0].time(fused[1]) <= sum(times)):
-            apart = {group.leader: fused}
-        for pattern, plan in reversed(apart.items()):
-            if plan is None:
+        for pattern, plan in reversed(self._plans(group, caution).items()):
+            placed = plan[0].placed if plan else []
+            if self._flow.is_shared_load(pattern.stage):
+                pattern.stage.compute_inline()
+            elif plan is None:
                 self._flow.reasons[pattern.stage] = "its smallest tiles do not fit the scopes"
-                continue
-            parts = [x.part for x in plan[0].placed]
-            if any(x.pairing or (x.is_load and x.operands) for x in parts):
+            elif any(x.part.pairing or (x.part.is_load and x.part.operands) for x in placed):
                 Stager(*plan, self._flow).schedule()
             else:
-                self._flow.reasons |= {x.pattern.stage: x.part.reason for x in plan[0].placed}
+                self._flow.reasons |= {x.pattern.stage: x.part.reason for x in placed}
+                for stage in filter(self._flow.is_shared_load, plan[0].group.members):
+                    stage.compute_inline()
 
-    def _plan(self, group: FusionGroup, caution: _Caution) -> tuple[Tiler, Sizes] | None:
+    def _plans(self, group: FusionGroup, caution: _Caution) -> dict[Pattern, _Plan | None]:
+        """The plan of each leader, readers first. A group stays whole if that fits, and pays.
+
+        Otherwise it loses the first member that left it fewer axes to tile.
+        """
+        apart = {x: self._plan(FusionGroup(x, x.spatial), caution) for x in group.patterns}
+        if not (group.members and caution.may_fuse):
+            return apart
+        times = [_time(y) for x, y in apart.items() if not self._flow.is_shared_load(x.stage)]
+        if (fused := self._plan(group, caution)) and _time(fused) <= sum(times):
+            return {group.leader: fused}
+        ranks = [len(group.tracks[x.stage]) for x in group.patterns]
+        if (cut := ranks.count(ranks[0])) == len(ranks):
+            return apart
+        flow = copy(self._flow)
+        flow.patterns = {x.stage: x for x in group.patterns}
+        flow.whole = flow.whole | {group.patterns[cut].stage}
+        return {x: y for own in groups_of(flow, {}) for x, y in self._plans(own, caution).items()}
+
+    def _plan(self, group: FusionGroup, caution: _Caution) -> _Plan | None:
         if not caution.share:
             return None
         covers: dict[Stage, Part] = {}
@@ -136,3 +157,7 @@ class _Attempt:
             if (sizes := tiler.best()) is not None:
                 return tiler, sizes
         return None
+
+
+def _time(plan: _Plan | None) -> float:
+    return plan[0].time(plan[1]) if plan else math.inf

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 
 from tenloom.auto.choices import Choices
@@ -14,14 +14,14 @@ from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, FloatImm, IntImm, Read, Select
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import choice, walk
-from tenloom.schedule.precomputing import obstacle
+from tenloom.schedule.precomputing import compute_op, obstacle
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.target import Target
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.compute import ComputeOp, is_map
 from tenloom.tensor.graph import position_inputs
-from tenloom.tensor.tensor import PlaceholderOp, Tensor, tensor_of
+from tenloom.tensor.tensor import PlaceholderOp, Tensor, reads_in, tensor_of
 
 _MAX_NODES = 100  # Nothing more is inlined into a formula of this size.
 
@@ -46,12 +46,16 @@ class DeviceFlow(Dataflow):
     """A view is inlined into the transfer that reads it, and arithmetic where it is done once.
 
     A unit stores every result, so computing one again saves nothing. `taken` has the stages that
-    no unit can have, each with its `reason`.
+    no unit can have, each with its entry in `reasons`. A load that several share goes to `home`.
     """
 
-    def __init__(self, schedule: Schedule, target: Target, constants: Set[Tensor]) -> None:
+    def __init__(
+        self, schedule: Schedule, target: Target, constants: Set[Tensor], home: str
+    ) -> None:
+        self._home = home
         self._shared: set[Stage] = set()
         stepped = inside_scans(schedule.stages)
+        self._share_loads([x for x in schedule.stages if x not in stepped])
         for stage in [x for x in schedule.stages if x not in stepped]:
             if isinstance(stage.op, ComputeOp) and stage.op.num_outputs == 1:
                 self._name_shared_values(_widened(stage, target))
@@ -83,6 +87,25 @@ class DeviceFlow(Dataflow):
         )
         return order if is_free and order != sorted(order) else []
 
+    def is_shared_load(self, stage: Stage) -> bool:
+        """Whether it is only there to let several readers in a group share one transfer."""
+        return stage in self._shared and stage.scope == self._home
+
+    def _share_loads(self, stages: list[Stage]) -> None:
+        """Copy each input that several stages go through, one element at each of their steps."""
+        readers = defaultdict[Tensor, list[Stage]](list)
+        for stage in (x for x in stages if isinstance(x.op, ComputeOp)):
+            indices = tuple(map(as_index, stage.op.root_axes))
+            for read in reads_in(*compute_op(stage).formula.values):
+                if isinstance(tensor_of(read).op, PlaceholderOp) and set(read.indices) == set(
+                    indices
+                ):
+                    readers[tensor_of(read)].append(stage)
+        for tensor, own in readers.items():
+            if len(set(own)) > 1:
+                schedule = own[0].schedule
+                self._shared.add(schedule[schedule.cache_read(tensor, self._home, own)])
+
     def _name_shared_values(self, stage: Stage) -> None:
         """Common subexpression elimination: what a formula uses twice becomes a stage."""
         op, schedule = stage.op, stage.schedule
@@ -92,10 +115,12 @@ class DeviceFlow(Dataflow):
         for node in (x for x in nodes if uses[x] > 1 and not op.reduce_axis):
             axes = [axis for axis in op.axis if axis.var in node.free_vars]
             if isinstance(node, Read) and not isinstance(tensor_of(node).op, PlaceholderOp):
-                if is_map(source := tensor_of(node).op) and not is_move(source.body[0]):
-                    self._shared.add(schedule[source])
+                source = schedule[tensor_of(node)]
+                if is_map(source.op) and not is_move(compute_op(source).body[0]):
+                    self._shared.add(source)
             elif axes and not obstacle(op, node, axes):
-                made = schedule.precompute(stage.origin_op.output(0), node, axes, "global")
+                scope = self._home if isinstance(node, Read) else "global"
+                made = schedule.precompute(stage.origin_op.output(0), node, axes, scope)
                 self._shared.add(schedule[made])
                 return self._name_shared_values(stage)
 
@@ -107,7 +132,7 @@ class DeviceFlow(Dataflow):
         sizes = [sum(1 for _ in walk(*x.formula.values)) for x in (Pattern(stage), *readers)]
         if sizes[0] + max(sizes[1:]) > _MAX_NODES:
             return False
-        if isinstance(value := op.body[0], Read) or not value.has_load:
+        if isinstance(value := compute_op(stage).body[0], Read) or not value.has_load:
             return True
         if is_move(value):
             return not any(_is_chosen(*pair) for pair in reads)

@@ -24,7 +24,7 @@ from tenloom.auto.pattern import Pattern, cost
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, Read, Var
 from tenloom.ir.visit import choice, substitute, walk
-from tenloom.schedule.precomputing import obstacle
+from tenloom.schedule.precomputing import compute_op, obstacle
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.reduction import Reduce
@@ -51,7 +51,7 @@ class Selector:
         resident: Mapping[Stage, Part],
         is_rigid: bool,
     ) -> None:
-        self._pattern, self._op, self._extents = pattern, pattern.op, pattern.extents
+        self._pattern, self._op, self._extents = pattern, compute_op(pattern.stage), pattern.extents
         self._flow, self._memories, self._intrinsics = flow, memories, intrinsics
         self._resident, self._is_rigid = resident, is_rigid
         self._delivered = cache(self._cheapest)
@@ -78,7 +78,7 @@ class Selector:
         reasons = []
         for intrin in self._intrinsics:
             found = pairings(self._pattern, intrin, None if value is None else (value, natural))
-            whys = []
+            whys = list[str]()
             for pairing in [x for x in found if _does_work(x, value)][:_MAX_PAIRINGS]:
                 try:
                     yield self._instruction(pairing, value, (axes, natural), place)
