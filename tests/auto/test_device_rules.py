@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers.data_sheets import PROGRAMS, SHEETS, Sheet, defined, product
 from helpers.devices import product as tensors_of_product
-from helpers.loop_intrinsics import in_loops
+from helpers.loop_intrinsics import PARTS, in_loops, strided
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenloom as tl
@@ -156,3 +156,32 @@ def test_a_softmax_loads_its_rows_once_and_a_small_operand_does_not_part_an_epil
     X, W, B = (te.placeholder(shape) for shape in [(900, 8), (8, 16), (16,)])
     (stages,) = tl.explain_device(product(X, W) + topi.exp(B), target).values()
     assert ("C", "matrix", "") in stages  # It is not stored.
+
+
+def other_units():
+    """Units of other forms than a matrix's, each with the parts that its code has."""
+    n, depth = te.var("n"), te.var("depth")
+    for name, rows, terms, parts in [
+        ("matrix times vector", 8, 4, PARTS),
+        ("of any size", n, depth, PARTS),
+        ("with no update", 8, depth, ["body"]),
+        ("with no reset", 8, 4, ["body", "update"]),
+    ]:
+        V, M = te.placeholder((terms,), name="V"), te.placeholder((rows, terms), name="M")
+        k = te.reduce_axis((0, terms), "k")
+        cell = lambda i, V=V, M=M, k=k: te.sum(V[k] * M[i, k], k)  # noqa: E731
+        yield pytest.param(te.compute((rows,), cell), parts, id=name)
+    U, V, k = te.placeholder((8,)), te.placeholder((8,)), te.reduce_axis((0, 8))
+    yield pytest.param(te.compute((), lambda: te.sum(U[k] * V[k], k)), PARTS, id="dot")
+    A, B, k = te.placeholder((2, 4, 3)), te.placeholder((2, 3, 4)), te.reduce_axis((0, 3))
+    batched = te.compute((2, 4, 4), lambda b, i, j: te.sum(A[b, i, k] * B[b, k, j], k))
+    yield pytest.param(batched, PARTS, id="batched")
+
+
+@pytest.mark.parametrize(("result", "parts"), list(other_units()))
+def test_a_product_reaches_a_unit_of_another_form(result, parts):
+    sheet = Sheet(matrix=())
+    binds = {x: strided(x, scope="sram.main") for x in (*result.op.input_tensors, result)}
+    tl.target.register("other", base=sheet.register(), intrinsics=[in_loops(result, parts, binds)])
+    run(*defined("product"), "other")
+    assert sheet.calls

@@ -78,6 +78,13 @@ class Pairing:
         return math.prod(-(-size // (steps.get(x, 1) or size)) for x, size in sizes)
 
     @property
+    def takes_all_terms(self) -> bool:
+        """Whether one call is sure to go through the whole of a reduction."""
+        steps = {y: self.extent(x) for x, y in self.axes.items()}
+        sizes = [(k, self.pattern.extents[k]) for k in self.pattern.op.reduce_axis]
+        return all(self.pattern.is_constant(k) and n <= (steps.get(k, 1) or n) for k, n in sizes)
+
+    @property
     def utilization(self) -> float:
         """The share of the intrinsic's work that is not padding."""
         sizes = self.pattern.extents

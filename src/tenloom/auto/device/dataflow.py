@@ -95,11 +95,9 @@ class DeviceFlow(Dataflow):
         """Copy each input that several stages go through, one element at each of their steps."""
         readers = defaultdict[Tensor, list[Stage]](list)
         for stage in (x for x in stages if isinstance(x.op, ComputeOp)):
-            indices = tuple(map(as_index, stage.op.root_axes))
+            axes = set(map(as_index, stage.op.root_axes))
             for read in reads_in(*compute_op(stage).formula.values):
-                if isinstance(tensor_of(read).op, PlaceholderOp) and set(read.indices) == set(
-                    indices
-                ):
+                if isinstance(tensor_of(read).op, PlaceholderOp) and set(read.indices) == axes:
                     readers[tensor_of(read)].append(stage)
         for tensor, own in readers.items():
             if len(set(own)) > 1:

@@ -101,6 +101,8 @@ class Selector:
             raise _Misfit(f"its result is {dtype}")
         if any(choice(x) and x.has_load for x in walk(*pairing.scalars.values())):
             raise _Misfit("its scalar would have to be read outside its condition")
+        if value is None and intrin.reduce_update is None and not pairing.takes_all_terms:
+            raise _Misfit("it has no update, and the reduction is more than one of its tiles")
         formals = list(intrin.op.axis)
         if len(formals) <= len(layouts[0]) and all(map(pairing.is_idle, formals)):
             formals = []  # Any element of the buffer will do for its one result.

@@ -57,7 +57,10 @@ class Tiler:
         for own in (x for x in self.placed if x.part.reduces and x.part.operands):
             for axis in own.pattern.op.reduce_axis:
                 cut = own.pattern.stage, axis
-                self._options[cut] = self._sizes(own.pattern, axis, [cut])
+                sizes, pairing = self._sizes(own.pattern, axis, [cut]), own.part.pairing
+                is_whole = pairing is not None and pairing.intrin.reduce_update is None
+                least = own.pattern.extents[axis] if is_whole else 1
+                self._options[cut] = [size for size in sizes if size >= least]
 
     def best(self) -> Sizes | None:
         """None if even the smallest tiles do not fit."""
