@@ -35,6 +35,19 @@ def test_a_large_block_comes_back_with_its_pages():
     free(second)
 
 
+def test_threads_that_take_turns_keep_to_their_own_blocks():
+    def borrow():
+        free(pointer := alloc(300_000))
+        return pointer
+
+    threads = [ThreadPoolExecutor(1) for _ in range(8)]
+    first, again = ([thread.submit(borrow).result() for thread in threads] for _ in range(2))
+    for thread in threads:
+        thread.shutdown()
+    assert first == again
+    assert len(set(first)) > 2  # Now and then, two threads share a list.
+
+
 def test_live_blocks_are_aligned_and_disjoint_across_threads():
     def churn(mark):
         rng, live = np.random.default_rng(mark), []

@@ -1,22 +1,38 @@
 ; Scratch memory. The C library returns a large block to the system when it is freed, so each call
 ; would fault its pages in again. Blocks of 32 KiB and more are kept in a list instead, newest
 ; first, of at most 256 blocks and 256 MiB.
+;
+; Before that list, a thread has a short one of its own, of at most 16 blocks and 8 MiB. A block
+; that another core wrote last is as slow to use as one that is in no cache.
 
 ; A block starts with this header, and its memory 64 bytes later.
 ; The next block in the list; the capacity, header included; what `malloc` gave.
 %Header = type { ptr, i64, ptr }
 
-@kept = internal global ptr null, align 128
-@locked = internal global i32 0
+; The newest block, and a lock. Each has cache lines of its own.
+%List = type { ptr, i32, [116 x i8] }
 
-; Call in the child of a fork. A thread that no longer exists may have left the list half changed.
+; The first is for all. A thread's own is the one that its address hashes to.
+@lists = internal global [65 x %List] zeroinitializer, align 128
+
+; Call in the child of a fork. A thread that no longer exists may have left a list half changed.
 define void @tenloom_scratch_reset() nounwind {
-  %locked = load i32, ptr @locked
+entry:
+  br label %each
+each:
+  %n = phi i64 [ 0, %entry ], [ %next, %each ]
+  %list = getelementptr %List, ptr @lists, i64 %n
+  %lock = getelementptr %List, ptr %list, i64 0, i32 1
+  %locked = load i32, ptr %lock
   %intact = icmp eq i32 %locked, 0
-  %first = load ptr, ptr @kept
+  %first = load ptr, ptr %list
   %trusted = select i1 %intact, ptr %first, ptr null
-  store ptr %trusted, ptr @kept
-  store i32 0, ptr @locked
+  store ptr %trusted, ptr %list
+  store i32 0, ptr %lock
+  %next = add i64 %n, 1
+  %more = icmp ult i64 %next, 65
+  br i1 %more, label %each, label %done
+done:
   ret void
 }
 
@@ -35,7 +51,12 @@ measure:
   %small = icmp ult i64 %capacity, 32768
   br i1 %small, label %create, label %reuse
 reuse:
-  %old = call ptr @take(i64 %capacity)
+  %own = call ptr @own_list()
+  %near = call ptr @take(ptr %own, i64 %capacity)
+  %lacking = icmp eq ptr %near, null
+  br i1 %lacking, label %borrow, label %done
+borrow:
+  %old = call ptr @take(ptr @lists, i64 %capacity)
   %missed = icmp eq ptr %old, null
   br i1 %missed, label %create, label %done
 create:
@@ -62,7 +83,7 @@ label:
   store ptr %origin, ptr %origin.field
   br label %done
 done:
-  %block = phi ptr [ %old, %reuse ], [ %new, %label ]
+  %block = phi ptr [ %near, %reuse ], [ %old, %borrow ], [ %new, %label ]
   %memory = getelementptr i8, ptr %block, i64 64
   ret ptr %memory
 fail:
@@ -85,10 +106,33 @@ discard:
   call void @release(ptr %block)
   ret void
 keep:
-  %surplus = call ptr @put(ptr %block)
+  %large = icmp ugt i64 %capacity, 4194304
+  br i1 %large, label %share, label %hold
+share:
+  call void @keep_for_all(ptr %block)
+  ret void
+hold:
+  %own = call ptr @own_list()
+  %surplus = call ptr @put(ptr %own, ptr %block, i64 8388608, i64 16)
   br label %look
 look:
-  %old = phi ptr [ %surplus, %keep ], [ %older, %evict ]
+  %old = phi ptr [ %surplus, %hold ], [ %older, %pass ]
+  %end = icmp eq ptr %old, null
+  br i1 %end, label %done, label %pass
+pass:
+  %older = load ptr, ptr %old
+  call void @keep_for_all(ptr %old)
+  br label %look
+done:
+  ret void
+}
+
+define internal void @keep_for_all(ptr %block) nounwind {
+entry:
+  %surplus = call ptr @put(ptr @lists, ptr %block, i64 268435456, i64 256)
+  br label %look
+look:
+  %old = phi ptr [ %surplus, %entry ], [ %older, %evict ]
   %end = icmp eq ptr %old, null
   br i1 %end, label %done, label %evict
 evict:
@@ -119,13 +163,22 @@ define internal void @release(ptr %block) nounwind {
   ret void
 }
 
+define internal ptr @own_list() nounwind {
+  %thread = call i64 @pthread_self()
+  %mixed = mul i64 %thread, u0x9E3779B97F4A7C15
+  %hash = lshr i64 %mixed, 58
+  %n = add i64 %hash, 1
+  %list = getelementptr %List, ptr @lists, i64 %n
+  ret ptr %list
+}
+
 ; Unlink the newest block that holds %needed bytes and is less than twice as large, if any does.
-define internal ptr @take(i64 %needed) nounwind {
+define internal ptr @take(ptr %list, i64 %needed) nounwind {
 entry:
-  call void @lock()
+  %lock = call ptr @lock(ptr %list)
   br label %look
 look:
-  %link = phi ptr [ @kept, %entry ], [ %block, %compare ]
+  %link = phi ptr [ %list, %entry ], [ %block, %compare ]
   %block = load ptr, ptr %link
   %end = icmp eq ptr %block, null
   br i1 %end, label %done, label %compare
@@ -140,20 +193,20 @@ unlink:
   store ptr %older, ptr %link
   br label %done
 done:
-  store atomic i32 0, ptr @locked release, align 4
+  store atomic i32 0, ptr %lock release, align 4
   ret ptr %block
 }
 
 ; Link a block in, then cut off and return the end of the list that is past the limits.
-define internal ptr @put(ptr %newest) nounwind {
+define internal ptr @put(ptr %list, ptr %newest, i64 %most.bytes, i64 %most.blocks) nounwind {
 entry:
-  call void @lock()
-  %first = load ptr, ptr @kept
+  %lock = call ptr @lock(ptr %list)
+  %first = load ptr, ptr %list
   store ptr %first, ptr %newest
-  store ptr %newest, ptr @kept
+  store ptr %newest, ptr %list
   br label %look
 look:
-  %link = phi ptr [ @kept, %entry ], [ %block, %tally ]
+  %link = phi ptr [ %list, %entry ], [ %block, %tally ]
   %bytes = phi i64 [ 0, %entry ], [ %bytes.next, %tally ]
   %blocks = phi i64 [ 0, %entry ], [ %blocks.next, %tally ]
   %block = load ptr, ptr %link
@@ -164,31 +217,33 @@ tally:
   %capacity = load i64, ptr %capacity.field
   %bytes.next = add i64 %bytes, %capacity
   %blocks.next = add i64 %blocks, 1
-  %too.large = icmp ugt i64 %bytes.next, 268435456
-  %too.many = icmp ugt i64 %blocks.next, 256
+  %too.large = icmp ugt i64 %bytes.next, %most.bytes
+  %too.many = icmp ugt i64 %blocks.next, %most.blocks
   %over = or i1 %too.large, %too.many
   br i1 %over, label %cut, label %look
 cut:
   store ptr null, ptr %link
-  store atomic i32 0, ptr @locked release, align 4
+  store atomic i32 0, ptr %lock release, align 4
   ret ptr %block
 }
 
-define internal void @lock() nounwind {
+define internal ptr @lock(ptr %list) nounwind {
 entry:
+  %lock = getelementptr %List, ptr %list, i64 0, i32 1
   br label %try
 try:
-  %was = atomicrmw xchg ptr @locked, i32 1 acquire
+  %was = atomicrmw xchg ptr %lock, i32 1 acquire
   %acquired = icmp eq i32 %was, 0
   br i1 %acquired, label %done, label %wait
 wait:
   call i32 @sched_yield()
   br label %try
 done:
-  ret void
+  ret ptr %lock
 }
 
 declare void @free(ptr)
 declare i32 @madvise(ptr, i64, i32)
 declare ptr @malloc(i64)
+declare i64 @pthread_self()
 declare i32 @sched_yield()
