@@ -101,7 +101,9 @@ class _Paired:
         longest, band_steps, part_panels = self._task()
         band, rows[longest] = host.split(rows[longest], band_steps)
         part, panel = host.split(panel, part_panels)
-        count = self.choices.pick(f"{self.name}.panels", max(1, room // 4 // self.panel_bytes), [1])
+        count = self.choices.pick(
+            f"{self.name}.panels", max(1, room // 10 // self.panel_bytes), [2]
+        )
         block, panel = host.split(panel, count)
         outside = [*rows[:longest], band, part]
         put_last(host, [*outside, block, *rows[longest:], panel, *stores])

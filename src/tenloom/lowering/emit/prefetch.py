@@ -79,7 +79,8 @@ def _shared_lines(
     """The few elements to ask for at each step. A burst of hints would wait as the loads do.
 
     The loops that do not move the `row` make passes over a block of `count` rows. Each pass asks
-    for its share of the next block, in order, and for at most two lines at a step.
+    for its share of the next block, in order, and for at most two lines at a step, or four
+    if a step reads several rows.
     """
     moving = frozenset[Var]().union(*(span.min.free_vars for span in row))
     loops = [x.loop for x in frame.outwards() if x.loop]
@@ -99,7 +100,7 @@ def _shared_lines(
         passes *= Poly(1) if loop.var in moving else extent
     across, width = widths.index(max(widths)), int(max(widths))
     size = width * (1 if across in along else int(widths[along[0]]))  # Of all that a step reads.
-    count_of_hints = min(1 + (size > line) + (size > width), -(-size // line))
+    count_of_hints = min(1 + (size > line) + 2 * (size > width), -(-size // line))
     each = ops.ceildiv(size, ops.maximum(passes.expr, 1) * count_of_hints)
     for hint in range(count_of_hints):
         ahead = ops.multiply((step * count_of_hints + hint).expr, ops.minimum(each, line))
