@@ -78,6 +78,11 @@ TUNED_ON = [
     ("MobileNetV2", Network("mobilenet-v2", _mobilenet), images(1)),
     ("ViT-B/16", VIT, images(1)),
     ("RegNetY-4GF", Network("regnet", lambda: hf.RegNetModel(hf.RegNetConfig())), images(1)),
+    (
+        "PoolFormer-S12",
+        Network("poolformer", lambda: hf.PoolFormerModel(hf.PoolFormerConfig())),
+        images(1),
+    ),
 ]
 
 # No kernel of these was looked at before they were timed.
@@ -90,8 +95,13 @@ UNSEEN = [
     ),
     ("DINOv2-S", pretrained("facebook/dinov2-small"), images(1)),
     (
-        "PoolFormer-S12",
-        Network("poolformer", lambda: hf.PoolFormerModel(hf.PoolFormerConfig())),
+        "ConvNeXt V2 nano",
+        Network(
+            "convnext-v2",
+            lambda: hf.ConvNextV2Model(
+                hf.ConvNextV2Config(hidden_sizes=[80, 160, 320, 640], depths=[2, 2, 8, 2])
+            ),
+        ),
         images(1),
     ),
     (

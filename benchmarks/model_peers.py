@@ -21,7 +21,17 @@ def in_openvino(
     model = core.read_model(path)
     model.reshape({name: list(x.shape) for name, x in arrays.items()})
     settings = {"INFERENCE_PRECISION_HINT": dtype, "INFERENCE_NUM_THREADS": threads}
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return core.compile_model(model, "CPU", settings)
+
+
+def openvino_kernels(path: Path, arrays: Arrays) -> set[str]:
+    """The kinds of kernel that it chooses, such as "brgemm_avx2_f32"."""
+    layers = _compiled(path, arrays, 1).get_runtime_model().get_ops()
+    return {layer.get_rt_info()["primitiveType"].astype(str) for layer in layers}
+
+
+def in_openvino(path: Path, arrays: Arrays, threads: int) -> Callable[[], np.ndarray]:
+    request = _compiled(path, arrays, threads).create_infer_request()
     return lambda: request.infer(arrays, share_inputs=True, share_outputs=True)[0]
 
 

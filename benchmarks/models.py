@@ -30,10 +30,11 @@ def checked(sides: Mapping[str, Callable[[], object]], expected: np.ndarray) -> 
 
 @cache
 def peak(target: str) -> float:
-    """The operations in a second of one core, on a product that stays in its cache."""
+    """The operations in a second of one core, on a plain product that stays in its cache."""
     layer = torch.nn.Linear(256, 192, bias=False).requires_grad_(False)
     rows = torch.randn(480, 256)
-    model = tl.compile(layer, (rows,), target=target)
+    with tl.transform.PassContext(disabled_pass=["PairTerms"]):
+        model = tl.compile(layer, (rows,), target=target)
     with threads(1):
         return 2 * rows.numel() * 192 / best_times({"": lambda: model(rows)})[""]
 

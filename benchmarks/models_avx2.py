@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+from collections import defaultdict
 
 
 def report() -> str:
@@ -11,9 +12,17 @@ def report() -> str:
         return "This machine has no AVX2."
     os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"  # OpenVINO reads it as it is imported.
     from model_cases import TUNED_ON
+    from model_peers import openvino_kernels
     from models import compared
 
-    return compared({"Geometric mean": TUNED_ON[:5]}, "llvm -mcpu=x86-64-v3")
+    groups = defaultdict(list)
+    for label, network, inputs in TUNED_ON[:6]:
+        kernels = openvino_kernels(network.onnx_file(inputs), inputs)
+        # The switch is oneDNN's. MLAS asks the CPU itself, and so takes AVX-512 if it is there.
+        is_held = not any("mlas" in name for name in kernels)
+        title = "Geometric mean" if is_held else "Geometric mean, where OpenVINO calls MLAS"
+        groups[title].append((label, network, inputs))
+    return compared(dict(sorted(groups.items())), "llvm -mcpu=x86-64-v3")
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ def report() -> str:
             np.testing.assert_allclose(packed(**arrays)[0], peers[1]() * mask[..., None], atol=1e-4)
             sides = [lambda: packed(**arrays), lambda: plain(**arrays), *peers]
             with threads(count):
-                ours, without, *others = best_times(dict(enumerate(sides)), rounds=2).values()
+                ours, without, *others = best_times(dict(enumerate(sides)), rounds=4).values()
             ratios = (f"{time / ours:.2f}x" for time in (without, min(others)))
             rows.append([label, f"{count}", f"{1e3 * ours:.1f}", *ratios])
     header = [
