@@ -14,9 +14,7 @@ from onnxruntime.quantization import quantize_dynamic
 Arrays = Mapping[str, np.ndarray]
 
 
-def in_openvino(
-    path: Path, arrays: Arrays, threads: int, dtype: str = "f32"
-) -> Callable[[], np.ndarray]:
+def _compiled(path: Path, arrays: Arrays, threads: int, dtype: str) -> openvino.CompiledModel:
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape({name: list(x.shape) for name, x in arrays.items()})
@@ -26,12 +24,14 @@ def in_openvino(
 
 def openvino_kernels(path: Path, arrays: Arrays) -> set[str]:
     """The kinds of kernel that it chooses, such as "brgemm_avx2_f32"."""
-    layers = _compiled(path, arrays, 1).get_runtime_model().get_ops()
+    layers = _compiled(path, arrays, 1, "f32").get_runtime_model().get_ops()
     return {layer.get_rt_info()["primitiveType"].astype(str) for layer in layers}
 
 
-def in_openvino(path: Path, arrays: Arrays, threads: int) -> Callable[[], np.ndarray]:
-    request = _compiled(path, arrays, threads).create_infer_request()
+def in_openvino(
+    path: Path, arrays: Arrays, threads: int, dtype: str = "f32"
+) -> Callable[[], np.ndarray]:
+    request = _compiled(path, arrays, threads, dtype).create_infer_request()
     return lambda: request.infer(arrays, share_inputs=True, share_outputs=True)[0]
 
 
