@@ -196,3 +196,19 @@ def test_a_stage_of_many_reads_is_not_inlined_into_a_gather():
     X, At = te.placeholder((1007,), name="X"), te.placeholder((1000,), "int32", "At")
     Sums = te.compute((1000,), lambda i: sum(X[i + k] for k in range(8)), "Sums")
     assert "Sums" in scratch([X, At, te.compute((1000,), lambda i: Sums[At[i]])])
+
+
+@pytest.mark.parametrize("shape", [(43, 70), (3, 1, 21, 18)])
+def test_a_scan_along_rows_keeps_only_a_tile_of_them(shape):
+    X = te.placeholder(shape, "float64", "X")
+    args, x = [X, topi.cumprod(X, -1)], np.random.default_rng(0).uniform(0.5, 2, shape)
+    assert scratch(args, AVX512)["cumprod"] <= 8 * (shape[-1] + 1)
+    np.testing.assert_array_equal(run(args, x), x.cumprod(-1))
+
+
+def test_a_slice_is_stored_before_it_is_cut_into_other_rows():
+    X = te.placeholder((22, 450), name="X")
+    Part = te.compute((22, 437), lambda i, j: X[i, j + 2], "Part")
+    assert "Part" in scratch([X, topi.reshape(Part, (437, 22))])
+    assert not scratch([X, topi.reshape(Part, (-1,))])
+    assert not scratch([X, topi.reshape(topi.reshape(X * 2, (45, 220)), (450, 22))])

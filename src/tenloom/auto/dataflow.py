@@ -7,7 +7,7 @@ from collections.abc import Iterable, Set
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.pattern import Pattern, cost, elements
-from tenloom.ir.expr import Read
+from tenloom.ir.expr import FloorDiv, FloorMod, Read
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import walk
 from tenloom.schedule.schedule import Schedule
@@ -39,8 +39,10 @@ class Dataflow:
         choices: Choices,
         rows: int = 1,
         constants: Set[Tensor] = frozenset(),
+        has_vectors: bool = False,
     ) -> None:
         stages, self._rows, self._constants = schedule.stages, rows, constants
+        self._has_vectors = has_vectors
         self.patterns: dict[Stage, Pattern] = {}
         self.readers: dict[Stage, dict[Stage, Pattern]] = defaultdict(dict)
         self.whole = {schedule[op] for op in schedule.outputs}
@@ -156,7 +158,7 @@ class Dataflow:
                 return False
         if self._constants and self._decodes_weights(op):
             return True
-        if any(_gathers(op, *pair) > _MAX_GATHERS for pair in reads):
+        if self._has_vectors and any(_would_gather(op, *pair) for pair in reads):
             return False
         repeats = sum(evaluations(*pair) for pair in reads) / sum(map(elements, op.outputs))
         extra = cost(*op.formula.values) - 1  # Reading it back would cost one.
@@ -170,19 +172,25 @@ class Dataflow:
         return bool(choices.pick(f"{stage.index}.inline", int(is_cheaper), [0, 1]))
 
 
-def _gathers(op: ComputeOp, reader: Pattern, read: Read) -> int:
-    """How many of the reads of `op` would go lane by lane, if it were inlined into a map."""
-    own = reads_in(*op.formula.values)
-    if len(own) <= _MAX_GATHERS or reader.op.reduce_axis or not reader.spatial:
-        return 0
-    axis = reader.spatial[-1]
+def _would_gather(op: ComputeOp, reader: Pattern, read: Read) -> bool:
+    """Whether inlining `op` into a map would load far more lane by lane than `read` does."""
+    if reader.op.reduce_axis or not reader.spatial:
+        return False
+    axis, own = reader.spatial[-1], reads_in(*op.formula.values)
     if reader.stride(read, axis) is None:
-        return len(own)
+        return len(own) > _MAX_GATHERS
     is_linear = all(index.linear_in(reader.vars[axis]) for index in reader.indices(read))
     if is_linear or reader.divisors(axis, [read]):
-        return 0
+        return False
     # The quotients and remainders of a reshape cancel only where they stay side by side.
-    return sum(x.indices != tuple(map(as_index, op.axis)) for x in own)
+    plain = tuple(map(as_index, op.axis))
+    return any(x.free_vars and x.indices != plain and not _is_reshape(op, x) for x in own)
+
+
+def _is_reshape(op: ComputeOp, read: Read) -> bool:
+    is_divided = any(isinstance(node, FloorMod | FloorDiv) for node in walk(*read.indices))
+    is_merged = len(read.indices) < len(op.axis)
+    return (is_divided or is_merged) and elements(tensor_of(read)) == elements(op.output(0))
 
 
 def _shared_by_rows(reader: Pattern, producer: Stage) -> float:

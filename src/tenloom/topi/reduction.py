@@ -253,7 +253,7 @@ def position_of_best(
 def _search_by_blocks(rows: Tensor, last: bool, name: str) -> Any:
     """The best block of each row, then the best place in that, so that a row is read only once."""
     *kept, count = rows.shape
-    size = min(_SEARCHED_BLOCK, count // 16) // _WHOLE_VECTORS * _WHOLE_VECTORS
+    size = min(_SEARCHED_BLOCK, tidy(count) // 16) // _WHOLE_VECTORS * _WHOLE_VECTORS
 
     def start(block: Expr) -> Any:
         return ops.minimum(as_index(block) * size, count - size)  # The last one may overlap.

@@ -45,7 +45,7 @@ def schedule_cpu(
         if isinstance(stage.op, ComputeOp) and stage.op.reduce_axis and stage not in stepped
     ]
     parts += [share_update(x, machine, choices) for x in updates_of(schedule)]
-    flow = Dataflow(schedule, choices, STENCIL_ROWS, constants)
+    flow = Dataflow(schedule, choices, STENCIL_ROWS, constants, has_vectors=True)
     flow.whole.update(filter(None, parts))
     schedule_scans(flow, machine, choices)
     for stage in [x for x in flow.patterns if x not in stepped]:

@@ -15,6 +15,7 @@ from tenloom.auto.cpu.inner_loops import ceil_div, evened
 from tenloom.auto.cpu.products import PRODUCT_DISCOUNT, Product
 from tenloom.auto.cpu.reductions import dense_terms, reduction_body
 from tenloom.auto.cpu.register_tiles import RegisterTile, best_register_tile
+from tenloom.auto.cpu.row_scans import schedule_row_scan
 from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern, elements
@@ -38,6 +39,10 @@ def schedule_scans(flow: Dataflow, machine: Cpu, choices: Choices) -> None:
     for scan in flow.scans:
         members = step_stages(scan)
         patterns = [left.pop(stage) for stage in members if stage in left]
+        if schedule_row_scan(scan, flow, machine, choices):
+            for tensor in scan.op.input_tensors:
+                left.pop(scan.schedule[tensor], None)
+            continue
         dimension, factor = _tile(scan, patterns, machine, choices) if patterns else (0, 0)
         axes = independent_axes(scan, dimension) if dimension else {}
         assert not isinstance(axes, str)

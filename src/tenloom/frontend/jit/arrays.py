@@ -152,7 +152,7 @@ class _KeyMakers(dict[type, Callable[[Any], Hashable]]):
 KEY_MAKERS = _KeyMakers()
 
 
-def _tensor_key(strided: object, tensor: Any) -> Hashable:
+def _tensor_key(strided: object, tensor: Any) -> tuple[Any, ...]:
     strides = tensor.layout is strided and tensor.stride()
     return type(tensor), tensor.shape, tensor.dtype, strides, tensor.device, tensor.requires_grad
 

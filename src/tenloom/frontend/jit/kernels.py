@@ -81,11 +81,10 @@ class Kernel:
         """None if the arrays do not fit the trace. The usual kernel then says how."""
         sizes: dict[Var, int] = {}
         for param, given in zip(self.trace.inputs, inputs, strict=True):
-            if isinstance(param, Var):
-                pairs = [(param, given)] * param.dtype.is_integer
-            else:
-                pairs = [*zip(param.shape, given.shape, strict=False)]
-            for extent, length in pairs:
+            is_array = isinstance(param, Tensor)
+            extents: Sequence[Any] = param.shape if isinstance(param, Tensor) else [param]
+            lengths = given.shape if is_array else [given] * param.dtype.is_integer
+            for extent, length in zip(extents, lengths, strict=False):
                 if isinstance(extent, Var) and sizes.setdefault(extent, length) != length:
                     return None
         return sizes

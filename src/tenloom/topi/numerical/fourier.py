@@ -114,9 +114,14 @@ def _transformed(
     b = max(n for n in range(1, isqrt(size) + 1) if size % n == 0) if is_long else 1
     if b == 1:
         t, part = reduce_axis((0, size), "t"), reduce_axis((0, parts), "part")
+        # With a stage for each side, the sum is a matrix product, whose operands can be packed.
+        terms = compute([*rows, size, parts], signal, "dft_terms")
+        matrix = compute(
+            [size, parts, 2, size], lambda n, a, b, k: rotation(n * k, a, b), "dft_matrix"
+        )
         sums: Tensor = compute(
             [*rows, 2, size],
-            lambda *i: sum_(signal(*i[:-2], t, part) * rotation(t * i[-1], part, i[-2]), [t, part]),
+            lambda *i: sum_(terms(*i[:-2], t, part) * matrix(t, part, *i[-2:]), [t, part]),
             "dft_sums",
         )
         return lambda *i: sums(*i[:-2], i[-1], i[-2])
