@@ -27,6 +27,7 @@ from tenloom.relax.network.winograd import use_winograd
 from tenloom.relax.padding.skipping import skip_padding
 from tenloom.relax.precision.decoding import fold_narrowly
 from tenloom.relax.precision.formats import BITS
+from tenloom.relax.precision.integers import multiply_quantized
 from tenloom.relax.precision.narrowing import narrow_products
 from tenloom.relax.state.in_place import update_in_place
 from tenloom.relax.state.windows import write_windows
@@ -49,6 +50,7 @@ def lowered(
     on_operators = [
         transform.EliminateCommonSubexpr(),
         _optional("UnflattenLinearLayers", unflatten_linear_layers),
+        is_cpu and _optional("MultiplyQuantized", lambda x: multiply_quantized(x, target.machine)),
         _optional("RecognizeSoftmax", recognize_softmax),
         _optional("FuseAttention", fuse_attention),
         transform.EliminateCommonSubexpr(),

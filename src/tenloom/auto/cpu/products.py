@@ -160,8 +160,11 @@ class Product:
         return bool(is_dense) and not self.plan.packs and p.period(way.columns[-1]) == width
 
     def _right_bytes(self, columns: int) -> int:
-        groups = self.pattern.volume(self.pattern.reducing) if self.plan.around else 1
-        return right_bytes(self.plan.way, columns) * groups
+        plan, p = self.plan, self.pattern
+        is_widened = plan.packs and not (plan.is_packed_ahead or plan.dot)
+        if is_widened and any(x.dtype.itemsize < p.itemsize for x in plan.way.right):
+            return p.itemsize * columns * p.volume(p.reducing)
+        return right_bytes(plan.way, columns) * (p.volume(p.reducing) if plan.around else 1)
 
     def _is_streamed(self) -> bool:
         """Whether the right side is large and read in place, so that tiles follow its rows."""
@@ -180,7 +183,7 @@ class Product:
         assert p.formula.combiner is not None
         if not commutes(p.formula.combiner) or p.period(first) or self.plan.around:
             return 0
-        extent, panel = p.extents[first], right_bytes(self.way, self.plan.width)
+        extent, panel = p.extents[first], self._right_bytes(self.plan.width)
         if self.is_streamed:
             usual, others = self.machine.prefetched_streams, [8, 32, 64, 128, 0]
         elif panel > self.machine.second_cache // 4 and p.is_constant(first):

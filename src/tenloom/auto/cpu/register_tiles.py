@@ -109,7 +109,7 @@ def _plans(way: Contraction, machine: Cpu, known: Set[Tensor], is_step: bool) ->
     is_free = bool(packable) and _can_lay_out(way, known)
     if given := _given_width(way, known, dot, lanes):
         widths, is_free = [given], False
-        packable = packable if not dot and _repays_decoding(way) else set()
+        packable = packable if not dot and _repays_decoding(way, given, machine) else set()
     # In a scan, one copy of the weights serves every step.
     is_once = is_free or (is_step and not any(p.uses(read, p.op.axis[0]) for read in way.right))
     plans = []
@@ -149,11 +149,12 @@ def _given_width(way: Contraction, known: Set[Tensor], dot: DotStep | None, lane
     )
 
 
-def _repays_decoding(way: Contraction) -> bool:
+def _repays_decoding(way: Contraction, width: int, machine: Cpu) -> bool:
     """Whether so many rows read narrow weights that a block is best decoded once for them all."""
     p, axes = way.pattern, [*way.rows, *way.more_rows]
     least = _MIN_DECODED_ROWS * (1 if all(map(p.is_constant, axes)) else 8)
-    return p.volume(axes) >= least and any(not read.dtype.is_float for read in way.right)
+    fits = p.volume(p.reducing) * width * p.itemsize <= machine.second_cache // 2
+    return fits and p.volume(axes) >= least and any(not read.dtype.is_float for read in way.right)
 
 
 def _can_lay_out(way: Contraction, known: Set[Tensor]) -> bool:

@@ -176,6 +176,9 @@ def _choose(
             loops = _following(conv.image, op.axis, orders)
             loops = [x for x in loops if x not in set(conv.channels)] + conv.channels
             terms[op] = _following(conv.image, op.reduce_axis, orders)
+            if image.dtype.itemsize < 4:  # A dot-product instruction steps along the channels.
+                channels = {x for n in last for x in used_by(conv.image.indices[n], terms[op])}
+                terms[op].sort(key=channels.__contains__)
         else:
             led = [x for x in reads if tensor_of(x).op in orders and tensor_of(x) not in constants]
             if not led or (op.reduce_axis and len(reads) > 1 and not conv):

@@ -61,12 +61,13 @@ def check_precision(precision: object, target: Target) -> None:
 
 def speedup(bits: int, machine: Cpu) -> float:
     """Of a product whose weights have so many bits, over one in float32."""
-    if (dot := _instruction(bits, machine)) is None:
+    if (dot := instruction_for(bits, machine)) is None:
         return 1
     return dot.terms * (1 if dot.adds else _WITHOUT_ADDING) * (1 if bits == 16 else _IN_GROUPS)
 
 
-def _instruction(bits: int, machine: Cpu) -> DotInstruction | None:
+def instruction_for(bits: int, machine: Cpu) -> DotInstruction | None:
+    """The machine's fastest for weights of so many bits."""
     total = "float32" if bits == 16 else "int32"
     return next((x for x in machine.dots if x.total == total), None)
 
@@ -80,7 +81,7 @@ def format_of(bits: int, depth: int, columns: int, target: Target) -> Format:
     if not _is_cpu(target):
         return Format(bits, Grouping(depth, depth), "bfloat16", "bfloat16", 1, columns)
     machine = target.machine
-    dot, plain = _instruction(bits, machine), "float32" if bits == 16 else "int16"
+    dot, plain = instruction_for(bits, machine), "float32" if bits == 16 else "int16"
     # The weights take an instruction's unsigned side, as their zero point costs nothing there.
     right, left, terms = (dot.first, dot.second, dot.terms) if dot else (plain, plain, 1)
     width = panel_width(columns, machine)

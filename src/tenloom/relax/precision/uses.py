@@ -18,7 +18,7 @@ from tenloom.tensor.tensor import Tensor, tensor_of
 from tenloom.topi.dtypes import KEEPS_TYPE
 
 # With fewer, most of a group or of a vector would be padding.
-_MIN_DEPTH, _MIN_COLUMNS = 16, 8
+MIN_DEPTH, _MIN_COLUMNS = 16, 8
 _MIN_TABLE = 1 << 16  # Elements.
 
 
@@ -91,7 +91,7 @@ def _lookup(op: ComputeOp, read: Read) -> Lookup | None:
     (row, column), (rows, depth) = read.indices, map(estimate, tensor_of(read).shape)
     is_whole = column is as_index(op.axis[-1]) and same_size(op.shape[-1], depth)
     is_chosen = row.has_load and op.axis[-1].var not in row.free_vars
-    is_large = rows * depth >= _MIN_TABLE and depth >= _MIN_DEPTH
+    is_large = rows * depth >= _MIN_TABLE and depth >= MIN_DEPTH
     return Lookup(op, read) if is_whole and is_chosen and is_large else None
 
 
@@ -110,7 +110,7 @@ def _linear(op: ComputeOp, left: Read, weights: Read) -> Linear | None:
     columns = [x for x in own if x.var not in left.free_vars and extents[x] >= _MIN_COLUMNS]
     for term in sorted(reversed(op.reduce_axis), key=lambda x: -extents[x]):
         places = [n for n, index in enumerate(left.indices) if term.var in index.free_vars]
-        if columns and extents[term] >= _MIN_DEPTH and len(places) == 1:
+        if columns and extents[term] >= MIN_DEPTH and len(places) == 1:
             index, extent = left.indices[places[0]], tensor_of(left).shape[places[0]]
             if index is as_index(term) and same_size(extent, extents[term]):
                 batch = [x for x in own if x is not columns[-1]]
