@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from tenloom.codegen.llvm.memory.accesses import MAX_SHUFFLED_STRIDE
+from tenloom.frontend.jit.arrays import as_nd
 from tenloom.frontend.jit.layouts import Layout, layout_of
 from tenloom.frontend.jit.tracing import Trace
 from tenloom.frontend.jit.views import ViewTrace, through_views
@@ -81,9 +82,10 @@ class Kernel:
         """None if the arrays do not fit the trace. The usual kernel then says how."""
         sizes: dict[Var, int] = {}
         for param, given in zip(self.trace.inputs, inputs, strict=True):
-            is_array = isinstance(param, Tensor)
-            extents: Sequence[Any] = param.shape if isinstance(param, Tensor) else [param]
-            lengths = given.shape if is_array else [given] * param.dtype.is_integer
+            extents: Sequence[Any] = [param] * param.dtype.is_integer
+            lengths: Sequence[int] = [given]
+            if not isinstance(param, Var):
+                extents, lengths = param.shape, as_nd(given, param.name).shape
             for extent, length in zip(extents, lengths, strict=False):
                 if isinstance(extent, Var) and sizes.setdefault(extent, length) != length:
                     return None
