@@ -16,6 +16,7 @@ from tenloom.errors import (
 )
 from tenloom.errors import TenloomError as TVMError
 from tenloom.ir.function import IRModule
+from tenloom.ir.support import registry as _registry
 from tenloom.runtime import copies as _copies
 from tenloom.runtime import cpu, cuda, device, get_global_func, opencl, register_func, rocm
 from tenloom.runtime.module import Shipping, Storable
@@ -100,8 +101,8 @@ def _shipping() -> Shipping:
 Storable.shipping = staticmethod(_shipping)
 runtime.registry.libraries.append(lambda: import_module("tenloom.compat.packed").REGISTERED)
 _copies.kernels.append(lambda *x: import_module("tenloom.frontend.jit.copying").copy(*x))
-ir.registry.deferred.append(lambda: import_module("tenloom.relax.names"))
-ir.registry.deferred.append(lambda: import_module("tenloom.frontend.model.model"))
+_registry.deferred.append(lambda: import_module("tenloom.relax.names"))
+_registry.deferred.append(lambda: import_module("tenloom.frontend.model.model"))
 
 
 def __getattr__(name: str) -> Any:

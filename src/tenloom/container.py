@@ -1,5 +1,5 @@
 """Containers, under the names of `tvm.container`."""
 
-from tenloom.ir.containers import Array, Map
+from tenloom.ir.support.containers import Array, Map
 
 __all__ = ["Array", "Map"]

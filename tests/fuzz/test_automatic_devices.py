@@ -12,7 +12,7 @@ DESIGNS = [x for x in SHEETS.values() if x.vector]
 
 
 def drawn(seed):
-    """A case, whose target "sheet" is now registered. Units are narrow, as its tensors are small."""
+    """A case, whose target "sheet" is now registered. Units are narrow, as tensors are small."""
     options = {"lanes": 4, "vector_dtypes": ("float32", "int32"), "shape": (2, 4, 2)}
     replace(DESIGNS[seed % len(DESIGNS)], **options).register("interp" if seed % 2 else "llvm")
     case = Case(Choices(seed), is_automatic=True)

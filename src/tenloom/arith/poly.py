@@ -17,7 +17,7 @@ from typing import Any
 from tenloom.ir import expr as e
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, IntImm, Var
-from tenloom.ir.interning import remember
+from tenloom.ir.support.interning import remember
 from tenloom.ir.visit import walk
 
 Monomial = tuple[Expr, ...]

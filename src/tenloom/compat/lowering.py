@@ -11,8 +11,8 @@ from tenloom.compat.keywords import also_taking
 from tenloom.compat.tir.intrinsic_lowering import has_rules, with_rules_applied
 from tenloom.driver.binds import unbound_arguments
 from tenloom.errors import ArgumentError, diagnosis
-from tenloom.ir.containers import StmtSeq, nested
 from tenloom.ir.function import Function, IRModule
+from tenloom.ir.support.containers import StmtSeq, nested
 from tenloom.lowering.pipeline import loop_function
 from tenloom.runtime import Module, ModuleGroup
 from tenloom.schedule.schedule import Schedule

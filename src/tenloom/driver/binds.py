@@ -14,7 +14,7 @@ from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir.expr import ZERO, Expr, Var
 from tenloom.ir.index import as_index
 from tenloom.lowering.interface import Stretched
-from tenloom.tensor.declared import DeclaredBuffer
+from tenloom.tensor.handwritten.declared import DeclaredBuffer
 from tenloom.tensor.tensor import Tensor
 
 Binds = Mapping[Tensor, DeclaredBuffer]

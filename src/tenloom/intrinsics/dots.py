@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tenloom.ir.expr import Expr
 from tenloom.target import Target
-from tenloom.tensor.calls import call_llvm_pure_intrin
+from tenloom.tensor.handwritten.calls import call_llvm_pure_intrin
 
 GROUP = 4
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tenloom.ir import ops
-from tenloom.ir.containers import StmtSeq
+from tenloom.ir.support.containers import StmtSeq
 from tenloom.target import Target
-from tenloom.tensor import builder
 from tenloom.tensor.axis import reduce_axis, var
 from tenloom.tensor.compute import compute
-from tenloom.tensor.declared import DeclaredBuffer, decl_buffer
+from tenloom.tensor.handwritten import builder
+from tenloom.tensor.handwritten.declared import DeclaredBuffer, decl_buffer
 from tenloom.tensor.intrinsic import RECIPE, TensorIntrin, decl_tensor_intrin
 from tenloom.tensor.reduction import sum_
 from tenloom.tensor.tensor import placeholder

@@ -7,14 +7,14 @@ from functools import cache
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
-from tenloom.ir.containers import StmtSeq
 from tenloom.ir.expr import Call, Expr
 from tenloom.ir.numerics.functions import DOT_PRODUCT
+from tenloom.ir.support.containers import StmtSeq
 from tenloom.target.dots import DOT_INSTRUCTIONS
-from tenloom.tensor import builder
 from tenloom.tensor.axis import reduce_axis, var
 from tenloom.tensor.compute import compute
-from tenloom.tensor.declared import DeclaredBuffer
+from tenloom.tensor.handwritten import builder
+from tenloom.tensor.handwritten.declared import DeclaredBuffer
 from tenloom.tensor.intrinsic import RECIPE, TensorIntrin, decl_tensor_intrin
 from tenloom.tensor.reduction import sum_
 from tenloom.tensor.tensor import placeholder

@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.intrinsics.dots import GROUP, Dot, best_dot
 from tenloom.ir import ops
-from tenloom.ir.containers import StmtSeq
 from tenloom.ir.expr import Expr
 from tenloom.ir.numerics.math import reinterpret
+from tenloom.ir.support.containers import StmtSeq
 from tenloom.target import Target
-from tenloom.tensor import builder
 from tenloom.tensor.axis import reduce_axis, var
-from tenloom.tensor.calls import broadcast
 from tenloom.tensor.compute import compute
-from tenloom.tensor.declared import DeclaredBuffer, decl_buffer
+from tenloom.tensor.handwritten import builder
+from tenloom.tensor.handwritten.calls import broadcast
+from tenloom.tensor.handwritten.declared import DeclaredBuffer, decl_buffer
 from tenloom.tensor.intrinsic import RECIPE, TensorIntrin, decl_tensor_intrin
 from tenloom.tensor.reduction import sum_
 from tenloom.tensor.tensor import placeholder

@@ -10,17 +10,17 @@ from numbers import Integral
 from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
-from tenloom.ir.containers import StmtSeq
 from tenloom.ir.expr import Expr
 from tenloom.ir.foreign import Language
-from tenloom.schedule.matrices import LAYOUTS, in_layout
+from tenloom.ir.support.containers import StmtSeq
+from tenloom.schedule.rewriting.matrices import LAYOUTS, in_layout
 from tenloom.schedule.threads import thread_axis
 from tenloom.target.instructions import BANK_ROWS, LOADS, MULTIPLIES, WARP, MatrixMultiply
-from tenloom.tensor import builder
 from tenloom.tensor.axis import reduce_axis, var
-from tenloom.tensor.calls import foreign_call
 from tenloom.tensor.compute import compute
-from tenloom.tensor.declared import DeclaredBuffer, decl_buffer
+from tenloom.tensor.handwritten import builder
+from tenloom.tensor.handwritten.calls import foreign_call
+from tenloom.tensor.handwritten.declared import DeclaredBuffer, decl_buffer
 from tenloom.tensor.intrinsic import RECIPE, TensorIntrin, decl_tensor_intrin
 from tenloom.tensor.reduction import sum_
 from tenloom.tensor.tensor import placeholder

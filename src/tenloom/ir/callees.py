@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from tenloom.errors import DefinitionError, diagnosis
-from tenloom.ir.registry import Registry
+from tenloom.ir.support.registry import Registry
 
 _ops: Registry[Op] = Registry()
 

@@ -19,9 +19,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir.callees import Op
 from tenloom.ir.dtype import BOOL, INDEX, DType, as_dtype
-from tenloom.ir.interning import Interning
 from tenloom.ir.operand import Operand
 from tenloom.ir.saving.pickling import Saved
+from tenloom.ir.support.interning import Interning
 
 if TYPE_CHECKING:
     from tenloom.ir.buffer import Buffer

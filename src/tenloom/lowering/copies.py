@@ -21,8 +21,8 @@ from tenloom.ir.stmt import Block, For, If, Let, Stmt
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.emit.binding import View, instantiate
 from tenloom.target import Target
-from tenloom.tensor.builder import as_block
-from tenloom.tensor.declared import DeclaredBuffer
+from tenloom.tensor.handwritten.builder import as_block
+from tenloom.tensor.handwritten.declared import DeclaredBuffer
 
 
 def use_copy_intrinsic(function: Function, target: Target) -> Function:

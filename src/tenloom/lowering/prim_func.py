@@ -14,8 +14,8 @@ from tenloom.ir.function import Function, Level
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.emit.binding import View, instantiate
 from tenloom.lowering.pipeline import normalization, run_passes
-from tenloom.tensor.builder import BufferVar, as_block
-from tenloom.tensor.declared import DeclaredBuffer
+from tenloom.tensor.handwritten.builder import BufferVar, as_block
+from tenloom.tensor.handwritten.declared import DeclaredBuffer
 
 
 def prim_func(

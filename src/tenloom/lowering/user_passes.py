@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 
 from tenloom.errors import DefinitionError, InternalError, diagnosis
-from tenloom.ir.containers import nested
 from tenloom.ir.function import Function, IRModule
 from tenloom.ir.stmt import For
+from tenloom.ir.support.containers import nested
 from tenloom.ir.transform import Pass, PassContext
 from tenloom.ir.verify import verify
 from tenloom.ir.visit import map_exprs, statements

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from tenloom.ir.containers import convert as convert
 from tenloom.ir.ops import const as const
+from tenloom.ir.support.containers import convert as convert
 from tenloom.runtime.devices import Device as Device
 from tenloom.runtime.devices import cpu as cpu
 from tenloom.runtime.devices import cuda as cuda

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from tenloom.ir import ops
-from tenloom.ir.containers import String
 from tenloom.ir.stmt import LoopKind
+from tenloom.ir.support.containers import String
 from tenloom.schedule.pragmas import UNROLL_LIMIT
 from tenloom.tensor.axis import IterType, IterVar
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, SupportsIndex
 
 from tenloom.errors import ScheduleError, diagnosis
-from tenloom.tensor.imports import PRAGMAS
+from tenloom.tensor.handwritten.imports import PRAGMAS
 
 UNROLL_LIMIT = "auto_unroll_max_step"
 MARKS = ("parallel", "unroll", "vectorize")  # Each is the primitive of its name.

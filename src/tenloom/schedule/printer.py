@@ -27,7 +27,7 @@ from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import ThreadAxis, ThreadVar
 from tenloom.tensor.axis import IterVar
-from tenloom.tensor.imports import PRAGMAS
+from tenloom.tensor.handwritten.imports import PRAGMAS
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.scan import ScanOp
 from tenloom.tensor.tensor import Operation, Tensor

@@ -14,7 +14,7 @@ from tenloom.arith.poly import poly
 from tenloom.errors import ScheduleError, diagnosis, user_line
 from tenloom.ir.stmt import LoopKind, checked_options
 from tenloom.schedule.directives import Mark, ScanTile
-from tenloom.schedule.rebasing import index_of
+from tenloom.schedule.rewriting.rebasing import index_of
 from tenloom.tensor.axis import IterVar, same_size
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.graph import producers_first

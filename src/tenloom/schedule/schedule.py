@@ -9,9 +9,9 @@ from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.ir.saving.pickling import Saved
-from tenloom.schedule import bounding, caching, factoring, matrices, precomputing
 from tenloom.schedule.groups import Group
 from tenloom.schedule.history import Step, primitive
+from tenloom.schedule.rewriting import bounding, caching, factoring, matrices, precomputing
 from tenloom.schedule.stage import Stage, add_stage, as_scope, original
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.graph import operations, position_inputs, producers_first

@@ -44,7 +44,7 @@ from tenloom.schedule.updates import require_same_winner
 from tenloom.target.instructions import Fragment
 from tenloom.tensor.axis import AxisKind, IterVar, as_size
 from tenloom.tensor.compute import ComputeOp, FormulaOp, is_map
-from tenloom.tensor.imports import PRAGMAS, imported
+from tenloom.tensor.handwritten.imports import PRAGMAS, imported
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.tensor import Operation, Tensor, as_tensors
 

@@ -16,8 +16,8 @@ from tenloom.ir.index import as_index
 from tenloom.ir.stmt import NO_OPTIONS, LoopKind, LoopOptions, Thread, checked_options
 from tenloom.script.reader import Namespace, Reader, suggestion
 from tenloom.script.values import BufferType
-from tenloom.tensor import calls
-from tenloom.tensor.buffers import UserBuffer, access_of
+from tenloom.tensor.handwritten import calls
+from tenloom.tensor.handwritten.buffers import UserBuffer, access_of
 
 
 @dataclass(frozen=True, eq=False)

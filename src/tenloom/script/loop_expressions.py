@@ -17,7 +17,7 @@ from tenloom.script import arithmetic, forms
 from tenloom.script.reader import Reader, is_plain
 from tenloom.script.source import Source
 from tenloom.script.values import BufferType, Region
-from tenloom.tensor.buffers import UserBuffer
+from tenloom.tensor.handwritten.buffers import UserBuffer
 
 MAX_RANK = 32
 _ON_EXPRESSIONS: dict[Any, Any] = {

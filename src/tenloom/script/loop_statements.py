@@ -23,7 +23,7 @@ from tenloom.script.reader import is_plain, kind_of
 from tenloom.script.source import Source
 from tenloom.script.values import UNNAMED, BufferType, Region, ScalarType
 from tenloom.script.views import Part, Reshaped
-from tenloom.tensor.buffers import UserBuffer, converted
+from tenloom.tensor.handwritten.buffers import UserBuffer, converted
 
 MAX_NESTING = 90  # Python reads no text that is indented 100 times.
 MAX_EXPANSIONS = 10_000

@@ -13,8 +13,8 @@ from tenloom.ir.expr import ZERO, Expr, SizeVar, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
 from tenloom.script.arithmetic import cast
-from tenloom.tensor import calls
-from tenloom.tensor.buffers import UserBuffer, listed
+from tenloom.tensor.handwritten import calls
+from tenloom.tensor.handwritten.buffers import UserBuffer, listed
 
 UNNAMED = "_"  # Until the variable is assigned to a name.
 

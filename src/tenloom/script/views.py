@@ -10,7 +10,7 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir.buffer import Buffer, shifted
 from tenloom.ir.expr import ONE, ZERO, Expr, Load
 from tenloom.ir.foreign import Address
-from tenloom.tensor.buffers import Indices, UserBuffer
+from tenloom.tensor.handwritten.buffers import Indices, UserBuffer
 
 
 class _View(UserBuffer):

@@ -12,12 +12,12 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.simplify import simplify
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
-from tenloom.ir.containers import Array
 from tenloom.ir.dtype import INT32, INT64
 from tenloom.ir.expr import LE, LT, ZERO, And, Expr, IntImm, SizeVar, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
 from tenloom.ir.ranges import Interval, Range, fits_int32
+from tenloom.ir.support.containers import Array
 from tenloom.ir.visit import ordered
 
 

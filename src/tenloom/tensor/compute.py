@@ -12,12 +12,12 @@ from typing import Any
 from tenloom.arith.facts import Facts
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
-from tenloom.ir.containers import Array
 from tenloom.ir.expr import TRUE, ZERO, Cast, Expr, IntImm, Var
 from tenloom.ir.index import as_index, widen_comparisons
 from tenloom.ir.operand import follows_tvm, tracing
 from tenloom.ir.ranges import Interval
 from tenloom.ir.stmt import ExprMap
+from tenloom.ir.support.containers import Array
 from tenloom.ir.visit import walk
 from tenloom.tensor.axis import AxisKind, IterVar, as_shape, axis_vars, same_size
 from tenloom.tensor.integers import widen_integers

@@ -13,8 +13,8 @@ from tenloom.ir.expr import Expr, Read, Var
 from tenloom.ir.stmt import Allocate, Block
 from tenloom.ir.visit import expressions, has_load, map_exprs, rewrite, statements
 from tenloom.tensor.axis import AxisVar, as_shape
-from tenloom.tensor.builder import as_block
-from tenloom.tensor.declared import DeclaredBuffer, decl_buffer
+from tenloom.tensor.handwritten.builder import as_block
+from tenloom.tensor.handwritten.declared import DeclaredBuffer, decl_buffer
 from tenloom.tensor.tags import scoped
 from tenloom.tensor.tensor import Operation, Shape, Tensor, as_tensors, one_or_all, tensor_of
 

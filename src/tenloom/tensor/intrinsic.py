@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
-from tenloom.ir.containers import StmtSeq
 from tenloom.ir.expr import ZERO, Var
 from tenloom.ir.stmt import Block
+from tenloom.ir.support.containers import StmtSeq
 from tenloom.target.instructions import Fragment
 from tenloom.tensor.axis import AxisVar
-from tenloom.tensor.builder import as_block
 from tenloom.tensor.compute import ComputeOp
-from tenloom.tensor.declared import DeclaredBuffer, decl_buffer
+from tenloom.tensor.handwritten.builder import as_block
+from tenloom.tensor.handwritten.declared import DeclaredBuffer, decl_buffer
 from tenloom.tensor.tensor import Tensor, reads_in
 
 RECIPE = "tenloom.recipe"  # Among the attrs of an intrinsic's operation, and so saved with it.

@@ -29,8 +29,8 @@ from tenloom.ir.visit import walk
 from tenloom.target.instructions import Fragment
 from tenloom.tensor.axis import AxisKind, AxisVar, IterVar, as_shape, same_size
 from tenloom.tensor.compute import ComputeOp, Formula, FormulaOp, check_axes
-from tenloom.tensor.declared import DeclaredBuffer
 from tenloom.tensor.extern import ExternOp
+from tenloom.tensor.handwritten.declared import DeclaredBuffer
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.reduction import Combiner, Reduce
 from tenloom.tensor.scan import ScanOp, scan

@@ -10,12 +10,12 @@ from typing import Any
 from tenloom.arith.poly import poly
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
-from tenloom.ir.containers import Array
 from tenloom.ir.dtype import FLOAT32, DType
 from tenloom.ir.expr import TRUE, ZERO, Expr, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import tracing
 from tenloom.ir.ranges import Interval
+from tenloom.ir.support.containers import Array
 from tenloom.ir.visit import substitute, walk
 from tenloom.tensor.axis import AxisKind, IterVar, as_shape, is_fixed, reduce_axis, same_size
 from tenloom.tensor.compute import (

@@ -7,9 +7,9 @@ from tenloom.ir.expr import IntImm as IntImm
 from tenloom.ir.expr import SizeVar as SizeVar
 from tenloom.ir.expr import Var as Var
 from tenloom.ir.foreign import ForeignCall as _ForeignCall
-from tenloom.tensor import calls as _calls
 from tenloom.tensor import reduction as _reduction
 from tenloom.tensor.axis import IterVar as IterVar
+from tenloom.tensor.handwritten import calls as _calls
 from tenloom.tir import nodes as _nodes
 from tenloom.tir.nodes import node_class as _class
 

@@ -1,5 +1,5 @@
 """Loops written by hand, spelled as in TVM."""
 
-from tenloom.tensor.builder import IRBuilder, create
+from tenloom.tensor.handwritten.builder import IRBuilder, create
 
 __all__ = ["IRBuilder", "create"]

@@ -9,12 +9,12 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
 from tenloom.ir import stmt as s
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.containers import StmtSeq
 from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.index import as_index
+from tenloom.ir.support.containers import StmtSeq
 from tenloom.ir.visit import substitute
-from tenloom.tensor.builder import as_block, as_test, stmt_seq
-from tenloom.tensor.declared import DeclaredBuffer
+from tenloom.tensor.handwritten.builder import as_block, as_test, stmt_seq
+from tenloom.tensor.handwritten.declared import DeclaredBuffer
 
 # In the order of TVM's numbers for them.
 _LOOP_KINDS = (s.LoopKind.SERIAL, s.LoopKind.PARALLEL, s.LoopKind.VECTORIZED, s.LoopKind.UNROLLED)

@@ -42,7 +42,7 @@ from tenloom.ir.ops import subtract as subtract
 from tenloom.ir.ops import truncdiv as truncdiv
 from tenloom.ir.ops import truncmod as truncmod
 from tenloom.tensor import reduction as _reduction
-from tenloom.tensor.calls import trace as trace
+from tenloom.tensor.handwritten.calls import trace as trace
 from tenloom.tensor.reduction import comm_reducer as comm_reducer
 
 abs = _ops.absolute

@@ -3,7 +3,7 @@
 from tenloom.ir import stmt as _s
 from tenloom.ir.function import Function as _Function
 from tenloom.lowering.prim_func import prim_func as _prim_func
-from tenloom.tensor.builder import evaluate as _evaluate
+from tenloom.tensor.handwritten.builder import evaluate as _evaluate
 from tenloom.tir import nodes as _nodes
 from tenloom.tir.nodes import node_class as _class
 

@@ -10,13 +10,13 @@ from typing import Any
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops, visit
-from tenloom.ir.containers import StmtSeq
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
 from tenloom.ir.stmt import Block, Stmt
-from tenloom.tensor.builder import as_block
+from tenloom.ir.support.containers import StmtSeq
+from tenloom.tensor.handwritten.builder import as_block
 
 __all__ = ["ir_transform", "post_order_visit", "pre_order_visit", "substitute"]
 

@@ -18,7 +18,7 @@ from tenloom.ir import ops
 from tenloom.ir.dtype import INT32, INT64, DType
 from tenloom.ir.expr import Expr, Ramp
 from tenloom.ir.index import as_index
-from tenloom.tensor.builder import IRBuilder
+from tenloom.tensor.handwritten.builder import IRBuilder
 from tenloom.topi.loops import counter
 from tenloom.topi.shapes import tidy
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tenloom.ir import ops
 from tenloom.ir.expr import Var
-from tenloom.tensor.builder import BufferVar, IRBuilder
+from tenloom.tensor.handwritten.builder import BufferVar, IRBuilder
 
 
 @contextmanager

@@ -12,9 +12,9 @@ from typing import Any
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.ir.numerics import math
-from tenloom.tensor.builder import BufferVar, IRBuilder
 from tenloom.tensor.compute import compute
 from tenloom.tensor.extern import extern
+from tenloom.tensor.handwritten.builder import BufferVar, IRBuilder
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.dtypes import widened
 from tenloom.topi.loops import counter, every_index

@@ -10,9 +10,9 @@ from tenloom.ir.dtype import INT32, INT64, DType
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.ir.numerics import math
-from tenloom.tensor.builder import IRBuilder
 from tenloom.tensor.compute import compute
 from tenloom.tensor.extern import extern
+from tenloom.tensor.handwritten.builder import IRBuilder
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi import tag
 from tenloom.topi.bitonic import Network

@@ -16,7 +16,7 @@ from tenloom.auto.grouping import FusionGroup
 from tenloom.auto.pattern import Pattern
 from tenloom.ir.expr import ZERO, FloorDiv, IntImm
 from tenloom.ir.visit import rewrite, walk
-from tenloom.schedule.bounding import term_bounds, walked_axis
+from tenloom.schedule.rewriting.bounding import term_bounds, walked_axis
 from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import IterVar
 from tenloom.tensor.tensor import Tensor

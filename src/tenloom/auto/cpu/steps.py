@@ -19,7 +19,7 @@ from tenloom.auto.cpu.row_scans import schedule_row_scan
 from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern, elements
-from tenloom.schedule.precomputing import obstacle
+from tenloom.schedule.rewriting.precomputing import obstacle
 from tenloom.schedule.scans import independent_axes, state_stages, step_stages
 from tenloom.schedule.stage import Stage
 from tenloom.target.machines import Cpu

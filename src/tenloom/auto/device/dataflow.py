@@ -14,7 +14,7 @@ from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, FloatImm, IntImm, Read, Select
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import choice, walk
-from tenloom.schedule.precomputing import compute_op, obstacle
+from tenloom.schedule.rewriting.precomputing import compute_op, obstacle
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.target import Target

@@ -13,7 +13,7 @@ from tenloom.ir.dtype import FLOAT32, INT64, DType
 from tenloom.ir.expr import Var
 from tenloom.lowering.copies import offered
 from tenloom.target import Scope, Target
-from tenloom.tensor.declared import DeclaredBuffer
+from tenloom.tensor.handwritten.declared import DeclaredBuffer
 
 GLOBAL = "global"
 

@@ -10,7 +10,7 @@ from tenloom.auto.pairing import Pairing
 from tenloom.ir.dtype import DType
 from tenloom.ir.expr import Expr, Var
 from tenloom.tensor.axis import IterVar
-from tenloom.tensor.declared import DeclaredBuffer
+from tenloom.tensor.handwritten.declared import DeclaredBuffer
 
 Axes = tuple[IterVar, ...]  # The stage's. One of an intrinsic's stands for a dimension of one.
 

@@ -24,7 +24,7 @@ from tenloom.auto.pattern import Pattern, cost
 from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, Read, Var
 from tenloom.ir.visit import choice, substitute, walk
-from tenloom.schedule.precomputing import compute_op, obstacle
+from tenloom.schedule.rewriting.precomputing import compute_op, obstacle
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.intrinsic import TensorIntrin
 from tenloom.tensor.reduction import Reduce

@@ -13,7 +13,7 @@ from tenloom.auto.pattern import Pattern
 from tenloom.ir.expr import Expr
 from tenloom.ir.visit import walk
 from tenloom.lowering.tensorize.padding import NoPadding, pad_values
-from tenloom.schedule.precomputing import compute_op, part_at, path_to
+from tenloom.schedule.rewriting.precomputing import compute_op, part_at, path_to
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.axis import IterVar
 

@@ -25,7 +25,7 @@ from tenloom.auto.gpu.multipliers import Multiplier, Pair, multiplier_for
 from tenloom.auto.pattern import Pattern
 from tenloom.ir.expr import Expr
 from tenloom.schedule.loops import joined
-from tenloom.schedule.matrices import factors, obstacle
+from tenloom.schedule.rewriting.matrices import factors, obstacle
 from tenloom.schedule.threads import ThreadAxis, thread_axis
 from tenloom.target import Target
 from tenloom.target.instructions import ROW_BYTES

@@ -10,7 +10,7 @@ from tenloom.auto.summation import TILE_BLOCK, block_if_long
 from tenloom.intrinsics.mma import SIDE, layouts, mma
 from tenloom.ir.dtype import DType
 from tenloom.ir.expr import Expr
-from tenloom.schedule.matrices import LAYOUTS
+from tenloom.schedule.rewriting.matrices import LAYOUTS
 from tenloom.schedule.stage import Stage
 from tenloom.schedule.threads import ThreadAxis, thread_axis
 from tenloom.target.instructions import MULTIPLIES, WARP, MatrixMultiply

@@ -22,7 +22,7 @@ from tenloom.ir.dtype import as_dtype
 from tenloom.ir.expr import Expr, IntImm
 from tenloom.ir.operand import Operand, tvm_rules
 from tenloom.ir.visit import expressions
-from tenloom.tensor.builder import BufferVar, IRBuilder
+from tenloom.tensor.handwritten.builder import BufferVar, IRBuilder
 from tenloom.tensor.tensor import Tensor, tensors_in
 from tenloom.topi.elementwise import round_away
 

@@ -8,12 +8,12 @@ from typing import Any
 from tenloom import tir
 from tenloom.arith import Analyzer
 from tenloom.ir import ops, structural_equal
-from tenloom.ir.containers import nested
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.operand import Operand
 from tenloom.ir.stmt import Stmt
+from tenloom.ir.support.containers import nested
 from tenloom.ir.visit import ordered
-from tenloom.tensor.builder import as_block
+from tenloom.tensor.handwritten.builder import as_block
 
 
 def expr_deep_equal(lhs: Any, rhs: Any) -> bool:

@@ -12,7 +12,7 @@ from tenloom.ir.expr import Bitwise, Call, Expr
 from tenloom.ir.foreign import ForeignCall
 from tenloom.ir.function import Function
 from tenloom.target import Target
-from tenloom.tensor.calls import is_built_in
+from tenloom.tensor.handwritten.calls import is_built_in
 from tenloom.tir.nodes import node_class
 
 Rule = Callable[[Any], Any]

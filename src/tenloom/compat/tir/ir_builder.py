@@ -1,7 +1,7 @@
 """`ir_builder`, whose loops once took their kind as `for_type`."""
 
 from tenloom.compat.keywords import also_taking
-from tenloom.tensor import builder
+from tenloom.tensor.handwritten import builder
 
 __all__ = ["IRBuilder", "create"]
 

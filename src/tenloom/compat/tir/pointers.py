@@ -9,8 +9,8 @@ from tenloom.ir import expr, ops, stmt
 from tenloom.ir.expr import TRUE, Expr
 from tenloom.ir.foreign import Address
 from tenloom.ir.visit import bare
-from tenloom.tensor.buffers import ANY_ACCESS
-from tenloom.tensor.declared import DeclaredBuffer
+from tenloom.tensor.handwritten.buffers import ANY_ACCESS
+from tenloom.tensor.handwritten.declared import DeclaredBuffer
 from tenloom.tir.nodes import node_class
 
 __all__ = ["Load", "Store", "address_of"]

@@ -24,9 +24,9 @@ from tenloom.driver.shipping.archive import Record, damaged, pack, too_new, unpa
 from tenloom.errors import ArgumentError, TenloomError, diagnosis
 from tenloom.ir.expr import ZERO, Load
 from tenloom.ir.function import Function
-from tenloom.ir.registry import Registry
 from tenloom.ir.saving.files import load_json, save_json
 from tenloom.ir.stmt import Store
+from tenloom.ir.support.registry import Registry
 from tenloom.ir.transform import PassContext
 from tenloom.runtime.module import Module, ModuleGroup, Program
 from tenloom.runtime.native import ABI, NativeCode, NativeModule, require_runnable

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenloom.errors import ArgumentError, diagnosis
-from tenloom.ir.registry import Registry
 from tenloom.ir.saving.forms import Form
+from tenloom.ir.support.registry import Registry
 
 
 class Role(enum.Enum):

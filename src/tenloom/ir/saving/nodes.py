@@ -17,7 +17,6 @@ from tenloom.ir import stmt as s
 from tenloom.ir.asynchronous import Async, Wait
 from tenloom.ir.blocks import BlockAxis, NamedBlock
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.containers import Array, StmtSeq
 from tenloom.ir.dtype import DType
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.foreign import Access, Address, ForeignCall, Import, Language
@@ -43,6 +42,7 @@ from tenloom.ir.saving.forms import (
     require,
 )
 from tenloom.ir.saving.kinds import Field, Role, register
+from tenloom.ir.support.containers import Array, StmtSeq
 from tenloom.ir.verify import beyond_level, fits_signature, verify
 from tenloom.ir.visit import statements
 

@@ -18,7 +18,7 @@ from tenloom.ir.expr import TRUE, ZERO, Expr, Read, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import substitute
 from tenloom.lowering.bounds.region import Span
-from tenloom.schedule.rebasing import index_of
+from tenloom.schedule.rewriting.rebasing import index_of
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.tensor.compute import ComputeOp

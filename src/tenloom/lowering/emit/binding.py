@@ -23,7 +23,7 @@ from tenloom.ir.stmt import Allocate, Block, Check, For, Let, Stmt, Store
 from tenloom.ir.visit import has_load, rewrite, substitute
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.tensor.axis import axis_vars
-from tenloom.tensor.declared import DeclaredBuffer
+from tenloom.tensor.handwritten.declared import DeclaredBuffer
 from tenloom.tensor.tensor import reads_in
 
 _NOT_CONTIGUOUS = "It is not contiguous. Declare its strides, with te.var for those that vary."

@@ -24,7 +24,7 @@ from tenloom.lowering.emit.storage import Storage
 from tenloom.lowering.tensorize.matching import Match
 from tenloom.passes.memory.layouts import Relayout
 from tenloom.passes.safety.check_ranges import unchecked
-from tenloom.tensor.declared import DeclaredBuffer
+from tenloom.tensor.handwritten.declared import DeclaredBuffer
 from tenloom.tensor.tensor import Tensor
 
 

@@ -13,7 +13,7 @@ from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, InRange, IntImm, Load, Ramp, 
 from tenloom.ir.function import Function
 from tenloom.ir.stmt import Allocate, Block, Check, Evaluate, For, If, Stmt, Store
 from tenloom.ir.visit import has_load, loads_in, rewrite
-from tenloom.tensor.calls import one_lane
+from tenloom.tensor.handwritten.calls import one_lane
 
 
 def mark_accesses(function: Function) -> Function:

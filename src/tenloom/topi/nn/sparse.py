@@ -9,9 +9,9 @@ from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
 from tenloom.tensor.axis import reduce_axis
-from tenloom.tensor.builder import IRBuilder
 from tenloom.tensor.compute import compute
 from tenloom.tensor.extern import extern
+from tenloom.tensor.handwritten.builder import IRBuilder
 from tenloom.tensor.reduction import sum_
 from tenloom.tensor.tensor import Tensor
 from tenloom.tensor.update import update

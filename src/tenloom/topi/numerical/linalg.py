@@ -6,8 +6,8 @@ from typing import Any
 
 from tenloom.ir import ops
 from tenloom.ir.dtype import INT64
-from tenloom.tensor.builder import IRBuilder
 from tenloom.tensor.extern import extern
+from tenloom.tensor.handwritten.builder import IRBuilder
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.dtypes import widened, working_type
 from tenloom.topi.loops import every_index

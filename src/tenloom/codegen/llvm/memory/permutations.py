@@ -10,7 +10,7 @@ from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, Broadcast, Load, Ramp
-from tenloom.tensor.calls import one_lane
+from tenloom.tensor.handwritten.calls import one_lane
 
 
 def as_permutation(load: Load) -> tuple[Load, list[int]] | None:

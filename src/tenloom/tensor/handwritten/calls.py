@@ -15,8 +15,8 @@ from tenloom.ir.foreign import TRACE, WITH_TEXT, ForeignCall, Language
 from tenloom.ir.gpu import Barrier
 from tenloom.ir.numerics import functions, math
 from tenloom.ir.visit import walk
-from tenloom.tensor.buffers import UserBuffer
-from tenloom.tensor.builder import BufferVar
+from tenloom.tensor.handwritten.buffers import UserBuffer
+from tenloom.tensor.handwritten.builder import BufferVar
 
 _BUILT_IN: dict[str, Callable[..., Expr]] = {
     **{

@@ -13,16 +13,16 @@ from typing import Any, TypeVar
 
 from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import ops
-from tenloom.ir.containers import StmtSeq
 from tenloom.ir.dtype import BOOL, as_dtype
 from tenloom.ir.expr import ZERO, Expr, IntImm, Var
 from tenloom.ir.function import Function, IRModule
 from tenloom.ir.index import as_index
 from tenloom.ir.operand import Operand
 from tenloom.ir.stmt import Allocate, Block, Evaluate, For, If, Let, LoopKind, Stmt, Thread, While
+from tenloom.ir.support.containers import StmtSeq
 from tenloom.tensor.axis import AxisVar, IterVar, as_size, size_var
-from tenloom.tensor.declared import DeclaredBuffer
-from tenloom.tensor.imports import PRAGMAS, imported
+from tenloom.tensor.handwritten.declared import DeclaredBuffer
+from tenloom.tensor.handwritten.imports import PRAGMAS, imported
 
 T = TypeVar("T")
 

@@ -18,8 +18,8 @@ from tenloom.ir.index import as_index
 from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import substitute, walk
 from tenloom.schedule.loops import position_of, refusal
-from tenloom.schedule.rebasing import factor_facts, index_of, leaf_extents, rebased
 from tenloom.schedule.relations import ancestors, of_kind
+from tenloom.schedule.rewriting.rebasing import factor_facts, index_of, leaf_extents, rebased
 from tenloom.schedule.stage import Stage, add_stage, replace_op
 from tenloom.tensor.axis import AxisKind, IterVar, axis_vars
 from tenloom.tensor.compute import ComputeOp, Formula, FormulaOp, compute, spatial_axis

@@ -9,8 +9,8 @@ from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32
 from tenloom.ir.expr import Cast, Expr, Read, Var
 from tenloom.ir.visit import has_load, rewrite, substitute
-from tenloom.schedule.rebasing import factor_facts, index_of, leaf_extents, rebased
 from tenloom.schedule.relations import of_kind, positions_down
+from tenloom.schedule.rewriting.rebasing import factor_facts, index_of, leaf_extents, rebased
 from tenloom.schedule.stage import Stage, add_stage, replace_op
 from tenloom.tensor.axis import AxisKind
 from tenloom.tensor.compute import ComputeOp, Formula, spatial_axis

@@ -20,7 +20,7 @@ from tenloom.ir.index import as_index
 from tenloom.ir.stmt import If, Stmt
 from tenloom.ir.visit import walk
 from tenloom.tensor.axis import as_shape, as_size
-from tenloom.tensor.buffers import Indices, UserBuffer
+from tenloom.tensor.handwritten.buffers import Indices, UserBuffer
 
 
 class DeclaredBuffer(UserBuffer):

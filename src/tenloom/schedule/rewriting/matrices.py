@@ -26,7 +26,7 @@ from tenloom.ir.expr import ZERO, Expr, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import substitute
-from tenloom.schedule.rebasing import index_of
+from tenloom.schedule.rewriting.rebasing import index_of
 from tenloom.schedule.stage import Stage, add_stage, replace_op
 from tenloom.tensor.axis import AxisKind, IterVar, axis_vars
 from tenloom.tensor.compute import ComputeOp, Formula, is_map, spatial_axis

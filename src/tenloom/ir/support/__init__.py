@@ -1,0 +1,1 @@
+"""Plumbing: interning, registries, and the containers that a user is handed."""
