@@ -14,25 +14,26 @@ from onnxruntime.quantization import quantize_dynamic
 Arrays = Mapping[str, np.ndarray]
 
 
-def _compiled(path: Path, arrays: Arrays, threads: int, dtype: str) -> openvino.CompiledModel:
+def _request(path: Path, arrays: Arrays, **settings: object) -> openvino.InferRequest:
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape({name: list(x.shape) for name, x in arrays.items()})
-    settings = {"INFERENCE_PRECISION_HINT": dtype, "INFERENCE_NUM_THREADS": threads}
-    return core.compile_model(model, "CPU", settings)
-
-
-def openvino_kernels(path: Path, arrays: Arrays) -> set[str]:
-    """The kinds of kernel that it chooses, such as "brgemm_avx2_f32"."""
-    layers = _compiled(path, arrays, 1, "f32").get_runtime_model().get_ops()
-    return {layer.get_rt_info()["primitiveType"].astype(str) for layer in layers}
+    return core.compile_model(model, "CPU", settings).create_infer_request()
 
 
 def in_openvino(
     path: Path, arrays: Arrays, threads: int, dtype: str = "f32"
 ) -> Callable[[], np.ndarray]:
-    request = _compiled(path, arrays, threads, dtype).create_infer_request()
+    request = _request(path, arrays, INFERENCE_PRECISION_HINT=dtype, INFERENCE_NUM_THREADS=threads)
     return lambda: request.infer(arrays, share_inputs=True, share_outputs=True)[0]
+
+
+def openvino_share(path: Path, arrays: Arrays, kind: str) -> float:
+    """How much of its time goes to the kernels whose names have a word, such as "mlas"."""
+    request = _request(path, arrays, INFERENCE_PRECISION_HINT="f32", PERF_COUNT=True)
+    request.infer(arrays)
+    times = [(x.exec_type, x.real_time.total_seconds()) for x in request.profiling_info]
+    return sum(time for name, time in times if kind in name) / sum(time for _, time in times)
 
 
 def with_int8_weights(path: Path) -> Path:
