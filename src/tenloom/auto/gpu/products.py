@@ -19,6 +19,7 @@ from tenloom.auto.gpu.launch import (
 )
 from tenloom.auto.pattern import Pattern
 from tenloom.auto.summation import TILE_BLOCK, block_if_long
+from tenloom.auto.typical_sizes import estimate
 from tenloom.ir.expr import IntImm, Read
 from tenloom.ir.index import as_index
 from tenloom.schedule.threads import ThreadAxis, thread_axis
@@ -217,7 +218,7 @@ class Product:
 
     def _traffic(self, tile: Tile) -> int:
         """The bytes that all tiles of this size read for one part of the terms."""
-        count = math.prod(-(-self.pattern.extents[x] // tile.get(x, 1)) for x in self.axes)
+        count = math.prod(-(-estimate(self.pattern.ends[x]) // tile.get(x, 1)) for x in self.axes)
         return count * sum(self._bytes(read, tile) for read in self.operands)
 
     def _bytes(self, read: Read, tile: Tile) -> int:

@@ -14,12 +14,12 @@ from tenloom.codegen.c.gpu.statements import GpuStatements
 from tenloom.codegen.c.text import function_head, identifiers, indented
 from tenloom.codegen.kernels import GpuSource, Kernel
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.dtype import BOOL, INT64
-from tenloom.ir.expr import Var
+from tenloom.ir.dtype import BOOL, INDEX, INT64
+from tenloom.ir.expr import Div, Expr, FloorDiv, FloorMod, Mod, Var
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Barrier
-from tenloom.ir.stmt import Block
-from tenloom.ir.visit import expressions, statements
+from tenloom.ir.stmt import Allocate, Block, Check, Let, Stmt
+from tenloom.ir.visit import expressions, rewrite, rewrite_statements, statements
 
 _POOL = "tenloom_dynamic"
 
@@ -54,10 +54,11 @@ def _emit(function: Function, kernels: Sequence[Kernel], language: type[GpuDiale
 
 def _definition(kernel: Kernel, writer: GpuStatements) -> list[str]:
     frame, dialect = writer.frame, writer.dialect
-    body = guard_failures(kernel.launch.body, writer.failed)
+    plain = _with_divisions_first(kernel)
+    body = guard_failures(plain, writer.failed)
     if kernel.follows_check:
         # The record may change while the threads of a block read it, if another block fails.
-        body = (Leave(together=body is not kernel.launch.body), *body)
+        body = (Leave(together=body is not plain), *body)
     with frame.names.scope():
         params = [_parameter(param, kernel, frame) for param in kernel.params]
         if kernel.checks:
@@ -72,6 +73,30 @@ def _definition(kernel: Kernel, writer: GpuStatements) -> list[str]:
         ]
         lines += writer.block(body)
     return [*function_head(dialect.qualified(kernel), params + pool_params), *indented(lines), "}"]
+
+
+def _with_divisions_first(kernel: Kernel) -> Block:
+    """The body, in which a thread divides its place by a size only once.
+
+    That takes some twenty instructions, and a C compiler moves no division out of a branch.
+    """
+    launch, known = kernel.launch, {*kernel.params, *(axis.var for axis in kernel.launch.axes)}
+    names: dict[Expr, Var] = {}
+
+    def named(node: Expr) -> Expr:
+        is_division = isinstance(node, Div | Mod | FloorDiv | FloorMod) and node.dtype == INDEX
+        if not is_division or node.has_load or not node.operands[1].free_vars:
+            return node
+        if node not in names and known.issuperset(node.free_vars):
+            known.add(names.setdefault(node, Var("part")))
+        return names.get(node, node)
+
+    def changed(stmt: Stmt) -> Block:
+        is_kept = isinstance(stmt, Allocate | Check)  # The kernel knows them by identity.
+        return (stmt if is_kept else stmt.map_exprs(lambda expr: rewrite(expr, named)),)
+
+    body = rewrite_statements(launch.body, changed)
+    return (*(Let(var, value) for value, var in names.items()), *body) if names else launch.body
 
 
 def _parameter(param: Buffer | Var, kernel: Kernel, frame: FunctionState) -> str:
