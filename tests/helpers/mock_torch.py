@@ -115,7 +115,14 @@ def _capturing(graph):
     graph.replay = lambda: captured.replay(_current[0])
 
 
+def _moved(module):
+    """A module stays on the CPU, where it can make tensors on its inputs' device."""
+    module.register_forward_pre_hook(lambda _, args: tuple(x.cpu() for x in args))
+    return module
+
+
 def install():
+    torch.nn.Module.cuda = _moved
     torch.Tensor.cuda = lambda x, device=None: _on(x.clone(), device or 0)
     torch.empty_strided, torch.from_dlpack = _new, _imported
     torch._C._cuda_getCurrentRawStream = lambda n: (x := _current[n].handle) * (x != LEGACY)

@@ -220,7 +220,7 @@ def empty_beside(others: Sequence[DeviceArray], like: DeviceArray) -> DeviceArra
     """An unwritten array `like` one. It is in PyTorch's memory if any of the `others` is."""
     extents, dtype = like.extents, like.dtype
     for other in others:
-        if getattr(lender := other.lender, "is_cuda", False) and autograd.is_torch(type(lender)):
+        if (lender := autograd.tensor_of(other)) is not None:
             memory = exchange.torch_empty(lender, extents, dtype).memory
             return DeviceArray(memory, extents, dtype, like.device)
     memory = driver_of(like.device).memory(_byte_count(extents, dtype.numpy))

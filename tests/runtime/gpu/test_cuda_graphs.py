@@ -31,3 +31,12 @@ def test_a_model_copies_host_arrays_and_leaves_device_arrays_there(dev):
 
 def test_an_imported_model_with_control_flow_matches_onnxs_reference(dev):
     check_imported_model(TARGET)
+
+
+def test_a_size_from_data_gives_pytorch_a_tensor_in_its_own_memory(torch):
+    x = relax.Var("x", relax.TensorStructInfo(("n",), "float32"))
+    builder = relax.BlockBuilder()
+    with builder.function("main", [x]):
+        builder.emit_func_output(builder.emit(relax.op.nonzero(x)))
+    result = tl.compile(builder.get(), target="cuda")(torch.tensor([0.0, 3, 0, 1]).cuda())
+    assert result.cpu().flatten().tolist() == [1, 3] and result.untyped_storage().resizable()

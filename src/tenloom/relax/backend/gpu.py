@@ -17,6 +17,7 @@ from tenloom.relax.backend.arguments import Parameters
 from tenloom.relax.backend.executor import Executor, Run
 from tenloom.relax.backend.failures import in_step
 from tenloom.relax.backend.memories import GpuMemory
+from tenloom.runtime.autograd import tensor_of
 from tenloom.runtime.devices import driver_of
 from tenloom.runtime.gpu.memory import WIDEST_ACCESS
 from tenloom.runtime.gpu.plans import Plan, Recording
@@ -52,6 +53,7 @@ class GpuExecutor(Executor):
             written = [arrays[place].storage for place in self.program.state]
             with driver.turn(memories, written):
                 results = _GpuRun(self, GpuMemory(self.memory.device), parameters, args).results()
+                results = tuple([self._moved(x, tensors) for x in results])
                 written += [x.storage for x in results if type(x) is DeviceArray]
             return results
         key = tuple([(x.shape, x.dtype) for x in arrays])
@@ -64,6 +66,12 @@ class GpuExecutor(Executor):
             written += new
             driver.run(replay.plan, memories + new)
         return results
+
+    def _moved(self, result: Any, tensors: Sequence[DeviceArray]) -> Any:
+        """Memory that PyTorch is lent could not be used again without a wait."""
+        if type(result) is not DeviceArray or all(tensor_of(x) is None for x in tensors):
+            return result
+        return empty_beside(tensors, result).copyfrom(result)
 
     def _record(
         self,
