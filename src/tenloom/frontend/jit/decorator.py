@@ -42,15 +42,15 @@ from tenloom.frontend.jit.training import tracked
 from tenloom.ir.operand import Operand
 from tenloom.ir.transform import entered_contexts, lowering_settings
 from tenloom.lowering.defined_function import DefinedFunction
-from tenloom.runtime.devices import driver_of
 from tenloom.runtime.module import Module
 from tenloom.runtime.support.shortcut import Shortcut, try_shortcuts_first
 from tenloom.target import Target
-from tenloom.target.kinds import CPU
+from tenloom.target.kinds import CUDA, OPENCL
 
 _MOST_PLANS, _MOST_KERNELS = 4096, 256  # For each function.
 _MOST_SHORTCUTS = 4
 _IDLE_TRACES_TO_WARN = 20
+_GPU_TARGETS = {CUDA: "cuda", OPENCL: "opencl"}
 
 # Threads that want one kernel build it once, and a fork never copies a build that is half done.
 _building = threading.RLock()
@@ -317,8 +317,7 @@ class Jitted:
         return [labels[position] for position in sorted(labels)]
 
     def _kernel(self, call: Call, traced: Trace, version: _Version) -> Kernel:
-        is_remote = call.devices and call.devices[0].device_type != CPU
-        kind = driver_of(call.devices[0]).target if is_remote else "llvm"
+        kind = _GPU_TARGETS.get(call.devices[0].device_type, "llvm") if call.devices else "llvm"
         if kind not in version.kernels:
             target = self._target or Target(kind)
             build = partial(_built, target, self._log)

@@ -29,7 +29,6 @@ from tenloom.runtime.gpu.memory import Allocation, Lease, Memory, Pool
 from tenloom.runtime.gpu.nvrtc import compile_cuda
 from tenloom.runtime.gpu.plans import CopyStep, Geometry, LaunchStep, LoadedKernel, Step
 from tenloom.target import Target
-from tenloom.target.instructions import FIRST_ARCHITECTURE
 from tenloom.target.kinds import NO_LIMIT
 
 _STAGING_BYTES = 8 << 20
@@ -67,8 +66,6 @@ class Cuda(Driver):
             self._event = self._check(cu.cuEventCreate(untimed), "start")
         major, minor = (context.attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
         self._architecture = f"sm_{major}{minor}"
-        is_old = 10 * major + minor < FIRST_ARCHITECTURE  # Plain "cuda" counts on tensor cores.
-        self.target = "cuda" + f" -arch={self._architecture}" * is_old
         self._last_stream = LEGACY_STREAM
         self._capture: _Capture | None = None
         self._captures: dict[tuple[int, int], _Capture] = defaultdict(_Capture)

@@ -30,7 +30,6 @@ class Driver(ABC):
     """
 
     defers_checks: ClassVar[bool]
-    target: str  # What to build for, where the caller has not said.
 
     def __init__(self) -> None:
         self.process = os.getpid()

@@ -33,7 +33,7 @@ _UPGRADE = (
 class OpenCL(Driver):
     """Devices are numbered across all platforms, GPUs first."""
 
-    defers_checks, target = False, "opencl"
+    defers_checks = False
 
     def __init__(self, number: int) -> None:
         super().__init__()
