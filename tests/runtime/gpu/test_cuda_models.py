@@ -86,3 +86,24 @@ def test_a_warm_call_allocates_nothing_and_waits_at_most_once(mock, torch, kind,
     assert not [
         name for name in mock.calls if "Alloc" in name or "Free" in name or "Create" in name
     ]
+
+
+def test_state_stays_on_the_device_and_is_not_trusted_after_a_failure(torch):
+    class Tally(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("seen", torch.zeros(5))
+            self.register_buffer("worth", torch.arange(7.0))
+
+        def forward(self, ids, places):
+            return self.seen.index_copy_(0, places, self.worth[ids]).cumsum(0)
+
+    eager, calls = Tally(), torch.tensor([[[6, 2], [0, 1]], [[3, 3], [4, 1]]])
+    model = tl.compile(Tally(), tuple(x.clone() for x in calls[0]), target="cuda")
+    for inputs in calls:
+        assert torch.equal(model(*(x.cuda() for x in inputs)).cpu(), eager(*inputs))
+    for ids in calls[0, 0] + 9, calls[0, 0]:
+        with pytest.raises(tl.BoundsError):
+            model(ids.cuda(), calls[0, 1].cuda())
+    model.reset()
+    assert torch.equal(model(*(x.cuda() for x in calls[1])).cpu(), Tally()(*calls[1]))

@@ -18,9 +18,9 @@ from tenloom.target.machines import GPU
 from tenloom.tensor.axis import IterVar
 
 _FEW_TERMS = 16
-_TERMS_FOR_A_LANE = 4
+_TERMS_FOR_A_LANE = 4, 16  # Where there are few rows, and where there are many.
 _MAX_MEMBERS = 8
-_MAX_PARTS = 256
+_MAX_PARTS = 1024
 
 
 def share_terms(pattern: Pattern, choices: Choices) -> None:
@@ -31,7 +31,9 @@ def share_terms(pattern: Pattern, choices: Choices) -> None:
     first, results = pattern.reducing[0], pattern.volume(pattern.spatial)
     lanes = GPU.block_threads if _is_along_terms(pattern) else 1
     most = min(pattern.extents[first], pattern.volume(pattern.reducing) // (_FEW_TERMS * lanes))
-    parts = power_below(min(most, _MAX_PARTS, 2 * GPU.busy_threads // (results * lanes)))
+    # Memory is kept busy only by as many threads as the device can hold.
+    threads = GPU.busy_threads * (2 if contractions(pattern, pattern) else 8)
+    parts = power_below(min(most, _MAX_PARTS, threads // (results * lanes)))
     if parts < 8 or pattern.work < 32 * GPU.busy_threads or not commutes(combiner):
         return
     stage = pattern.stage
@@ -120,7 +122,8 @@ class Rows:
             return False
         threads = power_below(min(room, block_size(leader, GPU.block_threads, target, choices)))
         terms = max(x.volume(self._lanes[x.stage]) for x in shared)
-        usual = min(power_above(terms), max(GPU.coalesced, power_below(terms // _TERMS_FOR_A_LANE)))
+        own = _TERMS_FOR_A_LANE[leader.volume(self._rows) * GPU.coalesced >= GPU.busy_threads]
+        usual = min(power_above(terms), max(GPU.coalesced, power_below(terms // own)))
         usual, *others = (min(threads, x) for x in (usual, GPU.coalesced, usual // 2, 2 * usual))
         width = choices.pick(f"{stage.index}.lanes", usual, others)
         height = threads // width
