@@ -56,6 +56,7 @@ def test_kernels_go_to_the_callers_stream_and_share_scratch_safely(mock, torch):
 
 
 def test_memory_that_was_lent_is_not_reused_while_another_stream_may_read_it(mock):
+    tl.cuda().empty_cache()
     array, side = tl.nd.array(whole(70_001), tl.cuda()), Stream()
     address, capsule = array.storage.handle, array.__dlpack__(stream=side.handle)
     side.submit(lambda: None, reads=[allocations[address]])
