@@ -171,10 +171,10 @@ def run_passes(function: Function, passes: Passes, level: Level) -> list[Snapsho
     chosen, snapshots = list(filter(None, passes)), []
     should_verify = bool(os.environ.get("TENLOOM_VERIFY")) and not missing_arguments(function)
     for step in chosen:
-        function = step.run(function)
-        if step is chosen[-1]:
+        before, function = function, step.run(function)
+        if step is chosen[-1] and function.level is not level:
             function = replace(function, level=level)
-        if should_verify and function.level is not Level.WRITTEN:
+        if should_verify and function is not before and function.level is not Level.WRITTEN:
             verify(function)
         snapshots.append(Snapshot(step.name, function))
     return snapshots
