@@ -67,6 +67,12 @@ OPERANDS = {
     "f": lambda rng, m, n: _filter(rng, 32, _image(m, n)[1], 3, 3),
     "F": lambda rng, m, n: _filter(rng, _image(m, n)[1], _image(m, n)[1], 3, 3),
     "e": lambda rng, m, n: _filter(rng, _image(m, n)[1], 1, 3, 3),  # A depthwise filter.
+    "H": lambda rng, m, n: _filter(rng, 32, _image(m, n)[1] // 2, 3, 3),  # For two groups.
+    "T": lambda rng, m, n: rng.standard_normal((1, 2, 3)),  # An affine map.
+    "A": lambda rng, m, n: np.hanning(32),
+    "S": lambda rng, m, n: rng.standard_normal(4 * m),  # With the next two, a sparse matrix.
+    "J": lambda rng, m, n: (np.arange(4) * (n // 4) + rng.integers(0, n // 4, (m, 4))).ravel(),
+    "O": lambda rng, m, n: np.arange(m + 1) * 4,
     "G": lambda rng, m, n: rng.uniform(-1, 1, (1, *_image(m, n)[2:], 2)),  # Points in an image.
 }
 

@@ -53,7 +53,27 @@ def _conv(x, weight):
 
 
 def _torch_conv(x, weight):
-    return functional.conv2d(x, weight, padding=1)
+    return functional.conv2d(x, weight, padding=1, groups=x.shape[1] // weight.shape[1])
+
+
+def _channels_last(name, letter, *options):
+    def ours(x, weight):
+        return getattr(nn, name)(x, topi.transpose(weight, (2, 3, 1, 0)), *options)
+
+    def theirs(x, weight):
+        return _torch_conv(x.permute(0, 3, 1, 2), weight).permute(0, 2, 3, 1)
+
+    return name, f"l{letter}", SINGLE, ours, None, theirs
+
+
+def _fft(pairs):
+    return torch.view_as_real(torch.fft.fft(torch.view_as_complex(pairs.contiguous())))
+
+
+def _torch_sparse_dense(x, values, columns, starts):
+    shape = len(starts) - 1, x.shape[1]
+    sparse = torch.sparse_csr_tensor(starts, columns, values, shape, check_invariants=False)
+    return (sparse @ x.T).T
 
 
 def _torch_dilated(x):
@@ -102,6 +122,10 @@ LAYER_FAMILIES = {
          lambda x: (x * 32).round_().clamp_(-128, 127).to(torch.int8)),
         ("dequantize", "x", ("uint8",), lambda x: quantized.dequantize(x, *_affine(0.5, "uint8")),
          lambda x: x * np.float32(0.5), lambda x: x * 0.5),
+        ("encode", "x", SINGLE, lambda x: quantized.encode(x, "float8_e4m3fn"), None,
+         lambda x: x.float().to(torch.float8_e4m3fn).view(torch.uint8)),
+        ("decode", "u", ("uint8",), lambda x: quantized.decode(x, "float8_e4m3fn"), None,
+         lambda x: x.view(torch.float8_e4m3fn).float()),
     ],
     "Products": [
         ("dense", "xw", WIDE, nn.dense, lambda x, w: x @ w.T, functional.linear),
@@ -112,20 +136,22 @@ LAYER_FAMILIES = {
         ("batch_matmul", "tt", WIDE, nn.batch_matmul, *[lambda a, b: a @ b.mT] * 2),
         ("tensordot", "xx", WIDE, topi.tensordot, np.tensordot, torch.tensordot),
         ("det", "q", WIDE, numerical.det, np.linalg.det, torch.linalg.det),
-        ("dft", "z", WIDE, numerical.dft, None,
-         lambda z: torch.view_as_real(torch.fft.fft(torch.view_as_complex(z.contiguous())))),
+        ("dft", "z", WIDE, numerical.dft, None, _fft),
+        ("stft", "zA", WIDE, lambda z, a: numerical.stft(z, a, 16, False), None,
+         lambda z, a: _fft(z.unfold(1, 32, 16).mT * a[:, None])),
+        ("nn.matmul", "yw", WIDE, nn.matmul, *[lambda y, w: y @ w] * 2),
+        ("sparse_dense", "wSJO", WIDE, nn.sparse_dense, None, _torch_sparse_dense),
         ("conv2d", "gf", SINGLE, _conv, None, _torch_conv),
-        ("conv2d_nhwc", "lf", SINGLE,
-         lambda x, f: nn.conv2d_nhwc(x, topi.transpose(f, (2, 3, 1, 0)), 1, 1, 1), None,
-         lambda x, f: _torch_conv(x.permute(0, 3, 1, 2), f).permute(0, 2, 3, 1)),
+        _channels_last("conv2d_nhwc", "f", 1, 1, 1),
+        _channels_last("conv2d_winograd_nhwc", "f", 1, 1),
+        _channels_last("group_conv2d_nhwc", "H", 1, 1, 1, 2),
+        _channels_last("depthwise_conv2d_nhwc", "e", 1, 1, 1, "HWIO"),
         ("conv2d_winograd_nchw", "gf", SINGLE, lambda x, f: nn.conv2d_winograd_nchw(x, f, 1, 1),
          None, _torch_conv),
         ("depthwise_conv2d_nchw", "ge", SINGLE,
-         lambda x, e: nn.depthwise_conv2d_nchw(x, e, 1, 1, 1), None,
-         lambda x, e: functional.conv2d(x, e, padding=1, groups=len(e))),
-        ("group_conv2d_nchw", "gf", SINGLE,
-         lambda x, f: nn.group_conv2d_nchw(x, topi.narrow(f, 1, 0, f.shape[1] // 2), 1, 1, 1, 2),
-         None, lambda x, f: functional.conv2d(x, f[:, : f.shape[1] // 2], padding=1, groups=2)),
+         lambda x, e: nn.depthwise_conv2d_nchw(x, e, 1, 1, 1), None, _torch_conv),
+        ("group_conv2d_nchw", "gH", SINGLE, lambda x, f: nn.group_conv2d_nchw(x, f, 1, 1, 1, 2),
+         None, _torch_conv),
         ("conv2d_transpose_nchw", "gF", SINGLE, lambda x, f: nn.conv2d_transpose_nchw(x, f, 2, 1),
          None, lambda x, f: functional.conv_transpose2d(x, f, None, 2, 1)),
         ("conv1d", "gf", SINGLE, lambda x, f: nn.conv1d(_line(x), _line(f)), None,
@@ -156,6 +182,8 @@ LAYER_FAMILIES = {
          lambda x: functional.interpolate(x, [n + 3 for n in x.shape[2:]], mode="bicubic")),
         ("grid_sample", "gG", WIDE, image.grid_sample, None,
          lambda x, at: functional.grid_sample(x, at, align_corners=False)),
+        ("affine_grid", "Tg", WIDE, lambda t, x: image.affine_grid(t, x.shape[2:]), None,
+         lambda t, x: functional.affine_grid(t, x.shape, True)),
         ("mirror_pad", "g", NUMBERS, lambda x: nn.mirror_pad(x, (0, 0, 2, 2), mode="REFLECT"), None,
          lambda x: functional.pad(x, [2] * 4, "reflect")),
         ("dilate", "g", NUMBERS, lambda x: nn.dilate(x, (1, 1, 2, 2), 0), None, _torch_dilated),
