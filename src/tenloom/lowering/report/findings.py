@@ -12,22 +12,19 @@ from tenloom.arith.simplify import simplify
 from tenloom.ir import ops
 from tenloom.ir.expr import TRUE, ZERO, Expr, IntImm, Read, Var
 from tenloom.ir.ranges import Interval
-from tenloom.ir.stmt import For, LoopKind
 from tenloom.ir.visit import substitute
 from tenloom.lowering.bounds.inference import Bounds, StagePlan
 from tenloom.lowering.bounds.region import Access, Region, Span
 from tenloom.lowering.bounds.scan_regions import box_of
-from tenloom.lowering.bounds.tile import Tiling
 from tenloom.lowering.emit.storage import Storage
 from tenloom.lowering.report.causes import Widening, corners, union_widenings
 from tenloom.lowering.report.census import census
+from tenloom.lowering.report.loops import LoopLister
 from tenloom.lowering.report.pictures import Graph
 from tenloom.lowering.report.repetition import repetition
-from tenloom.lowering.report.wording import Wording, leaf_loops
+from tenloom.lowering.report.wording import Wording
 from tenloom.schedule.loops import surviving
-from tenloom.schedule.relations import Fuse, Singleton, Split
 from tenloom.schedule.stage import Stage
-from tenloom.tensor.axis import AxisKind, IterVar
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.extern import ExternOp
 from tenloom.tensor.scan import ScanOp
@@ -96,8 +93,7 @@ class Examiner:
             if self.accesses:
                 self._widen_region(plan, unions[self.tensors[0]])
             self._repeats(plan)
-            self._axes(plan)
-            found.rows["loops"] = list(self._loops(plan))
+            self._loops(plan)
             self._storage(plan)
         lines = [str(widening) for widening in found.widenings]
         found.rows["widened"] = _abridged(lines, _MAX_WIDENINGS)
@@ -244,45 +240,15 @@ class Examiner:
         why = "hand-written code computes all of its result, though its readers need less"
         return Widening("whole", why)
 
-    def _axes(self, plan: StagePlan) -> None:
-        found, say, stage, ranges = self.found, self.say, self.stage, plan.nest.ranges
-        tile = self._tile_loops()
-
-        def named(*axes: IterVar) -> str:
-            texts = (f"{x} in {say.span(ranges[x])}{' (tensorized)' * (x in tile)}" for x in axes)
-            return ", ".join(texts)
-
-        leaves, tree, loops = set(stage.leaf_iter_vars), found.axis_tree, leaf_loops(plan.nest)
-        for axis in stage.all_iter_vars:
-            found.loops[_distinct_name(axis.name, found.loops)] = ranges[axis].map(say.expr)
-            manner = "tensorized" if axis in tile else _manner(loops[axis]) if axis in loops else ""
-            detail = f"{manner}, " * bool(manner) + say.span(ranges[axis])
-            tone = "plain" if axis not in leaves else "violet" if _reduces(axis) else "cool"
-            tree.add(axis, axis.name, detail, tone)
-        steps = []
-        for relation in stage.relations:
-            match relation:
-                case Split(parent, _, _, size, counts_parts):
-                    count = say.text(self.bounds.interface.index(size))
-                    how = f"into {count} parts" if counts_parts else f"by {count}"
-                    label, step = f"split {how}", f"split {parent} {how}"
-                case Fuse(outer, inner):
-                    label, step = "fuse", f"fuse {outer}, {inner}"
-                case Singleton():
-                    label, step = "fuse", "fuse nothing"
-            steps.append((step, named(*relation.results)))
-            tree.add(relation, label, "", "bare")
-            tree.edges += [(axis, relation) for axis in relation.sources]
-            tree.edges += [(relation, axis) for axis in relation.results]
-        width = max((len(step) for step, _ in steps), default=0)
-        roots = [named(*stage.op.root_axes)] if stage.op.root_axes else []
-        found.rows["axes"] = roots + [f"{step:{width}} -> {made}" for step, made in steps]
-        if stage.op.reduce_axis:
+    def _loops(self, plan: StagePlan) -> None:
+        found, lister = self.found, LoopLister(self.stage, self.bounds, self.say)
+        for axis in self.stage.all_iter_vars:
+            span = plan.nest.ranges[axis].map(self.say.expr)
+            found.loops[_distinct_name(axis.name, found.loops)] = span
+        found.rows["axes"] = lister.axes(found.axis_tree)
+        found.rows["loops"] = list(lister.loops(self.guests))
+        if self.stage.op.reduce_axis:
             self._widen_reductions(plan)
-
-    def _tile_loops(self) -> set[IterVar]:
-        """The axes that an intrinsic takes whole."""
-        return Tiling(self.stage).covered if self.stage.tensorized else set()
 
     def _widen_reductions(self, plan: StagePlan) -> None:
         defined = self.bounds.definitions[self.stage].formula.ranges
@@ -294,28 +260,6 @@ class Examiner:
                     f"where its loop starts, so it runs to {self.say.text(run)} under a guard"
                 )
                 self.found.widenings.append(Widening("ragged", cause))
-
-    def _loops(self, plan: StagePlan) -> Iterator[str]:
-        nest, say, depth = plan.nest, self.say, 0
-        outer, loops, tensorized = nest.site, leaf_loops(nest), self.stage.tensorized
-        tile = self._tile_loops()
-        for leaf, inner in [(None, nest.head), *nest.inside.items(), (None, nest.core)]:
-            lines = []
-            if leaf is not None:
-                loop = loops.get(leaf)
-                manner = _manner(loop) if loop else ""
-                if tensorized and leaf in tile:
-                    manner = f"tensorized with {tensorized.intrin.name}"
-                kind = f"  ({manner})" * bool(manner)
-                lines.append(f"for {leaf} in {say.ends(*loop.exprs) if loop else '0:1'}{kind}")
-            guards = [frame.guard for frame in inner.inside(outer) if frame.guard is not TRUE]
-            for line in lines + [f"if {say.text(guard)}" for guard in guards]:
-                yield "  " * depth + line
-                depth += 1
-            for guest in self.guests if leaf is not None else ():
-                if self.bounds.plans[guest].nest.site is inner:
-                    yield "  " * depth + f"compute {guest.name}"
-            outer = inner
 
     def _storage(self, plan: StagePlan) -> None:
         lines = self.found.rows["storage"] = []
@@ -354,23 +298,12 @@ class Examiner:
                 yield Widening("storage", f"{needs} and gets {self.say.text(cap)}, because {why}")
 
 
-def _manner(loop: For) -> str:
-    """How a loop runs, unless it is a plain one."""
-    if loop.thread:
-        return loop.thread.value
-    return "" if loop.kind is LoopKind.SERIAL else loop.kind.name.lower()
-
-
 def _in_full(access: Access, shape: Sequence[Expr]) -> Access:
     """Hand-written code may read any element, so it asks as a loop over all of them would."""
     frame, indices = access.frame, tuple(Var(f"ax{n}") for n in range(len(shape)))
     for index, extent in zip(indices, shape, strict=True):
         frame = frame.looping(index, ZERO, extent)
     return Access(access.reader, Read(access.read.tensor, indices), frame, (), frame.facts)
-
-
-def _reduces(axis: IterVar) -> bool:
-    return axis.kind is not AxisKind.SPATIAL
 
 
 def _abridged(lines: list[str], most: int) -> list[str]:
