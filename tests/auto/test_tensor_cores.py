@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 from helpers.attention import expected
-from helpers.gpus import needs_nvrtc
+from helpers.gpus import HAS_NVRTC, needs_nvrtc, ptx
 from helpers.tensor_cores import (
     CASES,
     FLOAT32_CASES,
@@ -22,6 +22,7 @@ import tenloom as tl
 from tenloom import relax, te, topi
 from tenloom.auto.choices import Choices
 from tenloom.auto.scheduler import scheduled
+from tenloom.auto.typical_sizes import planning_for
 from tenloom.runtime.gpu.nvrtc import compile_cuda
 from tenloom.target import Target
 from tenloom.target.processor import oldest_local_gpu
@@ -49,6 +50,7 @@ def test_the_interpreter_matches_pytorch_with_no_race_or_bank_conflict(name):
     assert kernel.stats.bank_conflicts.total() == 0
 
 
+@pytest.mark.slow
 def test_one_kernel_takes_aligned_rows_and_others_and_none():
     args = product(*map(te.var, "mnk"))
     kernel = built(args, "interp")
@@ -65,12 +67,13 @@ def test_an_infinity_reaches_only_its_own_row_and_column():
     np.testing.assert_array_equal(c, a.astype("float64") @ b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tile", ["128x128", "32x128"])
 def test_the_tiles_of_large_products_are_right_too(tile):
     """The pipeline goes once round its slots, and each warp of the one block has rows."""
     args = product(te.var("m"), te.var("n"), 128)
     sizes = {args[0].shape[0]: int(tile.partition("x")[0]), args[1].shape[1]: 1 << 20}
-    with tl.auto.typical_sizes.planning_for(sizes):
+    with planning_for(sizes):
         s = scheduled(args[-1], Target("cuda"), Choices())
     assert f"tile=[{tile.replace('x', ', ')}," in str(s)
     a, b, c = drawn((67, 128), "float16"), drawn((128, 72), "float16"), np.ones((67, 72), "float16")
@@ -81,12 +84,40 @@ def test_the_tiles_of_large_products_are_right_too(tile):
     assert kernel.stats.bank_conflicts.total() == 0
 
 
+def test_gathered_rows_are_checked_and_then_multiplied():
+    (Table, W, _), Ids = product(9, 16, 64), te.placeholder((5,), "int32", name="Ids")
+    k = te.reduce_axis((0, 64), "k")
+    args = [Table, W, Ids, te.compute((5, 16), lambda i, j: te.sum(Table[Ids[i], k] * W[k, j], k))]
+    table, w, ids = (
+        drawn((9, 64), "float16"),
+        drawn((64, 16), "float16"),
+        np.arange(5, dtype="int32"),
+    )
+    kernel = built(args, "interp")
+    kernel(table, w, 2 * ids, c := np.empty((5, 16), "float16"))
+    assert_close(c, table[::2].astype("float64") @ w)
+    with pytest.raises(tl.BoundsError, match="out of range"):
+        kernel(table, w, 3 * ids, c)
+    assert not HAS_NVRTC or "mma.sync" in ptx(built(args, "cuda"))
+
+
+def test_factors_that_were_widened_first_are_copied_as_they_were():
+    A, B = (te.placeholder((32, 256), "int8", name=name) for name in "AB")
+    C = topi.matmul(A.astype("int32"), B.astype("int32"), False, True)
+    source = built([A, B, C], "cuda").get_source()
+    assert "s32.s8.s8.s32" in source and "cp.async.cg" in source
+
+
+@pytest.mark.slow
 def test_a_long_sum_with_few_results_is_shared_among_blocks():
-    args = product(8, 8, 8209)
-    source = built(args, "cuda").get_source()
-    assert "mma.sync" in source and source.count("__global__") == 2
+    kernel = built(product(13, 16, 2053), "interp")
+    a, b = drawn((13, 2053), "float16"), drawn((2053, 16), "float16")
+    kernel(a, b, c := np.empty((13, 16), "float16"))
+    assert_close(c, a.astype("float64") @ b)
+    assert "mma.sync" in kernel.get_source() and kernel.get_source().count("T.kernel") == 2
 
 
+@pytest.mark.slow
 def test_causal_attention_in_a_graph_has_both_products_on_tensor_cores():
     shape = (1, te.var("n", "int64"), 2, 16)
     params = [relax.Var(name, relax.TensorStructInfo(shape, "float16")) for name in "qkv"]

@@ -140,6 +140,14 @@ FLOAT32_CASES = {
     "float32": Case(
         topi.matmul, lambda _, a, b: a @ b, "mk kn", "float32 float32", PRIMES, LARGE_EVEN
     ),
+    "float32 by float16": Case(
+        topi.matmul,
+        lambda _, a, b: a @ b,
+        "mk kn",
+        "float32 float16",
+        PRIMES | {"m": 3},
+        LARGE_EVEN,
+    ),
     "float32 linear layer": Case(
         lambda X, W, B: topi.matmul(X, W, False, True) + B,
         lambda torch, x, w, b: torch.nn.functional.linear(x, w, b),

@@ -110,6 +110,15 @@ def test_the_totals_must_be_outside_the_loop_over_lanes():
         tl.lower(*by_hand(is_in_lanes=True))
 
 
+@pytest.mark.parametrize("width, is_cached, reason", [(16, False, "kept whole"), (6, True, "of 4")])
+def test_a_swizzle_that_cannot_be_made_is_refused(width, is_cached, reason):
+    A = te.placeholder((8, width), name="A")
+    s = te.create_schedule((B := topi.exp(A)).op)
+    s[s.cache_read(A, "local", [B]) if is_cached else B].swizzle()
+    with pytest.raises(tl.ScheduleError, match=f"cannot swizzle(.|\n)*{reason}"):
+        tl.lower(s, [A, B])
+
+
 @pytest.mark.parametrize(
     "args, reason",
     [

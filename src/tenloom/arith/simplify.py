@@ -153,6 +153,8 @@ def _rewritten(node: Expr, facts: Facts) -> Expr:
             other, e.Broadcast(IntImm() as truth) as known
         ):
             return other if bool(truth) == isinstance(node, e.And) else known
+        case e.Cast(dtype, e.Cast(_, inner) as wide) if inner.dtype == dtype and wide.widens:
+            return inner
         case e.Load(buffer, indices, e.Broadcast(IntImm(_, 1))):
             return e.Load(buffer, indices)
     if node.dtype != INDEX:

@@ -51,7 +51,8 @@ def mma(dtype: Any = "float16", tile: Any = (16, 16, 32), layout: str = "nn") ->
         raise _refusal(f"A warp has registers for {_MOST_TOTALS} results. Use a smaller tile.")
     if layout not in layouts(instruction):
         raise _refusal(f"For {dtypes[0]}, use a layout in {layouts(instruction)}, not {layout!r}.")
-    return _declared(_WarpProduct(instruction, *map(int, sizes), layout=layout))
+    rows, columns, depth = map(int, sizes)
+    return _declared(_WarpProduct(instruction, rows, columns, depth, layout))
 
 
 def layouts(instruction: MatrixMultiply) -> tuple[str, ...]:
@@ -96,7 +97,7 @@ class _WarpProduct:
     rows: int
     columns: int
     depth: int
-    layout: str = "nn"
+    layout: str
 
     def reset(self, c: DeclaredBuffer) -> StmtSeq:
         ib, lane = _in_lanes()

@@ -184,6 +184,12 @@ class Cast(Expr):
         self._derive(as_dtype(self.dtype), self.value)
         self._require(self.dtype.lanes == self.value.dtype.lanes, "equal lanes", self, self.value)
 
+    @property
+    def widens(self) -> bool:
+        """Whether it is to more bits of the same kind, so that converting back undoes it."""
+        own, given = self.dtype, self.value.dtype
+        return own.is_float == given.is_float and own.bits > given.bits and not given.is_bool
+
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
         return Cast(self.dtype.with_lanes(operands[0].dtype.lanes), operands[0])
 

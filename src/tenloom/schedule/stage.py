@@ -99,7 +99,7 @@ class Stage(Inspectable):
     @property
     def fragment(self) -> Fragment | None:
         """How the lanes of a warp share its result, if it is tensorized for a warp."""
-        return self.tensorized and self.tensorized.intrin.fragment
+        return self.tensorized.intrin.fragment if self.tensorized else None
 
     @property
     def group(self) -> Group | None:

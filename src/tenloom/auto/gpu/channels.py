@@ -51,7 +51,7 @@ def _copy_in_blocks(
     n = next(n for n, axis in enumerate(pattern.plain_axes(read)) if axis is channel)
     copy = schedule[schedule.cache_read(tensor_of(read), "global", [pattern.stage])]
     loops = copy.transform_layout(lambda *i: [*i[:n], i[n] // width, *i[n + 1 :], i[n] % width])
-    *outer, lanes = loops or ()
+    *outer, lanes = loops or []
     block, thread = copy.split(joined(copy, outer), min(GPU.block_threads, target.max_num_threads))
     bind_blocks(copy, [block])
     copy.bind(thread, thread_axis("threadIdx.x"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tenloom.arith.poly import poly
 from tenloom.auto.choices import Choices
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern, cost
@@ -55,7 +56,7 @@ def fetch_together(
     rest = joined(copy, loops)
     for thread in team:
         assert thread.dom is not None
-        rest, loop = copy.split(rest, int(thread.dom.extent))
+        rest, loop = copy.split(rest, poly(thread.dom.extent).constant)
         copy.bind(loop, thread)
     if lanes > 1:
         copy.unroll(rest)

@@ -34,7 +34,6 @@ from tenloom.tensor.axis import IterVar
 
 _SIDES = 128, 64, 32, 16  # Of a block's tile.
 _STEP_BYTES = 32  # Of a row of terms: what one `mma.sync` takes.
-_MIN_TERMS = 8
 _MAX_BYTES = (
     96 << 10
 )  # Of shared memory. Two blocks on a multiprocessor hide each other's barriers.
@@ -59,7 +58,7 @@ def schedule_matmul(
     places = {axis: n for n, axis in enumerate(host.op.axis)}
     axes = sorted(pattern.spatial, key=lambda axis: places[hosted(pattern, host, axis)])
     sides = [[x for x in axes if x.var in a.free_vars - b.free_vars] for a, b in (pair, pair[::-1])]
-    if not all(sides) or pattern.volume(pattern.reducing) < _MIN_TERMS:
+    if not all(sides) or not pattern.reducing:
         return False
     # Threads hold adjacent columns, so those are the axes along which the results are stored.
     if axes.index(sides[0][-1]) > axes.index(sides[1][-1]):
@@ -95,7 +94,7 @@ class _Matmul:
         for block in product(_SIDES, repeat=2):
             size = sum(n * x.dtype.itemsize for n, x in zip(block, self.factors, strict=True))
             room = min(target.max_shared_memory_per_block, _MAX_BYTES) // size
-            deep = (x for x in (4 * step, 2 * step) if _SLOTS * x <= room and x < 2 * terms)
+            deep = (x for x in (4 * step, 2 * step) if _SLOTS * x <= room and x <= terms)
             depth = next(deep, step)
             slots = min(room // depth, _MAX_SLOTS, -(-terms // depth))
             if slots and math.prod(self.multiplier.team(block)) <= target.max_num_threads:

@@ -19,6 +19,7 @@ from tenloom.tensor.axis import IterVar
 
 _FEW_TERMS = 16
 _TERMS_FOR_A_LANE = 4, 16  # Where there are few rows, and where there are many.
+_FEW_TERMS_OF_A_PRODUCT = 256  # With fewer, a part does not fill its pipeline.
 _MAX_MEMBERS = 8
 _MAX_PARTS = 1024
 
@@ -30,9 +31,11 @@ def share_terms(pattern: Pattern, choices: Choices) -> None:
         return
     first, results = pattern.reducing[0], pattern.volume(pattern.spatial)
     lanes = GPU.block_threads if _is_along_terms(pattern) else 1
-    most = min(pattern.extents[first], pattern.volume(pattern.reducing) // (_FEW_TERMS * lanes))
+    is_product = bool(contractions(pattern, pattern))
+    least = _FEW_TERMS_OF_A_PRODUCT if is_product else _FEW_TERMS * lanes
+    most = min(pattern.extents[first], pattern.volume(pattern.reducing) // least)
     # Memory is kept busy only by as many threads as the device can hold.
-    threads = GPU.busy_threads * (2 if contractions(pattern, pattern) else 8)
+    threads = GPU.busy_threads * (2 if is_product else 8)
     parts = power_below(min(most, _MAX_PARTS, threads // (results * lanes)))
     if parts < 8 or pattern.work < 32 * GPU.busy_threads or not commutes(combiner):
         return

@@ -22,10 +22,16 @@ if TYPE_CHECKING:
 
 
 def require_own_shape(stage: Stage, bounds: Bounds) -> None:
-    """Refuse `round_up` and `bound_storage` on a stage whose region they could not change."""
+    """Refuse `round_up`, `bound_storage` and `swizzle` on a stage that they could not change."""
+    is_whole = bounds.is_kept_whole(stage) or stage in bounds.read_whole
+    if stage.swizzled_at and (stage.is_inlined or is_whole):
+        why = "It is inlined, or kept whole for others to read. Swizzle a cache of it."
+        raise ScheduleError(
+            diagnosis(f"cannot swizzle '{stage.name}'", why, line=stage.swizzled_at)
+        )
     if stage.is_inlined and (stage.roundings or stage.storage_bounds):
         why = "It is inlined, so it has no region."
-    elif stage.storage_bounds and (bounds.is_kept_whole(stage) or stage in bounds.read_whole):
+    elif stage.storage_bounds and is_whole:
         why = "All of it is kept, as a result or for a te.extern. Bound a cache of it."
     else:
         return

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
+from tenloom.arith.poly import poly
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir.expr import EQ, ZERO, Expr, Var
 from tenloom.ir.gpu import is_hardware
+from tenloom.ir.index import as_index
 from tenloom.ir.stmt import For, Thread
 from tenloom.ir.visit import statements
 from tenloom.lowering.bounds.frames import Frame
@@ -98,7 +100,9 @@ class ThreadScopes:
         """What a thread's or a warp's own tile is rounded up to, by dimension."""
         steps = stage.tensorized.intrin.op.shape if stage.tensorized and stage.fragment else ()
         last = range(len(stage.op.axis) - len(steps), len(stage.op.axis))
-        own = {n: int(step) for n, step in zip(last, steps, strict=True) if n >= 0}
+        own = {
+            n: poly(as_index(step)).constant for n, step in zip(last, steps, strict=True) if n >= 0
+        }
         return own | stage.roundings if self.is_private(stage) else {}
 
     def scope(self, stage: Stage) -> str:

@@ -87,7 +87,8 @@ class _Copy:
 def _copies(loop: For, store: Store, sizes: Set[Var], facts: Facts) -> Iterator[_Copy]:
     source, tests = store.value, list[Expr]()
     while isinstance(source, Select) and source.false_value is ops.const(0, source.dtype):
-        source, tests = source.true_value, [*tests, *ops.conjuncts(source.condition)]
+        tests += ops.conjuncts(source.condition)
+        source = source.true_value
     if not isinstance(source, Load) or source.buffer.scope != "global" or source.dtype.is_bool:
         return
     count = poly(loop.stop).constant

@@ -63,9 +63,8 @@ def _narrowed(value: Expr) -> Expr:
 def _source_type(value: Expr) -> DType:
     """The type that `value` was widened from, here or in the stage that it reads."""
     match value:
-        case e.Cast(wide, inner) if wide.bits > inner.dtype.bits > 1:
-            if wide.is_float == inner.dtype.is_float:
-                return inner.dtype
+        case e.Cast(_, inner) if value.widens:
+            return inner.dtype
         case e.Read() if is_map(op := tensor_of(value).op):
             assert isinstance(op, ComputeOp)
             return _source_type(op.formula.values[0])
