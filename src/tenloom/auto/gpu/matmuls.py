@@ -21,12 +21,12 @@ from tenloom.auto.contraction import hosted
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.gpu.channels import block_channels, slides_along
 from tenloom.auto.gpu.launch import bind_blocks, fetch_together, inline_into_fetch
-from tenloom.auto.gpu.multipliers import Multiplier, Pair, multiplier_for
+from tenloom.auto.gpu.multipliers import BlockTile, Multiplier, Pair, multiplier_for
 from tenloom.auto.pattern import Pattern
 from tenloom.ir.expr import Expr
 from tenloom.schedule.loops import joined
 from tenloom.schedule.rewriting.matrices import factors, obstacle
-from tenloom.schedule.threads import ThreadAxis, thread_axis
+from tenloom.schedule.threads import thread_axis
 from tenloom.target import Target
 from tenloom.target.instructions import ROW_BYTES
 from tenloom.target.machines import GPU
@@ -114,14 +114,17 @@ class _Matmul:
         terms, natural, layout = self._arranged()
         counts = zip(multiplier.team(tiling.block), "xyz", strict=True)
         team = [thread_axis((0, count), f"threadIdx.{letter}") for count, letter in counts]
-        tile, result = (*tiling.block, tiling.depth), pattern.stage.origin_op.output(0)
-        made = schedule.as_matmul(result, self.sides[0], self.sides[1], tile, layout, terms)
+        last = self.sides[1][-1]
+        adjacent = pattern.extents[last] if pattern.is_constant(last) else 1
+        tile = BlockTile(tiling.block, tiling.depth, layout, team, adjacent)
+        sizes, result = (*tiling.block, tiling.depth), pattern.stage.origin_op.output(0)
+        made = schedule.as_matmul(result, self.sides[0], self.sides[1], sizes, layout, terms)
         *matrices, totals = (schedule[tensor] for tensor in made)
         if self.host is not pattern:
             pattern.stage.compute_inline()
-        totals.compute_at(self.host.stage, self._bind_host(tiling.block, layout, team))
+        totals.compute_at(self.host.stage, self._bind_host(tile))
         part, term = totals.split(totals.op.reduce_axis[0], tiling.depth)
-        multiplier.multiply(totals, part, term, tile, layout)
+        multiplier.multiply(totals, part, term, tile)
         for side, matrix in enumerate(matrices):
             matrix.set_scope("shared")
             matrix.compute_at(totals, part)
@@ -157,15 +160,14 @@ class _Matmul:
         reads = [x for x in p.reads if p.uses(x, axis) and not any(p.uses(x, y) for y in ignored)]
         return min((abs(p.stride(read, axis) or math.inf) for read in reads), default=math.inf)
 
-    def _bind_host(self, block: Pair, layout: str, team: Sequence[ThreadAxis]) -> IterVar:
+    def _bind_host(self, tile: BlockTile) -> IterVar:
         """The result is the loop at which the totals are computed."""
         host, stage = self.host, self.host.stage
         rows, columns = ([hosted(self.pattern, host, x) for x in axes] for axes in self.sides)
         batch = [x for x in stage.op.axis if x not in {*rows, *columns}]
         stage.reorder(*batch, *rows, *columns)
-        length = host.extents[columns[-1]] if host.is_constant(columns[-1]) else 1
         loops = joined(stage, rows), joined(stage, columns)
-        blocks, inside = self.multiplier.bind(stage, loops, block, layout, team, length)
+        blocks, inside = self.multiplier.bind(stage, loops, tile)
         # Blocks that run at the same time then share the larger matrix's tiles in the cache.
         if host.volume(rows) < host.volume(columns):
             stage.reorder(*blocks[::-1])

@@ -20,6 +20,20 @@ Pair = Sequence[int]  # For the rows, and for the columns.
 Bound = tuple[Sequence[IterVar], IterVar]
 
 
+@dataclass(frozen=True)
+class BlockTile:
+    """The `block` of results that a `team` of threads computes, `depth` terms at a time.
+
+    The columns of the result are adjacent in memory `adjacent` at a time.
+    """
+
+    block: Pair
+    depth: int
+    layout: str
+    team: Sequence[ThreadAxis]
+    adjacent: int
+
+
 class Multiplier(Protocol):
     @property
     def layouts(self) -> Sequence[str]:
@@ -31,24 +45,13 @@ class Multiplier(Protocol):
     def reads_columns(self, layout: str, side: int) -> bool:
         """Whether threads read down a column of that factor's tile at the same time."""
 
-    def bind(
-        self,
-        host: Stage,
-        loops: Sequence[IterVar],
-        block: Pair,
-        layout: str,
-        team: Sequence[ThreadAxis],
-        length: int,
-    ) -> Bound:
+    def bind(self, host: Stage, loops: Sequence[IterVar], tile: BlockTile) -> Bound:
         """Give each thread its results from the `loops` over rows and columns.
 
-        Columns are adjacent in memory `length` at a time. The result is the two loops over blocks,
-        and the loop at which to compute the totals.
+        The result is the two loops over blocks, and the loop at which to compute the totals.
         """
 
-    def multiply(
-        self, totals: Stage, part: IterVar, term: IterVar, tile: Sequence[int], layout: str
-    ) -> None:
+    def multiply(self, totals: Stage, part: IterVar, term: IterVar, tile: BlockTile) -> None:
         """Schedule the loops of one `part` of the terms."""
 
 
@@ -76,35 +79,25 @@ class TensorCores:
     def reads_columns(self, layout: str, side: int) -> bool:
         return True
 
-    def bind(
-        self,
-        host: Stage,
-        loops: Sequence[IterVar],
-        block: Pair,
-        layout: str,
-        team: Sequence[ThreadAxis],
-        length: int,
-    ) -> Bound:
-        fragment, warp = self.instruction.totals, self._warp(block)
+    def bind(self, host: Stage, loops: Sequence[IterVar], tile: BlockTile) -> Bound:
+        fragment, block, warp = self.instruction.totals, tile.block, self._warp(tile.block)
         pairs, run = host.split(loops[1], fragment.run)
         row = _cut(host, loops[0], block[0] // warp[0], warp[0] // fragment.ROWS, fragment.ROWS)
         count = warp[1] // fragment.columns
         column = _cut(host, pairs, block[1] // warp[1], count, fragment.LANES_IN_ROW)
         blocks, warps, owns, lanes = zip(row, column, strict=True)
         host.reorder(*blocks, *warps, *lanes, *owns, run)
-        for loop, thread in zip((host.fuse(*lanes), *warps[::-1]), team, strict=True):
+        for loop, thread in zip((host.fuse(*lanes), *warps[::-1]), tile.team, strict=True):
             host.bind(loop, thread)
-        _store_runs(host, owns, run, length % fragment.run == 0)
+        _store_runs(host, owns, run, tile.adjacent % fragment.run == 0)
         return blocks, warps[-1]
 
-    def multiply(
-        self, totals: Stage, part: IterVar, term: IterVar, tile: Sequence[int], layout: str
-    ) -> None:
+    def multiply(self, totals: Stage, part: IterVar, term: IterVar, tile: BlockTile) -> None:
         row, column = totals.op.axis[-2:]
         totals.set_scope("warp")
         totals.reorder(part, row, column, term)
-        shape = *self._warp(tile[:2]), tile[2]
-        totals.tensorize(row, mma(self.instruction.dtypes[:2], shape, layout))
+        shape = *self._warp(tile.block), tile.depth
+        totals.tensorize(row, mma(self.instruction.dtypes[:2], shape, tile.layout))
 
     def _warp(self, block: Pair) -> Pair:
         """The squarest tile has the most products for each fragment that it loads."""
@@ -132,38 +125,28 @@ class RegisterTiles:
     def reads_columns(self, layout: str, side: int) -> bool:
         return layout[side] == "nt"[side]
 
-    def bind(
-        self,
-        host: Stage,
-        loops: Sequence[IterVar],
-        block: Pair,
-        layout: str,
-        team: Sequence[ThreadAxis],
-        length: int,
-    ) -> Bound:
-        runs = self._runs(block, layout)
+    def bind(self, host: Stage, loops: Sequence[IterVar], tile: BlockTile) -> Bound:
+        runs = self._runs(tile)
         parts = (
             _cut(host, loop, size // (self._THREADS * run), self._THREADS, run)
-            for loop, size, run in zip(loops, block, runs, strict=True)
+            for loop, size, run in zip(loops, tile.block, runs, strict=True)
         )
         blocks, virtual, (rows, column), owns = zip(*parts, strict=True)
         pair, row = host.split(rows, 2)
         host.reorder(*blocks, *virtual, pair, column, row, *owns)
         for loop in virtual:
             host.bind(loop, thread_axis("vthread"))
-        for loop, thread in zip((row, column, pair), team, strict=True):
+        for loop, thread in zip((row, column, pair), tile.team, strict=True):
             host.bind(loop, thread)
-        _store_runs(host, owns[:1], owns[1], length % runs[1] == 0)
+        _store_runs(host, owns[:1], owns[1], tile.adjacent % runs[1] == 0)
         return blocks, row
 
-    def multiply(
-        self, totals: Stage, part: IterVar, term: IterVar, tile: Sequence[int], layout: str
-    ) -> None:
+    def multiply(self, totals: Stage, part: IterVar, term: IterVar, tile: BlockTile) -> None:
         totals.set_scope("local")
         steps, step = totals.split(term, self._VECTOR)
         totals.reorder(part, steps, step, *totals.op.axis)
         totals.unroll(step)
-        for axis, run in zip(totals.op.axis[-2:], self._runs(tile[:2], layout), strict=True):
+        for axis, run in zip(totals.op.axis[-2:], self._runs(tile), strict=True):
             totals.round_up(axis, run)
             totals.unroll(axis)
         block_if_long(totals, TILE_BLOCK)
@@ -173,11 +156,11 @@ class RegisterTiles:
             own.unroll(own.op.axis[-2])
             own.vectorize(own.op.axis[-1])
 
-    def _runs(self, block: Pair, layout: str) -> list[int]:
+    def _runs(self, tile: BlockTile) -> list[int]:
         """How many adjacent rows a thread has, and how many columns."""
         return [
-            1 if self.reads_columns(layout, side) else min(self._VECTOR, size // self._THREADS)
-            for side, size in enumerate(block)
+            1 if self.reads_columns(tile.layout, side) else min(self._VECTOR, size // self._THREADS)
+            for side, size in enumerate(tile.block)
         ]
 
 
