@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Set
-from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 
 from tenloom.relax.frontend.onnx.functions import has_body
+from tenloom.relax.frontend.onnx.limits import check_nesting, check_nodes
 from tenloom.relax.frontend.onnx.structure import (
     all_nodes,
     given_names,
@@ -42,7 +42,9 @@ def check_model(model: Any, opsets: dict[str, int]) -> None:
     if opsets.get("", 1) > (newest := onnx.defs.onnx_opset_version()):
         what = f"it uses opset {opsets['']}, and onnx {onnx.__version__} describes up to {newest}"
         refuse(what, "Upgrade the onnx package.")
-    called = _called(model.graph.node, functions)
+    inlining = _Inlining(functions)
+    inlining.measure(model.graph.node, [], 0)
+    called = [functions[key] for key in inlining.called]
     bodies = [(model.graph.node, opsets, "")]
     bodies += [(x.node, opsets | opsets_of(x), f" in the function '{x.name}'") for x in called]
     built_in = [
@@ -64,23 +66,40 @@ def check_model(model: Any, opsets: dict[str, int]) -> None:
         _check_names(function.node, set(function.input), function.output)
 
 
-def _called(nodes: Iterable[Any], functions: Mapping[FunctionKey, Any]) -> list[Any]:
-    """The local functions that some nodes reach. None may reach itself."""
+class _Size(NamedTuple):
+    nodes: int
+    depth: int
 
-    def callees(body: Iterable[Any]) -> list[FunctionKey]:
-        return [key for key in map(callee, all_nodes(body)) if key in functions]
 
-    calls: dict[FunctionKey, list[FunctionKey]] = {}
-    waiting = callees(nodes)
-    while waiting:
-        if (key := waiting.pop()) not in calls:
-            calls[key] = callees(functions[key].node)
-            waiting += calls[key]
-    try:
-        return [functions[key] for key in TopologicalSorter(calls).static_order()]
-    except CycleError as cycle:
-        chain = " calls ".join(f"'{name}'" for _, name, _ in reversed(cycle.args[1]))
-        refuse("its functions are recursive", f"{chain}.")
+class _Inlining:
+    """What the graph would come to with its local functions inlined. Each is measured once."""
+
+    def __init__(self, functions: Mapping[FunctionKey, Any]) -> None:
+        self._functions = functions
+        self.called: dict[FunctionKey, _Size] = {}
+
+    def measure(self, nodes: Iterable[Any], callers: list[FunctionKey], level: int) -> _Size:
+        """The size of some nodes, which lie in so many subgraphs and calls."""
+        check_nesting(level)
+        count, depth = 0, 0
+        for node in nodes:
+            parts = [self.measure(x.node, callers, level + 1) for x in subgraphs(node)]
+            if (key := callee(node)) in self._functions:
+                parts.append(self._call(key, callers, level + 1))
+            count += 1 + sum(x.nodes for x in parts)
+            depth = max([depth, *(x.depth + 1 for x in parts)])
+        check_nesting(level + depth)
+        check_nodes(count)
+        return _Size(count, depth)
+
+    def _call(self, key: FunctionKey, callers: list[FunctionKey], level: int) -> _Size:
+        if key in callers:
+            cycle = *callers[callers.index(key) :], key
+            chain = " calls ".join(f"'{name}'" for _, name, _ in cycle)
+            refuse("its functions are recursive", f"{chain}.")
+        if key not in self.called:
+            self.called[key] = self.measure(self._functions[key].node, [*callers, key], level)
+        return self.called[key]
 
 
 def is_supported(domain: str, op_type: str, opset: int) -> bool:

@@ -48,6 +48,7 @@ class Importer:
         # What the translation gave for each variable, with its known operands still in place.
         self.bindings: dict[Expr, Expr] = {}
         self.seed, self.draws = Var("seed", TensorStructInfo((), INT64)), 0
+        self.nodes = 0  # How many have been translated.
         self._params: list[Var] = []
         # The parameters and the sizes that each variable's elements, or each new size, depend on.
         self._origins: dict[Var | tir.Var, frozenset[Var | tir.Var]] = {}

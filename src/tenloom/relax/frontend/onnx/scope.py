@@ -15,6 +15,7 @@ from tenloom.relax.expr import Expr, Var
 from tenloom.relax.frontend.onnx.checking import callee
 from tenloom.relax.frontend.onnx.folding import folded
 from tenloom.relax.frontend.onnx.functions import body_of, has_body
+from tenloom.relax.frontend.onnx.limits import check_nodes
 from tenloom.relax.frontend.onnx.node import Node
 from tenloom.relax.frontend.onnx.structure import in_order, layer_name, used_names
 from tenloom.relax.frontend.onnx.table import Takes, Translation, opsets_of, translation_of
@@ -65,6 +66,8 @@ class Scope:
         return {name: x for name, x in found.items() if x is not None}
 
     def _walk(self, nodes: Sequence[Any]) -> None:
+        self.importer.nodes += len(nodes)
+        check_nodes(self.importer.nodes)
         for proto in in_order(nodes):
             node = Node(proto, self)
             layer = "" if self.prefix is None else self.prefix + layer_name(proto)

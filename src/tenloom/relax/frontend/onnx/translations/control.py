@@ -13,6 +13,7 @@ from tenloom.relax import op as R
 from tenloom.relax.expr import Constant, Expr, const
 from tenloom.relax.frontend.loops import counted_loop, with_extent
 from tenloom.relax.frontend.onnx.folding import folded
+from tenloom.relax.frontend.onnx.limits import check_items
 from tenloom.relax.frontend.onnx.node import Node
 from tenloom.relax.frontend.onnx.structure import free_names
 from tenloom.relax.frontend.onnx.table import Takes, translates
@@ -144,6 +145,7 @@ def _unrolled(body: _LoopBody, most: Any, condition: Expr, is_counted: bool) -> 
         refuse("a loop over sequences needs a trip count")
     trips = node.scalar(most, "trip count")
     while len(rows) < trips and (is_counted or node.scalar(condition, "condition")):
+        check_items(trips if is_counted else len(rows) + 1, "trips over sequences")
         carried = body.run(const(len(rows), "int64"), carried)
         condition = body.goes_on
         rows.append(body.slices)
