@@ -212,3 +212,14 @@ def test_ragged_attention_is_attention_in_each_sequence(shared, causal):
     if not causal:
         with pytest.raises(tl.BoundsError, match="out of range"):
             graph(*[random(3, HEADS, 20)] * 3, np.int64([0, 4]))
+
+
+def test_a_product_that_takes_one_slice_of_its_weights_has_an_epilogue():
+    def define(q, k, v):
+        weights = R.nn.softmax(R.matmul(q, transposed(k)))
+        return R.nn.relu(R.matmul(R.strided_slice(weights, [0], [0], [1]), v))
+
+    q, k, v = (random(n, 40, 16, seed=seed) for seed, n in enumerate((2, 2, 1)))
+    powers = np.exp(q[:1] @ k[0].T)
+    want = np.maximum(powers / powers.sum(-1, keepdims=True) @ v, 0)
+    assert_allclose(Graph(define, q.shape, k.shape, v.shape)(q, k, v), want, atol=1e-5)

@@ -160,9 +160,10 @@ def _followed(pattern: Pattern, axes: dict[Stage, Axes]) -> Axes | None:
             continue
         given = dict(zip(source.op.axis, pattern.plain_axes(read), strict=True))
         for axis, theirs in axes[source].items():
-            if theirs in given and (
-                (x := given[theirs]) is None or own.setdefault(axis, x) is not x
-            ):
+            if theirs not in given:
+                continue
+            x = given[theirs]  # One of extent 1 takes a slice, and has no loop to keep pace with.
+            if x is None or pattern.ends[x] is ONE or own.setdefault(axis, x) is not x:
                 return None
     is_one_to_one = len(set(own.values())) == len(own)
     is_along_one = len(pattern.op.reduce_axis) <= 1 and {*pattern.op.reduce_axis} <= {*own.values()}
