@@ -196,6 +196,14 @@ def test_a_comparison_of_two_strides_does_not_exclude_one_row():
     assert not any(map(only_chooses_strides, [n < rows, n < 8, n > 8, 8 * n < rows * n]))
 
 
+def test_a_guard_may_divide_by_zero_at_a_size_of_one():
+    function = Function(lambda x: x + 1 if 12 % (x.shape[0] - 1) else x - 1)
+    model = tl.compile(function, (tensor(6),), symbolic=True)
+    assert_same(model(x := tensor(8)), function(x))
+    with pytest.raises(tl.BoundsError):
+        model(tensor(1))
+
+
 def test_a_position_past_a_size_of_one_is_an_error():
     function = Function(lambda x: (x[:2], x[-2:], x[1]))
     model = tl.compile(function, (tensor(5),), symbolic=True)

@@ -12,7 +12,7 @@ from torch.export import ExportedProgram
 
 from tenloom.relax.frontend.torch.nodes import arguments_of, has_effect, operator_name
 from tenloom.relax.frontend.torch.stored import state_of, written_in
-from tenloom.relax.frontend.torch.symbols import SYMBOLIC, expression
+from tenloom.relax.frontend.torch.symbols import SYMBOLIC, evaluated_at, expression
 from tenloom.relax.frontend.torch.tensors import as_array, memory_of
 
 # Each gives its operand if it keeps the shape.
@@ -56,7 +56,7 @@ class ValueNumbering:
                 inputs.append(memory_of(made))
             else:
                 inputs.append((made.dtype, made.shape, as_array(made).tobytes()))
-        conditions = {x.xreplace(self._sizes) for x in guards} - {sympy.true}
+        conditions = {evaluated_at(x, self._sizes) for x in guards} - {sympy.true}
         return self._number(
             (self._of_graph(program.graph_module, inputs), *state_of([program]))
         ), conditions
@@ -94,11 +94,11 @@ class ValueNumbering:
             return tuple(self._key(x, numbers) for x in given)
         fake = given.meta.get("val") if isinstance(given, torch.fx.Node) else given
         if isinstance(fake, (*SYMBOLIC, int)):
-            return str(expression(fake).xreplace(self._sizes))
+            return str(evaluated_at(expression(fake), self._sizes))
         return numbers[given] if isinstance(given, torch.fx.Node) else repr(given)
 
     def _shape(self, node: torch.fx.Node) -> list[Any]:
-        return [expression(x).xreplace(self._sizes) for x in node.meta["val"].shape]
+        return [evaluated_at(expression(x), self._sizes) for x in node.meta["val"].shape]
 
     def _number(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, len(self._numbers))

@@ -58,6 +58,14 @@ def expression(value: Any) -> Any:
     return value.node.expr if isinstance(value, SYMBOLIC) else sympy.sympify(value, strict=True)
 
 
+def evaluated_at(formula: Any, values: Mapping[Any, Any]) -> Any:
+    """A size or a guard, with `values` for some symbols. It is false if it then divides by zero."""
+    try:
+        return formula.xreplace(values)
+    except ZeroDivisionError:
+        return sympy.false
+
+
 def numbers_in(fake: Any) -> list[Any]:
     """The extents of a tensor, or a number alone."""
     if isinstance(fake, torch.Tensor):

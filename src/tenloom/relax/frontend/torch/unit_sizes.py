@@ -25,7 +25,7 @@ from tenloom.relax.frontend.torch.functional import functional, written_inputs
 from tenloom.relax.frontend.torch.guards import guards_of, user_inputs
 from tenloom.relax.frontend.torch.program import Variant, import_variants, outputs_of
 from tenloom.relax.frontend.torch.stand_ins import Lengths, Place, for_any_size, for_units
-from tenloom.relax.frontend.torch.symbols import SYMBOLIC, expression, numbers_in
+from tenloom.relax.frontend.torch.symbols import SYMBOLIC, evaluated_at, expression, numbers_in
 from tenloom.relax.frontend.torch.tensors import dtype_of
 
 _MOST_SPECIAL_SIZES = 3  # Each doubles the number of exports.
@@ -61,8 +61,8 @@ class _Trace(NamedTuple):
         extents = self.extents(lengths)
         values = {x: sympy.Integer(lengths[place]) for place, x in extents.items() if x.is_Symbol}
         guards = [x for x in self.guards if not _excludes_one(x)]
-        is_whole = all(x.xreplace(values) == lengths[place] for place, x in extents.items())
-        return is_whole and all(x.xreplace(values) is not sympy.false for x in guards)
+        is_whole = all(evaluated_at(x, values) == lengths[place] for place, x in extents.items())
+        return is_whole and all(evaluated_at(x, values) is not sympy.false for x in guards)
 
     def admitting_one(self, special: Collection[str]) -> _Trace:
         """Without the guards that only keep some of the `special` sizes from being 1."""
@@ -167,7 +167,7 @@ def _at_one(
 
 def _excludes_one(guard: Any) -> bool:
     """Whether a guard fails at 1, and holds for all sizes from 2 on."""
-    if guard.subs(dict.fromkeys(guard.free_symbols, 1)) is not sympy.false:
+    if evaluated_at(guard, dict.fromkeys(guard.free_symbols, sympy.S.One)) is not sympy.false:
         return False
     ranges = dict.fromkeys(guard.free_symbols, ValueRanges(2, sys.maxsize))
     return bound_sympy(guard, ranges).lower is sympy.true
