@@ -6,7 +6,6 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,6 +30,7 @@ from tenloom.runtime.ndarray import (
     repeats_elements,
 )
 from tenloom.runtime.shapes import Equation, SizeSolver, array_shape, evaluate
+from tenloom.runtime.support.locks import cached_property
 
 # Deciding whether strided arrays share an element is NP-hard. Slices take a few steps.
 _OVERLAP_EFFORT = 100_000

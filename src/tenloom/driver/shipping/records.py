@@ -13,7 +13,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from mmap import mmap
 from typing import Any
 
@@ -30,6 +29,7 @@ from tenloom.ir.support.registry import Registry
 from tenloom.ir.transform import PassContext
 from tenloom.runtime.module import Module, ModuleGroup, Program
 from tenloom.runtime.native import ABI, NativeCode, NativeModule, require_runnable
+from tenloom.runtime.support.locks import cached_property
 from tenloom.target import Target
 from tenloom.target.processor import Processor
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 from tenloom.driver.shipping.archive import Record
 from tenloom.driver.shipping.records import KERNEL_VERSION, processor_of, restore
 from tenloom.runtime.module import Module
 from tenloom.runtime.native import ABI, link
+from tenloom.runtime.support.locks import cached_property
 from tenloom.target.processor import host_processor
 
 

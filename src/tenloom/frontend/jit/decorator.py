@@ -8,9 +8,7 @@ code tries whether it is like one of the last few.
 from __future__ import annotations
 
 import inspect
-import os
 import sys
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -43,6 +41,7 @@ from tenloom.ir.operand import Operand
 from tenloom.ir.transform import entered_contexts, lowering_settings
 from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.runtime.module import Module
+from tenloom.runtime.support.locks import fork_safe_lock
 from tenloom.runtime.support.shortcut import Shortcut, try_shortcuts_first
 from tenloom.target import Target
 from tenloom.target.kinds import CUDA, OPENCL
@@ -53,10 +52,7 @@ _IDLE_TRACES_TO_WARN = 20
 _GPU_TARGETS = {CUDA: "cuda", OPENCL: "opencl"}
 
 # Threads that want one kernel build it once, and a fork never copies a build that is half done.
-_building = threading.RLock()
-os.register_at_fork(
-    before=_building.acquire, after_in_parent=_building.release, after_in_child=_building.release
-)
+_building = fork_safe_lock()
 
 
 @dataclass(frozen=True)

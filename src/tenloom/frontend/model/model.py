@@ -6,7 +6,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
@@ -27,6 +26,7 @@ from tenloom.relax.frontend.imported import Passing, is_narrow
 from tenloom.runtime import autograd, devices
 from tenloom.runtime.module import FileName, Storable, load_module
 from tenloom.runtime.ndarray import DeviceArray
+from tenloom.runtime.support.locks import cached_property
 from tenloom.target.kinds import CPU
 
 _VERSION = 2  # Of its stored form, which in version 1 had no state.

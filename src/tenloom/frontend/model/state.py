@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from tenloom.ir.dtype import as_dtype
 from tenloom.runtime import ndarray
 from tenloom.runtime.devices import Device
 from tenloom.runtime.ndarray import DeviceArray
+from tenloom.runtime.support.locks import fork_safe_lock
 from tenloom.target.kinds import CPU
 
 
@@ -23,7 +23,7 @@ class State:
     """
 
     def __init__(self, first: Mapping[str, Any], present: Sequence[Any] | None = None) -> None:
-        self.first, self.lock = first, threading.Lock()
+        self.first, self.lock = first, fork_safe_lock()
         self._arrays = _own_copies(first.values() if present is None else present)
         self._device: Device | None = None  # The GPU that has them.
 

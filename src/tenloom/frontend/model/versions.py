@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from tenloom.relax.backend.executable import Executable
 from tenloom.relax.backend.vm import Graph, VirtualMachine
 from tenloom.relax.frontend.imported import Known, NeedsInput, Passing
 from tenloom.runtime.devices import Device
+from tenloom.runtime.support.locks import fork_safe_lock
 
 MOST_VERSIONS = 32  # Each holds its own copy of the weights.
 
@@ -70,7 +70,7 @@ class Versions:
         kept: Iterable[tuple[tuple[Needs, Key], Version]] = (),
     ) -> None:
         self._inputs, self._build = inputs, build
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._least_needs: Needs = ()
         self.kept = dict(kept)  # It is replaced and never changed, so reading takes no lock.
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +24,7 @@ from tenloom.relax.backend.program import Program
 from tenloom.runtime.module import FileName, Module, Storable
 from tenloom.runtime.native import ABI, RUN, SOLVE, NativeModule
 from tenloom.runtime.ndarray import NDArray
+from tenloom.runtime.support.locks import cached_property
 from tenloom.target import Target
 from tenloom.target.processor import host_processor
 

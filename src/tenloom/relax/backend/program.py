@@ -15,13 +15,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
 from typing import Any
 
 from tenloom.ir.buffer import Buffer
 from tenloom.ir.dtype import BOOL, as_dtype
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.function import Function
+from tenloom.runtime.support.locks import cached_property
 
 Message = Sequence[str | Expr]  # Text, with the value of each size in its place.
 

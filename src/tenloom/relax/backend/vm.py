@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +21,7 @@ from tenloom.relax.backend.program import Program, Value
 from tenloom.runtime import autograd, devices
 from tenloom.runtime.devices import Device
 from tenloom.runtime.ndarray import NDArray
+from tenloom.runtime.support.locks import cached_property
 from tenloom.runtime.timing import Timer
 from tenloom.target.kinds import CPU
 
