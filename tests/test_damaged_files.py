@@ -17,9 +17,10 @@ from helpers.shipped_programs import check_gather, gather
 from numpy.testing import assert_array_equal
 
 import tenloom as tl
-from tenloom import te, topi
+from tenloom import relax, te, topi
 from tenloom.auto.tuning.trial import Outcome
 from tenloom.ir import load_json, save_json
+from tenloom.script import relax as R
 
 SEEDS = range(int(os.environ.get("MUTATIONS", 40)))
 ODD = [None, True, 0, -1, 2**70, 0.5, 1e999, "", "0", "-3", "nan", "int8", [], [[]], {}, [None]]
@@ -109,6 +110,23 @@ def test_a_damaged_kernel_is_refused_or_unharmed(name, tmp_path):
             refusals += 1
         else:
             check_gather(loaded)
+    assert 0 < refusals < len(SEEDS)
+
+
+def test_a_damaged_model_is_refused_or_unharmed(tmp_path):
+    x, path = relax.Var("x", R.Tensor(("n", 12), "float32")), tmp_path / "model.tenloom"
+    a, w = (np.arange(84 + n, dtype="float32").reshape(-1, 12) % 5 for n in (0, 36))
+    tl.compile(relax.Function([x], R.matmul(x, R.const(w.T)))).save(path)
+    data, refusals = path.read_bytes(), 0
+    for seed in SEEDS:
+        (path := tmp_path / f"model{seed}.tenloom").write_bytes(damaged(data, random.Random(seed)))
+        try:
+            loaded = tl.load(path)
+        except tl.TenloomError as error:
+            assert path.name in str(error)
+            refusals += 1
+        else:
+            assert_array_equal(loaded(a), a @ w.T)
     assert 0 < refusals < len(SEEDS)
 
 

@@ -1,11 +1,9 @@
 """A long campaign: `PYTHONPATH=tests python -m fuzz --first 0 --count 5000`.
 
-The first failure of each kind is shrunk and printed as a program. Cases run in a second process,
-so a crash or a hang is a failure like any other.
+The first failure of each kind is shrunk and printed as a program.
 """
 
 import argparse
-import multiprocessing
 import os
 import random
 import sys
@@ -18,6 +16,7 @@ from fuzz.automatic import check_chain
 from fuzz.cases import TARGETS, Case, Failure, failure_from
 from fuzz.choices import Choices, shrunk
 from fuzz.test_device_pipelines import check_product
+from fuzz.worker import Worker
 
 import tenloom as tl
 
@@ -33,7 +32,30 @@ WEIGHTS = {
 }
 X86 = "llvm -mtriple=x86_64-linux-gnu -mcpu="
 CPUS = ["llvm", "llvm", "llvm", f"{X86}haswell", f"{X86}nehalem"]
+
+
+def module_case(choices):
+    from fuzz.models.modules import ModuleCase
+
+    return ModuleCase(choices)
+
+
+def graph_case(choices):
+    from fuzz.models.graphs import GraphCase
+
+    return GraphCase(choices)
+
+
+def check_mutant(seed):
+    from fuzz.models import mutants
+
+    return mutants.check_mutant(seed)
+
+
+# The families of models are slower, and need PyTorch or ONNX Runtime. They run only if asked for.
 PIPELINES = {
+    "modules": module_case,
+    "graphs": graph_case,
     "cpu": Case,
     "careless": partial(Case, is_careless=True),
     "gpu": partial(Case, is_gpu=True),
@@ -46,7 +68,12 @@ def check_tensorize(seed):
     test_tensorize.check(seed, ["loops", "pad", "partial"][seed % 3], TARGETS[seed % 2])
 
 
-CHECKS = {"tensorize": check_tensorize, "operators": check_chain, "product": check_product}
+CHECKS = {
+    "tensorize": check_tensorize,
+    "operators": check_chain,
+    "product": check_product,
+    "mutants": check_mutant,
+}
 
 
 def drawn_targets(family, seed):
@@ -66,40 +93,9 @@ def outcome(family, choices, targets):
         case = PIPELINES[family](choices)
         return case.failure(*targets) or ("refused" if case.was_refused else "right")
     try:
-        CHECKS[family](choices)
+        return CHECKS[family](choices) or "right"
     except Exception as error:
         return failure_from(error, family)
-    return "right"
-
-
-def serve(pipe):
-    while True:
-        pipe.send(outcome(*pipe.recv()))
-
-
-class Worker:
-    """Finds outcomes in a child process, which is replaced when it dies or takes too long."""
-
-    def __init__(self, patience):
-        self.patience, self.child, self.pipe = patience, None, None
-
-    def outcome(self, *case):
-        if self.child is None:
-            self.pipe, theirs = multiprocessing.Pipe()
-            self.child = multiprocessing.get_context("fork").Process(target=serve, args=[theirs])
-            self.child.daemon = True
-            self.child.start()
-            theirs.close()
-        self.pipe.send(case)
-        try:
-            if self.pipe.poll(self.patience):
-                return self.pipe.recv()
-            kind = "too slow"
-        except EOFError:
-            kind = "crash"
-        self.child.kill()
-        self.child = None
-        return Failure(kind)
 
 
 def reproduction(worker, family, seed, failure, targets):
@@ -125,11 +121,11 @@ def main():
     parser.add_argument("--count", type=int, default=1000, help="how many seeds to try")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="when to stop early")
     parser.add_argument("--patience", type=float, default=120, help="seconds for one case")
-    parser.add_argument("--only", choices=WEIGHTS, help="one family of cases")
+    parser.add_argument("--only", choices=[*PIPELINES, *CHECKS], help="one family of cases")
     parser.add_argument("--targets", nargs="+", help="for the family gpu, these may include opencl")
     options = parser.parse_args()
     os.environ["TENLOOM_VERIFY"] = "1"
-    worker, start = Worker(options.patience), time.monotonic()
+    worker, start = Worker(outcome, options.patience), time.monotonic()
     tally, seeds = defaultdict(Counter), defaultdict(list)
     for seed in range(options.first, options.first + options.count):
         family = (
