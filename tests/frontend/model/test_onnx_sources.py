@@ -88,3 +88,19 @@ def test_an_input_with_no_declared_rank_takes_any():
             assert_array_equal(model(x), -x)
     model = pickle.loads(pickle.dumps(tl.compile(source, (X,), symbolic={"x": 0})))
     assert_array_equal(model(X[:1]), -X[:1])
+
+
+def test_builds_at_the_call_share_their_weights_in_memory_and_in_a_file():
+    onnx = pytest.importorskip("onnx")
+    source = parsed(
+        "total (float[n] x, int64[1] axes) => (float[?] y)"
+        "{ scaled = Mul(x, w) y = ReduceSum<keepdims = 0>(scaled, axes) }"
+    )
+    w = np.random.default_rng(0).random((2**17, 2), "float32")
+    source.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    model = tl.compile(source)
+    for axis in 0, 1:
+        model(w[0], [axis])
+    stored = pickle.dumps(model)
+    assert len(stored) < 1.5 * w.nbytes
+    np.testing.assert_allclose(pickle.loads(stored)(w[0], [1]), w @ w[0], rtol=1e-5)

@@ -340,3 +340,24 @@ def test_an_old_value_that_is_still_needed_is_not_overwritten():
 
     eager = module(step, cache=rows(5, 3), other=rows(6, 3))
     follows(eager, [(x, torch.tensor([n, 4])) for n, x in enumerate(rows(3, 2, 3))])
+
+
+def test_state_may_be_parts_of_one_tensor_with_no_input_at_all():
+    def step(self):
+        self.low[1:] += self.high[:1]
+        self.high.mul_(2)
+        return self.low + self.high
+
+    eager = module(step, both=rows(2, 2))
+    eager.low, eager.high = eager.both
+    follows(eager, [()] * 3)
+
+
+def test_a_recurrent_layer_carries_on_from_its_last_step():
+    def step(self, x):
+        y, self.carried = self.layer(x, self.carried)
+        return y
+
+    eager = module(step)
+    eager.layer, eager.carried = nn.LSTM(3, 4).requires_grad_(False), tuple(rows(2, 1, 2, 4))
+    follows(eager, [(rows(n, 2, 3),) for n in (3, 1, 2)], symbolic={"x": {0: "n"}})

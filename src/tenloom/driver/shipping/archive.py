@@ -67,16 +67,21 @@ def chunks_of(record: Record) -> list[Chunk]:
     """The pieces of a record's archive, among which its blobs are views and not copies."""
     chunks: list[Chunk] = []
     size = crc = 0
+    places: dict[tuple[int, int], list[int]] = {}  # Memory that several parts share is stored once.
 
     def place(blob: Any) -> list[int]:
         nonlocal size, crc
         if isinstance(blob, np.ndarray):  # One of bfloat16 is no buffer.
             blob = blob.ravel().view(np.uint8)
-        view, start = memoryview(blob), size
+        view = memoryview(blob)
+        key = np.frombuffer(view, np.uint8).ctypes.data, view.nbytes
+        if key in places:
+            return places[key]
+        places[key] = [size, view.nbytes]
         for chunk in view, bytes(-view.nbytes % ALIGNMENT):
             chunks.append(chunk)
             size, crc = size + len(chunk), zlib.crc32(chunk, crc)
-        return [start, view.nbytes]
+        return places[key]
 
     def described(x: Record) -> dict[str, Any]:
         return {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -27,6 +27,7 @@ from tenloom.ir.function import Function, IRModule
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import substitute
 from tenloom.relax import function as graphs
+from tenloom.relax.backend.constants import shared
 from tenloom.relax.building import build
 from tenloom.relax.frontend.imported import Imported, Known, NeedsInput, Passing
 from tenloom.relax.padding.skipping import PADDING_MASK
@@ -186,10 +187,13 @@ def _version(
     precision: str | None,
     known: Known,
     arguments: Sequence[Any] | None,
+    older: Iterable[Version] = (),
 ) -> Version:
     imported, result = source.translate(known)
     typical = sizes if arguments is None else _typical_sizes(imported, arguments)
     built = build(imported.mod, target, sizes=typical, fast_math=True, precision=precision)
+    if others := [x for version in older for x in version.built.constants]:
+        built.constants = shared(built.constants, others)
     outputs, written = output_slots(imported), tuple(imported.written)
     return Version(built, outputs, result, written, imported.has_seed)
 

@@ -16,7 +16,7 @@ from tenloom.relax.frontend.imported import Known, NeedsInput, Passing
 from tenloom.runtime.devices import Device
 from tenloom.runtime.support.locks import fork_safe_lock
 
-MOST_VERSIONS = 32  # Each holds its own copy of the weights.
+MOST_VERSIONS = 32
 
 
 class Placed(NamedTuple):
@@ -61,12 +61,15 @@ Key = tuple[tuple[tuple[int, ...], str], ...]
 
 
 class Versions:
-    """Versions by what they assume of the inputs. With no `build`, no more can be added."""
+    """Versions by what they assume of the inputs. With no `build`, no more can be added.
+
+    That is given the others, so that the new one can share their weights.
+    """
 
     def __init__(
         self,
         inputs: Sequence[Slot],
-        build: Callable[[Known, Sequence[Any]], Version] | None,
+        build: Callable[[Known, Sequence[Any], Iterable[Version]], Version] | None,
         kept: Iterable[tuple[tuple[Needs, Key], Version]] = (),
     ) -> None:
         self._inputs, self._build = inputs, build
@@ -103,7 +106,7 @@ class Versions:
         needs = self._least_needs
         while True:
             try:
-                version = self._build(self._known(needs, arguments), arguments)
+                version = self._build(self._known(needs, arguments), arguments, self.kept.values())
                 break
             except NeedsInput as need:
                 more = self._with(needs, need)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tenloom.auto.building.packing import Packing
+from tenloom.auto.building.packing import Packing, laid_out
 from tenloom.relax.expr import Constant
+from tenloom.runtime.ndarray import NDArray
 
 _SAMPLES = 64  # The elements that tell most constants apart, so that few are compared whole.
 
@@ -38,6 +39,21 @@ class Constants:
 
     def __iter__(self) -> Iterator[tuple[Constant, Packing | None]]:
         return iter(self._kept)
+
+
+def shared(arrays: Sequence[NDArray], older: Iterable[NDArray]) -> list[NDArray]:
+    """`arrays`, with one of the `older` in place of each that has its bits."""
+    table, kept = Constants(), dict[int, NDArray]()
+    for array in dict.fromkeys(older):
+        kept.setdefault(table.number(Constant.borrowed(array.memory, ""), None), array)
+    numbers = [table.number(Constant.borrowed(x.memory, ""), None) for x in arrays]
+    if kept.keys().isdisjoint(numbers):
+        return list(arrays)
+    # The others are copied, so that the block in which they all lay can be freed.
+    return [
+        kept[n] if n in kept else NDArray(laid_out([(x.memory, None)])[0], x.dtype)
+        for n, x in zip(numbers, arrays, strict=True)
+    ]
 
 
 def _bits(constant: Constant) -> Any:

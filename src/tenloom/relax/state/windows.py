@@ -51,15 +51,15 @@ def write_windows(mod: IRModule) -> IRModule:
 
 def _may_be_state(value: Expr, values: Values) -> bool:
     """Whether it is a parameter or what a branch gives, but for views and for earlier writes."""
-    while name_of(call := values.get(value)) in (*RESHAPES, *_WRITES, "relax.narrow"):
-        value = call.args[0]
-    return isinstance(call, TupleGetItem | None) and not isinstance(value, Constant)
+    while name_of(values.get(value)) in (*RESHAPES, *_WRITES, "relax.narrow"):
+        value = values[value].args[0]
+    return isinstance(values.get(value), TupleGetItem | None) and not isinstance(value, Constant)
 
 
 def _through(window: Window, scatter: Call, values: Values) -> Expr | None:
     """One update for a `scatter` that only puts back its `window`, after an update of that."""
     data, part = scatter.args
-    write = values.get(_unreshaped(part, values))
+    write: Any = values.get(_unreshaped(part, values))
     if name_of(write) not in _WRITES[1:] or not write.attrs.get("include_self", True):
         return None
     old, indices, new = write.args
@@ -70,11 +70,11 @@ def _through(window: Window, scatter: Call, values: Values) -> Expr | None:
     inner = Window(*map(attrs.get, Window._fields)) if "origin" in attrs else whole
     places = dict(zip(_long_axes(shape), _long_axes(window.shape), strict=True))
     origin, along, steps = list(window.origin), [], []
-    for own, place in places.items():
-        offset = ops.multiply(as_index(inner.origin[own]), window.steps[place])
-        origin[place] = size(ops.add(as_index(origin[place]), offset))
+    for axis, target in places.items():
+        offset = ops.multiply(as_index(inner.origin[axis]), window.steps[target])
+        origin[target] = size(ops.add(as_index(origin[target]), offset))
     for n, (own, step) in enumerate(zip(inner.along, inner.steps, strict=True)):
-        place = places.get(own)
+        place = None if own is None else places.get(own)
         # A position past the end of a slice must fail, though the tensor goes on.
         if n in attrs["axes"] and (
             place is None or window.shape[place] != data.struct_info.shape[place]
@@ -89,7 +89,8 @@ def _through(window: Window, scatter: Call, values: Values) -> Expr | None:
 
 
 def _is_window(value: Expr, window: Window, scatter: Call, values: Values) -> bool:
-    if name_of(call := values.get(value)) != "relax.narrow" or call.args[0] is not scatter.args[0]:
+    call: Any = values.get(value)
+    if name_of(call) != "relax.narrow" or call.args[0] is not scatter.args[0]:
         return False
     axis, own = (x.attrs["axis"] % len(window.shape) for x in (scatter, call))
     # `narrow` fails at a negative start, so one that the two spell alike needs no proof.
@@ -103,7 +104,8 @@ def _is_window(value: Expr, window: Window, scatter: Call, values: Values) -> bo
 
 def _unreshaped(value: Expr, values: Values) -> Expr:
     """What it was before any calls that only add or drop axes of length 1."""
-    while name_of(call := values.get(value)) in RESHAPES:
+    while name_of(values.get(value)) in RESHAPES:
+        call = values[value]
         before, after = (
             [x for x in y.struct_info.shape if not is_unit(x)] for y in (call.args[0], value)
         )

@@ -366,3 +366,30 @@ def test_every_core_operator_on_real_numbers_is_translated():
     others = core - TRANSLATIONS.keys() - of_complex_numbers
     assert others <= WITH_NO_ROW.keys()
     check_cases([WITH_NO_ROW[name] for name in sorted(others)])
+
+
+def test_a_write_after_contiguous_reaches_the_source_where_no_copy_was_needed():
+    def function(x):
+        y = x * 2
+        y.T.contiguous().add_(1)
+        return y
+
+    model = tl.compile(Function(function), (tensor(3, 4),), symbolic=True)
+    for x in tensor(2, 5), tensor(1, 4), tensor(3, 1):
+        assert_same(model(x), function(x))
+
+
+def test_a_file_keeps_its_own_guards_and_gains_none_from_a_write_to_a_view(tmp_path):
+    def function(x):
+        y = x * 2
+        y[:, 1:].add_(1)
+        return y if x.shape[0] % 4 != 3 else -y
+
+    sizes = {0: torch.export.Dim.AUTO}
+    program = torch.export.export(Function(function), (tensor(4, 3),), dynamic_shapes=((sizes,),))
+    torch.export.save(program, path := tmp_path / "written.pt2")
+    model = tl.compile(path)
+    x = tensor(1, 3)
+    assert_same(model(x), function(x))
+    with pytest.raises(tl.BoundsError, match=r"exported for sizes with .*%"):
+        model(tensor(7, 3))

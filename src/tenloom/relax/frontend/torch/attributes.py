@@ -43,7 +43,7 @@ class Attributes:
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._module, self._holders = module, list(_holders(module))
-        self.values = {
+        self.values: dict[str, Any] = {
             x.path(key): value
             for x in self._holders
             for key, value in x.items.items()

@@ -113,7 +113,9 @@ class Exporter:
         try:
             with tracing.patch(backed_size_oblivious=True), recurrences_kept_whole():
                 flat = _Flat(self._module, call)
-                return torch.export.export(flat, (leaves,), dynamic_shapes=(dims,))
+                return torch.export.export(
+                    flat, (leaves,), dynamic_shapes=(dims,) if dims else None
+                )
         except Exception as fault:  # The module's own code runs here, and may raise anything.
             what = f"torch.export cannot export '{type(self._module).__name__}'"
             advice = "The module must run on the example inputs, and branch on data by torch.cond."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -26,7 +27,6 @@ from tenloom.relax.frontend.torch.stored import (
     HELD_AS,
     STORED,
     refuse_shared_state,
-    stored_in,
     written_in,
 )
 from tenloom.topi.shapes import refuse
@@ -45,9 +45,9 @@ def functional(program: ExportedProgram) -> ExportedProgram:
             refuse(f"the program has a side effect or an opaque object, '{spec.arg.name}'")
     module, region = program.graph_module, torch.ops.higher_order.wrap_with_autocast
     stored = _stored_nodes(program)
-    if not writes_are_local(module, stored.keys()) or any(
-        x.target is region and x.args[2] for x in all_nodes(module)
-    ):
+    with recurrences_kept_whole():
+        is_local = writes_are_local(module, stored.keys())
+    if not is_local or any(x.target is region and x.args[2] for x in all_nodes(module)):
         result = _traced_again(program)
     elif any(last_write(x) is not x for x in stored):
         with _quietly():
@@ -61,13 +61,31 @@ def functional(program: ExportedProgram) -> ExportedProgram:
 
 
 def _traced_again(program: ExportedProgram) -> ExportedProgram:
+    """PyTorch cannot follow a write to a tensor that shares a storage, so each gets its own."""
+    tensors = {**program.state_dict, **program.constants}
+    held = [x.target for x in _stored_nodes(program).values() if x.kind != InputKind.PARAMETER]
     try:
         with _quietly(), recurrences_kept_whole():
-            return _prepared(program).run_decompositions({})
+            apart = _holding(_prepared(program), {x: _like(tensors[x]) for x in held})
+            return _holding(apart.run_decompositions({}), {x: tensors[x] for x in held})
     except Exception as fault:  # PyTorch raises errors of every type.
-        refuse_shared_state(program, stored_in(program))
         what = "PyTorch cannot rewrite the operators that the module runs in place"
         raise DefinitionError(diagnosis(what, first_line(fault).replace(f"{ROOT}.", ""))) from fault
+
+
+def _like(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.layout != torch.strided:
+        return tensor
+    return tensor.new_empty_strided(tensor.shape, tensor.stride())
+
+
+def _holding(program: ExportedProgram, tensors: Mapping[str, torch.Tensor]) -> ExportedProgram:
+    """`program`, which now has these in place of its own tensors of those names."""
+    for name in "_state_dict", "_constants":
+        setattr(
+            program, name, {key: tensors.get(key, x) for key, x in getattr(program, name).items()}
+        )
+    return program
 
 
 def _stored_nodes(program: ExportedProgram) -> dict[torch.fx.Node, InputSpec]:

@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._sympy import functions as symbolic
 
 from tenloom.relax.frontend.torch.branches import only_chooses_strides
+from tenloom.relax.frontend.torch.mutation import writes_depend_on_strides
 from tenloom.relax.frontend.torch.symbols import expression, numbers_in
 from tenloom.topi.shapes import refuse
 
@@ -70,7 +71,11 @@ def guards_of(program: ExportedProgram, branches: Sequence[Any] | None = None) -
         return []
     traced = [mode.shape_env.replace(x.expr) for x in mode.shape_env.guards]
     if branches is None:
-        found = traced or [*_saved(program)]
+        # Reading a file makes its symbols anew, with guards that the module never asked for.
+        is_from_file = symbols.isdisjoint(mode.shape_env.source_to_var.values())
+        found = [*_saved(program)] if is_from_file else traced
+    elif writes_depend_on_strides(program.graph_module):
+        found = [*traced, *map(mode.shape_env.replace, branches)]
     else:
         found = [x for x in traced if not only_chooses_strides(x)]
         found += map(mode.shape_env.replace, branches)

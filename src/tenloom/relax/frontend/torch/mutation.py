@@ -8,17 +8,19 @@ which traces the whole graph again.
 from __future__ import annotations
 
 from collections.abc import Set
-from contextlib import nullcontext
+from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch.utils import _pytree as pytree
 
 from tenloom.relax.frontend.torch.nodes import all_nodes, arguments_of, operator_name
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_MAY_COPY = "contiguous", "reshape", "reshape_as", "flatten.using_ints", "ravel"
 
 
 def writes_are_local(module: torch.fx.GraphModule, state: Set[torch.fx.Node] = frozenset()) -> bool:
@@ -27,6 +29,19 @@ def writes_are_local(module: torch.fx.GraphModule, state: Set[torch.fx.Node] = f
     The graph must have made it, or else it is the whole of a placeholder among the `state`.
     """
     return all(_is_local(node, state) for node in all_nodes(module) if _writes(node))
+
+
+def writes_depend_on_strides(module: torch.fx.GraphModule) -> bool:
+    """Whether what another tensor sees of a write depends on whether `contiguous` had to copy."""
+    for node in (x for x in all_nodes(module) if _writes(x) and x.args):
+        written: Any = node.args[0]
+        while isinstance(getattr(written, "target", None), torch._ops.OpOverload) and _may_alias(
+            written
+        ):
+            if operator_name(written.target) in _MAY_COPY and not _is_local(node, frozenset()):
+                return True
+            written = written.args[0]
+    return False
 
 
 def last_write(tensor: torch.fx.Node) -> torch.fx.Node:
@@ -100,7 +115,10 @@ def _is_its_operand(node: Any) -> bool:
     """Whether it gives its very operand, as a write does, or a conversion that changes nothing."""
     if operator_name(node.target).partition(".")[0] != "to":
         return out_of_place(node.target) is not None
-    return _storages(node.meta["val"]) == _storages(node.args[0].meta["val"])
+    new, old = (
+        (x.dtype, x.device, x.stride()) for x in (node.meta["val"], node.args[0].meta["val"])
+    )
+    return str(new) == str(old) and not arguments_of(node).get("copy")
 
 
 def _may_alias(node: torch.fx.Node) -> bool:
@@ -119,7 +137,10 @@ def _may_alias(node: torch.fx.Node) -> bool:
     if (mode := detect_fake_mode([args, kwargs])) is None:
         return False
     shapes = mode.shape_env
-    with mode, torch.no_grad(), shapes.ignore_fresh_unbacked_symbols() if shapes else nullcontext():
+    with mode, enable_python_dispatcher(), torch.no_grad(), ExitStack() as traceless:
+        if shapes:
+            traceless.enter_context(shapes.ignore_fresh_unbacked_symbols())
+            traceless.enter_context(shapes.suppress_guards())
         return not _storages(target(*args, **kwargs)).isdisjoint(_storages((args, kwargs)))
 
 

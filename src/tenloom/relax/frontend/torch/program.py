@@ -51,7 +51,8 @@ def import_program(program: ExportedProgram, names: Mapping[str, str] | None = N
 
     `names` has the user's names for PyTorch's symbols. Symbols with one name are one size.
     """
-    return import_variants(functional(program), names or {}, guards_of(program), [])
+    program, guards = _with_guards(program)
+    return import_variants(program, names or {}, guards, [])
 
 
 def import_variants(
@@ -96,16 +97,22 @@ def from_exported_program(
     if not isinstance(exported_program, ExportedProgram):
         what = f"from_exported_program was given a {type(exported_program).__name__}"
         refuse(what, "Give it what torch.export.export returns.")
-    program = functional(exported_program)
+    program, guards = _with_guards(exported_program)
     main = _Main(program, Weights(borrow=False), state_of([program]), {}, (), keep_params_as_input)
     attrs = {"num_input": len(main.params())} if keep_params_as_input else {}
     with main.builder.function("main", attrs=attrs):
-        results = main.chosen(guards_of(exported_program), [])
+        results = main.chosen(guards, [])
         result = results[0] if unwrap_unit_return_tuple and len(results) == 1 else Tuple(results)
         if isinstance(result, Tuple) and not no_bind_return_tuple:
             result = main.builder.emit(result)
         main.builder.emit_func_output(result, main.params())
     return main.builder.get()
+
+
+def _with_guards(program: ExportedProgram) -> tuple[ExportedProgram, list[Any]]:
+    """A second trace adds guards of its own. Those that only choose strides are left out."""
+    own, result = guards_of(program), functional(program)
+    return result, list(dict.fromkeys([*own, *guards_of(program, [])]))
 
 
 def _inputs(program: ExportedProgram) -> Iterable[tuple[Any, Any]]:

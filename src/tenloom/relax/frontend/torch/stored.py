@@ -31,11 +31,12 @@ class Stored(NamedTuple):
 
 
 def stored_in(program: ExportedProgram) -> dict[str, Stored]:
-    """By the targets of its signature."""
+    """By the targets of its signature. A tensor that has several takes the name of the first."""
     tensors = {**program.state_dict, **program.constants}
-    names = program.graph_module.meta.get(HELD_AS, {})
     targets = [x.target for x in program.graph_signature.input_specs if x.kind in STORED]
-    return {x: Stored(names.get(memory_of(tensors[x]), user_path(x)), tensors[x]) for x in targets}
+    names = {memory_of(tensors[x]): user_path(x) for x in reversed(targets)}
+    names |= program.graph_module.meta.get(HELD_AS, {})
+    return {x: Stored(names[memory_of(tensors[x])], tensors[x]) for x in targets}
 
 
 def written_in(program: ExportedProgram) -> list[str]:

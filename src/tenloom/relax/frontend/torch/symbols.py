@@ -73,6 +73,12 @@ def numbers_in(fake: Any) -> list[Any]:
     return [fake] if isinstance(fake, (*SYMBOLIC, int, float)) else []
 
 
+class _Printer(PythonPrinter):  # type: ignore[misc]
+    """It writes `n - 1`, where PyTorch's own has `(-1) + n`."""
+
+    _print_Add, _print_Mul = sympy.StrPrinter._print_Add, sympy.StrPrinter._print_Mul
+
+
 class Symbols:
     """What each of PyTorch's symbols stands for in one graph."""
 
@@ -146,7 +152,7 @@ class Symbols:
             case (extent, symbolic.Min(args=(limit, same))) if isinstance(formula, sympy.Eq):
                 formula = extent <= limit if same == extent else formula
         with sympy.evaluate(False):
-            return str(PythonPrinter().doprint(formula.xreplace(names)))
+            return str(_Printer().doprint(formula.xreplace(names)))
 
     def scalar(self, value: Any) -> Any:
         """A number as a Python one, a size, a condition on sizes, or a tensor with no axes."""

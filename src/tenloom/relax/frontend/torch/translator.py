@@ -37,6 +37,11 @@ from tenloom.topi.shapes import as_number, refuse
 _IMPLIED = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 _IMPLIED |= {"output_dtype", "requires_grad"}
 
+_OTHER_SIZES = (
+    "At other sizes the module takes another path, or makes another Python number of a size.\n"
+    "Compile it again, with an example of the sizes that you need."
+)
+
 # A decomposition may use its own operator on fewer axes. One that does so for ever is no help.
 _MOST_RECURSIONS = 8
 
@@ -99,7 +104,10 @@ class Translator:
         """Check some of PyTorch's conditions on sizes, and simplify later sizes by them."""
         for guard in guards:
             needs = self.symbols.described(guard)
-            self.check(self.symbols.scalar(guard), f"the model was exported for sizes with {needs}")
+            self.check(
+                self.symbols.scalar(guard),
+                f"the model was exported for sizes with {needs}\n{_OTHER_SIZES}",
+            )
         for guard in guards:
             if isinstance(guard, sympy.Eq):
                 short, long = sorted(guard.args, key=sympy.count_ops)

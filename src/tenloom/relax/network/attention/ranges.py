@@ -85,7 +85,8 @@ def _masking(step: Step, values: Values) -> tuple[View, bool, float] | None:
     if step.name != "relax.add":
         return None
     view = view_of(step.others[0], values)[0]
-    if name_of(choice := values.get(view.base)) != "relax.where":
+    choice: Any = values.get(view.base)
+    if name_of(choice) != "relax.where":
         return None
     condition, *sides = choice.args
     numbers = [_number(x, values) for x in sides]
@@ -132,7 +133,8 @@ def _line(value: Expr, keys: Any, values: Values) -> _Line | None:
         return _Line(0, view.unrepeated(len(view.axes)).spelled())
     if not _keeps_keys(view, keys):
         return None
-    found, call = None, values.get(view.base)
+    found = None
+    call: Any = values.get(view.base)
     if isinstance(view.base, Constant):
         data = view.base.data.memory
         if (np.diff(data) == 1).all():
