@@ -37,7 +37,9 @@ def expected(mask, q, k, v, at):
     return weights / weights.sum(-1, keepdims=True) @ v
 
 
-@pytest.mark.parametrize("name", MASKS)
+@pytest.mark.parametrize(
+    "name", ["added", *(pytest.param(x, marks=pytest.mark.slow) for x in ("causal", "filled"))]
+)
 def test_only_the_filled_part_of_a_cache_is_read(name):
     graph, (k, v) = attention(MASKS[name]), (random(2, 1, KEYS, WIDTH, seed=n) for n in (1, 2))
     allocated = [line for line in graph.built.as_text().splitlines() if "allocate" in line]

@@ -317,6 +317,7 @@ def test_a_cache_is_written_where_it_lies(write):
     assert_close(torch.from_numpy(model.state["cache"]), eager.cache)
 
 
+@pytest.mark.slow
 def test_a_cache_may_be_sliced_by_an_integer_that_the_caller_counts():
     def step(self, x, start):
         stop = start + x.shape[1]

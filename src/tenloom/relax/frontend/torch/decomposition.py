@@ -20,7 +20,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from tenloom.relax.frontend.torch.branches import only_chooses_strides
-from tenloom.relax.frontend.torch.mutation import writes_are_local
+from tenloom.relax.frontend.torch.writes.mutation import writes_are_local
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 

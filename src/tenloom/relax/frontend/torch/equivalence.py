@@ -11,9 +11,9 @@ import torch
 from torch.export import ExportedProgram
 
 from tenloom.relax.frontend.torch.nodes import arguments_of, has_effect, operator_name
-from tenloom.relax.frontend.torch.stored import state_of, written_in
 from tenloom.relax.frontend.torch.symbols import SYMBOLIC, evaluated_at, expression
 from tenloom.relax.frontend.torch.tensors import as_array, memory_of
+from tenloom.relax.frontend.torch.writes.stored import state_of, written_in
 
 # Each gives its operand if it keeps the shape.
 _VIEWS = {

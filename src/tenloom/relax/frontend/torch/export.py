@@ -17,14 +17,19 @@ from torch.fx.experimental import _config as tracing
 from torch.utils import _pytree as pytree
 
 from tenloom.errors import ArgumentError, DefinitionError, diagnosis
-from tenloom.relax.frontend.torch.assignments import AssignmentsThroughViews
-from tenloom.relax.frontend.torch.attributes import LOOSE, Attributes, hidden_state, name_and_prune
 from tenloom.relax.frontend.torch.branches import recording_branches
 from tenloom.relax.frontend.torch.guards import user_inputs
 from tenloom.relax.frontend.torch.nodes import ROOT, first_line
 from tenloom.relax.frontend.torch.recurrences import recurrences_kept_whole
 from tenloom.relax.frontend.torch.stand_ins import Lengths, Place
 from tenloom.relax.frontend.torch.symbols import expression, numbers_in
+from tenloom.relax.frontend.torch.writes.assignments import AssignmentsThroughViews
+from tenloom.relax.frontend.torch.writes.attributes import (
+    LOOSE,
+    Attributes,
+    hidden_state,
+    name_and_prune,
+)
 from tenloom.topi.shapes import refuse
 
 _PLAIN = torch.Tensor, torch.nn.Parameter

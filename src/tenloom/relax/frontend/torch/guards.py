@@ -16,8 +16,8 @@ from torch.utils import _pytree as pytree
 from torch.utils._sympy import functions as symbolic
 
 from tenloom.relax.frontend.torch.branches import only_chooses_strides
-from tenloom.relax.frontend.torch.mutation import writes_depend_on_strides
 from tenloom.relax.frontend.torch.symbols import expression, numbers_in
+from tenloom.relax.frontend.torch.writes.mutation import writes_depend_on_strides
 from tenloom.topi.shapes import refuse
 
 _SQUEEZES = torch.ops.aten.squeeze, torch.ops.aten.squeeze_copy

@@ -16,9 +16,7 @@ from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.expr import Constant, Expr, Tuple, Var
 from tenloom.relax.frontend.imported import Imported, Passing, Port
 from tenloom.relax.frontend.parameters import Weight
-from tenloom.relax.frontend.torch.functional import functional, written_inputs
 from tenloom.relax.frontend.torch.guards import guards_of
-from tenloom.relax.frontend.torch.stored import NEW_STATE, STORED, Stored, state_of, stored_in
 from tenloom.relax.frontend.torch.symbols import numbers_in
 from tenloom.relax.frontend.torch.tensors import (
     Weights,
@@ -29,6 +27,14 @@ from tenloom.relax.frontend.torch.tensors import (
     require_values,
 )
 from tenloom.relax.frontend.torch.translator import Translator
+from tenloom.relax.frontend.torch.writes.functional import functional, written_inputs
+from tenloom.relax.frontend.torch.writes.stored import (
+    NEW_STATE,
+    STORED,
+    Stored,
+    state_of,
+    stored_in,
+)
 from tenloom.relax.state import STATE
 from tenloom.relax.struct_info import ShapeStructInfo
 from tenloom.topi.shapes import refuse

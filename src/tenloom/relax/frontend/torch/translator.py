@@ -16,7 +16,6 @@ from tenloom.relax import op as R
 from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.expr import Constant, Expr, Var
 from tenloom.relax.frontend.torch.decomposition import decomposition_of, traced
-from tenloom.relax.frontend.torch.mutation import out_of_place
 from tenloom.relax.frontend.torch.nodes import (
     arguments_of,
     first_line,
@@ -29,6 +28,7 @@ from tenloom.relax.frontend.torch.symbols import SYMBOLIC, Symbols, expression
 from tenloom.relax.frontend.torch.table import TRANSLATIONS, Context
 from tenloom.relax.frontend.torch.tensors import Weights, as_tensor, dtype_of, shape_of
 from tenloom.relax.frontend.torch.unsupported import Refusal, Unsupported
+from tenloom.relax.frontend.torch.writes.mutation import out_of_place
 from tenloom.relax.sizes import are_equal
 from tenloom.relax.struct_info import TensorStructInfo
 from tenloom.topi.shapes import as_number, refuse

@@ -21,12 +21,12 @@ from tenloom.errors import TenloomError
 from tenloom.relax.frontend.imported import Imported
 from tenloom.relax.frontend.torch.equivalence import ValueNumbering
 from tenloom.relax.frontend.torch.export import CallSpec, Exporter, register_containers
-from tenloom.relax.frontend.torch.functional import functional, written_inputs
 from tenloom.relax.frontend.torch.guards import guards_of, user_inputs
 from tenloom.relax.frontend.torch.program import Variant, import_variants, outputs_of
 from tenloom.relax.frontend.torch.stand_ins import Lengths, Place, for_any_size, for_units
 from tenloom.relax.frontend.torch.symbols import SYMBOLIC, evaluated_at, expression, numbers_in
 from tenloom.relax.frontend.torch.tensors import dtype_of
+from tenloom.relax.frontend.torch.writes.functional import functional, written_inputs
 
 _MOST_SPECIAL_SIZES = 3  # Each doubles the number of exports.
 

@@ -19,9 +19,9 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from tenloom.relax.frontend.torch.stored import HELD_AS
 from tenloom.relax.frontend.torch.symbols import SYMBOLIC
 from tenloom.relax.frontend.torch.tensors import memory_of
+from tenloom.relax.frontend.torch.writes.stored import HELD_AS
 
 LOOSE = "loose_"  # Export sees each tensor that is no parameter or buffer under this and a number.
 

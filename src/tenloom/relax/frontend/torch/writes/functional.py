@@ -20,10 +20,10 @@ from torch.export.graph_signature import (
 from torch.utils import _pytree as pytree
 
 from tenloom.errors import DefinitionError, diagnosis
-from tenloom.relax.frontend.torch.mutation import last_write, writes_are_local
 from tenloom.relax.frontend.torch.nodes import ROOT, all_nodes, first_line, operator_name
 from tenloom.relax.frontend.torch.recurrences import recurrences_kept_whole
-from tenloom.relax.frontend.torch.stored import (
+from tenloom.relax.frontend.torch.writes.mutation import last_write, writes_are_local
+from tenloom.relax.frontend.torch.writes.stored import (
     HELD_AS,
     STORED,
     refuse_shared_state,

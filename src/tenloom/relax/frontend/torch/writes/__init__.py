@@ -1,0 +1,1 @@
+"""What a module writes: its own temporaries, its inputs and its state."""
