@@ -220,6 +220,18 @@ def test_no_kernel_runs_after_one_that_fails(dev):
     assert_array_equal(gpus.run(module, whole(3), stale(3))[1], whole(3) + 1)
 
 
+def test_a_loop_of_kernels_with_barriers_stops_at_its_first_failure(dev):
+    tile = scratch("tile", 2, "shared")
+    swap = Allocate(tile), store(tile, tx, load(B, 2 * bx + tx)), Barrier()
+    check = Check(load(tile, 1 - tx) < 3, ("round ", i))
+    body = *swap, check, store(B, 2 * bx + tx, load(tile, 1 - tx) + 1)
+    module = build([B], loop(i, 9, launch({bx: n // 2, tx: 2}, *body)))
+    b = tl.nd.array(np.float32([0, 0, -90, -90]), dev)
+    with pytest.raises(tl.BoundsError, match="round 3"):
+        module(b)
+    assert b.numpy()[0] == 3 and b.numpy()[2] in (-87, -86)
+
+
 def test_timing_waits_for_the_device(dev, calls):
     module, args = build([A, B], increment(A, B)), [tl.nd.array(whole(3), dev) for _ in "AB"]
     calls.clear()

@@ -42,6 +42,11 @@ def guard_failures(body: Block, failed: Var) -> Block:
     return (*_guard(body[:end], failed, False, frozenset()), *leave, *body[end:])
 
 
+def leave_at_start(body: Block) -> Leave:
+    """For an earlier kernel's failure. Threads may disagree on it if their own kernel can fail."""
+    return Leave(together=_checks(body) and any(map(_meets, body)))
+
+
 def _guard(block: Block, failed: Var, may_have_failed: bool, unsure: frozenset[Var]) -> Block:
     """`unsure` are the variables that have no true value in a thread that has failed."""
     result: list[s.Stmt] = []

@@ -9,7 +9,7 @@ from tenloom.codegen.c import helpers
 from tenloom.codegen.c.expressions import evaluate
 from tenloom.codegen.c.frame import FunctionState
 from tenloom.codegen.c.gpu.dialects import Cuda, GpuDialect, OpenCL
-from tenloom.codegen.c.gpu.failures import Guarded, Leave, guard_failures
+from tenloom.codegen.c.gpu.failures import Guarded, Leave, guard_failures, leave_at_start
 from tenloom.codegen.c.gpu.statements import GpuStatements
 from tenloom.codegen.c.text import function_head, identifiers, indented
 from tenloom.codegen.kernels import GpuSource, Kernel
@@ -57,8 +57,7 @@ def _definition(kernel: Kernel, writer: GpuStatements) -> list[str]:
     plain = _with_divisions_first(kernel)
     body = guard_failures(plain, writer.failed)
     if kernel.follows_check:
-        # The record may change while the threads of a block read it, if another block fails.
-        body = (Leave(together=body is not plain), *body)
+        body = (leave_at_start(plain), *body)
     with frame.names.scope():
         params = [_parameter(param, kernel, frame) for param in kernel.params]
         if kernel.checks:
