@@ -186,12 +186,16 @@ def drawn(seed: int, draws: int = DRAWS) -> Iterator[Case]:
 
 
 def best_time(call: Call) -> float:
+    """A large array takes many calls to settle in the caches, so a turn runs on while it gains."""
     best, batch, deadline = math.inf, 1, time.perf_counter() + SECONDS
+    limit = deadline + 4 * SECONDS
     while True:
         start = time.perf_counter()
         for _ in range(batch):
             call()
         end = time.perf_counter()
+        if (end - start) / batch < 0.95 * best:
+            deadline = min(max(deadline, end + 3 * (end - start)), limit)
         best = min(best, (end - start) / batch)
         if end > deadline:
             return best

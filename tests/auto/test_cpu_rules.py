@@ -212,3 +212,10 @@ def test_a_slice_is_stored_before_it_is_cut_into_other_rows():
     assert "Part" in scratch([X, topi.reshape(Part, (437, 22))])
     assert not scratch([X, topi.reshape(Part, (-1,))])
     assert not scratch([X, topi.reshape(topi.reshape(X * 2, (45, 220)), (450, 22))])
+
+
+def test_the_small_operand_of_a_window_is_transposed_once():
+    X, W = te.placeholder((200, 32), name="X"), te.placeholder((32, 5), name="W")
+    Turned, k = topi.transpose(W), te.reduce_axis((0, 5), "k")
+    Y = te.compute((196, 32), lambda i, c: te.sum(X[i + k, c] * Turned[k, c], k), "Y")
+    assert Turned.name in scratch([X, W, Y])

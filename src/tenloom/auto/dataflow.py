@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Set
 
 from tenloom.auto.choices import Choices
+from tenloom.auto.contraction import contractions
 from tenloom.auto.pattern import Pattern, cost, elements
 from tenloom.ir.expr import FloorDiv, FloorMod, Read
 from tenloom.ir.index import as_index
@@ -21,6 +22,7 @@ from tenloom.tensor.update import UpdateOp
 _STORING_COST = 4  # In additions: what it is worth to spare an element the trip through memory.
 _MAX_NODES = 200  # Nothing more is inlined into a formula of this size.
 _MAX_DOUBTFUL_REPEATS = 10
+_MIN_PACKED_REPEATS = 64
 _MAX_GATHERS = 4  # That inlining may put in place of one read.
 
 
@@ -161,6 +163,8 @@ class Dataflow:
         if self._has_vectors and any(_would_gather(op, *pair) for pair in reads):
             return False
         repeats = sum(evaluations(*pair) for pair in reads) / sum(map(elements, op.outputs))
+        if self._has_vectors and repeats >= _MIN_PACKED_REPEATS and _packs(stage, reads):
+            return False
         extra = cost(*op.formula.values) - 1  # Reading it back would cost one.
         if extra > 0 and repeats > 1 and self._follows_a_reduction(op):
             return False  # As that one's epilogue, it is stored in its place and costs nothing.
@@ -185,6 +189,19 @@ def _would_gather(op: ComputeOp, reader: Pattern, read: Read) -> bool:
     # The quotients and remainders of a reshape cancel only where they stay side by side.
     plain = tuple(map(as_index, op.axis))
     return any(x.free_vars and x.indices != plain and not _is_reshape(op, x) for x in own)
+
+
+def _packs(stage: Stage, reads: Iterable[tuple[Pattern, Read]]) -> bool:
+    """Whether it transposes an operand for the vectors of a reduction that packs none itself."""
+    is_wanted = any(
+        reader.reducing
+        and reader.spatial
+        and reader.stride(read, reader.spatial[-1]) == 1
+        and reader.is_dense(reader.spatial[-1])
+        and not contractions(reader, reader)
+        for reader, read in reads
+    )
+    return is_wanted and not all(map((own := Pattern(stage)).is_dense, own.spatial[-1:]))
 
 
 def _is_reshape(op: ComputeOp, read: Read) -> bool:
