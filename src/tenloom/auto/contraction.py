@@ -72,9 +72,10 @@ class Contraction:
         return Contraction(parts, parts, rows, columns)
 
     def packable(self, along: Run, across: Run) -> list[Read]:
-        """The reads, as written, that move `along` some axes, if all can be given a new layout."""
+        """The written reads of the terms that move `along` some axes, if all can be relaid."""
         p = self.pattern
-        moving = [read for read in p.written if p.uses(read, along[-1])]
+        summed = (x for x in p.written if any(p.uses(x, axis) for axis in p.reducing))
+        moving = [read for read in summed if p.uses(read, along[-1])]
         for read in moving:
             plain = p.plain_axes(read)
             places = [n for n, x in enumerate(p.indices(read)) if set(p.axes_in(x.expr)) & {*along}]

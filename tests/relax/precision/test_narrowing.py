@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers.c_programs import output_of
 from helpers.graphs import graph_of
-from helpers.llvm_machines import ARM, AVX2, X86
+from helpers.llvm_machines import ARM, AVX2, AVX512, X86
 
 import tenloom as tl
 from tenloom import relax
@@ -105,7 +105,19 @@ def test_searching_for_scales_beats_rounding_by_the_peak():
     groups = weights.reshape(-1, 32)
     scales = np.take_along_axis(groups, np.abs(groups).argmax(1)[:, None], 1) / -8
     plain = np.clip(np.round(groups / scales), -8, 7) * scales
-    assert error(recovered, weights) < 0.97 * error(plain, groups)
+    assert error(recovered, weights) < 0.93 * error(plain, groups)
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_weights_of_any_size_keep_to_their_own_column(precision):
+    weights, x = normal(64, 64), normal(64, 64, seed=1)
+    weights[0], weights[1, 3], weights[2, 40] = 0, np.nan, -np.inf
+    weights[3:7] = np.abs(weights[3:7]) * [[1e-20], [1e25], [-1], [1]]
+    y = built_for(linear(weights, 64), precision=precision)[1](x).astype("float64")
+    assert not y[:, 0].any()
+    assert not np.isfinite(y[:, 1:3]).any()
+    expected = x.astype("float64") @ weights[3:].T
+    assert max(map(error, y.T[3:], expected.T)) < 1.5 * ERRORS[precision]
 
 
 def test_a_precision_is_never_silently_ignored():
@@ -175,3 +187,9 @@ def test_a_winograd_convolution_in_bfloat16_stays_accurate():
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
     expected = np.einsum("ncyxij,fcij->nfyx", windows, filters, optimize=True)
     assert error(run(image), expected) < 2 * ERRORS["bfloat16"]
+
+
+@pytest.mark.parametrize(("target", "instruction"), [(AVX512, "vpdpbusd"), (AVX2, "vpmaddwd")])
+def test_four_bits_are_unpacked_for_the_instruction(target, instruction):
+    built = relax.build(linear(normal(128, 64), 2), target, precision="int4")
+    assert instruction in built.get_source("asm")

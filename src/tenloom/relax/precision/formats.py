@@ -34,17 +34,13 @@ class Format:
     width: int
 
     @property
-    def zero(self) -> int:
-        """The code of a weight of zero. Half a byte is unsigned, which spares extending a sign."""
-        return 1 << (self.bits - 1) if self.right == "uint8" or self.bits == 4 else 0
-
-    @property
     def panels(self) -> Panels:
         return Panels(self.width, self.terms, self.bits == 4)
 
     @property
     def activations(self) -> Activations:
-        return Activations(self.grouping, self.left, self.zero if self.right == "uint8" else 0)
+        """Bytes are stored with a sign unless the instruction takes none. Half a byte has none."""
+        return Activations(self.grouping, self.left, self.bits == 4 or self.right == "uint8")
 
 
 def check_precision(precision: object, target: Target) -> None:

@@ -29,7 +29,7 @@ def left_operand(x: Tensor, along: int, form: Format) -> Any:
 def product(use: Linear, left: Tensor, weights: Weights) -> Any:
     """In integers, each group of each tap has a sum of its own, which the two scales multiply.
 
-    parts[i, j, g] = sum(left[i, g, k] * codes[j, g, k])
+    parts[i, j, g] = sum(left[i, g, k] * codes[j, g, k]) - zero[j, g] * sum(left[i, g, k])
     result[i, j] = sum(parts[i, j, g] * left_scale[i, g] * scale[j, g])
     """
     op, form, codes = use.op, weights.form, weights.codes()
@@ -58,17 +58,17 @@ def product(use: Linear, left: Tensor, weights: Weights) -> Any:
     def part(*at: Expr) -> Any:
         (i, j), g = rows(at[:-1]), at[-1]
         term = left(*i, g, k).astype(INT32) * codes(*j, g, k).astype(INT32)
-        return plain_sum(term, k, init=activations.correction(left, *i, g))
+        if not activations.is_summed:
+            return plain_sum(term, k)
+        return plain_sum(term, k, init=weights.zero(*j, g) * activations.negated_sum(left, *i, g))
 
     parts = compute((*op.shape, *groups), part, f"{op.name}_parts")
 
     def scaled(*at: Expr) -> Any:
         (i, j), g = rows([*at, *across[:-1]]), as_index(across[-1])
         scale = activations.scale(left, *i, g) * weights.scale(*j, g)
-        term, axes = (
-            parts(*at, *across).astype(FLOAT32) * scale,
-            [x for x in across if x is not ZERO],
-        )
+        term = parts(*at, *across).astype(FLOAT32) * scale
+        axes = [x for x in across if x is not ZERO]
         return plain_sum(term, axes) if axes else term
 
     return converted(compute(op.shape, scaled, op.name), op.dtypes[0])
@@ -80,8 +80,10 @@ def rows_of(use: Lookup, row: Expr, weights: Weights) -> Any:
     grouping = form.grouping
 
     def value(*at: Expr) -> Any:
-        code = codes(*at).astype(FLOAT32)
-        return code if form.bits == 16 else (code - form.activations.zero) * weights.scale(*at[:-1])
+        if form.bits == 16:
+            return codes(*at).astype(FLOAT32)
+        steps = codes(*at).astype(INT32) - weights.zero(*at[:-1])
+        return steps.astype(FLOAT32) * weights.scale(*at[:-1])
 
     def chosen(*at: Expr) -> Any:
         return table(substitute(row, _values(op.axis[:-1], at[:-2])), *at[-2:])

@@ -11,7 +11,7 @@ import numpy as np
 
 from tenloom.auto.building.kernels import build_kernels
 from tenloom.ir import ops
-from tenloom.ir.dtype import FLOAT32, as_dtype
+from tenloom.ir.dtype import FLOAT32, INT32, as_dtype
 from tenloom.ir.expr import ZERO, Expr
 from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.relax.expr import Constant
@@ -22,7 +22,8 @@ from tenloom.target import Target
 from tenloom.tensor.axis import var
 from tenloom.tensor.compute import compute
 from tenloom.tensor.tensor import Tensor, placeholder
-from tenloom.topi.quantized.groups import Grouping, fitted
+from tenloom.topi.quantized.fitting import BYTE_ZERO, fitted, scale_of, zero_of
+from tenloom.topi.quantized.groups import Grouping
 from tenloom.topi.shapes import ravel
 
 _CHUNK = 1 << 18  # Elements that are fitted at a time, so that their scratch stays in the cache.
@@ -38,9 +39,8 @@ def narrowed(array: Any, batch: int, form: Format, name: str) -> list[Constant]:
         values = np.asarray(array, as_dtype("bfloat16").numpy, order="C")
         return [Constant.borrowed(form.panels.packed(values.reshape(rows)), name)]
     codes, scales = _fit(np.asarray(array, np.float32, order="C"), form)
-    if form.zero:
-        codes = codes.view(np.uint8)
-        codes += form.zero
+    if form.bits == 8 and not form.activations.is_summed:
+        codes = (codes ^ BYTE_ZERO).view(np.int8)
     return [
         Constant.borrowed(form.panels.packed(codes.reshape(rows)), name),
         Constant.borrowed(Panels(form.width).packed(scales.reshape(rows)), f"{name}_scales"),
@@ -50,8 +50,8 @@ def narrowed(array: Any, batch: int, form: Format, name: str) -> list[Constant]:
 def _fit(array: Any, form: Format) -> tuple[Any, Any]:
     size = form.grouping.size
     groups, kernel = array.reshape(-1, size), _fitter(size, form.grouping.rotation, form.bits)
-    codes = np.empty(groups.shape, np.int8)
-    scales = np.empty(len(groups), as_dtype("bfloat16").numpy)
+    codes = np.empty(groups.shape, np.uint8)
+    scales = np.empty(len(groups), np.uint16)
     step = max(1, _CHUNK // size)
     for start in range(0, len(groups), step):
         kernel(*(x[start : start + step] for x in (groups, codes, scales)))
@@ -82,17 +82,23 @@ class Weights:
 
         def element(*at: Expr) -> Expr:
             first = self._number(at[:-1]) * (form.grouping.size // form.panels.step)
-            code = form.panels.read(stored, at[: self.batch + 1], first, at[-1]).astype(form.right)
-            is_centred = not form.zero or form.activations.zero
-            return code if is_centred else code - ops.const(form.zero, code.dtype)
+            return form.panels.read(stored, at[: self.batch + 1], first, at[-1]).astype(form.right)
 
         shape = *self.shape[:-1], form.grouping.count, form.grouping.size
         return compute(shape, element, stored.name)
 
     def scale(self, *group: Expr) -> Expr:
         """Of the codes that have these indices before their last."""
+        return scale_of(self._grid(group), self.form.bits)
+
+    def zero(self, *group: Expr) -> Expr:
+        """The code of zero, as an int32."""
+        is_offset = self.form.activations.is_summed
+        return zero_of(self._grid(group), self.form.bits) if is_offset else ops.const(0, INT32)
+
+    def _grid(self, group: Sequence[Expr]) -> Expr:
         row, number = group[: self.batch + 1], self._number(group)
-        return Panels(self.form.width).read(self.tensors[1], row, number, ZERO).astype(FLOAT32)
+        return Panels(self.form.width).read(self.tensors[1], row, number, ZERO)
 
     def _number(self, group: Sequence[Expr]) -> Any:
         """Of a group, among those of its column."""

@@ -14,7 +14,7 @@ from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, INT32, as_dtype
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index
-from tenloom.ir.numerics.math import reinterpret, round_
+from tenloom.ir.numerics.math import reinterpret
 from tenloom.tensor.axis import reduce_axis
 from tenloom.tensor.compute import compute
 from tenloom.tensor.reduction import Reducer
@@ -24,16 +24,12 @@ from tenloom.topi.dtypes import plain_sum
 LANES = 16  # The least block of a rotation. The other is four times as long.
 
 _LEVELS = 127
-_LEAST_PEAK = 1e-30  # Its reciprocal is finite.
-_TRIALS = 16
+LEAST_PEAK = 1e-30  # Its reciprocal is finite.
 _RADIX = 4
 _ROUNDER = 1.5 * 2**23  # A small float32 that is added to this is rounded into its last bits.
 
-# By the bits of a code: where the trials put a group's peak, in units of the greatest code.
-_REACHES = {4: (0.86, 1.16), 8: (0.96, 1.08)}
 
-_greatest = Reducer(ops.maximum, lambda dtype: ops.const(0, dtype), "max")
-_least = Reducer(ops.minimum, lambda dtype: ops.const(dtype.limits[1], dtype), "min")
+greatest = Reducer(ops.maximum, lambda dtype: ops.const(0, dtype), "max")
 
 
 @dataclass(frozen=True)
@@ -108,12 +104,12 @@ class Activations:
     """Rows that are quantized as they come, to codes of `dtype` from -127 to 127.
 
     Each group's codes are followed by the bytes of its float32 scale, so that one pass writes all.
-    If the weights' codes have a `zero` point, an int32 comes next, which takes that off a product.
+    If it `is_summed`, their sum comes next, negated. That takes the weights' zero off a product.
     """
 
     grouping: Grouping
     dtype: str
-    zero: int = 0
+    is_summed: bool = False
 
     def quantize(self, x: Tensor) -> Any:
         """The shape is that of `x`, with an axis of groups and one within a group for its last."""
@@ -121,7 +117,7 @@ class Activations:
         groups, peaks = values.shape[:-1], _peaks(values)
 
         def peak(at: Any) -> Expr:
-            return reinterpret(FLOAT32, ops.maximum(peaks(*at), _bits(_LEAST_PEAK)))
+            return reinterpret(FLOAT32, ops.maximum(peaks(*at), _bits(LEAST_PEAK)))
 
         def code(*at: Expr) -> Expr:
             steps = values(*at) * (_LEVELS / peak(at[:-1]))
@@ -133,20 +129,19 @@ class Activations:
         def element(*at: Expr) -> Expr:
             place = (at[-1] - size).astype(INT32)
             word = reinterpret(INT32, peak(at[:-1]) * (1 / _LEVELS))
-            if self.zero:
-                word = ops.select(place < self._parts, word, sums(*at[:-1]) * -self.zero)
+            if self.is_summed:
+                word = ops.select(place < self._parts, word, -sums(*at[:-1]))
             part = word >> ((place & (self._parts - 1)) * (32 // self._parts))
             return ops.select(at[-1] < size, codes(*at), part).astype(self.dtype)
 
-        words = 2 if self.zero else 1
+        words = 2 if self.is_summed else 1
         return compute((*groups, size + words * self._parts), element, "T_quantize")
 
     def scale(self, blocks: Tensor, *group: Expr) -> Expr:
         return reinterpret(FLOAT32, self._word(blocks, group, 0))
 
-    def correction(self, blocks: Tensor, *group: Expr) -> Expr | None:
-        """What a sum of products with the weights' codes starts from."""
-        return self._word(blocks, group, 1) if self.zero else None
+    def negated_sum(self, blocks: Tensor, *group: Expr) -> Expr:
+        return self._word(blocks, group, 1)
 
     @property
     def _parts(self) -> int:
@@ -167,53 +162,6 @@ def _peaks(values: Tensor) -> Any:
     k = reduce_axis((0, values.shape[-1]), "k")
 
     def peak(*at: Expr) -> Any:
-        return _greatest(reinterpret(INT32, ops.absolute(values(*at, k))), k)
+        return greatest(reinterpret(INT32, ops.absolute(values(*at, k))), k)
 
     return compute(values.shape[:-1], peak, "T_peaks")
-
-
-def fitted(values: Tensor, bits: int) -> tuple[Tensor, Tensor]:
-    """The int8 codes and the bfloat16 scale for each row of a matrix, in so many `bits`.
-
-    Each row tries several scales, and keeps the one whose rounding has the least squared error.
-    Its peak takes the sign that has one more code.
-    """
-    (rows, size), half, (near, far) = values.shape, 1 << (bits - 1), _REACHES[bits]
-    k, n, t = (reduce_axis((0, x), "k") for x in (size, size, _TRIALS))
-    peaks = _peaks(values)
-    highs = compute((rows,), lambda i: _greatest(reinterpret(INT32, values(i, n)), n), "T_highs")
-
-    def trial(i: Expr, number: Expr) -> Expr:
-        peak = reinterpret(FLOAT32, peaks(i))
-        reach = half * (near + number.astype(FLOAT32) * ((far - near) / (_TRIALS - 1)))
-        signed = ops.select(ops.equal(highs(i), peaks(i)), -peak, peak)
-        return (signed / reach).astype("bfloat16").astype(FLOAT32)
-
-    def inverse(scale: Expr) -> Expr:
-        return ops.select(ops.absolute(scale) < _LEAST_PEAK, 0.0, 1 / scale)
-
-    def code(steps: Expr) -> Expr:
-        return ops.minimum(ops.maximum(round_(steps), -half), half - 1)
-
-    def error(i: Expr, number: Expr) -> Any:
-        steps = values(i, k) * inverses(i, number)
-        return plain_sum((steps - code(steps)) * (steps - code(steps)), k)
-
-    def ranked(i: Expr) -> Any:
-        """The trial's number takes the place of the error's last bits."""
-        relative = trials(i, t) * inverses(i, 0)
-        rank = reinterpret(INT32, errors(i, t) * relative * relative) & -_TRIALS
-        return _least(rank | t.var.astype(INT32), t)
-
-    trials = compute((rows, _TRIALS), trial, "T_trials")
-    inverses = compute(trials.shape, lambda *at: inverse(trials(*at)), "T_inverses")
-    errors = compute(trials.shape, error, "T_errors")
-    best = compute((rows,), ranked, "T_best")
-    scales = compute(
-        (rows,), lambda i: trial(i, best(i) & (_TRIALS - 1)).astype("bfloat16"), "T_scales"
-    )
-
-    def chosen(i: Expr, j: Expr) -> Expr:
-        return code(values(i, j) * inverse(scales(i).astype(FLOAT32))).astype(INT32).astype("int8")
-
-    return compute(values.shape, chosen, "T_codes"), scales
