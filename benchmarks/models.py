@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 import torch
+from chart import draw
 from harness import THREADS, best_times, geometric_mean, table, threads
 from model_cases import TUNED_ON, UNSEEN, Inputs, Network, symbolic
 from model_peers import in_onnxruntime, in_openvino
@@ -69,22 +70,27 @@ def measure(
         yield [*row, *(f"{x:.2f}x" for x in ratios), f"{share:.0%}", f"{error:.0e}"], ratios
 
 
-def compared(groups: Mapping[str, list], target: str) -> str:
-    rows = []
+def compared(groups: Mapping[str, list], target: str, chart: str = "") -> str:
+    rows, drawn = [], {}
     for title, cases in groups.items():
         results = [result for case in cases for result in measure(*case, target)]
         rows += [row for row, _ in results]
+        drawn |= {(row[0], int(row[1])): ratios[0] for row, ratios in results}
         for position, count in enumerate(THREADS):
             ratios = zip(*(x for _, x in results[position :: len(THREADS)]), strict=True)
             means = [f"**{geometric_mean(way):.2f}x**" for way in ratios]
             rows.append([f"**{title}**", f"{count}", "", "", *means, "", ""])
+    if chart:
+        draw(chart, drawn)
     header = ["Model", "Threads", "tenloom, ms", "Fastest peer, ms", "From ONNX", "From the module"]
     peak_line = f"One core's peak is taken as {peak(target) / 1e9:.0f} GFLOP/s."
     return table([*header, "Share of peak", "Error"], rows) + f"\n\n{peak_line}"
 
 
 def report() -> str:
-    return compared({"Geometric mean": TUNED_ON, "Geometric mean, unseen": UNSEEN}, "llvm")
+    return compared(
+        {"Geometric mean": TUNED_ON, "Geometric mean, unseen": UNSEEN}, "llvm", "models"
+    )
 
 
 if __name__ == "__main__":

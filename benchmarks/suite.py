@@ -14,9 +14,9 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 import torch
+from chart import draw
 from harness import THREADS, best_times, geometric_mean, table, threads
 from suite_cases import NEIGHBOURS, SUITE, Case, writing
-from suite_chart import draw
 
 import tenloom as tl
 
@@ -87,7 +87,7 @@ def summary(found: Sequence[Result]) -> str:
 
 def report() -> str:
     suite, neighbours = results(SUITE), results(NEIGHBOURS)
-    draw(suite)
+    draw("suite", {(x.case, x.threads): x.over_best for x in suite})
     return f"{summary(suite)}\n\nOn neighbouring shapes:\n\n{summary(neighbours)}"
 
 

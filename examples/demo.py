@@ -1,14 +1,15 @@
-"""Schedule a matrix product one step at a time, and time each step beside NumPy."""
+"""Schedule a matrix product one step at a time, beside NumPy. Then compile a network."""
 
 import sys
 import time
 import timeit
 
 import numpy as np
+from convnet import ConvNet, random_weights
 from gemm import register_tile
 
 import tenloom as tl
-from tenloom import te
+from tenloom import relax, te
 
 STEPS = (
     "the plain loops",
@@ -82,5 +83,16 @@ def main(m=1021, n=1019, depth=1013):
     print("\nEvery result was checked against NumPy's. The schedules are in examples/demo.py.")
 
 
+def profile_a_network():
+    images = np.random.default_rng(0).standard_normal((16, 3, 32, 32), dtype="float32")
+    start = time.perf_counter()
+    model = tl.compile(relax.transform.BindParams("main", random_weights())(ConvNet), (images,))
+    print(
+        f"\nexamples/convnet.py, compiled for any batch in {time.perf_counter() - start:.1f} s:\n"
+    )
+    print(model, model.profile(images), sep="\n\n")
+
+
 if __name__ == "__main__":
     main(*map(int, sys.argv[1:]))
+    profile_a_network()

@@ -1,4 +1,4 @@
-"""Install tenloom as a user would, and run the README's first example.
+"""Install tenloom as a user would, run the README's first example, and compile a model.
 
 The wheel of the working tree, and the last commit through `git+file://`, each go into a fresh
 environment outside the checkout, with no compiler on PATH. They get the Python that runs this.
@@ -38,7 +38,7 @@ def build_wheel(python, folder):
     return wheel
 
 
-def try_example(installer, requirement, folder):
+def try_example(installer, url, folder):
     run(sys.executable, "-m", "venv", "--without-pip", folder)
     programs = folder / "bin"
     (programs / "git").symlink_to(shutil.which("git"))
@@ -46,13 +46,14 @@ def try_example(installer, requirement, folder):
     variables |= {"PATH": str(programs), "TENLOOM_CACHE_DIR": str(folder / "cache")}
     bare = {"cwd": folder, "env": variables}
     python = programs / "python"
-    run(installer, *PIP, "--python", python, "install", "--no-compile", requirement, **bare)
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    example = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
-    (folder / "example.py").write_text(example, encoding="utf-8")
-    run(python, "example.py", **bare)
-    run(programs / "tenloom", "--version", **bare)
-    print(f"The first example runs on Python {platform.python_version()}, from {requirement}")
+    install = installer, *PIP, "--python", python, "install", "--no-compile"
+    for extra, page in ("", "README.md"), ("[onnx]", "docs/models.md"):
+        run(*install, f"tenloom{extra} @ {url}", **bare)
+        example = re.search(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)[1]
+        (folder / "example.py").write_text(example, encoding="utf-8")
+        run(python, "example.py", **bare)
+    run(programs / "tenloom", "compile", *folder.glob("*.onnx"), **bare)
+    print(f"A kernel and an ONNX file compile on Python {platform.python_version()}, from {url}")
 
 
 if __name__ == "__main__":
@@ -60,5 +61,5 @@ if __name__ == "__main__":
         work = Path(name)
         run(sys.executable, "-m", "venv", work / "installer")
         installer = work / "installer" / "bin" / "python"
-        try_example(installer, build_wheel(installer, work), work / "wheel")
+        try_example(installer, build_wheel(installer, work).as_uri(), work / "wheel")
         try_example(installer, f"git+{ROOT.as_uri()}", work / "git")

@@ -35,7 +35,8 @@ def test_one_build_takes_every_size():
         check(kernel, *size)
 
 
-def test_the_demo_checks_and_times_each_step():
+def test_the_demo_checks_and_times_each_step_and_ends_with_a_profile():
     command = [sys.executable, EXAMPLES / "demo.py", "37", "67", "13"]
     lines = subprocess.check_output(command, text=True).splitlines()
     assert sum(line.endswith("x") for line in lines) == 7
+    assert "100.0%" in lines[-1] and "kernels" in lines[-1]

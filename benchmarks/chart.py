@@ -1,27 +1,27 @@
-"""The suite's results as a picture."""
+"""Results as a picture."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 
-CHART = Path(__file__).parents[1] / "docs" / "suite.svg"
+DOCS = Path(__file__).parents[1] / "docs"
 _COLOURS = "#1f6fb2", "#e08a1e"
 
 
-def draw(results: Sequence) -> None:
+def draw(name: str, ratios: Mapping[tuple[str, int], float]) -> None:
     """A bar for each case and number of threads, from 1x to its speed-up over the best peer."""
-    cases = list(dict.fromkeys(result.case for result in results))
+    cases = list(dict.fromkeys(case for case, _ in ratios))
     figure = Figure(figsize=(8, 0.34 * len(cases) + 1), layout="constrained")
     axes = figure.subplots()
-    for place, count in enumerate(sorted({result.threads for result in results})):
-        own = [result for result in results if result.threads == count]
-        rows = [cases.index(result.case) + 0.4 * place - 0.2 for result in own]
+    for place, count in enumerate(sorted({count for _, count in ratios})):
+        own = [case for case in cases if (case, count) in ratios]
+        rows = [cases.index(case) + 0.4 * place - 0.2 for case in own]
         label = f"{count} thread{'s' * (count > 1)}"
-        gains = [result.over_best - 1 for result in own]
+        gains = [ratios[case, count] - 1 for case in own]
         axes.barh(rows, gains, 0.38, left=1, color=_COLOURS[place], label=label)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(range(len(cases)), cases)
@@ -31,4 +31,4 @@ def draw(results: Sequence) -> None:
     axes.use_sticky_edges = False
     axes.legend(loc="lower right")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "tenloom"}):
-        figure.savefig(CHART, metadata={"Date": None, "Creator": None})
+        figure.savefig(DOCS / f"{name}.svg", metadata={"Date": None, "Creator": None})
