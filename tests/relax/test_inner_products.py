@@ -74,6 +74,13 @@ def test_rows_features_and_columns_may_have_any_scales(rng):
     assert_as_exact_as_a_sum(run(x := x.astype("float32")), x, weights)
 
 
+def test_small_weights_bring_the_largest_inputs_back_into_range(rng):
+    weights, x = WEIGHTS * np.float32(1e-10), rng.standard_normal((9, 200), "float32") * 3e37
+    run, is_paired = product(weights)
+    assert is_paired
+    assert_as_exact_as_a_sum(run(x), x, weights)
+
+
 def test_zeros_stay_exact_and_a_nan_stays_in_its_row(rng):
     weights, x = WEIGHTS.copy(), rng.standard_normal((12, 200), "float32")
     weights[:, 7] = weights[11] = x[3] = 0

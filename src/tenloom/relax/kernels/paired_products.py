@@ -64,7 +64,8 @@ def paired_product(op: ComputeOp, left: Expr, right: Balanced, height: int) -> T
 
     def result(*i: Expr) -> Any:
         norm, pairs = (scaled(i[:-1], [*[0] * len(window), runs], n, 0) for n in (0, 1))
-        return (sums(*i) - right.pairs(i[-1]) - pairs) * norm * right.columns(i[-1])
+        # Either scale alone could take a result out of range that the other brings back.
+        return (sums(*i) - right.pairs(i[-1]) - pairs) * (norm * right.columns(i[-1]))
 
     made: Tensor = compute(op.shape, result, op.name)
     return made

@@ -30,7 +30,7 @@ from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import same_size
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.definition import Definition
-from tenloom.tensor.tensor import Tensor, tensor_of
+from tenloom.tensor.tensor import Tensor, redirected, tensor_of
 
 # In cycles: a vector's triple, an element of the left side, and a vector of results.
 _STEP, _COPYING, _SCALING = 1.08, 0.9, 3
@@ -175,8 +175,7 @@ def _with(
     tensors: dict[Tensor, Tensor] = {}
     for op in computes(definition):
         if product := paired.get(op):
-            source = tensor_of(product.left)
-            left = Read(tensors.get(source, source), product.left.indices)
+            left = redirected(product.left, tensors)
             tensors[op.output(0)] = paired_product(op, left, given[product.place], _height(op))
         elif not tensors.keys().isdisjoint(op.input_tensors):
             tensors.update(zip(op.outputs, op.reading(tensors).outputs, strict=True))
