@@ -44,7 +44,9 @@ def translates(
 
     def register(define: Define) -> Define:
         for op_type in op_types.split():
-            TRANSLATIONS.setdefault((domain, op_type), []).append(Translation(define, since, takes))
+            known = TRANSLATIONS.setdefault((domain, op_type), [])
+            assert all(x.since != since for x in known), f"{op_type} is translated twice"
+            known.append(Translation(define, since, takes))
         return define
 
     return register

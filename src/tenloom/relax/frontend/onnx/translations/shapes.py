@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tenloom.ir import expr as tir
 from tenloom.ir import ops
 from tenloom.relax import op as R
@@ -24,7 +22,7 @@ from tenloom.relax.frontend.onnx.values import (
 )
 from tenloom.relax.op.base import attribute
 from tenloom.relax.sizes import product
-from tenloom.topi.shapes import check_choice, quotient, refuse
+from tenloom.topi.shapes import quotient, refuse
 
 
 @translates("Identity", takes=Takes.ANYTHING)
@@ -138,22 +136,3 @@ def _concat(node: Node, *parts: Expr) -> Expr:
     axis = node.axis(parts[0])
     filled = [x for x in parts if shape_of(x)[axis : axis + 1] != [0]] or parts[:1]
     return filled[0] if len(filled) == 1 else R.concat(filled, axis)
-
-
-@translates("DepthToSpace SpaceToDepth", takes=Takes.BITS)
-def _blocks(node: Node, x: Expr) -> Expr:
-    """The mode tells whether a block's rows and columns come before the channels, or after."""
-    check_choice("its mode", mode := node.get("mode", "DCR"), ("DCR", "CRD"))
-    if rank_of(x) != 4 or (side := node["blocksize"]) < 1:
-        refuse(f"it needs four axes and a positive blocksize, but has the shape {shape_of(x)}")
-    batch, depth, height, width = shape_of(x)
-    to_space = [0, 3, 4, 1, 5, 2] if mode == "DCR" else [0, 1, 4, 2, 5, 3]
-    if node.op_type == "DepthToSpace":
-        depth //= side * side
-        channels = [side, side, depth] if mode == "DCR" else [depth, side, side]
-        blocks = R.permute_dims(reshaped(x, [batch, *channels, height, width]), to_space)
-        return reshaped(blocks, [batch, depth, height * side, width * side])
-    height, width = height // side, width // side
-    blocks = reshaped(x, [batch, depth, height, side, width, side])
-    blocks = R.permute_dims(blocks, np.argsort(to_space))
-    return reshaped(blocks, [batch, depth * side * side, height, width])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import dropwhile
 from typing import Any
 
 from tenloom.ir.dtype import BOOL, INT64
@@ -57,11 +58,8 @@ def _masked_index(ctx: Context, x: Expr, mask: Expr, indices: list[Any], fill: A
 
 @translates("index_put _unsafe_index_put")
 def _index_put(ctx: Context, x: Expr, indices: list[Any], values: Expr, accumulate: bool) -> Any:
-    shape = list(shape_of(values))
-    while (
-        shape and shape[0] == 1
-    ):  # Values may have more of these axes than the place that they fill.
-        del shape[0]
+    # Values may have more leading axes of length 1 than the place that they fill.
+    shape = list(dropwhile(lambda extent: extent == 1, shape_of(values)))
     values = reshaped(ctx.cast(values, ctx.dtype), shape)
     return R.index_put(x, _indices(ctx, indices), values, accumulate)
 
@@ -175,7 +173,7 @@ def _one_hot(ctx: Context, x: Expr, classes: Any) -> Any:
     return R.one_hot(x, 1, 0, classes)
 
 
-def _counts(places: Expr, length: Any) -> Expr:
+def occurrences(places: Expr, length: Any) -> Expr:
     """How often each position comes."""
     return R.index_put(R.zeros([length], INT64), [places], 1, accumulate=True)
 
@@ -187,7 +185,7 @@ def _bincount(ctx: Context, x: Expr, weights: Expr | None, least: Any) -> Any:
     ctx.translator.check(R.min(R.concat([x, R.zeros([1], INT64)])) >= 0, "a bin is negative")
     [bins] = ctx.translator.builder.emit(R.tensor_to_shape(R.max(padded))).struct_info.shape
     if weights is None:
-        return _counts(x, bins)
+        return occurrences(x, bins)
     return R.index_put(R.zeros([bins], ctx.dtype), [x], ctx.cast(weights, ctx.dtype), True)
 
 
@@ -201,7 +199,7 @@ def _histogram(ctx: Context, x: Expr, bins: int, low: Any, high: Any) -> Any:
     start, stop = start - spare, stop + spare
     places = R.minimum((x - start) * bins / (stop - start), bins - 1)
     places = R.where(R.logical_and(x >= start, x <= stop), places, bins)
-    return R.narrow(_counts(ctx.cast(places, INT64), bins + 1), 0, 0, bins)
+    return R.narrow(occurrences(ctx.cast(places, INT64), bins + 1), 0, 0, bins)
 
 
 @translates("embedding_dense_backward")
@@ -210,7 +208,7 @@ def _embedding_backward(
 ) -> Any:
     gradient = ctx.cast(gradient)
     if by_frequency:
-        gradient = gradient / R.expand_dims(ctx.cast(R.take(_counts(ids, count), ids, 0)), -1)
+        gradient = gradient / R.expand_dims(ctx.cast(R.take(occurrences(ids, count), ids, 0)), -1)
     if padding != -1:
         gradient = R.where(R.expand_dims(R.equal(ids, padding), -1), 0, gradient)
     return R.index_put(R.zeros(ctx.shape, ctx.work), [ids], gradient, accumulate=True)
@@ -252,7 +250,7 @@ def _embedding_bag(
     if ctx.is_used(1):  # PyTorch may leave it empty.
         results[1] = R.narrow(own, 0, 0, shapes[1][0])
     if ctx.is_used(2):
-        results[2] = R.narrow(_counts(homes, bags + 1), 0, 0, shapes[2][0])
+        results[2] = R.narrow(occurrences(homes, bags + 1), 0, 0, shapes[2][0])
     if ctx.is_used(3) and reduction != "max":
         results[3] = R.zeros(shapes[3], INT64)
     elif ctx.is_used(3):

@@ -8,6 +8,7 @@ from typing import Any
 
 from tenloom.relax import op as R
 from tenloom.relax.expr import Expr
+from tenloom.relax.frontend.torch.aten.indexing import with_an_axis
 from tenloom.relax.frontend.torch.table import Context, translates
 from tenloom.relax.frontend.torch.tensors import reshaped, shape_of
 from tenloom.relax.sizes import product
@@ -143,7 +144,7 @@ def _along_one_axis(operator: Callable[..., Expr], widens: bool) -> Callable[...
         if 0 in shape_of(x):
             return x
         x = ctx.cast(x, working_type(ctx.dtype)) if widens else x
-        return reshaped(operator(reshaped(x, shape_of(x) or [1]), axis), ctx.shape)
+        return reshaped(operator(with_an_axis(x), axis), ctx.shape)
 
     return translation
 

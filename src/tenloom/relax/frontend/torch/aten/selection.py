@@ -8,7 +8,7 @@ from typing import Any
 from tenloom.ir.dtype import BOOL, INT64
 from tenloom.relax import op as R
 from tenloom.relax.expr import Expr
-from tenloom.relax.frontend.torch.aten.indexing import flat, with_an_axis
+from tenloom.relax.frontend.torch.aten.indexing import flat, occurrences, with_an_axis
 from tenloom.relax.frontend.torch.table import Context, translates
 from tenloom.relax.frontend.torch.tensors import dtype_of, reshaped, shape_of
 from tenloom.relax.sizes import size
@@ -170,7 +170,7 @@ def _unique_consecutive(ctx: Context, x: Expr, inverse: bool, counts: bool, axis
     is_first = R.logical_or(differs, R.equal(positions, 0))
     values = ctx.translator.builder.emit(R.index_tensor(rows, [is_first], [at]))
     groups = R.cumsum(ctx.cast(is_first, INT64)) - 1
-    sizes = R.index_put(R.zeros([shape_of(values)[at]], INT64), [groups], 1, accumulate=True)
+    sizes = occurrences(groups, shape_of(values)[at])
     if axis is None:
         return _as_asked(ctx, values, [(reshaped(groups, shape_of(x)), inverse), (sizes, counts)])
     return [values, groups, sizes]
