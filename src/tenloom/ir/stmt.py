@@ -47,6 +47,11 @@ class Stmt:
     def blocks(self) -> tuple[Block, ...]:
         return ()
 
+    @property
+    def is_parallel(self) -> bool:
+        """Whether it is a loop whose iterations are shared among a CPU's threads."""
+        return isinstance(self, For) and self.kind is LoopKind.PARALLEL
+
     def map_exprs(self, change: ExprMap) -> Stmt:
         return self
 

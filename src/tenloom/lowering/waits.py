@@ -18,7 +18,7 @@ from tenloom.ir.dtype import INDEX, INT64
 from tenloom.ir.expr import LT, ONE, ZERO, Expr, IntImm, Load, Var
 from tenloom.ir.foreign import Address
 from tenloom.ir.function import Function
-from tenloom.ir.stmt import Allocate, Block, Check, For, If, Let, LoopKind, Stmt, Store, While
+from tenloom.ir.stmt import Allocate, Block, Check, For, If, Let, Stmt, Store, While
 from tenloom.ir.visit import accesses, is_write, loaded_buffers, statements, written_buffers
 from tenloom.lowering.bounds.frames import Frame
 from tenloom.lowering.copies import device_code, queue_of
@@ -112,7 +112,7 @@ class _Core:
                 inner = _introduced(stmt)
                 hazards = [x for x in hazards if x.use.buffer not in inner]
                 known = [x for x in hazards if x.slot is None or _is_known(x.slot, inner)]
-                if _is_parallel(stmt):
+                if stmt.is_parallel:
                     hazards = [x if x in set(known) else _Hazard(x.use, None) for x in hazards]
                 else:
                     hazards = self._hazards((stmt.map_blocks(lambda _: ()),))
@@ -126,7 +126,7 @@ class _Core:
 
     def _statement(self, stmt: Stmt, covered: frozenset[_Hazard]) -> Block:
         match stmt:
-            case For(body=body) if _is_parallel(stmt):
+            case For(body=body) if stmt.is_parallel:
                 return (replace(stmt, body=_Core(body, self._changing, self._target).with_waits()),)
             case Async(body=body, regions=[_, _]):
                 issued = self._issued[_route(stmt)]
@@ -212,7 +212,7 @@ def _transfers(block: Block) -> Iterator[Async]:
     for stmt in block:
         if isinstance(stmt, Async) and len(stmt.regions) == 2:
             yield stmt
-        elif not _is_parallel(stmt):
+        elif not stmt.is_parallel:
             yield from _transfers(sum(stmt.blocks, ()))
 
 
@@ -236,7 +236,3 @@ def _introduced(stmt: Stmt) -> set[Var | Buffer]:
 
 def _is_known(slot: Expr, inner: set[Var | Buffer]) -> bool:
     return not slot.has_load and slot.free_vars.isdisjoint(inner)
-
-
-def _is_parallel(stmt: Stmt) -> bool:
-    return isinstance(stmt, For) and stmt.kind is LoopKind.PARALLEL

@@ -13,18 +13,15 @@ from tenloom.errors import DefinitionError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
+from tenloom.relax.bindings import BindingBlock, DataflowBlock, SeqExpr, VarBinding
 from tenloom.relax.closures import Axes, OpenGraph, closed, generalized, unsteady_axes
 from tenloom.relax.expr import (
-    BindingBlock,
     Constant,
-    DataflowBlock,
     DataflowVar,
     Expr,
-    SeqExpr,
     ShapeExpr,
     Tuple,
     Var,
-    VarBinding,
     as_value,
     in_layers,
 )

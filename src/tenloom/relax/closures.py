@@ -14,7 +14,8 @@ from tenloom.ir.callees import GlobalVar
 from tenloom.ir.dtype import INT64
 from tenloom.ir.saving.hashing import structural_hash
 from tenloom.ir.visit import ordered
-from tenloom.relax.expr import BindingBlock, Call, Expr, SeqExpr, ShapeExpr, Var, VarBinding
+from tenloom.relax.bindings import BindingBlock, SeqExpr, VarBinding
+from tenloom.relax.expr import Call, Expr, ShapeExpr, Var
 from tenloom.relax.function import Function, sizes_in, variables
 from tenloom.relax.op.calls import MATCH_CAST
 from tenloom.relax.op.control import carried_results, cond

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -128,7 +127,6 @@ class Constant(Expr):
     """A tensor whose values are known. Make one with `const`. Messages call it by its `name`."""
 
     name = "constant"
-    is_borrowed = False
 
     def __init__(self, data: NDArray) -> None:
         self.data = ndarray.array(data)
@@ -150,7 +148,7 @@ class Constant(Expr):
         view.flags.writeable = False
         constant.struct_info = TensorStructInfo(view.shape, view.dtype)
         constant.data = NDArray(view, constant.struct_info.dtype)
-        constant.name, constant.is_borrowed = name, True
+        constant.name = name
         return constant
 
 
@@ -401,30 +399,3 @@ def describe(value: Expr | GlobalVar) -> str:
         case ShapeExpr():
             return f"the shape {value.values}"
     return "a constant" if isinstance(value, Constant) else "a tuple"
-
-
-@dataclass(frozen=True, eq=False)
-class VarBinding:
-    """`var = value`. The operands of `value` are variables, constants, shapes or tuples of them."""
-
-    var: Var
-    value: Expr
-
-
-@dataclass(frozen=True, eq=False)
-class BindingBlock:
-    """Bindings, in order."""
-
-    bindings: Sequence[VarBinding]
-
-
-class DataflowBlock(BindingBlock):
-    """A block that keeps its `DataflowVar`s to itself."""
-
-
-@dataclass(frozen=True, eq=False)
-class SeqExpr:
-    """A function's blocks, and then its result."""
-
-    blocks: Sequence[BindingBlock]
-    body: Expr

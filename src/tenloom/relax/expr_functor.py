@@ -9,18 +9,17 @@ from tenloom.errors import ArgumentError, diagnosis
 from tenloom.ir import expr as tir
 from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import IRModule
+from tenloom.relax.bindings import DataflowBlock, VarBinding
 from tenloom.relax.block_builder import BlockBuilder
 from tenloom.relax.expr import (
     Call,
     Constant,
-    DataflowBlock,
     DataflowVar,
     Expr,
     ShapeExpr,
     Tuple,
     TupleGetItem,
     Var,
-    VarBinding,
     as_operand,
     as_value,
 )

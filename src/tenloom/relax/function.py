@@ -12,17 +12,8 @@ from tenloom.ir.callees import GlobalVar
 from tenloom.ir.function import BaseFunc, IRModule, plain_attrs
 from tenloom.ir.text.expressions import identifier
 from tenloom.ir.visit import ordered
-from tenloom.relax.expr import (
-    Call,
-    DataflowBlock,
-    DataflowVar,
-    Expr,
-    SeqExpr,
-    Tuple,
-    TupleGetItem,
-    Var,
-    VarBinding,
-)
+from tenloom.relax.bindings import DataflowBlock, SeqExpr, VarBinding
+from tenloom.relax.expr import Call, DataflowVar, Expr, Tuple, TupleGetItem, Var
 from tenloom.relax.op.base import is_number
 from tenloom.relax.op.calls import MATCH_CAST, is_check
 from tenloom.relax.op.control import number_as

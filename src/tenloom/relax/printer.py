@@ -14,10 +14,10 @@ from tenloom.ir.index import as_index
 from tenloom.ir.text.expressions import format_expr, identifier, quoted
 from tenloom.ir.text.printer import literal
 from tenloom.ir.visit import ordered, substitute
+from tenloom.relax.bindings import DataflowBlock
 from tenloom.relax.expr import (
     Call,
     Constant,
-    DataflowBlock,
     DataflowVar,
     Expr,
     ShapeExpr,

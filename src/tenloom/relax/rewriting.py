@@ -11,17 +11,14 @@ from typing import Any
 
 from tenloom.ir import expr as tir
 from tenloom.ir.visit import Descent, descend
+from tenloom.relax.bindings import BindingBlock, DataflowBlock, SeqExpr, VarBinding
 from tenloom.relax.expr import (
-    BindingBlock,
     Call,
-    DataflowBlock,
     DataflowVar,
     Expr,
-    SeqExpr,
     Tuple,
     TupleGetItem,
     Var,
-    VarBinding,
     as_value,
     in_layers,
 )

@@ -10,6 +10,7 @@ from tenloom.ir.callees import GlobalVar, Op
 from tenloom.ir.saving.forms import ANY, COUNT, DTYPE, TEXT, many, node, optional, pairs, require
 from tenloom.ir.saving.kinds import Field, Role, register
 from tenloom.relax import expr as x
+from tenloom.relax.bindings import BindingBlock, DataflowBlock, SeqExpr, VarBinding
 from tenloom.relax.function import Function
 from tenloom.relax.op.control import restored
 from tenloom.relax.op.versions import in_version_1, version_of
@@ -45,7 +46,7 @@ def _call(
 def _function(
     params: Sequence[x.Var], blocks: Any, result: x.Expr, attrs: dict[str, Any]
 ) -> Function:
-    return Function(params, x.SeqExpr(blocks, result), attrs=attrs)
+    return Function(params, SeqExpr(blocks, result), attrs=attrs)
 
 
 register(
@@ -95,17 +96,17 @@ register(
 )
 register(
     "relax.Binding",
-    x.VarBinding,
+    VarBinding,
     Field("var", node(x.Var), role=Role.BINDS),
     Field("value", _VALUE),
 )
-for _block in (x.BindingBlock, x.DataflowBlock):
-    register(f"relax.{_block.__name__}", _block, Field("bindings", many(node(x.VarBinding))))
+for _block in (BindingBlock, DataflowBlock):
+    register(f"relax.{_block.__name__}", _block, Field("bindings", many(node(VarBinding))))
 register(
     "relax.Function",
     Function,
     Field("params", many(node(x.Var)), role=Role.BINDS),
-    Field("blocks", many(node(x.BindingBlock)), lambda function: function.body.blocks),
+    Field("blocks", many(node(BindingBlock)), lambda function: function.body.blocks),
     Field("result", _VALUE, lambda function: function.body.body),
     _ATTRS,
     make=_function,

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, SupportsIndex
 
 from tenloom.errors import ScheduleError, diagnosis
-from tenloom.ir.expr import Expr, IntImm
-from tenloom.ir.index import INDEX_LIMIT, as_index
+from tenloom.ir.expr import IntImm
+from tenloom.ir.index import INDEX_LIMIT
 from tenloom.schedule.relations import ancestors, descendants
-from tenloom.tensor.axis import AxisKind, IterVar, as_size
+from tenloom.tensor.axis import AxisKind, IterVar
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.tensor import PlaceholderOp
 from tenloom.tensor.update import UpdateOp
@@ -37,15 +37,6 @@ def position_of(stage: Stage, axis: object, action: str) -> int:
     else:
         why = "It is no axis of this schedule. After cache_write or rfactor, use s[tensor].op's."
     raise refusal(stage, action, axis, why, loops)
-
-
-def set_loops(stage: Stage, positions: Sequence[int], loops: Sequence[IterVar]) -> None:
-    """Put `loops` in place of those at `positions`, which are adjacent.
-
-    The list is a new one, because the user may be iterating over the old.
-    """
-    old = stage.leaf_iter_vars
-    stage.leaf_iter_vars = [*old[: min(positions)], *loops, *old[max(positions) + 1 :]]
 
 
 def joined(stage: Stage, axes: Sequence[IterVar]) -> IterVar:
@@ -102,19 +93,6 @@ def require_independent(stage: Stage, axis: IterVar, action: str) -> None:
         f"{origin}, so its iterations add into the same element.",
         "Use s.rfactor on it first" + (f", or {action} {' or '.join(others)}." if others else "."),
     )
-
-
-def split_size(stage: Stage, parent: IterVar, factor: Any, nparts: Any) -> tuple[Expr, str]:
-    """The one that is given, as an index, and what an error calls it."""
-    if (factor is None) == (nparts is None):
-        raise refusal(stage, "split", parent, "Give either factor or nparts.")
-    role = f"{'the factor' if nparts is None else 'nparts'} of axis '{parent}'"
-    size = as_index(as_size(factor if nparts is None else nparts, role))
-    if isinstance(size, IntImm) and size.value < 1:
-        raise refusal(stage, "split", parent, f"Make {role} at least 1; it is {size}.")
-    if isinstance(size, IntImm) and size.value > INDEX_LIMIT:
-        size = IntImm(size.dtype, INDEX_LIMIT)  # One tile either way, and sums cannot wrap.
-    return size, role
 
 
 def dimension_of(stage: Stage, axis: IterVar, verb: str) -> int:

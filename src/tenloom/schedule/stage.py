@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from tenloom.errors import ScheduleError, diagnosis, user_line
-from tenloom.ir.expr import Expr, IntImm, Var
+from tenloom.ir.expr import Expr, Var
 from tenloom.ir.foreign import Import
 from tenloom.ir.index import INDEX_LIMIT, as_index
 from tenloom.ir.stmt import NEVER, LoopKind, checked_options
-from tenloom.schedule import layout, pragmas
+from tenloom.schedule import layout, nesting, pragmas
 from tenloom.schedule.directives import (
     Attachment,
     Blocking,
@@ -32,17 +32,14 @@ from tenloom.schedule.loops import (
     refusal,
     require_independent,
     require_loops,
-    set_loops,
-    split_size,
     whole_tiles,
 )
 from tenloom.schedule.options import Request, as_size_condition, request
-from tenloom.schedule.relations import Fuse, Relation, Singleton, Split
+from tenloom.schedule.relations import Relation
 from tenloom.schedule.scans import scan_tile
-from tenloom.schedule.threads import ThreadAxis, as_predicate, require_bindable, require_unbound
-from tenloom.schedule.updates import require_same_winner
+from tenloom.schedule.threads import ThreadAxis, as_predicate, require_bindable
 from tenloom.target.instructions import Fragment
-from tenloom.tensor.axis import AxisKind, IterVar, as_size
+from tenloom.tensor.axis import IterVar, as_size
 from tenloom.tensor.compute import ComputeOp, FormulaOp, is_map
 from tenloom.tensor.handwritten.imports import PRAGMAS, imported
 from tenloom.tensor.intrinsic import TensorIntrin
@@ -126,99 +123,23 @@ class Stage(Inspectable):
         Either may be an expression of sizes and scalar arguments, and need not divide the extent.
         `disable_predication` is TVM's, and changes nothing: full tiles have no guard anyway.
         """
-        position = position_of(self, parent, "split")
-        require_unbound(self, parent, "split")
-        size, role = split_size(self, parent, factor, nparts)
-        if not isinstance(size, IntImm):
-            self.schedule.positive.setdefault(size, f"{role} of '{self.name}' ({user_line()})")
-        outer, inner = (IterVar(f"{parent}.{part}", parent.kind) for part in ("outer", "inner"))
-        self.relations.append(Split(parent, outer, inner, size, nparts is not None))
-        set_loops(self, [position], [outer, inner])
-        if mark := self.marks.pop(parent, None):
-            if mark.kind is not LoopKind.VECTORIZED:
-                self.marks[outer] = mark
-            if mark.kind is not LoopKind.PARALLEL:
-                self.marks[inner] = mark
-        return outer, inner
+        return nesting.split(self, parent, factor, nparts)
 
     @primitive
     def fuse(self, *args: IterVar) -> IterVar:
         """Make one loop from adjacent ones, given outermost first."""
-        if not args:
-            require_loops(self, "fuse")
-            if not isinstance(self.op, FormulaOp):
-                raise ScheduleError(
-                    diagnosis(
-                        f"cannot fuse no axes of stage '{self.name}'",
-                        "Only a te.compute has spatial loops. Schedule one that it reads.",
-                    )
-                )
-            axis = IterVar("singleton", AxisKind.SPATIAL)
-            self.relations.append(Singleton(axis))
-            self.leaf_iter_vars = [axis, *self.leaf_iter_vars]
-            return axis
-        positions = [position_of(self, axis, "fuse") for axis in args]
-        start, stop = min(positions), min(positions) + len(args)
-        # As in TVM, a pair may come in either order, and is fused in the order of its loops.
-        if (sorted(positions) if len(args) == 2 else positions) != list(range(start, stop)):
-            raise refusal(
-                self,
-                f"fuse {', '.join(map(repr, args[:-1]))} with",
-                args[-1],
-                f"They are not adjacent and in order: the loops are {self.leaf_iter_vars}.",
-                "Reorder them first.",
-            )
-        fused, *others = self.leaf_iter_vars[start:stop]
-        for axis in args if others else ():
-            require_unbound(self, axis, "fuse")
-        for axis in others:
-            if axis.kind is not fused.kind:
-                raise refusal(
-                    self,
-                    f"fuse the {fused.kind.value} axis '{fused}' with the {axis.kind.value}",
-                    axis,
-                    "Fuse only axes of one kind.",
-                )
-        for inner in others:
-            outer, fused = fused, IterVar(f"{fused}.{inner}.fused", fused.kind)
-            self.relations.append(Fuse(outer, inner, fused))
-            marks = [self.marks.pop(axis) for axis in (outer, inner) if axis in self.marks]
-            if marks:
-                self.marks[fused] = marks[0]
-        set_loops(self, positions, [fused])
-        self.reordered_at = user_line()
-        return fused
+        return nesting.fuse(self, args) if args else nesting.singleton(self)
 
     @primitive
     def reorder(self, *args: IterVar) -> None:
         """Put these loops in this order, in the places that they now hold between them."""
-        positions = [position_of(self, axis, "reorder") for axis in args]
-        for count, (axis, position) in enumerate(zip(args, positions, strict=True)):
-            if position in positions[:count]:
-                raise refusal(self, "reorder", axis, "It is listed twice. List it once.")
-        steps = [n for axis, n in zip(args, positions, strict=True) if axis.kind is AxisKind.SCAN]
-        if steps != sorted(steps):
-            raise refusal(self, "reorder", args[0], "A scan's steps must stay in order.")
-        moved = dict(zip(sorted(positions), args, strict=True))
-        loops = [moved.get(n, axis) for n, axis in enumerate(self.leaf_iter_vars)]
-        require_same_winner(self, loops)
-        self.leaf_iter_vars = loops
-        self.reordered_at = user_line()
+        nesting.reorder(self, args)
 
     def tile(
         self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any
     ) -> tuple[IterVar, IterVar, IterVar, IterVar]:
         """Split two loops, and order them `x.outer, y.outer, x.inner, y.inner`."""
-        # Everything is checked first, so that a refusal leaves the loops as they were.
-        if position_of(self, x_parent, "tile") == position_of(self, y_parent, "tile"):
-            raise refusal(self, "tile", x_parent, "It is listed twice. Give two different axes.")
-        if x_parent.kind is AxisKind.SCAN:
-            raise refusal(self, "tile", x_parent, "A scan's steps must stay in order.")
-        if x_parent.kind is y_parent.kind:
-            swapped = {x_parent: y_parent, y_parent: x_parent}
-            require_same_winner(self, [swapped.get(x, x) for x in self.leaf_iter_vars])
-        require_unbound(self, y_parent, "tile")
-        split_size(self, y_parent, y_factor, None)
+        nesting.require_tileable(self, x_parent, y_parent, y_factor)
         x_outer, x_inner = self.split(x_parent, x_factor)
         y_outer, y_inner = self.split(y_parent, y_factor)
         self.reorder(x_outer, y_outer, x_inner, y_inner)

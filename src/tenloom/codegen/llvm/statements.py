@@ -274,8 +274,7 @@ class Statements:
 
     def _becomes_tasks(self, stmt: s.Stmt) -> bool:
         """A parallel loop inside another runs serially: the threads are busy already."""
-        is_parallel = isinstance(stmt, s.For) and stmt.kind is s.LoopKind.PARALLEL
-        return is_parallel and not self._in_task
+        return stmt.is_parallel and not self._in_task
 
     def _request(self, buffer: Buffer) -> scratch.HeapBlock:
         size = byte_count(buffer)

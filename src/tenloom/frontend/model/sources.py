@@ -14,6 +14,7 @@ from tenloom.frontend.model.interface import Interface, Slot, input_slots
 from tenloom.frontend.model.trees import Branch, Tree
 from tenloom.ir.function import IRModule
 from tenloom.relax import expr as graph
+from tenloom.relax.bindings import BindingBlock, SeqExpr, VarBinding
 from tenloom.relax.frontend.imported import Dimensions, Imported, Known, Passing, Port
 from tenloom.relax.function import Function
 from tenloom.relax.struct_info import TupleStructInfo
@@ -122,10 +123,10 @@ def _flattened(function: Function) -> tuple[Function, Mapping[str, Tree], Tree]:
     for param in function.params:
         name = param.name_hint + f"_{len(parameters)}" * (param.name_hint in parameters)
         value, parameters[name] = taken(name, param.struct_info)
-        bindings.append(graph.VarBinding(param, value))
+        bindings.append(VarBinding(param, value))
     result = given(function.body.body)
-    blocks = [graph.BindingBlock(bindings), *function.body.blocks]
-    body = graph.SeqExpr(blocks, graph.Tuple(results))
+    blocks = [BindingBlock(bindings), *function.body.blocks]
+    body = SeqExpr(blocks, graph.Tuple(results))
     flat = Function(params, body, attrs={**function.attrs, "global_symbol": "main"})
     return flat, parameters, result
 

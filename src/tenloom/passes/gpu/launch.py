@@ -45,8 +45,9 @@ def make_launches(function: Function) -> Function:
 
 def _on_one_core(stmt: Stmt) -> Block:
     """Neither the host's part of a GPU program nor a GPU's thread has a pool of threads."""
-    is_parallel = isinstance(stmt, For) and stmt.kind is LoopKind.PARALLEL
-    return (replace(stmt, kind=LoopKind.SERIAL) if isinstance(stmt, For) and is_parallel else stmt,)
+    if isinstance(stmt, For) and stmt.is_parallel:
+        return (replace(stmt, kind=LoopKind.SERIAL),)
+    return (stmt,)
 
 
 def _thread_loops(block: Block) -> list[For]:

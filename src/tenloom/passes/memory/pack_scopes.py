@@ -19,7 +19,7 @@ from tenloom.ir.dtype import FLOAT64, INDEX, as_dtype
 from tenloom.ir.expr import TRUE, ZERO, Expr, Var
 from tenloom.ir.foreign import Access, Address
 from tenloom.ir.function import Function
-from tenloom.ir.stmt import Allocate, Block, Check, For, Free, Let, LoopKind, Place, Stmt, Store
+from tenloom.ir.stmt import Allocate, Block, Check, For, Free, Let, Place, Stmt, Store
 from tenloom.ir.visit import accesses, has_load, statements
 from tenloom.target import Scope, Target
 
@@ -249,14 +249,14 @@ class _Placer:
         for stmt in block:
             if self._is_ours(stmt) and isinstance(stmt, Allocate):
                 own.append(next(self._lives))
-            change = self.with_space if _is_parallel(stmt) else lambda x: self._marked(x, own)
+            change = self.with_space if stmt.is_parallel else lambda x: self._marked(x, own)
             done.append(stmt.map_blocks(change))
         return tuple(done)
 
     def _placed(self, block: Block, pointers: Iterator[Expr]) -> Block:
         done: list[Stmt] = []
         for stmt in block:
-            if _is_parallel(stmt):
+            if stmt.is_parallel:
                 done.append(stmt)
             elif not self._is_ours(stmt):
                 done.append(stmt.map_blocks(lambda inner: self._placed(inner, pointers)))
@@ -266,7 +266,3 @@ class _Placer:
 
     def _is_ours(self, stmt: Stmt) -> bool:
         return isinstance(stmt, Allocate | Free) and stmt.buffer.scope == self._name
-
-
-def _is_parallel(stmt: Stmt) -> bool:
-    return isinstance(stmt, For) and stmt.kind is LoopKind.PARALLEL

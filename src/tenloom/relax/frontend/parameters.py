@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from tenloom.ir.function import IRModule
 from tenloom.ir.text.expressions import identifier
-from tenloom.relax.expr import Constant, Expr, SeqExpr, Var
+from tenloom.relax.bindings import SeqExpr
+from tenloom.relax.expr import Constant, Expr, Var
 from tenloom.relax.function import Function, parts
 from tenloom.relax.rewriting import on_operands
 from tenloom.relax.transform.base import graphs
