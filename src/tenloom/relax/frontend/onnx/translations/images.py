@@ -20,6 +20,7 @@ from tenloom.topi.image.coordinates import CROP, scaled_extent
 from tenloom.topi.shapes import check_choice, one_each, refuse, tidy
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
+_BLOCK_MODES = {"DCR": "DCR", "CRD": "CDR"}
 _METHODS = {"nearest": "nearest_neighbor", "linear": "linear", "cubic": "cubic"}
 
 
@@ -49,7 +50,8 @@ def _pad(
 @translates("DepthToSpace SpaceToDepth", takes=Takes.BITS)
 def _blocks(node: Node, x: Expr) -> Any:
     move = R.nn.depth_to_space if node.op_type == "DepthToSpace" else R.nn.space_to_depth
-    return move(x, node["blocksize"], mode=node.get("mode", "DCR"))
+    check_choice("its mode", mode := node.get("mode", "DCR"), list(_BLOCK_MODES))
+    return move(x, node["blocksize"], mode=_BLOCK_MODES[mode])
 
 
 def _method(node: Node) -> str:
