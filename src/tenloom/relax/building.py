@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
@@ -27,6 +28,8 @@ from tenloom.relax.precision.formats import check_precision
 from tenloom.relax.transform.base import by_name, graphs
 from tenloom.runtime import ndarray
 from tenloom.target import Target
+
+_WORTH_COLLECTING = 1 << 28  # Bytes of weights. Graphs have cycles, which take 0.1 s to find.
 
 
 def get_pipeline(name: str = "zero") -> Pass:
@@ -85,8 +88,11 @@ def build(
     constants = Constants()
     programs = [program_of(name, mod, built, constants) for name in entries]
     modules = {name: kernel.module for name, kernel in built.items()}
-    copies = laid_out([(x.data.memory, packing) for x, packing in constants])
-    arrays = [ndarray.NDArray(copy, as_dtype(copy.dtype)) for copy in copies]
+    unpacked = [(x.data.memory, packing) for x, packing in constants]
+    del mod, constants  # What the passes made of each weight is then freed as it is packed.
+    if sum(x.nbytes for x, _ in unpacked) > _WORTH_COLLECTING:
+        gc.collect(1)
+    arrays = [ndarray.NDArray(copy, as_dtype(copy.dtype)) for copy in laid_out(unpacked)]
     sources = {x: KernelSource(y, built[x].packings) for x, y in zip(built, functions, strict=True)}
     return Executable(programs, modules, arrays, machine.built_in, sources)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,21 +79,22 @@ class Packing(NamedTuple):
         return elements[1:].reshape(shape)
 
 
-def laid_out(arrays: Sequence[tuple[Any, Packing | None]]) -> list[Any]:
+def laid_out(arrays: list[tuple[Any, Packing | None]]) -> list[Any]:
     """Read-only copies of arrays, each in its packing, one after another in a block of memory.
 
     So large a block gets huge pages, and a prefetch past one layer's weights finds the next's.
+    The list is emptied as they are made.
     """
     shapes = [packing.shape_of(x.shape) if packing else x.shape for x, packing in arrays]
     copies = side_by_side(shapes, [x.dtype for x, _ in arrays])
 
-    def copied(source: tuple[Any, Packing | None], copy: Any) -> Any:
-        array, packing = source
+    def copied(n: int, copy: Any) -> Any:
+        (array, packing), arrays[n] = arrays[n], (None, None)
         copy[...] = packing.applied(array) if packing else array
         copy.flags.writeable = False
         return copy
 
     if sum(x.nbytes for x in copies) < _WORTH_THREADS:
-        return list(map(copied, arrays, copies))
+        return list(map(copied, count(), copies))
     with ThreadPoolExecutor(num_threads()) as threads:  # NumPy copies without the GIL.
-        return list(threads.map(copied, arrays, copies))
+        return list(threads.map(copied, count(), copies))

@@ -7,6 +7,7 @@ weights is scaled to a typical size of 1, and the kernel does the same to each r
 from __future__ import annotations
 
 import math
+import mmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,7 +85,10 @@ def _is_dense(scaled: Any, rows: Any, columns: Any) -> bool:
 def _in_triples(weights: Any) -> Any:
     *window, depth, width = weights.shape
     count = math.prod(runs_of(depth))
-    triples = np.zeros_like(weights, shape=(*window, TRIPLE * count, width))
+    shape, order = (*window, TRIPLE * count, width), "F" if weights.flags.f_contiguous else "C"
+    # Mapped zeros go back to the system when they are freed, which the heap's would not.
+    pages = mmap.mmap(-1, math.prod(shape) * weights.itemsize, mmap.MAP_PRIVATE)
+    triples = np.ndarray(shape, weights.dtype, pages, order=order)  # type: ignore[arg-type]
     for n in range(TRIPLE):
         third = weights[..., n * count : (n + 1) * count, :]
         triples[..., n : TRIPLE * third.shape[-2] : TRIPLE, :] = third
