@@ -14,6 +14,11 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 PINNED = ROOT / "tests" / "data" / "public_names.txt"
 SECTIONS = re.findall(r"^## `(.*)`", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.M)
+# The namespaces that other pages list, in place of the reference.
+UNLISTED = """
+    relax.op relax.op.nn relax.op.image script.ir script.relax script.tir
+    topi.image topi.numerical topi.quantized topi.tag
+"""
 
 
 def parameters(value):
@@ -37,6 +42,11 @@ def pinned_lines():
 
 def name_in(line):
     return re.match(r"[\w.]+", line)[0]
+
+
+def resolved(name):
+    owner, _, key = name.rpartition(".")
+    return getattr(pkgutil.resolve_name(owner), key)
 
 
 def in_reference():
@@ -76,6 +86,15 @@ def test_only_what_the_manual_shows_is_pinned():
         return name in entries or key in spelled or has_entry
 
     assert [name for name in map(name_in, pinned_lines()) if not is_shown(name)] == []
+
+
+def test_every_public_function_has_a_docstring():
+    names = in_reference() | set(map(name_in, pinned_lines()))
+    for space in (f"tenloom.{x}" for x in UNLISTED.split()):
+        module = pkgutil.resolve_name(space)
+        names |= {f"{space}.{key}" for key in getattr(module, "__all__", vars(module))}
+    values = {name: resolved(name) for name in sorted(names) if "._" not in name}
+    assert [name for name, x in values.items() if callable(x) and not inspect.getdoc(x)] == []
 
 
 if __name__ == "__main__":

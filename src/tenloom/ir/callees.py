@@ -24,6 +24,7 @@ class Op:
 
     @staticmethod
     def get(op_name: str) -> Op:
+        """The operator with a name such as "relax.add" or "tir.exp"."""
         if op_name not in _ops and str(op_name).startswith("tir."):
             return Op(op_name)
         if (op := _ops.find(op_name)) is None:

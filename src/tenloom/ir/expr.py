@@ -76,6 +76,7 @@ class Expr(Operand, Saved, metaclass=Interning):
         return self
 
     def same_as(self, other: object) -> bool:
+        """Whether the two are one expression. `==` builds a comparison instead."""
         return self is other
 
     def __bool__(self) -> bool:

@@ -210,6 +210,7 @@ class IRModule(Scriptable, MutableMapping[str, Any]):
         return self.functions[_name(name)]
 
     def __setitem__(self, name: Any, function: Any) -> None:
+        """Put a function in the module, in place of any of that name."""
         self._put(name, function)
         self._adopt(function)
 

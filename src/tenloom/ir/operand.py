@@ -46,6 +46,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Operand, Any], Ex
         owner = other if isinstance(other, Operand) and other.broadcasts else self
         return owner.apply(name, other, self) if reflected else owner.apply(name, self, other)
 
+    method.__doc__ = f"Apply the operator {name!r} to this value and another."
     return method
 
 

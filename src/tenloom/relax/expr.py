@@ -38,6 +38,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Expr]:
         result: Expr = made(*(operands[::-1] if reflected else operands))
         return result
 
+    method.__doc__ = f"Apply the operator {name!r} to this value."
     return method
 
 

@@ -55,6 +55,7 @@ class PyExprVisitor:
     """Goes through a function. Override `visit_call_`, `visit_var_` and their kin."""
 
     def visit_expr(self, expr: Any) -> Any:
+        """Visit a function or a value, by the method for its kind."""
         if type(expr) not in _METHODS:
             kind = f"{type(expr).__module__}.{type(expr).__name__}"
             what = f"visit_expr takes a relax.Function or one of its values, but got a {kind}"
@@ -70,6 +71,7 @@ class PyExprVisitor:
         self.visit_expr(binding.value)
 
     def _visit_operands(self, op: Expr) -> Any:
+        """Visit each operand."""
         for operand in op.operands:
             self.visit_expr(operand)
 

@@ -79,12 +79,14 @@ class Function(BaseFunc):
         return any(is_check(binding.value) for binding in self.bindings)
 
     def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> Function:
+        """A copy with one more attribute, or with all those of a mapping."""
         added = {key: value} if isinstance(key, str) else key
         return Function(self.params, self.body, attrs={**self.attrs, **added})
 
     with_attrs = with_attr
 
     def without_attr(self, key: str) -> Function:
+        """A copy that lacks an attribute."""
         attrs = {name: value for name, value in self.attrs.items() if name != key}
         return Function(self.params, self.body, attrs=attrs)
 

@@ -56,6 +56,7 @@ def _binary(node: type[e.Binary], otherwise: Callable[..., Expr]) -> Callable[[A
         is_special = x.dtype.is_bool or (x.dtype.is_float and node in (e.FloorDiv, e.FloorMod))
         return otherwise(x, y) if is_special else node(x, y)
 
+    build.__doc__ = otherwise.__doc__
     return build
 
 
@@ -103,6 +104,7 @@ def _either(is_or: bool, a: Any, b: Any) -> Expr:
 
 
 def logical_not(a: Any) -> Expr:
+    """Whether a condition fails."""
     return e.Not(ops.as_condition(a))
 
 
@@ -118,11 +120,13 @@ def if_then_else(cond: Any, t: Any, f: Any) -> Expr:
 
 
 def power(a: Any, b: Any) -> Expr:
+    """`a ** b`."""
     x, y = _paired(a, b)
     return ops.call("pow", x, y) if x.dtype.is_float and isinstance(b, Expr) else ops.power(x, y)
 
 
 def absolute(a: Any) -> Expr:
+    """The absolute value."""
     return ops.call("abs", a) if isinstance(a, Expr) and a.dtype.is_signed else ops.absolute(a)
 
 

@@ -103,6 +103,7 @@ def launch_thread(thread: Any, extent: Any) -> Form:
 
 
 def env_thread(thread_tag: str) -> Form:
+    """A name for a thread axis such as "threadIdx.x", to give to `T.launch_thread`."""
     return Form("env_thread", thread_of(thread_tag))
 
 
@@ -174,6 +175,7 @@ def func_attr(attrs: Any) -> Form:
 
 
 def block_attr(attrs: Any) -> Form:
+    """Give the block a dict of attributes."""
     return Form("block_attr", attrs)
 
 
@@ -280,6 +282,7 @@ call_llvm_pure_intrin, call_ptx = _foreign(Language.LLVM), _foreign(Language.PTX
 
 
 def evaluate(value: Any) -> s.Stmt:
+    """An expression as a statement, for its effects."""
     return value if isinstance(value, s.Stmt) else s.Evaluate(ops.convert(value))
 
 
@@ -295,10 +298,12 @@ def assume(cond: Any) -> s.Stmt:
 
 
 def prefetch(element: Any) -> s.Stmt:
+    """Hint that an element is about to be read."""
     return s.Prefetch(_element(element).buffer, _element(element).indices)
 
 
 def free(buffer: Any) -> s.Stmt:
+    """End the life of some scratch."""
     return s.Free(_buffer(buffer).storage)
 
 
@@ -309,6 +314,7 @@ def tvm_storage_sync(storage_scope: str) -> s.Stmt:
 
 
 def tvm_warp_shuffle_xor(value: Any, distance: int) -> Expr:
+    """`value` as it is in the lane whose number is this one's xor `distance`."""
     if type(distance) is not int or not 0 < distance < 64:
         raise DefinitionError(diagnosis(f"a shuffle's distance is from 1 to 63, not {distance!r}"))
     return Shuffle(ops.convert(value), distance)

@@ -36,9 +36,14 @@ def Tuple(*fields: Any) -> TupleStructInfo:
     return TupleStructInfo(fields[0] if is_listed else fields)
 
 
+def _tuple(*fields: Any) -> _Tuple:
+    """A tuple of values."""
+    return _Tuple(fields)
+
+
 def __getattr__(name: str) -> Any:
     if name == "tuple":
-        return lambda *fields: _Tuple(fields)
+        return _tuple
     if name not in op.__all__:
         raise AttributeError(f"R has no attribute {name!r}. {MISSING.get(name, '')}".strip())
     return getattr(op, name)

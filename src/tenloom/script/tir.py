@@ -146,10 +146,12 @@ def var(dtype: object, name: str = _values.UNNAMED) -> _expr.Var:
 
 
 def SizeVar(name: str, dtype: object) -> _expr.Var:
+    """A variable that is never negative."""
     return _expr.SizeVar(name, dtype)
 
 
 def IntImm(dtype: object, value: float) -> object:
+    """A constant of the given type."""
     return _values.ScalarType(_dtype.as_dtype(dtype))(value)
 
 

@@ -45,6 +45,7 @@ class Operation:
         return len(self.dtypes)
 
     def output(self, index: int) -> Tensor:
+        """One of the tensors that this operation makes, by its position."""
         if index not in range(self.num_outputs):
             raise DefinitionError(
                 diagnosis(f"'{self.name}' has no output {index!r}: it has {self.num_outputs}")

@@ -107,6 +107,7 @@ def checked(value: Expr, info: StructInfo) -> Expr:
 
 
 def shape_of(expr: Any) -> ShapeExpr:
+    """The extents of a tensor, as a shape."""
     info = as_value(expr).struct_info
     if not isinstance(info, TensorStructInfo):
         raise DefinitionError(diagnosis(f"only a tensor has a shape, and not an {info}"))

@@ -35,11 +35,16 @@ def _unary(name: str) -> Callable[..., Expr]:
             refuse(f"R.{name} needs floats, but '{x.name}' is {x.dtype}", "Use R.astype.")
         return getattr(topi, name)(x)
 
+    define.__doc__ = getattr(topi, name).__doc__
     return operator(name)(define)
 
 
 def _binary(name: str) -> Callable[..., Expr]:
-    return operator(name, "x1 x2", broadcasting)(lambda x1, x2: getattr(topi, name)(x1, x2))
+    def define(x1: Tensor, x2: Tensor) -> Any:
+        return getattr(topi, name)(x1, x2)
+
+    define.__doc__ = getattr(topi, name).__doc__
+    return operator(name, "x1 x2", broadcasting)(define)
 
 
 def _arithmetic(name: str) -> Callable[..., Expr]:
@@ -91,31 +96,38 @@ def round(x: Tensor, *, ties: str = "even") -> Any:
 
 @operator("square")
 def square(x: Tensor) -> Any:
+    """`x * x`."""
     return topi.multiply(x, x)
 
 
 @operator("astype")
 def astype(x: Tensor, dtype: str) -> Any:
+    """Each element converted to `dtype`."""
     return topi.cast(x, dtype)
 
 
 @operator("reinterpret")
 def reinterpret(x: Tensor, dtype: str) -> Any:
+    """The bits of each element as another type of the same size."""
     return topi.reinterpret(x, dtype)
 
 
 @operator("clip")
 def clip(x: Tensor, min: Any, max: Any) -> Any:
+    """Each element held between two limits."""
     return topi.clip(x, min, max)
 
 
 @operator("where", "condition x1 x2", broadcasting, alike=1, promotes=True)
 def where(condition: Tensor, x1: Tensor, x2: Tensor) -> Any:
+    """`x1` where the condition holds, and `x2` elsewhere. The shapes broadcast."""
     return broadcast(ops.select, [condition, x1, x2], "T_where")
 
 
 @operator("ewise_fma", "x1 x2 x3", broadcasting)
 def ewise_fma(x1: Tensor, x2: Tensor, x3: Tensor) -> Any:
+    """`x1 * x2 + x3`. The shapes broadcast, and 16-bit floats are rounded once."""
+
     def fused(a: Any, b: Any, c: Any) -> Any:
         return (widened(a) * widened(b) + widened(c)).astype(a.dtype)
 
@@ -124,6 +136,7 @@ def ewise_fma(x1: Tensor, x2: Tensor, x3: Tensor) -> Any:
 
 @operator("full", "fill_value")
 def full(shape: Any, fill_value: Tensor, dtype: str | None = None) -> Any:
+    """A tensor of one value, by default in that value's type."""
     return topi.full(shape, dtype or fill_value.dtype, fill_value())
 
 
@@ -141,6 +154,7 @@ def _filled(name: str, value: int) -> tuple[Callable[..., Expr], Callable[..., E
     def like(x: Tensor, dtype: str | None = None) -> Any:
         return topi.full(x.shape, dtype or x.dtype, value)
 
+    fresh.__doc__, like.__doc__ = f"A tensor of {name}.", f"A tensor of {name} in the shape of `x`."
     return operator(name, "-")(fresh), operator(f"{name}_like")(like)
 
 
@@ -149,15 +163,18 @@ def _filled(name: str, value: int) -> tuple[Callable[..., Expr], Callable[..., E
 
 @operator("arange", "-")
 def arange(start: Any, end: Any = None, step: Any = 1, dtype: str | None = None) -> Any:
+    """From `start` up to `end`, or from 0 up to `start`. By default it is int64 or float32."""
     has_floats = any(isinstance(x, float) for x in (start, end, step))
     return topi.arange(start, end, step, dtype or ("float32" if has_floats else "int64"))
 
 
 @operator("random_uniform")
 def random_uniform(seed: Tensor, shape: Any, dtype: str = "float32", stream: int = 0) -> Any:
+    """Floats from 0 up to 1. `seed` is an integer with no axes, and each stream is independent."""
     return topi.random_uniform(seed, shape, dtype, stream)
 
 
 @operator("random_normal")
 def random_normal(seed: Tensor, shape: Any, dtype: str = "float32", stream: int = 0) -> Any:
+    """Standard normal floats. `seed` and `stream` are as for `random_uniform`."""
     return topi.random_normal(seed, shape, dtype, stream)

@@ -21,22 +21,24 @@ def _total(name: str, total: Callable[..., Any]) -> Callable[..., Expr]:
     def define(x: Tensor, axis: Any = None, keepdims: bool = False, *, dtype: Any = None) -> Any:
         return total(x, axis, keepdims, out_type(dtype))
 
+    define.__doc__ = total.__doc__
     return operator(name)(define)
 
 
 def _extreme(name: str, from_finite: Callable[..., Any]) -> Callable[..., Expr]:
     def define(x: Tensor, axis: Any = None, keepdims: bool = False, *, finite: bool = False) -> Any:
-        """With `finite`, it starts from the type's last finite value, and not from infinity."""
+        """The extreme along some axes, or all. `finite` starts from the last finite value."""
         result = getattr(topi, name)(x, axis, keepdims)
         return reduction.reduced(x, axis, keepdims, from_finite) if finite else result
 
     return operator(name)(define)
 
 
-def _plain(name: str, reduce: Callable[..., Any]) -> Callable[..., Expr]:
+def _plain(name: str, reduce: Callable[..., Any], doc: str = "") -> Callable[..., Expr]:
     def define(x: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
         return reduce(x, axis, keepdims)
 
+    define.__doc__ = doc or reduce.__doc__
     return operator(name)(define)
 
 
@@ -53,8 +55,10 @@ REDUCTIONS = {
     "mean": _total("mean", reduction.mean),
     "max": _extreme("max", reduction.finite_max),
     "min": _extreme("min", reduction.finite_min),
-    "variance": _plain("variance", _spread),
-    "std": _plain("std", partial(_spread, is_root=True)),
+    "variance": _plain(
+        "variance", _spread, "The mean square about the mean, along some axes or all."
+    ),
+    "std": _plain("std", partial(_spread, is_root=True), "The square root of `variance`."),
     "all": _plain("all", topi.all),
     "any": _plain("any", topi.any),
     "argmax": _plain("argmax", topi.argmax),
@@ -64,11 +68,13 @@ REDUCTIONS = {
 
 @operator("cumsum")
 def cumsum(data: Tensor, axis: Any = None, dtype: Any = None, exclusive: bool = False) -> Any:
+    """The running sums along an axis, or in row-major order. `exclusive` ones start from 0."""
     return topi.cumsum(data, axis, out_type(dtype), exclusive)
 
 
 @operator("cumprod")
 def cumprod(data: Tensor, axis: Any = None, dtype: Any = None, exclusive: bool = False) -> Any:
+    """The running products along an axis, or in row-major order. `exclusive` ones start from 1."""
     return topi.cumprod(data, axis, out_type(dtype), exclusive)
 
 
@@ -112,4 +118,5 @@ def _labelled(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
 
 @operator("einsum", "operands", _labelled, alike=None)
 def einsum(operands: Sequence[Tensor], subscripts: str, *, out_dtype: str | None = None) -> Any:
+    """NumPy's `einsum`, of a list of tensors."""
     return topi.einsum(subscripts, *operands, out_dtype=out_type(out_dtype))

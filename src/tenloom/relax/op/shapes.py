@@ -26,16 +26,19 @@ def reshape(x: Tensor, shape: Any) -> Any:
 
 @operator("flatten")
 def flatten(x: Tensor) -> Any:
+    """All the elements along one axis, in row-major order."""
     return topi.reshape(x, [-1])
 
 
 @operator("permute_dims")
 def permute_dims(x: Tensor, axes: Any = None) -> Any:
+    """`x` with its axes in the given order, or else reversed."""
     return topi.transpose(x, axes)
 
 
 @operator("expand_dims")
 def expand_dims(x: Tensor, axis: Any) -> Any:
+    """`x` with an axis of extent 1 at one place of the result, or at several."""
     added = {as_axis(n, x, len(as_list(axis))) for n in as_list(axis)}
     if len(added) < len(as_list(axis)):
         refuse(f"the axes {axis} name an axis twice")
@@ -50,6 +53,7 @@ def _squeezed(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
 
 @operator("squeeze", agreement=_squeezed)
 def squeeze(x: Tensor, axis: Any = None) -> Any:
+    """`x` without some axes of extent 1: by default, all that are the constant 1."""
     return topi.squeeze(x, axis)
 
 
@@ -60,6 +64,7 @@ def _stretched(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
 
 @operator("broadcast_to", agreement=_stretched)
 def broadcast_to(x: Tensor, shape: Any) -> Any:
+    """`x` repeated along new first axes, and along those that are the constant 1."""
     return topi.broadcast_to(x, shape)
 
 
@@ -84,6 +89,7 @@ def _beside(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
 
 @operator("concat", "tensors", _beside, alike=None)
 def concat(tensors: Sequence[Tensor], axis: int | None = 0) -> Any:
+    """The tensors end to end along an axis. With `None`, they are flattened first."""
     if axis is None:
         return topi.concatenate([topi.reshape(x, [-1]) for x in tensors])
     return topi.concatenate(tensors, axis)
@@ -96,6 +102,7 @@ def _alike(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
 
 @operator("stack", "tensors", _alike, alike=None)
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Any:
+    """Tensors of one shape, side by side along a new axis."""
     return topi.stack(tensors, axis)
 
 
@@ -126,44 +133,53 @@ def one_hot(indices: Tensor, on_value: Any, off_value: Any, depth: Any, axis: in
 def strided_slice(
     x: Tensor, axes: Any, begin: Any, end: Any, strides: Any = None, assume_inbound: bool = False
 ) -> Any:
+    """Python's slices, one for each of `axes`. Their ends are always held within the axis."""
     return topi.strided_slice(x, begin, end, strides, axes)
 
 
 @operator("narrow")
 def narrow(x: Tensor, axis: int, start: Any, length: Any, step: Any = 1) -> Any:
+    """`length` positions along an axis, from `start`. Unlike a slice, it raises past either end."""
     return topi.narrow(x, axis, start, length, step)
 
 
 @operator("as_strided")
 def as_strided(x: Tensor, shape: Any, strides: Any, offset: Any = 0) -> Any:
+    """The elements of `x` in row-major order, read from `offset` with a stride for each axis."""
     return topi.as_strided(x, shape, strides, offset)
 
 
 @operator("diagonal")
 def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    """NumPy's `diagonal`: the two axes go, and a last one runs along their diagonal."""
     return topi.diagonal(x, offset, axis1, axis2)
 
 
 @operator("flip")
 def flip(data: Tensor, axis: int) -> Any:
+    """`data` reversed along an axis."""
     return topi.flip(data, axis)
 
 
 @operator("repeat")
 def repeat(data: Tensor, repeats: int, axis: int | None = None) -> Any:
+    """Each element along an axis, `repeats` times in a row. With no axis, it is flattened first."""
     return topi.repeat(topi.reshape(data, [-1]) if axis is None else data, repeats, axis or 0)
 
 
 @operator("tile")
 def tile(data: Tensor, repeats: Any) -> Any:
+    """Copies of `data` side by side, as many along each of the last axes as `repeats` says."""
     return topi.tile(data, repeats)
 
 
 @operator("tril")
 def tril(x: Tensor, k: Any = 0) -> Any:
+    """`x` with zeros above the diagonal `k` of its last two axes."""
     return topi.trilu(x, k, upper=False)
 
 
 @operator("triu")
 def triu(x: Tensor, k: Any = 0) -> Any:
+    """`x` with zeros below the diagonal `k` of its last two axes."""
     return topi.trilu(x, k, upper=True)

@@ -52,6 +52,7 @@ class DeclaredBuffer(UserBuffer):
         self.valid_shape = shape if valid_shape is None else valid_shape
 
     def scope(self) -> str:
+        """The memory that it is in, such as "global"."""
         return self.storage.scope
 
     @property

@@ -14,31 +14,37 @@ from tenloom.topi.nn import activation
 
 @operator("nn.relu")
 def relu(data: Tensor) -> Any:
+    """`max(data, 0)`."""
     return topi.nn.relu(data)
 
 
 @operator("nn.leakyrelu")
 def leakyrelu(data: Tensor, alpha: float = 0.01) -> Any:
+    """`data` where it is positive, and `alpha * data` elsewhere."""
     return topi.nn.leaky_relu(data, alpha)
 
 
 @operator("nn.gelu")
 def gelu(data: Tensor) -> Any:
+    """`data * (1 + erf(data / sqrt(2))) / 2`."""
     return topi.nn.gelu(data)
 
 
 @operator("nn.gelu_tanh")
 def gelu_tanh(data: Tensor) -> Any:
+    """The approximation of `gelu` by `tanh`."""
     return activation.gelu_tanh(data)
 
 
 @operator("nn.silu")
 def silu(data: Tensor) -> Any:
+    """`data * sigmoid(data)`."""
     return activation.silu(data)
 
 
 @operator("nn.softmax")
 def softmax(data: Tensor, axis: int = -1) -> Any:
+    """`exp(data)` over its sum along an axis. The maximum is subtracted first."""
     return topi.nn.softmax(data, axis)
 
 
@@ -50,6 +56,7 @@ def safe_softmax(data: Tensor, axis: int = -1) -> Any:
 
 @operator("nn.log_softmax")
 def log_softmax(data: Tensor, axis: int = -1) -> Any:
+    """The logarithm of `softmax`, without its underflow."""
     return topi.nn.log_softmax(data, axis)
 
 

@@ -44,6 +44,12 @@ def _convolution(letters: str) -> Callable[..., Expr]:
         out_layout: str | None = None,
         out_dtype: str | None = None,
     ) -> Any:
+        """Cross-correlation of `data` with the filters in `weight`, with no bias.
+
+        `padding` is one number, one for each axis, or all the befores and then all the afters.
+        A layout orders the batch N, the channels C and the spatial axes. A filter's has O and I
+        for its output and input channels. By default the result is laid out as `data` is.
+        """
         settings = strides, padding, dilation, groups, data_layout, kernel_layout
         result = topi.nn.conv(data, weight, *settings, out_type(out_dtype))
         return laid_out(result, data_layout, out_layout)
@@ -71,6 +77,10 @@ def _transposed_convolution(letters: str) -> Callable[..., Expr]:
         out_layout: str | None = None,
         out_dtype: str | None = None,
     ) -> Any:
+        """The transpose of a convolution with these settings: its gradient for its input.
+
+        `output_padding` lengthens each spatial axis of the result at its end.
+        """
         check_tensors(f"conv{len(letters)}d_transpose", data, rank=len(image))
         operands = laid_out(data, data_layout, image), laid_out(weight, kernel_layout, filters)
         settings = strides, padding, out_type(out_dtype), output_padding, dilation, groups

@@ -28,6 +28,10 @@ def layer_norm(
     center: bool = True,
     scale: bool = True,
 ) -> Any:
+    """`(data - mean) / sqrt(variance + epsilon) * gamma + beta`, along one axis or several.
+
+    `scale=False` leaves `gamma` out, and `center=False` leaves `beta` out.
+    """
     return topi.nn.layer_norm(
         data, gamma if scale else None, beta if center else None, axes, epsilon
     )
@@ -49,12 +53,14 @@ def group_norm(
     center: bool = True,
     scale: bool = True,
 ) -> Any:
+    """`layer_norm` over each group of channels and `axes`, with `gamma` and `beta` by channel."""
     gamma, beta = _affine(gamma, beta, center, scale)
     return topi.nn.group_norm(data, gamma, beta, num_groups, channel_axis, axes, epsilon)
 
 
 @operator("nn.rms_norm", "data weight", _along_axes, alike=None)
 def rms_norm(data: Tensor, weight: Tensor, axes: Any = -1, epsilon: float = 1e-5) -> Any:
+    """`data / sqrt(mean(data ** 2) + epsilon) * weight`, along one axis or several."""
     return topi.nn.rms_norm(data, weight, axes, epsilon)
 
 
