@@ -22,44 +22,42 @@ validation:
 not_in_nav: examples/*
 
 nav:
-  - Start:
-      - Overview: index.md
-      - tutorial.md
-      - from-tvm.md
-      - examples/index.md
-  - Models:
+  - Overview: index.md
+  - With a model:
       - models.md
       - onnx.md
       - pytorch.md
+      - precision.md
       - state.md
       - padding.md
-      - precision.md
       - networks.md
-  - Kernels:
-      - language.md
-      - schedules.md
-      - bounds.md
-      - ragged.md
-      - attention.md
-      - operators.md
-      - gradients.md
-      - extern.md
-  - Automatic:
-      - jit: jit.md
-      - autoschedule.md
-      - tuning.md
       - graphs.md
       - branches.md
       - execution.md
-  - Hardware:
+  - With a formula:
+      - tutorial.md
+      - language.md
+      - jit: jit.md
+      - operators.md
+      - ragged.md
+      - attention.md
+      - gradients.md
+      - autoschedule.md
+      - tuning.md
+      - schedules.md
+      - bounds.md
+      - extern.md
+      - from-tvm.md
+  - With a chip:
+      - accelerators.md
+      - tensorize.md
+      - transfers.md
       - gpu.md
       - cuda.md
       - tensor-cores.md
-      - tensorize.md
-      - accelerators.md
-      - transfers.md
   - Reference:
       - api.md
+      - examples/index.md
       - performance.md
       - reliability.md
       - runtime.md
@@ -68,7 +66,7 @@ nav:
       - shipping.md
       - saving.md
       - changelog.md
-  - Inside:
+  - Contributing:
+      - contributing.md
       - architecture.md
       - lowering.md
-      - contributing.md

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.special
+from harness import table
 
 from tenloom.ir.numerics.functions import FLOAT_BINARY
 from tenloom.target import Target
@@ -48,16 +49,17 @@ def greatest_errors(name, dtype, targets):
     return worst
 
 
-def report_errors(names):
+def report(names=REFERENCES):
+    """The greatest errors, in ULPs."""
     host = Target()
-    targets = {"host": host}
+    targets = {"": host}
     if host.has_feature("fma"):
-        targets["no FMA"] = Target("llvm -mattr=-fma")
-    print("\nGreatest error in ULPs")
-    print(f"{'':8}", *(f"{f'{dtype} {label}':>16}" for dtype in DTYPES for label in targets))
+        targets[", no FMA"] = Target("llvm -mattr=-fma")
+    rows = []
     for name in names:
         errors = [e for dtype in DTYPES for e in greatest_errors(name, dtype, targets.values())]
-        print(f"{name:8}", *(f"{error:16.3f}" for error in errors), flush=True)
+        rows.append([f"`{name}`", *(f"{error:.2f}" for error in errors)])
+    return table(["Function", *(dtype + label for dtype in DTYPES for label in targets)], rows)
 
 
 def nanoseconds(name, dtype):
@@ -92,7 +94,7 @@ def main():
         parser.error(f"unknown function {unknown[0]!r}; use any of {', '.join(REFERENCES)}")
     print(f"CPU {Target().cpu}, NumPy {np.__version__}")
     if options.only != "speed":
-        report_errors(names)
+        print(f"\nGreatest error in ULPs\n\n{report(names)}")
     if options.only != "errors":
         report_speed(names)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -40,10 +41,22 @@ def peak(target: str) -> float:
         return 2 * rows.numel() * 192 / best_times({"": lambda: model(rows)})[""]
 
 
-def measure(
-    label: str, network: Network, inputs: Inputs, target: str
-) -> Iterator[tuple[list[str], list[float]]]:
-    """For each number of threads, a row of the table and the ratio of each way in."""
+class Timing(NamedTuple):
+    """A model on some number of threads. It has a ratio over the peer for each way in."""
+
+    seconds: float
+    share_of_peak: float
+    peer: str
+    ratios: list[float]
+    error: float
+
+    def cells(self) -> list[str]:
+        time = f"{1e3 * self.seconds:.2f} ({self.share_of_peak:.0%})"
+        return [time, f"{self.ratios[0]:.2f}x {self.peer}", f"{self.ratios[1]:.2f}x"]
+
+
+def measure(network: Network, inputs: Inputs, target: str) -> Iterator[Timing]:
+    """One for each number of threads."""
     module, path = network.module(), network.onnx_file(inputs)
     arrays = {name: x.numpy() for name, x in inputs.items()}
     from_file = tl.compile(path, arrays, target=target)
@@ -65,26 +78,30 @@ def measure(
         ours = [times.pop(way) for way in WAYS]
         peer = min(times, key=times.__getitem__)
         ratios = [times[peer] / time for time in ours]
-        row = [label, f"{count}", f"{1e3 * ours[0]:.2f}", f"{1e3 * times[peer]:.2f} {peer}"]
-        share = operations / ours[0] / count / peak(target)
-        yield [*row, *(f"{x:.2f}x" for x in ratios), f"{share:.0%}", f"{error:.0e}"], ratios
+        yield Timing(ours[0], operations / ours[0] / count / peak(target), peer, ratios, error)
 
 
 def compared(groups: Mapping[str, list], target: str, chart: str = "") -> str:
-    rows, drawn = [], {}
+    header, rows, drawn = ["Model"], [], {}
+    for count in THREADS:
+        header += [f"{count} thread{'s' * (count > 1)}, ms", "From ONNX", "From the module"]
     for title, cases in groups.items():
-        results = [result for case in cases for result in measure(*case, target)]
-        rows += [row for row, _ in results]
-        drawn |= {(row[0], int(row[1])): ratios[0] for row, ratios in results}
-        for position, count in enumerate(THREADS):
-            ratios = zip(*(x for _, x in results[position :: len(THREADS)]), strict=True)
-            means = [f"**{geometric_mean(way):.2f}x**" for way in ratios]
-            rows.append([f"**{title}**", f"{count}", "", "", *means, "", ""])
+        results = {label: list(measure(*case, target)) for label, *case in cases}
+        for label, timings in results.items():
+            cells = (cell for x in timings for cell in x.cells())
+            rows.append([label, *cells, f"{max(x.error for x in timings):.0e}"])
+            drawn |= {(label, n): x.ratios[0] for n, x in zip(THREADS, timings, strict=True)}
+        means = []
+        for column in zip(*results.values(), strict=True):
+            ways = zip(*(x.ratios for x in column), strict=True)
+            means += ["", *(f"**{geometric_mean(way):.2f}x**" for way in ways)]
+        rows.append([f"**{title}**", *means, ""])
     if chart:
         draw(chart, drawn)
-    header = ["Model", "Threads", "tenloom, ms", "Fastest peer, ms", "From ONNX", "From the module"]
-    peak_line = f"One core's peak is taken as {peak(target) / 1e9:.0f} GFLOP/s."
-    return table([*header, "Share of peak", "Error"], rows) + f"\n\n{peak_line}"
+    share = (
+        f"Brackets hold the share of the peak, taken as {peak(target) / 1e9:.0f} GFLOP/s a core."
+    )
+    return f"{table([*header, 'Error'], rows)}\n\n{share}"
 
 
 def report() -> str:

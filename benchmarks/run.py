@@ -1,4 +1,4 @@
-"""Run the benchmarks and write their tables into docs/performance.md.
+"""Run the benchmarks and write their tables into the manual.
 
 python benchmarks/run.py            all of them
 python benchmarks/run.py matmul     only those named
@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
-PAGE = HERE.parent / "docs" / "performance.md"
+PAGES = [HERE.parent / "docs" / name for name in ("performance.md", "math.md")]
 SECTION = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -25,16 +25,16 @@ def measured(name: str) -> str:
 
 
 def main(wanted: list[str]) -> None:
-    known = [section[2] for section in SECTION.finditer(PAGE.read_text("utf-8"))]
+    known = {x[2]: page for page in PAGES for x in SECTION.finditer(page.read_text("utf-8"))}
     if unknown := set(wanted) - set(known):
-        sys.exit(f"no benchmark is named {', '.join(sorted(unknown))}; choose from {known}")
+        sys.exit(f"no benchmark is named {', '.join(sorted(unknown))}; choose from {list(known)}")
     for name in dict.fromkeys(["machine", *(wanted or known)]):
         report = measured(name)
         page = SECTION.sub(
             lambda old: old[1] + report + old[3] if old[2] == name else old[0],
-            PAGE.read_text("utf-8"),
+            known[name].read_text("utf-8"),
         )
-        PAGE.write_text(page, "utf-8")
+        known[name].write_text(page, "utf-8")
 
 
 if __name__ == "__main__":
