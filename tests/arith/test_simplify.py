@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import z3
@@ -8,7 +10,7 @@ from tenloom.arith.poly import poly
 from tenloom.arith.simplify import at_least_zero, simplify, slack_of
 from tenloom.ir import expr as e
 from tenloom.ir import ops
-from tenloom.ir.dtype import INDEX
+from tenloom.ir.dtype import INDEX, as_dtype
 
 n, m, p, f, o, i, j = (e.Var(name) for name in "nmpfoij")
 
@@ -149,3 +151,38 @@ def test_three_fused_axes_are_put_back_together_after_a_split():
     fused, facts = o * 64 + i, given(below(o, 784), below(i, 64))
     offset = fused // 56 // 56 * 3136 + fused // 56 % 56 * 56 + fused % 56
     assert simplify(offset, facts) is simplify(fused, facts)
+
+
+@pytest.mark.parametrize("rows", [1, 3, n])
+def test_a_position_among_some_rows_is_in_one_of_them_and_may_be_in_the_last(rows):
+    facts = given(n >= 1, m >= 1, below(i, m * rows))
+    assert simplify(i // m < rows, facts) is e.TRUE
+    assert simplify(i // m < rows - 1, facts) is not e.TRUE
+    assert simplify((i + 1) // m < rows, facts) is not e.TRUE
+
+
+def test_remainders_that_nearly_make_up_a_position_keep_its_value():
+    for a, b, off in itertools.product((2, 5), (3, 4), itertools.product((0, 1), repeat=3)):
+        fused = o * 8 + i
+        parts = (
+            fused // a // b * (a * b + off[0]),
+            fused // a % (b + off[1]) * a,
+            fused % (a + off[2]),
+        )
+        solver, offset = z3.SimpleSolver(), sum(parts, index(0))
+        solver.add(solver_term(below(i, 8)))
+        solver.add(solver_term(offset) != solver_term(simplify(offset, given(below(i, 8)))))
+        assert solver.check() == z3.unsat, offset
+
+
+def test_only_a_round_trip_that_keeps_every_value_is_dropped():
+    names = "bool int8 uint8 int16 uint16 int32 uint32 int64 float16 bfloat16 float32 float64"
+    bits, dropped = np.random.default_rng(0).bytes(8000), 0
+    for own, other in itertools.permutations(map(as_dtype, names.split()), 2):
+        x = e.Var("x", own)
+        if simplify(e.Cast(own, e.Cast(other, x)), Facts()) is x:
+            values, dropped = np.frombuffer(bits, own.numpy), dropped + 1
+            with np.errstate(invalid="ignore"):
+                back = values.astype(other.numpy).astype(own.numpy)
+                assert ((back == values) | (values != values)).all(), (own, other)
+    assert dropped > 10

@@ -106,7 +106,7 @@ def test_an_update_of_version_3_still_means_what_it_meant():
 
 
 def test_the_docs_list_every_kind_with_its_fields():
-    importlib.import_module("tenloom.relax")  # It registers the kinds of graphs.
+    importlib.import_module("tenloom.relax.names")  # It registers the kinds of graphs.
     documented = {}
     for line in (ROOT / "docs" / "saving.md").read_text().split("## Nodes")[1].splitlines():
         if line.startswith("| `"):

@@ -24,7 +24,7 @@ from tenloom.tensor.compute import broadcast, compute
 from tenloom.tensor.reduction import sum_
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.reduction import mean
-from tenloom.topi.shapes import as_list
+from tenloom.topi.shapes import as_int, as_list
 
 
 def fold_batch_norms(mod: IRModule) -> IRModule:
@@ -122,7 +122,7 @@ def split_group_norms(mod: IRModule, machine: Cpu) -> IRModule:
 
 
 def _by_channels(x: Tensor, gamma: Tensor, beta: Tensor, groups: int, epsilon: float) -> Any:
-    each = int(x.shape[1]) // groups
+    each = as_int(x.shape[1], "the number of channels") // groups
 
     def of_groups(values: Tensor, name: str) -> Any:
         means, k = mean(values, list(range(2, x.ndim))), reduce_axis((0, each), "k")
