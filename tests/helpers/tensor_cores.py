@@ -67,7 +67,9 @@ def assert_close(result, expected):
 
 
 def attention(Q, K, V):
-    return softmax_matmul(topi.matmul(Q, K, False, True, "float32"), V, dtype=V.dtype)
+    return softmax_matmul(
+        topi.matmul(Q, K, False, True, "float32"), V, dtype=V.dtype, narrow_weights=True
+    )
 
 
 def by_hand(A, B):

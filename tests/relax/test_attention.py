@@ -25,6 +25,14 @@ def test_attention_of_16_bit_floats_over_many_keys_keeps_its_precision(dtype, to
     np.testing.assert_allclose(got.astype("float64"), reference(q, k, v), rtol=tolerance)
 
 
+def test_on_a_cpu_the_weights_of_16_bit_attention_are_not_rounded():
+    """The second weight is 0.999, which bfloat16 would round to the first."""
+    q, k, v = (np.reshape(x, (1, -1, 1, 1)) for x in ([1], [0, -0.001], [1000, -1000]))
+    q, k, v = (x.astype(as_dtype("bfloat16").numpy) for x in (q, k, v))
+    got = run_graph(R.nn.attention, q, k, v).astype("float64")
+    np.testing.assert_allclose(got, reference(q, k, v), rtol=0.01)
+
+
 def test_float16_attention_is_finite_when_only_the_unscaled_scores_overflow():
     q = k = np.full((1, 4, 1, 64), 40, "float16")
     v = (abs(random(1, 4, 1, 64)) + 1).astype("float16")

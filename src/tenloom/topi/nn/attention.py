@@ -35,11 +35,13 @@ def softmax_matmul(
     guard: str = "none",
     dtype: object = None,
     keys: Keys | None = None,
+    narrow_weights: bool = False,
 ) -> Any:
     """`matmul(softmax(scores), values)`, which divides each row by its total after the product.
 
     With the `guard` "empty", a row of nothing but -inf gives zeros. With "nan", so does any other
-    row whose softmax is NaN. A row takes only its `keys`.
+    row whose softmax is NaN. A row takes only its `keys`. With `narrow_weights`, a 16-bit result
+    has weights that are rounded to its type, so that a matrix unit can take them.
     """
     check_floats("softmax_matmul", scores)
     check_choice("the guard of softmax_matmul", guard, ("none", "empty", "nan"))
@@ -52,9 +54,8 @@ def softmax_matmul(
     over = keys or (lambda *row: reduce_axis((0, scores.shape[-1]), "key"))
     # Smaller weights change no total, and their products may be subnormal, which some CPUs trap on.
     least = math.log(np.finfo(work.numpy).tiny / np.finfo(work.numpy).eps)
-    # A 16-bit result takes 16-bit weights, as a softmax of its own would give, and a matrix unit.
     result = as_dtype(dtype or product_type(scores, values))
-    is_narrow = result.is_half and values.dtype == result
+    is_narrow = narrow_weights and result.is_half and values.dtype == result
 
     def weight(*i: Expr) -> Expr:
         gap = widened(scores(*i)) - peak(*i[:-1])

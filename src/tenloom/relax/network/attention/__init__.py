@@ -108,7 +108,8 @@ def _fused(call: Call, body: GraphBody) -> Expr | None:
             for step in steps:
                 scores = step.on([in_query_blocks(x, scores) for x in step.others]).applied(scores)
             if (margins := margins_of(steps, scores, body)) is None:
-                return softmax_matmul(scores, value, *options)
+                # A GPU or an accelerator may have a matrix unit. A CPU would only lose digits.
+                return softmax_matmul(scores, value, *options, narrow_weights=lacks_query_blocks())
             return bounded_softmax_matmul(scores, value, *margins, QUERY_BLOCK, *options)
 
         result, rows = attended(query, steps), query.struct_info.shape[-2]

@@ -22,10 +22,19 @@ def _with_margins(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Any:
 
 @operator("nn.softmax_matmul", "scores values", matrix_agreement, alike=None)
 def softmax_matmul(
-    scores: Tensor, values: Tensor, guard: str = "none", out_dtype: str | None = None
+    scores: Tensor,
+    values: Tensor,
+    guard: str = "none",
+    out_dtype: str | None = None,
+    narrow_weights: bool = False,
 ) -> Any:
-    """`matmul(softmax(scores), values)`. A `guard` gives zeros for an "empty" or a "nan" row."""
-    return attention.softmax_matmul(scores, values, guard, out_type(out_dtype))
+    """`matmul(softmax(scores), values)`. A `guard` gives zeros for an "empty" or a "nan" row.
+
+    With `narrow_weights`, the softmax is rounded to a 16-bit result's type, for a matrix unit.
+    """
+    return attention.softmax_matmul(
+        scores, values, guard, out_type(out_dtype), None, narrow_weights
+    )
 
 
 @operator("nn.band_mask")
