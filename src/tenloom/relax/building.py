@@ -17,10 +17,10 @@ from tenloom.ir.dtype import as_dtype
 from tenloom.ir.function import IRModule
 from tenloom.ir.transform import Pass, Sequential
 from tenloom.relax import transform
-from tenloom.relax.backend.callees import called_kernels
-from tenloom.relax.backend.constants import Constants
 from tenloom.relax.backend.executable import Executable, KernelSource
-from tenloom.relax.backend.writer import program_of
+from tenloom.relax.backend.writing.callees import called_kernels
+from tenloom.relax.backend.writing.constants import Constants
+from tenloom.relax.backend.writing.writer import program_of
 from tenloom.relax.function import Function
 from tenloom.relax.kernels.members import named
 from tenloom.relax.pipeline import lowered, with_tuned_kernels

@@ -27,7 +27,7 @@ from tenloom.ir.function import Function, IRModule
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import substitute
 from tenloom.relax import function as graphs
-from tenloom.relax.backend.constants import shared
+from tenloom.relax.backend.writing.constants import shared
 from tenloom.relax.building import build
 from tenloom.relax.frontend.imported import Imported, Known, NeedsInput, Passing
 from tenloom.relax.padding.skipping import PADDING_MASK

@@ -15,8 +15,8 @@ from typing import Any
 from tenloom.ir.expr import Expr
 from tenloom.ir.saving.files import load_json, save_json
 from tenloom.relax.backend import program as p
-from tenloom.relax.backend.assembler import Assembler
 from tenloom.relax.backend.program import Fault, Home, Program, Value
+from tenloom.relax.backend.writing.assembler import Assembler
 from tenloom.runtime.module import Module
 
 # Stored programs hold these names, and the fields of each in order.

@@ -23,11 +23,11 @@ from tenloom.ir.index import as_index
 from tenloom.ir.visit import substitute
 from tenloom.lowering.defined_function import DefinedFunction
 from tenloom.relax.backend import program as p
-from tenloom.relax.backend.assembler import Assembler
-from tenloom.relax.backend.constants import Constants
-from tenloom.relax.backend.costs import Cost, cost_of
 from tenloom.relax.backend.failures import where
 from tenloom.relax.backend.program import Fault, Home, Value, flattened
+from tenloom.relax.backend.writing.assembler import Assembler
+from tenloom.relax.backend.writing.constants import Constants
+from tenloom.relax.backend.writing.costs import Cost, cost_of
 from tenloom.relax.expr import Call, Constant, Expr, ShapeExpr, Tuple, TupleGetItem, describe
 from tenloom.relax.function import Function
 from tenloom.relax.op.calls import (
