@@ -46,7 +46,7 @@ def test_one_build_serves_prompts_and_steps_and_never_touches_the_whole_cache(ki
         with pytest.raises(tl.BoundsError, match=rf"index {CAPACITY} .*\.(keys|values)'"):
             decoder(ids[: CAPACITY + 1 - stops[-1]])
         decoder.reset()
-    assert not re.search(rf"allocate .*\b{CAPACITY}\b", decoder._versions.only.built.as_text())
+    assert not re.search(rf"allocate .*\b{CAPACITY}\b", decoder.executables[0].as_text())
 
 
 @pytest.mark.slow

@@ -195,6 +195,12 @@ def counting(self, x):
     return x * self.position
 
 
+def starting(self, x):
+    self.cache.copy_(self.cache + x.sum() if self.position else x[:1])
+    self.position = True
+    return self.cache
+
+
 def lazy(self, x):
     self.hidden = x if self.hidden is None else self.hidden + x
     return self.hidden
@@ -229,7 +235,8 @@ def holding(forward):
 @pytest.mark.parametrize(
     ("forward", "message"),
     [
-        (counting, "Python number 'position'"),
+        (counting, "Python value 'position'"),
+        (starting, "Python value 'position'"),
         (lazy, "keeps 'hidden' from call to call"),
         (lazy_in_place, "keeps 'hidden' from call to call"),
         (growing, r"keeps 'history\[0\]' from call to call"),
@@ -242,6 +249,18 @@ def test_what_cannot_be_state_is_refused_and_the_module_is_left_as_it_was(forwar
     with pytest.raises(tl.DefinitionError, match=message):
         tl.compile(eager, (torch.ones(2),))
     assert (eager.position, eager.hidden, eager.history, len(eager.cache)) == (0, None, [], 1)
+
+
+def test_a_hook_that_a_module_gives_itself_at_its_first_call_is_added_once():
+    def hooking(self, x):
+        if not self.position:
+            self.layer.register_forward_hook(lambda layer, args, y: y + 1)
+        self.position = True
+        return self.layer(x)
+
+    eager = holding(hooking)
+    eager.layer = nn.Identity()
+    assert_close(follows(eager, [(x,) for x in rows(2, 2)])(torch.zeros(2)), torch.ones(2))
 
 
 def test_what_no_result_carries_on_from_is_not_state():
@@ -310,7 +329,7 @@ def test_a_cache_is_written_where_it_lies(write):
     calls = [(rows(3, n, 4), torch.arange(n) + 3 * k) for k, n in enumerate(counts)]
     symbolic = {"x": {1: "n"}, "at": {0: "n"}} if write is by_branch else None
     model = follows(eager, calls, symbolic=symbolic)
-    lines = model._versions.only.built.as_text().splitlines()[1:]
+    lines = model.executables[0].as_text().splitlines()[1:]
     assert not [x for x in lines if re.match(rf" *(allocate .*{CAPACITY}|copy|commit)", x)]
     with pytest.raises(tl.BoundsError):
         model(calls[0][0], torch.tensor([CAPACITY - 1, CAPACITY]))

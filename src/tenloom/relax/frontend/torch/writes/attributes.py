@@ -26,7 +26,6 @@ from tenloom.relax.frontend.torch.writes.stored import HELD_AS
 LOOSE = "loose_"  # Export sees each tensor that is no parameter or buffer under this and a number.
 
 _NUMBERS = int, float, *SYMBOLIC
-_OF_ANY_LAYER = vars(torch.nn.Module()).keys() - {"_buffers", "_parameters"}
 _DEPTH = 5  # Of lists and objects within a layer. A cache of `transformers` has tensors at 4.
 
 
@@ -39,7 +38,7 @@ class _Holder(NamedTuple):
 
 
 class Attributes:
-    """All that a module holds. As a context, it puts that back at the end."""
+    """All that a module holds, its hooks included. As a context, it puts that back at the end."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._module, self._holders = module, list(_holders(module))
@@ -107,8 +106,7 @@ def _holders(module: torch.nn.Module) -> Iterator[_Holder]:
         spelled = partial(_path_of, path, is_object)
         yield _Holder(container, items := _items(container), spelled)
         for key, value in items.items() if room else ():
-            is_ours = not (isinstance(owner, torch.nn.Module) and key in _OF_ANY_LAYER)
-            if is_ours and id(value) not in seen and _may_hold(value):
+            if id(value) not in seen and _may_hold(value):
                 seen.add(id(value))
                 waiting.append((spelled(key), value, room - 1))
 
@@ -161,41 +159,49 @@ def name_and_prune(program: ExportedProgram, module: torch.nn.Module) -> None:
                 program.graph.erase_node(user)
 
 
-class _Log(TorchFunctionMode):  # type: ignore[misc]
-    """The operators that are called with their numbers, and the tensors that they take."""
+class _Call(TorchFunctionMode):  # type: ignore[misc]
+    """What one call of a module does, by the paths of all that the module holds."""
 
-    def __init__(self) -> None:
+    def __init__(self, module: torch.nn.Module, call: Callable[[], Any]) -> None:
         super().__init__()
-        self.calls: list[str] = []
-        self.tensors: dict[int, torch.Tensor] = {}
+        before = Attributes(module)
+        tensors = {path: x for path, x in before.values.items() if torch.is_tensor(x)}
+        versions = {path: x._version for path, x in tensors.items()}
+        self._paths = {id(x): path for path, x in tensors.items()}
+        self.operators: list[str] = []  # With the numbers that they are given.
+        self.uses: list[str] = []
+        with self:
+            call()
+        written = {path for path, x in tensors.items() if x._version != versions[path]}
+        self.changed = written.union(before.changes())
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         leaves = pytree.tree_leaves((args, kwargs))
-        self.tensors |= {id(x): x for x in leaves if isinstance(x, torch.Tensor)}
+        self.uses += [self._paths[id(x)] for x in leaves if id(x) in self._paths]
         numbers = [x for x in leaves if isinstance(x, (slice, *_NUMBERS))]
-        self.calls.append(f"{getattr(func, '__name__', '')}{numbers}")
+        self.operators.append(f"{getattr(func, '__name__', '')}{numbers}")
         return func(*args, **(kwargs or {}))
 
 
 def hidden_state(module: torch.nn.Module, call: Callable[[], Any]) -> Sequence[str]:
-    """A fault and its advice, if each `call` carries on from what cannot be state."""
-    with Attributes(module) as first:
-        call()  # It may fill a table that the others only read.
-        with _Log() as first_log:
-            call()
-        second = Attributes(module)
-        suspects = {path: second.values[path] for path in first.other_changes()}
-        versions = {path: x._version for path, x in suspects.items() if torch.is_tensor(x)}
-        with _Log() as second_log:
-            call()
-        again = second.changes()
-    growing = {path.rpartition("[")[0] or path for path in again}
-    for path, value in suspects.items():
-        if path in versions and id(value) in second_log.tensors:
-            if value._version != versions[path] or (path.rpartition("[")[0] or path) in growing:
-                what = f"the module keeps '{path}' from call to call, but starts with none like it"
-                return what, "Give it a first value of its full shape, such as a cache's capacity."
-        elif path not in versions and path in again and first_log.calls != second_log.calls:
-            what = f"the module keeps the Python number '{path}' from call to call"
+    """A fault and its advice, if each `call` carries on from what cannot be state.
+
+    The first call may differ from the others in filling a table, but not in its use of the state.
+    """
+    with Attributes(module) as start:
+        first, second = _Call(module, call), _Call(module, call)
+        changes = start.changes()
+        suspects = {path: torch.is_tensor(changes[path]) for path in start.other_changes()}
+        third = _Call(module, call)
+    growing = {path.rpartition("[")[0] or path for path in third.changed}
+    for path in (path for path, is_tensor in suspects.items() if is_tensor):
+        if path in third.uses and (path.rpartition("[")[0] or path) in growing:
+            what = f"the module keeps '{path}' from call to call, but starts with none like it"
+            return what, "Give it a first value of its full shape, such as a cache's capacity."
+    state = (first.changed | second.changed).difference(suspects)
+    early, late = ([path for path in x.uses if path in state] for x in (first, second))
+    for path in (path for path, is_tensor in suspects.items() if not is_tensor):
+        if early != late or (path in third.changed and second.operators != third.operators):
+            what = f"the module keeps the Python value '{path}' from call to call"
             return what, "Make it a tensor, or pass it as an input."
     return ()
