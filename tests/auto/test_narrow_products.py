@@ -77,3 +77,20 @@ def test_a_schedule_for_an_instruction_runs_without_it_and_prints_as_text_that_p
 def test_types_that_no_instruction_takes_are_refused():
     with pytest.raises(tl.DefinitionError, match="no dot-product instruction takes 'float16'"):
         tl.intrinsics.dot_product("float16", "float16")
+
+
+@pytest.mark.parametrize(("dtype", "total"), [("int8", "int32"), ("float32", "float32")])
+def test_a_product_by_groups_that_is_written_by_hand(dtype, total):
+    A, B = te.placeholder((3, 9, 8), dtype, "A"), te.placeholder((3, 8, 40), dtype, "B")
+    U, V = te.placeholder((9, 3), name="U"), te.placeholder((3, 40), name="V")
+    k, g = te.reduce_axis((0, 8), "k"), te.reduce_axis((0, 3), "g")
+    Parts = te.compute(
+        (3, 9, 40), lambda h, i, j: te.sum(A[h, i, k].astype(total) * B[h, k, j].astype(total), k)
+    )
+    C = te.compute((9, 40), lambda i, j: te.sum(Parts[g, i, j] * U[i, g] * V[g, j], g))
+    random, inputs = np.random.default_rng(0), [A, B, U, V]
+    arrays = [random.integers(-9, 9, [*map(int, x.shape)]).astype(x.dtype.numpy) for x in inputs]
+    c = np.empty((9, 40), "float32")
+    tl.build(tl.autoschedule(C), [*inputs, C])(*arrays, c)
+    wide = (x.astype("float64") for x in arrays)
+    np.testing.assert_array_equal(c, np.einsum("gik,gkj,ig,gj->ij", *wide))

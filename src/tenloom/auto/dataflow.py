@@ -103,7 +103,12 @@ class Dataflow:
         reader = self.patterns[stage]
         for source in reader.producers if reader.reducing else ():
             parts = self.patterns.get(source)
-            if parts and parts.reducing and self._is_private(source, stage):
+            if (
+                parts
+                and parts.reducing
+                and source not in self.taken
+                and self._is_private(source, stage)
+            ):
                 first, *others = (reader.plain_axes(read) for read in reader.reads_of(source))
                 pairs = [x for x in zip(parts.op.axis, first, strict=True) if x[0] in parts.spatial]
                 is_same = all(y is not None and reader.ends[y] is parts.ends[x] for x, y in pairs)

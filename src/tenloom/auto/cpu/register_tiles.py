@@ -65,6 +65,7 @@ def best_register_tile(
     """None if the stage runs faster with its vectors along the terms."""
     ways = [way for way in contractions(pattern, host) if way.columns[-1] not in pattern.tile]
     parts = flow.partial_sums(pattern.stage) if not pattern.tile else None
+    parts = parts if parts and (contractions(parts, parts) or not ways) else None
     summed = parts or pattern
     known = {x for x in map(tensor_of, summed.reads) if flow.is_packed_ahead(x, summed.stage)}
     is_narrow = any(x.dtype.itemsize < 4 for x in known)
