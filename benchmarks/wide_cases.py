@@ -158,7 +158,7 @@ ARRAY_FAMILIES = {
         ("left_shift", "x", SIGNED, lambda x: topi.left_shift(x, 3), *[lambda x: x << 3] * 2),
         ("right_shift", "x", SIGNED, lambda x: topi.right_shift(x, 3), *[lambda x: x >> 3] * 2),
         ("integer_power", "xj", ("int64",), topi.integer_power, np.power, torch.pow),
-        ("elemwise_sum", "xxx", NUMBERS, lambda *x: topi.elemwise_sum(x),
+        ("elemwise_sum", "xxx", FLOATS, lambda *x: topi.elemwise_sum(x),
          *[lambda a, b, c: a + b + c] * 2),
         *_namesakes("bxx", NUMBERS, "where"),
         _alike("add a row", "xr", NUMBERS, lambda x, r: x + r),

@@ -242,6 +242,8 @@ def position_of_best(
     # A vector holds twice as many narrow positions.
     is_narrow = isinstance(count, int | Var) and ops.convert(count).dtype == INT32
     counter = INT32 if is_narrow else INT64
+    if isinstance(count, int) and count <= _SEARCHED_BLOCK and data.dtype.itemsize <= 2:
+        counter = as_dtype("int16")
     best = reduced(data, axis, True, greatest if name == "argmax" else least, f"{data.name}_best")
     found = broadcast(is_best, [data, best], f"{data.name}_is_best")
     where = reduced(found, axis, keepdims, place, f"{data.name}_red_temp", tag.COMM_REDUCE_IDX)
