@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from helpers.llvm_machines import AVX512
 from helpers.operators import Run, check, random
 
 import tenloom as tl
@@ -150,3 +151,10 @@ def test_a_scatter_out_of_range_names_the_result():
     arrays = random(3, 4), np.full((1, 100), 3), random(100, 4)
     with pytest.raises(tl.BoundsError, match="axis 0 of 'T_scatter_nd"):
         Run(lambda *a: topi.scatter_nd(*a, "add"), *arrays, target="llvm")
+
+
+def test_a_network_shuffles_its_vectors_in_registers():
+    X = te.placeholder((32,), "int32", "X")
+    Y = topi.sort(X)
+    code = tl.build(te.create_schedule(Y.op), [X, Y], AVX512).get_source("ll")
+    assert not [line for line in code.splitlines() if "alloca" in line and "pair" in line]

@@ -83,7 +83,9 @@ class Evaluation:
                 return self._frame.variable(node)
             case e.IntImm() | e.FloatImm():
                 return literal(node.dtype, node.value)
-            case e.Load() if permuted := as_permutation(node):
+            case e.Load(buffer) if not self._frame.memory(buffer).is_table and (
+                permuted := as_permutation(node)
+            ):
                 return code.shuffle((yield self._visit(permuted[0])), permuted[1])
             case e.Load(buffer, indices, mask):
                 return memory.load(code, (yield from self._place(buffer, indices, mask)))

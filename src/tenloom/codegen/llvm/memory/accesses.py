@@ -33,6 +33,11 @@ class Memory:
     has_spare_lanes: bool = False
     is_padded: bool = False
 
+    @property
+    def is_table(self) -> bool:
+        """Whether LLVM can keep it in registers, and look lanes up by shuffles."""
+        return 0 < self.private_elements <= _MAX_TABLE
+
 
 class Place(NamedTuple):
     """The elements that one access touches.
@@ -142,7 +147,7 @@ def _load(code: Builder, place: Place) -> Value:
     is_short = place.lanes <= _MAX_SPELLED_LANES
     if step is not None and 0 < step <= MAX_SHUFFLED_STRIDE and can_load_gaps and is_short:
         return _load_with_gaps(code, place, step)
-    if not (mask or place.stride) and is_short and 0 < place.memory.private_elements <= _MAX_TABLE:
+    if not (mask or place.stride) and is_short and place.memory.is_table:
         return _look_up(code, place)
     if mask or not place.stride or not is_short:
         pointers, mask = _scattered(code, place)
