@@ -129,3 +129,11 @@ def test_a_long_product_of_unsigned_bytes_does_not_wrap():
     check(
         lambda a: topi.matmul(topi.transpose(a), a), np.full((2, 2), 2_400_000_000), x, tolerance=0
     )
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_positions_in_long_rows_of_bytes(last):
+    x = np.random.default_rng(0).integers(0, 200, (3, 33_001), "uint8")
+    x[0, [0, 2047]] = x[1, [2048, 33_000]] = 255
+    expected = 33_000 - x[:, ::-1].argmax(1) if last else x.argmax(1)
+    check(lambda a: topi.argmax(a, 1, select_last_index=last), expected, x)
