@@ -56,6 +56,19 @@ def test_narrow_operands_reach_a_unit_with_wide_totals(unit, written):
     assert sheet.calls
 
 
+def test_16_bit_vectors_round_the_terms_of_a_sum_only_where_its_definition_does():
+    """33 * 65 is 2145, which float16 rounds to 2144."""
+    sheet = Sheet(matrix=(), vector="sram.main", vector_dtypes=("float16",))
+    A, B = te.placeholder((3, 16), "float16", "A"), te.placeholder((16, 8), "float16", "B")
+    a, b = np.float16([[33, -1] * 8] * 3), np.float16([[65] * 8, [2144] * 8] * 8)
+    run([A, B, product(A, B)], (a, b, np.full((3, 8), 8)), sheet.register())
+    terms = te.compute((3, 16, 8), lambda i, k, j: A[i, k] * B[k, j])
+    k = te.reduce_axis((0, 16))
+    total = te.compute((3, 8), lambda i, j: te.sum(terms[i, k, j], k))
+    run([A, B, total], (a, b, np.zeros((3, 8))), sheet.register())
+    assert sheet.calls
+
+
 def test_the_report_says_what_fell_back_and_why():
     target = replace(SHEETS["one scope"], routes=[("global", "sram.main")]).register()
     X = te.placeholder((8, 24), name="X")

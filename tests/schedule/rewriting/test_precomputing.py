@@ -85,3 +85,29 @@ def test_the_accumulators_of_a_half_precision_sum_are_float32():
     s = te.create_schedule(Y.op)
     assert s.cache_accumulators(Y, "local").dtype == "float32"
     assert_array_equal(run(s, [X, Y], np.ones((2, 3000), "float16")), [3000, 3000])
+
+
+def test_the_terms_of_a_16_bit_sum_are_not_rounded_by_a_stage_of_their_own():
+    A, B = (te.placeholder((2,), "float16", name) for name in "AB")
+    k = te.reduce_axis((0, 2), "k")
+    C = te.compute((1,), lambda _: te.sum(A[k] * te.max(B[k], 0), k), name="C")
+    s = te.create_schedule(C.op)
+    s.precompute(C, C.op.formula.values[0].b, [k], "local")
+    with pytest.raises(tl.ScheduleError, match="Use cache_accumulators first"):
+        s.precompute(C, s[C].op.formula.values[0], [k], "local")
+    wide = s[s.cache_accumulators(C, "local")].op
+    s.precompute(wide.output(0), wide.formula.values[0], wide.reduce_axis, "local")
+    assert run(s, [A, B, C], np.float16([300, -300]), np.float16([300, 299])) == 300
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_an_inlined_16_bit_tensor_is_still_rounded_once_absorbed(dtype):
+    A, B = (te.placeholder((2,), dtype, name) for name in "AB")
+    P = te.compute((2,), lambda i: (A[i] * B[i]).astype("float16"), name="P")
+    k = te.reduce_axis((0, 2), "k")
+    C = te.compute((1,), lambda _: te.sum(P[k], k), name="C")
+    s = te.create_schedule(C.op)
+    s[P].compute_inline()
+    s.absorb_inlined(C)
+    a, b = np.array([[33, -1], [65, 2144]], dtype)  # 2145 rounds to 2144.
+    assert run(s, [A, B, C], a, b) == 0

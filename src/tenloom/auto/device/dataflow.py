@@ -14,7 +14,7 @@ from tenloom.ir.dtype import INDEX
 from tenloom.ir.expr import Expr, FloatImm, IntImm, Read, Select
 from tenloom.ir.index import as_index
 from tenloom.ir.visit import choice, walk
-from tenloom.schedule.rewriting.precomputing import compute_op, obstacle
+from tenloom.schedule.rewriting.precomputing import compute_op, obstacle, stays_unrounded
 from tenloom.schedule.schedule import Schedule
 from tenloom.schedule.stage import Stage
 from tenloom.target import Target
@@ -130,7 +130,10 @@ class DeviceFlow(Dataflow):
         sizes = [sum(1 for _ in walk(*x.formula.values)) for x in (Pattern(stage), *readers)]
         if sizes[0] + max(sizes[1:]) > _MAX_NODES:
             return False
-        if isinstance(value := compute_op(stage).body[0], Read) or not value.has_load:
+        value = compute_op(stage).body[0]
+        if any(stays_unrounded(reader.formula, read, value) for reader, read in reads):
+            return False
+        if isinstance(value, Read) or not value.has_load:
             return True
         if is_move(value):
             return not any(_is_chosen(*pair) for pair in reads)

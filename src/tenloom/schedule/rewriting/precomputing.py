@@ -17,7 +17,7 @@ from tenloom.arith.poly import poly
 from tenloom.arith.simplify import simplify
 from tenloom.errors import ScheduleError, diagnosis
 from tenloom.ir import ops
-from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Read, Var
+from tenloom.ir.expr import ONE, TRUE, ZERO, Cast, Expr, Max, Min, Read, Select, Var
 from tenloom.ir.index import as_index
 from tenloom.ir.ranges import Interval
 from tenloom.ir.visit import choice, has_load, rebuilt, rewrite, substitute, walk
@@ -84,25 +84,48 @@ def obstacle(op: ComputeOp, value: Expr, axes: Sequence[IterVar | None]) -> str 
             return f"The range of '{axis}' varies, and it indexes no tensor that would bound it."
     if _is_conditional(op.formula, value) and doubtful_reads(op, value):
         return "A condition keeps its reads in range. Precompute the whole choice."
+    if stays_unrounded(op.formula, value, value):
+        return f"The sum keeps it in float32, and not {value.dtype}. Use cache_accumulators first."
     return None
 
 
+def stays_unrounded(formula: Formula, place: Expr, value: Expr) -> bool:
+    """Whether a 16-bit reduction would keep `value` in float32, if it stood at that `place`.
+
+    A tensor would hold it rounded, so it can move neither into a stage nor out of one.
+    """
+    if not value.dtype.is_half or formula.accumulated is formula:
+        return False
+    if isinstance(value, Cast):
+        return place in set(formula.values)
+
+    def arithmetic(*roots: Expr) -> set[Expr]:
+        return set(walk(*roots, enter=lambda x: x.dtype == value.dtype and not isinstance(x, Cast)))
+
+    is_exact = all(
+        isinstance(x, Read | Select | Min | Max) for x in arithmetic(value) if x.operands
+    )
+    return not is_exact and place in arithmetic(*formula.values)
+
+
 def absorb_inlined(stage: Stage) -> None:
-    """A read that may be out of range stays a read, so that it is still checked."""
+    """A read stays one if it may be out of range, or if its value would no longer be rounded."""
     op, schedule = compute_op(stage), stage.schedule
     values = op.formula.values
 
-    def expanded(node: Expr) -> Expr:
-        if not isinstance(node, Read) or node not in chosen:
-            return node
-        source = compute_op(schedule[tensor_of(node)])
-        at: dict[Var, Expr] = {x.var: i for x, i in zip(source.axis, node.indices, strict=True)}
-        return substitute(source.formula.values[tensor_of(node).value_index], at)
+    def expanded(read: Read) -> Expr:
+        source = compute_op(schedule[tensor_of(read)])
+        at: dict[Var, Expr] = {x.var: i for x, i in zip(source.axis, read.indices, strict=True)}
+        return substitute(source.formula.values[tensor_of(read).value_index], at)
 
     while inlined := {x for x in reads_in(*values) if schedule[tensor_of(x)].is_inlined}:
-        if not (chosen := inlined - doubtful_reads(op, *values)):
+        formula, reads = replace(op.formula, values=values), inlined - doubtful_reads(op, *values)
+        chosen: dict[Expr, Expr] = {
+            x: value for x in reads if not stays_unrounded(formula, x, value := expanded(x))
+        }
+        if not chosen:
             break
-        values = tuple(rewrite(x, expanded, has_load) for x in values)
+        values = tuple(rewrite(x, lambda node: chosen.get(node, node), has_load) for x in values)
     values = tuple(simplify(x, Facts()) for x in values)
     replace_op(stage, op.with_formula(replace(op.formula, values=values), op.reduce_axis))
 
