@@ -115,6 +115,22 @@ def test_a_failed_check_leaves_nothing_in_flight():
     assert not any(device.queues.values())
 
 
+def test_a_check_that_fails_in_a_parallel_loop_leaves_nothing_in_flight_around_it():
+    device, X, Rows = Device("llvm"), te.placeholder((6,)), te.placeholder((6,), "int32")
+    Terms, k = te.compute((6, 6), lambda i, j: X[Rows[j]] + i), te.reduce_axis((0, 6))
+    Out = te.compute((6,), lambda i: te.sum(Terms[i, k] * X[i], k))
+    s = te.create_schedule(Out.op)
+    load = s[s.cache_read(X, UB, [Out])]
+    for stage in load, s[Terms]:
+        stage.compute_at(s[Out], Out.op.axis[0])
+    load.pipeline(3)
+    s[Terms].parallel(Terms.op.axis[1])
+    kernel = tl.build(s, [X, Rows, Out], "device")
+    with pytest.raises(tl.BoundsError, match="index 6 is out of range"):
+        kernel(whole((6,)), np.arange(1, 7, dtype="int32"), stale((6,)))
+    assert device.transfers and not any(device.queues.values())
+
+
 @pytest.mark.parametrize("base", ["interp", "llvm"])
 def test_each_iteration_of_a_parallel_loop_waits_for_its_own_transfers(base):
     _, s, args, stages = gather(base)

@@ -127,7 +127,10 @@ class _Core:
     def _statement(self, stmt: Stmt, covered: frozenset[_Hazard]) -> Block:
         match stmt:
             case For(body=body) if stmt.is_parallel:
-                return (replace(stmt, body=_Core(body, self._changing, self._target).with_waits()),)
+                # Another core cannot wait for this one's transfers when its check fails.
+                may_fail = any(isinstance(x, Check) for x in statements(body))
+                loop = replace(stmt, body=_Core(body, self._changing, self._target).with_waits())
+                return *(self._drain() if may_fail else ()), loop
             case Async(body=body, regions=[_, _]):
                 issued = self._issued[_route(stmt)]
                 marks = [mark for mark in self._marks(stmt) if mark.use in self._scores]
