@@ -19,7 +19,7 @@ LINKS = {
     r"\]\(docs/": "](",
     r"\]\((\.\./)?CHANGELOG\.md": "](changelog.md",
     r"\]\((\.\./)?examples/?\)": "](examples/index.md)",
-    r"\]\((\.\./)?examples/(\w+)\.py\)": r"](examples/\2.md)",
+    r"\]\((\.\./)?examples/(\w+)(\.py)?\)": r"](examples/\2.md)",
 }
 API_SECTION = re.compile(r"^## `(tenloom[\w.]*)`\n\n(?:.+\n)+", re.MULTILINE)
 PINNED = (ROOT / "tests/data/public_names.txt").read_text(encoding="utf-8")
@@ -30,15 +30,24 @@ def on_files(files, config):
     sources = {"index.md": "README.md", "changelog.md": "CHANGELOG.md"}
     pages = {name: (ROOT / file).read_text(encoding="utf-8") for name, file in sources.items()}
     rows = ["# Examples", "", "| Program | What it shows |", "|---|---|"]
-    for path in sorted(ROOT.glob("examples/*.py")):
-        code = path.read_text(encoding="utf-8")
-        summary = " ".join(ast.get_docstring(ast.parse(code)).split("\n\n")[0].split())
+    for head in sorted([*ROOT.glob("examples/*.py"), *ROOT.glob("examples/*/__init__.py")]):
+        path = head.parent if head.stem == "__init__" else head
+        docstring = ast.get_docstring(ast.parse(head.read_text(encoding="utf-8")))
+        summary = " ".join(docstring.split("\n\n")[0].split())
         rows.append(f"| [{path.name}]({path.stem}.md) | {summary} |")
-        pages[f"examples/{path.stem}.md"] = f"# examples/{path.name}\n\n````python\n{code}````"
+        pages[f"examples/{path.stem}.md"] = f"# examples/{path.name}\n\n{listing(path)}"
     pages["examples/index.md"] = "\n".join(rows)
     for name, text in pages.items():
         files.append(File.generated(config, name, content=text))
     return files
+
+
+def listing(path):
+    """A file's code, or that of each file in a folder."""
+    if path.is_dir():
+        files = sorted(filter(Path.is_file, path.glob("[a-z_]*.*")))
+        return "\n\n".join(f"## `{x.name}`\n\n{listing(x)}" for x in files)
+    return f"````{path.suffix[1:]}\n{path.read_text(encoding='utf-8')}````"
 
 
 def on_page_markdown(markdown, page, **_):
