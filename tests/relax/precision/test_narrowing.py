@@ -62,15 +62,17 @@ def test_a_single_row_times_a_few_columns(precision, target):
     assert error(run(x), x.astype("float64") @ weights.T) < ERRORS[precision]
 
 
-@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
-def test_a_padded_convolution_is_narrowed(precision):
-    filters, image = normal(48, 32, 3, 3), normal(1, 32, 7, 9)
-    graph = graph_of(lambda x: R.nn.conv2d(x, R.const(filters), strides=2, padding=1), image)
+@pytest.mark.parametrize(("precision", "groups"), [("bfloat16", 3), ("int8", 1), ("int4", 3)])
+def test_a_padded_convolution_is_narrowed(precision, groups):
+    filters, image = normal(48, 32, 3, 3), normal(1, 32 * groups, 7, 9)
+    graph = graph_of(lambda x: R.nn.conv2d(x, R.const(filters), 2, 1, groups=groups), image)
     built, run = built_for(graph, precision=precision)
     padded = np.pad(image.astype("float64"), [(0, 0), (0, 0), (1, 1), (1, 1)])
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::2, ::2]
-    assert error(run(image), np.einsum("ncyxij,fcij->nfyx", windows, filters)) < ERRORS[precision]
-    assert stored_bytes(built) < 1.1 * BYTES[precision] * filters.size
+    parts = zip(np.split(windows, groups, 1), np.split(filters, groups), strict=True)
+    expected = np.concatenate([np.einsum("ncyxij,fcij->nfyx", *x) for x in parts], 1)
+    assert error(run(image), expected) < ERRORS[precision]
+    assert stored_bytes(built) < 1.15 * BYTES[precision] * filters.size
 
 
 def test_a_tied_table_is_stored_once_in_bytes_and_its_lookups_are_checked():

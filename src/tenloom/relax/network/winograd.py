@@ -32,6 +32,7 @@ from tenloom.relax.kernels.definitions import computes, kernel_definition
 from tenloom.relax.kernels.members import Functions
 from tenloom.relax.op.calls import call_tir
 from tenloom.relax.precision.formats import speedup
+from tenloom.relax.precision.uses import MIN_DEPTH
 from tenloom.relax.rewriting import GraphBody, rewritten
 from tenloom.relax.struct_info import TensorStructInfo
 from tenloom.relax.transform.base import plain_definition, with_graphs
@@ -105,15 +106,16 @@ def _choices(
             and filters in constants
             and readers.count(filters) == 1
         ):
-            own = {x: bits if bits == 16 and x.tile == 2 else 32 for x in ALGORITHMS}
+            direct = bits if estimate(filters.shape[2]) >= MIN_DEPTH else 32
+            own = {x: 16 if direct == 16 and x.tile == 2 else 32 for x in ALGORITHMS}
             size = math.prod(map(estimate, filters.shape)) // 9 * FLOAT32.itemsize
             cycles = {
                 x: _cycles(op, x, machine, own[x])
                 for x in ALGORITHMS
-                if own[x] == bits or size * x.patch**2 <= _MOST_WIDE_BYTES
+                if own[x] == direct or size * x.patch**2 <= _MOST_WIDE_BYTES
             }
             best = min(cycles, key=cycles.__getitem__, default=None)
-            if best and _LEAST_GAIN * cycles[best] < _cycles(op, None, machine, bits):
+            if best and _LEAST_GAIN * cycles[best] < _cycles(op, None, machine, direct):
                 found.append(_Choice(op, image, filters, best, own[best] < 32))
     return found
 

@@ -146,7 +146,10 @@ class _Decoder:
     def _in_panels(self, weights: Tensor, use: Linear) -> Any:
         """The same stage, but that what varies along both the columns and the sum is in panels."""
         op: Any = weights.op
-        dimensions = [use.dimension(axis) for axis in use.axes]
+        places = {index: n for n, index in enumerate(use.weights.indices)}
+        if not all(as_index(axis) in places for axis in use.axes):
+            return weights
+        dimensions = [places[as_index(axis)] for axis in use.axes]
         axes, shape = [op.axis[n].var for n in dimensions], [int(op.shape[n]) for n in dimensions]
         grid = dict.fromkeys((x.var for x in op.axis), 0) | dict(
             zip(axes, np.ix_(*map(range, shape)), strict=True)

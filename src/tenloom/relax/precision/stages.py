@@ -12,7 +12,7 @@ from tenloom.ir.visit import substitute
 from tenloom.relax.precision.formats import Format
 from tenloom.relax.precision.uses import Linear, Lookup
 from tenloom.relax.precision.weights import Weights
-from tenloom.tensor.axis import IterVar, reduce_axis
+from tenloom.tensor.axis import IterVar, reduce_axis, same_size
 from tenloom.tensor.compute import compute
 from tenloom.tensor.tensor import Tensor
 from tenloom.topi.dtypes import converted, plain_sum
@@ -20,9 +20,12 @@ from tenloom.topi.transform import transpose
 
 
 def left_operand(x: Tensor, along: int, form: Format) -> Any:
-    """Activations as the product reads them, with the terms last."""
+    """Activations as the product reads them, with the terms last, after any axis of groups."""
     if along != x.ndim - 1:
         x = transpose(x, [*(n for n in range(x.ndim) if n != along), along])
+    if not same_size(x.shape[-1], depth := form.grouping.depth):
+        whole, shape = x, (*x.shape[:-1], x.shape[-1] // depth, depth)
+        x = compute(shape, lambda *at: whole(*at[:-2], at[-2] * depth + at[-1]), f"{x.name}_groups")
     return converted(x, form.left) if form.bits == 16 else form.activations.quantize(x)
 
 
@@ -39,6 +42,8 @@ def product(use: Linear, left: Tensor, weights: Weights) -> Any:
         """Both sides' indices but those of the terms, given the result's and the taps'."""
         values = _values([*op.axis, *taps], at)
         indices = [x for n, x in enumerate(use.left.indices) if n != use.along]
+        if use.group is not None and use.extents[use.group] > 1:
+            indices.append(as_index(use.group))
         return [substitute(x, values) for x in indices], [values[x.var] for x in use.axes[:-1]]
 
     if form.bits == 16:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tenloom.arith.poly import poly
 from tenloom.auto.typical_sizes import estimate
 from tenloom.ir.dtype import FLOAT32
 from tenloom.ir.expr import TRUE, ZERO, Cast, Expr, Mul, Read
 from tenloom.ir.index import as_index
-from tenloom.relax.kernels.reindexing import is_unit
 from tenloom.tensor.axis import IterVar, same_size
 from tenloom.tensor.compute import ComputeOp
 from tenloom.tensor.reduction import is_sum
@@ -24,28 +24,26 @@ _MIN_TABLE = 1 << 16  # Elements.
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """`sum(left * weights)`, whose constant `weights` have one of `axes` for each long dimension.
+    """`sum(left * weights)`, where the constant `weights` run through the axes of `extents`.
 
-    Those are `batch` axes that the left side follows too, the column, the taps of any window, and
-    last the terms, which run along all of the left side's dimension `along`.
+    In the order of `axes`, those are `batch` axes that the left side follows too, the column, the
+    taps of any window, and last the terms. These run along all of the left side's dimension
+    `along`, or along the part of it that a `group` axis chooses.
     """
 
     op: ComputeOp
     left: Read
     weights: Read
+    extents: Mapping[IterVar, int]
     axes: Sequence[IterVar]
     batch: int
     along: int
-
-    def dimension(self, axis: IterVar) -> int:
-        """That of the weights which runs along one of `axes`."""
-        return next(n for n, x in enumerate(self.weights.indices) if x is as_index(axis))
+    group: IterVar | None
 
     def arranged(self, array: Any) -> Any:
         """A view of the weights, with a dimension for each of `axes`."""
-        order = list(map(self.dimension, self.axes))
-        units = [n for n in range(array.ndim) if n not in order]
-        return array.transpose(*units, *order)[(0,) * len(units)]
+        places = {axis: n for n, axis in enumerate(self.extents)}
+        return array.reshape(list(self.extents.values())).transpose([places[x] for x in self.axes])
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,25 +94,38 @@ def _lookup(op: ComputeOp, read: Read) -> Lookup | None:
 
 
 def _linear(op: ComputeOp, left: Read, weights: Read) -> Linear | None:
-    spans = dict(zip(op.root_axes, op.root_ranges, strict=True))
-    by_index, extents = {as_index(x): x for x in op.root_axes}, dict[IterVar, int]()
-    for index, extent in zip(weights.indices, tensor_of(weights).shape, strict=True):
-        axis = by_index.get(index)
-        if axis is not None and axis not in extents and same_size(spans[axis].extent, extent):
-            extents[axis] = estimate(extent)
-        elif index is not ZERO or not is_unit(extent):
-            return None
-    if not all(x in extents and spans[x].min is ZERO for x in op.reduce_axis):
+    runs = [_run(op, *x) for x in zip(weights.indices, tensor_of(weights).shape, strict=True)]
+    extents = {axis: n for run in runs for axis, n in (run or {}).items()}
+    if None in runs or len(extents) < sum(len(run or ()) for run in runs):
         return None
     own = [x for x in op.axis if x in extents]
     columns = [x for x in own if x.var not in left.free_vars and extents[x] >= _MIN_COLUMNS]
+    if not columns or not all(x in extents for x in op.reduce_axis):
+        return None
     for term in sorted(reversed(op.reduce_axis), key=lambda x: -extents[x]):
         places = [n for n, index in enumerate(left.indices) if term.var in index.free_vars]
-        if columns and extents[term] >= MIN_DEPTH and len(places) == 1:
-            index, extent = left.indices[places[0]], tensor_of(left).shape[places[0]]
-            if index is as_index(term) and same_size(extent, extents[term]):
-                batch = [x for x in own if x is not columns[-1]]
+        if extents[term] >= MIN_DEPTH and len(places) == 1:
+            (along,), batch = places, [x for x in own if x is not columns[-1]]
+            *groups, last = _run(op, left.indices[along], tensor_of(left).shape[along]) or [None]
+            if last is term and len(groups) <= 1 and set(groups) <= set(batch):
                 taps = [x for x in op.reduce_axis if x is not term]
-                axes = [*batch, columns[-1], *taps, term]
-                return Linear(op, left, weights, axes, len(batch), places[0])
+                axes, group = [*batch, columns[-1], *taps, term], next(iter(groups), None)
+                return Linear(op, left, weights, extents, axes, len(batch), along, group)
     return None
+
+
+def _run(op: ComputeOp, index: Expr, extent: Expr) -> dict[IterVar, int] | None:
+    """The axes with which an index counts through all of a dimension, the outermost first."""
+    spans, rest = dict(zip(op.root_axes, op.root_ranges, strict=True)), poly(index)
+    steps = {}
+    for axis in (x for x in op.root_axes if x.var in index.free_vars):
+        step, rest = rest.split(as_index(axis))
+        if step.terms or spans[axis].min is not ZERO or spans[axis].extent.free_vars:
+            return None
+        steps[axis] = step.constant
+    run, size = {x: estimate(spans[x].extent) for x in sorted(steps, key=lambda x: -steps[x])}, 1
+    for axis in reversed(run):
+        if steps[axis] != size:
+            return None
+        size *= run[axis]
+    return run if rest.expr is ZERO and same_size(extent, size) else None
