@@ -1,7 +1,5 @@
 """Stages are paired with intrinsics by their definitions."""
 
-import pytest
-
 import tenloom as tl
 from tenloom import te, tir, topi
 from tenloom.auto.pairing import pairings
@@ -36,7 +34,7 @@ def test_a_product_pairs_as_written_and_transposed():
     straight, turned = paired(product(64, 64, 64), UNIT)
     assert names(straight) == {"i": "i", "j": "j", "k": "k", "A": "A", "B": "B"}
     assert names(turned) == {"i": "j", "j": "i", "k": "k", "A": "B", "B": "A"}
-    assert (straight.calls, straight.utilization, straight.outer) == (64, 1, [])
+    assert (straight.calls, straight.outer) == (64, [])
 
 
 def test_a_convolution_leaves_its_window_outside():
@@ -56,7 +54,7 @@ def test_a_matrix_times_a_vector_has_no_axis_for_the_columns():
     k = te.reduce_axis((0, 32), "k")
     best = paired(te.compute((40,), lambda row: te.sum(V[k] * M[row, k], k)), UNIT)[0]
     assert sorted(map(str, (names(best)[x] for x in "ij"))) == ["None", "row"]
-    assert best.utilization == pytest.approx(40 / 48 / 16)
+    assert best.calls == 3 * 2
 
 
 def test_packed_operands_and_extents_of_any_size():

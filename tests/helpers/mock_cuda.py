@@ -25,7 +25,7 @@ from helpers.mock_streams import DEVICES, Allocation, allocation_at, allocations
 
 import tenloom as tl
 from tenloom.codegen.llvm import compile_ir
-from tenloom.codegen.llvm.gpu import emit_gpu
+from tenloom.codegen.llvm.gpu.kernel import emit_gpu
 from tenloom.driver.gpu.module import _Variant
 from tenloom.runtime.support.jit import load_object
 

@@ -12,6 +12,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tenloom.arith.counts import ceil_div
 from tenloom.arith.poly import Poly, poly
 from tenloom.auto.attention import attentions
 from tenloom.auto.choices import Choices
@@ -112,7 +113,7 @@ class FusionGroup:
 
     def halo(self, axis: IterVar) -> int:
         """How many steps' worth each tile computes again."""
-        return max(-(-x[axis].halo // x[axis].scale) for x in self.tracks.values())
+        return max(ceil_div(x[axis].halo, x[axis].scale) for x in self.tracks.values())
 
     def tile_of(self, pattern: Pattern, tile: Tile) -> dict[IterVar, int]:
         """The extents of one stage's axes, where the leader's `tile` cuts them."""

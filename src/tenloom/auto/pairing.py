@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 
+from tenloom.arith.counts import ceil_div
 from tenloom.auto.pattern import Pattern
 from tenloom.ir.expr import TRUE, Expr, IntImm, Read, Var
 from tenloom.ir.index import as_index
@@ -75,7 +76,7 @@ class Pairing:
         """How many tiles the whole stage has."""
         steps = {y: self.extent(x) for x, y in self.axes.items()}
         sizes = [(axis, self.pattern.extents[axis]) for axis in self.domain]
-        return math.prod(-(-size // (steps.get(x, 1) or size)) for x, size in sizes)
+        return math.prod(ceil_div(size, steps.get(x, 1) or size) for x, size in sizes)
 
     @property
     def takes_all_terms(self) -> bool:
@@ -83,13 +84,6 @@ class Pairing:
         steps = {y: self.extent(x) for x, y in self.axes.items()}
         sizes = [(k, self.pattern.extents[k]) for k in self.pattern.op.reduce_axis]
         return all(self.pattern.is_constant(k) and n <= (steps.get(k, 1) or n) for k, n in sizes)
-
-    @property
-    def utilization(self) -> float:
-        """The share of the intrinsic's work that is not padding."""
-        sizes = self.pattern.extents
-        tile = (self.extent(x) or (1 if y is None else sizes[y]) for x, y in self.axes.items())
-        return self.pattern.volume(self.domain) / (self.calls * math.prod(tile))
 
     def _read(self, formal: Tensor) -> Read:
         return next(x for x in reads_in(*self.intrin.op.formula.exprs) if tensor_of(x) is formal)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenloom.arith.counts import ceil_div
 from tenloom.errors import InternalError
 from tenloom.ir.expr import IntImm
 from tenloom.runtime.ndarray import side_by_side
@@ -53,7 +54,7 @@ class Packing(NamedTuple):
         """What an array of that `shape` has in this layout."""
         extents = list(shape)
         for axis, size in self.steps:
-            extents[axis : axis + 1] = [-(-extents[axis] // size), size] if size else [1]
+            extents[axis : axis + 1] = [ceil_div(extents[axis], size), size] if size else [1]
         return tuple(extents[n] for n in self.order)
 
     def applied(self, array: Any) -> Any:

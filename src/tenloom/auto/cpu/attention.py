@@ -13,10 +13,11 @@ with vectors along the rows: one at a time, or a few if they take the same keys.
 
 from __future__ import annotations
 
+from tenloom.arith.counts import ceil_div, evened
 from tenloom.auto.attention import QUERY_BLOCK, Attention
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import hosted
-from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
+from tenloom.auto.cpu.inner_loops import put_last
 from tenloom.auto.cpu.masks import (
     bound_keys,
     can_share_ranges,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from tenloom.arith.counts import ceil_div, evened
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction, contractions
 from tenloom.auto.cpu.dots import dot_step, step_of
-from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
+from tenloom.auto.cpu.inner_loops import put_last
 from tenloom.auto.cpu.panels import copy_for, panel_order, relaid
 from tenloom.auto.cpu.products import PRODUCT_DISCOUNT
 from tenloom.auto.cpu.threads import shared_out

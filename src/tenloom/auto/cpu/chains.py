@@ -11,8 +11,8 @@ from __future__ import annotations
 
 import math
 
+from tenloom.arith.counts import evened
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu.inner_loops import evened
 from tenloom.auto.cpu.products import Product
 from tenloom.auto.cpu.register_tiles import best_register_tile
 from tenloom.auto.cpu.tiling import attach_members, leading_body, tile_leader

@@ -56,13 +56,3 @@ def vector_runs(pattern: Pattern, axes: Sequence[IterVar], lanes: int) -> list[R
             last = last[-count:]
             break
     return [(axis,) for axis in axes[: len(axes) - len(last)]] + [last] * bool(last)
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def evened(extent: int, most: int, unit: int = 1) -> int:
-    """The least multiple of `unit` that cuts `extent` into as few pieces as `most` does."""
-    units = ceil_div(extent, unit)
-    return ceil_div(units, ceil_div(units, max(1, most // unit))) * unit

@@ -17,11 +17,12 @@ from __future__ import annotations
 import math
 from functools import reduce
 
+from tenloom.arith.counts import ceil_div, evened
 from tenloom.arith.facts import Facts
 from tenloom.arith.simplify import simplify
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction, contractions
-from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
+from tenloom.auto.cpu.inner_loops import put_last
 from tenloom.auto.cpu.panels import lay_out_in_panels
 from tenloom.auto.cpu.products import PRODUCT_DISCOUNT
 from tenloom.auto.cpu.reductions import factored

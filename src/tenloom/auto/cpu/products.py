@@ -6,8 +6,9 @@ import math
 from collections.abc import Set
 from functools import reduce
 
+from tenloom.arith.counts import ceil_div, evened
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
+from tenloom.auto.cpu.inner_loops import put_last
 from tenloom.auto.cpu.panels import (
     fill_whole,
     in_panels,

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
+from tenloom.arith.counts import ceil_div, evened
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu.inner_loops import InnerLoops, Stride, ceil_div, evened, put_last, vector_runs
+from tenloom.auto.cpu.inner_loops import InnerLoops, Stride, put_last, vector_runs
 from tenloom.auto.cpu.options import choose_strips, choose_tile_options
 from tenloom.auto.pattern import Pattern, Run, cost
 from tenloom.auto.reordering import commutes

@@ -9,9 +9,9 @@ parallel: tile of an independent axis
 
 from __future__ import annotations
 
+from tenloom.arith.counts import ceil_div, evened
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction
-from tenloom.auto.cpu.inner_loops import ceil_div, evened
 from tenloom.auto.cpu.products import PRODUCT_DISCOUNT, Product
 from tenloom.auto.cpu.reductions import dense_terms, reduction_body
 from tenloom.auto.cpu.register_tiles import RegisterTile, best_register_tile

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
+from tenloom.arith.counts import ceil_div, evened
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu.inner_loops import InnerLoops, Stride, ceil_div, evened, put_last
+from tenloom.auto.cpu.inner_loops import InnerLoops, Stride, put_last
 from tenloom.auto.cpu.maps import STENCIL_ROWS, is_stencil, map_body
 from tenloom.auto.cpu.reductions import reduction_body
 from tenloom.auto.cpu.threads import shared_out

@@ -13,9 +13,9 @@ from __future__ import annotations
 from collections.abc import Set
 from typing import NamedTuple
 
+from tenloom.arith.counts import ceil_div, evened
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import contractions
-from tenloom.auto.cpu.inner_loops import ceil_div, evened
 from tenloom.auto.cpu.products import Product
 from tenloom.auto.cpu.register_tiles import best_register_tile
 from tenloom.auto.cpu.tiling import body_of, leading_body, tile_leader

@@ -7,9 +7,9 @@ parallel: axes that cannot collide, or private copies, or strips of a row
 
 from __future__ import annotations
 
+from tenloom.arith.counts import ceil_div, evened
 from tenloom.arith.poly import poly
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu.inner_loops import ceil_div, evened
 from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.pattern import Pattern, elements
 from tenloom.auto.updates import private_copies

@@ -12,9 +12,10 @@ register tile share what they load.
 
 from __future__ import annotations
 
+from tenloom.arith.counts import ceil_div, evened
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import hosted
-from tenloom.auto.cpu.inner_loops import ceil_div, evened, put_last
+from tenloom.auto.cpu.inner_loops import put_last
 from tenloom.auto.cpu.maps import map_body
 from tenloom.auto.cpu.options import choose_tile_options
 from tenloom.auto.cpu.threads import shared_out

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tenloom.auto.cpu.inner_loops import ceil_div, evened
+from tenloom.arith.counts import ceil_div, evened
 from tenloom.auto.device import costs
 from tenloom.auto.device.memories import GLOBAL, Memories
 from tenloom.auto.device.parts import Part

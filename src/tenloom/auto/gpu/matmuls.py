@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from tenloom.arith.counts import ceil_div
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import hosted
 from tenloom.auto.dataflow import Dataflow
@@ -96,7 +97,7 @@ class _Matmul:
             room = min(target.max_shared_memory_per_block, _MAX_BYTES) // size
             deep = (x for x in (4 * step, 2 * step) if _SLOTS * x <= room and x <= terms)
             depth = next(deep, step)
-            slots = min(room // depth, _MAX_SLOTS, -(-terms // depth))
+            slots = min(room // depth, _MAX_SLOTS, ceil_div(terms, depth))
             if slots and math.prod(self.multiplier.team(block)) <= target.max_num_threads:
                 found.append(_Tiling((block[0], block[1]), depth, slots))
         return {"{}x{}".format(*x.block): x for x in sorted(found, key=self._time)}
@@ -105,7 +106,8 @@ class _Matmul:
         """A larger tile fetches less for each product, but pads more and leaves fewer blocks."""
         p, (height, width) = self.pattern, tiling.block
         rows, columns = map(p.volume, self.sides)
-        blocks = p.volume(p.spatial) // (rows * columns) * -(-rows // height) * -(-columns // width)
+        batch = p.volume(p.spatial) // (rows * columns)
+        blocks = batch * ceil_div(rows, height) * ceil_div(columns, width)
         each = height * width + GPU.fetch_products * (height + width)
         return max(blocks, GPU.multiprocessors) * each
 

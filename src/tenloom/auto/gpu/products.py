@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+from tenloom.arith.counts import ceil_div
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import hosted
 from tenloom.auto.dataflow import Dataflow
@@ -218,7 +219,9 @@ class Product:
 
     def _traffic(self, tile: Tile) -> int:
         """The bytes that all tiles of this size read for one part of the terms."""
-        count = math.prod(-(-estimate(self.pattern.ends[x]) // tile.get(x, 1)) for x in self.axes)
+        count = math.prod(
+            ceil_div(estimate(self.pattern.ends[x]), tile.get(x, 1)) for x in self.axes
+        )
         return count * sum(self._bytes(read, tile) for read in self.operands)
 
     def _bytes(self, read: Read, tile: Tile) -> int:
@@ -242,7 +245,7 @@ class Product:
                 cached.append(read)
                 total += padded
         # Only with `cp.async` does a fetch overlap the sums.
-        steps = -(-self.pattern.volume(self.pattern.reducing) // _volume(self.depth))
+        steps = ceil_div(self.pattern.volume(self.pattern.reducing), _volume(self.depth))
         most = min(_MAX_SLOTS, steps, room // max(1, total))
         if not cached or most < 2:
             return cached, 1

@@ -16,7 +16,7 @@ from tenloom.codegen.llvm import imports
 from tenloom.codegen.llvm.builder import Builder, Module
 from tenloom.codegen.llvm.conversions import convert, reinterpret
 from tenloom.codegen.llvm.frame import StackFrame
-from tenloom.codegen.llvm.hardware import inline_assembly
+from tenloom.codegen.llvm.gpu.hardware import inline_assembly
 from tenloom.codegen.llvm.values import (
     I32,
     I64,

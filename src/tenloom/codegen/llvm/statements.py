@@ -8,12 +8,13 @@ from functools import partial, reduce
 from itertools import islice
 
 from tenloom.codegen.common import byte_count, foreign_calls, shown_values, stack_buffers
-from tenloom.codegen.llvm import hardware, workload
+from tenloom.codegen.llvm import workload
 from tenloom.codegen.llvm.builder import UNLIKELY, Module
 from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.expressions import Evaluation
 from tenloom.codegen.llvm.foreign import ForeignCalls
 from tenloom.codegen.llvm.frame import StackFrame
+from tenloom.codegen.llvm.gpu import hardware
 from tenloom.codegen.llvm.loop_hints import loop_hints, only_checks
 from tenloom.codegen.llvm.memory import accesses as memory
 from tenloom.codegen.llvm.memory import scratch, streaming

@@ -12,7 +12,7 @@ import numpy as np
 from tenloom.codegen.c.gpu import emit_cuda, emit_opencl
 from tenloom.codegen.kernels import Kernel, split_kernels
 from tenloom.codegen.llvm import compile_ir
-from tenloom.codegen.llvm.gpu import emit_gpu
+from tenloom.codegen.llvm.gpu.kernel import emit_gpu
 from tenloom.driver.gpu.narrowing import narrowed, size_limits
 from tenloom.driver.gpu.plan import make_plan
 from tenloom.errors import ArgumentError, BoundsError, diagnosis

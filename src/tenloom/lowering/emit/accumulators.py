@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from tenloom.analysis.context import has_loop
 from tenloom.arith import rules
+from tenloom.arith.counts import evened
 from tenloom.arith.facts import Facts
 from tenloom.arith.poly import Poly, poly
 from tenloom.arith.relax import Relaxation
@@ -100,8 +101,8 @@ def cut_of(stage: Stage, nest: Nest) -> Cut | None:
             cut = replace(cut, is_nested=True)
         elif terms * most > size:
             steps = size // int(terms)
-            evened = steps if extent.terms else -(-extent.constant // -(-extent.constant // steps))
-            cut = Cut(frame, evened)
+            length = steps if extent.terms else evened(extent.constant, steps)
+            cut = Cut(frame, length)
         terms *= most
     return cut and replace(cut, has_many_blocks=terms > _MAX_UNCOMPENSATED_BLOCKS * size)
 

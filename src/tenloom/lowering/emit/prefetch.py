@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
 from tenloom.arith import rules
+from tenloom.arith.counts import ceil_div
 from tenloom.arith.poly import Poly, poly
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
@@ -100,7 +101,7 @@ def _shared_lines(
         passes *= Poly(1) if loop.var in moving else extent
     across, width = widths.index(max(widths)), int(max(widths))
     size = width * (1 if across in along else int(widths[along[0]]))  # Of all that a step reads.
-    count_of_hints = min(1 + (size > line) + 2 * (size > width), -(-size // line))
+    count_of_hints = min(1 + (size > line) + 2 * (size > width), ceil_div(size, line))
     each = ops.ceildiv(size, ops.maximum(passes.expr, 1) * count_of_hints)
     for hint in range(count_of_hints):
         ahead = ops.multiply((step * count_of_hints + hint).expr, ops.minimum(each, line))

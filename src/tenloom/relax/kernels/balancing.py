@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenloom.arith.counts import ceil_div
+
 TRIPLE = 3  # Two terms that share a multiplication, and one that has its own.
 
 # An error is then a share of the typical term, which is no bound on a result that has few of those.
@@ -35,7 +37,7 @@ class Balanced(NamedTuple):
 def runs_of(depth: int) -> tuple[int, int]:
     """How many runs of triples hold so many terms, and the triples in each: a line, or half."""
     length = 16 if -depth % (16 * TRIPLE) <= depth // 32 else 8
-    return -(-depth // (length * TRIPLE)), length
+    return ceil_div(depth, length * TRIPLE), length
 
 
 def balanced(weights: Any) -> Balanced | None:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.auto.cpu.inner_loops import evened
+from tenloom.arith.counts import evened
 from tenloom.auto.cpu.register_tiles import usual_width
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr

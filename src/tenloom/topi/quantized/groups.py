@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from tenloom.arith.counts import ceil_div
 from tenloom.ir import ops
 from tenloom.ir.dtype import FLOAT32, INT32, as_dtype
 from tenloom.ir.expr import Expr
@@ -45,7 +46,7 @@ class Grouping:
 
     @property
     def count(self) -> int:
-        return -(-self.depth // self.size)
+        return ceil_div(self.depth, self.size)
 
     def grouped(self, x: Tensor) -> Any:
         """`x` in float32, with two axes for its last, and rotated."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tenloom.arith.counts import ceil_div
 from tenloom.relax import op as R
 from tenloom.relax.expr import Expr, const
 from tenloom.relax.frontend.onnx.limits import check_items
@@ -68,7 +69,7 @@ def _split(node: Node, x: Expr, split: Expr | None = None) -> Any:
     (extent,) = node.ints(shape_of(x)[axis : axis + 1], "number of parts")
     if (step := 1 if split is None else node.scalar(split, "split")) < 1:
         refuse(f"its parts cannot have the length {step}")
-    check_items(-(-extent // step), "parts")
+    check_items(ceil_div(extent, step), "parts")
     parts = cut(node, x, [min(step, extent - start) for start in range(0, extent, step)], axis)
     return parts if keeps_axis else [R.squeeze(part, axis) for part in parts]
 

@@ -12,12 +12,12 @@ from collections.abc import Mapping, Sequence
 from tenloom.codegen import kernels
 from tenloom.codegen.common import constant_bytes, constant_elements
 from tenloom.codegen.kernels import SHARED_ALIGNMENT, GpuSource
-from tenloom.codegen.llvm import hardware
 from tenloom.codegen.llvm.builder import Module
 from tenloom.codegen.llvm.conversions import convert
 from tenloom.codegen.llvm.expressions import Evaluation
 from tenloom.codegen.llvm.frame import StackFrame
-from tenloom.codegen.llvm.hardware import GLOBAL, SHARED
+from tenloom.codegen.llvm.gpu import hardware
+from tenloom.codegen.llvm.gpu.hardware import GLOBAL, SHARED
 from tenloom.codegen.llvm.memory.accesses import Memory
 from tenloom.codegen.llvm.statements import Kernel, Statements
 from tenloom.codegen.llvm.values import I8, I64, Value, register_type

@@ -1,0 +1,1 @@
+"""NVPTX and AMDGPU, from the same emitter as CPUs."""
