@@ -99,3 +99,15 @@ def test_a_size_is_a_name_and_a_length(size, capsys):
     with pytest.raises(SystemExit):
         main(["profile", "signs.onnx", "--size", size])
     assert "such as batch=1" in capsys.readouterr().err
+
+
+def test_a_precision_narrows_a_source_and_is_refused_for_a_model_file(capsys):
+    onnx, weights = pytest.importorskip("onnx"), np.arange(4096, dtype="float32").reshape(64, 64)
+    source = parsed("layer (float[2, 64] x) => (float[2, 64] y) { y = MatMul(x, w) }")
+    source.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    Path("layer.onnx").write_bytes(source.SerializeToString())
+    assert main(["compile", "layer.onnx", "--precision", "bfloat16"]) == 0
+    rows = tl.load("layer.tenloom")(np.eye(64, dtype="float32")[-2:])
+    assert_array_equal(rows, np.round(weights[-2:] / 16) * 16)
+    assert main(["profile", "layer.tenloom", "--precision", "int8"]) != 0
+    assert "cannot take another precision" in capsys.readouterr().err
