@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenloom as tl
-from tenloom import relax, te
+from tenloom import relax, te, topi
 from tenloom.auto.building import kernels
 from tenloom.script import relax as R
 
@@ -185,6 +185,17 @@ def test_channels_stay_last_through_norms_upsampling_and_transposes(network, def
     built(lambda x: network(Graph, x), (2, 5, 13, 11))
     assert len(definitions) > 1
     assert not any("permute" in x.name or "instance" in x.name for x in definitions[:-1])
+
+
+def test_an_image_that_a_kernel_transposes_may_be_any_of_its_operands():
+    weights, builder = filters(8, 8, 3), relax.BlockBuilder()
+    params = [relax.Var(name, R.Tensor((1, 5, 6, 8), "float32")) for name in "ab"]
+    with builder.function("main", params):
+        image = builder.emit_te(lambda _, b: topi.transpose(b, [0, 3, 1, 2]), *params)
+        builder.emit_func_output(Graph.conv(image, weights))
+    b = normal(1, 5, 6, 8)
+    found = run(relax.build(builder.get(), "llvm"), -b, b)
+    assert_allclose(found, Plain.conv(b.transpose(0, 3, 1, 2), weights), atol=1e-5)
 
 
 @pytest.mark.parametrize(

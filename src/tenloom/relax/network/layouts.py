@@ -37,7 +37,7 @@ from tenloom.relax.transform.kernel_calls import (
     is_tuple,
     on_operands,
     results_of,
-    signature_of,
+    signature_with_constants,
 )
 from tenloom.relax.transform.legalize import legalize
 from tenloom.tensor.axis import IterVar, same_size
@@ -101,10 +101,10 @@ class _Assigner:
             return call
         args = list(call.args[1])
         if is_image and (order := _transposition(written)) and args[0] not in self._stored:
-            return self._as_written(args[0], order, body)
+            image = self._as_written(args[0], order, body)
+            return Tuple([image]) if is_tuple(call) else image
         given = tuple(self._stored[x].order if x in self._stored else None for x in args)
-        constants = tuple(isinstance(x, Constant) for x in args)
-        key = signature_of(call), given, constants
+        key = signature_with_constants(call), given
         if key not in self._relaid:
             self._relaid[key] = self._in_new_layouts(call, given)
         if (relaid := self._relaid[key]) is None:
@@ -150,7 +150,9 @@ class _Assigner:
 @remembered
 def _transposition(definition: Definition) -> Order | None:
     """How the operand of a transpose holds its result, if the last axis moves."""
-    if len(stages := computes(definition)) != 1 or not rearranges(definition):
+    stages = computes(definition)
+    is_single = len(stages) == len(definition.inputs) == len(definition.outputs) == 1
+    if not (is_single and rearranges(definition)):
         return None
     (op,), (read,) = stages, reads_in(*stages[0].formula.exprs)
     places = {as_index(axis.var): n for n, axis in enumerate(op.axis)}

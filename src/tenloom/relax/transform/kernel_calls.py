@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tenloom.relax.expr import Call, Expr, Tuple, TupleGetItem
+from tenloom.relax.expr import Call, Constant, Expr, Tuple, TupleGetItem
 from tenloom.relax.kernels.definitions import applied, kernel_definition
 from tenloom.relax.kernels.members import Functions
 from tenloom.relax.op.base import as_placeholder
@@ -19,6 +19,11 @@ from tenloom.tensor.definition import Definition
 def signature_of(call: Call) -> object:
     """What calls of one kernel on the same shapes have in common."""
     return kernel_name(call), shapes_of(call)
+
+
+def signature_with_constants(call: Call) -> object:
+    """The same, for a pass that treats operands in another way where they are constants."""
+    return signature_of(call), *(isinstance(x, Constant) for x in call.args[1])
 
 
 def is_tuple(call: Call) -> bool:
