@@ -38,7 +38,7 @@ from tenloom.relax.transform.kernel_calls import (
     is_tuple,
     on_operands,
     results_of,
-    signature_of,
+    signature_with_constants,
 )
 from tenloom.tensor.axis import IterVar, same_size
 from tenloom.tensor.compute import ComputeOp
@@ -56,7 +56,7 @@ def coalesce_axes(mod: IRModule) -> IRModule:
             written = plain_definition(call, functions)
             if written is None or INDEX_BITS in functions[kernel_name(call)].attrs:
                 return call
-            key = signature_of(call), *(isinstance(x, Constant) for x in call.args[1])
+            key = signature_with_constants(call)
             if key not in earlier:
                 earlier[key] = None
                 if new := _coalesced(call, definition_at(call, written)):

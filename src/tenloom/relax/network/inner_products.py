@@ -25,7 +25,12 @@ from tenloom.relax.kernels.paired_products import paired_product
 from tenloom.relax.op.base import as_placeholder
 from tenloom.relax.rewriting import GraphBody, rewritten
 from tenloom.relax.transform.base import graphs, plain_definition, with_graphs
-from tenloom.relax.transform.kernel_calls import call_like, definition_at, on_operands, signature_of
+from tenloom.relax.transform.kernel_calls import (
+    call_like,
+    definition_at,
+    on_operands,
+    signature_with_constants,
+)
 from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import same_size
 from tenloom.tensor.compute import ComputeOp
@@ -60,7 +65,7 @@ def pair_terms(mod: IRModule, machine: Cpu) -> IRModule:
             others.update(_address(x) for x in _constants(value))
             if written := plain_definition(value, mod):
                 assert isinstance(value, Call)
-                if (key := _key(value)) not in found:
+                if (key := signature_with_constants(value)) not in found:
                     found[key] = _products_of(value, written, machine)
                 others.subtract(_address(value.args[1][x.place]) for x in found[key][1])
     prepared: dict[object, list[Constant] | None] = {}
@@ -79,12 +84,12 @@ def pair_terms(mod: IRModule, machine: Cpu) -> IRModule:
         def paired(call: Call, body: GraphBody) -> Value:
             if not plain_definition(call, functions):
                 return call
-            (definition, products), args = found[_key(call)], list(call.args[1])
+            (definition, products), args = found[signature_with_constants(call)], list(call.args[1])
             chosen = {x.place: new for x in products if (new := operands(args[x.place], x))}
             if not chosen:
                 return call
             args = [new for n, old in enumerate(args) for new in chosen.get(n, [old])]
-            if (key := (_key(call), *chosen)) not in earlier:
+            if (key := (signature_with_constants(call), *chosen)) not in earlier:
                 own = _with(definition, products, chosen)
                 earlier[key] = call_like(call, own, args, functions, "_paired")
             return on_operands(earlier[key], args)
@@ -92,10 +97,6 @@ def pair_terms(mod: IRModule, machine: Cpu) -> IRModule:
         return rewritten(function, paired)
 
     return with_graphs(mod, change)
-
-
-def _key(call: Call) -> object:
-    return signature_of(call), *(isinstance(x, Constant) for x in call.args[1])
 
 
 def _constants(value: Value) -> Iterator[Constant]:

@@ -37,7 +37,12 @@ from tenloom.relax.rewriting import GraphBody, rewritten
 from tenloom.relax.struct_info import TensorStructInfo
 from tenloom.relax.transform.base import plain_definition, with_graphs
 from tenloom.relax.transform.constants import fold_constants
-from tenloom.relax.transform.kernel_calls import call_like, definition_at, on_operands, signature_of
+from tenloom.relax.transform.kernel_calls import (
+    call_like,
+    definition_at,
+    on_operands,
+    signature_with_constants,
+)
 from tenloom.target.machines import Cpu
 from tenloom.tensor.axis import same_size, var
 from tenloom.tensor.compute import ComputeOp, compute
@@ -70,7 +75,7 @@ def use_winograd(mod: IRModule, machine: Cpu, bits: int = 32) -> IRModule:
             if written is None or not any(len(op.reduce_axis) == 3 for op in computes(written)):
                 return call
             args = list(call.args[1])
-            key = signature_of(call), *(isinstance(x, Constant) for x in args)
+            key = signature_with_constants(call)
             if key not in earlier:
                 definition = definition_at(call, written)
                 pairs = zip(definition.inputs, args, strict=True)

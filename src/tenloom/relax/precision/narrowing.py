@@ -15,9 +15,7 @@ from dataclasses import replace
 from typing import Any
 
 from tenloom.errors import diagnosis
-from tenloom.ir.expr import Read
 from tenloom.ir.function import IRModule
-from tenloom.ir.visit import has_load, rewrite
 from tenloom.relax.expr import Call, Constant, Expr
 from tenloom.relax.kernels.definitions import computes, kernel_definition
 from tenloom.relax.kernels.members import Functions
@@ -28,11 +26,16 @@ from tenloom.relax.precision.uses import Linear, Lookup, use_of
 from tenloom.relax.precision.weights import Weights, narrowed
 from tenloom.relax.rewriting import GraphBody, rewritten
 from tenloom.relax.transform.base import graphs, plain_definition, with_graphs
-from tenloom.relax.transform.kernel_calls import call_like, definition_at, on_operands, signature_of
+from tenloom.relax.transform.kernel_calls import (
+    call_like,
+    definition_at,
+    on_operands,
+    signature_with_constants,
+)
 from tenloom.target import Target
 from tenloom.tensor.definition import Definition
 from tenloom.tensor.graph import operations
-from tenloom.tensor.tensor import Tensor, tensor_of
+from tenloom.tensor.tensor import Tensor, redirected, tensor_of
 
 _TABLE_BITS = 8  # A vocabulary's scores suffer most from rounding, and tied weights give those.
 
@@ -73,7 +76,7 @@ class _Narrower:
         def change(call: Call, body: GraphBody) -> Expr:
             if not (arrays := list(self._arrays(call, functions))):
                 return call
-            definition, uses = self._found[self._key(call)]
+            definition, uses = self._found[signature_with_constants(call)]
             args, forms, added = list(call.args[1]), [self._format(*x) for x in arrays], []
             for (use, place), (_, array), form in zip(uses, arrays, forms, strict=True):
                 own: list[Expr] = [*self._narrowed(array, use.batch, form, args[place].name)]
@@ -82,7 +85,7 @@ class _Narrower:
                     own.append(conversions.of(given, use.along, form, body))
                 added.append(own)
             operands = [*args, *(x for own in added for x in own)]
-            if (key := (self._key(call), *forms)) not in calls:
+            if (key := (signature_with_constants(call), *forms)) not in calls:
                 shapes = [array.shape for _, array in arrays]
                 new, kept = _with(definition, [x for x, _ in uses], shapes, forms, added)
                 suffix = f"_{self._precision}"
@@ -94,9 +97,6 @@ class _Narrower:
 
         return rewritten(graph, change)
 
-    def _key(self, call: Call) -> object:
-        return signature_of(call), *(isinstance(x, Constant) for x in call.args[1])
-
     def _arrays(self, call: Any, functions: Any) -> Iterator[tuple[Linear | Lookup, Any]]:
         """Each use that a call has of weights, with a view of them in the order of that."""
         if (written := plain_definition(call, functions)) is None:
@@ -104,7 +104,7 @@ class _Narrower:
         args = list(call.args[1])
         if not any(isinstance(x, Constant) and x.struct_info.ndim > 1 for x in args):
             return
-        if (key := self._key(call)) not in self._found:
+        if (key := signature_with_constants(call)) not in self._found:
             definition = definition_at(call, written)
             pairs = zip(definition.inputs, args, strict=True)
             constants = {x: y for x, y in pairs if isinstance(y, Constant)}
@@ -158,20 +158,16 @@ def _with(
     inputs, tensors = list(definition.inputs), dict[Tensor, Tensor]()
     chosen = {x[0].op: x for x in zip(uses, shapes, forms, added, strict=True)}
 
-    def moved(node: Any) -> Any:
-        is_moved = isinstance(node, Read) and tensor_of(node) in tensors
-        return Read(tensors[tensor_of(node)], node.indices) if is_moved else node
-
     for op in computes(definition):
         if op in chosen:
             use, shape, form, operands = chosen[op]
             inputs += (own := list(map(as_placeholder, operands)))
             weights = Weights(own, shape, use.batch, form)
             if isinstance(use, Lookup):
-                row = rewrite(use.weights.indices[0], moved, enter=has_load)
+                row = redirected(use.weights.indices[0], tensors)
                 tensors[op.output(0)] = stages.rows_of(use, row, weights)
                 continue
-            left = tensor_of(moved(use.left))
+            left = tensors.get(source := tensor_of(use.left), source)
             left = (
                 own[-1] if left in definition.inputs else stages.left_operand(left, use.along, form)
             )
