@@ -110,8 +110,14 @@ def with_entries(index, value):
 
 @pytest.mark.parametrize(
     "weights",
-    [np.triu(WEIGHTS), with_entries(np.s_[5:, 9], 0), with_entries(np.s_[9, 5:], 1e-9)],
-    ids=["triangle", "column", "row"],
+    [
+        np.triu(WEIGHTS),
+        with_entries(np.s_[5:, 9], 0),
+        with_entries(np.s_[9, 5:], 1e-9),
+        with_entries(np.s_[9, ::8], 1e-5),
+        with_entries(np.s_[9, 7], 0),
+    ],
+    ids=["triangle", "column", "row", "some", "one"],
 )
 def test_weights_that_keep_large_inputs_from_some_results_are_left_alone(weights, rng):
     run, is_paired = product(weights)

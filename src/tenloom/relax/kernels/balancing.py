@@ -17,8 +17,9 @@ from tenloom.arith.counts import ceil_div
 TRIPLE = 3  # Two terms that share a multiplication, and one that has its own.
 
 # An error is then a share of the typical term, which is no bound on a result that has few of those.
-_SMALL = 1 / 32
-_MOST_SMALL, _MOST_SMALL_IN_A_LINE = 1 / 10, 1 / 3
+# For each size, the share of all weights that may be smaller, and of those in a row or a column.
+# Chance stays well within these. More is structure, which may keep a large input from some results.
+_MOST_SMALL = (1 / 32, 1 / 10, 1 / 3), (1e-3, 1 / 200, 1 / 24), (1e-7, 1e-5, 1 / 24)
 
 
 class Balanced(NamedTuple):
@@ -74,14 +75,16 @@ def _inverse(scales: Any) -> Any:
 
 def _is_dense(scaled: Any, rows: Any, columns: Any) -> bool:
     """Whether few weights are small, in the `rows` and the `columns` that are not all zeros."""
-    is_small, height, width = np.abs(scaled) < _SMALL, rows.sum(), columns.sum()
-    in_rows = is_small.sum(1, "int32")[rows] - (len(columns) - width)
-    in_columns = is_small.sum(0, "int32")[columns] - (len(rows) - height)
-    return bool(
-        in_rows.sum() < _MOST_SMALL * height * width
-        and in_rows.max() <= _MOST_SMALL_IN_A_LINE * width
-        and in_columns.max() <= _MOST_SMALL_IN_A_LINE * height
-    )
+    sizes, height, width = np.abs(scaled), rows.sum(), columns.sum()
+    for size, of_all, of_a_line in _MOST_SMALL:
+        is_small = sizes < size
+        in_rows = is_small.sum(1, "int32")[rows] - (len(columns) - width)
+        in_columns = is_small.sum(0, "int32")[columns] - (len(rows) - height)
+        if in_rows.sum() >= of_all * height * width:
+            return False
+        if in_rows.max() > of_a_line * width or in_columns.max() > of_a_line * height:
+            return False
+    return True
 
 
 def _in_triples(weights: Any) -> Any:
