@@ -8,19 +8,19 @@ from tenloom.auto.attention import attentions
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import contractions
 from tenloom.auto.cpu.attention import schedule_attention
-from tenloom.auto.cpu.bytes import tensorize_bytes
-from tenloom.auto.cpu.chains import schedule_chain
 from tenloom.auto.cpu.maps import STENCIL_ROWS
 from tenloom.auto.cpu.masks import bound_masked_terms
 from tenloom.auto.cpu.options import choose_memory_options
-from tenloom.auto.cpu.paired import schedule_paired
-from tenloom.auto.cpu.products import Product
+from tenloom.auto.cpu.products.blocks import Product
+from tenloom.auto.cpu.products.bytes import tensorize_bytes
+from tenloom.auto.cpu.products.chains import schedule_chain
+from tenloom.auto.cpu.products.paired import schedule_paired
+from tenloom.auto.cpu.products.register_tiles import best_register_tile
+from tenloom.auto.cpu.products.transforms import schedule_transformed
 from tenloom.auto.cpu.reductions import share_terms
-from tenloom.auto.cpu.register_tiles import best_register_tile
 from tenloom.auto.cpu.steps import schedule_scans
 from tenloom.auto.cpu.threads import share_ragged_work
 from tenloom.auto.cpu.tiling import schedule_group
-from tenloom.auto.cpu.transforms import schedule_transformed
 from tenloom.auto.cpu.updates import schedule_update, share_update
 from tenloom.auto.cpu.windows import schedule_window
 from tenloom.auto.dataflow import Dataflow, inside_scans

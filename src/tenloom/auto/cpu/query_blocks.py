@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tenloom.auto.attention import Attention
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.inner_loops import put_last
-from tenloom.auto.cpu.panels import copy_for, fill_whole, is_widened, relaid
+from tenloom.auto.cpu.products.panels import copy_for, fill_whole, is_widened, relaid
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern
 from tenloom.ir.expr import Read

@@ -12,9 +12,9 @@ from __future__ import annotations
 from tenloom.arith.counts import ceil_div, evened
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction
-from tenloom.auto.cpu.products import PRODUCT_DISCOUNT, Product
+from tenloom.auto.cpu.products.blocks import PRODUCT_DISCOUNT, Product
+from tenloom.auto.cpu.products.register_tiles import RegisterTile, best_register_tile
 from tenloom.auto.cpu.reductions import dense_terms, reduction_body
-from tenloom.auto.cpu.register_tiles import RegisterTile, best_register_tile
 from tenloom.auto.cpu.row_scans import schedule_row_scan
 from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.dataflow import Dataflow

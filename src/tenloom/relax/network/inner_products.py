@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tenloom.arith.counts import ceil_div, evened
-from tenloom.auto.cpu.paired import TILES_IN_A_BAND, most_parts
+from tenloom.auto.cpu.products.paired import TILES_IN_A_BAND, most_parts
 from tenloom.auto.typical_sizes import estimate
 from tenloom.ir.dtype import FLOAT32
 from tenloom.ir.expr import TRUE, Read

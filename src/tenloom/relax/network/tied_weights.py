@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tenloom.auto.building.packing import Packing
-from tenloom.auto.cpu.register_tiles import usual_width
+from tenloom.auto.cpu.products.register_tiles import usual_width
 from tenloom.ir.function import IRModule
 from tenloom.relax.expr import Call, Constant, Expr
 from tenloom.relax.function import Function

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.arith.counts import evened
-from tenloom.auto.cpu.register_tiles import usual_width
+from tenloom.auto.cpu.products.register_tiles import usual_width
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.ir.index import as_index

@@ -13,8 +13,8 @@ import math
 
 from tenloom.arith.counts import evened
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu.products import Product
-from tenloom.auto.cpu.register_tiles import best_register_tile
+from tenloom.auto.cpu.products.blocks import Product
+from tenloom.auto.cpu.products.register_tiles import best_register_tile
 from tenloom.auto.cpu.tiling import attach_members, leading_body, tile_leader
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.grouping import FusionGroup, Track

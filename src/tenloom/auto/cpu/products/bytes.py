@@ -5,10 +5,10 @@ from __future__ import annotations
 from tenloom.arith.counts import ceil_div, evened
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction, contractions
-from tenloom.auto.cpu.dots import dot_step, step_of
 from tenloom.auto.cpu.inner_loops import put_last
-from tenloom.auto.cpu.panels import copy_for, panel_order, relaid
-from tenloom.auto.cpu.products import PRODUCT_DISCOUNT
+from tenloom.auto.cpu.products.blocks import PRODUCT_DISCOUNT
+from tenloom.auto.cpu.products.dots import dot_step, step_of
+from tenloom.auto.cpu.products.panels import copy_for, panel_order, relaid
 from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern

@@ -23,10 +23,10 @@ from tenloom.arith.simplify import simplify
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction, contractions
 from tenloom.auto.cpu.inner_loops import put_last
-from tenloom.auto.cpu.panels import lay_out_in_panels
-from tenloom.auto.cpu.products import PRODUCT_DISCOUNT
+from tenloom.auto.cpu.products.blocks import PRODUCT_DISCOUNT
+from tenloom.auto.cpu.products.panels import lay_out_in_panels
+from tenloom.auto.cpu.products.register_tiles import usual_width
 from tenloom.auto.cpu.reductions import factored
-from tenloom.auto.cpu.register_tiles import usual_width
 from tenloom.auto.cpu.threads import shared_out
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern, elements

@@ -9,18 +9,18 @@ from functools import reduce
 from tenloom.arith.counts import ceil_div, evened
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu.inner_loops import put_last
-from tenloom.auto.cpu.panels import (
+from tenloom.auto.cpu.products.panels import (
     fill_whole,
     in_panels,
 )
-from tenloom.auto.cpu.register_tiles import (
+from tenloom.auto.cpu.products.register_tiles import (
     RegisterTile,
     may_pack_left,
     right_bytes,
     should_pack_left,
 )
+from tenloom.auto.cpu.products.tile_loops import TileLoops
 from tenloom.auto.cpu.threads import shared_out
-from tenloom.auto.cpu.tile_loops import TileLoops
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern
 from tenloom.auto.reordering import commutes

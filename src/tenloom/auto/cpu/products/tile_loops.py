@@ -11,13 +11,19 @@ from __future__ import annotations
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction
-from tenloom.auto.cpu.dots import DotStep
 from tenloom.auto.cpu.inner_loops import put_last
 from tenloom.auto.cpu.maps import map_body
 from tenloom.auto.cpu.options import choose_tile_options
-from tenloom.auto.cpu.panels import along_terms, copy_for, in_panels, is_widened, lay_out_in_panels
+from tenloom.auto.cpu.products.dots import DotStep
+from tenloom.auto.cpu.products.panels import (
+    along_terms,
+    copy_for,
+    in_panels,
+    is_widened,
+    lay_out_in_panels,
+)
+from tenloom.auto.cpu.products.register_tiles import RegisterTile
 from tenloom.auto.cpu.reductions import factored
-from tenloom.auto.cpu.register_tiles import RegisterTile
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern
 from tenloom.auto.summation import TILE_BLOCK, block_if_long

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tenloom.arith.counts import ceil_div
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction, contractions, vector_product
-from tenloom.auto.cpu.dots import DotStep, dot_step
+from tenloom.auto.cpu.products.dots import DotStep, dot_step
 from tenloom.auto.cpu.reductions import dense_terms
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.pattern import Pattern, Run

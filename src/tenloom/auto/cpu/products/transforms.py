@@ -16,8 +16,8 @@ from typing import NamedTuple
 from tenloom.arith.counts import ceil_div, evened
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import contractions
-from tenloom.auto.cpu.products import Product
-from tenloom.auto.cpu.register_tiles import best_register_tile
+from tenloom.auto.cpu.products.blocks import Product
+from tenloom.auto.cpu.products.register_tiles import best_register_tile
 from tenloom.auto.cpu.tiling import body_of, leading_body, tile_leader
 from tenloom.auto.dataflow import Dataflow
 from tenloom.auto.grouping import FusionGroup

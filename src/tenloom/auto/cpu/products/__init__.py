@@ -1,0 +1,1 @@
+"""The rules for contractions: matrix products and convolutions, in any type."""
