@@ -196,6 +196,18 @@ def test_a_comparison_of_two_strides_does_not_exclude_one_row():
     assert not any(map(only_chooses_strides, [n < rows, n < 8, n > 8, 8 * n < rows * n]))
 
 
+def test_strides_that_are_equal_at_a_length_of_one_do_not_exclude_it():
+    def write_and_flatten(x):
+        y = torch.cat([x, x])
+        y[:, :, -2:] += y[:, :, -2:].tanh()
+        return (y.reshape(-1, 4) + 1).view(y.shape)
+
+    marks = {0: "n", 1: "length"}
+    model = tl.compile(Function(write_and_flatten), (tensor(2, 5, 4),), symbolic={0: marks})
+    for x in tensor(1, 1, 4), tensor(3, 1, 4), tensor(1, 2, 4):
+        assert_same(model(x), write_and_flatten(x))
+
+
 def test_a_guard_may_divide_by_zero_at_a_size_of_one():
     function = Function(lambda x: x + 1 if 12 % (x.shape[0] - 1) else x - 1)
     model = tl.compile(function, (tensor(6),), symbolic=True)

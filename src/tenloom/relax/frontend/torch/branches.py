@@ -18,6 +18,7 @@ from unittest import mock
 import sympy
 import torch
 from torch.fx.experimental.sym_node import SymNode
+from torch.utils._sympy.functions import Mod, PythonMod
 
 _PYTORCH = os.path.dirname(torch.__file__) + os.sep
 # The parts of PyTorch that run a module's code, or are such code.
@@ -58,10 +59,17 @@ def only_chooses_strides(guard: Any) -> bool:
 
     Where it also kept a position in range, the kernel checks that itself.
     """
-    if isinstance(guard, sympy.Ne):
-        return 1 in guard.args
+    if isinstance(guard, sympy.Ne):  # Or two strides differ: n != b * n, or n % (b * n) != 0.
+        is_remainder = isinstance(guard.lhs, Mod | PythonMod) and guard.rhs == 0
+        a, b = guard.lhs.args if is_remainder else guard.args
+        return 1 in guard.args or _is_multiple(b, a) or (not is_remainder and _is_multiple(a, b))
     if isinstance(guard, sympy.Lt | sympy.Gt):  # One stride exceeds another: 8 * n < 8 * b * n.
-        ratio = sympy.cancel(guard.gts / guard.lts)
-        is_multiple = all(x.is_Symbol for x in sympy.Mul.make_args(ratio))
-        return is_multiple if guard.lts.free_symbols else bool(guard.lts == 1)
+        return bool(guard.lts == 1) or _is_multiple(guard.gts, guard.lts)
     return isinstance(guard, sympy.Ge) and guard.rhs == 2
+
+
+def _is_multiple(outer: Any, inner: Any) -> bool:
+    """Whether one symbolic stride is another times some extents."""
+    if not inner.free_symbols:
+        return False
+    return all(x.is_Symbol for x in sympy.Mul.make_args(sympy.cancel(outer / inner)))
