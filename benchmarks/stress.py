@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import stress_models as models
 from harness import table
 
 import tenloom as tl
@@ -24,7 +25,7 @@ from tenloom.tensor.tensor import Tensor
 T = TypeVar("T")
 Program = tuple[Schedule, list[Tensor]]
 
-BUILDS, CALLS = 2000, 1_000_000
+BUILDS, CALLS, MODEL_CALLS, LAYERS = 2000, 1_000_000, 100_000, 50
 ROWS, COLUMNS = 32_771, 65_537  # Their product is just over 2**31.
 SHAPES = {
     "terms": ("Terms of one expression", 1000),
@@ -81,10 +82,24 @@ def cost_of_building(shape: str, size: int) -> tuple[float, float]:
     return cost
 
 
+def cost_of_compiling(layer: str, count: int) -> tuple[float, float]:
+    """As `cost_of_building`, for a model of so many layers. No kernel comes from the disk."""
+    os.environ["TENLOOM_CACHE_MB"] = "0"
+    x, proto = np.ones(models.SHAPE, "float32"), models.stack(layer, count)
+    tl.compile(models.stack("out = Neg(in)", 1))
+    memory, start = resident_megabytes(), time.perf_counter()
+    model = tl.compile(proto, (x,))
+    cost = time.perf_counter() - start, peak_megabytes() - memory
+    np.testing.assert_allclose(model(x), models.reference(proto, x), 1e-3)
+    return cost
+
+
 def growth() -> str:
+    works = [(label, cost_of_building, shape, size) for shape, (label, size) in SHAPES.items()]
+    works += [(label, cost_of_compiling, x, LAYERS) for label, x in models.LAYERS.items()]
     rows = []
-    for shape, (label, size) in SHAPES.items():
-        small, big = (apart(cost_of_building, shape, n) for n in (size, 10 * size))
+    for label, cost, work, size in works:
+        small, big = (apart(cost, work, n) for n in (size, 10 * size))
         rows.append(
             [
                 f"{label}: {size:,} and {10 * size:,}",
@@ -127,6 +142,15 @@ def seconds_to_refuse(program: Callable[[], Program]) -> float:
     raise AssertionError(f"{program.__name__} was built")
 
 
+def seconds_to_refuse_model(depth: int, calls: int) -> float:
+    proto, start = models.nested_functions(depth, calls), time.perf_counter()
+    try:
+        tl.compile(proto)
+    except tl.TenloomError:
+        return time.perf_counter() - start
+    raise AssertionError("the model was compiled")
+
+
 def refusals() -> str:
     programs = {
         "Unrolling 10⁹ iterations": unrolled,
@@ -134,6 +158,8 @@ def refusals() -> str:
         "Inlining that makes 2³⁰ reads": doubling,
     }
     rows = [[label, f"{apart(seconds_to_refuse, x):.2f} s"] for label, x in programs.items()]
+    functions = {"A model of 10²⁰ nodes": (21, 10), "A model nested 10,000 deep": (10_000, 1)}
+    rows += [[k, f"{apart(seconds_to_refuse_model, *x):.2f} s"] for k, x in functions.items()]
     return table(["Past a limit", "Refused after"], rows)
 
 
@@ -168,6 +194,17 @@ def memory_over(work: str, count: int) -> list[float]:
     return marks
 
 
+def memory_over_shapes() -> list[float]:
+    """As `memory_over`, for a Transformer layer. Its calls have 4,096 shapes, in a random order."""
+    model = tl.compile(models.stack(models.LAYERS["Transformer layers"], 1, "n, 1, length, 32"))
+    rng, marks = np.random.default_rng(0), []
+    for _ in range(4):
+        for n, length in rng.integers(1, [17, 257], (MODEL_CALLS // 4, 2)):
+            assert model(np.ones((n, 1, length, 32), "float32")).shape[2] == length
+        marks.append(resident_megabytes())
+    return marks
+
+
 def repetition() -> str:
     works = [
         ("builds, each called and dropped", "build", BUILDS),
@@ -178,6 +215,8 @@ def repetition() -> str:
         [f"{count:,} {label}", *(f"{x:.1f} MB" for x in apart(memory_over, work, count))]
         for label, work, count in works
     ]
+    label = f"{MODEL_CALLS:,} calls of a model, with changing shapes"
+    rows.append([label, *(f"{x:.1f} MB" for x in apart(memory_over_shapes))])
     return table(["Memory resident after", "A quarter", "Half", "Three quarters", "All"], rows)
 
 

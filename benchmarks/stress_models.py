@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 
 # Each reads `in`, makes `out`, and may use the weights `w`, `v`, `f` and `b`. "#" is its number.
 LAYERS = {
@@ -19,20 +20,21 @@ LAYERS = {
     "Elementwise layers": "m# = Mul(in, b#) t# = Tanh(m#) out = Add(t#, in)",
     "Layers that all read the input": "m# = MatMul(x0, w#) out = Add(m#, in)",
     "Layers with arithmetic on shapes": """
-        s# = Shape(in) f2# = Flatten<axis = 3>(in) m# = MatMul(f2#, w#) out = Reshape(m#, s#)""",
+        s# = Shape(in) r# = Flatten<axis = 3>(in) m# = MatMul(r#, w#) t# = Cos(m#)
+        out = Reshape(t#, s#)""",
 }
 WEIGHTS = {"w": (32, 32), "v": (32, 32), "f": (32, 32, 3, 3), "b": (32,)}
-SHAPE = 2, 32, 8, 32
+SHAPE, _DECLARED = (2, 32, 8, 32), "n, 32, 8, 32"
 
 
-def parsed(nodes: str, result: str, functions: str = "") -> Any:
-    """A model of `x0`, whose batch is symbolic."""
+def parsed(nodes: str, result: str, functions: str = "", shape: str = _DECLARED) -> Any:
+    """A model of `x0`."""
     opsets = '<ir_version: 10, opset_import: ["" : 20, "local" : 1]>'
-    graph = f"model (float[n, 32, 8, 32] x0) => (float[n, 32, 8, 32] {result}) {{ {nodes} }}"
+    graph = f"model (float[{shape}] x0) => (float[{shape}] {result}) {{ {nodes} }}"
     return onnx.parser.parse_model(f"{opsets} {graph} {functions}")
 
 
-def stack(layer: str, count: int) -> Any:
+def stack(layer: str, count: int, declared: str = _DECLARED) -> Any:
     """So many of a layer, each with weights of its own."""
     texts = [
         layer.replace("(in", f"(x{n}")
@@ -41,12 +43,17 @@ def stack(layer: str, count: int) -> Any:
         .replace("#", f"_{n}")
         for n in range(count)
     ]
-    model, rng = parsed("\n".join(texts), f"x{count}"), np.random.default_rng(0)
+    model, rng = parsed("\n".join(texts), f"x{count}", shape=declared), np.random.default_rng(0)
     for name in dict.fromkeys(x for node in model.graph.node for x in node.input):
         if shape := WEIGHTS.get(name.partition("_")[0]):
             values = rng.random(shape, "float32") / 300
             model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
     return model
+
+
+def reference(model: Any, x: Any) -> Any:
+    """What ONNX Runtime gives."""
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x0": x})[0]
 
 
 def nested_functions(depth: int, calls: int) -> Any:
