@@ -50,6 +50,7 @@ def call_from_threads_and_forks():
         call.result()
 
 
+@pytest.mark.slow
 def test_eight_threads_and_forked_workers_call_one_model_with_changing_shapes():
     script = f"""
         import runpy
@@ -77,6 +78,7 @@ def test_a_fork_waits_for_a_build_at_the_call(monkeypatch):
     call.result()
 
 
+@pytest.mark.slow
 def test_a_fork_copies_the_state_as_it_is_between_two_calls():
     torch = pytest.importorskip("torch")
 

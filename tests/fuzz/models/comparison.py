@@ -29,22 +29,26 @@ class ModelCase:
         self.is_stored, self.was_refused = choices.chance("stored", 0.2), False
 
     def failure(self, *_):
-        """None if every call is right, or is refused for sizes that the export does not cover."""
+        """None if every call is right, or PyTorch cannot export the module for its sizes."""
         stage = "compiling"
         try:
             self.model = self.compiled()
             if self.is_stored:
                 self.model = pickle.loads(pickle.dumps(self.model))
-            stage = "calling"
             calls = self.arrays(), self.expected(True), self.expected(False)
             for number, (inputs, exact, rounded) in enumerate(zip(*calls, strict=True)):
+                stage = "calling" if number else "calling with the example"
                 results = self.model(*inputs)
                 found = [*([results] if isinstance(results, np.ndarray) else results), *inputs]
                 for position, arrays in enumerate(zip(found, exact, rounded, strict=True)):
                     if fault := self._mismatch(*arrays):
                         return Failure("wrong result", f"Call {number}, array {position}: {fault}")
         except Exception as error:
-            self.was_refused = isinstance(error, tl.TenloomError) and "exported for" in str(error)
+            reason = {"compiling": "torch.export cannot", "calling": "was exported for"}.get(stage)
+            self.was_refused = (
+                isinstance(error, tl.TenloomError) and reason and reason in str(error)
+            )
+            self.error = error
             return None if self.was_refused else failure_from(error, stage)
         return None
 

@@ -45,8 +45,9 @@ class Draft:
         layout = choices.pick("layout", LAYOUTS).split()
         free = [x for x in SIZES if choices["symbolic"].chance(x, 0.5)]
         fixed = {x: choices["fixed"].pick(x, sizes) for x, sizes in SIZES.items()}
+        channels = [*WIDTHS, 256, 384, 512] if layout[-1] == "c" else [3, *WIDTHS[:-3]]
         for n in range(choices.pick("inputs", [1, 1, 2])):
-            fixed |= {"4": 4, "c": choices["channels"].pick(n, [3, *WIDTHS[:-3]])}
+            fixed |= {"4": 4, "c": choices["channels"].pick(n, channels)}
             self.declared[f"x{n}"] = [x if x in free else fixed[x] for x in layout]
             for call, scope in enumerate(self.scopes):
                 shape = [SIZES[x][call] if x in free else fixed[x] for x in layout]

@@ -60,7 +60,7 @@ def dense(m, x, c):
 
 
 def feed_forward(m, x, c):
-    hidden = m.let(linear(m, x, c["up"], c.pick("hidden", [256, 96, 520, 768])))
+    hidden = m.let(linear(m, x, c["up"], c.pick("hidden", [256, 96, 520, 1024])))
     gates = ["F.gelu({0})", "F.glu({0})", "F.silu({0}.chunk(2, -1)[0]) * {0}.chunk(2, -1)[1]"]
     gated = m.let(c.pick("gate", gates).format(hidden))
     return f"{x} + {linear(m, gated, c['down'], x.shape[-1])}"
@@ -303,7 +303,7 @@ ANY_RANK = {
     product: 0.7,
     lookup: 0.7,
     write: 2,
-    state: 0.4,
+    state: 1.5,
     branch: 0.3,
 }
 IMAGES = {convolution: 14, channel_norm: 1, pool: 2, tokens: 1.5}
