@@ -201,7 +201,10 @@ def lrn(
     """`data / (bias + alpha * m) ** beta`, where `m` is the mean square of `size` neighbours."""
     check_floats("lrn", data)
     at, count = as_axis(axis, data), as_int(size, "the size of lrn", least=1)
-    wide, k = padded(data, [at], [count // 2, (count - 1) // 2]), reduce_axis((0, count), "k")
+    reach = [count // 2, (count - 1) // 2]
+    if not data.shape[at].free_vars:  # Past the whole axis, a window holds only padding.
+        reach = [min(side, int(data.shape[at])) for side in reach]
+    wide, k = padded(data, [at], reach), reduce_axis((0, reach[0] + reach[1] + 1), "k")
     squares = compute(
         data.shape, lambda *i: sum_(widened(wide(*spliced(i, at, i[at] + k))) ** 2, k), "T_lrn_sum"
     )

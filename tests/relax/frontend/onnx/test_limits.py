@@ -67,3 +67,23 @@ def test_a_loop_over_sequences_is_unrolled_only_so_far(condition, limit, monkeyp
     from_onnx(parsed(appending(condition), trips=5, go=True))
     with pytest.raises(tl.DefinitionError, match=r"more than 20 (trips|nodes)"):
         from_onnx(parsed(appending(condition), trips=2**62, go=True))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("(y) { a = ConstantOfShape(shape) y = ReduceSum(a) }", r"'a'.*elements in a tensor"),
+        ("(y) { y = ReduceMean<keepdims = 5>(x) }", r"'keepdims'.*must be 0 or 1, but is 5"),
+        ('("") { y, "" = Dropout(x) }', "nothing makes the output ''"),
+    ],
+)
+def test_a_file_with_one_absurd_field_is_refused(text, message):
+    with pytest.raises(tl.DefinitionError, match=message):
+        from_onnx(parsed(f"g (float[2] x) => {text}", shape=[2, 2**62]))
+
+
+def test_a_window_that_is_far_longer_than_its_axis_costs_only_that_axis():
+    size, x = 2**60 + 1, floats(1, 4, 2, 2)
+    text = f"g (float[1, 4, 2, 2] x) => (y) {{ y = LRN<size = {size}, alpha = {size}.0>(x) }}"
+    expected = x / (1 + (x * x).sum(1, keepdims=True)) ** 0.75
+    np.testing.assert_allclose(tl.compile(parsed(text))(x), expected, 1e-5)

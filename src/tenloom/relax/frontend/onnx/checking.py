@@ -22,6 +22,15 @@ from tenloom.relax.frontend.onnx.table import canonical, opsets_of, schema_of, t
 from tenloom.topi.shapes import refuse
 
 _NAMES_SHOWN = 5
+# Runtimes disagree on whether another number means yes or no.
+_FLAGS = (
+    "keepdims",
+    "largest",
+    "allowzero",
+    "noop_with_empty_axes",
+    "count_include_pad",
+    "ceil_mode",
+)
 
 FunctionKey = tuple[str, str, str]
 
@@ -144,6 +153,9 @@ def _check_node(node: Any, opsets: Mapping[str, int]) -> None:
             refuse(f"{title(node)} has an attribute '{name}', unknown in opset {opsets[domain]}")
         if kind != int(declared[name].type):
             refuse(f"the attribute '{name}' of {title(node)} must be {declared[name].type.name}")
+    for flag in node.attribute:
+        if flag.name in _FLAGS and flag.i not in (0, 1):
+            refuse(f"the attribute '{flag.name}' of {title(node)} must be 0 or 1, but is {flag.i}")
     for name, attribute in declared.items():
         if attribute.required and name not in given:
             refuse(f"{title(node)} lacks its attribute '{name}'")
@@ -158,7 +170,7 @@ def _check_names(nodes: Any, given: Set[str], outputs: Iterable[str]) -> None:
                 refuse(f"{title(node)} reads '{name}', which nothing makes")
         for graph in subgraphs(node):
             _check_names(graph.node, names | given_names(graph), [x.name for x in graph.output])
-        names.update(node.output)
+        names.update(filter(None, node.output))
     for name in outputs:
         if name not in names:
             refuse(f"nothing makes the output '{name}'")

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from tenloom.topi.shapes import refuse
 
 MOST_NODES, MOST_NESTING, MOST_ITEMS = 1_000_000, 30, 10_000
+MOST_ELEMENTS = 2**40
 
 
 def check_nodes(count: int) -> None:
@@ -20,6 +24,12 @@ def check_nesting(depth: int) -> None:
 def check_items(count: int, what: str) -> None:
     """Each item of a sequence, and each trip of a loop over one, is written out."""
     _check(count, MOST_ITEMS, what)
+
+
+def check_elements(shape: Sequence[object]) -> None:
+    """A fused tensor takes no memory, so nothing else would stop a call that takes days."""
+    count = math.prod(extent for extent in shape if isinstance(extent, int))
+    _check(count, MOST_ELEMENTS, "elements in a tensor")
 
 
 def _check(count: int, most: int, what: str) -> None:

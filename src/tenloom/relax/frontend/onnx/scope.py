@@ -15,11 +15,11 @@ from tenloom.relax.expr import Expr, Var
 from tenloom.relax.frontend.onnx.checking import callee
 from tenloom.relax.frontend.onnx.folding import folded
 from tenloom.relax.frontend.onnx.functions import body_of, has_body
-from tenloom.relax.frontend.onnx.limits import check_nodes
+from tenloom.relax.frontend.onnx.limits import check_elements, check_nodes
 from tenloom.relax.frontend.onnx.node import Node
 from tenloom.relax.frontend.onnx.structure import in_order, layer_name, used_names
 from tenloom.relax.frontend.onnx.table import Takes, Translation, opsets_of, translation_of
-from tenloom.relax.frontend.onnx.values import Narrow, Value, is_known, tensors_in
+from tenloom.relax.frontend.onnx.values import Narrow, Value, is_known, shape_of, tensors_in
 from tenloom.topi.shapes import refuse
 
 if TYPE_CHECKING:
@@ -93,6 +93,8 @@ class Scope:
                 refuse(f"its output {position}, '{name}', is not supported")
             if name:
                 self.values[name] = self._bound(results[position], name)
+                for tensor in tensors_in(self.values[name]):
+                    check_elements(shape_of(tensor))
                 self.importer.derive(tensors_in(self.values[name]), sources)
 
     def _results(self, node: Node, inputs: list[Value], layer: str) -> Sequence[Value]:
