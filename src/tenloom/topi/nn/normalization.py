@@ -203,7 +203,7 @@ def lrn(
     at, count = as_axis(axis, data), as_int(size, "the size of lrn", least=1)
     reach = [count // 2, (count - 1) // 2]
     if not data.shape[at].free_vars:  # Past the whole axis, a window holds only padding.
-        reach = [min(side, int(data.shape[at])) for side in reach]
+        reach = [min(side, as_int(data.shape[at], "the length of the axis")) for side in reach]
     wide, k = padded(data, [at], reach), reduce_axis((0, reach[0] + reach[1] + 1), "k")
     squares = compute(
         data.shape, lambda *i: sum_(widened(wide(*spliced(i, at, i[at] + k))) ** 2, k), "T_lrn_sum"
