@@ -102,6 +102,13 @@ class Draft:
     def operand(self, choices, fits):
         return choices.pick("value", [x for x in reversed(self.values) if fits(x)])
 
+    def partner(self, x, choices):
+        return self.operand(choices, lambda y: y is not x and y.broadcasts_with(x))
+
+
+def broadcast_shape(x, choices):
+    return [n if n and choices.chance(axis, 0.4) else 1 for axis, n in enumerate(x.shape)]
+
 
 def divisors(number):
     return [d for d in range(1, number + 1) if number % d == 0][:5]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnxruntime
 from fuzz.models.comparison import ModelCase
-from fuzz.models.drafts import WIDTHS, Draft, axis_of, divisors
+from fuzz.models.drafts import WIDTHS, Draft, axis_of, broadcast_shape, divisors
 from helpers.onnx_text import parsed
 
 import tenloom as tl
@@ -30,13 +30,13 @@ def activation(m, x, c):
 
 
 def combination(m, x, c):
-    y = m.operand(c["other"], lambda y: y is not x and y.broadcasts_with(x))
+    y = m.partner(x, c["other"])
     forms = "Add({0}, {1})", "Sub({1}, {0})", "Mean({0}, {1}, {0})", "Min({0}, {1})"
     return c.pick("form", forms).format(x, y)
 
 
 def scaling(m, x, c):
-    shape = [n if n and c.chance(axis, 0.4) else 1 for axis, n in enumerate(x.shape)]
+    shape = broadcast_shape(x, c)
     w = m.weight(*shape)
     forms = "Mul({1}, {0})", "Add({0}, {1})", "PRelu({0}, {1})", "Where({2}, {0}, {1})"
     return c.pick("form", forms).format(x, w, m.constant(m.rng.random(shape) < 0.7))

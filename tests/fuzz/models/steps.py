@@ -2,7 +2,7 @@
 
 import math
 
-from fuzz.models.drafts import WIDTHS, axis_of, divisors
+from fuzz.models.drafts import WIDTHS, axis_of, broadcast_shape, divisors
 
 ACTIVATIONS = [
     *(
@@ -28,13 +28,13 @@ def epilogue(text, c):
 
 
 def combination(m, x, c):
-    other = m.operand(c["other"], lambda y: y is not x and y.broadcasts_with(x))
+    other = m.partner(x, c["other"])
     forms = ["{} + {}", "{} + {}", "{} - {}", "{} * {}.tanh()", "{} / ({}.abs() + 1)"]
     return c.pick("form", [*forms, "torch.maximum({}, {})"]).format(x, other)
 
 
 def scaling(m, x, c):
-    shape = [n if n and c.chance(axis, 0.4) else 1 for axis, n in enumerate(x.shape)]
+    shape = broadcast_shape(x, c)
     forms = ["{} + {}", "{} * {}", "{}.masked_fill({} > 0.5, 0.25)"]
     return c.pick("form", forms).format(x, m.weight(*shape))
 
