@@ -62,4 +62,7 @@ if __name__ == "__main__":
         run(sys.executable, "-m", "venv", work / "installer")
         installer = work / "installer" / "bin" / "python"
         try_example(installer, build_wheel(installer, work).as_uri(), work / "wheel")
-        try_example(installer, f"git+{ROOT.as_uri()}", work / "git")
+        # An older pip takes no URL without a host, after a name.
+        try_example(
+            installer, ROOT.as_uri().replace("file://", "git+file://localhost"), work / "git"
+        )
