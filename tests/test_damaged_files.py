@@ -19,6 +19,7 @@ from numpy.testing import assert_array_equal
 import tenloom as tl
 from tenloom import relax, te, topi
 from tenloom.auto.tuning.trial import Outcome
+from tenloom.auto.tuning.verdict import Verdict
 from tenloom.ir import load_json, save_json
 from tenloom.script import relax as R
 
@@ -134,8 +135,8 @@ class Flatterer(Executor):
     """It runs nothing, and finds every schedule faster than the automatic one."""
 
     def submit(self, task, problem, trial):
-        times = [0.5] * max(1, len(trial.entrants))
-        (done := Future()).set_result(Outcome(times, times, b"kernel"))
+        verdicts = [Verdict(0.5, 0.5)] * max(1, len(trial.entrants))
+        (done := Future()).set_result(Outcome(verdicts, b"kernel"))
         return done
 
 

@@ -189,7 +189,7 @@ def test_the_search_combines_wins_in_far_fewer_trials_than_there_are_schedules()
     def ratio(taken):
         return math.exp(sum(effects[int(x), taken[x]] - effects[int(x), 0] for x in taken))
 
-    search, wishes, ratios = Search(decide), decide({}).taken, []
+    search, wishes, ratios = Search(decide, {}), decide({}).taken, []
     for _ in range(50):
         ratios.append(ratio(wishes))
         search.note(wishes, ratios[-1])

@@ -51,8 +51,8 @@ def test_opencl_reads_like_the_program():
     assert reversal("opencl", narrow=False).get_source() == textwrap.dedent("""\
         __kernel void reverse_kernel(__global const float *restrict A, __global float *B) {
           __local float A_shared[8];
-          const long blockIdx_x = get_group_id(0);
-          const long threadIdx_x = get_local_id(0);
+          const int blockIdx_x = get_group_id(0);
+          const int threadIdx_x = get_local_id(0);
           A_shared[threadIdx_x] = A[blockIdx_x * 8 + threadIdx_x];
           barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
           B[blockIdx_x * 8 + threadIdx_x] = A_shared[7 - threadIdx_x];

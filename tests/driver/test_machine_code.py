@@ -75,5 +75,5 @@ def test_vector_math_calls_no_library(name):
     s = te.create_schedule(B.op)
     s[B].vectorize(B.op.axis[0])
     kernel = tl.build(s, [A, B], AVX2)
-    assert "<8 x float>" in kernel.get_source("ll")
+    assert re.search(r"vfmadd\d+ps.*ymm", kernel.get_source("asm"))
     assert not re.search(r"(exp|log|tanh|erf)f\b", kernel.get_source("asm"))

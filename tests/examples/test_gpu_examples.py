@@ -86,7 +86,7 @@ def test_nvrtc_compiles_a_kernel(name, form):
 @forms
 @pytest.mark.parametrize(("target", "magic"), [("nvptx", b".entry"), ("rocm", b"\x7fELF")])
 def test_llvm_verifies_and_compiles_a_kernel(name, form, target, magic):
-    function = lowered(name, form, "cuda" if target == "nvptx" else target)
+    function = lowered(name, form, target)
     assert magic in tl.build(function, target=target).imported_modules[0].object_code
 
 

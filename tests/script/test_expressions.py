@@ -21,6 +21,7 @@ SCALARS = {name: e.Var(f"{name} x", name) for name in TYPES}
 BUFFERS = {name: Buffer("B", as_dtype(name), (e.IntImm(INDEX, 9),)) for name in TYPES}
 ARITHMETIC = [e.Add, e.Sub, e.Mul, e.Div, e.Mod, e.Min, e.Max]
 INTEGRAL = [e.FloorDiv, e.FloorMod, e.BitAnd, e.BitOr, e.BitXor, e.ShiftLeft, e.ShiftRight]
+LANGUAGES = [x for x in Language if x is not Language.PTX]  # An instruction is a whole statement.
 
 
 def leaf(rng, dtype):
@@ -45,7 +46,7 @@ def grow(rng, dtype, depth):
         lambda: e.Cast(dtype, part(other)),
         lambda: e.Select(part(BOOL), part(), part()),
         lambda: e.Load(BUFFERS[dtype], (part(INDEX),)),
-        lambda: ForeignCall(dtype, rng.choice(list(Language)), "f", (part(other), part())),
+        lambda: ForeignCall(dtype, rng.choice(LANGUAGES), "f", (part(other), part())),
     ]
     if dtype.is_bool:
         forms += [lambda: rng.choice([e.EQ, e.NE, e.LT, e.LE])(part(other), part(other))] * 5

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from helpers.llvm_machines import AVX512
@@ -84,7 +86,8 @@ def test_only_updates_that_cannot_meet_are_shared_among_threads(axis):
     A, Places = (te.placeholder(a.shape, "int64") for _ in range(2))
     B = topi.scatter_elements(A, Places, A, axis, "add")
     schedule, actual, expected = tl.autoschedule(B, "llvm"), np.empty_like(a), a.copy()
-    assert str(tl.lower(schedule, [A, Places, B])).count("T.parallel") == 1 + axis
+    *_, scattering = re.findall(r"for (\w+) in T.parallel", str(tl.lower(schedule, [A, Places, B])))
+    assert scattering.startswith(f"i{1 - axis}")
     tl.build(schedule, [A, Places, B])(a, places, actual)
     rows, columns = np.indices(a.shape)
     np.add.at(expected, (rows, places) if axis else (places, columns), a)

@@ -20,13 +20,13 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.poly import poly
 from tenloom.ir import ops
 from tenloom.ir.buffer import Buffer
-from tenloom.ir.expr import LE, LT, ONE, ZERO, Broadcast, Expr, Ramp, Var
+from tenloom.ir.expr import LE, LT, ONE, ZERO, Broadcast, Expr, FloorDiv, Ramp, Var
 from tenloom.ir.foreign import Address
 from tenloom.ir.function import Function
 from tenloom.ir.gpu import Launch
 from tenloom.ir.index import as_index
 from tenloom.ir.stmt import Block, For, If, Let, LoopKind, Stmt, Store
-from tenloom.ir.visit import accesses, loaded_buffers, loads_in, statements, substitute
+from tenloom.ir.visit import accesses, loaded_buffers, loads_in, statements, substitute, walk
 
 _MOST_STORES = 24  # Each pair takes a proof.
 
@@ -140,18 +140,19 @@ def _stays_clear(other: _Write, reader: _Write, is_above: bool, facts: Facts) ->
     own = [x.var for x in other.site.loops]
     pairs = zip(other.site.loops, reader.site.loops, strict=False)
     shared = [a for a, b in pairs if a is b]
-    facts = reduce(Facts.assuming, reader.site.conditions, facts)
 
     def is_clear(depth: int, order: int) -> bool:
         """The first `depth` loops are at one step, and the next is behind or ahead by `order`."""
         fresh: dict[Var, Expr] = {var: Var(var.name) for var in own[depth:]}
-        tests = [substitute(x, fresh) for x in other.site.conditions]
+        tests = [*reader.site.conditions, *(substitute(x, fresh) for x in other.site.conditions)]
         if order:
             tests.append(LT(*(fresh[own[depth]], own[depth])[::-order]))
-        here = reduce(Facts.assuming, tests, facts)
         gaps = [reader.first - substitute(x, fresh) for x in other.stops]
         gaps += [substitute(other.first, fresh) - x for x in reader.stops]
-        return here.contradictory or any(here.proves(poly(gap)) for gap in gaps)
+        # The guards of a tail can lead a proof astray that needs only the loops' own ranges.
+        plain = [x for x in tests if not any(isinstance(y, FloorDiv) for y in walk(x))]
+        known = (reduce(Facts.assuming, x, facts) for x in (tests, plain))
+        return any(x.contradictory or any(x.proves(poly(gap)) for gap in gaps) for x in known)
 
     return (not is_above or is_clear(len(shared), 0)) and all(
         is_clear(depth, -1) and (loop.is_serial or is_clear(depth, 1))

@@ -360,7 +360,7 @@ def test_a_definition_that_cannot_be_saved_still_runs():
 def test_a_tuned_schedule_replaces_the_cached_kernel(builds, monkeypatch):
     f, a, tuned = tl.jit(lambda A: -A), np.ones(8), []
 
-    def best_schedule(outputs, target, path):
+    def best_schedule(outputs, target, path, constants):
         tuned.append(te.create_schedule(outputs))
         tuned[-1][outputs[0]].split(outputs[0].op.axis[0], factor=3)
         return tuned[-1]

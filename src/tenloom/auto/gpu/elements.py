@@ -29,16 +29,20 @@ _ELEMENTS_FOR_A_THREAD = 4
 def thread_for_each(pattern: Pattern, host: Pattern, target: Target, choices: Choices) -> None:
     """`host` is the stage itself, or a reduction's epilogue. Neighbours store neighbours."""
     stage = host.stage
-    threads = block_size(pattern, GPU.block_threads, target, choices)
-    if all(map(host.is_constant, host.op.axis)):
+    widest = max(x.dtype.itemsize for x in (*pattern.reads, *pattern.formula.values))
+    most = max(_ELEMENTS_FOR_A_THREAD, WIDEST_LOAD // widest)
+    is_large = pattern.volume(pattern.spatial) >= most * GPU.busy_threads
+    is_known = all(map(host.is_constant, host.op.axis))
+    # A map that turns out larger than was planned keeps more loads in flight with whole blocks.
+    is_whole = not (is_known or is_large or pattern.op.reduce_axis)
+    usual = target.max_num_threads if is_whole else GPU.block_threads
+    threads = block_size(pattern, usual, target, choices)
+    if is_known:
         threads = min(threads, power_above(host.volume(host.op.axis)))
     if pattern.op.reduce_axis:
         totals = local_totals(pattern, host)
         reduce_at(totals, pattern, stage, _bind_axes(stage, stage.op.axis, threads))
         return
-    widest = max(x.dtype.itemsize for x in (*pattern.reads, *pattern.formula.values))
-    most = max(_ELEMENTS_FOR_A_THREAD, WIDEST_LOAD // widest)
-    is_large = pattern.volume(pattern.spatial) >= most * GPU.busy_threads
     count = choices.pick(f"{stage.index}.elements", most if is_large else 1, [1, most])
     if count > 1 and pattern.spatial:
         _several_for_each(pattern, count, threads)
@@ -51,7 +55,9 @@ def _several_for_each(pattern: Pattern, count: int, threads: int) -> None:
     stage, last = pattern.stage, pattern.spatial[-1]
     run = pattern.runs(pattern.spatial)[-1]
     others = [axis for axis in stage.op.axis if axis not in run]
-    is_aligned = len(run) == len(pattern.spatial) or any(
+    # A partial vector at an unknown place would keep an output from being proved safe in place.
+    is_flat = len(run) == len(pattern.spatial) and all(map(pattern.is_constant, run))
+    is_aligned = is_flat or any(
         pattern.is_constant(axis) and pattern.extents[axis] % count == 0 for axis in run
     )
     if pattern.is_dense(last) and is_aligned:

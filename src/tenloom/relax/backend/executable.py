@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tenloom.auto.building.packing import Packing
 from tenloom.codegen.common import foreign_calls
 from tenloom.driver.shipping.archive import Record
 from tenloom.driver.shipping.records import READERS, restore
@@ -27,6 +26,9 @@ from tenloom.runtime.ndarray import NDArray
 from tenloom.runtime.support.locks import cached_property
 from tenloom.target import Target
 from tenloom.target.processor import host_processor
+
+if TYPE_CHECKING:  # A stored graph loads without the compiler.
+    from tenloom.auto.building.packing import Packing
 
 VERSION = 3  # Its programs may have state.
 _OBJECT = "object of "  # This and a program's name make that of the blob with its machine code.
