@@ -29,6 +29,7 @@ def pairs():
 
 
 @pytest.mark.parametrize(("design", "program"), list(pairs()))
+@pytest.mark.slow
 def test_a_program_is_right_and_uses_the_units_that_can_compute_it(design, program):
     sheet = SHEETS[design]
     run(*defined(program), sheet.register())

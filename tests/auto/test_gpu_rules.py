@@ -41,6 +41,7 @@ def automatic_failure(seed, target="interp"):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.slow
 def test_a_random_pipeline_gives_numpys_answer_with_no_race(seed, monkeypatch):
     monkeypatch.setattr(rows, "_FEW_TERMS", 2)  # These pipelines are small.
     assert automatic_failure(seed) is None
@@ -158,6 +159,7 @@ def test_each_kind_of_stage_takes_few_kernels_and_keeps_to_small_limits(name):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_symbolic_sizes_and_other_decisions_give_the_same(name):
     check(name, "interp", "-max_num_threads=16", True, AnyChoices(name))
 

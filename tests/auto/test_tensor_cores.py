@@ -40,6 +40,7 @@ def product(m, n, k, dtype="float16"):
 
 
 @pytest.mark.parametrize("name", ALL_CASES)
+@pytest.mark.slow
 def test_the_interpreter_matches_pytorch_with_no_race_or_bank_conflict(name):
     case = ALL_CASES[name]
     args = case.tensors(case.small)

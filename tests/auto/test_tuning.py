@@ -62,6 +62,7 @@ HELPERS = {
 }
 
 
+@pytest.mark.slow
 def test_each_kind_of_failure_costs_one_trial_and_the_winner_reaches_jit(log, monkeypatch):
     def rules(outputs, target, choices, constants):
         s, way = te.create_schedule(outputs), choices.pick("way", "slow", [*HELPERS, "missing"])

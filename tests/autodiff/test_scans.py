@@ -58,6 +58,7 @@ def arrays(steps):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_the_gradient_is_right_and_its_work_is_linear(name):
     check_gradient(CASES[name], *arrays(6), symbolic=[6])
     small, large = (loads_of_gradient(CASES[name], *arrays(n)) for n in (20, 80))
@@ -65,6 +66,7 @@ def test_the_gradient_is_right_and_its_work_is_linear(name):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_an_automatic_schedule_gives_the_same(name):
     def slopes(*inputs):
         return te.gradient(topi.sum(topi.sin(CASES[name](*inputs))), inputs)

@@ -110,6 +110,7 @@ def random_stage(rng, tensors, table):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.slow
 def test_random_definitions_match_central_differences(seed):
     def define(A, Table):
         rng, tensors = np.random.default_rng(seed), [A]

@@ -90,6 +90,7 @@ def all_pairs(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["bool", *INTEGERS, *FLOATS])
+@pytest.mark.slow
 def test_operators_match_the_interpreter(dtype, run):
     kind = as_dtype(dtype)
     if kind.is_bool:

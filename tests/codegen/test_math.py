@@ -70,6 +70,7 @@ def assert_same_bits(actual, expected):
 @inline
 @dtypes
 @targets
+@pytest.mark.slow
 def test_error_is_within_the_documented_bound(name, dtype, target):
     args, truth = arguments_and_truth(name, dtype)
     errors = truth.errors(compiled(name, dtype, 8, target)(*args))
@@ -164,6 +165,7 @@ def test_saturating_functions_reach_one_and_never_pass_it(name, dtype, target):
 @inline
 @dtypes
 @targets
+@pytest.mark.slow
 def test_every_lane_count_gives_the_same_bits(name, dtype, target):
     args = mixed_arguments(name, dtype)
     scalar = compiled(name, dtype, 1, target)(*args)
@@ -245,6 +247,7 @@ int main(void) {
 )
 @inline
 @dtypes
+@pytest.mark.slow
 def test_aarch64_gives_the_same_bits_as_x86_with_fma(name, dtype, tmp_path):
     x = mixed(dtype)
     (tmp_path / "run.o").write_bytes(compile_ir(loop_ir(name, dtype, 8, ARM), ARM).object_code)

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 SNAPSHOT = """
 import importlib, os, pkgutil, sys
 import tenloom as tl
@@ -55,6 +57,7 @@ def run(program):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.slow
 def test_no_class_module_or_table_of_the_core_changes(monkeypatch):
     monkeypatch.setenv("TVM_NUM_THREADS", "3")
     run(f"""{SNAPSHOT}

@@ -26,6 +26,7 @@ def test_the_seven_steps_of_a_matrix_product(tmp_path):
 @pytest.mark.parametrize(
     "name", sorted({path.stem for path in PROGRAMS.glob("*.py")} - {"gemm", "habits"})
 )
+@pytest.mark.slow
 def test_a_tutorial_runs_to_its_end(name, tmp_path):
     assert run(f"{name}.py", cwd=tmp_path) == "done\n"
 

@@ -33,6 +33,7 @@ def large(shape, size):
     return s, [A, chain[-1]]
 
 
+@pytest.mark.slow
 def test_an_expression_of_ten_thousand_terms():
     s, (A, Sum) = large("terms", 10_000)
     a = whole(10_016, "int32")
@@ -40,6 +41,7 @@ def test_an_expression_of_ten_thousand_terms():
 
 
 @pytest.mark.parametrize("shape", SHAPES[1:])
+@pytest.mark.slow
 def test_a_chain_of_a_thousand_stages(shape):
     s, (A, Last) = large(shape, 1000)
     a = whole(1016, "int32")

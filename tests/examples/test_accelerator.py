@@ -47,6 +47,7 @@ def references(torch, weights):
 @pytest.mark.parametrize(
     "name", ["product", "layer", "convolution", "softmax", "roi_max_pooling", "network"]
 )
+@pytest.mark.slow
 def test_a_program_runs_on_the_units_and_matches_pytorch(example, name):
     torch = pytest.importorskip("torch")
     pytest.importorskip("onnx")

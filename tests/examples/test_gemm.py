@@ -35,6 +35,7 @@ def test_one_build_takes_every_size():
         check(kernel, *size)
 
 
+@pytest.mark.slow
 def test_the_demo_checks_and_times_each_step_and_ends_with_a_profile():
     command = [sys.executable, EXAMPLES / "demo.py", "37", "67", "13"]
     lines = subprocess.check_output(command, text=True).splitlines()

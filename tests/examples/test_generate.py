@@ -32,6 +32,7 @@ def slow(*values):
         slow("gemma3_text", WINDOW),
     ],
 )
+@pytest.mark.slow
 def test_one_build_serves_prompts_and_steps_and_never_touches_the_whole_cache(kind, options):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, **TINY, **options, initializer_range=0.2)

@@ -59,6 +59,7 @@ def without_the_first_barrier(function):
 @kernels
 @forms
 @pytest.mark.parametrize("target", ["interp", "opencl"])
+@pytest.mark.slow
 def test_a_kernel_gives_numpys_answer(name, form, target):
     check(name, lowered(name, form, target), target)
 

@@ -17,6 +17,7 @@ def is_short_with_a_pipeline(seed):
     return ".pipeline(" in text and text.count("\n") < 36
 
 
+@pytest.mark.slow
 def test_random_pipelines_on_an_asynchronous_device_give_numpys_answer():
     ran = []
     for seed in filter(is_short_with_a_pipeline, range(85)):

@@ -23,6 +23,7 @@ def assert_right(case):
 
 # Between them they have a loop, a scan, attention, int8, and both of Winograd's methods.
 @pytest.mark.parametrize("seed", [3, 6, 7, 12, 20, 465, pytest.param(11, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_random_graph_gives_what_onnx_runtime_does(seed):
     assert_right(GraphCase(Choices(seed)))
 
@@ -37,6 +38,7 @@ def test_a_random_module_gives_what_pytorch_does(seed):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
+@pytest.mark.slow
 def test_a_mutated_file_is_refused_or_right_within_bounds_on_memory_and_time():
     worker = Worker(check_mutant, patience=60)
     outcomes = {seed: worker.outcome(seed) for seed in range(60)}

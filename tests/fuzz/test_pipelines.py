@@ -10,6 +10,7 @@ SEEDS = [*range(120), 209, 222, 393]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_a_random_schedule_of_a_random_pipeline_gives_numpys_answer(seed):
     case = Case(Choices(seed))
     failure = case.failure()

@@ -53,6 +53,7 @@ def planted(function, right, wrong):
 
 # Only the interpreter runs these, since machine code might overrun a buffer.
 @pytest.mark.parametrize("fault", IN_PIPELINES.values(), ids=IN_PIPELINES)
+@pytest.mark.slow
 def test_the_seeded_pipelines_catch_a_fault(fault):
     with planted(*fault):
         failures = (Case(Choices(seed)).failure(["interp"], AVX512) for seed in SEEDS)

@@ -112,6 +112,7 @@ def check(seed, treatment, target="interp"):
 
 @pytest.mark.parametrize("treatment", ["loops", "pad", "partial"])
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.slow
 def test_each_treatment_gives_numpys_answer_and_calls_the_intrinsic_for_its_tiles(seed, treatment):
     check(seed, treatment, "llvm" if seed % 10 == 9 else "interp")
 

@@ -56,6 +56,7 @@ def test_the_left_operand_must_be_bytes():
 
 @dtypes
 @pytest.mark.parametrize("target", [AVX512, AVX2, DOTPROD, X86], ids=["vnni", "avx2", "arm", "x86"])
+@pytest.mark.slow
 def test_an_int8_product_is_exact_on_each_machine_that_can_run_it(target, dtype):
     size = 15, 37, 1027
     a, b, c = operands(*size, dtype)
@@ -63,6 +64,7 @@ def test_an_int8_product_is_exact_on_each_machine_that_can_run_it(target, dtype)
     assert_array_equal(c, a.astype("int32") @ b)
 
 
+@pytest.mark.slow
 def test_one_int8_kernel_takes_every_size():
     kernel = tl.build(*int8_gemm(*map(te.var, "mnk")))
     for size in (24, 64, 64), (1, 1, 1), (13, 531, 3), (5, 7, 2050), (3, 5, 0), (0, 5, 4):
@@ -107,6 +109,7 @@ def hottest_loop(assembly, instruction):
     [(AVX512, "vpdpbusd", 24), (AVX2, "vpmaddwd", 12), (DOTPROD, "dot", 24)],
     ids=["vnni", "avx2", "arm"],
 )
+@pytest.mark.slow
 def test_the_int8_inner_loop_keeps_its_totals_in_registers(target, instruction, count, dtype):
     kernel = tl.build(*int8_gemm(24, 128, 1024, target, dtype), target)
     loop = hottest_loop(kernel.get_source("asm"), instruction)

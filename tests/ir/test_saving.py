@@ -173,6 +173,7 @@ def test_a_refused_primitive_is_not_saved():
 
 
 @pytest.mark.parametrize("seed", range(1, 31))
+@pytest.mark.slow
 def test_a_random_schedule_lowers_to_the_same_program(seed):
     case, names = Case(Choices(seed)), {}
     try:
@@ -214,6 +215,7 @@ def test_wide_integers_survive_a_reader_that_has_only_doubles():
     assert [int(x) for x in load_json(json.dumps(rounded))] == [2**64 - 1, -(2**63) + 1]
 
 
+@pytest.mark.slow
 def test_depth_needs_no_stack():
     total = x = te.var("x", "float32")
     for step in range(10_000):

@@ -134,6 +134,7 @@ def rfactor_into_lanes_inside_the_row(p):
         rfactor_into_lanes_inside_the_row,
     ],
 )
+@pytest.mark.slow
 def test_a_primitive_keeps_the_sums_and_the_errors(schedule, gathers, target):
     p = Segments(gathers)
     schedule(p)
@@ -158,6 +159,7 @@ def test_a_primitive_keeps_the_sums_and_the_errors(schedule, gathers, target):
     ("cached", "gathers"), [("Starts", False), ("Data", False), ("Ids", True), ("Data", True)]
 )
 @pytest.mark.parametrize("level", ["root", "i.outer", "i.inner", "j", "r.outer", "r.inner"])
+@pytest.mark.slow
 def test_cache_read_at_any_level(level, cached, gathers, target):
     p = Segments(gathers, width=3)
     Cache = p.s.cache_read(getattr(p, cached), "local", [p.Sums])

@@ -23,6 +23,7 @@ def is_right(kernel, m, n, depth):
 
 @pytest.mark.parametrize("base", EVERY_TARGET)
 @pytest.mark.parametrize("depth", [None, 3])
+@pytest.mark.slow
 def test_a_product_of_any_size_is_right_and_leaves_nothing_in_flight(base, depth):
     device = Device(base)
     program = Blocked(device, map(te.var, "mnk"))

@@ -87,6 +87,7 @@ def defined(iteration, size):
 @pytest.mark.parametrize(
     ("target", "size"), [("llvm", N), ("llvm", te.var("n")), ("interp", N), ("opencl", N)], ids=str
 )
+@pytest.mark.slow
 def test_an_iteration_builds_and_gives_numpys_answer(iteration, target, size):
     A, B = defined(iteration, size)
     kernel, out = tl.build(tl.autoschedule(B, target), [A, B], target), stale((N,), "float64")

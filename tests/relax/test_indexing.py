@@ -143,6 +143,7 @@ def test_indices_that_cannot_fit_are_refused(graph, message):
 
 
 @pytest.mark.parametrize("k", [0, 1, 7, 40])
+@pytest.mark.slow
 def test_topk_keeps_the_order_of_ties_and_takes_nan_for_greatest(k):
     x = random(40, 3, dtype="int32").astype("float32") // 3
     x[::9] = np.nan
@@ -155,6 +156,7 @@ def test_topk_keeps_the_order_of_ties_and_takes_nan_for_greatest(k):
     assert_graph_gives(lambda x: [*R.topk(x, k, 0), *R.topk(x, k, 0, largest=False)], numpy, x)
 
 
+@pytest.mark.slow
 def test_sorting_and_searching():
     x = random(3, 50, dtype="int32")
 
@@ -195,6 +197,7 @@ def keys(x, i, j):
     )
 
 
+@pytest.mark.slow
 def test_subscripts_mean_what_they_do_in_numpy():
     assert_graph_gives(lambda *args: list(keys(*args)), keys, X, ROWS, COLUMNS)
 
@@ -211,6 +214,7 @@ def test_a_position_beyond_a_symbolic_extent_is_an_error_at_the_call():
 
 
 @pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.slow
 def test_unique_groups_elements_or_slices(axis):
     def numpy(x):
         values, first, inverse, counts = np.unique(x, True, True, True, axis)
@@ -235,6 +239,7 @@ def suppressed(boxes, scores, most, limit, least):
 
 
 @pytest.mark.parametrize("limits", [(1000, 0.3, -0.5), (5, 0.0, -9.0), (9, 0.5, 9.0)])
+@pytest.mark.slow
 def test_non_max_suppression_keeps_what_a_plain_search_does(limits):
     boxes, scores = random(2, 300, 4), random(2, 3, 300).round(1)
     pairs = np.ndindex(2, 3)

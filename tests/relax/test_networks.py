@@ -153,6 +153,7 @@ NETWORKS = residual_block, separable_block, branches, patches, decoder, tokens_a
 
 @pytest.mark.parametrize("batch", ["n", 1])
 @pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.slow
 def test_a_network_gives_the_same_results_in_its_own_layouts(network, batch):
     executable = built(lambda x: network(Graph, x), (batch, 5, 13, 11))
     for count in [1] if batch == 1 else [1, 3]:
@@ -254,6 +255,7 @@ def test_a_read_past_an_axis_of_one_is_still_refused():
 
 
 @pytest.mark.parametrize("shape", [("n", 32, 19, 14), ("n", 32, "h", "w")])
+@pytest.mark.slow
 def test_winograd_convolution_is_chosen_only_if_asked_and_is_as_good(shape):
     def network(N, x):
         y = N.relu(N.conv(x, filters(64, 32, 3)) + normal(64, 1, 1))

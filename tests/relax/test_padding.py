@@ -49,6 +49,7 @@ ARCHITECTURES = {
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.slow
 def test_a_transformer_gives_its_own_values_at_real_positions_and_zeros_elsewhere(name):
     kind = getattr(pytest.importorskip("transformers"), name)
     torch.manual_seed(0)
@@ -105,6 +106,7 @@ SAFE = {
 
 @pytest.mark.parametrize("symbolic", [ANY_SIZE, None])
 @pytest.mark.parametrize("head", SAFE)
+@pytest.mark.slow
 def test_positions_may_meet_where_the_mask_keeps_padding_out(head, symbolic):
     rows = MASKS["left, a hole and an empty row"]
     model = compiled(module := Network(SAFE[head]), symbolic, rows)

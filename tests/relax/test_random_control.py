@@ -71,6 +71,7 @@ def program(way, seed, values, depth):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_a_random_program_gives_what_numpy_does(seed):
     builder, x = InGraph(), relax.Var("x", R.Tensor(("n", 4), "float32"))
     with builder.function("main", [x]):

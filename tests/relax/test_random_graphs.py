@@ -33,6 +33,7 @@ def test_a_built_graph_agrees_with_numpy_at_every_size(seed):
 
 
 @pytest.mark.parametrize("seed", range(100, 108))
+@pytest.mark.slow
 def test_the_text_parses_back_after_every_pass(seed):
     module = parsed_back(random_case(seed).module)
     with tl.target.Target("cuda"):

@@ -57,6 +57,7 @@ def test_copies_convert_values_and_share_nothing():
 
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.float32, ml_dtypes.bfloat16])
+@pytest.mark.slow
 def test_dlpack_shares_memory_and_keeps_it_alive(dtype):
     first = nd.array(np.zeros(3, dtype))
     second, third = nd.from_dlpack(first.__dlpack__(max_version=(1, 0))), first.__dlpack__()

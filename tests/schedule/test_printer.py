@@ -49,6 +49,7 @@ def test_a_schedule_reads_as_a_person_would_write_it():
 
 
 @pytest.mark.parametrize("is_gpu", [False, True])
+@pytest.mark.slow
 def test_the_text_of_a_random_schedule_makes_it_again(is_gpu):
     compared = 0
     for seed in range(100):

@@ -35,6 +35,7 @@ def read_back(module):
 
 
 @pytest.mark.parametrize("cases", [CPU[:6], CPU[6:], GPU])
+@pytest.mark.slow
 def test_random_programs_read_back_after_every_pass(cases):
     assert sum(reads_back_after_every_pass(*case) for case in cases) > len(cases) // 2
 

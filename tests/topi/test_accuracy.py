@@ -49,6 +49,7 @@ def size(x):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_a_chain_is_within_a_small_multiple_of_pytorchs_error(seed):
     """No chain may be refused, so each seed that passes is a success."""
     through, chain = chain_of(seed)

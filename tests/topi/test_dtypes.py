@@ -96,6 +96,7 @@ ROUNDED_ONCE = {
 
 @halves
 @pytest.mark.parametrize("name", ROUNDED_ONCE)
+@pytest.mark.slow
 def test_16_bit_floats_keep_their_type_and_are_rounded_once(name, dtype):
     x = uniform(40, 40, dtype=dtype)
     got, wanted = (Run(ROUNDED_ONCE[name], y, target="llvm").outputs[0] for y in (x, exact(x)))

@@ -69,6 +69,7 @@ def test_narrow_floats_are_summed_wide():
 
 
 @pytest.mark.parametrize("axis", [None, 0, -1])
+@pytest.mark.slow
 def test_running_totals(axis):
     for x in random(2, 3), random(2, 0):
         check(lambda a: topi.cumsum(a, axis), np.cumsum(x, axis), x)

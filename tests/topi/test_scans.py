@@ -10,6 +10,7 @@ from tenloom import te, topi
 @pytest.mark.parametrize(
     ("shape", "axis"), [((2**24 + 2**22 + 3,), 0), ((3, 500_001), 1), ((500_001, 3), 0)]
 )
+@pytest.mark.slow
 def test_a_long_running_sum_does_not_drift(shape, axis, symbolic):
     x = np.full(shape, 0.1, "float32")
     got = tl.jit(lambda X: topi.cumsum(X, axis), symbolic=symbolic)(x)

@@ -10,12 +10,14 @@ from tenloom import te, topi
 
 
 @pytest.mark.parametrize("shape", [(0,), (1,), (13,), (2, 8, 3)])
+@pytest.mark.slow
 def test_ties_keep_their_order_in_either_direction(shape):
     x, axis = random(*shape, dtype="int32") // 4, len(shape) // 2
     wanted = [np.argsort(keys, axis, kind="stable") for keys in (x, -x)]
     check(lambda a: [topi.argsort(a, None, axis, up, "int64") for up in (1, 0)], wanted, x)
 
 
+@pytest.mark.slow
 def test_long_rows_are_sorted_with_nan_greatest():
     x = random(5, 1000)
     x[:, ::7], x[:, 1::9] = np.nan, -np.inf
@@ -34,6 +36,7 @@ def test_topk_gives_the_greatest_and_their_positions(k, count):
     check(lambda a: topi.topk(a, k, 0), [-np.sort(-x, 0)[:count], np.argsort(-x, 0)[:count]], x)
 
 
+@pytest.mark.slow
 def test_one_build_sorts_rows_of_every_length():
     A = te.placeholder((te.var("n"),), "float32", name="A")
     results = [topi.sort(A), topi.argsort(A), topi.argsort(A.astype("float64"), is_ascend=False)]
@@ -51,6 +54,7 @@ def test_one_build_sorts_rows_of_every_length():
 @pytest.mark.parametrize(
     "dtype", ["bool", "int8", "uint16", "uint32", "int64", "uint64", "float16", "float64"]
 )
+@pytest.mark.slow
 def test_every_type_is_sorted_up_to_its_limits(dtype):
     a = np.random.default_rng(0).integers(0, 256, 40 * 8, "uint8")
     a = a[:40] > 99 if dtype == "bool" else a.view(dtype)[:40].copy()
@@ -126,6 +130,7 @@ def test_argsort_gives_every_position_of_a_long_array():
     np.testing.assert_array_equal(got, np.arange(2**24, 2**24 + 4), strict=True)
 
 
+@pytest.mark.slow
 def test_argsort_leaves_what_is_not_valid_in_place():
     x, counts = random(4, 11), np.int32([0, 7, 11, 99])
     wanted = [[*np.argsort(row[:n]), *range(n, 11)] for row, n in zip(x, counts, strict=True)]

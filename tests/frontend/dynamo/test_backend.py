@@ -50,6 +50,7 @@ def test_one_build_serves_every_size_and_sees_new_weights(builds):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.slow
 def test_training_follows_eager(dynamic):
     blocks = [block := Block(), copy.deepcopy(block)]
     models = [compiled(blocks[0], dynamic=dynamic), blocks[1]]

@@ -519,6 +519,7 @@ def test_a_context_counts_from_when_it_is_entered_until_it_is_left(builds):
 @pytest.mark.parametrize(
     "members", [{}, {"__eq__": lambda *_: True}, {"__eq__": lambda *_: True, "__hash__": int}]
 )
+@pytest.mark.slow
 def test_a_method_keeps_neither_its_object_nor_its_kernels_alive(members, builds):
     @tl.jit
     def forward(self, X):

@@ -37,6 +37,7 @@ def composed(pair, starts, scale, shift=0):
     return Results(pooled, hidden.argmax(1), hidden.cumsum(0))
 
 
+@pytest.mark.slow
 def test_first_and_second_derivatives_of_several_results():
     def floats(x, w):
         return layer((x, w), np.int32([0, 2, 2, 5]), 0.5)[::2]
@@ -82,6 +83,7 @@ def test_a_call_has_a_history_only_if_it_needs_one():
         assert not square(x).requires_grad
 
 
+@pytest.mark.slow
 def test_torch_compile_takes_one_graph_for_every_size():
     from torch._dynamo.testing import CompileCounterWithBackend
 

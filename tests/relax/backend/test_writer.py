@@ -13,6 +13,7 @@ def target(request):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_control_flow_gives_what_numpy_does(name, target):
     check_case(name, target)
 
@@ -21,5 +22,6 @@ def test_a_check_in_a_branch_fails_only_when_the_branch_runs(target):
     check_failures(target)
 
 
+@pytest.mark.slow
 def test_an_imported_model_with_control_flow_matches_onnxs_reference(target):
     check_imported_model(target)

@@ -43,6 +43,7 @@ def linear(weights, rows="rows"):
 
 @pytest.mark.parametrize("target", ["llvm", AVX2], ids=["host", "avx2"])
 @pytest.mark.parametrize("precision", ERRORS)
+@pytest.mark.slow
 def test_one_build_of_uneven_weights_serves_any_number_of_rows(precision, target):
     weights, x = normal(171, 301), normal(15, 301)
     built, run = built_for(linear(weights), target, precision=precision)
@@ -156,6 +157,7 @@ int main(void) {
         ("int8", "+neon", "smlal"),
     ],
 )
+@pytest.mark.slow
 def test_a_c_library_for_arm_runs_under_an_emulator(
     precision, features, instruction, tmp_path, monkeypatch
 ):

@@ -26,6 +26,7 @@ needs_cc = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"),
 @gpus.needs_nvrtc
 @needs_cc
 @pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_cuda_tests_pass_on_a_mock_driver(marks):
     files = [x.name for x in sorted(HERE.glob("test_cuda_*.py")) if x.name != Path(__file__).name]
     command = [sys.executable, "-m", "pytest", "-qrs", "-p", "helpers.mock_cuda", "-m", marks]

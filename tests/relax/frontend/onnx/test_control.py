@@ -118,6 +118,7 @@ def test_a_scan_goes_along_any_axes_in_either_direction():
     assert is_built_once(check(model, *calls, reference=runtime, tolerance=1e-4))
 
 
+@pytest.mark.slow
 def test_the_end_of_a_detector():
     model = parsed(
         """g (float[1, n, 4] boxes, float[1, 2, n] scores) => (float[?, 4] best, int64[?] labels) {

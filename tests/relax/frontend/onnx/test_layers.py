@@ -115,6 +115,7 @@ RECURRENT = {
 
 
 @pytest.mark.parametrize("kind", RECURRENT)
+@pytest.mark.slow
 def test_recurrent_layers_stop_at_each_length_in_both_directions(kind):
     (gates, options), is_lstm = RECURRENT[kind], "LSTM" in kind
     model = graph(
@@ -227,6 +228,7 @@ def test_what_cannot_be_right_is_refused_by_its_node(node, message):
         tl.compile(model)
 
 
+@pytest.mark.slow
 def test_a_dynamically_quantized_encoder_agrees_to_within_its_own_noise():
     hub = pytest.importorskip("huggingface_hub")
     try:

@@ -16,6 +16,7 @@ def mask(*lengths):
 
 
 @pytest.mark.parametrize("settings", ["is_causal=1", "is_causal=0", "is_causal=1, softcap=2.0"])
+@pytest.mark.slow
 def test_attention_takes_a_cache_and_a_mask_of_any_length(settings):
     model = parsed(
         f"""g (float[b, n, 16] q, float[b, n, 8] k, float[b, 2, p, 4] past, bool[b, 1, n, t] seen)
@@ -88,6 +89,7 @@ def test_multi_head_attention_on_rotated_queries_with_a_cache():
 
 
 @pytest.mark.parametrize("settings", ["do_rotary=1", "local_window_size=2, scale=0.5"])
+@pytest.mark.slow
 def test_group_query_attention_on_a_prompt_and_then_on_more_tokens(settings):
     model = parsed(
         f"""g (float[b, n, 64] q, float[b, n, 32] k, float[b, 2, p, 16] past, int32[b] last,

@@ -320,6 +320,7 @@ def test_one_build_serves_every_image_size():
         lambda: torch.nn.RNN(3, 5, 2, "relu", bias=False),
     ],
 )
+@pytest.mark.slow
 def test_one_build_of_a_recurrent_layer_serves_every_length(make):
     torch.manual_seed(0)
     layer = make().eval()

@@ -55,6 +55,7 @@ def pairs(values):
 @pytest.mark.parametrize(
     "x", [SPECIAL, SCALAR, EMPTY, WHOLE.int()], ids=["special", "scalar", "empty", "int"]
 )
+@pytest.mark.slow
 def test_functions_of_one_tensor(x):
     check_cases([(f, x) for f in named(OF_FLOATS, OF_ANY)])
 

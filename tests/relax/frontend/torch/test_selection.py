@@ -85,6 +85,7 @@ def test_scatter_reductions(x):
     check(every, x, PLACES)
 
 
+@pytest.mark.slow
 def test_sorting_and_searching():
     holed, rows = X.where(X < 1.5, torch.nan), X.sort().values
     check_cases(
@@ -110,6 +111,7 @@ def test_sorting_and_searching():
     )
 
 
+@pytest.mark.slow
 def test_shapes_that_depend_on_data():
     check_cases(
         [
