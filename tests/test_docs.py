@@ -10,12 +10,15 @@ from pathlib import Path
 
 import pytest
 
+from tenloom.runtime import registry
+
 ROOT = Path(__file__).parent.parent
 LAST_RELEASE = "f168293"
 README, MANUAL = ROOT / "README.md", sorted(ROOT.glob("docs/*.md"))
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 OUTPUT = re.compile(r"\n\n```text\n(.*?)\n```$", re.MULTILINE | re.DOTALL)
 EXTRAS = re.compile(r"^(?:import|from) (torch|transformers|onnx)\b", re.MULTILINE)
+REGISTERED = dict(registry._functions)  # Before any test, since a name may be taken only once.
 
 
 def examples(page):
@@ -57,6 +60,7 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, capsys
 
 @pytest.mark.slow
 def test_the_examples_of_the_last_release_still_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(registry, "_functions", dict(REGISTERED))
     command = f"git archive --format=zip {LAST_RELEASE} README.md docs"
     stored = subprocess.run(command, shell=True, cwd=ROOT, capture_output=True)
     if stored.returncode:
