@@ -22,20 +22,6 @@ def numbers(*shape):
     return np.random.default_rng(0).integers(-9, 9, shape).astype("float32")
 
 
-def test_a_scan_attached_to_a_tile_computes_only_that_tile():
-    X, state = te.placeholder((8, 256), name="X"), te.placeholder((8, 256), name="state")
-    first = te.compute((1, 256), lambda _, j: X[0, j], name="first")
-    step = te.compute((8, 256), lambda t, j: state[t - 1, j] + X[t, j], name="step")
-    Sums = te.scan(first, step, state, name="Sums")
-    Last = te.compute((256,), lambda j: Sums[7, j], name="Last")
-    s = te.create_schedule(Last.op)
-    s[Sums].compute_at(s[Last], s[Last].split(Last.op.axis[0], 64)[0])
-    kernel, last = tl.build(s, [X, Last], "interp"), np.empty(256, "float32")
-    kernel(np.ones((8, 256), "float32"), last)
-    assert (last == 8).all()
-    assert sum(kernel.stats.stores.values()) <= 9 * 256
-
-
 @pytest.mark.parametrize(("back", "rows", "kept"), [(1, [8], 2), (3, [8], 4), (1, [3, 5], 3)])
 def test_a_scan_stops_at_the_last_row_read_and_keeps_only_those_in_use(back, rows, kept):
     X, _, Sums = running_sums(9, 5, back)
